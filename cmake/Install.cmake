@@ -1,0 +1,20 @@
+include(CMakePackageConfigHelpers)
+
+set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/headrace)
+install(TARGETS headrace headrace_static EXPORT headrace)
+install(TARGETS headrace_cli)
+install(DIRECTORY include/headrace TYPE INCLUDE)
+install(EXPORT headrace NAMESPACE headrace:: FILE headrace-targets.cmake DESTINATION ${package_dir})
+
+write_basic_package_version_file(headrace-config-version.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES cmake/headrace-config.cmake ${PROJECT_BINARY_DIR}/headrace-config-version.cmake
+        DESTINATION ${package_dir})
+
+# Paths relative to the file itself survive `cmake --install --prefix`.
+file(RELATIVE_PATH pc_to_include ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig
+     ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+if(HEADRACE_HAS_URING)
+  set(pc_uring -luring)
+endif()
+configure_file(cmake/headrace.pc.in headrace.pc @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/headrace.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)

@@ -1,0 +1,4 @@
+# Defines headrace::headrace (shared) and headrace::headrace_static.
+include(CMakeFindDependencyMacro)
+find_dependency(Threads)
+include(${CMAKE_CURRENT_LIST_DIR}/headrace-targets.cmake)

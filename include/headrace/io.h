@@ -1,0 +1,132 @@
+/*
+ * Moves bytes between files and any memory: device, managed, pinned or pageable.
+ *
+ * Ordering. A transfer on memory that CUDA knows starts after the work already queued on one
+ * stream: the one in its options, or else the legacy default stream. It waits for no other stream.
+ * Once it completes, its data is visible to all of them.
+ *
+ * Completion. A refused submit never completes. An accepted one completes exactly once, and after
+ * that nothing touches its memory, also when it failed or was cancelled. The bytes that a failed
+ * transfer was to fill are undefined; all others are untouched.
+ *
+ * Exit and fork. No shutdown call is needed; exit() cancels what is pending. A forked child can use
+ * inherited files with host memory. There, requests left pending by the parent give -ECHILD.
+ */
+#ifndef HEADRACE_IO_H
+#define HEADRACE_IO_H
+
+#include "common.h"
+#include "memory.h"
+#include "report.h"
+#include "settings.h"
+
+typedef struct hr_file hr_file;
+typedef struct hr_request hr_request;
+
+/*
+ * Opens a regular file or a block device. `mode` is r, r+, w, w+, x or x+, as for fopen; a b is
+ * ignored. The caller ends it with hr_close. Thread-safe.
+ * Errors: -EINVAL for a bad mode or kind of file, -EISDIR, and those of open(2).
+ */
+HR_API int hr_open(const char *path, const char *mode, hr_file **file);
+
+/*
+ * The same for an open descriptor, which stays the caller's and may be closed at once. Nothing is
+ * created or truncated. Errors: as above, and -EBADF if the descriptor does not allow the mode.
+ */
+HR_API int hr_open_fd(int fd, const char *mode, hr_file **file);
+
+/*
+ * Another reference to the same file, which needs an hr_close of its own. Thread-safe; cannot fail.
+ */
+HR_API hr_file *hr_file_retain(hr_file *file);
+
+/*
+ * Gives up a reference, or ignores NULL. Pending requests hold their own and go on. Thread-safe.
+ * Errors: those of close(2) if this was the last reference, which is gone in any case.
+ */
+HR_API int hr_close(hr_file *file);
+
+/* The file's size now. Thread-safe. Errors: those of fstat(2). */
+HR_API int hr_file_size(hr_file *file, uint64_t *size);
+
+/* Makes the writes that have completed durable. Thread-safe. Errors: those of fsync(2). */
+HR_API int hr_sync(hr_file *file);
+
+/* Work queued on the stream after the submit runs after the transfer. Such a submit blocks. */
+#define HR_STREAM_ORDERED 0x1U
+
+/* The caller owns it, starts it with HR_OPTIONS_INIT, and may reuse it once the call returns. */
+typedef struct hr_options {
+    size_t size;                 /* sizeof(hr_options) */
+    void *stream;                /* a CUstream or cudaStream_t; one that is capturing is refused */
+    uint64_t flags;              /* HR_STREAM_ORDERED or 0 */
+    const hr_override *override; /* NULL for the process's settings */
+    /*
+     * Called about every 50 ms on the calling thread while a call blocks, with the bytes moved so
+     * far. Returning false cancels the transfer. It may call the library.
+     */
+    bool (*on_progress)(void *user_data, uint64_t nbytes);
+    /*
+     * Called once, on any thread, just after a submitted request has completed, so perhaps after a
+     * wait on it has returned. `status` is 0 or the error. It must not block.
+     */
+    void (*on_complete)(void *user_data, int status);
+    void *user_data;
+} hr_options;
+
+/* clang-format off */
+#define HR_OPTIONS_INIT {sizeof(hr_options), NULL, 0, NULL, NULL, NULL, NULL}
+/* clang-format on */
+
+/*
+ * Reads `size` bytes at `offset`, or as many as the file has, and waits. Any offset, size and
+ * alignment will do. `options` and `report` may be NULL. Thread-safe, on one file too.
+ * Errors: -EINVAL for a bad argument or setting, or GPU memory shorter than `size`; -EBADF if the
+ * mode forbids it; -ENODATA if the file shrinks meanwhile; -ECANCELED; those of pread(2); and the
+ * kinds HR_ERROR_GPU and HR_ERROR_ROUTE.
+ */
+HR_API int hr_read(hr_file *file, void *buffer, size_t size, uint64_t offset,
+                   const hr_options *options, hr_report *report);
+
+/* Writes all `size` bytes or fails. Otherwise like hr_read, with the errors of pwrite(2). */
+HR_API int hr_write(hr_file *file, const void *buffer, size_t size, uint64_t offset,
+                    const hr_options *options, hr_report *report);
+
+/*
+ * Start a transfer and return. `buffer` must stay valid until it completes. The caller frees
+ * `*request` with hr_request_free, or passes NULL for `request`. Thread-safe.
+ * Errors: those of hr_read that can be seen in advance, and -EAGAIN if no thread can be started.
+ * The others reach the request.
+ */
+HR_API int hr_submit_read(hr_file *file, void *buffer, size_t size, uint64_t offset,
+                          const hr_options *options, hr_request **request);
+HR_API int hr_submit_write(hr_file *file, const void *buffer, size_t size, uint64_t offset,
+                           const hr_options *options, hr_request **request);
+
+#define HR_PENDING 1
+#define HR_FOREVER (-1.0)
+
+/*
+ * Waits up to `timeout` seconds: 0 polls, and a negative one has no limit. Returns HR_PENDING if
+ * the request is still running, else its error, or 0 with `report` (which may be NULL) filled.
+ * Thread-safe, and may be repeated.
+ */
+HR_API int hr_request_wait(hr_request *request, double timeout, hr_report *report);
+
+/* Whether it has completed, well or not. Thread-safe; cannot fail. */
+HR_API bool hr_request_done(const hr_request *request);
+
+/* The bytes moved so far. Thread-safe; cannot fail. */
+HR_API uint64_t hr_request_progress(const hr_request *request);
+
+/*
+ * Stops it at the next chunk. True means that it ends with -ECANCELED, and false that its outcome
+ * was already settled. Its memory stays in use until it completes. Thread-safe.
+ */
+HR_API bool hr_request_cancel(hr_request *request);
+
+/* Gives up the handle, or ignores NULL. A pending transfer goes on. Call it once, and last. */
+HR_API void hr_request_free(hr_request *request);
+
+#endif

@@ -1,0 +1,53 @@
+add_library(headrace_objects OBJECT
+  base/error.c
+  base/latch.c
+  base/pages.c
+  base/pool.c
+  base/resources.c
+  base/settings.c
+  base/size.c
+  base/sysfile.c
+  base/thread.c
+  gpu/arena.c
+  gpu/buffer.c
+  gpu/context.c
+  gpu/driver.c
+  gpu/fence.c
+  gpu/memory.c
+  storage/local.c
+  storage/local_io.c
+  storage/page_cache.c
+  storage/$<IF:$<BOOL:${HEADRACE_HAS_URING}>,ring.c,ring_absent.c>
+  transfer/blocking.c
+  transfer/execute.c
+  transfer/file.c
+  transfer/live.c
+  transfer/plan.c
+  transfer/report.c
+  transfer/request.c
+  transfer/transfer.c
+  transfer/watcher.c)
+target_include_directories(headrace_objects PUBLIC . ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(headrace_objects SYSTEM PUBLIC ${HEADRACE_CUDA_INCLUDE_DIR})
+if(HEADRACE_HAS_URING)
+  target_include_directories(headrace_objects SYSTEM PUBLIC ${HEADRACE_URING_INCLUDE_DIR})
+endif()
+
+add_library(headrace SHARED $<TARGET_OBJECTS:headrace_objects>)
+add_library(headrace_static STATIC $<TARGET_OBJECTS:headrace_objects>)
+foreach(library headrace headrace_static)
+  add_library(headrace::${library} ALIAS ${library})
+  set_target_properties(${library} PROPERTIES OUTPUT_NAME headrace)
+  target_include_directories(${library} INTERFACE
+    $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+  target_link_libraries(${library} PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+  if(HEADRACE_HAS_URING)
+    target_link_libraries(${library} PRIVATE ${HEADRACE_URING_LIBRARY})
+  endif()
+endforeach()
+
+# nodelete: the workers outlive a dlclose.
+set(version_script ${CMAKE_CURRENT_SOURCE_DIR}/headrace.map)
+target_link_options(headrace PRIVATE LINKER:--version-script=${version_script} LINKER:-z,nodelete)
+set_target_properties(headrace PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
+                      LINK_DEPENDS ${version_script})

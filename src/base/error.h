@@ -1,0 +1,37 @@
+/* Records failures for hr_last_error. Each function returns the negative errno to pass up. */
+#ifndef HR_BASE_ERROR_H
+#define HR_BASE_ERROR_H
+
+#include <errno.h>
+
+#include "headrace/common.h"
+
+/* Sets the calling thread's error, with the formatted text as its cause. */
+void hr_error_set(hr_error_kind kind, int errnum, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+
+/* Macros, so that compilers and analysers can see that the result is never 0. */
+#define hr_fail(kind, errnum, ...) (hr_error_set(kind, errnum, __VA_ARGS__), -(errnum))
+#define hr_fail_argument(...) hr_fail(HR_ERROR_ARGUMENT, EINVAL, __VA_ARGS__)
+#define hr_fail_no_memory() hr_fail(HR_ERROR_SYSTEM, ENOMEM, "out of memory")
+
+/* A system error whose cause is the system's own text. */
+int hr_fail_errno(int errnum);
+
+/* Puts "cannot OPERATION 'PATH': " before the cause of the calling thread's error. */
+int hr_fail_during(const char *operation, const char *path);
+
+/* The system's text for an errno, as a static string. */
+const char *hr_errno_text(int errnum);
+
+/* An error on its way from the thread that met it to the thread that reports it. */
+struct hr_saved_error {
+    int code;
+    hr_error_kind kind;
+    char cause[256];
+};
+
+void hr_error_save(struct hr_saved_error *saved);
+int hr_error_restore(const struct hr_saved_error *saved);
+
+#endif

@@ -1,0 +1,79 @@
+#include "base/pages.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <linux/futex.h>
+#include <linux/mempolicy.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/arith.h"
+
+#define HUGE_PAGE_SIZE (2 * HR_MIB)
+#define MAX_NODES 1024
+#define BITS_PER_WORD (sizeof(unsigned long) * CHAR_BIT)
+
+size_t hr_page_size(void)
+{
+    return (size_t)getpagesize();
+}
+
+/* Only a preference, and containers often forbid the call, so failure is ignored. */
+static void prefer_node(void *memory, size_t size, int node)
+{
+    if (node < 0 || node >= MAX_NODES) {
+        return;
+    }
+    unsigned long mask[MAX_NODES / BITS_PER_WORD] = {0};
+    mask[(size_t)node / BITS_PER_WORD] = 1UL << ((size_t)node % BITS_PER_WORD);
+    syscall(SYS_mbind, memory, size, MPOL_PREFERRED, mask, MAX_NODES + 1UL, 0U);
+}
+
+void *hr_pages_map(size_t size, int node)
+{
+    if (size > SIZE_MAX / 2) {
+        return NULL;
+    }
+    size = hr_align_up(size, hr_page_size());
+    size_t slack = size >= HUGE_PAGE_SIZE ? HUGE_PAGE_SIZE : 0;
+    char *mapping =
+        mmap(NULL, size + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (mapping == MAP_FAILED) {
+        return NULL;
+    }
+    char *memory = mapping;
+    if (slack > 0) {
+        size_t head = hr_align_up((uintptr_t)mapping, HUGE_PAGE_SIZE) - (uintptr_t)mapping;
+        memory += head;
+        if (head > 0) {
+            munmap(mapping, head);
+        }
+        munmap(memory + size, slack - head);
+        madvise(memory, size, MADV_HUGEPAGE);
+    }
+    prefer_node(memory, size, node);
+    return memory;
+}
+
+void hr_pages_unmap(void *memory, size_t size)
+{
+    munmap(memory, size);
+}
+
+void hr_pages_touch(void *memory, size_t size)
+{
+    size_t page_size = hr_page_size();
+    for (size_t at = 0; at < size; at += page_size) {
+        ((volatile char *)memory)[at] = 0;
+    }
+}
+
+bool hr_pages_readable(const void *address)
+{
+    /* A requeue of no waiters only reads the word, and no sandbox can afford to forbid futexes. */
+    uintptr_t word = hr_align_down((uintptr_t)address, sizeof(uint32_t));
+    uint32_t other = 0;
+    return syscall(SYS_futex, word, FUTEX_CMP_REQUEUE_PRIVATE, 0, NULL, &other, 0) >= 0 ||
+           errno != EFAULT;
+}

@@ -1,0 +1,53 @@
+#include "base/thread.h"
+
+#include <signal.h>
+
+#include "base/clock.h"
+#include "base/error.h"
+
+static unsigned fork_generation;
+
+static void count_fork(void)
+{
+    fork_generation++;
+}
+HR_RESET_AFTER_FORK(count_fork)
+
+unsigned hr_fork_generation(void)
+{
+    return fork_generation;
+}
+
+int hr_thread_start(const char *name, void *(*run)(void *), void *argument)
+{
+    /* Faults stay deliverable: a blocked one would bypass the program's crash handler. */
+    sigset_t blocked;
+    sigset_t previous;
+    sigfillset(&blocked);
+    sigdelset(&blocked, SIGSEGV);
+    sigdelset(&blocked, SIGBUS);
+    pthread_sigmask(SIG_SETMASK, &blocked, &previous);
+    pthread_t thread;
+    int errnum = pthread_create(&thread, NULL, run, argument);
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    if (errnum != 0) {
+        return hr_fail(HR_ERROR_SYSTEM, errnum, "no thread can be started: %s", hr_errno_text(errnum));
+    }
+    pthread_setname_np(thread, name);
+    pthread_detach(thread);
+    return 0;
+}
+
+bool hr_cond_wait_until(pthread_cond_t *condition, pthread_mutex_t *lock, uint64_t deadline)
+{
+    /* pthread_cond_clockwait needs glibc 2.30. A step of the wall clock only mistimes one wait. */
+    uint64_t now = hr_now();
+    if (now >= deadline) {
+        return false;
+    }
+    struct timespec wall;
+    clock_gettime(CLOCK_REALTIME, &wall);
+    struct timespec until =
+        hr_timespec(((uint64_t)wall.tv_sec * HR_SECOND) + (uint64_t)wall.tv_nsec + deadline - now);
+    return pthread_cond_timedwait(condition, lock, &until) != ETIMEDOUT;
+}

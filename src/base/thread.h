@@ -1,0 +1,28 @@
+/* What the library's threads have in common, and what a fork does to them. */
+#ifndef HR_BASE_THREAD_H
+#define HR_BASE_THREAD_H
+
+#include <pthread.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+/* Starts a detached thread that takes none of the program's signals. */
+int hr_thread_start(const char *name, void *(*run)(void *), void *argument);
+
+/* Waits on a condition variable until the monotonic `deadline`. False if that has passed. */
+bool hr_cond_wait_until(pthread_cond_t *condition, pthread_mutex_t *lock, uint64_t deadline);
+
+/* Grows by one in each forked child. State stamped with another value is the parent's. */
+unsigned hr_fork_generation(void);
+
+/*
+ * Runs `reset` in each forked child. The parent's other threads do not exist there, so a module
+ * starts its locks and lists afresh and abandons what they held.
+ */
+#define HR_RESET_AFTER_FORK(reset)                                                                 \
+    __attribute__((constructor)) static void register_##reset(void)                                \
+    {                                                                                              \
+        pthread_atfork(NULL, NULL, reset);                                                         \
+    }
+
+#endif

@@ -1,0 +1,65 @@
+/*
+ * The staging memory between storage and GPUs: slots that are mapped and pinned one at a time, as
+ * transfers need them, up to a cap.
+ *
+ * A slot is idle, held by one thread, or draining: handed back while its copy to the GPU is still
+ * queued. The next taker waits for that copy, so no thread waits for its own, and none keeps a slot
+ * between chunks. That is what overlaps storage with PCIe.
+ */
+#ifndef HR_GPU_ARENA_H
+#define HR_GPU_ARENA_H
+
+#include "base/error.h"
+#include "base/list.h"
+#include "gpu/fence.h"
+
+/* What one file's transfers hold. Zero at first; the arena's own. */
+struct hr_arena_share {
+    uint64_t held;
+};
+
+/* One request's use of the arena. */
+struct hr_arena_client {
+    struct hr_arena_share *share;
+    struct hr_context *context; /* NULL if the slots need not be pinned */
+    uint64_t cap;               /* on the whole arena */
+    size_t slot_size;
+
+    /* The arena's own, and zero at first. */
+    unsigned copies;                  /* queued, and not yet seen to end */
+    struct hr_saved_error copy_error; /* of the first that failed */
+};
+
+struct hr_slot {
+    char *memory;       /* aligned to a page */
+    CUresult pin_error; /* if not CUDA_SUCCESS, CUDA copies it the slow way */
+
+    /* The arena's own. */
+    struct hr_list link;
+    size_t size;
+    int node;
+    struct hr_context *pinned_in;
+    struct hr_fence fence;
+    struct hr_arena_client *drainer;
+};
+
+/* The size of slot that suits a cap. */
+size_t hr_arena_slot_size(uint64_t cap);
+
+/* Leaves `*slot` NULL if none came free by `deadline`. */
+int hr_arena_acquire(struct hr_arena_client *client, uint64_t deadline, struct hr_slot **slot);
+
+void hr_arena_release(struct hr_arena_client *client, struct hr_slot *slot);
+
+/* Queues a copy of part of the slot to GPU memory, and releases the slot whatever the result. */
+int hr_arena_send(struct hr_arena_client *client, struct hr_slot *slot, size_t slot_offset,
+                  void *destination, size_t size);
+
+/* Fills the start of a held slot from GPU memory, and waits for that. */
+int hr_arena_fetch(struct hr_arena_client *client, struct hr_slot *slot, const void *source,
+                   size_t size);
+
+/* Waits for all of the client's copies, and returns the first failure among them. */
+int hr_arena_drain(struct hr_arena_client *client);
+
+#endif

@@ -1,0 +1,204 @@
+#include "gpu/context.h"
+
+#include <ctype.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "base/pages.h"
+#include "base/sysfile.h"
+
+#define MAX_DEVICES 256
+
+/* No fork handling is needed: a child of a process that has any of these never calls CUDA. */
+struct hr_context {
+    struct hr_context *next;
+    CUcontext handle;
+    unsigned long long id; /* handles are reused after a reset, but ids never */
+    int device;
+    int node;
+    pthread_mutex_t lock; /* for what follows */
+    CUstream streams[HR_STREAM_ROLE_COUNT];
+    CUevent *spare_events;
+    size_t spare_count;
+    size_t spare_capacity;
+};
+
+/* Only ever grows at the front, so readers need no lock. */
+static struct hr_context *_Atomic known_contexts;
+static pthread_mutex_t adding_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static struct hr_context *_Atomic primary_contexts[MAX_DEVICES];
+
+static int node_of_device(int device)
+{
+    char address[32];
+    if (hr_cuda.cuDeviceGetPCIBusId(address, sizeof address, device) != CUDA_SUCCESS) {
+        return HR_ANY_NODE;
+    }
+    for (char *digit = address; *digit != '\0'; digit++) {
+        *digit = (char)tolower((unsigned char)*digit);
+    }
+    char folder[64];
+    snprintf(folder, sizeof folder, "/sys/bus/pci/devices/%s", address);
+    uint64_t node;
+    return hr_sysfile_number(folder, "numa_node", &node) ? (int)node : HR_ANY_NODE;
+}
+
+static struct hr_context *find_context(unsigned long long id)
+{
+    struct hr_context *context = atomic_load(&known_contexts);
+    while (context != NULL && context->id != id) {
+        context = context->next;
+    }
+    return context;
+}
+
+static int add_context(CUcontext handle, unsigned long long id, struct hr_context **added)
+{
+    struct hr_context *context = calloc(1, sizeof *context);
+    if (context == NULL) {
+        return hr_fail_no_memory();
+    }
+    context->handle = handle;
+    context->id = id;
+    struct hr_context_scope scope;
+    int rc = hr_context_enter(context, &scope);
+    if (rc == 0) {
+        rc = HR_CUDA(cuCtxGetDevice, &context->device);
+        hr_context_leave(&scope);
+    }
+    if (rc < 0) {
+        free(context);
+        return rc;
+    }
+    context->node = node_of_device(context->device);
+    pthread_mutex_init(&context->lock, NULL);
+    context->next = atomic_load(&known_contexts);
+    atomic_store(&known_contexts, context);
+    *added = context;
+    return 0;
+}
+
+int hr_context_from_handle(CUcontext handle, struct hr_context **context)
+{
+    unsigned long long id;
+    int rc = HR_CUDA(cuCtxGetId, handle, &id);
+    if (rc < 0) {
+        return rc;
+    }
+    *context = find_context(id);
+    if (*context == NULL) {
+        pthread_mutex_lock(&adding_lock);
+        *context = find_context(id);
+        rc = *context == NULL ? add_context(handle, id, context) : 0;
+        pthread_mutex_unlock(&adding_lock);
+    }
+    return rc;
+}
+
+int hr_context_of_device(int device, struct hr_context **context)
+{
+    if (device < 0 || device >= MAX_DEVICES) {
+        return hr_fail(HR_ERROR_GPU, ENODEV, "there is no GPU %d", device);
+    }
+    *context = atomic_load(&primary_contexts[device]);
+    if (*context != NULL && hr_context_is_alive(*context)) {
+        return 0;
+    }
+    CUcontext handle;
+    int rc = HR_CUDA(cuDevicePrimaryCtxRetain, &handle, device);
+    if (rc == 0) {
+        rc = hr_context_from_handle(handle, context);
+    }
+    if (rc == 0) {
+        atomic_store(&primary_contexts[device], *context);
+    }
+    return rc;
+}
+
+int hr_context_current(struct hr_context **context)
+{
+    CUcontext handle = NULL;
+    *context = NULL;
+    int rc = HR_CUDA(cuCtxGetCurrent, &handle);
+    return rc == 0 && handle != NULL ? hr_context_from_handle(handle, context) : rc;
+}
+
+int hr_context_device(const struct hr_context *context)
+{
+    return context->device;
+}
+
+int hr_context_node(const struct hr_context *context)
+{
+    return context->node;
+}
+
+bool hr_context_is_alive(const struct hr_context *context)
+{
+    unsigned long long id;
+    return hr_cuda.cuCtxGetId(context->handle, &id) == CUDA_SUCCESS && id == context->id;
+}
+
+int hr_context_enter(const struct hr_context *context, struct hr_context_scope *scope)
+{
+    scope->capture_mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    int rc = HR_CUDA(cuThreadExchangeStreamCaptureMode, &scope->capture_mode);
+    if (rc < 0) {
+        return rc;
+    }
+    rc = HR_CUDA(cuCtxPushCurrent, context->handle);
+    if (rc < 0) {
+        hr_cuda.cuThreadExchangeStreamCaptureMode(&scope->capture_mode);
+    }
+    return rc;
+}
+
+void hr_context_leave(struct hr_context_scope *scope)
+{
+    CUcontext left;
+    hr_cuda.cuCtxPopCurrent(&left);
+    hr_cuda.cuThreadExchangeStreamCaptureMode(&scope->capture_mode);
+}
+
+int hr_context_stream(struct hr_context *context, enum hr_stream_role role, CUstream *stream)
+{
+    int rc = 0;
+    pthread_mutex_lock(&context->lock);
+    *stream = context->streams[role];
+    if (*stream == NULL) {
+        rc = HR_CUDA(cuStreamCreate, stream,
+                     role == HR_STREAM_AFTER_LEGACY ? CU_STREAM_DEFAULT : CU_STREAM_NON_BLOCKING);
+        context->streams[role] = rc == 0 ? *stream : NULL;
+    }
+    pthread_mutex_unlock(&context->lock);
+    return rc;
+}
+
+int hr_context_borrow_event(struct hr_context *context, CUevent *event)
+{
+    pthread_mutex_lock(&context->lock);
+    *event = context->spare_count > 0 ? context->spare_events[--context->spare_count] : NULL;
+    pthread_mutex_unlock(&context->lock);
+    return *event != NULL ? 0 : HR_CUDA(cuEventCreate, event, CU_EVENT_DISABLE_TIMING);
+}
+
+void hr_context_return_event(struct hr_context *context, CUevent event)
+{
+    pthread_mutex_lock(&context->lock);
+    if (context->spare_count == context->spare_capacity) {
+        size_t capacity = (2 * context->spare_capacity) + 32;
+        CUevent *grown = (CUevent *)realloc((void *)context->spare_events, capacity * sizeof(CUevent));
+        if (grown != NULL) {
+            context->spare_events = grown;
+            context->spare_capacity = capacity;
+        }
+    }
+    if (context->spare_count < context->spare_capacity) {
+        context->spare_events[context->spare_count++] = event;
+    }
+    pthread_mutex_unlock(&context->lock);
+}

@@ -1,0 +1,55 @@
+/*
+ * Our streams and events in each CUDA context that holds a caller's memory. They are made on first
+ * use and never destroyed, since CUDA may be gone by the time that we would.
+ */
+#ifndef HR_GPU_CONTEXT_H
+#define HR_GPU_CONTEXT_H
+
+#include "gpu/driver.h"
+
+struct hr_context;
+
+enum hr_stream_role {
+    /* One stream a direction: copies that alternate between two streams run slower. */
+    HR_STREAM_TO_DEVICE,
+    HR_STREAM_TO_HOST,
+    /*
+     * A blocking stream, so what is put on it follows the legacy default stream's work. Touching
+     * that stream itself would also wait for every other blocking stream, and break their captures.
+     */
+    HR_STREAM_AFTER_LEGACY,
+    HR_STREAM_ROLE_COUNT
+};
+
+int hr_context_from_handle(CUcontext handle, struct hr_context **context);
+
+/* The primary context of a GPU, which this creates if the program has not. */
+int hr_context_of_device(int device, struct hr_context **context);
+
+/* The calling thread's current context, or NULL. */
+int hr_context_current(struct hr_context **context);
+
+int hr_context_device(const struct hr_context *context);
+
+/* The NUMA node nearest to the GPU, or HR_ANY_NODE. */
+int hr_context_node(const struct hr_context *context);
+
+/* False once the program has destroyed or reset it, which also unpins what was pinned in it. */
+bool hr_context_is_alive(const struct hr_context *context);
+
+/* What hr_context_leave restores. */
+struct hr_context_scope {
+    CUstreamCaptureMode capture_mode;
+};
+
+/* Makes it current, and lets this thread's calls pass a graph capture without breaking it. */
+int hr_context_enter(const struct hr_context *context, struct hr_context_scope *scope);
+void hr_context_leave(struct hr_context_scope *scope);
+
+/* These two need the context to be entered. */
+int hr_context_stream(struct hr_context *context, enum hr_stream_role role, CUstream *stream);
+int hr_context_borrow_event(struct hr_context *context, CUevent *event);
+
+void hr_context_return_event(struct hr_context *context, CUevent event);
+
+#endif

@@ -1,0 +1,47 @@
+/*
+ * A point in a stream that the host can wait for. Waits poll: CUDA's own either spin without limit
+ * or add 15 microseconds, and neither kind can be cancelled.
+ */
+#ifndef HR_GPU_FENCE_H
+#define HR_GPU_FENCE_H
+
+#include <stddef.h>
+
+#include "gpu/context.h"
+#include "gpu/memory.h"
+
+/* Zeroed, it is clear: there is nothing to wait for. */
+struct hr_fence {
+    struct hr_context *context;
+    CUevent event;
+    CUstream copy_stream; /* ours, if the fence follows a copy */
+};
+
+#define HR_FENCE_PENDING 1
+
+/* Marks the end of the work now queued on a caller's stream, for a transfer on `memory`. */
+int hr_fence_after_stream(struct hr_fence *fence, void *stream, const struct hr_memory *memory);
+
+/* Queues a copy on our stream for `role` and marks its end. After a failure no copy is running. */
+int hr_fence_after_copy(struct hr_fence *fence, struct hr_context *context,
+                        enum hr_stream_role role, void *destination, const void *source,
+                        size_t size);
+
+/*
+ * Spins for up to `spin` nanoseconds, then sleeps between polls until `deadline`. Returns
+ * HR_FENCE_PENDING at the deadline; otherwise the fence is clear, and its copy has stopped.
+ */
+int hr_fence_wait(struct hr_fence *fence, uint64_t spin, uint64_t deadline);
+
+static inline int hr_fence_poll(struct hr_fence *fence)
+{
+    return hr_fence_wait(fence, 0, 0);
+}
+
+/* Stops caring about a caller's stream. */
+void hr_fence_clear(struct hr_fence *fence);
+
+/* How long to sleep before the next poll, having waited this long already. */
+uint64_t hr_fence_poll_interval(uint64_t waited);
+
+#endif

@@ -1,0 +1,23 @@
+/* Finds out what kind of memory an address is in. */
+#ifndef HR_GPU_MEMORY_H
+#define HR_GPU_MEMORY_H
+
+#include <stddef.h>
+
+#include "gpu/context.h"
+
+enum hr_memory_kind {
+    HR_MEMORY_PAGEABLE,
+    HR_MEMORY_PINNED,
+    HR_MEMORY_GPU, /* plain, pool, VMM or managed: only CUDA's copies may touch it */
+};
+
+struct hr_memory {
+    enum hr_memory_kind kind;
+    struct hr_context *context; /* NULL for pageable memory */
+};
+
+/* Never loads or initialises CUDA. Fails if GPU memory ends before `size` bytes. */
+int hr_memory_identify(const void *address, size_t size, struct hr_memory *memory);
+
+#endif

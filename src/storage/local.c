@@ -1,0 +1,271 @@
+#include "storage/local.h"
+
+#include <fcntl.h>
+#include <linux/fs.h>
+#include <linux/magic.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#include "base/arith.h"
+#include "base/error.h"
+#include "base/pages.h"
+
+/* The smallest staging slot must hold an aligned block. */
+#define MAX_DIRECT_ALIGNMENT (64 * HR_KIB)
+
+static int parse_mode(const char *mode, int *flags)
+{
+    static const struct {
+        const char *spellings[4];
+        int flags;
+    } modes[] = {
+        {{"r", "rb"}, O_RDONLY},
+        {{"r+", "r+b", "rb+"}, O_RDWR},
+        {{"w", "wb"}, O_WRONLY | O_CREAT | O_TRUNC},
+        {{"w+", "w+b", "wb+"}, O_RDWR | O_CREAT | O_TRUNC},
+        {{"x", "xb"}, O_WRONLY | O_CREAT | O_EXCL},
+        {{"x+", "x+b", "xb+"}, O_RDWR | O_CREAT | O_EXCL},
+    };
+    for (size_t i = 0; i < HR_COUNT_OF(modes); i++) {
+        for (const char *const *spelling = modes[i].spellings; *spelling != NULL; spelling++) {
+            if (strcmp(mode, *spelling) == 0) {
+                *flags = modes[i].flags;
+                return 0;
+            }
+        }
+    }
+    return hr_fail_argument("the mode must be r, r+, w, w+, x or x+, not '%.16s'", mode);
+}
+
+/* Returns a descriptor or a negative errno. */
+static int open_path(const char *path, int flags)
+{
+    int fd;
+    do {
+        fd = open(path, flags | O_CLOEXEC | O_NOCTTY, 0666);
+    } while (fd < 0 && errno == EINTR);
+    return fd < 0 ? -errno : fd;
+}
+
+/* The same file, even if it was renamed or deleted since, with flags of its own. */
+static int reopen(int fd, int flags)
+{
+    char path[32];
+    snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
+    return open_path(path, flags);
+}
+
+static bool is_on(int fd, long magic, long other_magic)
+{
+    struct statfs system;
+    return fstatfs(fd, &system) == 0 &&
+           ((long)system.f_type == magic || (long)system.f_type == other_magic);
+}
+
+static int check_kind(int fd, const struct stat *status, bool readable)
+{
+    if (S_ISDIR(status->st_mode)) {
+        return hr_fail_errno(EISDIR);
+    }
+    if (S_ISFIFO(status->st_mode) || S_ISSOCK(status->st_mode)) {
+        return hr_fail_argument("it is a pipe or a socket, which has no offsets");
+    }
+    /* These would read as empty or end early. Writing to one such as /dev/null is fine. */
+    if (readable && S_ISCHR(status->st_mode)) {
+        return hr_fail_argument("it is a character device, which has no size");
+    }
+    if (readable && status->st_blocks == 0 && is_on(fd, PROC_SUPER_MAGIC, SYSFS_MAGIC)) {
+        return hr_fail_argument("it is made up by the kernel as it is read, and has no true size");
+    }
+    return 0;
+}
+
+/* Takes over `fd`, also on failure. */
+static int adopt(struct hr_local *file, int fd, int flags)
+{
+    *file = (struct hr_local){.fd = fd,
+                              .direct_fd = -1,
+                              .readable = (flags & O_ACCMODE) != O_WRONLY,
+                              .writable = (flags & O_ACCMODE) != O_RDONLY};
+    struct stat status;
+    int rc = fstat(fd, &status) < 0 ? hr_fail_errno(errno) : check_kind(fd, &status, file->readable);
+    if (rc != 0) {
+        close(fd);
+        return rc;
+    }
+    file->is_regular = S_ISREG(status.st_mode);
+    hr_local_reset_locks(file);
+    return 0;
+}
+
+int hr_local_open(struct hr_local *file, const char *path, const char *mode)
+{
+    int flags;
+    int rc = parse_mode(mode, &flags);
+    if (rc < 0) {
+        return rc;
+    }
+    /* Opening a FIFO would wait for its other end. */
+    int fd = open_path(path, flags | O_NONBLOCK);
+    if (fd == -EWOULDBLOCK) {
+        /* Another process has a lease on the file, which a plain open waits out. */
+        fd = open_path(path, flags);
+    }
+    if (fd < 0) {
+        return hr_fail_errno(-fd);
+    }
+    fcntl(fd, F_SETFL, 0);
+    return adopt(file, fd, flags);
+}
+
+int hr_local_open_fd(struct hr_local *file, int fd, const char *mode)
+{
+    int flags;
+    int rc = parse_mode(mode, &flags);
+    if (rc < 0) {
+        return rc;
+    }
+    int given = fcntl(fd, F_GETFL);
+    if (given < 0) {
+        return hr_fail_errno(errno);
+    }
+    int access = flags & O_ACCMODE;
+    if ((given & O_PATH) != 0 || ((given & O_ACCMODE) != O_RDWR && (given & O_ACCMODE) != access)) {
+        return hr_fail(HR_ERROR_SYSTEM, EBADF, "the descriptor does not allow mode %s", mode);
+    }
+    /* With O_APPEND a write ignores its offset, and with O_DIRECT odd ones fail. */
+    if ((given & (O_APPEND | O_DIRECT)) != 0) {
+        int plain = reopen(fd, access | O_NONBLOCK);
+        if (plain < 0) {
+            return hr_fail_errno(-plain);
+        }
+        fcntl(plain, F_SETFL, 0);
+        return adopt(file, plain, flags);
+    }
+    int copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+    return copy < 0 ? hr_fail_errno(errno) : adopt(file, copy, flags);
+}
+
+void hr_local_reset_locks(struct hr_local *file)
+{
+    pthread_rwlockattr_t fair;
+    pthread_rwlockattr_init(&fair);
+    pthread_rwlockattr_setkind_np(&fair, PTHREAD_RWLOCK_PREFER_WRITER_NONRECURSIVE_NP);
+    pthread_rwlock_init(&file->write_lock, &fair);
+    pthread_rwlockattr_destroy(&fair);
+    pthread_mutex_init(&file->direct_lock, NULL);
+}
+
+/* Linux frees a descriptor even when close is interrupted. Returns 0 or an errno. */
+static int close_descriptor(int fd)
+{
+    return fd >= 0 && close(fd) < 0 && errno != EINTR ? errno : 0;
+}
+
+int hr_local_close(struct hr_local *file)
+{
+    int direct_errnum = close_descriptor(file->direct_fd);
+    int errnum = close_descriptor(file->fd);
+    errnum = errnum != 0 ? errnum : direct_errnum;
+    return errnum != 0 ? hr_fail_errno(errnum) : 0;
+}
+
+bool hr_local_is_in_memory(const struct hr_local *file)
+{
+    /* A disk's device node lives on a tmpfs too. */
+    return file->is_regular && is_on(file->fd, TMPFS_MAGIC, RAMFS_MAGIC);
+}
+
+int hr_local_size(const struct hr_local *file, uint64_t *size)
+{
+    struct stat status;
+    if (fstat(file->fd, &status) < 0) {
+        return hr_fail_errno(errno);
+    }
+    *size = (uint64_t)status.st_size;
+    if (S_ISBLK(status.st_mode) && ioctl(file->fd, BLKGETSIZE64, size) < 0) {
+        return hr_fail_errno(errno);
+    }
+    return 0;
+}
+
+int hr_local_sync(const struct hr_local *file)
+{
+    while (fsync(file->fd) < 0) {
+        if (errno == EINVAL && !file->is_regular) {
+            return 0; /* a device that stores nothing */
+        }
+        if (errno != EINTR) {
+            return hr_fail_errno(errno);
+        }
+    }
+    return 0;
+}
+
+int hr_local_reserve(const struct hr_local *file, uint64_t offset, uint64_t length)
+{
+    int rc;
+    do {
+        rc = file->is_regular ? fallocate(file->fd, 0, (off_t)offset, (off_t)length) : 0;
+    } while (rc < 0 && errno == EINTR);
+    /* Any other failure only means that this file system cannot reserve. */
+    bool no_room = rc < 0 && (errno == ENOSPC || errno == EDQUOT || errno == EFBIG);
+    return no_room ? hr_fail_errno(errno) : 0;
+}
+
+/* Linux 6.1's struct statx, as far as we need it: the C library's may be older. */
+struct statx_alignment {
+    uint32_t mask;
+    uint32_t before[37];
+    uint32_t memory_alignment;
+    uint32_t offset_alignment;
+    uint32_t after[24];
+};
+_Static_assert(sizeof(struct statx_alignment) == 256, "the kernel's struct statx has 256 bytes");
+
+#define STATX_ALIGNMENT 0x2000U
+
+/* 0 if the file system would only pretend, or cannot. */
+static size_t find_direct_alignment(const struct hr_local *file)
+{
+    struct statx_alignment found = {0};
+    if (syscall(SYS_statx, file->fd, "", AT_EMPTY_PATH, STATX_ALIGNMENT, &found) < 0 ||
+        (found.mask & STATX_ALIGNMENT) == 0) {
+        /* Since Linux 6.6 tmpfs accepts O_DIRECT and ignores it. */
+        return hr_local_is_in_memory(file) ? 0 : hr_page_size();
+    }
+    /* Whole pages even where sectors would do, so that no page is part direct and part cached. */
+    size_t alignment = hr_max(hr_page_size(), found.offset_alignment);
+    bool usable = found.offset_alignment != 0 && found.memory_alignment <= hr_page_size() &&
+                  alignment <= MAX_DIRECT_ALIGNMENT && (alignment & (alignment - 1)) == 0;
+    return usable ? alignment : 0;
+}
+
+static void open_direct(struct hr_local *file)
+{
+    size_t alignment = find_direct_alignment(file);
+    int kept = fcntl(file->fd, F_GETFL) & (O_ACCMODE | O_SYNC | O_DSYNC);
+    int fd = alignment > 0 ? reopen(file->fd, kept | O_DIRECT) : -EOPNOTSUPP;
+    if (fd < 0) {
+        atomic_store(&file->direct_refusal, -fd);
+        return;
+    }
+    file->direct_alignment = alignment;
+    file->direct_fd = fd;
+}
+
+size_t hr_local_enable_direct(struct hr_local *file)
+{
+    pthread_mutex_lock(&file->direct_lock);
+    if (file->direct_fd < 0 && atomic_load(&file->direct_refusal) == 0) {
+        open_direct(file);
+    }
+    size_t alignment = atomic_load(&file->direct_refusal) == 0 ? file->direct_alignment : 0;
+    pthread_mutex_unlock(&file->direct_lock);
+    return alignment;
+}

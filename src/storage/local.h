@@ -1,0 +1,54 @@
+/* A local file: one descriptor through the page cache, and one with O_DIRECT opened on demand. */
+#ifndef HR_STORAGE_LOCAL_H
+#define HR_STORAGE_LOCAL_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+/* Everything is thread-safe between open and close. Errors give the cause alone. */
+struct hr_local {
+    int fd;
+    bool readable;
+    bool writable;
+    bool is_regular;
+
+    pthread_mutex_t direct_lock; /* for opening direct_fd */
+    int direct_fd;
+    size_t direct_alignment;
+    _Atomic int direct_refusal; /* the errno that ruled O_DIRECT out */
+
+    /*
+     * Shared by direct writes and exclusive for buffered ones. A buffered write that dirties a
+     * large folio stops the kernel from dropping that folio after a direct write to another part
+     * of it, and later reads would be stale.
+     */
+    pthread_rwlock_t write_lock;
+
+    _Atomic int residency_method; /* page_cache.c's own */
+};
+
+int hr_local_open(struct hr_local *file, const char *path, const char *mode);
+int hr_local_open_fd(struct hr_local *file, int fd, const char *mode);
+int hr_local_close(struct hr_local *file);
+
+/* For a forked child, which may have inherited them locked. */
+void hr_local_reset_locks(struct hr_local *file);
+
+/* Whether the page cache is the file's only home, as on tmpfs. */
+bool hr_local_is_in_memory(const struct hr_local *file);
+
+int hr_local_size(const struct hr_local *file, uint64_t *size);
+int hr_local_sync(const struct hr_local *file);
+
+/*
+ * Allocates a range before it is written. Direct writes that extend a file run one at a time, and
+ * a full disk is better found before any byte has changed.
+ */
+int hr_local_reserve(const struct hr_local *file, uint64_t offset, uint64_t length);
+
+/* What O_DIRECT needs offsets and lengths to be multiples of, or 0 if direct_refusal is set. */
+size_t hr_local_enable_direct(struct hr_local *file);
+
+#endif

@@ -1,0 +1,106 @@
+#include "storage/local_io.h"
+
+#include <inttypes.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "storage/page_cache.h"
+#include "storage/ring.h"
+
+/* One system call, from `done` bytes in up to `end`. Returns a count or a negative errno. */
+static ssize_t move_once(int fd, enum hr_direction direction, const struct hr_operation *operation,
+                         size_t done, size_t end)
+{
+    char *memory = operation->memory + done;
+    off_t offset = (off_t)(operation->offset + done);
+    ssize_t moved;
+    do {
+        moved = direction == HR_READ ? pread(fd, memory, end - done, offset)
+                                     : pwrite(fd, memory, end - done, offset);
+    } while (moved < 0 && errno == EINTR);
+    return moved < 0 ? -errno : moved;
+}
+
+static int run_buffered(struct hr_local *file, enum hr_direction direction,
+                        const struct hr_operation *operation)
+{
+    if (direction == HR_READ) {
+        hr_page_cache_fill(file, operation->offset, operation->needed);
+    }
+    for (size_t done = 0; done < operation->needed;) {
+        ssize_t moved = move_once(file->fd, direction, operation, done, operation->needed);
+        if (moved < 0) {
+            return hr_fail_errno((int)-moved);
+        }
+        if (moved == 0 && direction == HR_READ) {
+            return hr_fail(HR_ERROR_SYSTEM, ENODATA,
+                           "the file was shortened during the read, and has no byte %" PRIu64,
+                           operation->offset + done);
+        }
+        if (moved == 0) {
+            return hr_fail_errno(ENOSPC);
+        }
+        done += (size_t)moved;
+    }
+    return 0;
+}
+
+/* Clears `direct` if the operation has to be repeated through the page cache. */
+static int run_direct(struct hr_local *file, enum hr_direction direction,
+                      struct hr_operation *operation)
+{
+    for (size_t done = 0; done < operation->needed;) {
+        ssize_t moved = move_once(file->direct_fd, direction, operation, done, operation->length);
+        if (moved == -EINVAL || moved == -EOPNOTSUPP) {
+            /* Some file systems accept the flag and only refuse the I/O. */
+            atomic_store(&file->direct_refusal, (int)-moved);
+        } else if (moved < 0 && moved != -EFAULT) {
+            /* EFAULT may only mean that a disk cannot reach this memory, as with a device's. */
+            return hr_fail_errno((int)-moved);
+        }
+        done += moved > 0 ? (size_t)moved : 0;
+        if (moved <= 0 || (done < operation->needed && done % file->direct_alignment != 0)) {
+            operation->direct = false;
+            break;
+        }
+    }
+    return 0;
+}
+
+static int run_all_direct(struct hr_local *file, enum hr_direction direction, bool use_ring,
+                          struct hr_operation *operations, size_t count)
+{
+    if (direction == HR_WRITE) {
+        pthread_rwlock_rdlock(&file->write_lock);
+    }
+    if (use_ring) {
+        hr_ring_run(file->direct_fd, direction, operations, count);
+    }
+    int rc = 0;
+    for (size_t i = 0; rc == 0 && i < count; i++) {
+        rc = operations[i].by_ring ? 0 : run_direct(file, direction, &operations[i]);
+    }
+    if (direction == HR_WRITE) {
+        pthread_rwlock_unlock(&file->write_lock);
+    }
+    return rc;
+}
+
+int hr_local_run(struct hr_local *file, enum hr_direction direction, bool use_ring,
+                 struct hr_operation *operations, size_t count)
+{
+    int rc = operations[0].direct ? run_all_direct(file, direction, use_ring, operations, count) : 0;
+    for (size_t i = 0; rc == 0 && i < count; i++) {
+        if (operations[i].direct) {
+            continue;
+        }
+        if (direction == HR_WRITE) {
+            pthread_rwlock_wrlock(&file->write_lock);
+        }
+        rc = run_buffered(file, direction, &operations[i]);
+        if (direction == HR_WRITE) {
+            pthread_rwlock_unlock(&file->write_lock);
+        }
+    }
+    return rc;
+}

@@ -1,0 +1,15 @@
+/* Carries out operations on a local file in full, whatever the kernel does by halves. */
+#ifndef HR_STORAGE_LOCAL_IO_H
+#define HR_STORAGE_LOCAL_IO_H
+
+#include "storage/local.h"
+#include "storage/operation.h"
+
+/*
+ * Runs up to HR_MAX_BATCH operations, which are all direct or all buffered. Direct ones need
+ * hr_local_enable_direct to have succeeded. A read that meets the end of the file is an error.
+ */
+int hr_local_run(struct hr_local *file, enum hr_direction direction, bool use_ring,
+                 struct hr_operation *operations, size_t count);
+
+#endif

@@ -1,0 +1,158 @@
+#include "storage/page_cache.h"
+
+#include <errno.h>
+#include <linux/magic.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#include "base/arith.h"
+#include "base/clock.h"
+#include "base/pages.h"
+
+/* Newer than some C libraries' headers. */
+#ifndef SYS_cachestat
+#define SYS_cachestat 451
+#endif
+#ifndef MADV_POPULATE_READ
+#define MADV_POPULATE_READ 22
+#endif
+
+#define HUGE_FOLIO_SIZE (2 * HR_MIB)
+
+/* From the cheapest to the last resort. */
+enum method {
+    UNDECIDED,
+    ALWAYS_CACHED,
+    BY_CACHESTAT,
+    BY_MINCORE,
+    BY_SAMPLING
+};
+
+/* These two count the cached pages of a page-aligned range, or return -1. */
+static int64_t count_by_cachestat(int fd, uint64_t offset, uint64_t length)
+{
+    uint64_t range[2] = {offset, length};
+    uint64_t counts[5] = {0}; /* cached, dirty, in writeback, evicted, recently evicted */
+    return syscall(SYS_cachestat, fd, range, counts, 0) < 0 ? -1 : (int64_t)counts[0];
+}
+
+static int64_t count_by_mincore(int fd, uint64_t offset, uint64_t length)
+{
+    char *mapping = mmap(NULL, length, PROT_READ, MAP_SHARED, fd, (off_t)offset);
+    if (mapping == MAP_FAILED) {
+        return -1;
+    }
+    unsigned char states[1024];
+    size_t page_size = hr_page_size();
+    int64_t cached = 0;
+    for (uint64_t at = 0; at < length; at += sizeof states * page_size) {
+        size_t pages = hr_min(sizeof states, (length - at) / page_size);
+        if (mincore(mapping + at, pages * page_size, states) < 0) {
+            cached = -1;
+            break;
+        }
+        for (size_t i = 0; i < pages; i++) {
+            cached += states[i] & 1;
+        }
+    }
+    munmap(mapping, length);
+    return cached;
+}
+
+/* A miss starts a little readahead, so the spot varies, lest the next probe find that. */
+static enum hr_residency sample(int fd, uint64_t offset, uint64_t length)
+{
+    uint64_t scrambled = (hr_now() * 0x9E3779B97F4A7C15U) >> 16;
+    char byte;
+    struct iovec target = {.iov_base = &byte, .iov_len = 1};
+    if (preadv2(fd, &target, 1, (off_t)(offset + (scrambled % length)), RWF_NOWAIT) >= 0) {
+        return HR_RESIDENCY_CACHED;
+    }
+    return errno == EAGAIN ? HR_RESIDENCY_COLD : HR_RESIDENCY_UNKNOWN;
+}
+
+static enum method choose_method(const struct hr_local *file)
+{
+    if (hr_local_is_in_memory(file)) {
+        return ALWAYS_CACHED;
+    }
+    /* An overlay's own inode caches nothing, and that is the one that cachestat looks at. */
+    struct statfs system;
+    bool is_overlay = fstatfs(file->fd, &system) == 0 && system.f_type == OVERLAYFS_SUPER_MAGIC;
+    if (!is_overlay && count_by_cachestat(file->fd, 0, hr_page_size()) >= 0) {
+        return BY_CACHESTAT;
+    }
+    /* For another user's file mincore calls every page resident, even one far past the end. */
+    uint64_t size;
+    if (hr_local_size(file, &size) == 0 &&
+        count_by_mincore(file->fd, hr_align_up(size, HR_GIB) + HR_GIB, hr_page_size()) == 0) {
+        return BY_MINCORE;
+    }
+    return BY_SAMPLING;
+}
+
+static enum method method_for(struct hr_local *file)
+{
+    enum method method = atomic_load(&file->residency_method);
+    if (method == UNDECIDED) {
+        method = choose_method(file);
+        atomic_store(&file->residency_method, method);
+    }
+    return method;
+}
+
+bool hr_page_cache_is_hidden(struct hr_local *file)
+{
+    return atomic_load(&file->residency_method) == BY_SAMPLING;
+}
+
+enum hr_residency hr_page_cache_residency(struct hr_local *file, uint64_t offset, uint64_t length)
+{
+    enum method method = method_for(file);
+    if (method == ALWAYS_CACHED) {
+        return HR_RESIDENCY_CACHED;
+    }
+    if (method == BY_SAMPLING) {
+        uint64_t half = hr_divide_up(length, 2);
+        enum hr_residency first = sample(file->fd, offset, half);
+        return first == HR_RESIDENCY_CACHED ? sample(file->fd, offset + length - half, half) : first;
+    }
+    uint64_t start = hr_align_down(offset, hr_page_size());
+    uint64_t span = hr_align_up(offset + length, hr_page_size()) - start;
+    int64_t cached = method == BY_CACHESTAT ? count_by_cachestat(file->fd, start, span)
+                                            : count_by_mincore(file->fd, start, span);
+    if (cached < 0) {
+        return HR_RESIDENCY_UNKNOWN;
+    }
+    return 2 * (uint64_t)cached * hr_page_size() >= span ? HR_RESIDENCY_CACHED : HR_RESIDENCY_COLD;
+}
+
+/*
+ * Readers that share a file look random to the kernel, which then reads in small folios, at well
+ * under the disk's rate. A fault on a huge-page mapping reads one huge folio instead. Populating
+ * reports errors rather than raise SIGBUS, and the read that follows meets them again.
+ */
+void hr_page_cache_fill(struct hr_local *file, uint64_t offset, uint64_t length)
+{
+    const char *tune = getenv("TUNE_FILL"); /* TUNE */
+    if (tune && *tune == '0') return; /* TUNE */
+    uint64_t start = hr_align_up(offset, HUGE_FOLIO_SIZE);
+    uint64_t end = hr_align_up(offset + length, HUGE_FOLIO_SIZE);
+    if (length < HUGE_FOLIO_SIZE || hr_page_cache_residency(file, offset + length - 1, 1) != HR_RESIDENCY_COLD) {
+        return;
+    }
+    void *mapping = mmap(NULL, end - start, PROT_READ, MAP_SHARED, file->fd, (off_t)start);
+    if (mapping == MAP_FAILED) {
+        return;
+    }
+    if (madvise(mapping, end - start, MADV_HUGEPAGE) == 0) {
+        if (!tune || *tune == '1') /* TUNE */
+        madvise(mapping, end - start, MADV_RANDOM);
+        madvise(mapping, end - start, MADV_POPULATE_READ);
+    }
+    munmap(mapping, end - start);
+}

@@ -1,0 +1,22 @@
+/* Asks what the page cache holds of a file, and fills it. */
+#ifndef HR_STORAGE_PAGE_CACHE_H
+#define HR_STORAGE_PAGE_CACHE_H
+
+#include "storage/local.h"
+
+enum hr_residency {
+    HR_RESIDENCY_UNKNOWN,
+    HR_RESIDENCY_COLD,
+    HR_RESIDENCY_CACHED, /* at least half of it */
+};
+
+/* The range lies inside the file. */
+enum hr_residency hr_page_cache_residency(struct hr_local *file, uint64_t offset, uint64_t length);
+
+/* Whether the kernel has refused to count this file's pages, so that the answers are guesses. */
+bool hr_page_cache_is_hidden(struct hr_local *file);
+
+/* Brings a large cold range in ahead of its read. Only an optimisation, so it cannot fail. */
+void hr_page_cache_fill(struct hr_local *file, uint64_t offset, uint64_t length);
+
+#endif

@@ -1,0 +1,110 @@
+#include "storage/ring.h"
+
+#include <errno.h>
+#include <liburing.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/list.h"
+#include "base/thread.h"
+
+struct ring {
+    struct hr_list link;
+    struct io_uring queue;
+};
+
+/* Rings are lent for one batch, so there are only as many as have been in use at once. */
+static struct {
+    pthread_mutex_t lock;
+    struct hr_list idle;
+    _Atomic int refusal;
+} rings = {.lock = PTHREAD_MUTEX_INITIALIZER, .idle = HR_LIST_INIT(rings.idle)};
+
+/* A child that used its parent's rings would take the parent's completions. */
+static void reset_rings(void)
+{
+    pthread_mutex_init(&rings.lock, NULL);
+    hr_list_init(&rings.idle);
+    atomic_store(&rings.refusal, 0);
+}
+HR_RESET_AFTER_FORK(reset_rings)
+
+int hr_ring_refusal(void)
+{
+    return atomic_load(&rings.refusal);
+}
+
+static struct ring *borrow_ring(void)
+{
+    struct ring *ring = NULL;
+    pthread_mutex_lock(&rings.lock);
+    if (!hr_list_is_empty(&rings.idle)) {
+        ring = HR_CONTAINER_OF(rings.idle.next, struct ring, link);
+        hr_list_remove(&ring->link);
+    }
+    pthread_mutex_unlock(&rings.lock);
+    if (ring != NULL) {
+        return ring;
+    }
+    ring = malloc(sizeof *ring);
+    int rc = ring != NULL ? io_uring_queue_init(HR_MAX_BATCH, &ring->queue, 0) : -ENOMEM;
+    if (rc < 0) {
+        /* Seccomp, a sysctl and the memlock limit each refuse with an errno of their own. */
+        atomic_store(&rings.refusal, -rc);
+        free(ring);
+        return NULL;
+    }
+    return ring;
+}
+
+static void return_ring(struct ring *ring)
+{
+    pthread_mutex_lock(&rings.lock);
+    hr_list_prepend(&rings.idle, &ring->link);
+    pthread_mutex_unlock(&rings.lock);
+}
+
+static void reap_one(struct io_uring *queue)
+{
+    struct io_uring_cqe *completion;
+    int rc;
+    /* The kernel is using the memory, so there is no giving up; completions arrive regardless. */
+    while ((rc = io_uring_wait_cqe(queue, &completion)) < 0) {
+        if (rc != -EINTR) {
+            hr_sleep(100 * HR_MICROSECOND);
+        }
+    }
+    struct hr_operation *operation = io_uring_cqe_get_data(completion);
+    operation->by_ring = completion->res >= 0 && (size_t)completion->res >= operation->needed;
+    io_uring_cqe_seen(queue, completion);
+}
+
+void hr_ring_run(int fd, enum hr_direction direction, struct hr_operation *operations, size_t count)
+{
+    struct ring *ring = hr_ring_refusal() == 0 ? borrow_ring() : NULL;
+    if (ring == NULL) {
+        return;
+    }
+    for (size_t i = 0; i < count; i++) {
+        struct hr_operation *operation = &operations[i];
+        struct io_uring_sqe *entry = io_uring_get_sqe(&ring->queue);
+        io_uring_prep_rw(direction == HR_READ ? IORING_OP_READ : IORING_OP_WRITE, entry, fd,
+                         operation->memory, (unsigned)operation->length, operation->offset);
+        io_uring_sqe_set_data(entry, operation);
+    }
+    int submitted = io_uring_submit(&ring->queue);
+    for (int i = 0; i < submitted; i++) {
+        reap_one(&ring->queue);
+    }
+    if (submitted == (int)count) {
+        return_ring(ring);
+        return;
+    }
+    /* The entries left in it must never be submitted. */
+    io_uring_queue_exit(&ring->queue);
+    free(ring);
+    if (submitted != -EINTR && submitted != -EAGAIN) {
+        atomic_store(&rings.refusal, submitted < 0 ? -submitted : EINVAL);
+    }
+}

@@ -1,0 +1,119 @@
+#include "transfer/blocking.h"
+
+#include "base/clock.h"
+#include "base/latch.h"
+#include "base/resources.h"
+#include "transfer/live.h"
+
+#define PROGRESS_INTERVAL (50 * HR_MILLISECOND)
+
+/* Long enough for a short kernel to end, and for a helper to finish a cached chunk. */
+#define FENCE_SPIN (100 * HR_MICROSECOND)
+#define HELPER_SPIN (500 * HR_MICROSECOND)
+
+struct call {
+    struct hr_transfer *transfer;
+    uint64_t next_progress;
+    struct hr_latch helpers_gone;
+};
+
+static void report_progress(struct call *call)
+{
+    struct hr_transfer *transfer = call->transfer;
+    uint64_t now = hr_now();
+    if (now < call->next_progress) {
+        return;
+    }
+    call->next_progress = now + PROGRESS_INTERVAL;
+    if (transfer->options.on_progress != NULL && hr_transfer_is_running(transfer) &&
+        !transfer->options.on_progress(transfer->options.user_data,
+                                       hr_transfer_progress(transfer))) {
+        hr_transfer_cancel(transfer);
+    }
+}
+
+static void wait_for_stream(struct call *call)
+{
+    struct hr_transfer *transfer = call->transfer;
+    int rc;
+    while ((rc = hr_fence_wait(&transfer->fence, FENCE_SPIN, call->next_progress)) ==
+               HR_FENCE_PENDING &&
+           hr_transfer_is_running(transfer)) {
+        report_progress(call);
+    }
+    if (rc < 0) {
+        hr_transfer_fail(transfer);
+    }
+}
+
+static bool help(void *call)
+{
+    return hr_transfer_advance(((struct call *)call)->transfer);
+}
+
+static void announce_helpers_gone(void *call)
+{
+    hr_latch_open(&((struct call *)call)->helpers_gone);
+}
+
+void hr_run_blocking(struct hr_transfer *transfer)
+{
+    struct call call = {.transfer = transfer,
+                        .next_progress = transfer->started + PROGRESS_INTERVAL};
+    wait_for_stream(&call);
+    if (!hr_transfer_prepare(transfer)) {
+        return;
+    }
+    bool has_helpers = transfer->plan.workers > 1;
+    if (has_helpers) {
+        transfer->job.turn = help;
+        transfer->job.retire = announce_helpers_gone;
+        transfer->job.argument = &call;
+        hr_pool_post(&transfer->job, transfer->plan.workers - 1);
+    }
+    while (hr_transfer_advance(transfer)) {
+        report_progress(&call);
+    }
+    if (has_helpers) {
+        hr_pool_withdraw(&transfer->job);
+        uint64_t spin = hr_usable_cores() > 1 ? HELPER_SPIN : 0;
+        for (; !hr_latch_wait(&call.helpers_gone, spin, call.next_progress); spin = 0) {
+            report_progress(&call);
+        }
+    }
+}
+
+static int transfer_and_wait(const struct hr_transfer_arguments *arguments, hr_report *report)
+{
+    struct hr_transfer transfer;
+    int rc = hr_report_check(report);
+    if (rc == 0) {
+        rc = hr_transfer_accept(&transfer, arguments);
+    }
+    if (rc < 0) {
+        return rc;
+    }
+    hr_live_add(&transfer);
+    hr_run_blocking(&transfer);
+    hr_transfer_quiesce(&transfer);
+    hr_live_remove(&transfer);
+    if (hr_transfer_conclude(&transfer, report) < 0) {
+        return hr_fail_during(hr_direction_name(arguments->direction), arguments->file->path);
+    }
+    return 0;
+}
+
+int hr_read(hr_file *file, void *buffer, size_t size, uint64_t offset, const hr_options *options,
+            hr_report *report)
+{
+    struct hr_transfer_arguments arguments = {HR_READ, file, buffer, size, offset, options};
+    return transfer_and_wait(&arguments, report);
+}
+
+int hr_write(hr_file *file, const void *buffer, size_t size, uint64_t offset,
+             const hr_options *options, hr_report *report)
+{
+    struct hr_transfer_arguments arguments = {HR_WRITE, file,   (void *)buffer,
+                                              size,     offset, options};
+    return transfer_and_wait(&arguments, report);
+}

@@ -1,0 +1,10 @@
+/* Runs a transfer on the calling thread, with workers joining in if it has several chunks. */
+#ifndef HR_TRANSFER_BLOCKING_H
+#define HR_TRANSFER_BLOCKING_H
+
+#include "transfer/transfer.h"
+
+/* Takes an accepted transfer to where it can be quiesced. */
+void hr_run_blocking(struct hr_transfer *transfer);
+
+#endif

@@ -1,0 +1,175 @@
+/* One thread's turn at a transfer: claim chunks, stage them, run their I/O and pass them on. */
+#include <string.h>
+
+#include "base/arith.h"
+#include "base/clock.h"
+#include "storage/local_io.h"
+#include "storage/ring.h"
+#include "transfer/transfer.h"
+
+/* After this long without a slot the turn ends, so that its thread can see to other things. */
+#define SLOT_PATIENCE (20 * HR_MILLISECOND)
+
+struct batch {
+    size_t count;
+    const struct hr_chunk *chunks[HR_MAX_BATCH];
+    struct hr_slot *slots[HR_MAX_BATCH]; /* NULL where the chunk moves in place */
+    struct hr_operation operations[HR_MAX_BATCH];
+};
+
+static bool uses_ring(const struct hr_transfer *transfer)
+{
+    return transfer->settings.io_uring == HR_AUTO && hr_ring_refusal() == 0;
+}
+
+static bool has_unclaimed(const struct hr_transfer *transfer)
+{
+    return hr_transfer_is_running(transfer) &&
+           atomic_load(&transfer->next_chunk) < transfer->plan.chunk_count;
+}
+
+/*
+ * Adds the next chunk to the batch, if it may join. The slot comes first, so that a claimed chunk
+ * never waits for memory. Only an empty batch waits for one, since waiting while holding could
+ * deadlock.
+ */
+static bool claim_one(struct hr_transfer *transfer, struct batch *batch)
+{
+    struct hr_slot *slot = NULL;
+    const struct hr_chunk *claimed = NULL;
+    size_t index = atomic_load(&transfer->next_chunk);
+    while (claimed == NULL && index < transfer->plan.chunk_count &&
+           hr_transfer_is_running(transfer)) {
+        const struct hr_chunk *chunk = &transfer->plan.chunks[index];
+        if (batch->count > 0 && chunk->route != HR_ROUTE_ODIRECT) {
+            break;
+        }
+        if (chunk->staged && slot == NULL) {
+            uint64_t deadline = batch->count == 0 ? hr_now() + SLOT_PATIENCE : 0;
+            if (hr_arena_acquire(&transfer->staging, deadline, &slot) < 0) {
+                hr_transfer_fail(transfer);
+            }
+            if (slot == NULL) {
+                break;
+            }
+        } else if (atomic_compare_exchange_weak(&transfer->next_chunk, &index, index + 1)) {
+            claimed = chunk;
+        }
+    }
+    if (slot != NULL && (claimed == NULL || !claimed->staged)) {
+        hr_arena_release(&transfer->staging, slot);
+        slot = NULL;
+    }
+    if (claimed != NULL) {
+        batch->chunks[batch->count] = claimed;
+        batch->slots[batch->count++] = slot;
+    }
+    return claimed != NULL;
+}
+
+static void claim_batch(struct hr_transfer *transfer, struct batch *batch)
+{
+    batch->count = 0;
+    bool grows = claim_one(transfer, batch) && batch->chunks[0]->route == HR_ROUTE_ODIRECT &&
+                 uses_ring(transfer);
+    while (grows && batch->count < transfer->plan.batch) {
+        grows = claim_one(transfer, batch);
+    }
+}
+
+/* A direct read takes whole blocks, and its slot has room for them. */
+static struct hr_operation operation_for(const struct hr_transfer *transfer,
+                                         const struct hr_chunk *chunk, const struct hr_slot *slot)
+{
+    bool direct = chunk->route == HR_ROUTE_ODIRECT;
+    size_t alignment = direct ? transfer->facts.direct_alignment : 1;
+    uint64_t start = hr_align_down(chunk->offset, alignment);
+    uint64_t end = chunk->offset + chunk->length;
+    return (struct hr_operation){.memory = slot != NULL ? slot->memory : chunk->address,
+                                 .offset = start,
+                                 .length = hr_align_up(end, alignment) - start,
+                                 .needed = end - start,
+                                 .direct = direct};
+}
+
+static int fill_slot(struct hr_transfer *transfer, const struct hr_chunk *chunk,
+                     struct hr_slot *slot)
+{
+    if (transfer->memory.kind == HR_MEMORY_GPU) {
+        return hr_arena_fetch(&transfer->staging, slot, chunk->address, chunk->length);
+    }
+    memcpy(slot->memory, chunk->address, chunk->length);
+    return 0;
+}
+
+/* Releases the slot. */
+static int empty_slot(struct hr_transfer *transfer, const struct hr_chunk *chunk,
+                      struct hr_slot *slot, size_t slot_offset)
+{
+    if (transfer->memory.kind == HR_MEMORY_GPU) {
+        return hr_arena_send(&transfer->staging, slot, slot_offset, chunk->address, chunk->length);
+    }
+    memcpy(chunk->address, slot->memory + slot_offset, chunk->length);
+    hr_arena_release(&transfer->staging, slot);
+    return 0;
+}
+
+/* Counts what happened, which is not always what was planned. */
+static void account(struct hr_transfer *transfer, const struct hr_chunk *chunk,
+                    const struct hr_slot *slot, const struct hr_operation *operation)
+{
+    transfer->route_bytes[operation->direct ? HR_ROUTE_ODIRECT : HR_ROUTE_BUFFERED] +=
+        chunk->length;
+    if (operation->by_ring) {
+        transfer->ring_bytes += chunk->length;
+    }
+    if (chunk->route == HR_ROUTE_ODIRECT && !operation->direct) {
+        transfer->reasons |= atomic_load(&transfer->file->local.direct_refusal) != 0
+                                 ? HR_BECAUSE(DIRECT_REFUSED)
+                                 : HR_BECAUSE(DIRECT_RETRIED);
+    }
+    if (slot != NULL) {
+        transfer->staged_bytes += chunk->length;
+    }
+    if (slot != NULL && transfer->memory.kind == HR_MEMORY_GPU && slot->pin_error != CUDA_SUCCESS) {
+        transfer->pin_error = slot->pin_error;
+    }
+}
+
+static int run_batch(struct hr_transfer *transfer, struct batch *batch)
+{
+    int rc = 0;
+    for (size_t i = 0; rc == 0 && i < batch->count; i++) {
+        batch->operations[i] = operation_for(transfer, batch->chunks[i], batch->slots[i]);
+        if (transfer->direction == HR_WRITE && batch->slots[i] != NULL) {
+            rc = fill_slot(transfer, batch->chunks[i], batch->slots[i]);
+        }
+    }
+    if (rc == 0) {
+        rc = hr_local_run(&transfer->file->local, transfer->direction, uses_ring(transfer),
+                          batch->operations, batch->count);
+    }
+    for (size_t i = 0; i < batch->count; i++) {
+        const struct hr_chunk *chunk = batch->chunks[i];
+        struct hr_slot *slot = batch->slots[i];
+        if (rc == 0) {
+            account(transfer, chunk, slot, &batch->operations[i]);
+        }
+        if (slot != NULL && rc == 0 && transfer->direction == HR_READ) {
+            rc = empty_slot(transfer, chunk, slot, chunk->offset - batch->operations[i].offset);
+        } else if (slot != NULL) {
+            hr_arena_release(&transfer->staging, slot);
+        }
+    }
+    return rc;
+}
+
+bool hr_transfer_advance(struct hr_transfer *transfer)
+{
+    struct batch batch;
+    claim_batch(transfer, &batch);
+    if (batch.count > 0 && run_batch(transfer, &batch) < 0) {
+        hr_transfer_fail(transfer);
+    }
+    return has_unclaimed(transfer);
+}

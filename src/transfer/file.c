@@ -1,0 +1,107 @@
+#include "transfer/file.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/thread.h"
+
+static pthread_mutex_t claim_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static void reset_claim_lock(void)
+{
+    pthread_mutex_init(&claim_lock, NULL);
+}
+HR_RESET_AFTER_FORK(reset_claim_lock)
+
+static void start_afresh(hr_file *file)
+{
+    hr_job_group_init(&file->jobs);
+    file->staging = (struct hr_arena_share){0};
+    atomic_store(&file->fork_generation, hr_fork_generation());
+}
+
+void hr_file_claim_for_process(hr_file *file)
+{
+    if (atomic_load(&file->fork_generation) == hr_fork_generation()) {
+        return;
+    }
+    pthread_mutex_lock(&claim_lock);
+    if (atomic_load(&file->fork_generation) != hr_fork_generation()) {
+        hr_local_reset_locks(&file->local);
+        start_afresh(file);
+    }
+    pthread_mutex_unlock(&claim_lock);
+}
+
+/* Opens `name` itself if `fd` is NULL. */
+static int open_file(const char *name, const int *fd, const char *mode, hr_file **opened)
+{
+    if (name == NULL || mode == NULL || opened == NULL) {
+        return hr_fail_argument("cannot open: the path, the mode or the result's address is NULL");
+    }
+    *opened = NULL;
+    size_t name_size = strlen(name) + 1;
+    hr_file *file = malloc(sizeof *file + name_size);
+    int rc;
+    if (file == NULL) {
+        rc = hr_fail_no_memory();
+    } else if (fd != NULL) {
+        rc = hr_local_open_fd(&file->local, *fd, mode);
+    } else {
+        rc = hr_local_open(&file->local, name, mode);
+    }
+    if (rc < 0) {
+        free(file);
+        return hr_fail_during("open", name);
+    }
+    atomic_init(&file->references, 1);
+    start_afresh(file);
+    memcpy(file->path, name, name_size);
+    *opened = file;
+    return 0;
+}
+
+int hr_open(const char *path, const char *mode, hr_file **file)
+{
+    return open_file(path, NULL, mode, file);
+}
+
+int hr_open_fd(int fd, const char *mode, hr_file **file)
+{
+    char name[32];
+    snprintf(name, sizeof name, "<descriptor %d>", fd);
+    return open_file(name, &fd, mode, file);
+}
+
+hr_file *hr_file_retain(hr_file *file)
+{
+    atomic_fetch_add(&file->references, 1);
+    return file;
+}
+
+int hr_close(hr_file *file)
+{
+    if (file == NULL || atomic_fetch_sub(&file->references, 1) > 1) {
+        return 0;
+    }
+    int rc = hr_local_close(&file->local) < 0 ? hr_fail_during("close", file->path) : 0;
+    free(file);
+    return rc;
+}
+
+int hr_file_size(hr_file *file, uint64_t *size)
+{
+    if (file == NULL || size == NULL) {
+        return hr_fail_argument("hr_file_size was given NULL");
+    }
+    return hr_local_size(&file->local, size) < 0 ? hr_fail_during("measure", file->path) : 0;
+}
+
+int hr_sync(hr_file *file)
+{
+    if (file == NULL) {
+        return hr_fail_argument("hr_sync was given NULL");
+    }
+    return hr_local_sync(&file->local) < 0 ? hr_fail_during("sync", file->path) : 0;
+}

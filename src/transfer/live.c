@@ -1,0 +1,63 @@
+#include "transfer/live.h"
+
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/thread.h"
+
+/* A chunk stuck on a dead server must not keep the process alive. */
+#define EXIT_PATIENCE (2 * HR_SECOND)
+
+static struct {
+    pthread_mutex_t lock;
+    struct hr_list transfers;
+    bool has_exit_handler[2]; /* by whether CUDA was in use */
+} live = {.lock = PTHREAD_MUTEX_INITIALIZER, .transfers = HR_LIST_INIT(live.transfers)};
+
+static void reset_live(void)
+{
+    pthread_mutex_init(&live.lock, NULL);
+    hr_list_init(&live.transfers);
+}
+HR_RESET_AFTER_FORK(reset_live)
+
+/* Returns whether none is left. It only tries the lock, which the exiting thread may hold. */
+static bool cancel_all(void)
+{
+    if (pthread_mutex_trylock(&live.lock) != 0) {
+        return false;
+    }
+    HR_LIST_FOR_EACH (link, &live.transfers) {
+        hr_transfer_cancel(HR_CONTAINER_OF(link, struct hr_transfer, live_link));
+    }
+    bool none_left = hr_list_is_empty(&live.transfers);
+    pthread_mutex_unlock(&live.lock);
+    return none_left;
+}
+
+static void stop_at_exit(void)
+{
+    uint64_t deadline = hr_now() + EXIT_PATIENCE;
+    while (!cancel_all() && hr_now() < deadline) {
+        hr_sleep(HR_MILLISECOND);
+    }
+}
+
+void hr_live_add(struct hr_transfer *transfer)
+{
+    /* Handlers run last to first, so one registered after CUDA's start runs before its end. */
+    bool *has_handler = &live.has_exit_handler[transfer->fence.context != NULL];
+    pthread_mutex_lock(&live.lock);
+    hr_list_append(&live.transfers, &transfer->live_link);
+    if (!*has_handler) {
+        *has_handler = atexit(stop_at_exit) == 0;
+    }
+    pthread_mutex_unlock(&live.lock);
+}
+
+void hr_live_remove(struct hr_transfer *transfer)
+{
+    pthread_mutex_lock(&live.lock);
+    hr_list_remove(&transfer->live_link);
+    pthread_mutex_unlock(&live.lock);
+}

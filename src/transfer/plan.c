@@ -1,0 +1,210 @@
+#include "transfer/plan.h"
+
+#include <stdlib.h>
+
+#include "base/arith.h"
+#include "base/error.h"
+
+#define FULL_CHUNK (4 * HR_MIB)
+
+/*
+ * A cached read starts with chunks of FIRST_CHUNK, and later ones are 1/RAMP of the bytes before
+ * them. All threads start at once and one is about that much slower than the link, so each chunk
+ * is ready just as the link has finished those before it.
+ */
+#define FIRST_CHUNK (getenv("TUNE_FIRST") ? atoi(getenv("TUNE_FIRST")) * HR_KIB : 256 * HR_KIB) /* TUNE */
+#define RAMP (getenv("TUNE_RAMP") ? atoi(getenv("TUNE_RAMP")) : 8) /* TUNE */
+
+/* Below this, waiting for the disk costs a writer more than the page cache's copy. */
+#define MIN_DIRECT_WRITE (4 * HR_MIB)
+
+/* Direct chunks in flight that keep a fast disk busy. */
+#define DISK_QUEUE_DEPTH 16
+
+/* What is decided once for an extent. */
+struct cutter {
+    const struct hr_plan_input *input;
+    struct hr_plan *plan;
+    const struct hr_extent *extent;
+    bool direct;
+    size_t alignment; /* of the cuts; 1 unless direct */
+    bool ramps;
+};
+
+bool hr_plan_wants_direct(enum hr_direction direction, const struct hr_settings *settings,
+                          const struct hr_extent *extent)
+{
+    if (settings->cache != HR_AUTO) {
+        return settings->cache == HR_CACHE_BYPASS;
+    }
+    if (direction == HR_WRITE) {
+        return extent->length >= MIN_DIRECT_WRITE;
+    }
+    return extent->facts->size > extent->facts->available_memory / 2;
+}
+
+static uint32_t policy_reason(const struct hr_plan_input *input, bool wants_direct)
+{
+    if (input->settings->cache != HR_AUTO) {
+        return wants_direct ? HR_BECAUSE(CACHE_BYPASS) : HR_BECAUSE(CACHE_KEEP);
+    }
+    if (input->direction == HR_WRITE) {
+        return wants_direct ? HR_BECAUSE(LARGE_WRITE) : HR_BECAUSE(SMALL_WRITE);
+    }
+    return wants_direct ? HR_BECAUSE(FILE_TOO_LARGE) : HR_BECAUSE(FILE_FITS);
+}
+
+static enum hr_residency residency(const struct cutter *cutter, uint64_t offset, uint64_t length)
+{
+    const struct hr_source_facts *facts = cutter->extent->facts;
+    return facts->residency(facts->source, offset, length);
+}
+
+static uint64_t chunk_size(const struct cutter *cutter, uint64_t offset)
+{
+    uint64_t size = cutter->input->settings->task_size;
+    if (size == HR_AUTO) {
+        uint64_t ramped = (offset - cutter->extent->offset) / RAMP;
+        size = cutter->ramps ? hr_power_of_two_below(hr_clamp(ramped, FIRST_CHUNK, FULL_CHUNK))
+                             : FULL_CHUNK;
+    }
+    if (cutter->input->on_gpu || cutter->direct) {
+        size = hr_min(size, cutter->input->slot_size);
+    }
+    return hr_max(hr_align_down(size, cutter->alignment), cutter->alignment);
+}
+
+static void choose_route(const struct cutter *cutter, struct hr_chunk *chunk)
+{
+    const struct hr_plan_input *input = cutter->input;
+    uint32_t *reasons = &cutter->plan->reasons;
+    chunk->route = HR_ROUTE_BUFFERED;
+    chunk->staged = input->on_gpu;
+    if (!cutter->direct) {
+        return;
+    }
+    bool whole_blocks = (chunk->offset | chunk->length) % cutter->alignment == 0;
+    if (input->direction == HR_WRITE && !whole_blocks) {
+        *reasons |= HR_BECAUSE(UNALIGNED_EDGES);
+        return;
+    }
+    if (input->direction == HR_READ &&
+        residency(cutter, chunk->offset, chunk->length) == HR_RESIDENCY_CACHED) {
+        *reasons |= HR_BECAUSE(ALREADY_CACHED);
+        return;
+    }
+    chunk->route = HR_ROUTE_ODIRECT;
+    *reasons |= policy_reason(input, true);
+    /* Whole pages only: after a fork, a store to a page's other bytes would move it mid-read. */
+    if (!input->on_gpu && !(whole_blocks && (uintptr_t)chunk->address % input->page_size == 0)) {
+        chunk->staged = true;
+        *reasons |= HR_BECAUSE(HOST_UNALIGNED);
+    }
+}
+
+static struct hr_chunk *add_chunk(struct hr_plan *plan)
+{
+    if (plan->chunk_count == plan->capacity) {
+        size_t capacity = (2 * plan->capacity) + 4;
+        struct hr_chunk *grown = realloc(plan->chunks, capacity * sizeof *grown);
+        if (grown == NULL) {
+            return NULL;
+        }
+        plan->chunks = grown;
+        plan->capacity = capacity;
+    }
+    return &plan->chunks[plan->chunk_count++];
+}
+
+static int cut_range(const struct cutter *cutter, uint64_t offset, uint64_t end)
+{
+    const struct hr_extent *extent = cutter->extent;
+    while (offset < end) {
+        struct hr_chunk *chunk = add_chunk(cutter->plan);
+        if (chunk == NULL) {
+            return hr_fail_no_memory();
+        }
+        uint64_t cut =
+            hr_min(end, hr_align_down(offset, cutter->alignment) + chunk_size(cutter, offset));
+        *chunk = (struct hr_chunk){.offset = offset,
+                                   .address = extent->address + (offset - extent->offset),
+                                   .length = (uint32_t)(cut - offset),
+                                   .extent = (uint32_t)(extent - cutter->input->extents)};
+        choose_route(cutter, chunk);
+        offset = cut;
+    }
+    return 0;
+}
+
+/* Small chunks would only fragment a disk's work, so the far end of the ramp is sampled first. */
+static bool should_ramp(const struct cutter *cutter, uint64_t length)
+{
+    uint64_t last = cutter->extent->offset + hr_min(length, RAMP * FULL_CHUNK) - 1;
+    return cutter->input->direction == HR_READ && cutter->input->settings->task_size == HR_AUTO &&
+           length > FIRST_CHUNK && residency(cutter, last, 1) != HR_RESIDENCY_COLD;
+}
+
+/* Partial blocks get chunks of their own where that lets the rest be direct, or in place. */
+static bool should_split_edges(const struct cutter *cutter)
+{
+    const struct hr_plan_input *input = cutter->input;
+    uint64_t skew = (uintptr_t)cutter->extent->address - cutter->extent->offset;
+    return cutter->direct &&
+           (input->direction == HR_WRITE || (!input->on_gpu && skew % input->page_size == 0));
+}
+
+static int cut_extent(const struct hr_plan_input *input, const struct hr_extent *extent,
+                      struct hr_plan *plan)
+{
+    uint64_t start = extent->offset;
+    uint64_t end = start + extent->length;
+    if (input->direction == HR_READ) {
+        end = hr_min(end, extent->facts->size);
+    }
+    if (end <= start) {
+        return 0;
+    }
+    bool wants_direct = hr_plan_wants_direct(input->direction, input->settings, extent);
+    struct cutter cutter = {.input = input, .plan = plan, .extent = extent};
+    cutter.direct = wants_direct && extent->facts->direct_alignment != 0;
+    cutter.alignment = cutter.direct ? extent->facts->direct_alignment : 1;
+    cutter.ramps = should_ramp(&cutter, end - start);
+    if (!cutter.direct) {
+        plan->reasons |= wants_direct ? HR_BECAUSE(DIRECT_REFUSED) : policy_reason(input, false);
+    }
+
+    uint64_t inner_start = hr_align_up(start, cutter.alignment);
+    uint64_t inner_end = hr_align_down(end, cutter.alignment);
+    if (!should_split_edges(&cutter) || inner_start >= inner_end) {
+        return cut_range(&cutter, start, end);
+    }
+    int rc = cut_range(&cutter, start, inner_start);
+    if (rc == 0) {
+        rc = cut_range(&cutter, inner_start, inner_end);
+    }
+    return rc == 0 ? cut_range(&cutter, inner_end, end) : rc;
+}
+
+int hr_plan_make(const struct hr_plan_input *input, struct hr_plan *plan)
+{
+    *plan = (struct hr_plan){0};
+    for (size_t i = 0; i < input->extent_count; i++) {
+        int rc = cut_extent(input, &input->extents[i], plan);
+        if (rc < 0) {
+            return rc;
+        }
+    }
+    if (input->on_gpu && plan->chunk_count > 0) {
+        plan->reasons |= HR_BECAUSE(GPU_STAGED);
+    }
+    plan->workers = (unsigned)hr_clamp(plan->chunk_count, 1, input->threads);
+    uint64_t depth = hr_min(plan->chunk_count, DISK_QUEUE_DEPTH);
+    plan->batch = (unsigned)hr_clamp(depth / plan->workers, 1, HR_MAX_BATCH);
+    return 0;
+}
+
+void hr_plan_free(struct hr_plan *plan)
+{
+    free(plan->chunks);
+    *plan = (struct hr_plan){0};
+}

@@ -1,0 +1,69 @@
+/*
+ * Cuts extents into chunks and gives each a route. A plan depends on its input alone: it makes no
+ * system call and moves nothing.
+ */
+#ifndef HR_TRANSFER_PLAN_H
+#define HR_TRANSFER_PLAN_H
+
+#include "base/settings.h"
+#include "storage/operation.h"
+#include "storage/page_cache.h"
+#include "transfer/reason.h"
+
+struct hr_source_facts {
+    uint64_t size;
+    uint64_t available_memory;
+    size_t direct_alignment; /* 0 without O_DIRECT; only read if hr_plan_wants_direct */
+    enum hr_residency (*residency)(void *source, uint64_t offset, uint64_t length);
+    void *source;
+};
+
+struct hr_extent {
+    const struct hr_source_facts *facts;
+    uint64_t offset;
+    uint64_t length;
+    char *address;
+};
+
+struct hr_plan_input {
+    enum hr_direction direction;
+    const struct hr_settings *settings;
+    const struct hr_extent *extents;
+    size_t extent_count;
+    bool on_gpu;
+    size_t slot_size;
+    size_t page_size;
+    unsigned threads;
+};
+
+/*
+ * A staged chunk fits a slot, even when a direct read of it is widened to whole blocks. Any other
+ * direct chunk is whole blocks already, and at a page boundary in memory unless it is staged.
+ */
+struct hr_chunk {
+    uint64_t offset;
+    char *address;
+    uint32_t length;
+    uint32_t extent;
+    hr_route route;
+    bool staged;
+};
+
+struct hr_plan {
+    struct hr_chunk *chunks; /* in the order of the extents, then of offsets */
+    size_t chunk_count;
+    size_t capacity;
+    unsigned workers; /* how many threads can be kept busy; at least 1 */
+    unsigned batch;   /* how many direct chunks each should have in flight */
+    uint32_t reasons;
+};
+
+/* Whether the settings send any of this extent past the page cache, given the chance. */
+bool hr_plan_wants_direct(enum hr_direction direction, const struct hr_settings *settings,
+                          const struct hr_extent *extent);
+
+/* Reads are clipped to their source's size. Free the plan after a failure (-ENOMEM) too. */
+int hr_plan_make(const struct hr_plan_input *input, struct hr_plan *plan);
+void hr_plan_free(struct hr_plan *plan);
+
+#endif

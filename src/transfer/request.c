@@ -1,0 +1,216 @@
+/* Submitted transfers, and the handles that outlive them. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/latch.h"
+#include "base/resources.h"
+#include "base/thread.h"
+#include "transfer/blocking.h"
+#include "transfer/live.h"
+#include "transfer/watcher.h"
+
+/* A small request is done sooner than a sleeping waiter would wake. */
+#define WAIT_SPIN (50 * HR_MICROSECOND)
+
+/* About 30 years: beyond it a timeout would overflow the clock. */
+#define LONGEST_TIMEOUT 1e9
+
+struct hr_request {
+    atomic_uint references; /* the caller's, and the engine's until it completes */
+    unsigned fork_generation;
+    struct hr_transfer transfer;
+    bool prepared;
+
+    /* The result, for those who have seen `completed` open. */
+    struct hr_latch completed;
+    hr_report report;
+    struct hr_saved_error error;
+    char path[]; /* the file may be closed long before the error is asked for */
+};
+
+void hr_request_free(hr_request *request)
+{
+    if (request != NULL && atomic_fetch_sub(&request->references, 1) == 1) {
+        free(request);
+    }
+}
+
+/* The first turn has the job to itself, so even a slow fstat holds up a worker and not the caller. */
+static bool take_turn(void *argument)
+{
+    hr_request *request = argument;
+    struct hr_transfer *transfer = &request->transfer;
+    if (!request->prepared) {
+        if (!hr_transfer_prepare(transfer)) {
+            return false;
+        }
+        request->prepared = true;
+        if (transfer->plan.workers > 1) {
+            hr_pool_widen(&transfer->job, transfer->plan.workers);
+        }
+    }
+    return hr_transfer_advance(transfer);
+}
+
+static void complete(void *argument)
+{
+    hr_request *request = argument;
+    struct hr_transfer *transfer = &request->transfer;
+    hr_transfer_quiesce(transfer);
+    /* If the caller has closed the file, a write that NFS deferred can only fail here. */
+    if (hr_close(transfer->file) < 0 && transfer->direction == HR_WRITE) {
+        hr_transfer_fail(transfer);
+    }
+    int status = hr_transfer_conclude(transfer, &request->report);
+    if (status < 0) {
+        hr_error_save(&request->error);
+    }
+    hr_latch_open(&request->completed);
+    if (transfer->options.on_complete != NULL) {
+        transfer->options.on_complete(transfer->options.user_data, status);
+    }
+    hr_live_remove(transfer);
+    hr_request_free(request);
+}
+
+/* The last things that can refuse a request. Returns HR_FENCE_PENDING if it has to be watched. */
+static int secure_threads(struct hr_transfer *transfer)
+{
+    int rc = hr_pool_start();
+    if (rc == 0) {
+        rc = hr_fence_poll(&transfer->fence);
+    }
+    if (rc == HR_FENCE_PENDING) {
+        int start_rc = hr_watcher_start();
+        return start_rc < 0 ? start_rc : rc;
+    }
+    return rc;
+}
+
+static int launch(hr_request *request)
+{
+    struct hr_transfer *transfer = &request->transfer;
+    bool blocks = (transfer->options.flags & HR_STREAM_ORDERED) != 0;
+    int readiness = blocks ? 0 : secure_threads(transfer);
+    if (readiness < 0) {
+        hr_fence_clear(&transfer->fence);
+        return hr_fail_during(hr_direction_name(transfer->direction), request->path);
+    }
+    hr_file_retain(transfer->file);
+    hr_live_add(transfer);
+    if (blocks) {
+        /* The stream's later work cannot overtake a transfer that is over. */
+        hr_run_blocking(transfer);
+        complete(request);
+        return 0;
+    }
+    transfer->job.turn = take_turn;
+    transfer->job.retire = complete;
+    transfer->job.argument = request;
+    if (readiness == HR_FENCE_PENDING) {
+        hr_watcher_add(transfer);
+    } else {
+        hr_pool_post(&transfer->job, 1);
+    }
+    return 0;
+}
+
+static int submit(const struct hr_transfer_arguments *arguments, hr_request **handle)
+{
+    if (handle != NULL) {
+        *handle = NULL;
+    }
+    const char *path = arguments->file != NULL ? arguments->file->path : "";
+    size_t path_size = strlen(path) + 1;
+    hr_request *request = calloc(1, sizeof *request + path_size);
+    if (request == NULL) {
+        (void)hr_fail_no_memory();
+        return hr_fail_during(hr_direction_name(arguments->direction), path);
+    }
+    atomic_init(&request->references, handle != NULL ? 2 : 1);
+    request->fork_generation = hr_fork_generation();
+    memcpy(request->path, path, path_size);
+    int rc = hr_transfer_accept(&request->transfer, arguments);
+    if (rc == 0) {
+        rc = launch(request);
+    }
+    if (rc < 0) {
+        free(request);
+    } else if (handle != NULL) {
+        *handle = request;
+    }
+    return rc;
+}
+
+int hr_submit_read(hr_file *file, void *buffer, size_t size, uint64_t offset,
+                   const hr_options *options, hr_request **request)
+{
+    struct hr_transfer_arguments arguments = {HR_READ, file, buffer, size, offset, options};
+    return submit(&arguments, request);
+}
+
+int hr_submit_write(hr_file *file, const void *buffer, size_t size, uint64_t offset,
+                    const hr_options *options, hr_request **request)
+{
+    struct hr_transfer_arguments arguments = {HR_WRITE, file,   (void *)buffer,
+                                              size,     offset, options};
+    return submit(&arguments, request);
+}
+
+/* Whether it was pending in the parent at a fork, so that no thread here will complete it. */
+static bool is_stranded(const hr_request *request)
+{
+    return request->fork_generation != hr_fork_generation() &&
+           !hr_latch_is_open(&request->completed);
+}
+
+static bool wait_for_completion(hr_request *request, double timeout)
+{
+    bool is_limited = timeout >= 0 && timeout < LONGEST_TIMEOUT;
+    uint64_t deadline = is_limited ? hr_now() + (uint64_t)(timeout * (double)HR_SECOND) : HR_NEVER;
+    return hr_latch_wait(&request->completed, hr_usable_cores() > 1 ? WAIT_SPIN : 0, deadline);
+}
+
+int hr_request_wait(hr_request *request, double timeout, hr_report *report)
+{
+    int rc = request != NULL ? hr_report_check(report) : hr_fail_argument("the request is NULL");
+    if (rc < 0) {
+        return rc;
+    }
+    if (is_stranded(request)) {
+        rc = hr_fail(HR_ERROR_SYSTEM, ECHILD, "the request belongs to the parent process");
+    } else if (!wait_for_completion(request, timeout)) {
+        return HR_PENDING;
+    } else if (request->error.code < 0) {
+        rc = hr_error_restore(&request->error);
+    }
+    if (rc < 0) {
+        return hr_fail_during(hr_direction_name(request->transfer.direction), request->path);
+    }
+    if (report != NULL) {
+        size_t size = report->size;
+        *report = request->report;
+        report->size = size;
+    }
+    return 0;
+}
+
+bool hr_request_done(const hr_request *request)
+{
+    return hr_latch_is_open(&request->completed) || is_stranded(request);
+}
+
+uint64_t hr_request_progress(const hr_request *request)
+{
+    return hr_transfer_progress(&request->transfer);
+}
+
+bool hr_request_cancel(hr_request *request)
+{
+    if (is_stranded(request) || !hr_transfer_cancel(&request->transfer)) {
+        return false;
+    }
+    hr_pool_withdraw(&request->transfer.job);
+    return true;
+}

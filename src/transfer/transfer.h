@@ -1,0 +1,101 @@
+/*
+ * One read or write, from its arguments to its report. It does not choose threads: blocking.c and
+ * request.c drive it through these steps, in this order.
+ *
+ *   accept -> (its fence clears) -> prepare -> advance, on many threads -> quiesce -> conclude
+ *
+ * An accepted transfer may skip to quiesce, and must be concluded.
+ */
+#ifndef HR_TRANSFER_TRANSFER_H
+#define HR_TRANSFER_TRANSFER_H
+
+#include "transfer/file.h"
+#include "transfer/plan.h"
+
+struct hr_transfer_arguments {
+    enum hr_direction direction;
+    hr_file *file;
+    void *buffer;
+    size_t size;
+    uint64_t offset;
+    const hr_options *options; /* may be NULL */
+};
+
+/* It leaves RUNNING once, so the first failure or cancellation is the one reported. */
+enum hr_outcome {
+    HR_OUTCOME_RUNNING,
+    HR_OUTCOME_SUCCEEDED,
+    HR_OUTCOME_FAILED,
+    HR_OUTCOME_CANCELLED,
+};
+
+struct hr_transfer {
+    /* Fixed by accept. */
+    enum hr_direction direction;
+    hr_file *file; /* the driver keeps it open until quiesce has returned */
+    struct hr_extent extent;
+    hr_options options;
+    struct hr_settings settings;
+    struct hr_memory memory;
+    unsigned threads;
+    uint64_t started;
+
+    struct hr_fence fence; /* the work that it must follow */
+    struct hr_job job;
+    struct hr_list watch_link;
+    struct hr_list live_link;
+
+    /* Fixed by prepare. */
+    struct hr_source_facts facts;
+    struct hr_plan plan;
+    struct hr_arena_client staging;
+
+    atomic_size_t next_chunk;
+    _Atomic uint64_t route_bytes[HR_MAX_ROUTES];
+    _Atomic uint64_t staged_bytes;
+    _Atomic uint64_t ring_bytes;
+    _Atomic uint32_t reasons;
+    _Atomic CUresult pin_error;
+    int direct_refusal;
+
+    _Atomic enum hr_outcome outcome;
+    struct hr_saved_error error;
+};
+
+/* Checks and copies the arguments and sets the fence. An error here is complete with its path. */
+int hr_transfer_accept(struct hr_transfer *transfer, const struct hr_transfer_arguments *arguments);
+
+/* Gathers the facts and makes the plan. False if it failed or was stopped. */
+bool hr_transfer_prepare(struct hr_transfer *transfer);
+
+/* Moves the next chunk, or batch of them. False once there are none left to start. */
+bool hr_transfer_advance(struct hr_transfer *transfer);
+
+/* Once no thread advances it, waits until nothing touches the caller's memory. */
+void hr_transfer_quiesce(struct hr_transfer *transfer);
+
+/* Settles the outcome. Returns 0 with `report` filled, or the error with its cause alone. */
+int hr_transfer_conclude(struct hr_transfer *transfer, hr_report *report);
+
+/* The rest are thread-safe. */
+
+/* Stops it with the calling thread's error. Not after quiesce, except by the concluding thread. */
+void hr_transfer_fail(struct hr_transfer *transfer);
+
+/* Stops it. Returns whether cancellation is its outcome. */
+bool hr_transfer_cancel(struct hr_transfer *transfer);
+
+static inline bool hr_transfer_is_running(const struct hr_transfer *transfer)
+{
+    return atomic_load(&transfer->outcome) == HR_OUTCOME_RUNNING;
+}
+
+uint64_t hr_transfer_progress(const struct hr_transfer *transfer);
+
+/* "read" or "write", for messages. */
+const char *hr_direction_name(enum hr_direction direction);
+
+/* Fails unless `report` is NULL or has room for this version's fields. */
+int hr_report_check(const hr_report *report);
+
+#endif
