@@ -1,0 +1,278 @@
+/* headrace bench */
+#include <getopt.h>
+#include <inttypes.h>
+#include <unistd.h>
+
+#include "ceilings.h"
+#include "scratch.h"
+#include "sweep.h"
+
+static const char usage[] =
+    "usage: headrace bench [OPTIONS]\n\n"
+    "Measures the link to the GPU and the disk's raw O_DIRECT rate. Then it times reads of\n"
+    "sizes from 4 KiB up, warm and cold, and a write with sync, and verifies their bytes.\n"
+    "It needs room for two files of the largest size, and leaves nothing behind.\n\n"
+    "  --dir FOLDER      where to put the files (.)\n"
+    "  --device DEVICE   cuda, cuda:N or cpu\n"
+    "  --max-size SIZE   the largest transfer (4GiB)\n"
+    "  --repeats N       the fewest timings behind each median (5)\n"
+    "  --set NAME=VALUE  a setting, such as threads=8\n"
+    "  --json            print the results as JSON\n";
+
+#define MIN_SIZE (4 * KIB)
+#define SIZE_STEP 4
+#define MAX_REPEATS 1000
+
+/* For JSON, then for the table. */
+static const char *const workload_names[][2] = {
+    [WARM_READ] = {"warm", "warm read"},
+    [COLD_READ] = {"cold", "cold read"},
+    [COLD_BYPASS_READ] = {"cold_bypass", "cold read, bypass"},
+    [WRITE_AND_SYNC] = {"write_sync", "write and sync"},
+};
+
+struct row {
+    enum workload workload;
+    struct measurement measurement;
+};
+
+struct bench {
+    const char *device_text;
+    uint64_t max_size;
+    uint64_t repeats;
+    bool json;
+    bool help;
+
+    int device;
+    struct rig rig;
+    double to_gpu;
+    double from_gpu;
+    double raw_read;
+    double raw_write;
+    struct row rows[3 * 32]; /* three workloads of fewer than 32 sizes, and the write */
+    size_t row_count;
+};
+
+static enum status parse_option(int option, char **argv, struct bench *bench)
+{
+    switch (option) {
+    case 'D':
+        bench->rig.folder = optarg;
+        return SUCCESS;
+    case 'd':
+        bench->device_text = optarg;
+        return SUCCESS;
+    case 'm':
+        return parse_size_option("--max-size", optarg, &bench->max_size);
+    case 'r':
+        if (hr_parse_size(optarg, &bench->repeats) < 0) {
+            bench->repeats = 0;
+        }
+        return SUCCESS;
+    case 'S':
+        return apply_setting_option(optarg);
+    case 'j':
+        bench->json = true;
+        return SUCCESS;
+    case 'h':
+        bench->help = true;
+        return SUCCESS;
+    default:
+        return bad_option(option, argv);
+    }
+}
+
+static enum status parse_arguments(int argc, char **argv, struct bench *bench)
+{
+    static const struct option options[] = {
+        {"dir", required_argument, NULL, 'D'},      {"device", required_argument, NULL, 'd'},
+        {"max-size", required_argument, NULL, 'm'}, {"repeats", required_argument, NULL, 'r'},
+        {"set", required_argument, NULL, 'S'},      {"json", no_argument, NULL, 'j'},
+        {"help", no_argument, NULL, 'h'},           {0},
+    };
+    for (int option; (option = getopt_long(argc, argv, ":h", options, NULL)) != -1;) {
+        enum status status = parse_option(option, argv, bench);
+        if (status != SUCCESS) {
+            return status;
+        }
+    }
+    if (optind < argc) {
+        complain("bench takes no file, but was given '%s'; --dir names the folder", argv[optind]);
+    } else if (bench->max_size < MIN_SIZE) {
+        complain("--max-size must be at least 4KiB");
+    } else if (bench->repeats < 1 || bench->repeats > MAX_REPEATS) {
+        complain("--repeats must be a number from 1 to %d", MAX_REPEATS);
+    } else {
+        bench->rig.repeats = (unsigned)bench->repeats;
+        return SUCCESS;
+    }
+    return BAD_USAGE;
+}
+
+static double ceiling_for(const struct bench *bench, enum workload workload)
+{
+    if (workload == WARM_READ) {
+        return bench->to_gpu;
+    }
+    return workload == WRITE_AND_SYNC ? bench->raw_write : bench->raw_read;
+}
+
+static void print_ceiling(const char *name, double rate, const char *otherwise)
+{
+    if (rate > 0) {
+        printf("  %-28s%7.2f GB/s\n", name, rate);
+    } else {
+        printf("  %-28s%s\n", name, otherwise);
+    }
+}
+
+static void print_heading(const struct bench *bench)
+{
+    printf("%s (%s), files in %s\n\nceilings\n", format_device(bench->device).chars,
+           describe_device(bench->device).chars, bench->rig.folder);
+    print_ceiling("link, to the GPU", bench->to_gpu, "no GPU in use");
+    print_ceiling("link, from the GPU", bench->from_gpu, "no GPU in use");
+    print_ceiling("raw O_DIRECT read", bench->raw_read, "not supported here");
+    print_ceiling("raw O_DIRECT write and sync", bench->raw_write, "not supported here");
+    printf("\n%-18s%10s%9s%12s%10s%12s  %s\n", "workload", "size", "GB/s", "latency", "GB/CPU-s",
+           "of ceiling", "route");
+}
+
+static void print_row(const struct bench *bench, const struct row *row)
+{
+    const struct measurement *measured = &row->measurement;
+    double rate = gigabytes_per(measured->size, measured->median_seconds);
+    printf("%-18s%10s%9.2f%12s%10.2f", workload_names[row->workload][1],
+           format_size(measured->size).chars, rate, format_duration(measured->median_seconds).chars,
+           measured->gb_per_cpu_second);
+    double ceiling = ceiling_for(bench, row->workload);
+    if (ceiling > 0) {
+        printf("%12.2f ", rate / ceiling);
+    } else {
+        printf("%12s ", "-");
+    }
+    for (int route = 0; route < HR_MAX_ROUTES; route++) {
+        if (measured->routes[route] > 0) {
+            printf(" %s", hr_route_name(route));
+        }
+    }
+    putchar('\n');
+    fflush(stdout);
+}
+
+static void print_json_ceiling(const char *name, double rate, const char *after)
+{
+    if (rate > 0) {
+        printf("\"%s\": %.3f%s", name, rate, after);
+    } else {
+        printf("\"%s\": null%s", name, after);
+    }
+}
+
+static void print_json(const struct bench *bench)
+{
+    printf("{\"device\": \"%s\", \"device_name\": ", format_device(bench->device).chars);
+    print_json_string(describe_device(bench->device).chars);
+    fputs(", \"dir\": ", stdout);
+    print_json_string(bench->rig.folder);
+    fputs(",\n \"ceilings\": {", stdout);
+    print_json_ceiling("link_to_gpu", bench->to_gpu, ", ");
+    print_json_ceiling("link_from_gpu", bench->from_gpu, ", ");
+    print_json_ceiling("odirect_read", bench->raw_read, ", ");
+    print_json_ceiling("odirect_write_sync", bench->raw_write, "},\n \"results\": [");
+    for (size_t i = 0; i < bench->row_count; i++) {
+        const struct measurement *measured = &bench->rows[i].measurement;
+        printf("%s\n  {\"workload\": \"%s\", \"nbytes\": %" PRIu64 ", \"seconds\": %.9f, "
+               "\"gb_per_second\": %.6f, \"gb_per_cpu_second\": %.6f, \"routes\": ",
+               i > 0 ? "," : "", workload_names[bench->rows[i].workload][0], measured->size,
+               measured->median_seconds, gigabytes_per(measured->size, measured->median_seconds),
+               measured->gb_per_cpu_second);
+        print_json_routes(measured->routes);
+        putchar('}');
+    }
+    puts("\n ]}");
+}
+
+static enum status measure_ceilings(struct bench *bench)
+{
+    enum status status = SUCCESS;
+    if (bench->device >= 0) {
+        status = measure_link(bench->rig.memory, bench->max_size, &bench->to_gpu, &bench->from_gpu);
+    }
+    if (status == SUCCESS) {
+        status = measure_raw_read(bench->rig.fd, bench->max_size, &bench->raw_read);
+    }
+    if (status == SUCCESS) {
+        status = measure_raw_write(bench->rig.folder, bench->max_size, &bench->raw_write);
+    }
+    return status;
+}
+
+static enum status add_row(struct bench *bench, enum workload workload, uint64_t size)
+{
+    struct row *row = &bench->rows[bench->row_count++];
+    row->workload = workload;
+    enum status status = measure(&bench->rig, workload, size, &row->measurement);
+    if (status == SUCCESS && !bench->json) {
+        print_row(bench, row);
+    }
+    return status;
+}
+
+static enum status sweep_sizes(struct bench *bench, enum workload workload)
+{
+    enum status status = SUCCESS;
+    for (uint64_t size = MIN_SIZE; status == SUCCESS && size < bench->max_size; size *= SIZE_STEP) {
+        status = add_row(bench, workload, size);
+    }
+    return status == SUCCESS ? add_row(bench, workload, bench->max_size) : status;
+}
+
+static enum status measure_everything(struct bench *bench)
+{
+    enum status status = scratch_fill(bench->rig.fd, bench->rig.folder, bench->max_size);
+    if (status == SUCCESS) {
+        status = measure_ceilings(bench);
+    }
+    if (status == SUCCESS && !bench->json) {
+        print_heading(bench);
+    }
+    for (int workload = WARM_READ; status == SUCCESS && workload < WRITE_AND_SYNC; workload++) {
+        status = sweep_sizes(bench, workload);
+    }
+    if (status == SUCCESS) {
+        status = add_row(bench, WRITE_AND_SYNC, bench->max_size);
+    }
+    if (status == SUCCESS && bench->json) {
+        print_json(bench);
+    }
+    return status;
+}
+
+enum status run_bench(int argc, char **argv)
+{
+    struct bench bench = {.max_size = 4 * GIB, .repeats = 5, .rig = {.folder = "."}};
+    enum status status = parse_arguments(argc, argv, &bench);
+    if (status != SUCCESS) {
+        return status;
+    }
+    if (bench.help) {
+        fputs(usage, stdout);
+        return SUCCESS;
+    }
+    if (hr_device_parse(bench.device_text, &bench.device) < 0) {
+        return library_failure("--device");
+    }
+    hr_buffer *buffer;
+    if (hr_buffer_alloc(bench.device, bench.max_size, &buffer) < 0) {
+        return library_failure("--max-size");
+    }
+    bench.rig.memory = hr_buffer_data(buffer);
+    status = scratch_create(bench.rig.folder, &bench.rig.fd);
+    if (status == SUCCESS) {
+        status = measure_everything(&bench);
+        close(bench.rig.fd);
+    }
+    hr_buffer_free(buffer);
+    return status;
+}

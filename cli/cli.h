@@ -1,0 +1,75 @@
+/* What the commands share. */
+#ifndef HEADRACE_CLI_H
+#define HEADRACE_CLI_H
+
+#include <stdio.h>
+#include <time.h>
+
+#include <headrace/io.h>
+
+#define KIB ((uint64_t)1 << 10)
+#define MIB ((uint64_t)1 << 20)
+#define GIB ((uint64_t)1 << 30)
+
+/* Exit statuses. Functions that return one have already printed its message. */
+enum status {
+    SUCCESS,
+    FAILURE,
+    BAD_USAGE
+};
+
+enum status run_read(int argc, char **argv);
+enum status run_bench(int argc, char **argv);
+
+void complain(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* Prints the library's last error, after `context` unless that is NULL. */
+enum status library_failure(const char *context);
+
+/* Explains what getopt_long returned as `result`, given ":" at the start of its short options. */
+enum status bad_option(int result, char **argv);
+
+/* Parses the value of an option. */
+enum status parse_size_option(const char *option, const char *text, uint64_t *size);
+enum status apply_setting_option(const char *assignment);
+
+struct text {
+    char chars[160];
+};
+
+/* Such as "1.5 GiB". */
+struct text format_size(uint64_t bytes);
+
+/* Such as "12.3 ms". */
+struct text format_duration(double seconds);
+
+/* "cpu" or "cuda:N". */
+struct text format_device(int device);
+
+/* The GPU's product name, or "host memory". */
+struct text describe_device(int device);
+
+/* With quotes. Bytes that are not UTF-8 come out as Python's os.fsdecode would give them. */
+void print_json_string(const char *text);
+
+/* An object of bytes by route. */
+void print_json_routes(const uint64_t routes[HR_MAX_ROUTES]);
+
+static inline uint64_t smaller(uint64_t a, uint64_t b)
+{
+    return a < b ? a : b;
+}
+
+static inline double seconds_on(clockid_t clock)
+{
+    struct timespec now;
+    clock_gettime(clock, &now);
+    return (double)now.tv_sec + ((double)now.tv_nsec * 1e-9);
+}
+
+static inline double gigabytes_per(uint64_t bytes, double seconds)
+{
+    return seconds > 0 ? (double)bytes / seconds / 1e9 : 0;
+}
+
+#endif

@@ -1,0 +1,90 @@
+/* Picks the command, and parses what all commands' options have in common. */
+#include <errno.h>
+#include <getopt.h>
+#include <signal.h>
+#include <string.h>
+
+#include "cli.h"
+
+static const struct {
+    const char *name;
+    enum status (*run)(int argc, char **argv);
+    const char *summary;
+} commands[] = {
+    {"read", run_read, "read a file into the GPU, and report the rate and the route"},
+    {"bench", run_bench, "measure this machine's ceilings, and Headrace against them"},
+};
+
+#define COMMAND_COUNT (sizeof commands / sizeof commands[0])
+
+static void print_usage(FILE *stream)
+{
+    fputs("usage: headrace COMMAND [OPTIONS]\n\n"
+          "Moves data between storage and NVIDIA GPU memory.\n\n",
+          stream);
+    for (size_t i = 0; i < COMMAND_COUNT; i++) {
+        fprintf(stream, "  %-8s%s\n", commands[i].name, commands[i].summary);
+    }
+    fputs("\nEach command has --help. `headrace --version` prints the version.\n", stream);
+}
+
+enum status bad_option(int result, char **argv)
+{
+    char letter[] = {'-', (char)optopt, '\0'};
+    const char *option = strncmp(argv[optind - 1], "--", 2) == 0 ? argv[optind - 1] : letter;
+    complain("%s %s; see `headrace %s --help`", option,
+             result == ':' ? "needs a value" : "is not an option", argv[0]);
+    return BAD_USAGE;
+}
+
+enum status parse_size_option(const char *option, const char *text, uint64_t *size)
+{
+    return hr_parse_size(text, size) < 0 ? library_failure(option) : SUCCESS;
+}
+
+enum status apply_setting_option(const char *assignment)
+{
+    const char *equals = strchr(assignment, '=');
+    if (equals == NULL) {
+        complain("--set takes NAME=VALUE, not '%s'", assignment);
+        return BAD_USAGE;
+    }
+    char name[64];
+    snprintf(name, sizeof name, "%.*s", (int)(equals - assignment), assignment);
+    return hr_configure(name, equals + 1) < 0 ? library_failure(NULL) : SUCCESS;
+}
+
+static enum status dispatch(int argc, char **argv)
+{
+    if (argc < 2) {
+        print_usage(stderr);
+        return BAD_USAGE;
+    }
+    if (strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0) {
+        print_usage(stdout);
+        return SUCCESS;
+    }
+    if (strcmp(argv[1], "--version") == 0) {
+        printf("headrace %s\n", hr_version());
+        return SUCCESS;
+    }
+    for (size_t i = 0; i < COMMAND_COUNT; i++) {
+        if (strcmp(argv[1], commands[i].name) == 0) {
+            return commands[i].run(argc - 1, argv + 1);
+        }
+    }
+    complain("there is no command '%s'; see `headrace --help`", argv[1]);
+    return BAD_USAGE;
+}
+
+int main(int argc, char **argv)
+{
+    /* A file size limit should be an error with a message, not a death. */
+    signal(SIGXFSZ, SIG_IGN);
+    enum status status = dispatch(argc, argv);
+    if (fflush(stdout) != 0 || ferror(stdout)) {
+        complain("cannot write the output: %s", strerror(errno));
+        return FAILURE;
+    }
+    return (int)status;
+}

@@ -1,0 +1,279 @@
+/* headrace read */
+#include <errno.h>
+#include <fcntl.h>
+#include <getopt.h>
+#include <inttypes.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "verify.h"
+
+static const char usage[] =
+    "usage: headrace read FILE [OPTIONS]\n\n"
+    "Reads FILE into GPU memory, or host memory if there is no GPU, and reports the rate\n"
+    "and the route. A large file passes through one buffer, a part at a time.\n\n"
+    "  --device DEVICE     cuda, cuda:N or cpu\n"
+    "  --offset SIZE       where to start (0)\n"
+    "  --size SIZE         how much to read (all)\n"
+    "  --buffer-size SIZE  the largest buffer to allocate (4GiB; 1GiB on the host)\n"
+    "  --cache MODE        auto, keep or bypass, for data that is not yet cached\n"
+    "  --set NAME=VALUE    any other setting, such as threads=8\n"
+    "  --verify            compare every byte with a plain read of the file\n"
+    "  --json              print the report as JSON\n";
+
+struct reading {
+    const char *path;
+    const char *device_text;
+    uint64_t offset;
+    uint64_t size;
+    uint64_t buffer_size; /* 0 until chosen */
+    bool verify;
+    bool json;
+    bool help;
+
+    int device;
+    hr_file *file;
+    int plain_fd;
+    hr_buffer *buffer;
+    hr_report total;
+    double part_started;
+    bool progress_shown;
+};
+
+static enum status parse_option(int option, char **argv, struct reading *reading)
+{
+    switch (option) {
+    case 'd':
+        reading->device_text = optarg;
+        return SUCCESS;
+    case 'o':
+        return parse_size_option("--offset", optarg, &reading->offset);
+    case 's':
+        return parse_size_option("--size", optarg, &reading->size);
+    case 'b':
+        return parse_size_option("--buffer-size", optarg, &reading->buffer_size);
+    case 'c':
+        return hr_configure("cache", optarg) < 0 ? library_failure(NULL) : SUCCESS;
+    case 'S':
+        return apply_setting_option(optarg);
+    case 'v':
+        reading->verify = true;
+        return SUCCESS;
+    case 'j':
+        reading->json = true;
+        return SUCCESS;
+    case 'h':
+        reading->help = true;
+        return SUCCESS;
+    default:
+        return bad_option(option, argv);
+    }
+}
+
+static enum status parse_arguments(int argc, char **argv, struct reading *reading)
+{
+    static const struct option options[] = {
+        {"device", required_argument, NULL, 'd'}, {"offset", required_argument, NULL, 'o'},
+        {"size", required_argument, NULL, 's'},   {"buffer-size", required_argument, NULL, 'b'},
+        {"cache", required_argument, NULL, 'c'},  {"set", required_argument, NULL, 'S'},
+        {"verify", no_argument, NULL, 'v'},       {"json", no_argument, NULL, 'j'},
+        {"help", no_argument, NULL, 'h'},         {0},
+    };
+    for (int option; (option = getopt_long(argc, argv, ":h", options, NULL)) != -1;) {
+        enum status status = parse_option(option, argv, reading);
+        if (status != SUCCESS) {
+            return status;
+        }
+    }
+    if (!reading->help && argc - optind != 1) {
+        complain("read takes one file; see `headrace read --help`");
+        return BAD_USAGE;
+    }
+    reading->path = argv[optind];
+    return SUCCESS;
+}
+
+static enum status allocate(struct reading *reading)
+{
+    if (hr_device_parse(reading->device_text, &reading->device) < 0) {
+        return library_failure("--device");
+    }
+    if (reading->buffer_size == 0) {
+        reading->buffer_size = reading->device >= 0 ? 4 * GIB : GIB;
+    }
+    reading->buffer_size = smaller(reading->buffer_size, reading->size);
+    int rc;
+    while ((rc = hr_buffer_alloc(reading->device, reading->buffer_size, &reading->buffer)) ==
+               -ENOMEM &&
+           reading->buffer_size > 64 * MIB) {
+        reading->buffer_size /= 2;
+    }
+    return rc < 0 ? library_failure("cannot allocate the buffer") : SUCCESS;
+}
+
+static enum status open_and_allocate(struct reading *reading)
+{
+    uint64_t file_size;
+    if (hr_open(reading->path, "r", &reading->file) < 0 ||
+        hr_file_size(reading->file, &file_size) < 0) {
+        library_failure(NULL);
+        return FAILURE;
+    }
+    if (reading->verify) {
+        reading->plain_fd = open(reading->path, O_RDONLY | O_CLOEXEC);
+        if (reading->plain_fd < 0) {
+            complain("cannot verify '%s': %s", reading->path, strerror(errno));
+            return FAILURE;
+        }
+    }
+    reading->size = smaller(reading->size, file_size - smaller(file_size, reading->offset));
+    return allocate(reading);
+}
+
+static bool show_progress(void *user_data, uint64_t nbytes)
+{
+    struct reading *reading = user_data;
+    uint64_t done = reading->total.nbytes + nbytes;
+    double seconds = reading->total.seconds + seconds_on(CLOCK_MONOTONIC) - reading->part_started;
+    fprintf(stderr, "\r%3.0f%%  %s of %s  %.2f GB/s\033[K",
+            100.0 * (double)done / (double)reading->size, format_size(done).chars,
+            format_size(reading->size).chars, gigabytes_per(done, seconds));
+    reading->progress_shown = true;
+    return true;
+}
+
+static void clear_progress(struct reading *reading)
+{
+    if (reading->progress_shown) {
+        fputs("\r\033[K", stderr);
+        reading->progress_shown = false;
+    }
+}
+
+static void add_reason(hr_report *total, const char *reason)
+{
+    for (size_t i = 0; i < total->reason_count; i++) {
+        if (strcmp(total->reasons[i], reason) == 0) {
+            return;
+        }
+    }
+    if (total->reason_count < HR_MAX_REASONS) {
+        snprintf(total->reasons[total->reason_count++], HR_REASON_MAX, "%s", reason);
+    }
+}
+
+static void add_report(hr_report *total, const hr_report *part)
+{
+    total->nbytes += part->nbytes;
+    total->seconds += part->seconds;
+    total->staged_bytes += part->staged_bytes;
+    total->io_uring_bytes += part->io_uring_bytes;
+    for (int route = 0; route < HR_MAX_ROUTES; route++) {
+        total->routes[route] += part->routes[route];
+    }
+    for (size_t i = 0; i < part->reason_count; i++) {
+        add_reason(total, part->reasons[i]);
+    }
+}
+
+static enum status read_part(struct reading *reading)
+{
+    uint64_t offset = reading->offset + reading->total.nbytes;
+    uint64_t size = smaller(reading->buffer_size, reading->size - reading->total.nbytes);
+    char *memory = hr_buffer_data(reading->buffer);
+    hr_options options = HR_OPTIONS_INIT;
+    options.on_progress = isatty(STDERR_FILENO) ? show_progress : NULL;
+    options.user_data = reading;
+    hr_report part = HR_REPORT_INIT;
+    reading->part_started = seconds_on(CLOCK_MONOTONIC);
+    int rc = hr_read(reading->file, memory, size, offset, &options, &part);
+    clear_progress(reading);
+    if (rc < 0) {
+        return library_failure(NULL);
+    }
+    if (part.nbytes < size) {
+        complain("cannot read '%s': the file was shortened", reading->path);
+        return FAILURE;
+    }
+    add_report(&reading->total, &part);
+    bool was_uncached = part.routes[HR_ROUTE_BUFFERED] == 0;
+    return reading->verify
+               ? verify_bytes(reading->plain_fd, reading->path, memory, size, offset, was_uncached)
+               : SUCCESS;
+}
+
+static void print_json(const struct reading *reading)
+{
+    const hr_report *total = &reading->total;
+    fputs("{\"path\": ", stdout);
+    print_json_string(reading->path);
+    printf(", \"device\": \"%s\", \"nbytes\": %" PRIu64 ", \"seconds\": %.9f, \"gb_per_second\": %.3f"
+           ", \"routes\": ",
+           format_device(reading->device).chars, total->nbytes, total->seconds,
+           gigabytes_per(total->nbytes, total->seconds));
+    print_json_routes(total->routes);
+    fputs(", \"reasons\": [", stdout);
+    for (size_t i = 0; i < total->reason_count; i++) {
+        fputs(i > 0 ? ", " : "", stdout);
+        print_json_string(total->reasons[i]);
+    }
+    printf("], \"staged_bytes\": %" PRIu64 ", \"io_uring_bytes\": %" PRIu64 ", \"verified\": %s}\n",
+           total->staged_bytes, total->io_uring_bytes, reading->verify ? "true" : "false");
+}
+
+static void print_text(const struct reading *reading)
+{
+    const hr_report *total = &reading->total;
+    printf("read      %s of %s into %s (%s)\n", format_size(total->nbytes).chars, reading->path,
+           format_device(reading->device).chars, describe_device(reading->device).chars);
+    printf("rate      %.2f GB/s (%s)\n", gigabytes_per(total->nbytes, total->seconds),
+           format_duration(total->seconds).chars);
+    for (int route = 0; route < HR_MAX_ROUTES; route++) {
+        if (total->routes[route] > 0) {
+            printf("route     %s: %s\n", hr_route_name(route),
+                   format_size(total->routes[route]).chars);
+        }
+    }
+    for (size_t i = 0; i < total->reason_count; i++) {
+        printf("because   %s\n", total->reasons[i]);
+    }
+    if (reading->verify) {
+        puts("verified  every byte matches the file");
+    }
+}
+
+static enum status read_and_report(struct reading *reading)
+{
+    enum status status = open_and_allocate(reading);
+    /* Even an empty read is made, so that bad settings are reported. */
+    while (status == SUCCESS) {
+        status = read_part(reading);
+        if (reading->total.nbytes == reading->size) {
+            break;
+        }
+    }
+    if (status == SUCCESS) {
+        (reading->json ? print_json : print_text)(reading);
+    }
+    return status;
+}
+
+enum status run_read(int argc, char **argv)
+{
+    struct reading reading = {.size = UINT64_MAX, .plain_fd = -1, .total = HR_REPORT_INIT};
+    enum status status = parse_arguments(argc, argv, &reading);
+    if (status != SUCCESS) {
+        return status;
+    }
+    if (reading.help) {
+        fputs(usage, stdout);
+        return SUCCESS;
+    }
+    status = read_and_report(&reading);
+    hr_buffer_free(reading.buffer);
+    hr_close(reading.file);
+    if (reading.plain_fd >= 0) {
+        close(reading.plain_fd);
+    }
+    return status;
+}

@@ -1,0 +1,11 @@
+/* Compares memory with a file, by plain reads and copies that share no code with a transfer. */
+#ifndef HEADRACE_CLI_VERIFY_H
+#define HEADRACE_CLI_VERIFY_H
+
+#include "cli.h"
+
+/* `name` is for messages. With `leave_uncached`, what it reads is dropped from the page cache. */
+enum status verify_bytes(int fd, const char *name, const char *memory, uint64_t size,
+                         uint64_t offset, bool leave_uncached);
+
+#endif
