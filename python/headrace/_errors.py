@@ -1,0 +1,36 @@
+"""The exceptions, and their making from the C library's errors."""
+
+import concurrent.futures
+import errno
+import io
+
+# The values of hr_error_kind.
+_SYSTEM = 1
+_ARGUMENT = 2
+
+
+class Error(RuntimeError):
+    """CUDA failed, or the settings demand a route that cannot be taken."""
+
+    __module__ = "headrace"
+
+
+class CancelledError(OSError, concurrent.futures.CancelledError):
+    """The request was cancelled. Its errno is ECANCELED."""
+
+    __module__ = "headrace"
+
+
+def from_native(
+    kind: int, code: int, message: str, cause: str, operation: str, path: str | bytes | int | None
+) -> Exception:
+    if kind == _ARGUMENT:
+        return ValueError(message)
+    if kind != _SYSTEM:
+        return Error(message)
+    exception: type[OSError] = OSError
+    if code == errno.ECANCELED:
+        exception = CancelledError
+    elif code == errno.EBADF and operation != "open":
+        exception = io.UnsupportedOperation
+    return exception(code, f"cannot {operation}: {cause}", path)

@@ -1,0 +1,243 @@
+/* Files, and the transfers on them. Whatever can block runs without the GIL. */
+#include "native.h"
+
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#define FILE_CAPSULE "headrace.file"
+
+/* Guarded by the GIL. A call takes its own reference to `file`, so a close cannot race it. */
+struct open_file {
+    hr_file *file; /* NULL once closed */
+    PyObject *path;
+};
+
+static int close_without_gil(hr_file *file)
+{
+    PyThreadState *thread = PyEval_SaveThread();
+    int rc = hr_close(file);
+    PyEval_RestoreThread(thread);
+    return rc;
+}
+
+static void free_file(PyObject *capsule)
+{
+    struct open_file *handle = PyCapsule_GetPointer(capsule, FILE_CAPSULE);
+    close_without_gil(handle->file);
+    Py_DECREF(handle->path);
+    PyMem_Free(handle);
+}
+
+static int convert_open_file(PyObject *capsule, void *result)
+{
+    struct open_file *handle = PyCapsule_GetPointer(capsule, FILE_CAPSULE);
+    *(struct open_file **)result = handle;
+    return handle != NULL;
+}
+
+/* Returns NULL with an exception if the file is closed. */
+static hr_file *retain(const struct open_file *handle, const char *operation)
+{
+    if (handle->file == NULL) {
+        PyErr_Format(PyExc_ValueError, "cannot %s %R: the file is closed", operation, handle->path);
+        return NULL;
+    }
+    return hr_file_retain(handle->file);
+}
+
+/* Ends a call that returned `rc`, and raises its error or else the close's. */
+static bool release(hr_file *file, const struct open_file *handle, const char *operation, int rc)
+{
+    if (rc < 0 && !PyErr_Occurred()) {
+        raise_last_error(operation, handle->path);
+    }
+    int close_rc = handle->file != NULL ? hr_close(file) : close_without_gil(file);
+    if (close_rc < 0 && !PyErr_Occurred()) {
+        raise_last_error("close", handle->path);
+    }
+    return !PyErr_Occurred();
+}
+
+static PyObject *open_file(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    PyObject *path;
+    const char *mode;
+    int fd = -1;
+    PyObject *encoded = NULL;
+    if (!PyArg_ParseTuple(arguments, "Os", &path, &mode) ||
+        !(PyLong_Check(path) ? PyArg_Parse(path, "i", &fd) : PyUnicode_FSConverter(path, (void *)&encoded))) {
+        return NULL;
+    }
+    const char *name = encoded != NULL ? PyBytes_AsString(encoded) : NULL;
+    hr_file *file;
+    PyThreadState *thread = PyEval_SaveThread();
+    int rc = name != NULL ? hr_open(name, mode, &file) : hr_open_fd(fd, mode, &file);
+    PyEval_RestoreThread(thread);
+    Py_XDECREF(encoded);
+    if (rc < 0) {
+        return raise_last_error("open", path);
+    }
+    struct open_file *handle = PyMem_Malloc(sizeof *handle);
+    PyObject *capsule =
+        handle != NULL ? PyCapsule_New(handle, FILE_CAPSULE, free_file) : PyErr_NoMemory();
+    if (handle == NULL || capsule == NULL) {
+        PyMem_Free(handle);
+        hr_close(file);
+        return NULL;
+    }
+    *handle = (struct open_file){.file = file, .path = Py_NewRef(path)};
+    return capsule;
+}
+
+static PyObject *close_file(PyObject *module, PyObject *capsule)
+{
+    (void)module;
+    struct open_file *handle;
+    if (!convert_open_file(capsule, (void *)&handle)) {
+        return NULL;
+    }
+    hr_file *file = handle->file;
+    handle->file = NULL;
+    return close_without_gil(file) < 0 ? raise_last_error("close", handle->path)
+                                       : Py_NewRef(Py_None);
+}
+
+static PyObject *file_size(PyObject *module, PyObject *capsule)
+{
+    (void)module;
+    struct open_file *handle;
+    hr_file *file = convert_open_file(capsule, (void *)&handle) ? retain(handle, "measure") : NULL;
+    if (file == NULL) {
+        return NULL;
+    }
+    uint64_t size = 0;
+    PyThreadState *thread = PyEval_SaveThread();
+    int rc = hr_file_size(file, &size);
+    PyEval_RestoreThread(thread);
+    return release(file, handle, "measure", rc) ? PyLong_FromUnsignedLongLong(size) : NULL;
+}
+
+static PyObject *sync_file(PyObject *module, PyObject *capsule)
+{
+    (void)module;
+    struct open_file *handle;
+    hr_file *file = convert_open_file(capsule, (void *)&handle) ? retain(handle, "sync") : NULL;
+    if (file == NULL) {
+        return NULL;
+    }
+    PyThreadState *thread = PyEval_SaveThread();
+    int rc = hr_sync(file);
+    PyEval_RestoreThread(thread);
+    return release(file, handle, "sync", rc) ? Py_NewRef(Py_None) : NULL;
+}
+
+struct call {
+    struct open_file *handle;
+    hr_file *file;
+    int is_write;
+    const char *operation;
+    PyObject *memory;
+    void *address;
+    Py_ssize_t size;
+    long long offset;
+    hr_options options;
+    PyThreadState *thread;
+};
+
+static int convert_pointer(PyObject *number, void *pointer)
+{
+    *(void **)pointer = PyLong_AsVoidPtr(number);
+    return !PyErr_Occurred();
+}
+
+/*
+ * Runs signal handlers, which only the main thread can. Any other stays away from the GIL, since
+ * taking it during shutdown would end the thread while workers are using its stack.
+ */
+static bool check_signals(void *user_data, uint64_t nbytes)
+{
+    (void)nbytes;
+    struct call *call = user_data;
+    if (syscall(SYS_gettid) != getpid()) {
+        return true;
+    }
+    PyEval_RestoreThread(call->thread);
+    bool carry_on = PyErr_CheckSignals() == 0;
+    call->thread = PyEval_SaveThread();
+    return carry_on;
+}
+
+static bool begin_call(PyObject *arguments, struct call *call)
+{
+    int stream_ordered = 0;
+    *call = (struct call){.options = HR_OPTIONS_INIT};
+    if (!PyArg_ParseTuple(arguments, "O&p(OO&nO&)LO&|p", convert_open_file, &call->handle,
+                          &call->is_write, &call->memory, convert_pointer, &call->address,
+                          &call->size, convert_pointer, &call->options.stream, &call->offset,
+                          convert_override, &call->options.override, &stream_ordered)) {
+        return false;
+    }
+    call->operation = call->is_write ? "write" : "read";
+    call->options.flags = stream_ordered ? HR_STREAM_ORDERED : 0;
+    call->options.on_progress = check_signals;
+    call->options.on_complete = note_completion;
+    call->options.user_data = call;
+    call->file = retain(call->handle, call->operation);
+    return call->file != NULL;
+}
+
+static PyObject *transfer(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    struct call call;
+    if (!begin_call(arguments, &call)) {
+        return NULL;
+    }
+    hr_report report = HR_REPORT_INIT;
+    call.thread = PyEval_SaveThread();
+    int rc = call.is_write
+                 ? hr_write(call.file, call.address, call.size, call.offset, &call.options, &report)
+                 : hr_read(call.file, call.address, call.size, call.offset, &call.options, &report);
+    PyEval_RestoreThread(call.thread);
+    return release(call.file, call.handle, call.operation, rc) ? report_to_tuple(&report) : NULL;
+}
+
+static PyObject *submit(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    /* Allocated first, so that nothing can fail between the submit and the holding of its memory. */
+    struct pending_request *pending = pending_request_new();
+    struct call call;
+    if (pending == NULL || !begin_call(arguments, &call)) {
+        PyMem_Free(pending);
+        return NULL;
+    }
+    hr_request *request;
+    call.thread = PyEval_SaveThread();
+    int rc = call.is_write ? hr_submit_write(call.file, call.address, call.size, call.offset,
+                                             &call.options, &request)
+                           : hr_submit_read(call.file, call.address, call.size, call.offset,
+                                            &call.options, &request);
+    PyEval_RestoreThread(call.thread);
+    if (!release(call.file, call.handle, call.operation, rc)) {
+        /* It was refused, or interrupted while it blocked, or has let go of the file. */
+        if (request != NULL) {
+            hr_request_wait(request, HR_FOREVER, NULL);
+        }
+        hr_request_free(request);
+        PyMem_Free(pending);
+        return NULL;
+    }
+    return pending_request_adopt(pending, request, call.memory, call.handle->path, call.is_write);
+}
+
+PyMethodDef file_methods[] = {
+    {"open_file", open_file, METH_VARARGS, NULL},
+    {"close_file", close_file, METH_O, NULL},
+    {"file_size", file_size, METH_O, NULL},
+    {"sync_file", sync_file, METH_O, NULL},
+    {"transfer", transfer, METH_VARARGS, NULL},
+    {"submit", submit, METH_VARARGS, NULL},
+    {0},
+};
