@@ -85,6 +85,8 @@ class File:
     __slots__ = ("__weakref__", "_closed", "_handle", "mode", "name")
 
     def __init__(self, source: Source, mode: str = "r") -> None:
+        if isinstance(source, bool):
+            raise TypeError("a bool is not a path or a descriptor")
         self.name = source if isinstance(source, int) else os.fspath(source)
         self.mode = mode
         self._handle = _native.open_file(self.name, mode)

@@ -68,7 +68,9 @@ def _locate_torch(tensor: Any, will_fill: bool) -> Region:
     if tensor.layout is not torch.strided or not tensor.is_contiguous():
         raise ValueError(_NOT_CONTIGUOUS)
     if tensor.is_conj() or tensor.is_neg():
-        raise ValueError("the tensor is a lazy conjugate or negation, so its bytes are not its values")
+        raise ValueError(
+            "the tensor is a lazy conjugate or negation, so its bytes are not its values"
+        )
     if tensor.is_cuda:
         stream = _torch_stream(torch, tensor.get_device())
     elif not tensor.is_cpu:

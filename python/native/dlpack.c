@@ -66,7 +66,8 @@ static PyObject *borrow_dlpack(PyObject *module, PyObject *capsule)
     int64_t count = 1;
     bool contiguous = true;
     for (int32_t i = tensor->dimensions - 1; i >= 0; i--) {
-        contiguous &= tensor->strides == NULL || tensor->shape[i] == 1 || tensor->strides[i] == count;
+        contiguous &=
+            tensor->strides == NULL || tensor->shape[i] == 1 || tensor->strides[i] == count;
         count *= tensor->shape[i];
     }
     int64_t bits = (flags & FLAG_PADDED) != 0 && tensor->bits < 8 ? 8 : tensor->bits;
@@ -141,9 +142,8 @@ static PyObject *export_dlpack(PyObject *module, PyObject *arguments)
     loan->versioned = (struct versioned_tensor){1, 0, loan, delete_versioned, 0, tensor};
     PyObject *capsule = NULL;
     if (loan->shared != NULL) {
-        capsule = versioned
-                      ? PyCapsule_New(&loan->versioned, VERSIONED_CAPSULE, free_if_unconsumed)
-                      : PyCapsule_New(&loan->legacy, LEGACY_CAPSULE, free_if_unconsumed);
+        capsule = versioned ? PyCapsule_New(&loan->versioned, VERSIONED_CAPSULE, free_if_unconsumed)
+                            : PyCapsule_New(&loan->legacy, LEGACY_CAPSULE, free_if_unconsumed);
     }
     if (capsule == NULL) {
         free_loan(loan);

@@ -66,7 +66,8 @@ static PyObject *open_file(PyObject *module, PyObject *arguments)
     int fd = -1;
     PyObject *encoded = NULL;
     if (!PyArg_ParseTuple(arguments, "Os", &path, &mode) ||
-        !(PyLong_Check(path) ? PyArg_Parse(path, "i", &fd) : PyUnicode_FSConverter(path, (void *)&encoded))) {
+        !(PyLong_Check(path) ? PyArg_Parse(path, "i", &fd)
+                             : PyUnicode_FSConverter(path, (void *)&encoded))) {
         return NULL;
     }
     const char *name = encoded != NULL ? PyBytes_AsString(encoded) : NULL;
@@ -206,7 +207,8 @@ static PyObject *transfer(PyObject *module, PyObject *arguments)
 static PyObject *submit(PyObject *module, PyObject *arguments)
 {
     (void)module;
-    /* Allocated first, so that nothing can fail between the submit and the holding of its memory. */
+    /* Allocated first, so that nothing can fail between the submit and the holding of its memory.
+     */
     struct pending_request *pending = pending_request_new();
     struct call call;
     if (pending == NULL || !begin_call(arguments, &call)) {

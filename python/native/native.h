@@ -34,7 +34,8 @@ int add_buffer_type(PyObject *module);
 
 /* A loaded buffer, which DLPack consumers may release on any thread and without the GIL. */
 struct shared_buffer;
-struct shared_buffer *shared_buffer_retain(PyObject *buffer, void **data, size_t *size, int *device);
+struct shared_buffer *shared_buffer_retain(PyObject *buffer, void **data, size_t *size,
+                                           int *device);
 void shared_buffer_release(struct shared_buffer *shared);
 
 #endif

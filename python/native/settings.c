@@ -7,7 +7,7 @@ int convert_override(PyObject *object, void *override)
 {
     const hr_override *found =
         object != Py_None ? PyCapsule_GetPointer(object, OVERRIDE_CAPSULE) : NULL;
-    *(const hr_override **)override = found;
+    *(const hr_override **) override = found;
     return object == Py_None || found != NULL;
 }
 

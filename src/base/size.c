@@ -10,11 +10,20 @@ static const struct {
     const char *name;
     uint64_t bytes;
 } units[] = {
-    {"", 1},       {"B", 1},
-    {"K", HR_KIB}, {"KiB", HR_KIB}, {"kB", 1000},
-    {"M", HR_MIB}, {"MiB", HR_MIB}, {"MB", 1000000},
-    {"G", HR_GIB}, {"GiB", HR_GIB}, {"GB", 1000000000},
-    {"T", HR_TIB}, {"TiB", HR_TIB}, {"TB", 1000000000000},
+    {"", 1},
+    {"B", 1},
+    {"K", HR_KIB},
+    {"KiB", HR_KIB},
+    {"kB", 1000},
+    {"M", HR_MIB},
+    {"MiB", HR_MIB},
+    {"MB", 1000000},
+    {"G", HR_GIB},
+    {"GiB", HR_GIB},
+    {"GB", 1000000000},
+    {"T", HR_TIB},
+    {"TiB", HR_TIB},
+    {"TB", 1000000000000},
 };
 
 /* Appends the digits at `*text` to `*number`, and multiplies `*scale` by ten for each. */

@@ -31,7 +31,8 @@ int hr_thread_start(const char *name, void *(*run)(void *), void *argument)
     int errnum = pthread_create(&thread, NULL, run, argument);
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
     if (errnum != 0) {
-        return hr_fail(HR_ERROR_SYSTEM, errnum, "no thread can be started: %s", hr_errno_text(errnum));
+        return hr_fail(HR_ERROR_SYSTEM, errnum, "no thread can be started: %s",
+                       hr_errno_text(errnum));
     }
     pthread_setname_np(thread, name);
     pthread_detach(thread);

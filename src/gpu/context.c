@@ -191,7 +191,8 @@ void hr_context_return_event(struct hr_context *context, CUevent event)
     pthread_mutex_lock(&context->lock);
     if (context->spare_count == context->spare_capacity) {
         size_t capacity = (2 * context->spare_capacity) + 32;
-        CUevent *grown = (CUevent *)realloc((void *)context->spare_events, capacity * sizeof(CUevent));
+        CUevent *grown =
+            (CUevent *)realloc((void *)context->spare_events, capacity * sizeof(CUevent));
         if (grown != NULL) {
             context->spare_events = grown;
             context->spare_capacity = capacity;

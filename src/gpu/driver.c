@@ -105,21 +105,6 @@ bool hr_driver_is_present(void)
     return atomic_load(&driver.state) == LOADED;
 }
 
-const char *hr_driver_obstacle(void)
-{
-    switch (atomic_load(&driver.state)) {
-    case TOO_OLD:
-        return "the NVIDIA driver is too old; 525 (CUDA 12.0) or later is needed";
-    case FORKED:
-        return FORK_ADVICE;
-    case LOADED:
-        /* A driver that calls itself uninitialised while GPU memory exists has been forked. */
-        return atomic_load(&driver.initialised) ? NULL : FORK_ADVICE;
-    default:
-        return NULL;
-    }
-}
-
 void hr_driver_note_initialised(void)
 {
     if (!atomic_load(&driver.initialised)) {
@@ -132,11 +117,14 @@ int hr_driver_start(void)
     if (atomic_load(&driver.state) == NOT_LOADED) {
         load(0);
     }
+    static const char *const obstacles[] = {
+        [NOT_LOADED] = "there is no NVIDIA driver (libcuda.so.1)",
+        [TOO_OLD] = "the NVIDIA driver is too old; 525 (CUDA 12.0) or later is needed",
+        [FORKED] = FORK_ADVICE,
+    };
     enum state state = atomic_load(&driver.state);
     if (state != LOADED) {
-        return hr_fail(HR_ERROR_GPU, ENODEV, "%s",
-                       state == NOT_LOADED ? "there is no NVIDIA driver (" DRIVER_LIBRARY ")"
-                                           : hr_driver_obstacle());
+        return hr_fail(HR_ERROR_GPU, ENODEV, "%s", obstacles[state]);
     }
     CUresult result = hr_cuda.cuInit(0);
     if (result == CUDA_ERROR_NOT_INITIALIZED) {
@@ -178,6 +166,5 @@ int hr_cuda_check(const char *call, CUresult result)
     const char *text = NULL;
     hr_cuda.cuGetErrorString(result, &text);
     return hr_fail(HR_ERROR_GPU, errno_for(result), "%s failed with %s (%d): %s", call,
-                   hr_cuda_error_name(result), (int)result,
-                   text != NULL ? text : "no description");
+                   hr_cuda_error_name(result), (int)result, text != NULL ? text : "no description");
 }

@@ -51,9 +51,6 @@ bool hr_driver_is_present(void);
 /* Loads and initialises the driver, or says why it cannot. */
 int hr_driver_start(void);
 
-/* Why a driver that the program has loaded must not be called, or NULL. */
-const char *hr_driver_obstacle(void);
-
 /* Notes that CUDA is initialised, which makes it unusable in any child forked from now on. */
 void hr_driver_note_initialised(void);
 

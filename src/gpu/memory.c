@@ -26,9 +26,9 @@ static CUresult query(CUdeviceptr address, struct attributes *found)
         CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,  CU_POINTER_ATTRIBUTE_RANGE_SIZE,
         CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR, CU_POINTER_ATTRIBUTE_MAPPING_SIZE,
     };
-    void *values[] = {&found->type,          &found->is_managed,      &found->device,
-                      (void *)&found->context, &found->range_start,   &found->range_size,
-                      &found->mapping_start, &found->mapping_size};
+    void *values[] = {
+        &found->type,        &found->is_managed, &found->device,        (void *)&found->context,
+        &found->range_start, &found->range_size, &found->mapping_start, &found->mapping_size};
     *found = (struct attributes){0};
     return hr_cuda.cuPointerGetAttributes(HR_COUNT_OF(names), names, values, address);
 }
@@ -49,14 +49,23 @@ static uint64_t usable_bytes(CUdeviceptr start, size_t size, const struct attrib
     return hr_min(end, range_end) - start;
 }
 
-/* With no driver to ask, GPU memory still shows: the CPU cannot read it. */
-static int check_without_driver(const void *address)
+/* When the driver cannot say, GPU memory still shows: the CPU cannot read it. */
+static int check_unidentified(const void *address, CUresult result)
 {
-    const char *obstacle = hr_driver_obstacle();
-    if (obstacle != NULL && !hr_pages_readable(address)) {
-        return hr_fail(HR_ERROR_GPU, ENODEV, "the buffer is not in host memory, and %s", obstacle);
+    if (hr_pages_readable(address)) {
+        return 0;
     }
-    return 0;
+    if (result != CUDA_ERROR_NOT_INITIALIZED) {
+        return hr_cuda_check("cuPointerGetAttributes", result);
+    }
+    /* If CUDA can start, it has handed out no memory yet. If it cannot, that is the cause. */
+    if (hr_driver_start() == 0) {
+        return hr_fail_errno(EFAULT);
+    }
+    struct hr_saved_error obstacle;
+    hr_error_save(&obstacle);
+    return hr_fail(HR_ERROR_GPU, ENODEV, "the buffer is not in host memory, and %s",
+                   obstacle.cause);
 }
 
 int hr_memory_identify(const void *address, size_t size, struct hr_memory *memory)
@@ -69,10 +78,7 @@ int hr_memory_identify(const void *address, size_t size, struct hr_memory *memor
     CUdeviceptr start = hr_device_pointer(address);
     CUresult result = hr_driver_is_present() ? query(start, &found) : CUDA_ERROR_NOT_INITIALIZED;
     if (result != CUDA_SUCCESS) {
-        /* A driver that never started, for whatever reason, has handed out no memory. */
-        return hr_driver_obstacle() != NULL || !hr_driver_is_present()
-                   ? check_without_driver(address)
-                   : hr_cuda_check("cuPointerGetAttributes", result);
+        return check_unidentified(address, result);
     }
     hr_driver_note_initialised();
     if (found.type == CU_MEMORYTYPE_HOST && !found.is_managed) {

@@ -17,7 +17,7 @@ struct hr_memory {
     struct hr_context *context; /* NULL for pageable memory */
 };
 
-/* Never loads or initialises CUDA. Fails if GPU memory ends before `size` bytes. */
+/* Host memory never causes CUDA to be loaded. Fails if GPU memory ends before `size` bytes. */
 int hr_memory_identify(const void *address, size_t size, struct hr_memory *memory);
 
 #endif

@@ -93,7 +93,8 @@ static int adopt(struct hr_local *file, int fd, int flags)
                               .readable = (flags & O_ACCMODE) != O_WRONLY,
                               .writable = (flags & O_ACCMODE) != O_RDONLY};
     struct stat status;
-    int rc = fstat(fd, &status) < 0 ? hr_fail_errno(errno) : check_kind(fd, &status, file->readable);
+    int rc =
+        fstat(fd, &status) < 0 ? hr_fail_errno(errno) : check_kind(fd, &status, file->readable);
     if (rc != 0) {
         close(fd);
         return rc;

@@ -89,7 +89,8 @@ static int run_all_direct(struct hr_local *file, enum hr_direction direction, bo
 int hr_local_run(struct hr_local *file, enum hr_direction direction, bool use_ring,
                  struct hr_operation *operations, size_t count)
 {
-    int rc = operations[0].direct ? run_all_direct(file, direction, use_ring, operations, count) : 0;
+    int rc =
+        operations[0].direct ? run_all_direct(file, direction, use_ring, operations, count) : 0;
     for (size_t i = 0; rc == 0 && i < count; i++) {
         if (operations[i].direct) {
             continue;

@@ -119,7 +119,8 @@ enum hr_residency hr_page_cache_residency(struct hr_local *file, uint64_t offset
     if (method == BY_SAMPLING) {
         uint64_t half = hr_divide_up(length, 2);
         enum hr_residency first = sample(file->fd, offset, half);
-        return first == HR_RESIDENCY_CACHED ? sample(file->fd, offset + length - half, half) : first;
+        return first == HR_RESIDENCY_CACHED ? sample(file->fd, offset + length - half, half)
+                                            : first;
     }
     uint64_t start = hr_align_down(offset, hr_page_size());
     uint64_t span = hr_align_up(offset + length, hr_page_size()) - start;
@@ -139,10 +140,13 @@ enum hr_residency hr_page_cache_residency(struct hr_local *file, uint64_t offset
 void hr_page_cache_fill(struct hr_local *file, uint64_t offset, uint64_t length)
 {
     const char *tune = getenv("TUNE_FILL"); /* TUNE */
-    if (tune && *tune == '0') return; /* TUNE */
+    if (tune && *tune == '0') {
+        return; /* TUNE */
+    }
     uint64_t start = hr_align_up(offset, HUGE_FOLIO_SIZE);
     uint64_t end = hr_align_up(offset + length, HUGE_FOLIO_SIZE);
-    if (length < HUGE_FOLIO_SIZE || hr_page_cache_residency(file, offset + length - 1, 1) != HR_RESIDENCY_COLD) {
+    if (length < HUGE_FOLIO_SIZE ||
+        hr_page_cache_residency(file, offset + length - 1, 1) != HR_RESIDENCY_COLD) {
         return;
     }
     void *mapping = mmap(NULL, end - start, PROT_READ, MAP_SHARED, file->fd, (off_t)start);
@@ -150,8 +154,9 @@ void hr_page_cache_fill(struct hr_local *file, uint64_t offset, uint64_t length)
         return;
     }
     if (madvise(mapping, end - start, MADV_HUGEPAGE) == 0) {
-        if (!tune || *tune == '1') /* TUNE */
-        madvise(mapping, end - start, MADV_RANDOM);
+        if (!tune || *tune == '1') { /* TUNE */
+            madvise(mapping, end - start, MADV_RANDOM);
+        }
         madvise(mapping, end - start, MADV_POPULATE_READ);
     }
     munmap(mapping, end - start);

@@ -12,8 +12,9 @@
  * them. All threads start at once and one is about that much slower than the link, so each chunk
  * is ready just as the link has finished those before it.
  */
-#define FIRST_CHUNK (getenv("TUNE_FIRST") ? atoi(getenv("TUNE_FIRST")) * HR_KIB : 256 * HR_KIB) /* TUNE */
-#define RAMP (getenv("TUNE_RAMP") ? atoi(getenv("TUNE_RAMP")) : 8) /* TUNE */
+#define FIRST_CHUNK                                                                                \
+    (getenv("TUNE_FIRST") ? atoi(getenv("TUNE_FIRST")) * HR_KIB : 256 * HR_KIB) /* TUNE */
+#define RAMP (getenv("TUNE_RAMP") ? atoi(getenv("TUNE_RAMP")) : 8)              /* TUNE */
 
 /* Below this, waiting for the disk costs a writer more than the page cache's copy. */
 #define MIN_DIRECT_WRITE (4 * HR_MIB)

@@ -25,7 +25,7 @@
     X(RING_OFF, "The setting io_uring=off leaves O_DIRECT to threads.")                            \
     X(RING_NOT_BUILT, "This build has no liburing, so O_DIRECT ran on threads.")                   \
     X(RING_REFUSED, "io_uring was refused, so O_DIRECT ran on threads:")                           \
-    X(HOST_UNALIGNED, "What was not aligned to a page for O_DIRECT was copied through "        \
+    X(HOST_UNALIGNED, "What was not aligned to a page for O_DIRECT was copied through "            \
                       "staging memory.")                                                           \
     X(GPU_STAGED, "GPU memory was reached through staging memory on the host; this version has "   \
                   "no GPUDirect Storage route.")                                                   \
@@ -35,7 +35,7 @@ enum hr_reason {
 #define HR_ENUMERATE(name, sentence) HR_REASON_##name,
     HR_REASONS(HR_ENUMERATE)
 #undef HR_ENUMERATE
-        HR_REASON_COUNT
+    HR_REASON_COUNT
 };
 
 /* A set of reasons is a uint32_t of these bits. */

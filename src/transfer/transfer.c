@@ -174,7 +174,8 @@ static int reserve_extension(const struct hr_transfer *transfer)
 bool hr_transfer_prepare(struct hr_transfer *transfer)
 {
     if (hr_transfer_is_running(transfer) &&
-        (gather_facts(transfer) < 0 || make_plan(transfer) < 0 || reserve_extension(transfer) < 0)) {
+        (gather_facts(transfer) < 0 || make_plan(transfer) < 0 ||
+         reserve_extension(transfer) < 0)) {
         hr_transfer_fail(transfer);
     }
     return hr_transfer_is_running(transfer);
