@@ -1,0 +1,32 @@
+option(HEADRACE_TEST_REAL_GPU "Run the tests against the installed driver, not its double" OFF)
+
+find_library(CMOCKA_LIBRARY cmocka REQUIRED)
+if(NOT HEADRACE_HAS_URING)
+  message(FATAL_ERROR "The tests need liburing.")
+endif()
+
+add_library(cuda_double SHARED double/contexts.c double/control.c double/memory.c double/streams.c)
+set_target_properties(cuda_double PROPERTIES OUTPUT_NAME cuda SOVERSION 1
+                      LIBRARY_OUTPUT_DIRECTORY double C_VISIBILITY_PRESET default)
+target_include_directories(cuda_double SYSTEM PUBLIC ${HEADRACE_CUDA_INCLUDE_DIR})
+target_link_libraries(cuda_double PRIVATE Threads::Threads)
+
+add_library(test_support OBJECT c/support/faults.c c/support/files.c c/support/gpu.c)
+target_include_directories(test_support PUBLIC c . ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(test_support PUBLIC headrace_static cuda_double ${CMOCKA_LIBRARY})
+foreach(function fallocate fsync io_uring_queue_init io_uring_submit open pread pthread_create pwrite)
+  target_link_options(test_support INTERFACE LINKER:--wrap=${function})
+endforeach()
+
+# Without a run path, LD_LIBRARY_PATH alone decides which driver a binary gets.
+set(CMAKE_SKIP_BUILD_RPATH ON)
+foreach(name contexts driver_failures files io_failures ordering plan process requests resources
+        round_trip routes settings staging stress)
+  add_executable(test_${name} c/test_${name}.c)
+  target_link_libraries(test_${name} PRIVATE test_support)
+  add_test(NAME ${name} COMMAND test_${name})
+  set_tests_properties(${name} PROPERTIES TIMEOUT 300)
+  if(NOT HEADRACE_TEST_REAL_GPU)
+    set_tests_properties(${name} PROPERTIES ENVIRONMENT LD_LIBRARY_PATH=$<TARGET_FILE_DIR:cuda_double>)
+  endif()
+endforeach()

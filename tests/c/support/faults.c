@@ -1,0 +1,186 @@
+#include "support/faults.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <liburing.h>
+#include <pthread.h>
+#include <stdarg.h>
+#include <stdatomic.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static struct {
+    atomic_int skip;
+    atomic_int count;
+    atomic_int errnum;
+    atomic_int hits;
+} orders[CALL_COUNT];
+
+static atomic_size_t io_limit;
+static atomic_int ring_result;
+static _Atomic ino_t stalled_inode;
+static atomic_int stalled_calls;
+
+void fault_fail(enum call call, int skip, int count, int errnum)
+{
+    orders[call].skip = skip;
+    orders[call].hits = 0;
+    orders[call].errnum = errnum;
+    orders[call].count = count;
+}
+
+int fault_hits(enum call call)
+{
+    return orders[call].hits;
+}
+
+void fault_shorten_io(size_t limit)
+{
+    io_limit = limit;
+}
+
+void fault_ring_result(int result)
+{
+    ring_result = result;
+}
+
+static ino_t inode_of(int fd)
+{
+    struct stat status;
+    return fstat(fd, &status) == 0 ? status.st_ino : 0;
+}
+
+void fault_stall_file(int fd)
+{
+    stalled_inode = inode_of(fd);
+}
+
+void fault_resume_file(void)
+{
+    stalled_inode = 0;
+}
+
+void fault_await_stalled(int count)
+{
+    while (stalled_calls < count) {
+        usleep(200);
+    }
+}
+
+int fault_stalled_calls(void)
+{
+    return stalled_calls;
+}
+
+void faults_clear(void)
+{
+    for (int call = 0; call < CALL_COUNT; call++) {
+        orders[call].count = 0;
+    }
+    io_limit = 0;
+    ring_result = 0;
+    fault_resume_file();
+}
+
+/* Sets errno if it should. */
+static bool should_fail(enum call call)
+{
+    int count = orders[call].count;
+    if (count == 0 || orders[call].skip-- > 0) {
+        return false;
+    }
+    if (orders[call].hits++ >= count && count != ALWAYS) {
+        orders[call].hits--;
+        return false;
+    }
+    errno = orders[call].errnum;
+    return true;
+}
+
+static bool admit_io(int fd, size_t *size)
+{
+    if (stalled_inode != 0 && stalled_inode == inode_of(fd)) {
+        stalled_calls++;
+        while (stalled_inode != 0) {
+            usleep(200);
+        }
+        stalled_calls--;
+    }
+    size_t limit = io_limit;
+    *size = limit != 0 && limit < *size ? limit : *size;
+    return !should_fail((fcntl(fd, F_GETFL) & O_DIRECT) != 0 ? CALL_DIRECT_IO : CALL_BUFFERED_IO);
+}
+
+/* NOLINTBEGIN(bugprone-reserved-identifier): the linker chooses these names. */
+#define WRAPPED(name) __typeof__(name) __real_##name, __wrap_##name;
+WRAPPED(pread)
+WRAPPED(pwrite)
+WRAPPED(open)
+WRAPPED(fallocate)
+WRAPPED(fsync)
+WRAPPED(io_uring_queue_init)
+WRAPPED(io_uring_submit)
+WRAPPED(pthread_create)
+
+ssize_t __wrap_pread(int fd, void *memory, size_t size, off_t offset)
+{
+    return admit_io(fd, &size) ? __real_pread(fd, memory, size, offset) : -1;
+}
+
+ssize_t __wrap_pwrite(int fd, const void *memory, size_t size, off_t offset)
+{
+    return admit_io(fd, &size) ? __real_pwrite(fd, memory, size, offset) : -1;
+}
+
+int __wrap_open(const char *path, int flags, ...)
+{
+    va_list arguments;
+    va_start(arguments, flags);
+    mode_t mode = (flags & O_CREAT) != 0 ? va_arg(arguments, mode_t) : 0;
+    va_end(arguments);
+    return (flags & O_DIRECT) != 0 && should_fail(CALL_DIRECT_OPEN)
+               ? -1
+               : __real_open(path, flags, mode);
+}
+
+int __wrap_fallocate(int fd, int mode, off_t offset, off_t length)
+{
+    return should_fail(CALL_FALLOCATE) ? -1 : __real_fallocate(fd, mode, offset, length);
+}
+
+int __wrap_fsync(int fd)
+{
+    return should_fail(CALL_FSYNC) ? -1 : __real_fsync(fd);
+}
+
+int __wrap_io_uring_queue_init(unsigned entries, struct io_uring *ring, unsigned flags)
+{
+    return should_fail(CALL_RING_SETUP) ? -errno : __real_io_uring_queue_init(entries, ring, flags);
+}
+
+int __wrap_io_uring_submit(struct io_uring *ring)
+{
+    if (should_fail(CALL_RING_SUBMIT)) {
+        return -errno;
+    }
+    int submitted = __real_io_uring_submit(ring);
+    int result = ring_result;
+    struct io_uring_cqe *completion;
+    if (result != 0 && submitted > 0 && io_uring_wait_cqe_nr(ring, &completion, submitted) == 0) {
+        unsigned head;
+        io_uring_for_each_cqe(ring, head, completion)
+        {
+            completion->res = result;
+        }
+    }
+    return submitted;
+}
+
+int __wrap_pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*run)(void *),
+                          void *argument)
+{
+    return should_fail(CALL_THREAD_CREATE)
+               ? errno
+               : __real_pthread_create(thread, attributes, run, argument);
+}
+/* NOLINTEND(bugprone-reserved-identifier) */

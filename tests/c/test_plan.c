@@ -1,0 +1,175 @@
+#include "support/files.h"
+#include "transfer/plan.h"
+
+#define PAGE 4096
+#define MAX_EXTENTS 3
+
+/* The source is the number of bytes at the file's start that are cached. */
+static enum hr_residency cached_prefix(void *source, uint64_t offset, uint64_t length)
+{
+    return offset + (length / 2) < *(uint64_t *)source ? HR_RESIDENCY_CACHED : HR_RESIDENCY_COLD;
+}
+
+struct scenario {
+    struct hr_settings settings;
+    uint64_t cached;
+    struct hr_source_facts facts;
+    struct hr_extent extents[MAX_EXTENTS];
+    struct hr_plan_input input;
+};
+
+/* The planner never looks at the memory, so any address will do. */
+static char *address_at(uint64_t skew)
+{
+    return (char *)(uintptr_t)(HR_TIB + skew);
+}
+
+static void start_scenario(struct scenario *scenario, enum hr_direction direction, uint64_t size)
+{
+    *scenario = (struct scenario){
+        .facts = {size, 64 * HR_GIB, PAGE, cached_prefix, &scenario->cached},
+        .extents = {{&scenario->facts, 0, size, address_at(0)}},
+        .input = {direction, &scenario->settings, scenario->extents, 1, true, 4 * HR_MIB, PAGE, 16},
+    };
+}
+
+static void randomise(struct scenario *scenario, uint64_t *random)
+{
+    uint64_t base = random_below(random, 2) * 5 * HR_GIB;
+    start_scenario(scenario, random_below(random, 2), base + random_size(random, 80 * HR_MIB));
+    scenario->settings.cache = random_below(random, 3);
+    scenario->settings.task_size =
+        random_below(random, 2) * (PAGE + random_size(random, 9 * HR_MIB));
+    scenario->cached = base + random_size(random, 80 * HR_MIB);
+    scenario->facts.available_memory = random_below(random, 2) * 64 * HR_GIB;
+    scenario->facts.direct_alignment =
+        random_below(random, 6) > 0 ? PAGE << random_below(random, 5) : 0;
+    scenario->input.on_gpu = random_below(random, 2);
+    scenario->input.slot_size = (64 * HR_KIB) << random_below(random, 7);
+    scenario->input.threads = 1 + (unsigned)random_below(random, 32);
+    scenario->input.extent_count = 1 + random_below(random, MAX_EXTENTS);
+    for (size_t i = 0; i < scenario->input.extent_count; i++) {
+        scenario->extents[i] = (struct hr_extent){
+            &scenario->facts, base + random_size(random, 40 * HR_MIB),
+            random_size(random, 60 * HR_MIB), address_at(random_size(random, 8192))};
+    }
+}
+
+static void check_chunk(struct scenario *scenario, const struct hr_chunk *chunk)
+{
+    const struct hr_plan_input *input = &scenario->input;
+    uint64_t alignment = scenario->facts.direct_alignment;
+    bool may_be_direct = alignment != 0 && hr_plan_wants_direct(input->direction, input->settings,
+                                                                &input->extents[chunk->extent]);
+    bool whole_blocks = may_be_direct && (chunk->offset | chunk->length) % alignment == 0;
+    bool is_cold =
+        cached_prefix(&scenario->cached, chunk->offset, chunk->length) == HR_RESIDENCY_COLD;
+    bool direct = may_be_direct && (input->direction == HR_READ ? is_cold : whole_blocks);
+    assert_int_equal(chunk->route, direct ? HR_ROUTE_ODIRECT : HR_ROUTE_BUFFERED);
+    assert_true(chunk->length > 0);
+    if (scenario->settings.task_size != HR_AUTO) {
+        assert_true(chunk->length <= hr_max(scenario->settings.task_size, alignment));
+    }
+    bool can_be_in_place =
+        !input->on_gpu && (!direct || (whole_blocks && (uintptr_t)chunk->address % PAGE == 0));
+    assert_int_equal(chunk->staged, !can_be_in_place);
+    uint64_t widening = direct ? alignment : 1;
+    uint64_t span = hr_align_up(chunk->offset + chunk->length, widening) -
+                    hr_align_down(chunk->offset, widening);
+    assert_true(!chunk->staged || span <= input->slot_size);
+}
+
+static void chunks_cover_each_extent_exactly_and_obey_their_routes_rules(void **state)
+{
+    (void)state;
+    uint64_t random = test_seed();
+    for (int round = 0; round < 5000; round++) {
+        struct scenario scenario;
+        struct hr_plan plan;
+        randomise(&scenario, &random);
+        assert_ok(hr_plan_make(&scenario.input, &plan));
+        size_t next = 0;
+        for (size_t i = 0; i < scenario.input.extent_count; i++) {
+            const struct hr_extent *extent = &scenario.extents[i];
+            uint64_t at = extent->offset;
+            for (; next < plan.chunk_count && plan.chunks[next].extent == i; next++) {
+                assert_int_equal(plan.chunks[next].offset, at);
+                assert_ptr_equal(plan.chunks[next].address,
+                                 extent->address + (at - extent->offset));
+                check_chunk(&scenario, &plan.chunks[next]);
+                at += plan.chunks[next].length;
+            }
+            uint64_t limit = scenario.input.direction == HR_READ ? scenario.facts.size : UINT64_MAX;
+            assert_int_equal(
+                at, hr_max(extent->offset, hr_min(extent->offset + extent->length, limit)));
+        }
+        assert_int_equal(next, plan.chunk_count);
+        assert_int_equal(plan.reasons != 0, plan.chunk_count > 0);
+        assert_in_range(plan.workers, 1, scenario.input.threads);
+        assert_in_range(plan.batch, 1, HR_MAX_BATCH);
+        hr_plan_free(&plan);
+    }
+}
+
+static uint64_t bytes_on(const struct scenario *scenario, hr_route route)
+{
+    struct hr_plan plan;
+    assert_ok(hr_plan_make(&scenario->input, &plan));
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < plan.chunk_count; i++) {
+        bytes += plan.chunks[i].route == route ? plan.chunks[i].length : 0;
+    }
+    hr_plan_free(&plan);
+    return bytes;
+}
+
+static void auto_keeps_a_file_that_takes_up_to_half_the_memory(void **state)
+{
+    (void)state;
+    struct scenario scenario;
+    start_scenario(&scenario, HR_READ, 32 * HR_GIB);
+    assert_int_equal(bytes_on(&scenario, HR_ROUTE_ODIRECT), 0);
+    scenario.facts.size++;
+    assert_int_equal(bytes_on(&scenario, HR_ROUTE_ODIRECT), 32 * HR_GIB);
+    scenario.settings.cache = HR_CACHE_KEEP;
+    assert_int_equal(bytes_on(&scenario, HR_ROUTE_ODIRECT), 0);
+}
+
+static void only_the_partial_blocks_of_a_large_write_are_buffered(void **state)
+{
+    (void)state;
+    struct scenario scenario;
+    start_scenario(&scenario, HR_WRITE, 8 * HR_MIB);
+    scenario.extents[0].offset = 100;
+    assert_int_equal(bytes_on(&scenario, HR_ROUTE_BUFFERED), PAGE);
+    scenario.extents[0].length = HR_MIB;
+    assert_int_equal(bytes_on(&scenario, HR_ROUTE_BUFFERED), HR_MIB);
+}
+
+static void cached_reads_ramp_up_and_cold_ones_do_not(void **state)
+{
+    (void)state;
+    struct scenario scenario;
+    struct hr_plan plan;
+    start_scenario(&scenario, HR_READ, HR_GIB);
+    assert_ok(hr_plan_make(&scenario.input, &plan));
+    assert_int_equal(plan.chunk_count, 256);
+    hr_plan_free(&plan);
+
+    scenario.cached = HR_GIB;
+    assert_ok(hr_plan_make(&scenario.input, &plan));
+    assert_true(plan.chunks[0].length < HR_MIB);
+    assert_int_equal(plan.chunks[plan.chunk_count - 2].length, 4 * HR_MIB);
+    hr_plan_free(&plan);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        TEST(chunks_cover_each_extent_exactly_and_obey_their_routes_rules),
+        TEST(auto_keeps_a_file_that_takes_up_to_half_the_memory),
+        TEST(only_the_partial_blocks_of_a_large_write_are_buffered),
+        TEST(cached_reads_ramp_up_and_cold_ones_do_not),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,94 @@
+/* The arena's size, and what it pins. The tests build on each other's arena. */
+#include "support/gpu.h"
+
+#define SIZE (192 * HR_MIB)
+
+static struct sample sample;
+static struct memory memory;
+
+static int set_up(void **state)
+{
+    gpu_start(state);
+    sample = sample_create(SIZE);
+    memory = memory_create(PLAIN, SIZE);
+    return 0;
+}
+
+static int tear_down(void **state)
+{
+    (void)state;
+    memory_destroy(&memory);
+    sample_destroy(&sample);
+    return 0;
+}
+
+static hr_report read_first(size_t size)
+{
+    hr_report report = HR_REPORT_INIT;
+    assert_ok(hr_read(sample.file, memory.data, size, 0, NULL, &report));
+    assert_memory_holds(&(struct memory){PLAIN, memory.data, size}, sample.bytes);
+    return report;
+}
+
+static void the_arena_grows_on_demand(void **state)
+{
+    (void)state;
+    assert_int_equal(hr_staging_in_use(), 0);
+    for (int i = 0; i < 10; i++) {
+        read_first(4096);
+    }
+    assert_int_equal(hr_staging_in_use(), 4 * HR_MIB);
+}
+
+static void storage_runs_ahead_of_a_slow_link_by_a_bounded_amount(void **state)
+{
+    (void)state;
+    const struct double_controls *driver = need_double();
+    struct double_counters before;
+    struct double_counters after;
+    assert_ok(hr_configure("threads", "1"));
+    driver->delay_copies(5000);
+    driver->count(&before);
+    assert_ok(hr_read(sample.file, memory.data, SIZE, 0, NULL, NULL));
+    driver->count(&after);
+    assert_in_range(after.pinned_bytes, 8 * HR_MIB, 32 * HR_MIB);
+    assert_int_equal(after.pinned_bytes, hr_staging_in_use());
+    assert_int_equal(after.pageable_copies, before.pageable_copies);
+    assert_int_equal(after.device_bytes, before.device_bytes);
+}
+
+static void the_cap_holds_whatever_the_threads_and_follows_its_setting(void **state)
+{
+    (void)state;
+    static const char *const caps[] = {"128MiB", "10MiB", "64KiB", "33MiB"};
+    assert_ok(hr_configure("threads", "64"));
+    for (size_t i = 0; i < HR_COUNT_OF(caps); i++) {
+        uint64_t cap;
+        assert_ok(hr_parse_size(caps[i], &cap));
+        assert_ok(hr_configure("staging_size", caps[i]));
+        read_first(SIZE);
+        assert_in_range(hr_staging_in_use(), 1, cap);
+    }
+}
+
+static void refused_pinning_falls_back_and_says_so(void **state)
+{
+    (void)state;
+    const struct double_controls *driver = need_double();
+    assert_ok(hr_configure("staging_size", "1MiB"));
+    driver->fail_call("cuMemHostRegister", 0, 1000, CUDA_ERROR_OUT_OF_MEMORY);
+    hr_report report = read_first(8 * HR_MIB);
+    assert_true(report_mentions(&report, "could not be pinned"));
+    assert_true(report_mentions(&report, "CUDA_ERROR_OUT_OF_MEMORY"));
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        TEST(the_arena_grows_on_demand),
+        TEST(storage_runs_ahead_of_a_slow_link_by_a_bounded_amount),
+        TEST(the_cap_holds_whatever_the_threads_and_follows_its_setting),
+        TEST(refused_pinning_falls_back_and_says_so),
+    };
+    return cmocka_run_group_tests(tests, set_up, tear_down);
+}

@@ -1,0 +1,58 @@
+/*
+ * A stand-in for libcuda.so.1 with two GPUs. It follows the driver's documented rules, and aborts
+ * where the real one would corrupt memory. One lock guards everything.
+ */
+#ifndef DOUBLE_DOUBLE_H
+#define DOUBLE_DOUBLE_H
+
+#include <cuda.h>
+#include <pthread.h>
+#include <stdbool.h>
+
+#include "control.h"
+
+#define DEVICE_COUNT 2
+
+struct CUctx_st {
+    int device;
+    unsigned long long id; /* 0 while it is destroyed or inactive */
+    CUresult poison;
+    CUstream legacy;
+};
+
+extern pthread_mutex_t double_lock;
+extern struct double_counters double_totals;
+
+/* What a call requires before it does anything. */
+enum {
+    NEEDS_NOTHING = 0,
+    NEEDS_INIT = 1,
+    NEEDS_CONTEXT = 2 | NEEDS_INIT,
+    UNSAFE_IN_CAPTURE = 4 | NEEDS_CONTEXT,
+};
+
+CUresult begin_call(const char *name, int needs);
+void end_call(const CUresult *unused);
+
+/* Opens a driver function: takes the lock until it returns, and applies the common checks. */
+#define DRIVER_CALL(needs)                                                                         \
+    __attribute__((cleanup(end_call))) CUresult refusal = begin_call(__func__, needs);             \
+    if (refusal != CUDA_SUCCESS) {                                                                 \
+        return refusal;                                                                            \
+    }
+
+/* The rest need the lock. */
+CUresult injected_failure(const char *name);
+CUcontext current_context(void);
+void cure_contexts(void);
+_Noreturn void misuse(const char *what);
+
+/* Breaks the captures that forbid this thread an unsafe call, and says whether there were any. */
+bool disturb_captures(void);
+void wait_for_context(CUcontext context);
+
+/* Where the CPU can reach a range, or NULL if it runs off its allocation. */
+char *resolve_range(CUdeviceptr address, size_t size, bool *is_pageable);
+void release_memory_of(CUcontext context);
+
+#endif

@@ -1,0 +1,339 @@
+/* Streams, each run by a thread of its own, with events, copies and graph capture. */
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "double.h"
+
+/* With `destination` it copies, with `function` it calls, and with `awaited` it waits. */
+struct operation {
+    struct operation *next;
+    char *destination;
+    const char *source;
+    size_t size;
+    CUhostFn function;
+    void *argument;
+    CUstream awaited;
+    uint64_t awaited_count;
+};
+
+/* Never freed, so that a use after its context's end is caught. */
+struct CUstream_st {
+    CUstream next;
+    CUcontext context;
+    unsigned long long context_id;
+    bool is_blocking;
+    CUstreamCaptureStatus capture;
+    struct operation *first;
+    struct operation **last;
+    uint64_t queued;
+    uint64_t finished;
+    pthread_cond_t has_work;
+};
+
+struct CUevent_st {
+    CUevent next; /* keeps it reachable for the leak checker */
+    CUcontext context;
+    unsigned long long context_id;
+    CUstream stream;
+    uint64_t count;
+};
+
+static CUstream streams;
+static CUevent events;
+static pthread_cond_t progress = PTHREAD_COND_INITIALIZER;
+static atomic_uint copy_delay;
+static _Thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+
+void double_delay_copies(unsigned microseconds)
+{
+    copy_delay = microseconds;
+}
+
+static void *allocate(size_t size)
+{
+    void *memory = calloc(1, size);
+    if (memory == NULL) {
+        misuse("out of memory");
+    }
+    return memory;
+}
+
+static void wait_until(const struct CUstream_st *stream, uint64_t count)
+{
+    while (stream->finished < count) {
+        pthread_cond_wait(&progress, &double_lock);
+    }
+}
+
+static void perform(CUstream stream, const struct operation *operation)
+{
+    if (operation->awaited != NULL) {
+        wait_until(operation->awaited, operation->awaited_count);
+        return;
+    }
+    if (operation->destination != NULL && stream->context->poison == CUDA_SUCCESS) {
+        stream->context->poison = injected_failure("copy");
+    }
+    bool copies = operation->destination != NULL && stream->context->poison == CUDA_SUCCESS;
+    pthread_mutex_unlock(&double_lock);
+    if (copies) {
+        if (copy_delay > 0) {
+            usleep(copy_delay);
+        }
+        memcpy(operation->destination, operation->source, operation->size);
+    } else if (operation->function != NULL) {
+        operation->function(operation->argument);
+    }
+    pthread_mutex_lock(&double_lock);
+}
+
+static void *run_stream(void *argument)
+{
+    CUstream stream = argument;
+    pthread_mutex_lock(&double_lock);
+    for (;;) {
+        while (stream->first == NULL) {
+            pthread_cond_wait(&stream->has_work, &double_lock);
+        }
+        struct operation *operation = stream->first;
+        perform(stream, operation);
+        stream->first = operation->next;
+        if (stream->first == NULL) {
+            stream->last = &stream->first;
+        }
+        free(operation);
+        stream->finished++;
+        double_totals.queued_operations--;
+        pthread_cond_broadcast(&progress);
+    }
+    return NULL;
+}
+
+static CUstream new_stream(bool is_blocking)
+{
+    CUstream stream = allocate(sizeof *stream);
+    *stream = (struct CUstream_st){.next = streams,
+                                   .context = current_context(),
+                                   .context_id = current_context()->id,
+                                   .is_blocking = is_blocking,
+                                   .last = &stream->first};
+    pthread_cond_init(&stream->has_work, NULL);
+    streams = stream;
+    pthread_t thread;
+    if (pthread_create(&thread, NULL, run_stream, stream) != 0) {
+        misuse("out of threads");
+    }
+    pthread_detach(thread);
+    return stream;
+}
+
+/* The per-thread default stream is not told apart from the legacy one. */
+static CUstream resolve(CUstream handle)
+{
+    if (handle == NULL || handle == CU_STREAM_LEGACY || handle == CU_STREAM_PER_THREAD) {
+        CUcontext context = current_context();
+        if (context == NULL) {
+            misuse("a default stream was used without a context");
+        }
+        context->legacy = context->legacy != NULL ? context->legacy : new_stream(false);
+        return context->legacy;
+    }
+    if (handle->context->id != handle->context_id) {
+        misuse("a stream was used after its context's end");
+    }
+    return handle;
+}
+
+static void append(CUstream stream, struct operation operation)
+{
+    struct operation *queued = allocate(sizeof *queued);
+    *queued = operation;
+    *stream->last = queued;
+    stream->last = &queued->next;
+    stream->queued++;
+    double_totals.queued_operations++;
+    pthread_cond_signal(&stream->has_work);
+}
+
+/* The legacy stream and a context's blocking streams each wait for what the other has queued. */
+static CUresult order_implicitly(CUstream stream)
+{
+    CUstream legacy = stream->context->legacy;
+    CUresult result = stream->context->poison;
+    for (CUstream other = streams; other != NULL; other = other->next) {
+        bool related =
+            (stream == legacy && other->is_blocking) || (other == legacy && stream->is_blocking);
+        if (!related || other->context_id != stream->context_id) {
+            continue;
+        }
+        if (other->capture != CU_STREAM_CAPTURE_STATUS_NONE) {
+            other->capture = CU_STREAM_CAPTURE_STATUS_INVALIDATED;
+            result = CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
+        } else if (other->finished < other->queued) {
+            append(stream, (struct operation){.awaited = other, .awaited_count = other->queued});
+        }
+    }
+    if (stream->capture != CU_STREAM_CAPTURE_STATUS_NONE) {
+        misuse("work was put on a capturing stream");
+    }
+    return result;
+}
+
+void wait_for_context(CUcontext context)
+{
+    for (CUstream stream = streams; stream != NULL; stream = stream->next) {
+        if (stream->context_id == context->id) {
+            wait_until(stream, stream->queued);
+        }
+    }
+}
+
+bool disturb_captures(void)
+{
+    bool any = false;
+    for (CUstream stream = streams; stream != NULL; stream = stream->next) {
+        if (stream->capture != CU_STREAM_CAPTURE_STATUS_NONE &&
+            capture_mode == CU_STREAM_CAPTURE_MODE_GLOBAL) {
+            stream->capture = CU_STREAM_CAPTURE_STATUS_INVALIDATED;
+            any = true;
+        }
+    }
+    return any;
+}
+
+CUresult cuStreamCreate(CUstream *stream, unsigned int flags)
+{
+    DRIVER_CALL(NEEDS_CONTEXT)
+    *stream = new_stream((flags & CU_STREAM_NON_BLOCKING) == 0);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamGetCtx(CUstream stream, CUcontext *context)
+{
+    DRIVER_CALL(NEEDS_INIT)
+    *context = resolve(stream)->context;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamSynchronize(CUstream handle)
+{
+    DRIVER_CALL(capture_mode == CU_STREAM_CAPTURE_MODE_GLOBAL && current_context() != NULL
+                    ? UNSAFE_IN_CAPTURE
+                    : NEEDS_INIT)
+    CUstream stream = resolve(handle);
+    CUresult result = stream == stream->context->legacy ? order_implicitly(stream) : CUDA_SUCCESS;
+    wait_until(stream, stream->queued);
+    return result != CUDA_SUCCESS ? result : stream->context->poison;
+}
+
+CUresult cuLaunchHostFunc(CUstream handle, CUhostFn function, void *argument)
+{
+    DRIVER_CALL(NEEDS_CONTEXT)
+    CUstream stream = resolve(handle);
+    CUresult result = order_implicitly(stream);
+    if (result == CUDA_SUCCESS) {
+        append(stream, (struct operation){.function = function, .argument = argument});
+    }
+    return result;
+}
+
+CUresult cuMemcpyAsync(CUdeviceptr destination, CUdeviceptr source, size_t size, CUstream handle)
+{
+    DRIVER_CALL(NEEDS_CONTEXT)
+    bool is_pageable = false;
+    struct operation copy = {.destination = resolve_range(destination, size, &is_pageable),
+                             .source = resolve_range(source, size, &is_pageable),
+                             .size = size};
+    if (copy.destination == NULL || copy.source == NULL) {
+        return CUDA_ERROR_INVALID_VALUE;
+    }
+    CUstream stream = resolve(handle);
+    CUresult result = order_implicitly(stream);
+    if (result != CUDA_SUCCESS) {
+        return result;
+    }
+    append(stream, copy);
+    double_totals.copies++;
+    double_totals.pageable_copies += is_pageable;
+    if (is_pageable) {
+        wait_until(stream, stream->queued);
+    }
+    return CUDA_SUCCESS;
+}
+
+CUresult cuEventCreate(CUevent *event, unsigned int flags)
+{
+    (void)flags;
+    DRIVER_CALL(NEEDS_CONTEXT)
+    *event = allocate(sizeof **event);
+    **event = (struct CUevent_st){
+        .next = events, .context = current_context(), .context_id = current_context()->id};
+    events = *event;
+    return CUDA_SUCCESS;
+}
+
+static void check_event(const struct CUevent_st *event)
+{
+    if (event->context->id != event->context_id) {
+        misuse("an event was used after its context's end");
+    }
+}
+
+CUresult cuEventRecord(CUevent event, CUstream handle)
+{
+    DRIVER_CALL(NEEDS_CONTEXT)
+    check_event(event);
+    CUstream stream = resolve(handle);
+    CUresult result =
+        stream->context == event->context ? order_implicitly(stream) : CUDA_ERROR_INVALID_HANDLE;
+    if (result == CUDA_SUCCESS) {
+        event->stream = stream;
+        event->count = stream->queued;
+    }
+    return result;
+}
+
+CUresult cuEventQuery(CUevent event)
+{
+    DRIVER_CALL(UNSAFE_IN_CAPTURE)
+    check_event(event);
+    bool pending = event->stream != NULL && event->stream->finished < event->count;
+    return pending ? CUDA_ERROR_NOT_READY : event->context->poison;
+}
+
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode)
+{
+    DRIVER_CALL(NEEDS_INIT)
+    CUstreamCaptureMode previous = capture_mode;
+    capture_mode = *mode;
+    *mode = previous;
+    return CUDA_SUCCESS;
+}
+
+/* Every capture is in global mode, the strictest, and stays empty. */
+CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode)
+{
+    (void)mode;
+    DRIVER_CALL(NEEDS_CONTEXT)
+    resolve(stream)->capture = CU_STREAM_CAPTURE_STATUS_ACTIVE;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamEndCapture(CUstream handle, CUgraph *graph)
+{
+    DRIVER_CALL(NEEDS_CONTEXT)
+    CUstream stream = resolve(handle);
+    bool survived = stream->capture == CU_STREAM_CAPTURE_STATUS_ACTIVE;
+    stream->capture = CU_STREAM_CAPTURE_STATUS_NONE;
+    *graph = NULL;
+    return survived ? CUDA_SUCCESS : CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
+}
+
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status)
+{
+    DRIVER_CALL(NEEDS_CONTEXT)
+    *status = resolve(stream)->capture;
+    return CUDA_SUCCESS;
+}

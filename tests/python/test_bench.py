@@ -1,0 +1,33 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from driver import ROOT
+
+
+def test_the_comparison_runs_on_the_host_and_draws_its_plots(cold_path):
+    out = cold_path.parent / "out"
+    parts = ["warm", "first", "cold", "write", "large"]
+    sizes = ["--mib=2", "--large-mib=3", "--repeats=2"]
+    places = ["--device=cpu", f"--dir={cold_path.parent}", f"--out={out}"]
+    subprocess.run(
+        [sys.executable, ROOT / "bench/compare.py", *places, *sizes, "--parts", *parts], check=True
+    )
+    results = json.loads((out / "results.json").read_text())
+    assert len(results["Cold read, 2 MiB"]["headrace bypass"]["seconds"]) == 2
+    for plot in ("sizes.png", "rates.png"):
+        assert (out / plot).read_bytes().startswith(b"\x89PNG")
+
+
+def test_one_wrong_byte_stops_the_comparison(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "bench")
+    from rig import Device
+
+    expected = np.zeros(1000, "u1")
+    actual = expected.copy()
+    actual[-1] = 1
+    with pytest.raises(SystemExit, match="peer gave wrong bytes"):
+        Device(on_gpu=False).check(actual, expected, "peer")
