@@ -1,0 +1,128 @@
+"""Runs Headrace beside KvikIO, NumPy and the hardware's ceilings, and checks everyone's bytes.
+
+Prints Markdown tables, and writes them, the raw timings and the plots to --out.
+"""
+
+import argparse
+import dataclasses
+import json
+import os
+import platform
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+import headrace
+import present
+from measure import Experiments, Results
+from rig import KIB, MIB, Device, scratch_folder, write_random_file
+
+_PARTS = ("warm", "first", "cold", "write", "large")
+
+
+def _parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--dir", type=Path, default=Path(), help="where to put the test files")
+    parser.add_argument("--out", type=Path, required=True, help="the folder for the results")
+    parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda")
+    parser.add_argument("--mib", type=int, default=4096, help="the largest size in the sweep")
+    parser.add_argument(
+        "--large-mib", type=int, default=40960, help="the size for the part 'large'"
+    )
+    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--parts", nargs="+", choices=_PARTS, default=_PARTS[:-1])
+    arguments = parser.parse_args()
+    if min(arguments.mib, arguments.large_mib, arguments.repeats) < 1:
+        parser.error("sizes and repeats must be at least 1")
+    return arguments
+
+
+def _first_reads(path: Path, size: int, device: str, count: int) -> list[dict[str, Any]]:
+    command = [
+        sys.executable,
+        str(Path(__file__).with_name("first_read.py")),
+        str(path),
+        str(size),
+        device,
+    ]
+    return [json.loads(subprocess.check_output(command)) for _ in range(count)]
+
+
+class Run:
+    """Prints each section as it is measured, so that an interrupted run loses little."""
+
+    def __init__(self, arguments: argparse.Namespace, device: Device) -> None:
+        self.arguments = arguments
+        self.device = device
+        self.size: int = arguments.mib * MIB
+        self.sections: list[str] = []
+        self.raw: dict[str, Any] = {}
+        self.panels: dict[str, Results] = {}
+
+    def add(self, title: str, text: str, raw: object) -> None:
+        self.sections.append(f"## {title}\n\n{text}\n")
+        self.raw[title] = raw
+        print(self.sections[-1], flush=True)
+        out = self.arguments.out
+        (out / "results.md").write_text("\n".join(self.sections))
+        (out / "results.json").write_text(
+            json.dumps(self.raw, default=dataclasses.asdict, indent=1)
+        )
+
+    def add_rates(self, work: str, results: Results) -> None:
+        title = f"{work}, {present.size_name(self.size)}"
+        self.panels[title] = results
+        self.add(title, present.rates_table(results), results)
+        present.plot_bars(self.panels, self.arguments.out / "rates.png")
+
+    def describe_machine(self, has_kvikio: bool) -> None:
+        peer = (
+            f"KvikIO {sys.modules['kvikio'].__version__}"
+            if has_kvikio
+            else "KvikIO is not installed"
+        )
+        text = (
+            f"{self.device.name}, {len(os.sched_getaffinity(0))} cores, Linux {platform.release()}, "
+            f"Headrace {headrace.__version__}, {peer}"
+        )
+        self.add("Machine", text, text)
+
+    def sweep(self, experiments: Experiments) -> None:
+        sizes = [size for power in range(20) if (size := 4 * KIB * 4**power) < self.size]
+        sweep = {size: experiments.warm(size) for size in [*sizes, self.size]}
+        self.add_rates("Warm read", sweep[self.size])
+        self.add("Warm read by size", present.sweep_table(sweep), sweep)
+        present.plot_sweep(sweep, self.device.name, self.arguments.out / "sizes.png")
+
+    def first_reads(self, title: str, path: Path, sizes: list[int], count: int) -> None:
+        runs = {size: _first_reads(path, size, self.arguments.device, count) for size in sizes}
+        self.add(title, present.first_read_table(runs), runs)
+
+    def measure(self, path: Path) -> None:
+        parts, repeats = self.arguments.parts, self.arguments.repeats
+        write_random_file(path, self.size)
+        experiments = Experiments(self.device, path, repeats)
+        self.describe_machine(experiments.has_kvikio)
+        if "warm" in parts:
+            self.sweep(experiments)
+        if "first" in parts:
+            self.first_reads("First read in a new process", path, [4 * KIB, self.size], repeats)
+        if "cold" in parts:
+            self.add_rates("Cold read", experiments.cold())
+        if "write" in parts:
+            self.add_rates("Write and sync", experiments.write())
+        if "large" in parts:
+            write_random_file(path, self.arguments.large_mib * MIB)
+            self.first_reads("One large read", path, [self.arguments.large_mib * MIB], 1)
+
+
+def main() -> None:
+    arguments = _parse_arguments()
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    with scratch_folder(arguments.dir) as folder:
+        Run(arguments, Device(arguments.device == "cuda")).measure(folder / "random.bin")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,151 @@
+"""The timed experiments. Each interleaves its contestants and checks every one's bytes."""
+
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import contestants
+from contestants import Contestant
+from rig import MIB, Device, evict
+
+# A quick warm read is repeated for this long, and the median counts as one repeat.
+_BURST_SECONDS = 0.03
+
+
+@dataclass
+class Result:
+    nbytes: int
+    seconds: list[float] = field(default_factory=list)
+    cpu_seconds: list[float] = field(default_factory=list)
+    tuning: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def latency(self) -> float:
+        return statistics.median(self.seconds)
+
+    @property
+    def rate(self) -> float:
+        return self.nbytes / self.latency / 1e9
+
+    @property
+    def rate_range(self) -> tuple[float, float]:
+        return self.nbytes / max(self.seconds) / 1e9, self.nbytes / min(self.seconds) / 1e9
+
+    @property
+    def gb_per_cpu_second(self) -> float:
+        return self.nbytes / max(statistics.median(self.cpu_seconds), 1e-9) / 1e9
+
+
+Results = dict[str, Result]
+# The wall and CPU seconds of one repeat.
+Timer = Callable[[str, Contestant], tuple[float, float]]
+
+
+def _time(move: contestants.Move, at_least: float) -> tuple[float, float]:
+    samples: list[float] = []
+    cpu_start, end = time.process_time(), time.perf_counter() + at_least
+    while not samples or time.perf_counter() < end:
+        start = time.perf_counter()
+        move()
+        samples.append(time.perf_counter() - start)
+    return statistics.median(samples), (time.process_time() - cpu_start) / len(samples)
+
+
+class Experiments:
+    def __init__(self, device: Device, path: Path, repeats: int) -> None:
+        self.device = device
+        self.path = path
+        self.repeats = repeats
+        self.expected = device.upload(path)
+        self.buffer = device.empty(self.expected.size)
+        self.link = contestants.link(device, self.expected) if device.on_gpu else None
+        self.has_kvikio = contestants.has_kvikio()
+
+    def _interleave(self, size: int, field: dict[str, Contestant], timer: Timer) -> Results:
+        results = {name: Result(size) for name in field}
+        names = list(field)
+        for repeat in range(self.repeats):
+            # Rotated, so that nobody always runs in the same one's wake.
+            first = repeat % len(names)
+            for name in names[first:] + names[:first]:
+                seconds, cpu_seconds = timer(name, field[name])
+                results[name].seconds.append(seconds)
+                results[name].cpu_seconds.append(cpu_seconds)
+        return results
+
+    def warm(self, size: int) -> Results:
+        buffer, expected = self.buffer[:size], self.expected[:size]
+
+        def timer(name: str, contestant: Contestant) -> tuple[float, float]:
+            with contestant(self.path, buffer) as move:
+                if name != "numpy":
+                    move()  # starts its threads and pins its memory
+                self.device.poison(buffer)
+                timing = _time(move, _BURST_SECONDS)
+            self.device.check(buffer, expected, name)
+            return timing
+
+        field = {"headrace": contestants.headrace_reader()}
+        tuning: dict[str, int] = {}
+        if self.has_kvikio:
+            tuning = min(
+                contestants.kvikio_tunings(size),
+                key=lambda tuning: timer("kvikio", contestants.kvikio_reader(**tuning))[0],
+            )
+            field["kvikio best"] = contestants.kvikio_reader(**tuning)
+            field["kvikio default"] = contestants.kvikio_reader()
+        field["numpy"] = contestants.numpy_reader(self.device)
+        if self.link:
+            field["link"] = self.link
+        results = self._interleave(size, field, timer)
+        if tuning:
+            results["kvikio best"].tuning = tuning
+        return results
+
+    def _against_raw(self, field: dict[str, Contestant], timer: Timer, is_write: bool) -> Results:
+        shapes = {shape: contestants.raw_disk(*shape, is_write) for shape in contestants.RAW_SHAPES}
+        threads, block_size = min(shapes, key=lambda shape: timer("raw", shapes[shape])[0])
+        results = self._interleave(
+            self.buffer.size, field | {"raw": shapes[threads, block_size]}, timer
+        )
+        results["raw"].tuning = {"threads": threads, "block_mib": block_size // MIB}
+        return results
+
+    def cold(self) -> Results:
+        def timer(name: str, contestant: Contestant) -> tuple[float, float]:
+            evict(self.path)
+            self.device.poison(self.buffer)
+            with contestant(self.path, self.buffer) as move:
+                timing = _time(move, 0)
+            if name != "raw":
+                self.device.check(self.buffer, self.expected, name)
+            return timing
+
+        field = {
+            "headrace bypass": contestants.headrace_reader(cache="bypass"),
+            "headrace": contestants.headrace_reader(),
+        }
+        if self.has_kvikio:
+            field["kvikio default"] = contestants.kvikio_reader()
+        return self._against_raw(field, timer, is_write=False)
+
+    def write(self) -> Results:
+        target = self.path.with_name("written.bin")
+        checked = {"raw"}
+
+        def timer(name: str, contestant: Contestant) -> tuple[float, float]:
+            with contestant(target, self.expected) as move:
+                timing = _time(move, 0)
+            if name not in checked:  # once each, since it reads the whole file back
+                self.device.check(self.device.upload(target), self.expected, name)
+                checked.add(name)
+            target.unlink()
+            return timing
+
+        field: dict[str, Any] = {"headrace": contestants.headrace_writer}
+        if self.has_kvikio:
+            field["kvikio default"] = contestants.kvikio_writer
+        return self._against_raw(field, timer, is_write=True)
