@@ -64,7 +64,8 @@ static void *move_blocks(void *argument)
 {
     struct raw_run *run = argument;
     char *block = run->blocks + (run->next_thread++ * BLOCK_SIZE);
-    for (uint64_t at; run->errnum == 0 && (at = atomic_fetch_add(&run->next_offset, BLOCK_SIZE)) < run->size;) {
+    for (uint64_t at;
+         run->errnum == 0 && (at = atomic_fetch_add(&run->next_offset, BLOCK_SIZE)) < run->size;) {
         size_t length = smaller(BLOCK_SIZE, run->size - at);
         ssize_t count = run->is_write ? pwrite(run->fd, block, length, (off_t)at)
                                       : pread(run->fd, block, length, (off_t)at);

@@ -207,7 +207,8 @@ static void print_json(const struct reading *reading)
     const hr_report *total = &reading->total;
     fputs("{\"path\": ", stdout);
     print_json_string(reading->path);
-    printf(", \"device\": \"%s\", \"nbytes\": %" PRIu64 ", \"seconds\": %.9f, \"gb_per_second\": %.3f"
+    printf(", \"device\": \"%s\", \"nbytes\": %" PRIu64
+           ", \"seconds\": %.9f, \"gb_per_second\": %.3f"
            ", \"routes\": ",
            format_device(reading->device).chars, total->nbytes, total->seconds,
            gigabytes_per(total->nbytes, total->seconds));

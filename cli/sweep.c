@@ -64,7 +64,8 @@ static int take_samples(struct trial *trial, struct measurement *measurement)
     double samples[MAX_SAMPLES];
     size_t count = 0;
     double timed = 0;
-    /* The whole loop is measured, since the kernel accounts other threads' time only now and then. */
+    /* The whole loop is measured, since the kernel accounts other threads' time only now and then.
+     */
     double cpu = -seconds_on(CLOCK_PROCESS_CPUTIME_ID);
     while (count < MAX_SAMPLES && (count < trial->rig->repeats || timed < MIN_SECONDS)) {
         if (trial->workload != WARM_READ) {
@@ -82,9 +83,10 @@ static int take_samples(struct trial *trial, struct measurement *measurement)
     }
     cpu += seconds_on(CLOCK_PROCESS_CPUTIME_ID);
     qsort(samples, count, sizeof samples[0], compare_seconds);
-    *measurement = (struct measurement){.size = trial->size,
-                                        .median_seconds = samples[count / 2],
-                                        .gb_per_cpu_second = gigabytes_per(trial->size * count, cpu)};
+    *measurement =
+        (struct measurement){.size = trial->size,
+                             .median_seconds = samples[count / 2],
+                             .gb_per_cpu_second = gigabytes_per(trial->size * count, cpu)};
     memcpy(measurement->routes, trial->report.routes, sizeof measurement->routes);
     return 0;
 }

@@ -1,0 +1,80 @@
+# Each target sets up what it needs: system packages through apt-get where they are missing, and
+# Python packages in .venv.
+
+PYTHON ?= python3
+JOBS ?= $(shell nproc)
+# 1 runs the C tests against the installed driver instead of its double.
+REAL_GPU ?= 0
+
+MAKEFLAGS += --no-print-directory
+VENV := .venv
+BIN := $(VENV)/bin
+SOURCES := CMakeLists.txt pyproject.toml $(shell find cli cmake include python src -type f ! -name '*.pyc')
+C_FILES = $(shell find bench cli examples include python src tests -name '*.[ch]')
+C_BUILDS := plain address thread
+SANITIZE_address := address,undefined
+SANITIZE_thread := thread
+
+.PHONY: demo test test-python $(C_BUILDS:%=test-%) lint format wheel bench clean system-packages
+
+demo: $(VENV)/has-headrace build/demo.bin
+	$(BIN)/headrace read build/demo.bin --verify
+
+test: $(C_BUILDS:%=test-%) test-python
+
+$(C_BUILDS:%=test-%): test-%: build/%/CMakeCache.txt
+	cmake -B build/$* -DHEADRACE_TEST_REAL_GPU=$(REAL_GPU)
+	cmake --build build/$* -j $(JOBS)
+	ctest --test-dir build/$* -j $(JOBS) --output-on-failure
+
+test-python: $(VENV)/has-headrace $(VENV)/has-tools build/plain/CMakeCache.txt
+	cmake --build build/plain -j $(JOBS)
+	$(BIN)/python -m pytest --basetemp=build/pytest
+
+lint: $(VENV)/has-tools build/plain/CMakeCache.txt
+	$(BIN)/clang-format --dry-run --Werror $(C_FILES)
+	printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P $(JOBS) -n 4 $(BIN)/clang-tidy --quiet -p build/plain
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy --strict
+
+format: $(VENV)/has-tools
+	$(BIN)/clang-format -i $(C_FILES)
+	$(BIN)/ruff check --fix-only
+	$(BIN)/ruff format
+
+wheel: $(VENV)/has-headers
+	$(BIN)/pip wheel --quiet --no-deps --wheel-dir dist .
+
+bench: $(VENV)/has-headrace
+	$(BIN)/pip install --quiet -r bench/requirements.txt
+	$(BIN)/python bench/compare.py --dir build --out build/bench
+
+clean:
+	rm -rf build dist $(VENV)
+
+system-packages:
+	@PYTHON=$(PYTHON) sh scripts/install-system-packages.sh
+
+$(VENV)/has-headers: | system-packages
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet 'nvidia-cuda-runtime>=13.0,<14'
+	touch $@
+
+$(VENV)/has-tools: requirements-dev.txt $(VENV)/has-headers
+	$(BIN)/pip install --quiet -r $<
+	touch $@
+
+$(VENV)/has-headrace: $(SOURCES) $(VENV)/has-headers
+	$(BIN)/pip install --quiet --force-reinstall .
+	touch $@
+
+build/%/CMakeCache.txt: | $(VENV)/has-headers
+	cmake -S . -B $(@D) -DHEADRACE_TESTS=ON -DHEADRACE_WERROR=ON -DHEADRACE_SANITIZE=$(SANITIZE_$*) \
+	    -DHEADRACE_PYTHON=$(if $(SANITIZE_$*),OFF,ON) -DPython_EXECUTABLE=$(abspath $(BIN)/python) \
+	    -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
+
+build/demo.bin:
+	mkdir -p $(@D)
+	head -c 1G /dev/urandom > $@.part
+	mv $@.part $@
