@@ -66,6 +66,10 @@ def kvikio_reader(**settings: int) -> Contestant:
     return contestant
 
 
+def kvikio_thread_counts() -> Iterator[dict[str, int]]:
+    return ({"num_threads": threads} for threads in KVIKIO_THREADS)
+
+
 def kvikio_tunings(size: int) -> Iterator[dict[str, int]]:
     """The settings that can matter at this size. One task may also be run on the calling thread."""
     if size <= 16 * MIB:

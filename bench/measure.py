@@ -89,20 +89,22 @@ class Experiments:
             return timing
 
         field = {"headrace": contestants.headrace_reader()}
-        tuning: dict[str, int] = {}
+        tunings: dict[str, dict[str, int]] = {}
         if self.has_kvikio:
-            tuning = min(
-                contestants.kvikio_tunings(size),
-                key=lambda tuning: timer("kvikio", contestants.kvikio_reader(**tuning))[0],
-            )
-            field["kvikio best"] = contestants.kvikio_reader(**tuning)
-            field["kvikio default"] = contestants.kvikio_reader()
+
+            def trial(tuning: dict[str, int]) -> float:
+                return timer("kvikio", contestants.kvikio_reader(**tuning))[0]
+
+            tunings["kvikio tuned"] = min(contestants.kvikio_tunings(size), key=trial)
+            tunings["kvikio threads"] = min(contestants.kvikio_thread_counts(), key=trial)
+            tunings["kvikio default"] = {}
+        field |= {name: contestants.kvikio_reader(**tuning) for name, tuning in tunings.items()}
         field["numpy"] = contestants.numpy_reader(self.device)
         if self.link:
             field["link"] = self.link
         results = self._interleave(size, field, timer)
-        if tuning:
-            results["kvikio best"].tuning = tuning
+        for name, tuning in tunings.items():
+            results[name].tuning = tuning
         return results
 
     def _against_raw(self, field: dict[str, Contestant], timer: Timer, is_write: bool) -> Results:

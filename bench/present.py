@@ -11,7 +11,8 @@ from rig import MIB
 _LABELS = {
     "headrace": "Headrace",
     "headrace bypass": "Headrace, cache=bypass",
-    "kvikio best": "KvikIO, best settings",
+    "kvikio tuned": "KvikIO, fully tuned",
+    "kvikio threads": "KvikIO, best thread count",
     "kvikio default": "KvikIO, defaults",
     "numpy": "numpy.fromfile and a copy",
     "link": "Link (pinned copy)",
@@ -20,7 +21,8 @@ _LABELS = {
 _COLOURS = {
     "headrace": "#0072b2",
     "headrace bypass": "#56b4e9",
-    "kvikio best": "#d55e00",
+    "kvikio tuned": "#cc79a7",
+    "kvikio threads": "#d55e00",
     "kvikio default": "#e69f00",
     "numpy": "#009e73",
     "link": "#777777",
@@ -71,9 +73,9 @@ def sweep_table(sweep: dict[int, Results]) -> str:
             result = results[name]
             spread = (max(result.seconds) - min(result.seconds)) / result.latency / 2
             yield f"{result.latency * 1e6:,.1f} ±{spread:.0%}"
-        yield _tuning(results.get("kvikio best", Result(size)))
+        yield _tuning(results.get("kvikio tuned", Result(size)))
 
-    headings = ["Size", *(f"{_LABELS[name]}, µs" for name in names), "KvikIO's best settings"]
+    headings = ["Size", *(f"{_LABELS[name]}, µs" for name in names), "KvikIO's full tuning"]
     return _table(headings, (row(*item) for item in sweep.items()))
 
 

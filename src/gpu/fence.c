@@ -100,9 +100,11 @@ int hr_fence_after_copy(struct hr_fence *fence, struct hr_context *context,
     }
     CUstream stream;
     rc = hr_context_stream(context, role, &stream);
-    if (rc == 0) {
-        rc = HR_CUDA(cuMemcpyAsync, hr_device_pointer(destination), hr_device_pointer(source), size,
-                     stream);
+    /* Unlike cuMemcpyAsync, these need not look both pointers up. */
+    if (rc == 0 && role == HR_STREAM_TO_DEVICE) {
+        rc = HR_CUDA(cuMemcpyHtoDAsync, hr_device_pointer(destination), source, size, stream);
+    } else if (rc == 0) {
+        rc = HR_CUDA(cuMemcpyDtoHAsync, destination, hr_device_pointer(source), size, stream);
     }
     if (rc == 0) {
         rc = record(fence, context, stream);

@@ -68,7 +68,7 @@ static void any_call_may_fail(void **state)
         "cuEventCreate",
         "cuEventRecord",
         "cuEventQuery",
-        "cuMemcpyAsync",
+        "cuMemcpyHtoDAsync", "cuMemcpyDtoHAsync",
         "copy",
     };
     static const int skips[] = {0, 1, 2, 5, 8};

@@ -239,9 +239,8 @@ CUresult cuLaunchHostFunc(CUstream handle, CUhostFn function, void *argument)
     return result;
 }
 
-CUresult cuMemcpyAsync(CUdeviceptr destination, CUdeviceptr source, size_t size, CUstream handle)
+static CUresult queue_copy(CUdeviceptr destination, CUdeviceptr source, size_t size, CUstream handle)
 {
-    DRIVER_CALL(NEEDS_CONTEXT)
     bool is_pageable = false;
     struct operation copy = {.destination = resolve_range(destination, size, &is_pageable),
                              .source = resolve_range(source, size, &is_pageable),
@@ -261,6 +260,24 @@ CUresult cuMemcpyAsync(CUdeviceptr destination, CUdeviceptr source, size_t size,
         wait_until(stream, stream->queued);
     }
     return CUDA_SUCCESS;
+}
+
+CUresult cuMemcpyAsync(CUdeviceptr destination, CUdeviceptr source, size_t size, CUstream stream)
+{
+    DRIVER_CALL(NEEDS_CONTEXT)
+    return queue_copy(destination, source, size, stream);
+}
+
+CUresult cuMemcpyHtoDAsync(CUdeviceptr destination, const void *source, size_t size, CUstream stream)
+{
+    DRIVER_CALL(NEEDS_CONTEXT)
+    return queue_copy(destination, (CUdeviceptr)source, size, stream);
+}
+
+CUresult cuMemcpyDtoHAsync(void *destination, CUdeviceptr source, size_t size, CUstream stream)
+{
+    DRIVER_CALL(NEEDS_CONTEXT)
+    return queue_copy((CUdeviceptr)destination, source, size, stream);
 }
 
 CUresult cuEventCreate(CUevent *event, unsigned int flags)

@@ -138,11 +138,11 @@ def test_a_graph_capture_survives_another_threads_read(file, data):
 
 
 @needs_gpu
-@pytest.mark.parametrize("allocator", ["malloc_managed", "malloc_async", "alloc"])
+@pytest.mark.parametrize("allocator", ["malloc_managed", "malloc_async", None])
 def test_cupy_arrays_follow_the_current_stream(file, path, data, allocator):
     cupy = pytest.importorskip("cupy")
     stream = cupy.cuda.Stream(non_blocking=True)
-    with cupy.cuda.using_allocator(getattr(cupy.cuda, allocator)), stream:
+    with cupy.cuda.using_allocator(allocator and getattr(cupy.cuda, allocator)), stream:
         array = cupy.empty(1 << 20, "f4")
         file.read_into(array)
         assert array.get().tobytes() == data[: array.nbytes]
