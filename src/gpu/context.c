@@ -6,11 +6,15 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/clock.h"
 #include "base/error.h"
 #include "base/pages.h"
 #include "base/sysfile.h"
 
 #define MAX_DEVICES 256
+
+/* Time for a dozen other threads to queue a copy each. */
+#define QUEUE_SPIN (100 * HR_MICROSECOND)
 
 /* No fork handling is needed: a child of a process that has any of these never calls CUDA. */
 struct hr_context {
@@ -19,6 +23,7 @@ struct hr_context {
     unsigned long long id; /* handles are reused after a reset, but ids never */
     int device;
     int node;
+    pthread_mutex_t queue_lock;
     pthread_mutex_t lock; /* for what follows */
     CUstream streams[HR_STREAM_ROLE_COUNT];
     CUevent *spare_events;
@@ -75,6 +80,7 @@ static int add_context(CUcontext handle, unsigned long long id, struct hr_contex
         return rc;
     }
     context->node = node_of_device(context->device);
+    pthread_mutex_init(&context->queue_lock, NULL);
     pthread_mutex_init(&context->lock, NULL);
     context->next = atomic_load(&known_contexts);
     atomic_store(&known_contexts, context);
@@ -162,6 +168,23 @@ void hr_context_leave(struct hr_context_scope *scope)
     CUcontext left;
     hr_cuda.cuCtxPopCurrent(&left);
     hr_cuda.cuThreadExchangeStreamCaptureMode(&scope->capture_mode);
+}
+
+void hr_context_lock_queue(struct hr_context *context)
+{
+    uint64_t spin_end = hr_now() + QUEUE_SPIN;
+    while (pthread_mutex_trylock(&context->queue_lock) != 0) {
+        if (hr_now() >= spin_end) {
+            pthread_mutex_lock(&context->queue_lock);
+            return;
+        }
+        hr_relax();
+    }
+}
+
+void hr_context_unlock_queue(struct hr_context *context)
+{
+    pthread_mutex_unlock(&context->queue_lock);
 }
 
 int hr_context_stream(struct hr_context *context, enum hr_stream_role role, CUstream *stream)

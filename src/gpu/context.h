@@ -46,6 +46,13 @@ struct hr_context_scope {
 int hr_context_enter(const struct hr_context *context, struct hr_context_scope *scope);
 void hr_context_leave(struct hr_context_scope *scope);
 
+/*
+ * Brackets the queueing of a copy. CUDA would serialise the threads anyway, but by putting them to
+ * sleep for many times as long as the calls take.
+ */
+void hr_context_lock_queue(struct hr_context *context);
+void hr_context_unlock_queue(struct hr_context *context);
+
 /* These two need the context to be entered. */
 int hr_context_stream(struct hr_context *context, enum hr_stream_role role, CUstream *stream);
 int hr_context_borrow_event(struct hr_context *context, CUevent *event);

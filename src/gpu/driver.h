@@ -26,8 +26,8 @@
     X(cuMemFree)                                                                                   \
     X(cuMemHostRegister)                                                                           \
     X(cuMemHostUnregister)                                                                         \
-    X(cuMemcpyHtoDAsync) \
-    X(cuMemcpyDtoHAsync) \
+    X(cuMemcpyHtoDAsync)                                                                           \
+    X(cuMemcpyDtoHAsync)                                                                           \
     X(cuMemcpyAsync)                                                                               \
     X(cuStreamCreate)                                                                              \
     X(cuStreamGetCtx)                                                                              \

@@ -89,32 +89,42 @@ int hr_fence_after_stream(struct hr_fence *fence, void *stream, const struct hr_
     return rc;
 }
 
+static int queue_copy(struct hr_fence *fence, struct hr_context *context, enum hr_stream_role role,
+                      void *destination, const void *source, size_t size)
+{
+    CUstream stream;
+    int rc = hr_context_stream(context, role, &stream);
+    if (rc < 0) {
+        return rc;
+    }
+    /* Unlike cuMemcpyAsync, these need not look both pointers up. */
+    rc = role == HR_STREAM_TO_DEVICE
+             ? HR_CUDA(cuMemcpyHtoDAsync, hr_device_pointer(destination), source, size, stream)
+             : HR_CUDA(cuMemcpyDtoHAsync, destination, hr_device_pointer(source), size, stream);
+    if (rc < 0) {
+        return rc;
+    }
+    rc = record(fence, context, stream);
+    if (rc < 0) {
+        hr_cuda.cuStreamSynchronize(stream);
+        return rc;
+    }
+    fence->copy_stream = stream;
+    return 0;
+}
+
 int hr_fence_after_copy(struct hr_fence *fence, struct hr_context *context,
                         enum hr_stream_role role, void *destination, const void *source,
                         size_t size)
 {
     struct hr_context_scope scope;
     int rc = hr_context_enter(context, &scope);
-    if (rc < 0) {
-        return rc;
-    }
-    CUstream stream;
-    rc = hr_context_stream(context, role, &stream);
-    /* Unlike cuMemcpyAsync, these need not look both pointers up. */
-    if (rc == 0 && role == HR_STREAM_TO_DEVICE) {
-        rc = HR_CUDA(cuMemcpyHtoDAsync, hr_device_pointer(destination), source, size, stream);
-    } else if (rc == 0) {
-        rc = HR_CUDA(cuMemcpyDtoHAsync, destination, hr_device_pointer(source), size, stream);
-    }
     if (rc == 0) {
-        rc = record(fence, context, stream);
-        if (rc == 0) {
-            fence->copy_stream = stream;
-        } else {
-            hr_cuda.cuStreamSynchronize(stream);
-        }
+        hr_context_lock_queue(context);
+        rc = queue_copy(fence, context, role, destination, source, size);
+        hr_context_unlock_queue(context);
+        hr_context_leave(&scope);
     }
-    hr_context_leave(&scope);
     return rc;
 }
 

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <linux/magic.h>
-#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
@@ -139,10 +138,6 @@ enum hr_residency hr_page_cache_residency(struct hr_local *file, uint64_t offset
  */
 void hr_page_cache_fill(struct hr_local *file, uint64_t offset, uint64_t length)
 {
-    const char *tune = getenv("TUNE_FILL"); /* TUNE */
-    if (tune && *tune == '0') {
-        return; /* TUNE */
-    }
     uint64_t start = hr_align_up(offset, HUGE_FOLIO_SIZE);
     uint64_t end = hr_align_up(offset + length, HUGE_FOLIO_SIZE);
     if (length < HUGE_FOLIO_SIZE ||
@@ -154,9 +149,7 @@ void hr_page_cache_fill(struct hr_local *file, uint64_t offset, uint64_t length)
         return;
     }
     if (madvise(mapping, end - start, MADV_HUGEPAGE) == 0) {
-        if (!tune || *tune == '1') { /* TUNE */
-            madvise(mapping, end - start, MADV_RANDOM);
-        }
+        madvise(mapping, end - start, MADV_RANDOM);
         madvise(mapping, end - start, MADV_POPULATE_READ);
     }
     munmap(mapping, end - start);

@@ -8,13 +8,14 @@
 #define FULL_CHUNK (4 * HR_MIB)
 
 /*
- * A cached read starts with chunks of FIRST_CHUNK, and later ones are 1/RAMP of the bytes before
- * them. All threads start at once and one is about that much slower than the link, so each chunk
- * is ready just as the link has finished those before it.
+ * A cached read starts with small chunks, and later ones are 1/RAMP of the bytes before them. A
+ * busy thread is about that much slower than the link, so each chunk is ready just as the link has
+ * finished those before it. The first size shares a small read among FIRST_CHUNK_COUNT threads.
  */
-#define FIRST_CHUNK                                                                                \
-    (getenv("TUNE_FIRST") ? atoi(getenv("TUNE_FIRST")) * HR_KIB : 256 * HR_KIB) /* TUNE */
-#define RAMP (getenv("TUNE_RAMP") ? atoi(getenv("TUNE_RAMP")) : 8)              /* TUNE */
+#define RAMP 16
+#define MIN_FIRST_CHUNK (256 * HR_KIB)
+#define MAX_FIRST_CHUNK HR_MIB
+#define FIRST_CHUNK_COUNT 8
 
 /* Below this, waiting for the disk costs a writer more than the page cache's copy. */
 #define MIN_DIRECT_WRITE (4 * HR_MIB)
@@ -29,7 +30,7 @@ struct cutter {
     const struct hr_extent *extent;
     bool direct;
     size_t alignment; /* of the cuts; 1 unless direct */
-    bool ramps;
+    uint64_t first_size;
 };
 
 bool hr_plan_wants_direct(enum hr_direction direction, const struct hr_settings *settings,
@@ -66,8 +67,7 @@ static uint64_t chunk_size(const struct cutter *cutter, uint64_t offset)
     uint64_t size = cutter->input->settings->task_size;
     if (size == HR_AUTO) {
         uint64_t ramped = (offset - cutter->extent->offset) / RAMP;
-        size = cutter->ramps ? hr_power_of_two_below(hr_clamp(ramped, FIRST_CHUNK, FULL_CHUNK))
-                             : FULL_CHUNK;
+        size = hr_power_of_two_below(hr_clamp(ramped, cutter->first_size, FULL_CHUNK));
     }
     if (cutter->input->on_gpu || cutter->direct) {
         size = hr_min(size, cutter->input->slot_size);
@@ -138,11 +138,14 @@ static int cut_range(const struct cutter *cutter, uint64_t offset, uint64_t end)
 }
 
 /* Small chunks would only fragment a disk's work, so the far end of the ramp is sampled first. */
-static bool should_ramp(const struct cutter *cutter, uint64_t length)
+static uint64_t first_chunk_size(const struct cutter *cutter, uint64_t length)
 {
     uint64_t last = cutter->extent->offset + hr_min(length, RAMP * FULL_CHUNK) - 1;
-    return cutter->input->direction == HR_READ && cutter->input->settings->task_size == HR_AUTO &&
-           length > FIRST_CHUNK && residency(cutter, last, 1) != HR_RESIDENCY_COLD;
+    bool ramps = cutter->input->direction == HR_READ &&
+                 cutter->input->settings->task_size == HR_AUTO && length > MIN_FIRST_CHUNK &&
+                 residency(cutter, last, 1) != HR_RESIDENCY_COLD;
+    return ramps ? hr_clamp(length / FIRST_CHUNK_COUNT, MIN_FIRST_CHUNK, MAX_FIRST_CHUNK)
+                 : FULL_CHUNK;
 }
 
 /* Partial blocks get chunks of their own where that lets the rest be direct, or in place. */
@@ -169,7 +172,7 @@ static int cut_extent(const struct hr_plan_input *input, const struct hr_extent 
     struct cutter cutter = {.input = input, .plan = plan, .extent = extent};
     cutter.direct = wants_direct && extent->facts->direct_alignment != 0;
     cutter.alignment = cutter.direct ? extent->facts->direct_alignment : 1;
-    cutter.ramps = should_ramp(&cutter, end - start);
+    cutter.first_size = first_chunk_size(&cutter, end - start);
     if (!cutter.direct) {
         plan->reasons |= wants_direct ? HR_BECAUSE(DIRECT_REFUSED) : policy_reason(input, false);
     }

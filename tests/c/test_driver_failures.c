@@ -68,7 +68,8 @@ static void any_call_may_fail(void **state)
         "cuEventCreate",
         "cuEventRecord",
         "cuEventQuery",
-        "cuMemcpyHtoDAsync", "cuMemcpyDtoHAsync",
+        "cuMemcpyHtoDAsync",
+        "cuMemcpyDtoHAsync",
         "copy",
     };
     static const int skips[] = {0, 1, 2, 5, 8};

@@ -158,7 +158,7 @@ static void cached_reads_ramp_up_and_cold_ones_do_not(void **state)
 
     scenario.cached = HR_GIB;
     assert_ok(hr_plan_make(&scenario.input, &plan));
-    assert_true(plan.chunks[0].length < HR_MIB);
+    assert_int_equal(plan.chunks[0].length, HR_MIB);
     assert_int_equal(plan.chunks[plan.chunk_count - 2].length, 4 * HR_MIB);
     hr_plan_free(&plan);
 }

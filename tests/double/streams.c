@@ -239,7 +239,8 @@ CUresult cuLaunchHostFunc(CUstream handle, CUhostFn function, void *argument)
     return result;
 }
 
-static CUresult queue_copy(CUdeviceptr destination, CUdeviceptr source, size_t size, CUstream handle)
+static CUresult queue_copy(CUdeviceptr destination, CUdeviceptr source, size_t size,
+                           CUstream handle)
 {
     bool is_pageable = false;
     struct operation copy = {.destination = resolve_range(destination, size, &is_pageable),
@@ -268,7 +269,8 @@ CUresult cuMemcpyAsync(CUdeviceptr destination, CUdeviceptr source, size_t size,
     return queue_copy(destination, source, size, stream);
 }
 
-CUresult cuMemcpyHtoDAsync(CUdeviceptr destination, const void *source, size_t size, CUstream stream)
+CUresult cuMemcpyHtoDAsync(CUdeviceptr destination, const void *source, size_t size,
+                           CUstream stream)
 {
     DRIVER_CALL(NEEDS_CONTEXT)
     return queue_copy(destination, (CUdeviceptr)source, size, stream);
