@@ -12,6 +12,7 @@ target_include_directories(cuda_double SYSTEM PUBLIC ${HEADRACE_CUDA_INCLUDE_DIR
 target_link_libraries(cuda_double PRIVATE Threads::Threads)
 
 add_library(test_support OBJECT c/support/faults.c c/support/files.c c/support/gpu.c)
+set_target_properties(test_support PROPERTIES C_VISIBILITY_PRESET default)
 target_include_directories(test_support PUBLIC c . ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(test_support PUBLIC headrace_static cuda_double ${CMOCKA_LIBRARY})
 foreach(function fallocate fsync io_uring_queue_init io_uring_submit open pread pthread_create pwrite)

@@ -32,7 +32,9 @@ HR_API int hr_open(const char *path, const char *mode, hr_file **file);
 
 /*
  * The same for an open descriptor, which stays the caller's and may be closed at once. Nothing is
- * created or truncated. Errors: as above, and -EBADF if the descriptor does not allow the mode.
+ * created or truncated. As with any duplicate, closing ours drops the process's fcntl locks on the
+ * file.
+ * Errors: as above, and -EBADF if the descriptor does not allow the mode.
  */
 HR_API int hr_open_fd(int fd, const char *mode, hr_file **file);
 
@@ -64,7 +66,7 @@ typedef struct hr_options {
     const hr_override *override; /* NULL for the process's settings */
     /*
      * Called about every 50 ms on the calling thread while a call blocks, with the bytes moved so
-     * far. Returning false cancels the transfer. It may call the library.
+     * far. Returning false cancels the transfer. It may call the library, but must return.
      */
     bool (*on_progress)(void *user_data, uint64_t nbytes);
     /*

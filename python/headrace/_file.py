@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import math
-import operator
 import os
+import threading
 from dataclasses import dataclass
 from typing import Self
 
-from headrace import _memory, _native
+from headrace import _native
+from headrace._memory import locate
 from headrace._settings import current_override
 
 Source = str | bytes | os.PathLike[str] | os.PathLike[bytes] | int
 
-atexit.register(_native.finish_writes)
+atexit.register(_native.shut_down)
+# A multiprocessing child skips atexit, but does run the hook that concurrent.futures relies on.
+with contextlib.suppress(AttributeError, RuntimeError):
+    threading._register_atexit(_native.finish_writes)  # type: ignore[attr-defined]
 
 
 @dataclass(slots=True)
@@ -36,9 +41,10 @@ class Report:
 
 
 class Request:
-    """A submitted transfer. It keeps its buffer and file alive, and goes on if it is dropped.
+    """A submitted transfer. It goes on if it is dropped, and keeps its buffer and file alive.
 
-    All methods are thread-safe.
+    It lets go of the buffer once `result` or `done` has seen it complete, or once it is both
+    complete and dropped. All methods are thread-safe.
     """
 
     __slots__ = ("__weakref__", "_handle")
@@ -103,14 +109,14 @@ class File:
 
     def read_into(self, buf: object, offset: int = 0, *, stream: object = None) -> Report:
         """Fill `buf` from `offset`, or as much of it as the file has bytes for."""
-        region = self._locate(buf, False, offset, stream)
+        region = locate(buf, False, stream, self.name)
         return Report(
             *_native.transfer(self._handle, False, region, offset, current_override.get())
         )
 
     def write(self, buf: object, offset: int, *, stream: object = None) -> Report:
         """Write all of `buf` at `offset`. It is durable only after sync()."""
-        region = self._locate(buf, True, offset, stream)
+        region = locate(buf, True, stream, self.name)
         return Report(*_native.transfer(self._handle, True, region, offset, current_override.get()))
 
     def submit_read(self, buf: object, offset: int = 0, *, stream: object = None) -> Request:
@@ -140,21 +146,11 @@ class File:
         return f"<headrace.File {self.name!r} mode={self.mode!r}{' closed' * self._closed}>"
 
     def _submit(self, buf: object, is_write: bool, offset: int, stream: object) -> Request:
-        region = self._locate(buf, is_write, offset, stream)
+        region = locate(buf, is_write, stream, self.name)
         override = current_override.get()
         return Request(
             _native.submit(self._handle, is_write, region, offset, override, stream is not None)
         )
-
-    def _locate(self, buf: object, is_write: bool, offset: int, stream: object) -> _memory.Region:
-        try:
-            if not 0 <= operator.index(offset) < 2**63:
-                raise ValueError(f"the offset must be from 0 to 2^63-1, not {offset}")
-            return _memory.locate(buf, not is_write, stream)
-        except (TypeError, ValueError) as error:
-            kind = TypeError if isinstance(error, TypeError) else ValueError
-            operation = "write" if is_write else "read"
-            raise kind(f"cannot {operation} {self.name!r}: {error}") from None
 
 
 def open(source: Source, mode: str = "r") -> File:

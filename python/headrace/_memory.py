@@ -24,12 +24,14 @@ _NOT_CONTIGUOUS = "the buffer is not C-contiguous"
 _HOLDS_OBJECTS = "the buffer holds Python objects, not plain data"
 
 
-def locate(buffer: object, will_fill: bool, stream: object) -> Region:
+def locate(buffer: object, is_write: bool, stream: object, file_name: object) -> Region:
     """Describe a buffer. `stream`, unless it is None, replaces the framework's."""
-    region = _locator_for(type(buffer))(buffer, will_fill)  # type: ignore[arg-type]
-    if stream is None:
-        return region
-    return region[0], region[1], region[2], _stream_handle(stream)
+    try:
+        region = _locator_for(type(buffer))(buffer, not is_write)  # type: ignore[arg-type]
+        return region if stream is None else (*region[:3], _stream_handle(stream))
+    except (TypeError, ValueError) as error:
+        kind = TypeError if isinstance(error, TypeError) else ValueError
+        raise kind(f"cannot {'write' if is_write else 'read'} {file_name!r}: {error}") from None
 
 
 @functools.lru_cache(maxsize=64)
@@ -58,7 +60,7 @@ def _stream_handle(stream: Any) -> int:
 
 
 def _torch_stream(torch: Any, device: int) -> int:
-    # The public call builds an object, which costs a third of a small read.
+    # The public call builds an object, which a small read would feel.
     raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)
     return int(raw_stream(device) if raw_stream else torch.cuda.current_stream(device).cuda_stream)
 
@@ -88,7 +90,8 @@ def _locate_torch(tensor: Any, will_fill: bool) -> Region:
 
 
 def _locate_cupy(array: Any, will_fill: bool) -> Region:
-    if not array.flags.c_contiguous:
+    # The public flags are an object built on each use.
+    if not (getattr(array, "_c_contiguous", False) or array.flags.c_contiguous):
         raise ValueError(_NOT_CONTIGUOUS)
     data = array.data
     stream = sys.modules["cupy"].cuda.get_current_stream(data.device_id)

@@ -136,20 +136,41 @@ static PyObject *sync_file(PyObject *module, PyObject *capsule)
 struct call {
     struct open_file *handle;
     hr_file *file;
-    int is_write;
+    bool is_write;
     const char *operation;
     PyObject *memory;
     void *address;
-    Py_ssize_t size;
-    long long offset;
+    size_t size;
+    uint64_t offset;
     hr_options options;
     PyThreadState *thread;
 };
 
-static int convert_pointer(PyObject *number, void *pointer)
+static bool parse_region(PyObject *region, struct call *call)
 {
-    *(void **)pointer = PyLong_AsVoidPtr(number);
+    if (PyTuple_Size(region) != 4) {
+        PyErr_SetString(PyExc_TypeError, "a region has four items");
+        return false;
+    }
+    call->memory = PyTuple_GetItem(region, 0);
+    call->address = PyLong_AsVoidPtr(PyTuple_GetItem(region, 1));
+    call->size = PyErr_Occurred() ? 0 : PyLong_AsSize_t(PyTuple_GetItem(region, 2));
+    call->options.stream = PyErr_Occurred() ? NULL : PyLong_AsVoidPtr(PyTuple_GetItem(region, 3));
     return !PyErr_Occurred();
+}
+
+static bool parse_offset(PyObject *offset, struct call *call)
+{
+    int overflow;
+    long long value = PyLong_AsLongLongAndOverflow(offset, &overflow);
+    if (value < 0) {
+        PyObject *kind = PyErr_Occurred() ? PyExc_TypeError : PyExc_ValueError;
+        PyErr_Clear();
+        PyErr_Format(kind, "cannot %s %R: the offset must be an integer from 0 to 2^63-1, not %R",
+                     call->operation, call->handle->path, offset);
+    }
+    call->offset = (uint64_t)value;
+    return value >= 0;
 }
 
 /*
@@ -169,18 +190,20 @@ static bool check_signals(void *user_data, uint64_t nbytes)
     return carry_on;
 }
 
-static bool begin_call(PyObject *arguments, struct call *call)
+/* Parsed by hand, since the format parser's time shows in a small read. */
+static bool begin_call(PyObject *const *arguments, Py_ssize_t count, struct call *call)
 {
-    int stream_ordered = 0;
-    *call = (struct call){.options = HR_OPTIONS_INIT};
-    if (!PyArg_ParseTuple(arguments, "O&p(OO&nO&)LO&|p", convert_open_file, &call->handle,
-                          &call->is_write, &call->memory, convert_pointer, &call->address,
-                          &call->size, convert_pointer, &call->options.stream, &call->offset,
-                          convert_override, &call->options.override, &stream_ordered)) {
+    if (count < 5) {
+        PyErr_SetString(PyExc_TypeError, "too few arguments");
         return false;
     }
+    *call = (struct call){.is_write = arguments[1] == Py_True, .options = HR_OPTIONS_INIT};
     call->operation = call->is_write ? "write" : "read";
-    call->options.flags = stream_ordered ? HR_STREAM_ORDERED : 0;
+    if (!convert_open_file(arguments[0], (void *)&call->handle) ||
+        !parse_region(arguments[2], call) || !parse_offset(arguments[3], call) ||
+        !convert_override(arguments[4], (void *)&call->options.override)) {
+        return false;
+    }
     call->options.on_progress = check_signals;
     call->options.on_complete = note_completion;
     call->options.user_data = call;
@@ -188,11 +211,11 @@ static bool begin_call(PyObject *arguments, struct call *call)
     return call->file != NULL;
 }
 
-static PyObject *transfer(PyObject *module, PyObject *arguments)
+static PyObject *transfer(PyObject *module, PyObject *const *arguments, Py_ssize_t count)
 {
     (void)module;
     struct call call;
-    if (!begin_call(arguments, &call)) {
+    if (!begin_call(arguments, count, &call)) {
         return NULL;
     }
     hr_report report = HR_REPORT_INIT;
@@ -204,16 +227,20 @@ static PyObject *transfer(PyObject *module, PyObject *arguments)
     return release(call.file, call.handle, call.operation, rc) ? report_to_tuple(&report) : NULL;
 }
 
-static PyObject *submit(PyObject *module, PyObject *arguments)
+static PyObject *submit(PyObject *module, PyObject *const *arguments, Py_ssize_t count)
 {
     (void)module;
     /* Allocated first, so that nothing can fail between the submit and the holding of its memory.
      */
     struct pending_request *pending = pending_request_new();
     struct call call;
-    if (pending == NULL || !begin_call(arguments, &call)) {
+    if (pending == NULL || !begin_call(arguments, count, &call)) {
         PyMem_Free(pending);
         return NULL;
+    }
+    /* Nobody would wait for a write from a late exit handler, so that blocks too. */
+    if ((count > 5 && arguments[5] == Py_True) || (call.is_write && has_shut_down())) {
+        call.options.flags = HR_STREAM_ORDERED;
     }
     hr_request *request;
     call.thread = PyEval_SaveThread();
@@ -239,7 +266,7 @@ PyMethodDef file_methods[] = {
     {"close_file", close_file, METH_O, NULL},
     {"file_size", file_size, METH_O, NULL},
     {"sync_file", sync_file, METH_O, NULL},
-    {"transfer", transfer, METH_VARARGS, NULL},
-    {"submit", submit, METH_VARARGS, NULL},
+    {"transfer", (PyCFunction)(void (*)(void))transfer, METH_FASTCALL, NULL},
+    {"submit", (PyCFunction)(void (*)(void))submit, METH_FASTCALL, NULL},
     {0},
 };

@@ -1,6 +1,8 @@
 /* The module, and the conversion of errors and reports. */
 #include "native.h"
 
+#include <string.h>
+
 PyObject *raise_last_error(const char *operation, PyObject *path)
 {
     /* Copied first: running Python code may call the library again. */
@@ -23,15 +25,28 @@ PyObject *raise_last_error(const char *operation, PyObject *path)
     return NULL;
 }
 
+/* Reports repeat a few strings, so each place in one remembers its last. Borrowed, or NULL. */
+static PyObject *remembered(PyObject **last, const char *text)
+{
+    const char *known = *last != NULL ? PyUnicode_AsUTF8AndSize(*last, NULL) : NULL;
+    if (known == NULL || strcmp(known, text) != 0) {
+        Py_XDECREF(*last);
+        *last = PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "replace");
+    }
+    return *last;
+}
+
 static PyObject *routes_to_dict(const hr_report *report)
 {
+    static PyObject *names[HR_MAX_ROUTES];
     PyObject *routes = PyDict_New();
     for (int route = 0; routes != NULL && route < HR_MAX_ROUTES; route++) {
         if (report->routes[route] == 0) {
             continue;
         }
-        PyObject *count = PyLong_FromUnsignedLongLong(report->routes[route]);
-        if (count == NULL || PyDict_SetItemString(routes, hr_route_name(route), count) < 0) {
+        PyObject *name = remembered(&names[route], hr_route_name(route));
+        PyObject *count = name != NULL ? PyLong_FromUnsignedLongLong(report->routes[route]) : NULL;
+        if (count == NULL || PyDict_SetItem(routes, name, count) < 0) {
             Py_CLEAR(routes);
         }
         Py_XDECREF(count);
@@ -41,9 +56,10 @@ static PyObject *routes_to_dict(const hr_report *report)
 
 static PyObject *reasons_to_list(const hr_report *report)
 {
+    static PyObject *sentences[HR_MAX_REASONS];
     PyObject *reasons = PyList_New((Py_ssize_t)report->reason_count);
     for (size_t i = 0; reasons != NULL && i < report->reason_count; i++) {
-        PyObject *sentence = PyUnicode_DecodeFSDefault(report->reasons[i]);
+        PyObject *sentence = Py_XNewRef(remembered(&sentences[i], report->reasons[i]));
         if (sentence == NULL || PyList_SetItem(reasons, (Py_ssize_t)i, sentence) < 0) {
             Py_CLEAR(reasons);
         }

@@ -30,6 +30,9 @@ PyObject *pending_request_adopt(struct pending_request *pending, hr_request *req
 /* The on_complete of every submitted request. */
 void note_completion(void *unused, int status);
 
+/* Whether the interpreter's exit has passed the point where it waits for writes. */
+bool has_shut_down(void);
+
 int add_buffer_type(PyObject *module);
 
 /* A loaded buffer, which DLPack consumers may release on any thread and without the GIL. */

@@ -21,6 +21,7 @@ struct pending_request {
     PyObject *memory; /* NULL once the request has been seen to complete */
     PyObject *path;
     bool is_write;
+    bool outcome_seen;
 };
 
 /* Guarded by the GIL. */
@@ -52,11 +53,12 @@ static const char *operation_of(const struct pending_request *pending)
 }
 
 /* A write's failure must not pass in silence because nobody asked for its result. */
-static void report_unseen_failure(const struct pending_request *pending)
+static void report_unseen_failure(struct pending_request *pending)
 {
-    int rc = pending->is_write && pending->memory != NULL
+    int rc = pending->is_write && !pending->outcome_seen
                  ? hr_request_wait(pending->request, 0, NULL)
                  : 0;
+    pending->outcome_seen = true;
     if (rc >= 0 || rc == -ECANCELED || rc == -ECHILD) {
         return;
     }
@@ -64,8 +66,11 @@ static void report_unseen_failure(const struct pending_request *pending)
     PyObject *value;
     PyObject *traceback;
     PyErr_Fetch(&type, &value, &traceback);
-    raise_last_error(operation_of(pending), pending->path);
-    PyErr_WriteUnraisable(pending->path);
+    /* The code that these run may free `pending`. */
+    PyObject *path = Py_NewRef(pending->path);
+    raise_last_error("write", path);
+    PyErr_WriteUnraisable(path);
+    Py_DECREF(path);
     PyErr_Restore(type, value, traceback);
 }
 
@@ -190,6 +195,7 @@ static PyObject *request_result(PyObject *module, PyObject *arguments)
     }
     PyObject *result =
         rc < 0 ? raise_last_error(operation_of(pending), pending->path) : report_to_tuple(&report);
+    pending->outcome_seen = true;
     Py_CLEAR(pending->memory);
     return result;
 }
@@ -197,8 +203,15 @@ static PyObject *request_result(PyObject *module, PyObject *arguments)
 static PyObject *request_done(PyObject *module, PyObject *capsule)
 {
     (void)module;
-    const struct pending_request *pending = PyCapsule_GetPointer(capsule, REQUEST_CAPSULE);
-    return pending != NULL ? PyBool_FromLong(hr_request_done(pending->request)) : NULL;
+    struct pending_request *pending = PyCapsule_GetPointer(capsule, REQUEST_CAPSULE);
+    if (pending == NULL) {
+        return NULL;
+    }
+    bool done = hr_request_done(pending->request);
+    if (done) {
+        Py_CLEAR(pending->memory);
+    }
+    return PyBool_FromLong(done);
 }
 
 static PyObject *request_progress(PyObject *module, PyObject *capsule)
@@ -222,28 +235,20 @@ static PyObject *request_cancel(PyObject *module, PyObject *capsule)
     return PyBool_FromLong(cancelled);
 }
 
-/* Cancels the reads, which nobody will look at. Returns whether everything has completed. */
-static bool wind_down(const struct request_list *list)
+static bool has_running_write(const struct request_list *list)
 {
-    bool all_done = true;
-    for (const struct pending_request *pending = LIST_FIRST(list); pending != NULL;
-         pending = LIST_NEXT(pending, link)) {
-        if (!pending->is_write) {
-            hr_request_cancel(pending->request);
-        }
-        all_done &= !pending->is_write || hr_request_done(pending->request);
+    const struct pending_request *pending = LIST_FIRST(list);
+    while (pending != NULL && (!pending->is_write || hr_request_done(pending->request))) {
+        pending = LIST_NEXT(pending, link);
     }
-    return all_done;
+    return pending != NULL;
 }
 
 static PyObject *finish_writes(PyObject *module, PyObject *unused)
 {
     (void)module;
     (void)unused;
-    pthread_mutex_lock(&shutdown_lock);
-    is_shutting_down = true;
-    pthread_mutex_unlock(&shutdown_lock);
-    while (!wind_down(&owned) || !wind_down(&orphans)) {
+    while (has_running_write(&owned) || has_running_write(&orphans)) {
         PyThreadState *thread = PyEval_SaveThread();
         usleep(1000);
         PyEval_RestoreThread(thread);
@@ -255,11 +260,54 @@ static PyObject *finish_writes(PyObject *module, PyObject *unused)
     return Py_NewRef(Py_None);
 }
 
+static void cancel_reads(const struct request_list *list)
+{
+    for (const struct pending_request *pending = LIST_FIRST(list); pending != NULL;
+         pending = LIST_NEXT(pending, link)) {
+        if (!pending->is_write) {
+            hr_request_cancel(pending->request);
+        }
+    }
+}
+
+/* Later on, too little of Python is left to make an exception. */
+static void report_owned_failures(void)
+{
+    struct pending_request *pending = LIST_FIRST(&owned);
+    while (pending != NULL) {
+        bool has_failed = pending->is_write && !pending->outcome_seen &&
+                          hr_request_wait(pending->request, 0, NULL) < 0;
+        if (has_failed) {
+            report_unseen_failure(pending);
+        }
+        /* Reporting runs code that can change the list. */
+        pending = has_failed ? LIST_FIRST(&owned) : LIST_NEXT(pending, link);
+    }
+}
+
+bool has_shut_down(void)
+{
+    return is_shutting_down;
+}
+
+static PyObject *shut_down(PyObject *module, PyObject *unused)
+{
+    pthread_mutex_lock(&shutdown_lock);
+    is_shutting_down = true;
+    pthread_mutex_unlock(&shutdown_lock);
+    cancel_reads(&owned);
+    cancel_reads(&orphans);
+    PyObject *result = finish_writes(module, unused);
+    report_owned_failures();
+    return result;
+}
+
 PyMethodDef request_methods[] = {
     {"request_result", request_result, METH_VARARGS, NULL},
     {"request_done", request_done, METH_O, NULL},
     {"request_progress", request_progress, METH_O, NULL},
     {"request_cancel", request_cancel, METH_O, NULL},
+    {"shut_down", shut_down, METH_NOARGS, NULL},
     {"finish_writes", finish_writes, METH_NOARGS, NULL},
     {0},
 };

@@ -1,14 +1,16 @@
 #include "base/pages.h"
 
-#include <errno.h>
 #include <limits.h>
 #include <linux/futex.h>
 #include <linux/mempolicy.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include "base/arith.h"
+#include "base/error.h"
 
 #define HUGE_PAGE_SIZE (2 * HR_MIB)
 #define MAX_NODES 1024
@@ -67,6 +69,31 @@ void hr_pages_touch(void *memory, size_t size)
     for (size_t at = 0; at < size; at += page_size) {
         ((volatile char *)memory)[at] = 0;
     }
+}
+
+/* The kernel pins the "remote" side, so that is ours, and treats the other as any call's buffer. */
+static int copy_in_kernel(void *ours, void *theirs, size_t size, bool to_caller)
+{
+    struct iovec local = {.iov_base = theirs, .iov_len = size};
+    struct iovec remote = {.iov_base = ours, .iov_len = size};
+    ssize_t copied =
+        (to_caller ? process_vm_readv : process_vm_writev)(getpid(), &local, 1, &remote, 1, 0);
+    if (copied < 0 && errno != EFAULT) {
+        /* Some sandboxes forbid the call. */
+        memcpy(to_caller ? theirs : ours, to_caller ? ours : theirs, size);
+        return 0;
+    }
+    return (size_t)copied == size ? 0 : hr_fail_errno(EFAULT);
+}
+
+int hr_copy_to_caller(void *theirs, const void *ours, size_t size)
+{
+    return copy_in_kernel((void *)ours, theirs, size, true);
+}
+
+int hr_copy_from_caller(void *ours, const void *theirs, size_t size)
+{
+    return copy_in_kernel(ours, (void *)theirs, size, false);
 }
 
 bool hr_pages_readable(const void *address)

@@ -16,6 +16,13 @@ void hr_pages_unmap(void *memory, size_t size);
 /* Faults the memory in. */
 void hr_pages_touch(void *memory, size_t size);
 
+/*
+ * Copies between our memory and a caller's. If that is read-only, or maps a part of a file that is
+ * gone, the result is EFAULT as from a plain read or write, and not a signal.
+ */
+int hr_copy_to_caller(void *theirs, const void *ours, size_t size);
+int hr_copy_from_caller(void *ours, const void *theirs, size_t size);
+
 /* Whether the CPU can read the byte, found out without a fault. */
 bool hr_pages_readable(const void *address);
 

@@ -32,7 +32,7 @@ static struct {
     struct hr_list idle;   /* most recently busy first */
     unsigned group_count;
     unsigned busy;     /* workers in a job */
-    unsigned max_busy; /* with the extra ones */
+    unsigned max_busy; /* with the extra ones; for the widest job since the pool was idle */
     unsigned arriving; /* workers on their way to look for one */
     atomic_bool started;
 } pool = {.lock = PTHREAD_MUTEX_INITIALIZER,
@@ -196,6 +196,9 @@ static void take_turn(struct hr_job *job)
         pthread_mutex_lock(&pool.lock);
     }
     pool.busy--;
+    if (pool.busy == 0 && pool.group_count == 0) {
+        pool.max_busy = 0;
+    }
 }
 
 static void *run_worker(void *unused)

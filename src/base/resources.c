@@ -1,7 +1,6 @@
 #include "base/resources.h"
 
 #include <limits.h>
-#include <sched.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -162,9 +161,8 @@ unsigned hr_usable_cores(void)
     unsigned cores = atomic_load(&usable_cores);
     if (cores == 0) {
         cpu_set_t allowed;
-        long count = sched_getaffinity(0, sizeof allowed, &allowed) == 0
-                         ? CPU_COUNT(&allowed)
-                         : sysconf(_SC_NPROCESSORS_ONLN);
+        long count =
+            hr_process_cpus(&allowed) ? CPU_COUNT(&allowed) : sysconf(_SC_NPROCESSORS_ONLN);
         cores = (unsigned)hr_max(1, hr_min(count > 0 ? count : 1, hr_measure_cpu_quota("")));
         atomic_store(&usable_cores, cores);
     }

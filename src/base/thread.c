@@ -1,6 +1,7 @@
 #include "base/thread.h"
 
 #include <signal.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/error.h"
@@ -18,6 +19,11 @@ unsigned hr_fork_generation(void)
     return fork_generation;
 }
 
+bool hr_process_cpus(cpu_set_t *cpus)
+{
+    return sched_getaffinity(getpid(), sizeof *cpus, cpus) == 0;
+}
+
 int hr_thread_start(const char *name, void *(*run)(void *), void *argument)
 {
     /* Faults stay deliverable: a blocked one would bypass the program's crash handler. */
@@ -33,6 +39,10 @@ int hr_thread_start(const char *name, void *(*run)(void *), void *argument)
     if (errnum != 0) {
         return hr_fail(HR_ERROR_SYSTEM, errnum, "no thread can be started: %s",
                        hr_errno_text(errnum));
+    }
+    cpu_set_t cpus;
+    if (hr_process_cpus(&cpus)) {
+        pthread_setaffinity_np(thread, sizeof cpus, &cpus);
     }
     pthread_setname_np(thread, name);
     pthread_detach(thread);

@@ -3,10 +3,14 @@
 #define HR_BASE_THREAD_H
 
 #include <pthread.h>
+#include <sched.h>
 #include <stdbool.h>
 #include <stdint.h>
 
-/* Starts a detached thread that takes none of the program's signals. */
+/* The main thread's CPUs. The calling thread may be pinned to one, which is no limit on ours. */
+bool hr_process_cpus(cpu_set_t *cpus);
+
+/* Starts a detached thread on those, which takes none of the program's signals. */
 int hr_thread_start(const char *name, void *(*run)(void *), void *argument);
 
 /* Waits on a condition variable until the monotonic `deadline`. False if that has passed. */

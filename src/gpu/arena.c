@@ -109,7 +109,8 @@ static void destroy_slot(struct hr_slot *slot)
 
 static int pin(struct hr_slot *slot, struct hr_context *context)
 {
-    if (slot->pinned_in == context || slot->pin_error != CUDA_SUCCESS ||
+    if (slot->pinned_in == context ||
+        (slot->pin_error != CUDA_SUCCESS && hr_now() < slot->pin_retry_at) ||
         (slot->pinned_in != NULL && hr_context_is_alive(slot->pinned_in))) {
         return 0;
     }
@@ -121,6 +122,7 @@ static int pin(struct hr_slot *slot, struct hr_context *context)
         slot->pin_error =
             hr_cuda.cuMemHostRegister(slot->memory, slot->size, CU_MEMHOSTREGISTER_PORTABLE);
         slot->pinned_in = slot->pin_error == CUDA_SUCCESS ? context : NULL;
+        slot->pin_retry_at = hr_now() + HR_SECOND;
         hr_context_leave(&scope);
     }
     return rc;

@@ -39,6 +39,7 @@ struct hr_slot {
     size_t size;
     int node;
     struct hr_context *pinned_in;
+    uint64_t pin_retry_at;
     struct hr_fence fence;
     struct hr_arena_client *drainer;
 };

@@ -18,6 +18,8 @@
 /* The smallest staging slot must hold an aligned block. */
 #define MAX_DIRECT_ALIGNMENT (64 * HR_KIB)
 
+#define DURABILITY_FLAGS (O_SYNC | O_DSYNC)
+
 static int parse_mode(const char *mode, int *flags)
 {
     static const struct {
@@ -141,7 +143,7 @@ int hr_local_open_fd(struct hr_local *file, int fd, const char *mode)
     }
     /* With O_APPEND a write ignores its offset, and with O_DIRECT odd ones fail. */
     if ((given & (O_APPEND | O_DIRECT)) != 0) {
-        int plain = reopen(fd, access | O_NONBLOCK);
+        int plain = reopen(fd, access | (given & DURABILITY_FLAGS) | O_NONBLOCK);
         if (plain < 0) {
             return hr_fail_errno(-plain);
         }
@@ -154,11 +156,8 @@ int hr_local_open_fd(struct hr_local *file, int fd, const char *mode)
 
 void hr_local_reset_locks(struct hr_local *file)
 {
-    pthread_rwlockattr_t fair;
-    pthread_rwlockattr_init(&fair);
-    pthread_rwlockattr_setkind_np(&fair, PTHREAD_RWLOCK_PREFER_WRITER_NONRECURSIVE_NP);
-    pthread_rwlock_init(&file->write_lock, &fair);
-    pthread_rwlockattr_destroy(&fair);
+    pthread_rwlock_init(&file->write_lock, NULL);
+    pthread_mutex_init(&file->write_turnstile, NULL);
     pthread_mutex_init(&file->direct_lock, NULL);
 }
 
@@ -250,7 +249,7 @@ static size_t find_direct_alignment(const struct hr_local *file)
 static void open_direct(struct hr_local *file)
 {
     size_t alignment = find_direct_alignment(file);
-    int kept = fcntl(file->fd, F_GETFL) & (O_ACCMODE | O_SYNC | O_DSYNC);
+    int kept = fcntl(file->fd, F_GETFL) & (O_ACCMODE | DURABILITY_FLAGS);
     int fd = alignment > 0 ? reopen(file->fd, kept | O_DIRECT) : -EOPNOTSUPP;
     if (fd < 0) {
         atomic_store(&file->direct_refusal, -fd);
@@ -258,12 +257,15 @@ static void open_direct(struct hr_local *file)
     }
     file->direct_alignment = alignment;
     file->direct_fd = fd;
+    atomic_store(&file->direct_refusal, 0);
 }
 
 size_t hr_local_enable_direct(struct hr_local *file)
 {
     pthread_mutex_lock(&file->direct_lock);
-    if (file->direct_fd < 0 && atomic_load(&file->direct_refusal) == 0) {
+    int refusal = atomic_load(&file->direct_refusal);
+    bool may_have_passed = refusal == EMFILE || refusal == ENFILE || refusal == ENOMEM;
+    if (file->direct_fd < 0 && (refusal == 0 || may_have_passed)) {
         open_direct(file);
     }
     size_t alignment = atomic_load(&file->direct_refusal) == 0 ? file->direct_alignment : 0;

@@ -25,6 +25,7 @@ struct hr_local {
      * of it, and later reads would be stale.
      */
     pthread_rwlock_t write_lock;
+    pthread_mutex_t write_turnstile; /* held while awaiting that, so neither kind starves */
 
     _Atomic int residency_method; /* page_cache.c's own */
 };

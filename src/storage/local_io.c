@@ -67,12 +67,27 @@ static int run_direct(struct hr_local *file, enum hr_direction direction,
     return 0;
 }
 
+/* Keeps direct and buffered writes apart; see write_lock. */
+static void begin_exclusion(struct hr_local *file, enum hr_direction direction, bool direct)
+{
+    if (direction == HR_WRITE) {
+        pthread_mutex_lock(&file->write_turnstile);
+        (direct ? pthread_rwlock_rdlock : pthread_rwlock_wrlock)(&file->write_lock);
+        pthread_mutex_unlock(&file->write_turnstile);
+    }
+}
+
+static void end_exclusion(struct hr_local *file, enum hr_direction direction)
+{
+    if (direction == HR_WRITE) {
+        pthread_rwlock_unlock(&file->write_lock);
+    }
+}
+
 static int run_all_direct(struct hr_local *file, enum hr_direction direction, bool use_ring,
                           struct hr_operation *operations, size_t count)
 {
-    if (direction == HR_WRITE) {
-        pthread_rwlock_rdlock(&file->write_lock);
-    }
+    begin_exclusion(file, direction, true);
     if (use_ring) {
         hr_ring_run(file->direct_fd, direction, operations, count);
     }
@@ -80,9 +95,7 @@ static int run_all_direct(struct hr_local *file, enum hr_direction direction, bo
     for (size_t i = 0; rc == 0 && i < count; i++) {
         rc = operations[i].by_ring ? 0 : run_direct(file, direction, &operations[i]);
     }
-    if (direction == HR_WRITE) {
-        pthread_rwlock_unlock(&file->write_lock);
-    }
+    end_exclusion(file, direction);
     return rc;
 }
 
@@ -95,13 +108,9 @@ int hr_local_run(struct hr_local *file, enum hr_direction direction, bool use_ri
         if (operations[i].direct) {
             continue;
         }
-        if (direction == HR_WRITE) {
-            pthread_rwlock_wrlock(&file->write_lock);
-        }
+        begin_exclusion(file, direction, false);
         rc = run_buffered(file, direction, &operations[i]);
-        if (direction == HR_WRITE) {
-            pthread_rwlock_unlock(&file->write_lock);
-        }
+        end_exclusion(file, direction);
     }
     return rc;
 }

@@ -19,6 +19,7 @@ static struct {
     pthread_mutex_t lock;
     struct hr_list idle;
     _Atomic int refusal;
+    _Atomic uint64_t retry_at;
 } rings = {.lock = PTHREAD_MUTEX_INITIALIZER, .idle = HR_LIST_INIT(rings.idle)};
 
 /* A child that used its parent's rings would take the parent's completions. */
@@ -27,12 +28,24 @@ static void reset_rings(void)
     pthread_mutex_init(&rings.lock, NULL);
     hr_list_init(&rings.idle);
     atomic_store(&rings.refusal, 0);
+    atomic_store(&rings.retry_at, 0);
 }
 HR_RESET_AFTER_FORK(reset_rings)
 
 int hr_ring_refusal(void)
 {
     return atomic_load(&rings.refusal);
+}
+
+bool hr_ring_is_worth_trying(void)
+{
+    return hr_now() >= atomic_load(&rings.retry_at);
+}
+
+static void note_refusal(int errnum)
+{
+    atomic_store(&rings.refusal, errnum);
+    atomic_store(&rings.retry_at, hr_now() + HR_SECOND);
 }
 
 static struct ring *borrow_ring(void)
@@ -51,7 +64,7 @@ static struct ring *borrow_ring(void)
     int rc = ring != NULL ? io_uring_queue_init(HR_MAX_BATCH, &ring->queue, 0) : -ENOMEM;
     if (rc < 0) {
         /* Seccomp, a sysctl and the memlock limit each refuse with an errno of their own. */
-        atomic_store(&rings.refusal, -rc);
+        note_refusal(-rc);
         free(ring);
         return NULL;
     }
@@ -82,7 +95,7 @@ static void reap_one(struct io_uring *queue)
 
 void hr_ring_run(int fd, enum hr_direction direction, struct hr_operation *operations, size_t count)
 {
-    struct ring *ring = hr_ring_refusal() == 0 ? borrow_ring() : NULL;
+    struct ring *ring = borrow_ring();
     if (ring == NULL) {
         return;
     }
@@ -104,7 +117,5 @@ void hr_ring_run(int fd, enum hr_direction direction, struct hr_operation *opera
     /* The entries left in it must never be submitted. */
     io_uring_queue_exit(&ring->queue);
     free(ring);
-    if (submitted != -EINTR && submitted != -EAGAIN) {
-        atomic_store(&rings.refusal, submitted < 0 ? -submitted : EINVAL);
-    }
+    note_refusal(submitted < 0 ? -submitted : EINVAL);
 }

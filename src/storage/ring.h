@@ -4,8 +4,11 @@
 
 #include "storage/operation.h"
 
-/* The errno for which io_uring is not used, ENOPKG if it was left out of the build, or 0. */
+/* The errno with which io_uring was last refused, ENOPKG if it is not in the build, or 0. */
 int hr_ring_refusal(void);
+
+/* False for a while after a refusal, which may be as passing as a lack of descriptors. */
+bool hr_ring_is_worth_trying(void);
 
 /*
  * Sets `by_ring` on the operations that it finished. The caller repeats the others in the plain

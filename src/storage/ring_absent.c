@@ -8,6 +8,11 @@ int hr_ring_refusal(void)
     return ENOPKG;
 }
 
+bool hr_ring_is_worth_trying(void)
+{
+    return false;
+}
+
 void hr_ring_run(int fd, enum hr_direction direction, struct hr_operation *operations, size_t count)
 {
     (void)fd;

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/latch.h"
 #include "base/resources.h"
+#include "base/thread.h"
 #include "transfer/live.h"
 
 #define PROGRESS_INTERVAL (50 * HR_MILLISECOND)
@@ -13,16 +14,23 @@
 
 struct call {
     struct hr_transfer *transfer;
+    unsigned fork_generation;
     uint64_t next_progress;
     struct hr_latch helpers_gone;
 };
 
-static void report_progress(struct call *call)
+static bool was_forked(const struct call *call)
+{
+    return call->fork_generation != hr_fork_generation();
+}
+
+/* Returns false if the callback forked, and this is the child. */
+static bool report_progress(struct call *call)
 {
     struct hr_transfer *transfer = call->transfer;
     uint64_t now = hr_now();
     if (now < call->next_progress) {
-        return;
+        return true;
     }
     call->next_progress = now + PROGRESS_INTERVAL;
     if (transfer->options.on_progress != NULL && hr_transfer_is_running(transfer) &&
@@ -30,17 +38,16 @@ static void report_progress(struct call *call)
                                        hr_transfer_progress(transfer))) {
         hr_transfer_cancel(transfer);
     }
+    return !was_forked(call);
 }
 
 static void wait_for_stream(struct call *call)
 {
     struct hr_transfer *transfer = call->transfer;
     int rc;
-    while ((rc = hr_fence_wait(&transfer->fence, FENCE_SPIN, call->next_progress)) ==
-               HR_FENCE_PENDING &&
-           hr_transfer_is_running(transfer)) {
-        report_progress(call);
-    }
+    do {
+        rc = hr_fence_wait(&transfer->fence, FENCE_SPIN, call->next_progress);
+    } while (rc == HR_FENCE_PENDING && report_progress(call) && hr_transfer_is_running(transfer));
     if (rc < 0) {
         hr_transfer_fail(transfer);
     }
@@ -56,31 +63,41 @@ static void announce_helpers_gone(void *call)
     hr_latch_open(&((struct call *)call)->helpers_gone);
 }
 
-void hr_run_blocking(struct hr_transfer *transfer)
+static void move_chunks(struct call *call)
 {
-    struct call call = {.transfer = transfer,
-                        .next_progress = transfer->started + PROGRESS_INTERVAL};
-    wait_for_stream(&call);
-    if (!hr_transfer_prepare(transfer)) {
-        return;
-    }
+    struct hr_transfer *transfer = call->transfer;
     bool has_helpers = transfer->plan.workers > 1;
     if (has_helpers) {
         transfer->job.turn = help;
         transfer->job.retire = announce_helpers_gone;
-        transfer->job.argument = &call;
+        transfer->job.argument = call;
         hr_pool_post(&transfer->job, transfer->plan.workers - 1);
     }
     while (hr_transfer_advance(transfer)) {
-        report_progress(&call);
+        if (!report_progress(call)) {
+            return;
+        }
     }
     if (has_helpers) {
         hr_pool_withdraw(&transfer->job);
         uint64_t spin = hr_usable_cores() > 1 ? HELPER_SPIN : 0;
-        for (; !hr_latch_wait(&call.helpers_gone, spin, call.next_progress); spin = 0) {
-            report_progress(&call);
+        while (!hr_latch_wait(&call->helpers_gone, spin, call->next_progress) &&
+               report_progress(call)) {
+            spin = 0;
         }
     }
+}
+
+bool hr_run_blocking(struct hr_transfer *transfer)
+{
+    struct call call = {.transfer = transfer,
+                        .fork_generation = hr_fork_generation(),
+                        .next_progress = transfer->started + PROGRESS_INTERVAL};
+    wait_for_stream(&call);
+    if (!was_forked(&call) && hr_transfer_prepare(transfer)) {
+        move_chunks(&call);
+    }
+    return !was_forked(&call);
 }
 
 static int transfer_and_wait(const struct hr_transfer_arguments *arguments, hr_report *report)
@@ -94,13 +111,15 @@ static int transfer_and_wait(const struct hr_transfer_arguments *arguments, hr_r
         return rc;
     }
     hr_live_add(&transfer);
-    hr_run_blocking(&transfer);
-    hr_transfer_quiesce(&transfer);
-    hr_live_remove(&transfer);
-    if (hr_transfer_conclude(&transfer, report) < 0) {
-        return hr_fail_during(hr_direction_name(arguments->direction), arguments->file->path);
+    if (hr_run_blocking(&transfer)) {
+        hr_transfer_quiesce(&transfer);
+        hr_live_remove(&transfer);
+        rc = hr_transfer_conclude(&transfer, report);
+    } else {
+        rc = hr_fail_stranded();
     }
-    return 0;
+    return rc < 0 ? hr_fail_during(hr_direction_name(arguments->direction), arguments->file->path)
+                  : 0;
 }
 
 int hr_read(hr_file *file, void *buffer, size_t size, uint64_t offset, const hr_options *options,

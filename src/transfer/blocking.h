@@ -4,7 +4,10 @@
 
 #include "transfer/transfer.h"
 
-/* Takes an accepted transfer to where it can be quiesced. */
-void hr_run_blocking(struct hr_transfer *transfer);
+/*
+ * Takes an accepted transfer to where it can be quiesced. Returns false in a child that on_progress
+ * forked, which must leave the transfer alone.
+ */
+bool hr_run_blocking(struct hr_transfer *transfer);
 
 #endif

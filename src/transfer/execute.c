@@ -1,8 +1,7 @@
 /* One thread's turn at a transfer: claim chunks, stage them, run their I/O and pass them on. */
-#include <string.h>
-
 #include "base/arith.h"
 #include "base/clock.h"
+#include "base/pages.h"
 #include "storage/local_io.h"
 #include "storage/ring.h"
 #include "transfer/transfer.h"
@@ -19,7 +18,7 @@ struct batch {
 
 static bool uses_ring(const struct hr_transfer *transfer)
 {
-    return transfer->settings.io_uring == HR_AUTO && hr_ring_refusal() == 0;
+    return transfer->settings.io_uring == HR_AUTO && hr_ring_is_worth_trying();
 }
 
 static bool has_unclaimed(const struct hr_transfer *transfer)
@@ -98,8 +97,7 @@ static int fill_slot(struct hr_transfer *transfer, const struct hr_chunk *chunk,
     if (transfer->memory.kind == HR_MEMORY_GPU) {
         return hr_arena_fetch(&transfer->staging, slot, chunk->address, chunk->length);
     }
-    memcpy(slot->memory, chunk->address, chunk->length);
-    return 0;
+    return hr_copy_from_caller(slot->memory, chunk->address, chunk->length);
 }
 
 /* Releases the slot. */
@@ -109,9 +107,9 @@ static int empty_slot(struct hr_transfer *transfer, const struct hr_chunk *chunk
     if (transfer->memory.kind == HR_MEMORY_GPU) {
         return hr_arena_send(&transfer->staging, slot, slot_offset, chunk->address, chunk->length);
     }
-    memcpy(chunk->address, slot->memory + slot_offset, chunk->length);
+    int rc = hr_copy_to_caller(chunk->address, slot->memory + slot_offset, chunk->length);
     hr_arena_release(&transfer->staging, slot);
-    return 0;
+    return rc;
 }
 
 /* Counts what happened, which is not always what was planned. */

@@ -46,7 +46,9 @@ static void stop_at_exit(void)
 void hr_live_add(struct hr_transfer *transfer)
 {
     /* Handlers run last to first, so one registered after CUDA's start runs before its end. */
-    bool *has_handler = &live.has_exit_handler[transfer->fence.context != NULL];
+    bool uses_cuda =
+        transfer->memory.kind != HR_MEMORY_PAGEABLE || transfer->options.stream != NULL;
+    bool *has_handler = &live.has_exit_handler[uses_cuda];
     pthread_mutex_lock(&live.lock);
     hr_list_append(&live.transfers, &transfer->live_link);
     if (!*has_handler) {

@@ -102,8 +102,9 @@ static int launch(hr_request *request)
     hr_live_add(transfer);
     if (blocks) {
         /* The stream's later work cannot overtake a transfer that is over. */
-        hr_run_blocking(transfer);
-        complete(request);
+        if (hr_run_blocking(transfer)) {
+            complete(request);
+        }
         return 0;
     }
     transfer->job.turn = take_turn;
@@ -119,9 +120,9 @@ static int launch(hr_request *request)
 
 static int submit(const struct hr_transfer_arguments *arguments, hr_request **handle)
 {
-    if (handle != NULL) {
-        *handle = NULL;
-    }
+    hr_request *unwanted;
+    hr_request **stored = handle != NULL ? handle : &unwanted;
+    *stored = NULL;
     const char *path = arguments->file != NULL ? arguments->file->path : "";
     size_t path_size = strlen(path) + 1;
     hr_request *request = calloc(1, sizeof *request + path_size);
@@ -134,12 +135,13 @@ static int submit(const struct hr_transfer_arguments *arguments, hr_request **ha
     memcpy(request->path, path, path_size);
     int rc = hr_transfer_accept(&request->transfer, arguments);
     if (rc == 0) {
+        /* Before the launch, since on_complete may look at it, or free the place where it is. */
+        *stored = request;
         rc = launch(request);
     }
     if (rc < 0) {
+        *stored = NULL;
         free(request);
-    } else if (handle != NULL) {
-        *handle = request;
     }
     return rc;
 }
@@ -180,7 +182,7 @@ int hr_request_wait(hr_request *request, double timeout, hr_report *report)
         return rc;
     }
     if (is_stranded(request)) {
-        rc = hr_fail(HR_ERROR_SYSTEM, ECHILD, "the request belongs to the parent process");
+        rc = hr_fail_stranded();
     } else if (!wait_for_completion(request, timeout)) {
         return HR_PENDING;
     } else if (request->error.code < 0) {

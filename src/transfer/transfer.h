@@ -92,6 +92,9 @@ static inline bool hr_transfer_is_running(const struct hr_transfer *transfer)
 
 uint64_t hr_transfer_progress(const struct hr_transfer *transfer);
 
+/* The error of a transfer that a forked child inherited while it was running. */
+#define hr_fail_stranded() hr_fail(HR_ERROR_SYSTEM, ECHILD, "it belongs to the parent process")
+
 /* "read" or "write", for messages. */
 const char *hr_direction_name(enum hr_direction direction);
 

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include "support/files.h"
+#include "transfer/file.h"
 
 static void what_cannot_be_opened_is_named_with_the_cause(void **state)
 {
@@ -147,6 +148,21 @@ static void twenty_thousand_files_pass_under_a_limit_of_256_descriptors(void **s
     sample_destroy(&sample);
 }
 
+static void a_descriptors_durability_flag_is_kept(void **state)
+{
+    (void)state;
+    struct sample sample = sample_create_cold(8192);
+    int fd = open(sample.path, O_RDWR | O_DIRECT | O_DSYNC);
+    hr_file *file;
+    assert_ok(hr_open_fd(fd, "r+", &file));
+    assert_int_not_equal(hr_local_enable_direct(&file->local), 0);
+    assert_true(
+        (fcntl(file->local.fd, F_GETFL) & fcntl(file->local.direct_fd, F_GETFL) & O_DSYNC) != 0);
+    assert_ok(hr_close(file));
+    close(fd);
+    sample_destroy(&sample);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -157,6 +173,7 @@ int main(void)
         TEST(bad_arguments_are_refused),
         TEST(empty_transfers_succeed),
         TEST(twenty_thousand_files_pass_under_a_limit_of_256_descriptors),
+        TEST(a_descriptors_durability_flag_is_kept),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,4 +1,6 @@
 /* The kernel and the disk misbehave. */
+#include <sys/mman.h>
+
 #include "support/faults.h"
 #include "support/gpu.h"
 
@@ -109,7 +111,7 @@ static bool read_without_ring(void *argument)
            report_mentions(&report, "io_uring was refused");
 }
 
-/* In children, because a refusal is remembered for the life of the process. */
+/* In children, because they start with no ring and no refusal remembered. */
 static void io_uring_failing_with_any_errno_falls_back_to_threads(void **state)
 {
     (void)state;
@@ -226,6 +228,34 @@ static void transfers_make_do_with_the_threads_that_can_be_started(void **state)
     sample_destroy(&sample);
 }
 
+static void host_memory_that_would_fault_is_an_error_on_both_routes(void **state)
+{
+    (void)state;
+    struct sample sample = sample_create_cold(SIZE);
+    struct sample mapped = sample_create(SIZE);
+    char *memory = mmap(NULL, SIZE, PROT_READ, MAP_SHARED, mapped.fd, 0);
+    assert_int_equal(ftruncate(mapped.fd, 4096), 0);
+    for (int direct = 1; direct >= 0; direct--) {
+        assert_ok(hr_configure("cache", direct ? "bypass" : "keep"));
+        assert_error(hr_read(sample.file, memory + 1, 100, 0, NULL, NULL), EFAULT, sample.path);
+        assert_error(hr_write(sample.file, memory + 1, HR_MIB, 0, NULL, NULL), EFAULT, sample.path);
+    }
+    munmap(memory, SIZE);
+    sample_destroy(&mapped);
+    sample_destroy(&sample);
+}
+
+static void a_passing_lack_of_descriptors_does_not_rule_o_direct_out(void **state)
+{
+    (void)state;
+    struct sample sample = sample_create_cold(SIZE);
+    assert_ok(hr_configure("cache", "bypass"));
+    fault_fail(CALL_DIRECT_OPEN, 0, 1, EMFILE);
+    assert_int_equal(round_trip(&sample).routes[HR_ROUTE_ODIRECT], SIZE);
+    assert_int_equal(fault_hits(CALL_DIRECT_OPEN), 1);
+    sample_destroy(&sample);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -239,6 +269,8 @@ int main(void)
         TEST(a_file_shortened_during_a_read_is_an_error),
         TEST(an_error_arrives_only_after_the_other_chunks_have_stopped),
         TEST(transfers_make_do_with_the_threads_that_can_be_started),
+        TEST(host_memory_that_would_fault_is_an_error_on_both_routes),
+        TEST(a_passing_lack_of_descriptors_does_not_rule_o_direct_out),
     };
     return cmocka_run_group_tests(tests, gpu_start, NULL);
 }

@@ -5,6 +5,7 @@
 #include <sys/resource.h>
 #include <sys/wait.h>
 
+#include "base/resources.h"
 #include "support/faults.h"
 #include "support/gpu.h"
 
@@ -118,19 +119,32 @@ static void a_memlock_limit_of_zero_stops_nothing(void **state)
     sample_destroy(&sample);
 }
 
-/* The whole life of a careless program. */
+static hr_request *last_request;
+
+/* Stands for CUDA's own exit handler, by which time nothing may be running. */
+static void check_nothing_runs(void)
+{
+    if (!hr_request_done(last_request) && fault_stalled_calls() == 0) {
+        _exit(3);
+    }
+}
+
+/* The whole life of a careless program, which used the host before it started CUDA. */
 static int leave_work_pending(const char *scenario)
 {
     static struct sample sample;
-    gpu_start(NULL);
     sample = sample_create(SIZE);
     unlink(sample.path);
+    assert_ok(hr_read(sample.file, sample.bytes, 1, 0, NULL, NULL));
+    gpu_start(NULL);
+    atexit(check_nothing_runs);
     struct memory memory = memory_create(PLAIN, SIZE);
     if (strcmp(scenario, "stalled file") == 0) {
         fault_stall_file(sample.fd);
     }
     for (int i = 0; i < 200; i++) {
-        assert_ok(hr_submit_read(sample.file, memory.data, SIZE, 0, NULL, NULL));
+        assert_ok(hr_submit_read(sample.file, memory.data, SIZE, 0, NULL,
+                                 i == 199 ? &last_request : NULL));
     }
     usleep(3000);
     return 0;
@@ -156,6 +170,91 @@ static void returning_from_main_with_requests_pending_exits_with_0(void **state)
     }
 }
 
+static void *count_cores_while_pinned(void *cores)
+{
+    cpu_set_t one;
+    CPU_ZERO(&one);
+    CPU_SET(sched_getcpu(), &one);
+    sched_setaffinity(0, sizeof one, &one);
+    *(unsigned *)cores = hr_usable_cores();
+    return NULL;
+}
+
+static bool sees_all_cores(void *expected)
+{
+    unsigned cores = 0;
+    pthread_t thread;
+    return pthread_create(&thread, NULL, count_cores_while_pinned, &cores) == 0 &&
+           pthread_join(thread, NULL) == 0 && cores == *(unsigned *)expected;
+}
+
+static void one_pinned_thread_does_not_shrink_the_pool(void **state)
+{
+    (void)state;
+    unsigned cores = hr_usable_cores();
+    assert_in_child(sees_all_cores, &cores);
+}
+
+static bool submit_on_many_files(void *argument)
+{
+    const struct sample *sample = argument;
+    hr_request *request;
+    bool fine = hr_configure("threads", "256") == 0 &&
+                hr_submit_read(sample->file, sample->bytes, 1, 0, NULL, &request) == 0 &&
+                hr_request_wait(request, HR_FOREVER, NULL) == 0 &&
+                hr_configure("threads", "2") == 0;
+    usleep(50000);
+    fault_stall_file(sample->fd);
+    for (int i = 0; fine && i < 50; i++) {
+        hr_file *file;
+        fine = hr_open(sample->path, "r", &file) == 0 &&
+               hr_submit_read(file, sample->bytes + i, 1, 0, NULL, NULL) == 0;
+    }
+    fault_await_stalled(6);
+    usleep(50000);
+    return fine && fault_stalled_calls() == 6;
+}
+
+static void stalled_files_add_a_bounded_number_of_threads(void **state)
+{
+    (void)state;
+    struct sample sample = sample_create(100);
+    assert_in_child(submit_on_many_files, &sample);
+    sample_destroy(&sample);
+}
+
+static bool fork_and_release(void *child, uint64_t nbytes)
+{
+    (void)nbytes;
+    if (*(pid_t *)child < 0) {
+        *(pid_t *)child = fork();
+    }
+    stream_release();
+    return true;
+}
+
+static void a_child_forked_by_the_progress_callback_gets_an_error(void **state)
+{
+    (void)state;
+    struct sample sample = sample_create(100);
+    struct memory memory = memory_create(PLAIN, 100);
+    pid_t child = -1;
+    hr_options options = HR_OPTIONS_INIT;
+    options.on_progress = fork_and_release;
+    options.user_data = &child;
+    stream_hold(NULL);
+    int rc = hr_read(sample.file, memory.data, 100, 0, &options, NULL);
+    if (child == 0) {
+        _exit(rc == -ECHILD ? 0 : 1);
+    }
+    assert_ok(rc);
+    int status = -1;
+    assert_int_equal(waitpid(child, &status, 0), child);
+    assert_int_equal(status, 0);
+    memory_destroy(&memory);
+    sample_destroy(&sample);
+}
+
 int main(int argc, char **argv)
 {
     if (argc > 1) {
@@ -166,6 +265,9 @@ int main(int argc, char **argv)
         TEST(the_thread_count_follows_the_usable_cores),
         TEST(a_memlock_limit_of_zero_stops_nothing),
         TEST(returning_from_main_with_requests_pending_exits_with_0),
+        TEST(one_pinned_thread_does_not_shrink_the_pool),
+        TEST(stalled_files_add_a_bounded_number_of_threads),
+        TEST(a_child_forked_by_the_progress_callback_gets_an_error),
     };
     return cmocka_run_group_tests(tests, gpu_start, NULL);
 }

@@ -1,4 +1,5 @@
 /* Waiting, cancelling, dropping, and fairness between files. */
+#include <pthread.h>
 #include <stdatomic.h>
 
 #include "support/faults.h"
@@ -215,6 +216,75 @@ static void idle_threads_use_no_cpu(void **state)
     assert_true(process_cpu_time() - before < 5 * HR_MILLISECOND);
 }
 
+struct self_freeing {
+    hr_request *request;
+    struct completions *completions;
+};
+
+static void free_own_request(void *user_data, int status)
+{
+    struct self_freeing *own = user_data;
+    struct completions *completions = own->completions;
+    bool had_handle = own->request != NULL;
+    hr_request_free(own->request);
+    free(own);
+    count_completion(completions, had_handle ? status : -EFAULT);
+}
+
+static void the_completion_callback_may_free_the_handle_and_its_place(void **state)
+{
+    (void)state;
+    struct sample sample = sample_create(10);
+    struct completions completions = {0};
+    hr_options options = HR_OPTIONS_INIT;
+    options.on_complete = free_own_request;
+    for (int i = 0; i < 200; i++) {
+        struct self_freeing *own = calloc(1, sizeof *own);
+        own->completions = &completions;
+        options.user_data = own;
+        options.flags = i % 2 ? HR_STREAM_ORDERED : 0;
+        assert_ok(hr_submit_read(sample.file, sample.bytes, 10, 0, &options, &own->request));
+        await_completions(&completions, i + 1);
+        assert_int_equal(completions.status, 0);
+    }
+    sample_destroy(&sample);
+}
+
+struct small_writer {
+    const struct sample *sample;
+    atomic_bool stop;
+};
+
+static void *keep_writing(void *argument)
+{
+    struct small_writer *writer = argument;
+    while (!writer->stop) {
+        hr_write(writer->sample->file, writer->sample->bytes, HR_MIB, 0, NULL, NULL);
+    }
+    return NULL;
+}
+
+static void small_writes_do_not_starve_a_large_one(void **state)
+{
+    (void)state;
+    struct sample sample = sample_create_cold(SIZE);
+    struct small_writer writer = {.sample = &sample};
+    pthread_t threads[4];
+    for (size_t i = 0; i < HR_COUNT_OF(threads); i++) {
+        assert_int_equal(pthread_create(&threads[i], NULL, keep_writing, &writer), 0);
+    }
+    hr_request *request;
+    assert_ok(hr_submit_write(sample.file, sample.bytes, SIZE, SIZE, NULL, &request));
+    int rc = hr_request_wait(request, 20, NULL);
+    writer.stop = true;
+    for (size_t i = 0; i < HR_COUNT_OF(threads); i++) {
+        pthread_join(threads[i], NULL);
+    }
+    assert_ok(rc);
+    hr_request_free(request);
+    sample_destroy(&sample);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -225,6 +295,8 @@ int main(void)
         TEST(the_progress_callback_can_stop_a_call_that_waits_for_a_stream),
         TEST(a_stalled_file_holds_up_no_other),
         TEST(idle_threads_use_no_cpu),
+        TEST(the_completion_callback_may_free_the_handle_and_its_place),
+        TEST(small_writes_do_not_starve_a_large_one),
     };
     return cmocka_run_group_tests(tests, gpu_start, NULL);
 }

@@ -48,6 +48,28 @@ def test_exit_finishes_pending_writes_and_abandons_reads(path, data):
     assert path.with_name("data.bin.copy").read_bytes() == data * 4
 
 
+def test_writes_from_late_exit_handlers_and_forked_workers_are_finished(tmp_path):
+    script = """
+        import atexit, multiprocessing, sys
+        def save(name):
+            with headrace.open(f"{sys.argv[1]}/{name}", "w") as file:
+                file.submit_write(b"x" * 50_000_000, 0)
+        atexit.register(save, "late")
+        import headrace
+        worker = multiprocessing.get_context("fork").Process(target=save, args=("worker",))
+        worker.start()
+        worker.join()
+    """
+    run_script(script, tmp_path)
+    for name in ("late", "worker"):
+        assert (tmp_path / name).read_bytes().count(b"x") == 50_000_000
+
+
+def test_exit_reports_a_failed_write_that_nobody_checked():
+    script = "import headrace; kept = headrace.open('/dev/full', 'w').submit_write(b'x', 0)"
+    assert run_script(script).stderr.count("No space left on device") == 1
+
+
 def test_a_forked_child_reads_on_the_host_and_is_told_about_the_gpu(path):
     script = """
         import os, sys, driver, headrace
