@@ -49,6 +49,12 @@ def _first_reads(path: Path, size: int, device: str, count: int) -> list[dict[st
     return [json.loads(subprocess.check_output(command)) for _ in range(count)]
 
 
+def _processor() -> str:
+    lines = (line.partition(":") for line in Path("/proc/cpuinfo").read_text().splitlines())
+    facts = {key.strip(): value.strip() for key, _, value in lines}
+    return f"{facts.get('model name', platform.machine())} (model {facts.get('model', '?')})"
+
+
 class Run:
     """Prints each section as it is measured, so that an interrupted run loses little."""
 
@@ -82,10 +88,14 @@ class Run:
             if has_kvikio
             else "KvikIO is not installed"
         )
-        text = (
-            f"{self.device.name}, {len(os.sched_getaffinity(0))} cores, Linux {platform.release()}, "
-            f"Headrace {headrace.__version__}, {peer}"
-        )
+        parts = [
+            self.device.name,
+            f"{len(os.sched_getaffinity(0))} cores of {_processor()}",
+            f"Linux {platform.release()}",
+            f"Headrace {headrace.__version__}",
+            peer,
+        ]
+        text = ", ".join(parts)
         self.add("Machine", text, text)
 
     def sweep(self, experiments: Experiments) -> None:

@@ -65,8 +65,8 @@ class Buffer(_native.Allocation):
 def load(source: Source, device: object = None) -> Buffer:
     """Read a whole file into a new buffer, which the caller owns.
 
-    `device` is "cuda", "cuda:N" or "cpu", or a torch.device. Left out, it is the current GPU, or the
-    host where there is none. Thread-safe. Raises what File.read_into does.
+    `device` is "cuda", "cuda:N" or "cpu", or a torch.device. Left out, it is the current GPU, or
+    the host where there is none. Thread-safe. Raises what File.read_into does.
     """
     with File(source) as file:
         size = file.size

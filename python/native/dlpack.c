@@ -72,7 +72,7 @@ static PyObject *borrow_dlpack(PyObject *module, PyObject *capsule)
     }
     int64_t bits = (flags & FLAG_PADDED) != 0 && tensor->bits < 8 ? 8 : tensor->bits;
     return Py_BuildValue("OKLiii", capsule,
-                         (unsigned long long)((uintptr_t)tensor->data + tensor->byte_offset),
+                         (unsigned long long)(uintptr_t)tensor->data + tensor->byte_offset,
                          (long long)(((count * bits * tensor->lanes) + 7) / 8),
                          (int)(contiguous || count == 0), (int)(flags & FLAG_READ_ONLY), 0);
 }

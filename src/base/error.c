@@ -9,7 +9,7 @@ static _Thread_local struct {
     hr_error error;
     char cause[sizeof(((struct hr_saved_error *)NULL)->cause)];
     char message[PATH_MAX + 320];
-} last = {.error = {.message = "", .cause = ""}};
+} last = {.error = {.kind = HR_ERROR_SYSTEM, .message = "", .cause = ""}};
 
 const char *hr_version(void)
 {

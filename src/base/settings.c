@@ -179,8 +179,8 @@ const char *hr_setting_name(size_t index)
 
 int hr_setting_get(const hr_override *override, const char *name, char value[HR_SETTING_VALUE_MAX])
 {
-    size_t index;
-    uint64_t number;
+    size_t index = 0;
+    uint64_t number = 0;
     int rc = find_setting(name, &index);
     if (rc < 0) {
         return rc;
@@ -202,15 +202,15 @@ int hr_setting_get(const hr_override *override, const char *name, char value[HR_
 
 int hr_setting_check(const char *name, const char *value)
 {
-    size_t index;
-    uint64_t number;
+    size_t index = 0;
+    uint64_t number = 0;
     return parse_setting(name, value, &index, &number);
 }
 
 int hr_configure(const char *name, const char *value)
 {
-    size_t index;
-    uint64_t number;
+    size_t index = 0;
+    uint64_t number = 0;
     int rc = parse_setting(name, value, &index, &number);
     if (rc < 0) {
         return rc;
@@ -236,8 +236,8 @@ int hr_override_new(const hr_override *parent, hr_override **override)
 
 int hr_override_set(hr_override *override, const char *name, const char *value)
 {
-    size_t index;
-    uint64_t number;
+    size_t index = 0;
+    uint64_t number = 0;
     int rc = parse_setting(name, value, &index, &number);
     if (rc < 0) {
         return rc;

@@ -15,9 +15,9 @@ bool hr_sysfile_text(const char *folder, const char *name, char *text, size_t ca
     if (stream == NULL) {
         return false;
     }
+    memset(text, 0, capacity);
     size_t length = fread(text, 1, capacity - 1, stream);
     fclose(stream);
-    text[length] = '\0';
     return length > 0;
 }
 

@@ -199,7 +199,7 @@ int hr_copy(void *destination, const void *source, size_t size)
         return hr_fail_argument("hr_copy was given NULL");
     }
     struct hr_memory to;
-    struct hr_memory from;
+    struct hr_memory from = {0};
     int rc = hr_memory_identify(destination, size, &to);
     if (rc == 0) {
         rc = hr_memory_identify(source, size, &from);

@@ -38,7 +38,7 @@ static int context_of_stream(CUstream stream, const struct hr_memory *memory,
 {
     *context = memory->context;
     if (!is_legacy(stream) && stream != CU_STREAM_PER_THREAD) {
-        CUcontext handle;
+        CUcontext handle = NULL;
         int rc = hr_driver_is_present() ? 0 : hr_driver_start();
         if (rc == 0) {
             rc = HR_CUDA(cuStreamGetCtx, stream, &handle);

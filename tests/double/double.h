@@ -14,10 +14,10 @@
 #define DEVICE_COUNT 2
 
 struct CUctx_st {
-    int device;
     unsigned long long id; /* 0 while it is destroyed or inactive */
-    CUresult poison;
     CUstream legacy;
+    int device;
+    CUresult poison;
 };
 
 extern pthread_mutex_t double_lock;

@@ -95,8 +95,8 @@ struct sample sample_create(size_t size)
 {
     struct sample sample = {.path = "sample-XXXXXX", .size = size, .bytes = random_bytes(size)};
     sample.fd = mkstemp(sample.path);
-    assert_int_equal(write(sample.fd, sample.bytes, size), size);
-    assert_int_equal(fdatasync(sample.fd), 0);
+    assert_true(sample.fd >= 0 && write(sample.fd, sample.bytes, size) == (ssize_t)size &&
+                fdatasync(sample.fd) == 0);
     assert_ok(hr_open(sample.path, "r+", &sample.file));
     return sample;
 }
