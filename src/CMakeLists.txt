@@ -25,6 +25,7 @@ add_library(headrace_objects OBJECT
   transfer/plan.c
   transfer/report.c
   transfer/request.c
+  transfer/sharing.c
   transfer/transfer.c
   transfer/watcher.c)
 target_include_directories(headrace_objects PUBLIC . ${PROJECT_SOURCE_DIR}/include)

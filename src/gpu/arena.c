@@ -9,13 +9,13 @@
 #include "base/thread.h"
 #include "headrace/memory.h"
 
-/* Each copy costs the link about 4 microseconds, which is 5% of one of this size. */
-#define MAX_SLOT_SIZE (4 * HR_MIB)
+/* Each copy costs the link about 3 microseconds, which is 2% of one of this size. */
+#define MAX_SLOT_SIZE (8 * HR_MIB)
 #define MIN_SLOT_SIZE (64 * HR_KIB)
 #define MIN_SLOT_COUNT 8
 
 /* With this many copies queued the link is busy, and more slots would only lengthen the queue. */
-#define ENOUGH_DRAINING 6
+#define ENOUGH_DRAINING 4
 
 /* A request's last copies are its latency, so it stays awake for them. */
 #define FINAL_SPIN (2 * HR_MILLISECOND)

@@ -2,12 +2,14 @@
  * The staging memory between storage and GPUs: slots that are mapped and pinned one at a time, as
  * transfers need them, up to a cap.
  *
- * A slot is idle, held by one thread, or draining: handed back while its copy to the GPU is still
+ * A slot is idle, held for one chunk, or draining: handed back while its copy to the GPU is still
  * queued. The next taker waits for that copy, so no thread waits for its own, and none keeps a slot
  * between chunks. That is what overlaps storage with PCIe.
  */
 #ifndef HR_GPU_ARENA_H
 #define HR_GPU_ARENA_H
+
+#include <stdatomic.h>
 
 #include "base/error.h"
 #include "base/list.h"
@@ -31,8 +33,9 @@ struct hr_arena_client {
 };
 
 struct hr_slot {
-    char *memory;       /* aligned to a page */
-    CUresult pin_error; /* if not CUDA_SUCCESS, CUDA copies it the slow way */
+    char *memory;           /* aligned to a page */
+    CUresult pin_error;     /* if not CUDA_SUCCESS, CUDA copies it the slow way */
+    atomic_size_t unfilled; /* for its holders' use */
 
     /* The arena's own. */
     struct hr_list link;

@@ -9,6 +9,9 @@
 /* After this long without a slot the turn ends, so that its thread can see to other things. */
 #define SLOT_PATIENCE (20 * HR_MILLISECOND)
 
+/* Few enough that other files get their turns, and enough that the pool's lock stays quiet. */
+#define PIECES_PER_TURN 4
+
 struct batch {
     size_t count;
     const struct hr_chunk *chunks[HR_MAX_BATCH];
@@ -134,7 +137,7 @@ static void account(struct hr_transfer *transfer, const struct hr_chunk *chunk,
     }
 }
 
-static int run_batch(struct hr_transfer *transfer, struct batch *batch)
+static void run_batch(struct hr_transfer *transfer, struct batch *batch)
 {
     int rc = 0;
     for (size_t i = 0; rc == 0 && i < batch->count; i++) {
@@ -143,7 +146,7 @@ static int run_batch(struct hr_transfer *transfer, struct batch *batch)
             rc = fill_slot(transfer, batch->chunks[i], batch->slots[i]);
         }
     }
-    if (rc == 0) {
+    if (rc == 0 && batch->count > 0) {
         rc = hr_local_run(&transfer->file->local, transfer->direction, uses_ring(transfer),
                           batch->operations, batch->count);
     }
@@ -159,15 +162,90 @@ static int run_batch(struct hr_transfer *transfer, struct batch *batch)
             hr_arena_release(&transfer->staging, slot);
         }
     }
-    return rc;
+    if (rc < 0) {
+        hr_transfer_fail(transfer);
+    }
+}
+
+static void claim_and_run_batch(struct hr_transfer *transfer)
+{
+    struct batch batch;
+    claim_batch(transfer, &batch);
+    run_batch(transfer, &batch);
+}
+
+/* A stopped transfer's pieces are still claimed, but not read, so that their slot comes free. */
+static void run_piece(struct hr_transfer *transfer, const struct hr_piece *piece)
+{
+    struct hr_operation operation = {.memory = piece->slot->memory + piece->start,
+                                     .offset = piece->chunk->offset + piece->start,
+                                     .length = piece->length,
+                                     .needed = piece->length};
+    if (hr_transfer_is_running(transfer) &&
+        hr_local_run(&transfer->file->local, HR_READ, false, &operation, 1) < 0) {
+        hr_transfer_fail(transfer);
+    }
+    if (!hr_sharing_finish(piece)) {
+        return;
+    }
+    if (!hr_transfer_is_running(transfer)) {
+        hr_arena_release(&transfer->staging, piece->slot);
+        return;
+    }
+    account(transfer, piece->chunk, piece->slot, &operation);
+    if (empty_slot(transfer, piece->chunk, piece->slot, 0) < 0) {
+        hr_transfer_fail(transfer);
+    }
+}
+
+/* The plan only sampled the extent, and a cold chunk is better read whole. */
+static bool should_share(struct hr_transfer *transfer, const struct hr_chunk *chunk)
+{
+    return chunk->piece_size < chunk->length &&
+           hr_page_cache_residency(&transfer->file->local, chunk->offset + chunk->length - 1, 1) !=
+               HR_RESIDENCY_COLD;
+}
+
+/* Returns the chunk that it opened, or NULL having run whatever came next by itself. */
+static const struct hr_chunk *open_next_chunk(struct hr_transfer *transfer)
+{
+    struct batch batch;
+    claim_batch(transfer, &batch);
+    if (batch.count == 1 && should_share(transfer, batch.chunks[0])) {
+        hr_sharing_open(&transfer->sharing, batch.chunks[0], batch.slots[0]);
+        return batch.chunks[0];
+    }
+    hr_sharing_open(&transfer->sharing, NULL, NULL);
+    run_batch(transfer, &batch);
+    return NULL;
+}
+
+static void claim_and_run_pieces(struct hr_transfer *transfer)
+{
+    const struct hr_chunk *opened = NULL;
+    for (int count = 0; count < PIECES_PER_TURN || hr_sharing_is_open(&transfer->sharing, opened);
+         count++) {
+        struct hr_piece piece;
+        enum hr_sharing_result result =
+            hr_sharing_claim(&transfer->sharing, has_unclaimed(transfer), &piece);
+        if (result == HR_SHARING_PIECE) {
+            run_piece(transfer, &piece);
+            continue;
+        }
+        opened = result == HR_SHARING_MUST_OPEN ? open_next_chunk(transfer) : NULL;
+        if (opened == NULL) {
+            return;
+        }
+    }
 }
 
 bool hr_transfer_advance(struct hr_transfer *transfer)
 {
-    struct batch batch;
-    claim_batch(transfer, &batch);
-    if (batch.count > 0 && run_batch(transfer, &batch) < 0) {
-        hr_transfer_fail(transfer);
+    if (transfer->plan.piece_count > transfer->plan.chunk_count) {
+        claim_and_run_pieces(transfer);
+    } else {
+        claim_and_run_batch(transfer);
     }
-    return has_unclaimed(transfer);
+    return has_unclaimed(transfer) ||
+           (hr_transfer_is_running(transfer) && hr_sharing_has_work(&transfer->sharing));
 }

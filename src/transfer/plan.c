@@ -5,17 +5,14 @@
 #include "base/arith.h"
 #include "base/error.h"
 
-#define FULL_CHUNK (4 * HR_MIB)
+/* Smaller chunks would cost more in calls than they gain, and would fragment a disk's work. */
+#define MIN_CACHED_CHUNK (256 * HR_KIB)
+#define MIN_DISK_CHUNK (4 * HR_MIB)
+#define MAX_CHUNK (8 * HR_MIB)
 
-/*
- * A cached read starts with small chunks, and later ones are 1/RAMP of the bytes before them. A
- * busy thread is about that much slower than the link, so each chunk is ready just as the link has
- * finished those before it. The first size shares a small read among FIRST_CHUNK_COUNT threads.
- */
-#define RAMP 16
-#define MIN_FIRST_CHUNK (256 * HR_KIB)
-#define MAX_FIRST_CHUNK HR_MIB
-#define FIRST_CHUNK_COUNT 8
+/* The link idles until the first chunk is read, so that is a small part of the whole. */
+#define CHUNKS_PER_EXTENT 8
+#define PIECES_PER_CHUNK 8
 
 /* Below this, waiting for the disk costs a writer more than the page cache's copy. */
 #define MIN_DIRECT_WRITE (4 * HR_MIB)
@@ -30,7 +27,8 @@ struct cutter {
     const struct hr_extent *extent;
     bool direct;
     size_t alignment; /* of the cuts; 1 unless direct */
-    uint64_t first_size;
+    uint64_t chunk_size;
+    uint64_t piece_size; /* for buffered chunks */
 };
 
 bool hr_plan_wants_direct(enum hr_direction direction, const struct hr_settings *settings,
@@ -62,17 +60,30 @@ static enum hr_residency residency(const struct cutter *cutter, uint64_t offset,
     return facts->residency(facts->source, offset, length);
 }
 
-static uint64_t chunk_size(const struct cutter *cutter, uint64_t offset)
+static void choose_sizes(struct cutter *cutter, uint64_t length)
 {
-    uint64_t size = cutter->input->settings->task_size;
+    const struct hr_plan_input *input = cutter->input;
+    uint64_t size = input->settings->task_size;
+    cutter->piece_size = UINT64_MAX;
     if (size == HR_AUTO) {
-        uint64_t ramped = (offset - cutter->extent->offset) / RAMP;
-        size = hr_power_of_two_below(hr_clamp(ramped, cutter->first_size, FULL_CHUNK));
+        /* One sample, far enough in that readahead for an earlier read has not reached it. */
+        uint64_t sample = cutter->extent->offset + hr_min(length, 8 * MAX_CHUNK) - 1;
+        bool is_cached = input->direction == HR_READ && length > MIN_CACHED_CHUNK &&
+                         residency(cutter, sample, 1) != HR_RESIDENCY_COLD;
+        size = hr_power_of_two_below(hr_clamp(
+            length / CHUNKS_PER_EXTENT, is_cached ? MIN_CACHED_CHUNK : MIN_DISK_CHUNK, MAX_CHUNK));
+        if (is_cached) {
+            cutter->piece_size = hr_max(size / PIECES_PER_CHUNK, MIN_CACHED_CHUNK);
+        }
+        /* Host memory needs no copy, so there is no point in gathering pieces. */
+        if (is_cached && !input->on_gpu && !cutter->direct) {
+            size = cutter->piece_size;
+        }
     }
-    if (cutter->input->on_gpu || cutter->direct) {
-        size = hr_min(size, cutter->input->slot_size);
+    if (input->on_gpu || cutter->direct) {
+        size = hr_min(size, input->slot_size);
     }
-    return hr_max(hr_align_down(size, cutter->alignment), cutter->alignment);
+    cutter->chunk_size = hr_max(hr_align_down(size, cutter->alignment), cutter->alignment);
 }
 
 static void choose_route(const struct cutter *cutter, struct hr_chunk *chunk)
@@ -125,27 +136,19 @@ static int cut_range(const struct cutter *cutter, uint64_t offset, uint64_t end)
         if (chunk == NULL) {
             return hr_fail_no_memory();
         }
-        uint64_t cut =
-            hr_min(end, hr_align_down(offset, cutter->alignment) + chunk_size(cutter, offset));
+        uint64_t cut = hr_min(end, hr_align_down(offset, cutter->alignment) + cutter->chunk_size);
         *chunk = (struct hr_chunk){.offset = offset,
                                    .address = extent->address + (offset - extent->offset),
                                    .length = (uint32_t)(cut - offset),
                                    .extent = (uint32_t)(extent - cutter->input->extents)};
         choose_route(cutter, chunk);
+        bool is_shared = chunk->staged && chunk->route == HR_ROUTE_BUFFERED;
+        chunk->piece_size =
+            (uint32_t)hr_min(chunk->length, is_shared ? cutter->piece_size : UINT64_MAX);
+        cutter->plan->piece_count += hr_divide_up(chunk->length, chunk->piece_size);
         offset = cut;
     }
     return 0;
-}
-
-/* Small chunks would only fragment a disk's work, so the far end of the ramp is sampled first. */
-static uint64_t first_chunk_size(const struct cutter *cutter, uint64_t length)
-{
-    uint64_t last = cutter->extent->offset + hr_min(length, RAMP * FULL_CHUNK) - 1;
-    bool ramps = cutter->input->direction == HR_READ &&
-                 cutter->input->settings->task_size == HR_AUTO && length > MIN_FIRST_CHUNK &&
-                 residency(cutter, last, 1) != HR_RESIDENCY_COLD;
-    return ramps ? hr_clamp(length / FIRST_CHUNK_COUNT, MIN_FIRST_CHUNK, MAX_FIRST_CHUNK)
-                 : FULL_CHUNK;
 }
 
 /* Partial blocks get chunks of their own where that lets the rest be direct, or in place. */
@@ -172,7 +175,7 @@ static int cut_extent(const struct hr_plan_input *input, const struct hr_extent 
     struct cutter cutter = {.input = input, .plan = plan, .extent = extent};
     cutter.direct = wants_direct && extent->facts->direct_alignment != 0;
     cutter.alignment = cutter.direct ? extent->facts->direct_alignment : 1;
-    cutter.first_size = first_chunk_size(&cutter, end - start);
+    choose_sizes(&cutter, end - start);
     if (!cutter.direct) {
         plan->reasons |= wants_direct ? HR_BECAUSE(DIRECT_REFUSED) : policy_reason(input, false);
     }
@@ -201,7 +204,7 @@ int hr_plan_make(const struct hr_plan_input *input, struct hr_plan *plan)
     if (input->on_gpu && plan->chunk_count > 0) {
         plan->reasons |= HR_BECAUSE(GPU_STAGED);
     }
-    plan->workers = (unsigned)hr_clamp(plan->chunk_count, 1, input->threads);
+    plan->workers = (unsigned)hr_clamp(plan->piece_count, 1, input->threads);
     uint64_t depth = hr_min(plan->chunk_count, DISK_QUEUE_DEPTH);
     plan->batch = (unsigned)hr_clamp(depth / plan->workers, 1, HR_MAX_BATCH);
     return 0;

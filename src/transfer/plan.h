@@ -44,6 +44,7 @@ struct hr_chunk {
     uint64_t offset;
     char *address;
     uint32_t length;
+    uint32_t piece_size; /* if less than `length`, threads may fill its slot in such pieces */
     uint32_t extent;
     hr_route route;
     bool staged;
@@ -53,8 +54,9 @@ struct hr_plan {
     struct hr_chunk *chunks; /* in the order of the extents, then of offsets */
     size_t chunk_count;
     size_t capacity;
-    unsigned workers; /* how many threads can be kept busy; at least 1 */
-    unsigned batch;   /* how many direct chunks each should have in flight */
+    size_t piece_count; /* more than chunk_count if any chunk may be shared */
+    unsigned workers;   /* how many threads can be kept busy; at least 1 */
+    unsigned batch;     /* how many direct chunks each should have in flight */
     uint32_t reasons;
 };
 

@@ -158,6 +158,7 @@ static int make_plan(struct hr_transfer *transfer)
         .page_size = hr_page_size(),
         .threads = transfer->threads,
     };
+    hr_sharing_init(&transfer->sharing);
     return hr_plan_make(&input, &transfer->plan);
 }
 

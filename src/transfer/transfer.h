@@ -10,7 +10,7 @@
 #define HR_TRANSFER_TRANSFER_H
 
 #include "transfer/file.h"
-#include "transfer/plan.h"
+#include "transfer/sharing.h"
 
 struct hr_transfer_arguments {
     enum hr_direction direction;
@@ -51,6 +51,7 @@ struct hr_transfer {
     struct hr_arena_client staging;
 
     atomic_size_t next_chunk;
+    struct hr_sharing sharing;
     _Atomic uint64_t route_bytes[HR_MAX_ROUTES];
     _Atomic uint64_t staged_bytes;
     _Atomic uint64_t ring_bytes;

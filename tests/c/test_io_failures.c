@@ -195,6 +195,7 @@ static void an_error_arrives_only_after_the_other_chunks_have_stopped(void **sta
     const struct double_controls *driver = need_double();
     struct sample sample = sample_create(SIZE);
     struct memory memory = memory_create(PLAIN, SIZE);
+    assert_ok(hr_configure("task_size", "1MiB"));
     driver->delay_copies(20000);
     fault_fail(CALL_BUFFERED_IO, 4, 1, EIO);
     assert_error(hr_read(sample.file, memory.data, SIZE, 0, NULL, NULL), EIO, "Input/output");
@@ -256,6 +257,23 @@ static void a_passing_lack_of_descriptors_does_not_rule_o_direct_out(void **stat
     sample_destroy(&sample);
 }
 
+static void a_failed_piece_of_a_shared_chunk_frees_its_slot(void **state)
+{
+    (void)state;
+    struct sample sample = sample_create(SIZE);
+    struct memory memory = memory_create(PLAIN, SIZE);
+    /* Eight slots, so that a leak on each round would soon leave none. */
+    assert_ok(hr_configure("staging_size", "8MiB"));
+    assert_ok(hr_configure("threads", "5"));
+    for (int skip = 0; skip < 30; skip++) {
+        fault_fail(CALL_BUFFERED_IO, skip % 10, 1, EIO);
+        assert_error(hr_read(sample.file, memory.data, SIZE, 0, NULL, NULL), EIO, sample.path);
+    }
+    round_trip(&sample);
+    memory_destroy(&memory);
+    sample_destroy(&sample);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -271,6 +289,7 @@ int main(void)
         TEST(transfers_make_do_with_the_threads_that_can_be_started),
         TEST(host_memory_that_would_fault_is_an_error_on_both_routes),
         TEST(a_passing_lack_of_descriptors_does_not_rule_o_direct_out),
+        TEST(a_failed_piece_of_a_shared_chunk_frees_its_slot),
     };
     return cmocka_run_group_tests(tests, gpu_start, NULL);
 }

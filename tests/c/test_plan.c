@@ -66,7 +66,9 @@ static void check_chunk(struct scenario *scenario, const struct hr_chunk *chunk)
         cached_prefix(&scenario->cached, chunk->offset, chunk->length) == HR_RESIDENCY_COLD;
     bool direct = may_be_direct && (input->direction == HR_READ ? is_cold : whole_blocks);
     assert_int_equal(chunk->route, direct ? HR_ROUTE_ODIRECT : HR_ROUTE_BUFFERED);
-    assert_true(chunk->length > 0);
+    assert_in_range(chunk->piece_size, 1, chunk->length);
+    assert_true(chunk->piece_size == chunk->length ||
+                (input->on_gpu && input->direction == HR_READ && !direct));
     if (scenario->settings.task_size != HR_AUTO) {
         assert_true(chunk->length <= hr_max(scenario->settings.task_size, alignment));
     }
@@ -146,7 +148,7 @@ static void only_the_partial_blocks_of_a_large_write_are_buffered(void **state)
     assert_int_equal(bytes_on(&scenario, HR_ROUTE_BUFFERED), HR_MIB);
 }
 
-static void cached_reads_ramp_up_and_cold_ones_do_not(void **state)
+static void threads_share_cached_chunks_but_not_cold_ones(void **state)
 {
     (void)state;
     struct scenario scenario;
@@ -154,12 +156,13 @@ static void cached_reads_ramp_up_and_cold_ones_do_not(void **state)
     start_scenario(&scenario, HR_READ, HR_GIB);
     assert_ok(hr_plan_make(&scenario.input, &plan));
     assert_int_equal(plan.chunk_count, 256);
+    assert_int_equal(plan.piece_count, 256);
     hr_plan_free(&plan);
 
     scenario.cached = HR_GIB;
     assert_ok(hr_plan_make(&scenario.input, &plan));
-    assert_int_equal(plan.chunks[0].length, HR_MIB);
-    assert_int_equal(plan.chunks[plan.chunk_count - 2].length, 4 * HR_MIB);
+    assert_int_equal(plan.chunk_count, 256);
+    assert_int_equal(plan.piece_count, 1024);
     hr_plan_free(&plan);
 }
 
@@ -169,7 +172,7 @@ int main(void)
         TEST(chunks_cover_each_extent_exactly_and_obey_their_routes_rules),
         TEST(auto_keeps_a_file_that_takes_up_to_half_the_memory),
         TEST(only_the_partial_blocks_of_a_large_write_are_buffered),
-        TEST(cached_reads_ramp_up_and_cold_ones_do_not),
+        TEST(threads_share_cached_chunks_but_not_cold_ones),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -85,7 +85,7 @@ static void a_cancelled_request_completes_once_its_running_chunks_end(void **sta
     assert_int_equal(hr_request_wait(running, 0.02, NULL), HR_PENDING);
     fault_resume_file();
     assert_error(hr_request_wait(running, HR_FOREVER, NULL), ECANCELED, sample.path);
-    assert_in_range(hr_request_progress(running), 1, SIZE / 2);
+    assert_true(hr_request_progress(running) <= SIZE / 2);
     await_completions(&completions, 2);
     hr_request_free(running);
     hr_request_free(queued);

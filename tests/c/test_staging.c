@@ -37,7 +37,7 @@ static void the_arena_grows_on_demand(void **state)
     for (int i = 0; i < 10; i++) {
         read_first(4096);
     }
-    assert_int_equal(hr_staging_in_use(), 4 * HR_MIB);
+    assert_int_equal(hr_staging_in_use(), 8 * HR_MIB);
 }
 
 static void storage_runs_ahead_of_a_slow_link_by_a_bounded_amount(void **state)
@@ -51,7 +51,7 @@ static void storage_runs_ahead_of_a_slow_link_by_a_bounded_amount(void **state)
     driver->count(&before);
     assert_ok(hr_read(sample.file, memory.data, SIZE, 0, NULL, NULL));
     driver->count(&after);
-    assert_in_range(after.pinned_bytes, 8 * HR_MIB, 32 * HR_MIB);
+    assert_in_range(after.pinned_bytes, 16 * HR_MIB, 40 * HR_MIB);
     assert_int_equal(after.pinned_bytes, hr_staging_in_use());
     assert_int_equal(after.pageable_copies, before.pageable_copies);
     assert_int_equal(after.device_bytes, before.device_bytes);

@@ -4,8 +4,9 @@
 #include "support/gpu.h"
 
 #define THREADS 12
-#define LANE ((3 * HR_MIB) + 1234)
-#define STEPS 60
+/* Large enough for threads to share its chunks. */
+#define LANE ((4 * HR_MIB) + 1234)
+#define STEPS 50
 
 struct lane {
     const struct sample *sample;

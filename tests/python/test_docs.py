@@ -1,6 +1,7 @@
 import re
 
 import pytest
+
 from driver import ROOT, has_real_gpu, run_script
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
