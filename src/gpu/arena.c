@@ -114,7 +114,7 @@ static int pin(struct hr_slot *slot, struct hr_context *context)
         (slot->pinned_in != NULL && hr_context_is_alive(slot->pinned_in))) {
         return 0;
     }
-    /* Here threads fault their pages in side by side; the driver would do it under its lock. */
+    /* The driver would fault the pages in under its lock, holding up other threads' copies. */
     hr_pages_touch(slot->memory, slot->size);
     struct hr_context_scope scope;
     int rc = hr_context_enter(context, &scope);

@@ -260,15 +260,16 @@ static void open_direct(struct hr_local *file)
     atomic_store(&file->direct_refusal, 0);
 }
 
-size_t hr_local_enable_direct(struct hr_local *file)
+size_t hr_local_enable_direct(struct hr_local *file, int *refusal)
 {
     pthread_mutex_lock(&file->direct_lock);
-    int refusal = atomic_load(&file->direct_refusal);
-    bool may_have_passed = refusal == EMFILE || refusal == ENFILE || refusal == ENOMEM;
-    if (file->direct_fd < 0 && (refusal == 0 || may_have_passed)) {
+    int earlier = atomic_load(&file->direct_refusal);
+    bool may_have_passed = earlier == EMFILE || earlier == ENFILE || earlier == ENOMEM;
+    if (file->direct_fd < 0 && (earlier == 0 || may_have_passed)) {
         open_direct(file);
     }
-    size_t alignment = atomic_load(&file->direct_refusal) == 0 ? file->direct_alignment : 0;
+    *refusal = atomic_load(&file->direct_refusal);
+    size_t alignment = *refusal == 0 ? file->direct_alignment : 0;
     pthread_mutex_unlock(&file->direct_lock);
     return alignment;
 }

@@ -49,7 +49,7 @@ int hr_local_sync(const struct hr_local *file);
  */
 int hr_local_reserve(const struct hr_local *file, uint64_t offset, uint64_t length);
 
-/* What O_DIRECT needs offsets and lengths to be multiples of, or 0 if direct_refusal is set. */
-size_t hr_local_enable_direct(struct hr_local *file);
+/* What O_DIRECT needs offsets and lengths to be multiples of, or 0 with the errno in `*refusal`. */
+size_t hr_local_enable_direct(struct hr_local *file, int *refusal);
 
 #endif

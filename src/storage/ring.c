@@ -32,14 +32,9 @@ static void reset_rings(void)
 }
 HR_RESET_AFTER_FORK(reset_rings)
 
-int hr_ring_refusal(void)
+int hr_ring_refusal_since(uint64_t time)
 {
-    return atomic_load(&rings.refusal);
-}
-
-bool hr_ring_is_worth_trying(void)
-{
-    return hr_now() >= atomic_load(&rings.retry_at);
+    return time < atomic_load(&rings.retry_at) ? atomic_load(&rings.refusal) : 0;
 }
 
 static void note_refusal(int errnum)

@@ -4,11 +4,11 @@
 
 #include "storage/operation.h"
 
-/* The errno with which io_uring was last refused, ENOPKG if it is not in the build, or 0. */
-int hr_ring_refusal(void);
-
-/* False for a while after a refusal, which may be as passing as a lack of descriptors. */
-bool hr_ring_is_worth_trying(void);
+/*
+ * The errno of a refusal that was in force at that time or later, or 0. ENOPKG if liburing is not
+ * in the build. One holds for a second, as it may be as passing as a lack of descriptors.
+ */
+int hr_ring_refusal_since(uint64_t time);
 
 /*
  * Sets `by_ring` on the operations that it finished. The caller repeats the others in the plain

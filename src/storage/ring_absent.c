@@ -3,14 +3,10 @@
 
 #include <errno.h>
 
-int hr_ring_refusal(void)
+int hr_ring_refusal_since(uint64_t time)
 {
+    (void)time;
     return ENOPKG;
-}
-
-bool hr_ring_is_worth_trying(void)
-{
-    return false;
 }
 
 void hr_ring_run(int fd, enum hr_direction direction, struct hr_operation *operations, size_t count)

@@ -21,7 +21,7 @@ struct batch {
 
 static bool uses_ring(const struct hr_transfer *transfer)
 {
-    return transfer->settings.io_uring == HR_AUTO && hr_ring_is_worth_trying();
+    return transfer->settings.io_uring == HR_AUTO && hr_ring_refusal_since(hr_now()) == 0;
 }
 
 static bool has_unclaimed(const struct hr_transfer *transfer)
@@ -226,8 +226,8 @@ static void claim_and_run_pieces(struct hr_transfer *transfer)
     for (int count = 0; count < PIECES_PER_TURN || hr_sharing_is_open(&transfer->sharing, opened);
          count++) {
         struct hr_piece piece;
-        enum hr_sharing_result result =
-            hr_sharing_claim(&transfer->sharing, has_unclaimed(transfer), &piece);
+        enum hr_sharing_result result = hr_sharing_claim(
+            &transfer->sharing, has_unclaimed(transfer), hr_now() + SLOT_PATIENCE, &piece);
         if (result == HR_SHARING_PIECE) {
             run_piece(transfer, &piece);
             continue;

@@ -75,8 +75,9 @@ static void choose_sizes(struct cutter *cutter, uint64_t length)
         if (is_cached) {
             cutter->piece_size = hr_max(size / PIECES_PER_CHUNK, MIN_CACHED_CHUNK);
         }
-        /* Host memory needs no copy, so there is no point in gathering pieces. */
-        if (is_cached && !input->on_gpu && !cutter->direct) {
+        /* Pieces need no gathering on the host, but nothing would make them whole if cold. */
+        if (is_cached && !input->on_gpu && !cutter->direct &&
+            residency(cutter, cutter->extent->offset + length - 1, 1) != HR_RESIDENCY_COLD) {
             size = cutter->piece_size;
         }
     }

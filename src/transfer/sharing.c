@@ -1,6 +1,7 @@
 #include "transfer/sharing.h"
 
 #include "base/arith.h"
+#include "base/thread.h"
 
 void hr_sharing_init(struct hr_sharing *sharing)
 {
@@ -10,12 +11,12 @@ void hr_sharing_init(struct hr_sharing *sharing)
 }
 
 enum hr_sharing_result hr_sharing_claim(struct hr_sharing *sharing, bool may_open,
-                                        struct hr_piece *piece)
+                                        uint64_t deadline, struct hr_piece *piece)
 {
     enum hr_sharing_result result = HR_SHARING_NOTHING;
     pthread_mutex_lock(&sharing->lock);
     if (sharing->is_opening) {
-        pthread_cond_wait(&sharing->opened, &sharing->lock);
+        hr_cond_wait_until(&sharing->opened, &sharing->lock, deadline);
     }
     const struct hr_chunk *chunk = sharing->chunk;
     if (chunk != NULL) {

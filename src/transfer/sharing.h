@@ -38,9 +38,9 @@ enum hr_sharing_result {
 
 void hr_sharing_init(struct hr_sharing *sharing);
 
-/* Waits once for another thread's opening. Gives HR_SHARING_MUST_OPEN only if `may_open`. */
+/* Waits up to `deadline` for another thread's opening. Gives MUST_OPEN only if `may_open`. */
 enum hr_sharing_result hr_sharing_claim(struct hr_sharing *sharing, bool may_open,
-                                        struct hr_piece *piece);
+                                        uint64_t deadline, struct hr_piece *piece);
 
 /* `chunk` is NULL if there turned out to be nothing to share. */
 void hr_sharing_open(struct hr_sharing *sharing, const struct hr_chunk *chunk,

@@ -134,7 +134,7 @@ static int gather_facts(struct hr_transfer *transfer)
     }
     if (rc == 0 &&
         hr_plan_wants_direct(transfer->direction, &transfer->settings, &transfer->extent)) {
-        facts->direct_alignment = hr_local_enable_direct(local);
+        facts->direct_alignment = hr_local_enable_direct(local, &transfer->direct_refusal);
     }
     return rc;
 }
@@ -198,10 +198,11 @@ static uint32_t direct_reasons(const struct hr_transfer *transfer)
     if (transfer->settings.io_uring == HR_IO_URING_OFF) {
         return reasons | HR_BECAUSE(RING_OFF);
     }
-    if (hr_ring_refusal() == ENOPKG) {
+    if (hr_ring_refusal_since(transfer->started) == ENOPKG) {
         return reasons | HR_BECAUSE(RING_NOT_BUILT);
     }
-    return hr_ring_refusal() != 0 ? reasons | HR_BECAUSE(RING_REFUSED) : reasons;
+    return hr_ring_refusal_since(transfer->started) != 0 ? reasons | HR_BECAUSE(RING_REFUSED)
+                                                         : reasons;
 }
 
 void hr_transfer_quiesce(struct hr_transfer *transfer)
@@ -211,7 +212,9 @@ void hr_transfer_quiesce(struct hr_transfer *transfer)
         hr_transfer_fail(transfer);
     }
     transfer->reasons |= transfer->plan.reasons | direct_reasons(transfer);
-    transfer->direct_refusal = atomic_load(&transfer->file->local.direct_refusal);
+    if (transfer->direct_refusal == 0) {
+        transfer->direct_refusal = atomic_load(&transfer->file->local.direct_refusal);
+    }
     hr_plan_free(&transfer->plan);
 }
 
@@ -259,7 +262,7 @@ static void fill_report(const struct hr_transfer *transfer, hr_report *report)
         details[HR_REASON_DIRECT_REFUSED] = hr_errno_text(transfer->direct_refusal);
     }
     if (reasons & HR_BECAUSE(RING_REFUSED)) {
-        details[HR_REASON_RING_REFUSED] = hr_errno_text(hr_ring_refusal());
+        details[HR_REASON_RING_REFUSED] = hr_errno_text(hr_ring_refusal_since(transfer->started));
     }
     if (transfer->pin_error != CUDA_SUCCESS) {
         reasons |= HR_BECAUSE(PIN_REFUSED);

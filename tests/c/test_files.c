@@ -155,7 +155,8 @@ static void a_descriptors_durability_flag_is_kept(void **state)
     int fd = open(sample.path, O_RDWR | O_DIRECT | O_DSYNC);
     hr_file *file;
     assert_ok(hr_open_fd(fd, "r+", &file));
-    assert_int_not_equal(hr_local_enable_direct(&file->local), 0);
+    int refusal;
+    assert_int_not_equal(hr_local_enable_direct(&file->local, &refusal), 0);
     assert_true(
         (fcntl(file->local.fd, F_GETFL) & fcntl(file->local.direct_fd, F_GETFL) & O_DSYNC) != 0);
     assert_ok(hr_close(file));

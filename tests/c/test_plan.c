@@ -166,6 +166,19 @@ static void threads_share_cached_chunks_but_not_cold_ones(void **state)
     hr_plan_free(&plan);
 }
 
+static void a_host_read_with_a_cold_tail_keeps_large_chunks(void **state)
+{
+    (void)state;
+    struct scenario scenario;
+    struct hr_plan plan;
+    start_scenario(&scenario, HR_READ, HR_GIB);
+    scenario.input.on_gpu = false;
+    scenario.cached = 100 * HR_MIB;
+    assert_ok(hr_plan_make(&scenario.input, &plan));
+    assert_true(plan.chunks[plan.chunk_count - 1].length >= 4 * HR_MIB);
+    hr_plan_free(&plan);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -173,6 +186,7 @@ int main(void)
         TEST(auto_keeps_a_file_that_takes_up_to_half_the_memory),
         TEST(only_the_partial_blocks_of_a_large_write_are_buffered),
         TEST(threads_share_cached_chunks_but_not_cold_ones),
+        TEST(a_host_read_with_a_cold_tail_keeps_large_chunks),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -134,7 +134,7 @@ static void direct_io_uses_io_uring_unless_it_is_off(void **state)
     assert_ok(hr_configure("io_uring", "auto"));
     report = read_and_check(&sample, PLAIN);
     sample_destroy(&sample);
-    SKIP_UNLESS(hr_ring_refusal() == 0, "this machine forbids io_uring");
+    SKIP_UNLESS(hr_ring_refusal_since(0) == 0, "this machine forbids io_uring");
     assert_int_equal(report.io_uring_bytes, sample.size);
 }
 
