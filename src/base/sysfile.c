@@ -15,15 +15,17 @@ bool hr_sysfile_text(const char *folder, const char *name, char *text, size_t ca
     if (stream == NULL) {
         return false;
     }
-    memset(text, 0, capacity);
     size_t length = fread(text, 1, capacity - 1, stream);
     fclose(stream);
+    text[length] = '\0';
     return length > 0;
 }
 
 static bool parse_number(const char *text, uint64_t *number)
 {
-    text += strspn(text, " \t");
+    while (*text == ' ') {
+        text++;
+    }
     if (*text < '0' || *text > '9') {
         return false;
     }

@@ -135,8 +135,8 @@ uint64_t sample_cached_bytes(const struct sample *sample)
 
 void sample_evict(const struct sample *sample)
 {
-    assert_int_equal(fdatasync(sample->fd), 0);
-    assert_int_equal(posix_fadvise(sample->fd, 0, 0, POSIX_FADV_DONTNEED), 0);
+    assert_true(sample->fd >= 0 && fdatasync(sample->fd) == 0 &&
+                posix_fadvise(sample->fd, 0, 0, POSIX_FADV_DONTNEED) == 0);
 }
 
 struct sample sample_create_cold(size_t size)
