@@ -131,6 +131,11 @@ enum hr_residency hr_page_cache_residency(struct hr_local *file, uint64_t offset
     return 2 * (uint64_t)cached * hr_page_size() >= span ? HR_RESIDENCY_CACHED : HR_RESIDENCY_COLD;
 }
 
+bool hr_page_cache_ends_cold(struct hr_local *file, uint64_t offset, uint64_t length)
+{
+    return hr_page_cache_residency(file, offset + length - 1, 1) == HR_RESIDENCY_COLD;
+}
+
 /*
  * Readers that share a file look random to the kernel, which then reads in small folios, at well
  * under the disk's rate. A fault on a huge-page mapping reads one huge folio instead. Populating
@@ -140,8 +145,7 @@ void hr_page_cache_fill(struct hr_local *file, uint64_t offset, uint64_t length)
 {
     uint64_t start = hr_align_up(offset, HUGE_FOLIO_SIZE);
     uint64_t end = hr_align_up(offset + length, HUGE_FOLIO_SIZE);
-    if (length < HUGE_FOLIO_SIZE ||
-        hr_page_cache_residency(file, offset + length - 1, 1) != HR_RESIDENCY_COLD) {
+    if (length < HUGE_FOLIO_SIZE || !hr_page_cache_ends_cold(file, offset, length)) {
         return;
     }
     void *mapping = mmap(NULL, end - start, PROT_READ, MAP_SHARED, file->fd, (off_t)start);

@@ -13,6 +13,9 @@ enum hr_residency {
 /* The range lies inside the file. */
 enum hr_residency hr_page_cache_residency(struct hr_local *file, uint64_t offset, uint64_t length);
 
+/* A cheaper guess from the range's last byte, which readahead reaches last. */
+bool hr_page_cache_ends_cold(struct hr_local *file, uint64_t offset, uint64_t length);
+
 /* Whether the kernel has refused to count this file's pages, so that the answers are guesses. */
 bool hr_page_cache_is_hidden(struct hr_local *file);
 

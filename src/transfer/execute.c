@@ -177,13 +177,19 @@ static void claim_and_run_batch(struct hr_transfer *transfer)
 /* A stopped transfer's pieces are still claimed, but not read, so that their slot comes free. */
 static void run_piece(struct hr_transfer *transfer, const struct hr_piece *piece)
 {
-    struct hr_operation operation = {.memory = piece->slot->memory + piece->start,
+    char *memory = piece->slot != NULL ? piece->slot->memory : piece->chunk->address;
+    struct hr_operation operation = {.memory = memory + piece->start,
                                      .offset = piece->chunk->offset + piece->start,
                                      .length = piece->length,
                                      .needed = piece->length};
     if (hr_transfer_is_running(transfer) &&
         hr_local_run(&transfer->file->local, HR_READ, false, &operation, 1) < 0) {
         hr_transfer_fail(transfer);
+    }
+    if (piece->slot == NULL) {
+        transfer->route_bytes[HR_ROUTE_BUFFERED] +=
+            hr_transfer_is_running(transfer) ? piece->length : 0;
+        return;
     }
     if (!hr_sharing_finish(piece)) {
         return;
@@ -202,8 +208,7 @@ static void run_piece(struct hr_transfer *transfer, const struct hr_piece *piece
 static bool should_share(struct hr_transfer *transfer, const struct hr_chunk *chunk)
 {
     return chunk->piece_size < chunk->length &&
-           hr_page_cache_residency(&transfer->file->local, chunk->offset + chunk->length - 1, 1) !=
-               HR_RESIDENCY_COLD;
+           !hr_page_cache_ends_cold(&transfer->file->local, chunk->offset, chunk->length);
 }
 
 /* Returns the chunk that it opened, or NULL having run whatever came next by itself. */
@@ -241,7 +246,7 @@ static void claim_and_run_pieces(struct hr_transfer *transfer)
 
 bool hr_transfer_advance(struct hr_transfer *transfer)
 {
-    if (transfer->plan.piece_count > transfer->plan.chunk_count) {
+    if (hr_plan_has_pieces(&transfer->plan)) {
         claim_and_run_pieces(transfer);
     } else {
         claim_and_run_batch(transfer);

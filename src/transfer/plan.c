@@ -75,11 +75,6 @@ static void choose_sizes(struct cutter *cutter, uint64_t length)
         if (is_cached) {
             cutter->piece_size = hr_max(size / PIECES_PER_CHUNK, MIN_CACHED_CHUNK);
         }
-        /* Pieces need no gathering on the host, but nothing would make them whole if cold. */
-        if (is_cached && !input->on_gpu && !cutter->direct &&
-            residency(cutter, cutter->extent->offset + length - 1, 1) != HR_RESIDENCY_COLD) {
-            size = cutter->piece_size;
-        }
     }
     if (input->on_gpu || cutter->direct) {
         size = hr_min(size, input->slot_size);
@@ -143,7 +138,7 @@ static int cut_range(const struct cutter *cutter, uint64_t offset, uint64_t end)
                                    .length = (uint32_t)(cut - offset),
                                    .extent = (uint32_t)(extent - cutter->input->extents)};
         choose_route(cutter, chunk);
-        bool is_shared = chunk->staged && chunk->route == HR_ROUTE_BUFFERED;
+        bool is_shared = chunk->route == HR_ROUTE_BUFFERED;
         chunk->piece_size =
             (uint32_t)hr_min(chunk->length, is_shared ? cutter->piece_size : UINT64_MAX);
         cutter->plan->piece_count += hr_divide_up(chunk->length, chunk->piece_size);

@@ -44,7 +44,7 @@ struct hr_chunk {
     uint64_t offset;
     char *address;
     uint32_t length;
-    uint32_t piece_size; /* if less than `length`, threads may fill its slot in such pieces */
+    uint32_t piece_size; /* if less than `length`, threads may read it in such pieces */
     uint32_t extent;
     hr_route route;
     bool staged;
@@ -59,6 +59,11 @@ struct hr_plan {
     unsigned batch;     /* how many direct chunks each should have in flight */
     uint32_t reasons;
 };
+
+static inline bool hr_plan_has_pieces(const struct hr_plan *plan)
+{
+    return plan->piece_count > plan->chunk_count;
+}
 
 /* Whether the settings send any of this extent past the page cache, given the chance. */
 bool hr_plan_wants_direct(enum hr_direction direction, const struct hr_settings *settings,

@@ -1,7 +1,11 @@
 #include "transfer/sharing.h"
 
 #include "base/arith.h"
+#include "base/clock.h"
 #include "base/thread.h"
+
+/* An opening that finds a slot takes a few microseconds, and waking a sleeper many times that. */
+#define OPENING_SPIN (20 * HR_MICROSECOND)
 
 void hr_sharing_init(struct hr_sharing *sharing)
 {
@@ -10,10 +14,19 @@ void hr_sharing_init(struct hr_sharing *sharing)
                                    .opened = PTHREAD_COND_INITIALIZER};
 }
 
+static void spin_while_opening(const struct hr_sharing *sharing)
+{
+    uint64_t end = sharing->is_opening ? hr_now() + OPENING_SPIN : 0;
+    while (sharing->is_opening && hr_now() < end) {
+        hr_relax();
+    }
+}
+
 enum hr_sharing_result hr_sharing_claim(struct hr_sharing *sharing, bool may_open,
                                         uint64_t deadline, struct hr_piece *piece)
 {
     enum hr_sharing_result result = HR_SHARING_NOTHING;
+    spin_while_opening(sharing);
     pthread_mutex_lock(&sharing->lock);
     if (sharing->is_opening) {
         hr_cond_wait_until(&sharing->opened, &sharing->lock, deadline);
@@ -37,7 +50,7 @@ enum hr_sharing_result hr_sharing_claim(struct hr_sharing *sharing, bool may_ope
 
 void hr_sharing_open(struct hr_sharing *sharing, const struct hr_chunk *chunk, struct hr_slot *slot)
 {
-    if (chunk != NULL) {
+    if (slot != NULL) {
         slot->unfilled = chunk->length;
     }
     pthread_mutex_lock(&sharing->lock);

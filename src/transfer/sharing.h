@@ -1,5 +1,5 @@
 /*
- * Lets several threads fill one chunk's slot, a piece each. The link wants large copies, but a slot
+ * Lets several threads read one chunk, a piece each. The link wants large copies, but a slot
  * per thread would then overflow the CPU's cache and slow every thread's read.
  *
  * At most one chunk is open, which means that it has unclaimed pieces. Whoever opens it must go on
@@ -25,8 +25,8 @@ struct hr_sharing {
 
 struct hr_piece {
     const struct hr_chunk *chunk;
-    struct hr_slot *slot;
-    size_t start; /* within both */
+    struct hr_slot *slot; /* NULL where the chunk moves in place */
+    size_t start;         /* within both */
     size_t length;
 };
 
@@ -46,7 +46,7 @@ enum hr_sharing_result hr_sharing_claim(struct hr_sharing *sharing, bool may_ope
 void hr_sharing_open(struct hr_sharing *sharing, const struct hr_chunk *chunk,
                      struct hr_slot *slot);
 
-/* Returns true to the one thread that finishes a chunk's last piece. The slot is then its own. */
+/* Returns true to the one thread that fills the last of a slot, which is then its own. */
 bool hr_sharing_finish(const struct hr_piece *piece);
 
 static inline bool hr_sharing_is_open(const struct hr_sharing *sharing,

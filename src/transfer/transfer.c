@@ -158,8 +158,11 @@ static int make_plan(struct hr_transfer *transfer)
         .page_size = hr_page_size(),
         .threads = transfer->threads,
     };
-    hr_sharing_init(&transfer->sharing);
-    return hr_plan_make(&input, &transfer->plan);
+    int rc = hr_plan_make(&input, &transfer->plan);
+    if (hr_plan_has_pieces(&transfer->plan)) {
+        hr_sharing_init(&transfer->sharing);
+    }
+    return rc;
 }
 
 static int reserve_extension(const struct hr_transfer *transfer)
@@ -183,7 +186,7 @@ bool hr_transfer_prepare(struct hr_transfer *transfer)
 }
 
 /* Those that depend on how the run went. They explain direct I/O, so they need it to be tried. */
-static uint32_t direct_reasons(const struct hr_transfer *transfer)
+static uint32_t direct_reasons(struct hr_transfer *transfer)
 {
     if (transfer->facts.direct_alignment == 0) {
         return 0;
@@ -198,11 +201,11 @@ static uint32_t direct_reasons(const struct hr_transfer *transfer)
     if (transfer->settings.io_uring == HR_IO_URING_OFF) {
         return reasons | HR_BECAUSE(RING_OFF);
     }
-    if (hr_ring_refusal_since(transfer->started) == ENOPKG) {
+    transfer->ring_refusal = hr_ring_refusal_since(transfer->started);
+    if (transfer->ring_refusal == ENOPKG) {
         return reasons | HR_BECAUSE(RING_NOT_BUILT);
     }
-    return hr_ring_refusal_since(transfer->started) != 0 ? reasons | HR_BECAUSE(RING_REFUSED)
-                                                         : reasons;
+    return transfer->ring_refusal != 0 ? reasons | HR_BECAUSE(RING_REFUSED) : reasons;
 }
 
 void hr_transfer_quiesce(struct hr_transfer *transfer)
@@ -262,7 +265,7 @@ static void fill_report(const struct hr_transfer *transfer, hr_report *report)
         details[HR_REASON_DIRECT_REFUSED] = hr_errno_text(transfer->direct_refusal);
     }
     if (reasons & HR_BECAUSE(RING_REFUSED)) {
-        details[HR_REASON_RING_REFUSED] = hr_errno_text(hr_ring_refusal_since(transfer->started));
+        details[HR_REASON_RING_REFUSED] = hr_errno_text(transfer->ring_refusal);
     }
     if (transfer->pin_error != CUDA_SUCCESS) {
         reasons |= HR_BECAUSE(PIN_REFUSED);

@@ -58,6 +58,7 @@ struct hr_transfer {
     _Atomic uint32_t reasons;
     _Atomic CUresult pin_error;
     int direct_refusal;
+    int ring_refusal;
 
     _Atomic enum hr_outcome outcome;
     struct hr_saved_error error;

@@ -68,7 +68,7 @@ static void check_chunk(struct scenario *scenario, const struct hr_chunk *chunk)
     assert_int_equal(chunk->route, direct ? HR_ROUTE_ODIRECT : HR_ROUTE_BUFFERED);
     assert_in_range(chunk->piece_size, 1, chunk->length);
     assert_true(chunk->piece_size == chunk->length ||
-                (input->on_gpu && input->direction == HR_READ && !direct));
+                (input->direction == HR_READ && !direct));
     if (scenario->settings.task_size != HR_AUTO) {
         assert_true(chunk->length <= hr_max(scenario->settings.task_size, alignment));
     }
