@@ -9,13 +9,13 @@
 #include "base/thread.h"
 #include "headrace/memory.h"
 
-/* Each copy costs the link about 3 microseconds, which is 2% of one of this size. */
-#define MAX_SLOT_SIZE (8 * HR_MIB)
+/* Each copy costs the link about 3 microseconds, which is 4% of one of this size. */
+#define MAX_SLOT_SIZE (4 * HR_MIB)
 #define MIN_SLOT_SIZE (64 * HR_KIB)
 #define MIN_SLOT_COUNT 8
 
 /* With this many copies queued the link is busy, and more slots would only lengthen the queue. */
-#define ENOUGH_DRAINING 4
+#define ENOUGH_DRAINING 6
 
 /* A request's last copies are its latency, so it stays awake for them. */
 #define FINAL_SPIN (2 * HR_MILLISECOND)
@@ -26,7 +26,7 @@ static struct {
     pthread_cond_t changed;
     struct hr_list idle;     /* most recently used first, for the CPU's cache */
     struct hr_list draining; /* oldest first */
-    unsigned draining_count;
+    unsigned draining_count; /* with those that are being settled */
     uint64_t total;
     uint64_t held;
 } arena = {.lock = PTHREAD_MUTEX_INITIALIZER,
@@ -136,20 +136,36 @@ static void make_idle(struct hr_slot *slot)
     pthread_cond_broadcast(&arena.changed);
 }
 
-/* Takes a draining slot off its list and waits for its copy, on behalf of whoever queued it. */
-static void settle(struct hr_slot *slot, uint64_t spin)
+/*
+ * Takes a draining slot off its list and waits for its copy, on behalf of whoever queued it.
+ * Returns false, with the slot back at the front, if the copy outlasts `deadline`.
+ */
+static bool settle(struct hr_slot *slot, uint64_t spin, uint64_t deadline)
 {
     struct hr_arena_client *drainer = slot->drainer;
     hr_list_remove(&slot->link);
-    arena.draining_count--;
     pthread_mutex_unlock(&arena.lock);
-    int rc = hr_fence_wait(&slot->fence, spin, HR_NEVER);
+    int rc = hr_fence_wait(&slot->fence, spin, deadline);
     pthread_mutex_lock(&arena.lock);
+    if (rc == HR_FENCE_PENDING) {
+        hr_list_prepend(&arena.draining, &slot->link);
+        pthread_cond_broadcast(&arena.changed);
+        return false;
+    }
     if (rc < 0 && drainer->copy_error.code == 0) {
         hr_error_save(&drainer->copy_error);
     }
     drainer->copies--;
+    arena.draining_count--;
     make_idle(slot);
+    return true;
+}
+
+/* The fewer slots go round, the more of them the CPU's cache holds, and the faster reads are. */
+static void settle_finished(void)
+{
+    while (!hr_list_is_empty(&arena.draining) && settle(slot_of(arena.draining.next), 0, 0)) {
+    }
 }
 
 /* A file may hold three quarters of what the others leave, so a stalled one cannot take it all. */
@@ -228,11 +244,11 @@ static int find_slot(const struct hr_arena_client *client, struct hr_slot **slot
     if (can_grow && arena.draining_count < ENOUGH_DRAINING) {
         return grow(client, slot);
     }
-    if (arena.draining_count > 0) {
-        settle(slot_of(arena.draining.next), 0);
+    if (!hr_list_is_empty(&arena.draining)) {
+        settle(slot_of(arena.draining.next), 0, HR_NEVER);
         return LOOK_AGAIN;
     }
-    if (has_idle) {
+    if (has_idle && !can_grow) {
         /* Slots of another size, from before the cap was changed. */
         evict_one();
         return LOOK_AGAIN;
@@ -245,6 +261,7 @@ int hr_arena_acquire(struct hr_arena_client *client, uint64_t deadline, struct h
     int rc;
     *slot = NULL;
     pthread_mutex_lock(&arena.lock);
+    settle_finished();
     do {
         rc = find_slot(client, slot);
     } while (rc == LOOK_AGAIN ||
@@ -320,7 +337,7 @@ int hr_arena_drain(struct hr_arena_client *client)
     while (client->copies > 0) {
         struct hr_slot *slot = find_draining(client);
         if (slot != NULL) {
-            settle(slot, FINAL_SPIN);
+            settle(slot, FINAL_SPIN, HR_NEVER);
         } else {
             /* Other threads are settling the rest. */
             pthread_cond_wait(&arena.changed, &arena.lock);

@@ -10,7 +10,7 @@
 #define SLOT_PATIENCE (20 * HR_MILLISECOND)
 
 /* Few enough that other files get their turns, and enough that the pool's lock stays quiet. */
-#define PIECES_PER_TURN 4
+#define PIECES_PER_TURN 16
 
 struct batch {
     size_t count;

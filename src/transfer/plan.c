@@ -5,14 +5,23 @@
 #include "base/arith.h"
 #include "base/error.h"
 
-/* Smaller chunks would cost more in calls than they gain, and would fragment a disk's work. */
-#define MIN_CACHED_CHUNK (256 * HR_KIB)
-#define MIN_DISK_CHUNK (4 * HR_MIB)
-#define MAX_CHUNK (8 * HR_MIB)
+/* Smaller chunks would cost more in calls than they gain. A disk always gets the largest. */
+#define MIN_CACHED_CHUNK (512 * HR_KIB)
+#define MAX_CHUNK (4 * HR_MIB)
 
 /* The link idles until the first chunk is read, so that is a small part of the whole. */
-#define CHUNKS_PER_EXTENT 8
-#define PIECES_PER_CHUNK 8
+#define CHUNKS_PER_EXTENT 4
+
+/* Small, so that all threads together work on only a slot or two. */
+#define MIN_PIECE (128 * HR_KIB)
+#define MAX_PIECE (256 * HR_KIB)
+#define PIECES_PER_EXTENT 32
+
+/* One thread reads this much sooner than a second would arrive. */
+#define MAX_UNSHARED (256 * HR_KIB)
+
+/* Far enough in that readahead for an earlier read has not reached it. */
+#define SAMPLE_DISTANCE (64 * HR_MIB)
 
 /* Below this, waiting for the disk costs a writer more than the page cache's copy. */
 #define MIN_DIRECT_WRITE (4 * HR_MIB)
@@ -66,14 +75,15 @@ static void choose_sizes(struct cutter *cutter, uint64_t length)
     uint64_t size = input->settings->task_size;
     cutter->piece_size = UINT64_MAX;
     if (size == HR_AUTO) {
-        /* One sample, far enough in that readahead for an earlier read has not reached it. */
-        uint64_t sample = cutter->extent->offset + hr_min(length, 8 * MAX_CHUNK) - 1;
-        bool is_cached = input->direction == HR_READ && length > MIN_CACHED_CHUNK &&
+        uint64_t sample = cutter->extent->offset + hr_min(length, SAMPLE_DISTANCE) - 1;
+        bool is_cached = input->direction == HR_READ && length > MAX_UNSHARED &&
                          residency(cutter, sample, 1) != HR_RESIDENCY_COLD;
-        size = hr_power_of_two_below(hr_clamp(
-            length / CHUNKS_PER_EXTENT, is_cached ? MIN_CACHED_CHUNK : MIN_DISK_CHUNK, MAX_CHUNK));
+        size = MAX_CHUNK;
         if (is_cached) {
-            cutter->piece_size = hr_max(size / PIECES_PER_CHUNK, MIN_CACHED_CHUNK);
+            size = hr_power_of_two_below(
+                hr_clamp(length / CHUNKS_PER_EXTENT, MIN_CACHED_CHUNK, MAX_CHUNK));
+            cutter->piece_size =
+                hr_power_of_two_below(hr_clamp(length / PIECES_PER_EXTENT, MIN_PIECE, MAX_PIECE));
         }
     }
     if (input->on_gpu || cutter->direct) {

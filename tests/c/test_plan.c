@@ -67,8 +67,7 @@ static void check_chunk(struct scenario *scenario, const struct hr_chunk *chunk)
     bool direct = may_be_direct && (input->direction == HR_READ ? is_cold : whole_blocks);
     assert_int_equal(chunk->route, direct ? HR_ROUTE_ODIRECT : HR_ROUTE_BUFFERED);
     assert_in_range(chunk->piece_size, 1, chunk->length);
-    assert_true(chunk->piece_size == chunk->length ||
-                (input->direction == HR_READ && !direct));
+    assert_true(chunk->piece_size == chunk->length || (input->direction == HR_READ && !direct));
     if (scenario->settings.task_size != HR_AUTO) {
         assert_true(chunk->length <= hr_max(scenario->settings.task_size, alignment));
     }
@@ -162,7 +161,7 @@ static void threads_share_cached_chunks_but_not_cold_ones(void **state)
     scenario.cached = HR_GIB;
     assert_ok(hr_plan_make(&scenario.input, &plan));
     assert_int_equal(plan.chunk_count, 256);
-    assert_int_equal(plan.piece_count, 1024);
+    assert_int_equal(plan.piece_count, 4096);
     hr_plan_free(&plan);
 }
 

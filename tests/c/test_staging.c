@@ -1,4 +1,5 @@
 /* The arena's size, and what it pins. The tests build on each other's arena. */
+#include "support/faults.h"
 #include "support/gpu.h"
 
 #define SIZE (192 * HR_MIB)
@@ -37,7 +38,18 @@ static void the_arena_grows_on_demand(void **state)
     for (int i = 0; i < 10; i++) {
         read_first(4096);
     }
-    assert_int_equal(hr_staging_in_use(), 8 * HR_MIB);
+    assert_int_equal(hr_staging_in_use(), 4 * HR_MIB);
+}
+
+static void slots_whose_copies_have_ended_are_reused_before_the_arena_grows(void **state)
+{
+    (void)state;
+    need_double();
+    /* Thousands of small reads a slot leave each copy ample time to end. */
+    fault_shorten_io(512);
+    assert_ok(hr_configure("threads", "1"));
+    read_first(48 * HR_MIB);
+    assert_in_range(hr_staging_in_use(), 4 * HR_MIB, 16 * HR_MIB);
 }
 
 static void storage_runs_ahead_of_a_slow_link_by_a_bounded_amount(void **state)
@@ -86,6 +98,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(the_arena_grows_on_demand),
+        TEST(slots_whose_copies_have_ended_are_reused_before_the_arena_grows),
         TEST(storage_runs_ahead_of_a_slow_link_by_a_bounded_amount),
         TEST(the_cap_holds_whatever_the_threads_and_follows_its_setting),
         TEST(refused_pinning_falls_back_and_says_so),
