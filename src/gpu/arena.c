@@ -14,7 +14,8 @@
 #define MIN_SLOT_SIZE (64 * HR_KIB)
 #define MIN_SLOT_COUNT 8
 
-/* With this many copies queued the link is busy, and more slots would only lengthen the queue. */
+/* With this many of its copies queued a client keeps the link busy, and more slots would only
+ * lengthen the queue. */
 #define ENOUGH_DRAINING 6
 
 /* A request's last copies are its latency, so it stays awake for them. */
@@ -26,7 +27,6 @@ static struct {
     pthread_cond_t changed;
     struct hr_list idle;     /* most recently used first, for the CPU's cache */
     struct hr_list draining; /* oldest first */
-    unsigned draining_count; /* with those that are being settled */
     uint64_t total;
     uint64_t held;
 } arena = {.lock = PTHREAD_MUTEX_INITIALIZER,
@@ -41,7 +41,6 @@ static void reset_arena(void)
     pthread_cond_init(&arena.changed, NULL);
     hr_list_init(&arena.idle);
     hr_list_init(&arena.draining);
-    arena.draining_count = 0;
     arena.total = 0;
     arena.held = 0;
 }
@@ -156,7 +155,6 @@ static bool settle(struct hr_slot *slot, uint64_t spin, uint64_t deadline)
         hr_error_save(&drainer->copy_error);
     }
     drainer->copies--;
-    arena.draining_count--;
     make_idle(slot);
     return true;
 }
@@ -191,6 +189,16 @@ static struct hr_slot *find_idle(const struct hr_arena_client *client, int node)
         found = found != NULL ? found : slot;
     }
     return found;
+}
+
+static struct hr_slot *find_draining(const struct hr_arena_client *client)
+{
+    HR_LIST_FOR_EACH (link, &arena.draining) {
+        if (slot_of(link)->drainer == client) {
+            return slot_of(link);
+        }
+    }
+    return NULL;
 }
 
 static void evict_one(void)
@@ -241,11 +249,16 @@ static int find_slot(const struct hr_arena_client *client, struct hr_slot **slot
         hr_list_remove(&(*slot)->link);
         return 0;
     }
-    if (can_grow && arena.draining_count < ENOUGH_DRAINING) {
+    if (can_grow && client->copies < ENOUGH_DRAINING) {
         return grow(client, slot);
     }
-    if (!hr_list_is_empty(&arena.draining)) {
-        settle(slot_of(arena.draining.next), 0, HR_NEVER);
+    /* Only the cap is a reason to wait for another client's copy, whose GPU may be slow. */
+    struct hr_slot *draining = find_draining(client);
+    if (draining == NULL && !can_grow && !hr_list_is_empty(&arena.draining)) {
+        draining = slot_of(arena.draining.next);
+    }
+    if (draining != NULL) {
+        settle(draining, 0, HR_NEVER);
         return LOOK_AGAIN;
     }
     if (has_idle && !can_grow) {
@@ -291,7 +304,6 @@ static void hand_back(struct hr_arena_client *client, struct hr_slot *slot, bool
         slot->drainer = client;
         client->copies++;
         hr_list_append(&arena.draining, &slot->link);
-        arena.draining_count++;
         pthread_cond_broadcast(&arena.changed);
     } else {
         make_idle(slot);
@@ -319,16 +331,6 @@ int hr_arena_fetch(struct hr_arena_client *client, struct hr_slot *slot, const v
     int rc = hr_fence_after_copy(&slot->fence, client->context, HR_STREAM_TO_HOST, slot->memory,
                                  source, size);
     return rc < 0 ? rc : hr_fence_wait(&slot->fence, FETCH_SPIN, HR_NEVER);
-}
-
-static struct hr_slot *find_draining(const struct hr_arena_client *client)
-{
-    HR_LIST_FOR_EACH (link, &arena.draining) {
-        if (slot_of(link)->drainer == client) {
-            return slot_of(link);
-        }
-    }
-    return NULL;
 }
 
 int hr_arena_drain(struct hr_arena_client *client)

@@ -69,6 +69,33 @@ static void storage_runs_ahead_of_a_slow_link_by_a_bounded_amount(void **state)
     assert_int_equal(after.device_bytes, before.device_bytes);
 }
 
+static void slow_copies_hold_up_no_other_transfer_below_the_cap(void **state)
+{
+    (void)state;
+    const struct double_controls *driver = need_double();
+    hr_request *requests[12];
+    assert_ok(hr_configure("threads", "16"));
+    driver->delay_copies(1000000);
+    for (size_t i = 0; i < HR_COUNT_OF(requests); i++) {
+        assert_ok(
+            hr_submit_read(sample.file, memory.data + (i * 4096), 4096, 0, NULL, &requests[i]));
+    }
+    /* Each gets a slot without waiting for the first copy to end. */
+    for (size_t i = 0; i < HR_COUNT_OF(requests); i++) {
+        while (hr_request_progress(requests[i]) == 0) {
+            hr_sleep(HR_MILLISECOND);
+        }
+    }
+    for (size_t i = 0; i < HR_COUNT_OF(requests); i++) {
+        assert_false(hr_request_done(requests[i]));
+    }
+    driver->delay_copies(0);
+    for (size_t i = 0; i < HR_COUNT_OF(requests); i++) {
+        assert_ok(hr_request_wait(requests[i], HR_FOREVER, NULL));
+        hr_request_free(requests[i]);
+    }
+}
+
 static void the_cap_holds_whatever_the_threads_and_follows_its_setting(void **state)
 {
     (void)state;
@@ -100,6 +127,7 @@ int main(void)
         TEST(the_arena_grows_on_demand),
         TEST(slots_whose_copies_have_ended_are_reused_before_the_arena_grows),
         TEST(storage_runs_ahead_of_a_slow_link_by_a_bounded_amount),
+        TEST(slow_copies_hold_up_no_other_transfer_below_the_cap),
         TEST(the_cap_holds_whatever_the_threads_and_follows_its_setting),
         TEST(refused_pinning_falls_back_and_says_so),
     };
