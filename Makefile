@@ -58,7 +58,8 @@ system-packages:
 
 $(VENV)/has-headers: | system-packages
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet 'nvidia-cuda-runtime>=13.0,<14'
+	$(BIN)/pip install --quiet 'nvidia-cuda-runtime>=13.0,<14' 'nvidia-cufile>=1.15,<2' \
+	    'nvidia-nvtx>=13.0,<14'
 	touch $@
 
 $(VENV)/has-tools: requirements-dev.txt $(VENV)/has-headers

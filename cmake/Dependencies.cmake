@@ -1,6 +1,6 @@
 find_package(Threads REQUIRED)
 
-# Only cuda.h is needed, and NVIDIA's nvidia-cuda-runtime Python package has it too.
+# Only NVIDIA's headers are needed, and its Python packages have them too.
 if(HEADRACE_PYTHON)
   find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 else()
@@ -11,16 +11,36 @@ if(Python_EXECUTABLE)
     COMMAND ${Python_EXECUTABLE} -c "import nvidia; print(*nvidia.__path__, sep=';', end='')"
     OUTPUT_VARIABLE nvidia_packages ERROR_QUIET)
 endif()
-find_path(HEADRACE_CUDA_INCLUDE_DIR cuda.h
-          HINTS ${nvidia_packages} ENV CUDA_HOME ENV CUDA_PATH
-          PATHS /usr/local/cuda /opt/cuda
-          PATH_SUFFIXES cu13/include include)
-if(NOT HEADRACE_CUDA_INCLUDE_DIR)
-  message(FATAL_ERROR "cuda.h (CUDA 12 or later) was not found. Run `pip install "
-                      "nvidia-cuda-runtime`, or set HEADRACE_CUDA_INCLUDE_DIR to its folder.")
+function(find_nvidia_header variable header package)
+  find_path(${variable} ${header}
+            HINTS ${nvidia_packages} ENV CUDA_HOME ENV CUDA_PATH
+            PATHS /usr/local/cuda /opt/cuda
+            PATH_SUFFIXES cu13/include include)
+  if(NOT ${variable})
+    message(FATAL_ERROR "${header} was not found. Run `pip install ${package}`, or set ${variable} "
+                        "to its folder.")
+  endif()
+endfunction()
+find_nvidia_header(HEADRACE_CUDA_INCLUDE_DIR cuda.h nvidia-cuda-runtime)
+find_nvidia_header(HEADRACE_CUFILE_INCLUDE_DIR cufile.h nvidia-cufile)
+find_nvidia_header(HEADRACE_NVTX_INCLUDE_DIR nvtx3/nvToolsExt.h nvidia-nvtx)
+file(STRINGS ${HEADRACE_CUFILE_INCLUDE_DIR}/cufile.h has_statistics REGEX cuFileGetStatsL3)
+if(NOT has_statistics)
+  message(FATAL_ERROR "${HEADRACE_CUFILE_INCLUDE_DIR}/cufile.h is older than 1.15. Run `pip install "
+                      "nvidia-cufile` and configure afresh.")
 endif()
 
-# A wheel takes liburing's archive, so that it needs nothing but the C library where it lands.
+# A wheel takes the archives, so that it needs nothing but the C library where it lands.
+find_path(HEADRACE_JSON_INCLUDE_DIR json-c/json.h)
+if(SKBUILD)
+  find_library(HEADRACE_JSON_LIBRARY NAMES libjson-c.a json-c)
+else()
+  find_library(HEADRACE_JSON_LIBRARY json-c)
+endif()
+if(NOT HEADRACE_JSON_INCLUDE_DIR OR NOT HEADRACE_JSON_LIBRARY)
+  message(FATAL_ERROR "json-c was not found. Install libjson-c-dev (Debian, Ubuntu) or json-c-devel.")
+endif()
+
 find_path(HEADRACE_URING_INCLUDE_DIR liburing.h)
 if(SKBUILD)
   find_library(HEADRACE_URING_LIBRARY liburing.a)

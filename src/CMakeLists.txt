@@ -1,6 +1,7 @@
 add_library(headrace_objects OBJECT
   base/error.c
   base/latch.c
+  base/log.c
   base/pages.c
   base/pool.c
   base/resources.c
@@ -8,6 +9,10 @@ add_library(headrace_objects OBJECT
   base/size.c
   base/sysfile.c
   base/thread.c
+  cufile/config.c
+  cufile/config_file.c
+  cufile/library.c
+  cufile/platform.c
   gpu/arena.c
   gpu/buffer.c
   gpu/context.c
@@ -29,7 +34,8 @@ add_library(headrace_objects OBJECT
   transfer/transfer.c
   transfer/watcher.c)
 target_include_directories(headrace_objects PUBLIC . ${PROJECT_SOURCE_DIR}/include)
-target_include_directories(headrace_objects SYSTEM PUBLIC ${HEADRACE_CUDA_INCLUDE_DIR})
+target_include_directories(headrace_objects SYSTEM PUBLIC ${HEADRACE_CUDA_INCLUDE_DIR}
+  ${HEADRACE_CUFILE_INCLUDE_DIR} ${HEADRACE_NVTX_INCLUDE_DIR} ${HEADRACE_JSON_INCLUDE_DIR})
 if(HEADRACE_HAS_URING)
   target_include_directories(headrace_objects SYSTEM PUBLIC ${HEADRACE_URING_INCLUDE_DIR})
 endif()
@@ -41,7 +47,7 @@ foreach(library headrace headrace_static)
   set_target_properties(${library} PROPERTIES OUTPUT_NAME headrace)
   target_include_directories(${library} INTERFACE
     $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-  target_link_libraries(${library} PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+  target_link_libraries(${library} PRIVATE Threads::Threads ${CMAKE_DL_LIBS} ${HEADRACE_JSON_LIBRARY})
   if(HEADRACE_HAS_URING)
     target_link_libraries(${library} PRIVATE ${HEADRACE_URING_LIBRARY})
   endif()

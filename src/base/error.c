@@ -8,7 +8,7 @@
 static _Thread_local struct {
     hr_error error;
     char cause[sizeof(((struct hr_saved_error *)NULL)->cause)];
-    char message[PATH_MAX + 320];
+    char message[PATH_MAX + 704];
 } last = {.error = {.kind = HR_ERROR_SYSTEM, .message = "", .cause = ""}};
 
 const char *hr_version(void)

@@ -28,7 +28,7 @@ const char *hr_errno_text(int errnum);
 struct hr_saved_error {
     int code;
     hr_error_kind kind;
-    char cause[256];
+    char cause[640];
 };
 
 void hr_error_save(struct hr_saved_error *saved);

@@ -1,0 +1,72 @@
+#include "cufile/library.h"
+
+#include <dlfcn.h>
+#include <link.h>
+#include <pthread.h>
+#include <string.h>
+
+#include "base/arith.h"
+#include "base/error.h"
+
+struct hr_cufile_library hr_cufile;
+static struct hr_saved_error load_error;
+
+static bool find_function(void *library, const char *name, void *function)
+{
+    void *address = dlsym(library, name);
+    memcpy(function, (const void *)&address, sizeof address);
+    return address != NULL;
+}
+
+/* By name comes first, so that a copy which the program has loaded already is the one we share. */
+static int open_library(void **library)
+{
+    static const char *const names[] = {"libcufile.so.0", "/usr/local/cuda/lib64/libcufile.so.0"};
+    int rc = 0;
+    for (size_t i = 0; i < HR_COUNT_OF(names) && *library == NULL; i++) {
+        *library = dlopen(names[i], RTLD_LAZY | RTLD_LOCAL);
+        const char *cause = *library == NULL ? dlerror() : NULL;
+        if (i == 0 && *library == NULL) {
+            rc = hr_fail(HR_ERROR_ROUTE, ENOTSUP, "cuFile cannot be loaded (%s)",
+                         cause != NULL ? cause : names[i]);
+        }
+    }
+    return *library != NULL ? 0 : rc;
+}
+
+static int load(void)
+{
+    void *library = NULL;
+    int rc = open_library(&library);
+    if (rc < 0) {
+        return rc;
+    }
+    struct link_map *module;
+    hr_cufile.path = dlinfo(library, RTLD_DI_LINKMAP, (void *)&module) == 0 ? module->l_name : "";
+#define FIND(name) find_function(library, #name, (void *)&hr_cufile.name);
+    HR_CUFILE_OPTIONAL_FUNCTIONS(FIND)
+    bool complete = true;
+#define REQUIRE(name) complete &= FIND(name)
+    HR_CUFILE_FUNCTIONS(REQUIRE)
+    if (!complete) {
+        return hr_fail(HR_ERROR_ROUTE, ENOTSUP, "%s lacks cuFile's functions", hr_cufile.path);
+    }
+    if (hr_cufile.cuFileGetVersion != NULL) {
+        hr_cufile.cuFileGetVersion(&hr_cufile.version);
+    }
+    return 0;
+}
+
+static void load_once(void)
+{
+    if (load() < 0) {
+        hr_error_save(&load_error);
+    }
+}
+
+int hr_cufile_load(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, load_once);
+    return load_error.code < 0 ? hr_error_restore(&load_error) : 0;
+}
