@@ -20,6 +20,8 @@ enum status {
 
 enum status run_read(int argc, char **argv);
 enum status run_bench(int argc, char **argv);
+enum status run_explain(int argc, char **argv);
+enum status run_stats(int argc, char **argv);
 
 void complain(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
@@ -54,6 +56,13 @@ void print_json_string(const char *text);
 
 /* An object of bytes by route. */
 void print_json_routes(const uint64_t routes[HR_MAX_ROUTES]);
+
+/* An array of sentences. */
+void print_json_reasons(const char reasons[][HR_REASON_MAX], size_t count);
+
+/* A line for each. */
+void print_routes_and_reasons(const uint64_t routes[HR_MAX_ROUTES],
+                              const char reasons[][HR_REASON_MAX], size_t count);
 
 static inline uint64_t smaller(uint64_t a, uint64_t b)
 {

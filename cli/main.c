@@ -13,6 +13,8 @@ static const struct {
 } commands[] = {
     {"read", run_read, "read a file into the GPU, and report the rate and the route"},
     {"bench", run_bench, "measure this machine's ceilings, and Headrace against them"},
+    {"explain", run_explain, "print the route and the tasks that a read would have, and why"},
+    {"stats", run_stats, "print what a running process has moved, by GPU and route"},
 };
 
 #define COMMAND_COUNT (sizeof commands / sizeof commands[0])
@@ -23,7 +25,7 @@ static void print_usage(FILE *stream)
           "Moves data between storage and NVIDIA GPU memory.\n\n",
           stream);
     for (size_t i = 0; i < COMMAND_COUNT; i++) {
-        fprintf(stream, "  %-8s%s\n", commands[i].name, commands[i].summary);
+        fprintf(stream, "  %-9s%s\n", commands[i].name, commands[i].summary);
     }
     fputs("\nEach command has --help. `headrace --version` prints the version.\n", stream);
 }

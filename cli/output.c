@@ -117,3 +117,26 @@ void print_json_routes(const uint64_t routes[HR_MAX_ROUTES])
     }
     putchar('}');
 }
+
+void print_json_reasons(const char reasons[][HR_REASON_MAX], size_t count)
+{
+    putchar('[');
+    for (size_t i = 0; i < count; i++) {
+        fputs(i > 0 ? ", " : "", stdout);
+        print_json_string(reasons[i]);
+    }
+    putchar(']');
+}
+
+void print_routes_and_reasons(const uint64_t routes[HR_MAX_ROUTES],
+                              const char reasons[][HR_REASON_MAX], size_t count)
+{
+    for (int route = 0; route < HR_MAX_ROUTES; route++) {
+        if (routes[route] > 0) {
+            printf("route     %s: %s\n", hr_route_name(route), format_size(routes[route]).chars);
+        }
+    }
+    for (size_t i = 0; i < count; i++) {
+        printf("because   %s\n", reasons[i]);
+    }
+}

@@ -168,6 +168,11 @@ static void add_report(hr_report *total, const hr_report *part)
     total->seconds += part->seconds;
     total->staged_bytes += part->staged_bytes;
     total->io_uring_bytes += part->io_uring_bytes;
+    total->cufile.n += part->cufile.n;
+    total->cufile.nvfs += part->cufile.nvfs;
+    total->cufile.p2p += part->cufile.p2p;
+    total->cufile.posix += part->cufile.posix;
+    total->cufile.unaligned += part->cufile.unaligned;
     for (int route = 0; route < HR_MAX_ROUTES; route++) {
         total->routes[route] += part->routes[route];
     }
@@ -202,6 +207,17 @@ static enum status read_part(struct reading *reading)
                : SUCCESS;
 }
 
+static void print_json_counts(const hr_cufile_counts *counts)
+{
+    if (counts->n == 0) {
+        fputs("null", stdout);
+        return;
+    }
+    printf("{\"n\": %" PRIu64 ", \"nvfs\": %" PRIu64 ", \"p2p\": %" PRIu64 ", \"posix\": %" PRIu64
+           ", \"unaligned\": %" PRIu64 "}",
+           counts->n, counts->nvfs, counts->p2p, counts->posix, counts->unaligned);
+}
+
 static void print_json(const struct reading *reading)
 {
     const hr_report *total = &reading->total;
@@ -213,13 +229,12 @@ static void print_json(const struct reading *reading)
            format_device(reading->device).chars, total->nbytes, total->seconds,
            gigabytes_per(total->nbytes, total->seconds));
     print_json_routes(total->routes);
-    fputs(", \"reasons\": [", stdout);
-    for (size_t i = 0; i < total->reason_count; i++) {
-        fputs(i > 0 ? ", " : "", stdout);
-        print_json_string(total->reasons[i]);
-    }
-    printf("], \"staged_bytes\": %" PRIu64 ", \"io_uring_bytes\": %" PRIu64 ", \"verified\": %s}\n",
-           total->staged_bytes, total->io_uring_bytes, reading->verify ? "true" : "false");
+    fputs(", \"reasons\": ", stdout);
+    print_json_reasons(total->reasons, total->reason_count);
+    printf(", \"staged_bytes\": %" PRIu64 ", \"io_uring_bytes\": %" PRIu64 ", \"cufile\": ",
+           total->staged_bytes, total->io_uring_bytes);
+    print_json_counts(&total->cufile);
+    printf(", \"verified\": %s}\n", reading->verify ? "true" : "false");
 }
 
 static void print_text(const struct reading *reading)
@@ -229,15 +244,7 @@ static void print_text(const struct reading *reading)
            format_device(reading->device).chars, describe_device(reading->device).chars);
     printf("rate      %.2f GB/s (%s)\n", gigabytes_per(total->nbytes, total->seconds),
            format_duration(total->seconds).chars);
-    for (int route = 0; route < HR_MAX_ROUTES; route++) {
-        if (total->routes[route] > 0) {
-            printf("route     %s: %s\n", hr_route_name(route),
-                   format_size(total->routes[route]).chars);
-        }
-    }
-    for (size_t i = 0; i < total->reason_count; i++) {
-        printf("because   %s\n", total->reasons[i]);
-    }
+    print_routes_and_reasons(total->routes, total->reasons, total->reason_count);
     if (reading->verify) {
         puts("verified  every byte matches the file");
     }

@@ -11,23 +11,36 @@ add_library(headrace_objects OBJECT
   base/thread.c
   cufile/config.c
   cufile/config_file.c
+  cufile/evidence.c
+  cufile/handle.c
   cufile/library.c
+  cufile/log_file.c
   cufile/platform.c
+  cufile/registry.c
+  cufile/session.c
+  cufile/split.c
   gpu/arena.c
   gpu/buffer.c
   gpu/context.c
   gpu/driver.c
   gpu/fence.c
   gpu/memory.c
+  observe/counters.c
+  observe/stats.c
+  observe/trace.c
   storage/local.c
   storage/local_io.c
   storage/page_cache.c
   storage/$<IF:$<BOOL:${HEADRACE_HAS_URING}>,ring.c,ring_absent.c>
   transfer/blocking.c
+  transfer/conclude.c
   transfer/execute.c
+  transfer/explain.c
   transfer/file.c
+  transfer/gds.c
   transfer/live.c
   transfer/plan.c
+  transfer/register.c
   transfer/report.c
   transfer/request.c
   transfer/sharing.c

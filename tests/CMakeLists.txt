@@ -11,6 +11,22 @@ set_target_properties(cuda_double PROPERTIES OUTPUT_NAME cuda SOVERSION 1
 target_include_directories(cuda_double SYSTEM PUBLIC ${HEADRACE_CUDA_INCLUDE_DIR})
 target_link_libraries(cuda_double PRIVATE Threads::Threads)
 
+# It takes whichever driver the process has, so it also runs over a real one.
+add_library(cufile_double SHARED double/cufile/io.c double/cufile/statistics.c)
+set_target_properties(cufile_double PROPERTIES OUTPUT_NAME cufile SOVERSION 0 SKIP_BUILD_RPATH ON
+                      LIBRARY_OUTPUT_DIRECTORY double/cufile C_VISIBILITY_PRESET default)
+target_include_directories(cufile_double SYSTEM PUBLIC ${HEADRACE_CUFILE_INCLUDE_DIR})
+target_link_libraries(cufile_double PUBLIC cuda_double PRIVATE Threads::Threads)
+
+add_library(profiler_double MODULE double/profiler.c)
+set_target_properties(profiler_double PROPERTIES OUTPUT_NAME profiler
+                      LIBRARY_OUTPUT_DIRECTORY double C_VISIBILITY_PRESET default)
+target_include_directories(profiler_double SYSTEM PRIVATE ${HEADRACE_NVTX_INCLUDE_DIR})
+
+add_executable(bench_counters ${PROJECT_SOURCE_DIR}/bench/counters.c)
+target_include_directories(bench_counters PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(bench_counters PRIVATE headrace_static Threads::Threads)
+
 add_library(test_support OBJECT c/support/faults.c c/support/files.c c/support/gpu.c)
 set_target_properties(test_support PROPERTIES C_VISIBILITY_PRESET default)
 target_include_directories(test_support PUBLIC c . ${PROJECT_SOURCE_DIR}/src)
@@ -21,13 +37,22 @@ endforeach()
 
 # Without a run path, LD_LIBRARY_PATH alone decides which driver a binary gets.
 set(CMAKE_SKIP_BUILD_RPATH ON)
-foreach(name contexts driver_failures files io_failures ordering plan process requests resources
-        round_trip routes settings staging stress)
+set(search_path $<TARGET_FILE_DIR:cufile_double>)
+if(NOT HEADRACE_TEST_REAL_GPU)
+  string(APPEND search_path :$<TARGET_FILE_DIR:cuda_double>)
+endif()
+foreach(name contexts cufile_buffers cufile_evidence cufile_route driver_failures files io_failures
+        observing ordering plan process requests resources round_trip routes settings staging stress)
   add_executable(test_${name} c/test_${name}.c)
   target_link_libraries(test_${name} PRIVATE test_support)
   add_test(NAME ${name} COMMAND test_${name})
-  set_tests_properties(${name} PROPERTIES TIMEOUT 300)
-  if(NOT HEADRACE_TEST_REAL_GPU)
-    set_tests_properties(${name} PROPERTIES ENVIRONMENT LD_LIBRARY_PATH=$<TARGET_FILE_DIR:cuda_double>)
+  set_tests_properties(${name} PROPERTIES TIMEOUT 300
+                       ENVIRONMENT_MODIFICATION LD_LIBRARY_PATH=path_list_prepend:${search_path})
+  if(name MATCHES ^cufile_)
+    target_sources(test_${name} PRIVATE c/support/gds.c)
+    target_link_libraries(test_${name} PRIVATE cufile_double)
+  else()
+    # Their routes must be the same on a machine that has GDS.
+    set_tests_properties(${name} PROPERTIES ENVIRONMENT HEADRACE_SYSTEM_ROOT=/nonexistent)
   endif()
 endforeach()

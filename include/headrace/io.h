@@ -16,6 +16,7 @@
 #define HEADRACE_IO_H
 
 #include "common.h"
+#include "gds.h"
 #include "log.h"
 #include "memory.h"
 #include "report.h"

@@ -5,14 +5,26 @@
 #include "common.h"
 
 typedef enum hr_route {
-    HR_ROUTE_BUFFERED = 0, /* through the page cache */
-    HR_ROUTE_ODIRECT = 1,  /* with O_DIRECT */
+    HR_ROUTE_BUFFERED = 0,          /* through the page cache */
+    HR_ROUTE_ODIRECT = 1,           /* with O_DIRECT */
+    HR_ROUTE_GDS = 2,               /* by cuFile, whose counters confirm DMA to or from the GPU */
+    HR_ROUTE_CUFILE_COMPAT = 3,     /* by cuFile, which staged some or all of it in host memory */
+    HR_ROUTE_CUFILE_UNVERIFIED = 4, /* by cuFile, with no evidence either way */
 } hr_route;
 
 /* Fixed, so that new routes and reasons leave the layout alone. */
 #define HR_MAX_ROUTES 16
 #define HR_MAX_REASONS 8
-#define HR_REASON_MAX 200
+#define HR_REASON_MAX 400
+
+/* How far cuFile's counters for the GPU rose during a transfer, with any others that overlapped. */
+typedef struct hr_cufile_counts {
+    uint64_t n;         /* operations */
+    uint64_t nvfs;      /* DMA through nvidia-fs */
+    uint64_t p2p;       /* DMA through PCI P2PDMA */
+    uint64_t posix;     /* staged in host memory */
+    uint64_t unaligned; /* not on 4 KiB boundaries */
+} hr_cufile_counts;
 
 /* The caller owns it, and starts it with HR_REPORT_INIT. */
 typedef struct hr_report {
@@ -20,14 +32,15 @@ typedef struct hr_report {
     uint64_t nbytes;                /* moved; a read's is short at the end of the file */
     double seconds;                 /* from the call to completion */
     uint64_t routes[HR_MAX_ROUTES]; /* bytes by hr_route; they add up to nbytes */
-    uint64_t staged_bytes;          /* passed through staging memory; the rest moved in place */
+    uint64_t staged_bytes;          /* passed through Headrace's staging memory */
     uint64_t io_uring_bytes;        /* moved by io_uring */
+    hr_cufile_counts cufile;        /* zero unless cuFile ran and its counters were read */
     size_t reason_count;
     char reasons[HR_MAX_REASONS][HR_REASON_MAX]; /* sentences: why these routes */
 } hr_report;
 
 /* clang-format off */
-#define HR_REPORT_INIT {sizeof(hr_report), 0, 0, {0}, 0, 0, 0, {{0}}}
+#define HR_REPORT_INIT {sizeof(hr_report), 0, 0, {0}, 0, 0, {0, 0, 0, 0, 0}, 0, {{0}}}
 /* clang-format on */
 
 /* The static name of a route, or NULL if there is none with that number. Thread-safe. */

@@ -6,6 +6,7 @@ from typing import Any
 from headrace import _native
 from headrace._errors import Error
 from headrace._file import File, Report, Source
+from headrace._memory import device_name
 
 _DLPACK_CPU = 1
 _DLPACK_CUDA = 2
@@ -24,7 +25,7 @@ class Buffer(_native.Allocation):
     @property
     def device(self) -> str:
         """Where it is: "cpu" or "cuda:N"."""
-        return "cpu" if self._ordinal < 0 else f"cuda:{self._ordinal}"
+        return device_name(self._ordinal)
 
     def __len__(self) -> int:
         return self.nbytes

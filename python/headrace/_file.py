@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from headrace import _native
+from headrace._log import follow_level
 from headrace._memory import locate
 from headrace._settings import current_override
 
@@ -35,9 +36,11 @@ class Report:
     reasons: list[str]
     """Sentences that say why those routes were taken."""
     staged_bytes: int
-    """The bytes that passed through staging memory. The rest moved in place."""
+    """The bytes that passed through Headrace's staging memory."""
     io_uring_bytes: int
     """The bytes that io_uring moved."""
+    cufile: dict[str, int] | None
+    """How far cuFile's counters n, nvfs, p2p, posix and unaligned rose, or None if they did not."""
 
 
 class Request:
@@ -93,6 +96,7 @@ class File:
     def __init__(self, source: Source, mode: str = "r") -> None:
         if isinstance(source, bool):
             raise TypeError("a bool is not a path or a descriptor")
+        follow_level()
         self.name = source if isinstance(source, int) else os.fspath(source)
         self.mode = mode
         self._handle = _native.open_file(self.name, mode)

@@ -34,6 +34,14 @@ def locate(buffer: object, is_write: bool, stream: object, file_name: object) ->
         raise kind(f"cannot {'write' if is_write else 'read'} {file_name!r}: {error}") from None
 
 
+def locate_for_registration(buffer: object) -> Region:
+    return _locator_for(type(buffer))(buffer, False)  # type: ignore[arg-type]
+
+
+def device_name(ordinal: int) -> str:
+    return "cpu" if ordinal < 0 else f"cuda:{ordinal}"
+
+
 @functools.lru_cache(maxsize=64)
 def _locator_for(kind: type) -> Callable[[Any, bool], Region]:
     if issubclass(kind, getattr(sys.modules.get("torch"), "Tensor", ())):

@@ -2,10 +2,20 @@ from typing import NewType, Self, TypeAlias
 
 FileHandle = NewType("FileHandle", object)
 RequestHandle = NewType("RequestHandle", object)
+RegistrationHandle = NewType("RegistrationHandle", object)
 OverrideHandle = NewType("OverrideHandle", object)
 
 # The fields of Report, in order.
-_ReportFields: TypeAlias = tuple[int, float, dict[str, int], list[str], int, int]
+_ReportFields: TypeAlias = tuple[
+    int, float, dict[str, int], list[str], int, int, dict[str, int] | None
+]
+# The fields of CuFileSplit, and those of Explanation with an ordinal for the device.
+_SplitFields: TypeAlias = tuple[int, int, int, int, int, int, int, int, bool]
+_PlanFields: TypeAlias = tuple[
+    int, bool, int, dict[str, int], list[str], int, int, int, _SplitFields
+]
+# Device, is a write, route, operations, errors, bytes, nanoseconds, sizes, latencies.
+_StatsRow: TypeAlias = tuple[int, int, str | None, int, int, int, int, list[int], list[int]]
 # What keeps it alive, address, size, stream.
 _Region: TypeAlias = tuple[object, int, int, int]
 # What keeps it alive, address, size, is contiguous, is read-only, holds objects.
@@ -58,3 +68,17 @@ def check_setting(name: str, value: str, /) -> None: ...
 def configure(name: str, value: str, /) -> None: ...
 def extend_override(parent: OverrideHandle | None, name: str, value: str, /) -> OverrideHandle: ...
 def staging_in_use() -> int: ...
+def explain(
+    file: FileHandle,
+    is_write: bool,
+    region: _Region,
+    offset: int,
+    override: OverrideHandle | None,
+    device: str | None,
+    /,
+) -> _PlanFields: ...
+def register_memory(
+    owner: object, address: int, nbytes: int, override: OverrideHandle | None, /
+) -> RegistrationHandle | None: ...
+def read_stats(pid: int, /) -> list[_StatsRow]: ...
+def set_log_level(level: int, /) -> None: ...

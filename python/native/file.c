@@ -100,8 +100,8 @@ static PyObject *close_file(PyObject *module, PyObject *capsule)
     }
     hr_file *file = handle->file;
     handle->file = NULL;
-    return close_without_gil(file) < 0 ? raise_last_error("close", handle->path)
-                                       : Py_NewRef(Py_None);
+    return after_logging(close_without_gil(file) < 0 ? raise_last_error("close", handle->path)
+                                                     : Py_NewRef(Py_None));
 }
 
 static PyObject *file_size(PyObject *module, PyObject *capsule)
@@ -224,7 +224,31 @@ static PyObject *transfer(PyObject *module, PyObject *const *arguments, Py_ssize
                  ? hr_write(call.file, call.address, call.size, call.offset, &call.options, &report)
                  : hr_read(call.file, call.address, call.size, call.offset, &call.options, &report);
     PyEval_RestoreThread(call.thread);
-    return release(call.file, call.handle, call.operation, rc) ? report_to_tuple(&report) : NULL;
+    bool is_well = release(call.file, call.handle, call.operation, rc);
+    return after_logging(is_well ? report_to_tuple(&report) : NULL);
+}
+
+/* Takes a transfer's arguments, and a device for when the region has no address. */
+static PyObject *explain(PyObject *module, PyObject *const *arguments, Py_ssize_t count)
+{
+    (void)module;
+    const char *device_text = NULL;
+    struct call call;
+    if ((count > 5 && !PyArg_Parse(arguments[5], "z", &device_text)) ||
+        !begin_call(arguments, count, &call)) {
+        return NULL;
+    }
+    hr_explanation explanation = HR_EXPLANATION_INIT;
+    int device;
+    call.thread = PyEval_SaveThread();
+    int rc = hr_device_parse(device_text, &device);
+    if (rc == 0) {
+        rc = hr_explain(call.file, call.address, call.size, call.offset, device, &call.options,
+                        &explanation);
+    }
+    PyEval_RestoreThread(call.thread);
+    bool is_well = release(call.file, call.handle, "explain", rc);
+    return after_logging(is_well ? explanation_to_tuple(&explanation) : NULL);
 }
 
 static PyObject *submit(PyObject *module, PyObject *const *arguments, Py_ssize_t count)
@@ -267,6 +291,7 @@ PyMethodDef file_methods[] = {
     {"file_size", file_size, METH_O, NULL},
     {"sync_file", sync_file, METH_O, NULL},
     {"transfer", (PyCFunction)(void (*)(void))transfer, METH_FASTCALL, NULL},
+    {"explain", (PyCFunction)(void (*)(void))explain, METH_FASTCALL, NULL},
     {"submit", (PyCFunction)(void (*)(void))submit, METH_FASTCALL, NULL},
     {0},
 };

@@ -5,18 +5,25 @@
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
-#include <headrace/io.h>
+#include <headrace/explain.h>
 
 extern PyMethodDef borrow_methods[];
 extern PyMethodDef dlpack_methods[];
 extern PyMethodDef file_methods[];
+extern PyMethodDef log_methods[];
+extern PyMethodDef registration_methods[];
 extern PyMethodDef request_methods[];
 extern PyMethodDef settings_methods[];
+extern PyMethodDef stats_methods[];
 
 /* Raises the thread's last Headrace error and returns NULL. `path` may be NULL. */
 PyObject *raise_last_error(const char *operation, PyObject *path);
 
+/* Logs the queued messages, and passes on a call's result, or its exception if that is NULL. */
+PyObject *after_logging(PyObject *result);
+
 PyObject *report_to_tuple(const hr_report *report);
+PyObject *explanation_to_tuple(const hr_explanation *explanation);
 
 /* An "O&" converter from None or a capsule to a `const hr_override *`. */
 int convert_override(PyObject *object, void *override);

@@ -197,7 +197,7 @@ static PyObject *request_result(PyObject *module, PyObject *arguments)
         rc < 0 ? raise_last_error(operation_of(pending), pending->path) : report_to_tuple(&report);
     pending->outcome_seen = true;
     Py_CLEAR(pending->memory);
-    return result;
+    return after_logging(result);
 }
 
 static PyObject *request_done(PyObject *module, PyObject *capsule)
@@ -299,7 +299,7 @@ static PyObject *shut_down(PyObject *module, PyObject *unused)
     cancel_reads(&orphans);
     PyObject *result = finish_writes(module, unused);
     report_owned_failures();
-    return result;
+    return after_logging(result);
 }
 
 PyMethodDef request_methods[] = {

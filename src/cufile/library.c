@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <link.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "base/arith.h"
@@ -54,6 +55,9 @@ static int load(void)
     if (hr_cufile.cuFileGetVersion != NULL) {
         hr_cufile.cuFileGetVersion(&hr_cufile.version);
     }
+    snprintf(hr_cufile.version_name, sizeof hr_cufile.version_name,
+             hr_cufile.version > 0 ? "%d.%d" : "of unknown version", hr_cufile.version / 1000,
+             hr_cufile.version % 1000 / 10);
     return 0;
 }
 

@@ -34,6 +34,7 @@ struct hr_cufile_library {
     HR_CUFILE_OPTIONAL_FUNCTIONS(HR_DECLARE)
 #undef HR_DECLARE
     int version; /* 1170 is 1.17; 0 if it is too old to say */
+    char version_name[24];
     const char *path;
 };
 

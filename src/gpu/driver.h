@@ -14,6 +14,7 @@
     X(cuDeviceGetCount)                                                                            \
     X(cuDeviceGetName)                                                                             \
     X(cuDeviceGetPCIBusId)                                                                         \
+    X(cuDeviceGetUuid_v2)                                                                          \
     X(cuDevicePrimaryCtxRetain)                                                                    \
     X(cuCtxGetCurrent)                                                                             \
     X(cuCtxGetDevice)                                                                              \

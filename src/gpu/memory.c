@@ -70,7 +70,7 @@ static int check_unidentified(const void *address, CUresult result)
 
 int hr_memory_identify(const void *address, size_t size, struct hr_memory *memory)
 {
-    *memory = (struct hr_memory){.kind = HR_MEMORY_PAGEABLE};
+    *memory = (struct hr_memory){.kind = HR_MEMORY_PAGEABLE, .device = HR_DEVICE_HOST};
     if (size == 0) {
         return 0;
     }
@@ -95,7 +95,30 @@ int hr_memory_identify(const void *address, size_t size, struct hr_memory *memor
                                 usable, size);
     }
     memory->kind = HR_MEMORY_GPU;
+    memory->device = found.device;
     /* Pool and VMM memory belongs to no context. */
     return found.context != NULL ? hr_context_from_handle(found.context, &memory->context)
                                  : hr_context_of_device(found.device, &memory->context);
+}
+
+uint64_t hr_memory_identity(const void *address, size_t size)
+{
+    CUpointer_attribute name = CU_POINTER_ATTRIBUTE_BUFFER_ID;
+    CUdeviceptr at = hr_device_pointer(address);
+    CUdeviceptr end = at + size;
+    uint64_t identity = 0;
+    while (at < end) {
+        /* CUDA never gives two allocations or VMM mappings the same one. */
+        unsigned long long id = 0;
+        void *value = &id;
+        struct attributes found;
+        if (query(at, &found) != CUDA_SUCCESS || found.type == 0 ||
+            hr_cuda.cuPointerGetAttributes(1, &name, &value, at) != CUDA_SUCCESS || id == 0) {
+            return 0;
+        }
+        identity = (identity * 0x9E3779B97F4A7C15U) + id;
+        CUdeviceptr mapping_end = found.mapping_start + found.mapping_size;
+        at = found.context == NULL && mapping_end > at ? mapping_end : end;
+    }
+    return identity;
 }

@@ -5,6 +5,7 @@
 #include <stddef.h>
 
 #include "gpu/context.h"
+#include "headrace/memory.h"
 
 enum hr_memory_kind {
     HR_MEMORY_PAGEABLE,
@@ -15,9 +16,13 @@ enum hr_memory_kind {
 struct hr_memory {
     enum hr_memory_kind kind;
     struct hr_context *context; /* NULL for pageable memory */
+    int device;                 /* a GPU's ordinal for HR_MEMORY_GPU, else HR_DEVICE_HOST */
 };
 
 /* Host memory never causes CUDA to be loaded. Fails if GPU memory ends before `size` bytes. */
 int hr_memory_identify(const void *address, size_t size, struct hr_memory *memory);
+
+/* Changes if any of a range of GPU memory is freed and allocated again. 0 if any is not there. */
+uint64_t hr_memory_identity(const void *address, size_t size);
 
 #endif

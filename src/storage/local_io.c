@@ -21,6 +21,15 @@ static ssize_t move_once(int fd, enum hr_direction direction, const struct hr_op
     return moved < 0 ? -errno : moved;
 }
 
+int hr_local_fail_to_move(enum hr_direction direction, uint64_t offset)
+{
+    if (direction == HR_WRITE) {
+        return hr_fail_errno(ENOSPC);
+    }
+    return hr_fail(HR_ERROR_SYSTEM, ENODATA,
+                   "the file was shortened during the read, and has no byte %" PRIu64, offset);
+}
+
 static int run_buffered(struct hr_local *file, enum hr_direction direction,
                         const struct hr_operation *operation)
 {
@@ -32,13 +41,8 @@ static int run_buffered(struct hr_local *file, enum hr_direction direction,
         if (moved < 0) {
             return hr_fail_errno((int)-moved);
         }
-        if (moved == 0 && direction == HR_READ) {
-            return hr_fail(HR_ERROR_SYSTEM, ENODATA,
-                           "the file was shortened during the read, and has no byte %" PRIu64,
-                           operation->offset + done);
-        }
         if (moved == 0) {
-            return hr_fail_errno(ENOSPC);
+            return hr_local_fail_to_move(direction, operation->offset + done);
         }
         done += (size_t)moved;
     }
@@ -67,8 +71,7 @@ static int run_direct(struct hr_local *file, enum hr_direction direction,
     return 0;
 }
 
-/* Keeps direct and buffered writes apart; see write_lock. */
-static void begin_exclusion(struct hr_local *file, enum hr_direction direction, bool direct)
+void hr_local_begin_exclusion(struct hr_local *file, enum hr_direction direction, bool direct)
 {
     if (direction == HR_WRITE) {
         pthread_mutex_lock(&file->write_turnstile);
@@ -77,7 +80,7 @@ static void begin_exclusion(struct hr_local *file, enum hr_direction direction, 
     }
 }
 
-static void end_exclusion(struct hr_local *file, enum hr_direction direction)
+void hr_local_end_exclusion(struct hr_local *file, enum hr_direction direction)
 {
     if (direction == HR_WRITE) {
         pthread_rwlock_unlock(&file->write_lock);
@@ -87,7 +90,7 @@ static void end_exclusion(struct hr_local *file, enum hr_direction direction)
 static int run_all_direct(struct hr_local *file, enum hr_direction direction, bool use_ring,
                           struct hr_operation *operations, size_t count)
 {
-    begin_exclusion(file, direction, true);
+    hr_local_begin_exclusion(file, direction, true);
     if (use_ring) {
         hr_ring_run(file->direct_fd, direction, operations, count);
     }
@@ -95,7 +98,7 @@ static int run_all_direct(struct hr_local *file, enum hr_direction direction, bo
     for (size_t i = 0; rc == 0 && i < count; i++) {
         rc = operations[i].by_ring ? 0 : run_direct(file, direction, &operations[i]);
     }
-    end_exclusion(file, direction);
+    hr_local_end_exclusion(file, direction);
     return rc;
 }
 
@@ -108,9 +111,9 @@ int hr_local_run(struct hr_local *file, enum hr_direction direction, bool use_ri
         if (operations[i].direct) {
             continue;
         }
-        begin_exclusion(file, direction, false);
+        hr_local_begin_exclusion(file, direction, false);
         rc = run_buffered(file, direction, &operations[i]);
-        end_exclusion(file, direction);
+        hr_local_end_exclusion(file, direction);
     }
     return rc;
 }

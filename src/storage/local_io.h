@@ -12,4 +12,11 @@
 int hr_local_run(struct hr_local *file, enum hr_direction direction, bool use_ring,
                  struct hr_operation *operations, size_t count);
 
+/* These bracket I/O, and keep direct and buffered writes apart; see write_lock. */
+void hr_local_begin_exclusion(struct hr_local *file, enum hr_direction direction, bool direct);
+void hr_local_end_exclusion(struct hr_local *file, enum hr_direction direction);
+
+/* The error for a call that moved nothing at `offset`. */
+int hr_local_fail_to_move(enum hr_direction direction, uint64_t offset);
+
 #endif

@@ -2,6 +2,7 @@
 #include "base/arith.h"
 #include "base/clock.h"
 #include "base/pages.h"
+#include "observe/trace.h"
 #include "storage/local_io.h"
 #include "storage/ring.h"
 #include "transfer/transfer.h"
@@ -137,7 +138,22 @@ static void account(struct hr_transfer *transfer, const struct hr_chunk *chunk,
     }
 }
 
-static void run_batch(struct hr_transfer *transfer, struct batch *batch)
+static int run_operations(struct hr_transfer *transfer, struct hr_operation *operations,
+                          size_t count)
+{
+    bool direct = operations[0].direct;
+    uint64_t nbytes = 0;
+    for (size_t i = 0; i < count; i++) {
+        nbytes += operations[i].needed;
+    }
+    hr_trace_push(hr_route_name(direct ? HR_ROUTE_ODIRECT : HR_ROUTE_BUFFERED), nbytes);
+    int rc = hr_local_run(&transfer->file->local, transfer->direction,
+                          direct && uses_ring(transfer), operations, count);
+    hr_trace_pop();
+    return rc;
+}
+
+static void run_local_batch(struct hr_transfer *transfer, struct batch *batch)
 {
     int rc = 0;
     for (size_t i = 0; rc == 0 && i < batch->count; i++) {
@@ -147,8 +163,7 @@ static void run_batch(struct hr_transfer *transfer, struct batch *batch)
         }
     }
     if (rc == 0 && batch->count > 0) {
-        rc = hr_local_run(&transfer->file->local, transfer->direction, uses_ring(transfer),
-                          batch->operations, batch->count);
+        rc = run_operations(transfer, batch->operations, batch->count);
     }
     for (size_t i = 0; i < batch->count; i++) {
         const struct hr_chunk *chunk = batch->chunks[i];
@@ -163,6 +178,40 @@ static void run_batch(struct hr_transfer *transfer, struct batch *batch)
         }
     }
     if (rc < 0) {
+        hr_transfer_fail(transfer);
+    }
+}
+
+/* Takes a task that cuFile has declined through the page cache, a slot at a time. */
+static void stage_instead(struct hr_transfer *transfer, const struct hr_chunk *task)
+{
+    transfer->reasons |= HR_BECAUSE(GPU_STAGED);
+    for (size_t done = 0; done < task->length && hr_transfer_is_running(transfer);) {
+        struct hr_chunk part = {
+            .offset = task->offset + done,
+            .address = task->address + done,
+            .length = (uint32_t)hr_min(task->length - done, transfer->staging.slot_size),
+            .route = HR_ROUTE_BUFFERED};
+        struct batch batch = {.count = 1, .chunks = {&part}};
+        if (hr_arena_acquire(&transfer->staging, hr_now() + SLOT_PATIENCE, &batch.slots[0]) < 0) {
+            hr_transfer_fail(transfer);
+        } else if (batch.slots[0] != NULL) {
+            run_local_batch(transfer, &batch);
+            done += part.length;
+        }
+    }
+}
+
+static void run_batch(struct hr_transfer *transfer, struct batch *batch)
+{
+    if (batch->count == 0 || !hr_chunk_is_for_cufile(batch->chunks[0])) {
+        run_local_batch(transfer, batch);
+        return;
+    }
+    int rc = hr_gds_move(transfer, batch->chunks[0]);
+    if (rc == HR_GDS_DECLINED) {
+        stage_instead(transfer, batch->chunks[0]);
+    } else if (rc < 0) {
         hr_transfer_fail(transfer);
     }
 }
@@ -182,8 +231,7 @@ static void run_piece(struct hr_transfer *transfer, const struct hr_piece *piece
                                      .offset = piece->chunk->offset + piece->start,
                                      .length = piece->length,
                                      .needed = piece->length};
-    if (hr_transfer_is_running(transfer) &&
-        hr_local_run(&transfer->file->local, HR_READ, false, &operation, 1) < 0) {
+    if (hr_transfer_is_running(transfer) && run_operations(transfer, &operation, 1) < 0) {
         hr_transfer_fail(transfer);
     }
     if (piece->slot == NULL) {

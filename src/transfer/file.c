@@ -56,6 +56,7 @@ static int open_file(const char *name, const int *fd, const char *mode, hr_file 
         return hr_fail_during("open", name);
     }
     atomic_init(&file->references, 1);
+    atomic_init(&file->cufile, NULL);
     start_afresh(file);
     memcpy(file->path, name, name_size);
     *opened = file;
@@ -85,6 +86,7 @@ int hr_close(hr_file *file)
     if (file == NULL || atomic_fetch_sub(&file->references, 1) > 1) {
         return 0;
     }
+    hr_cufile_detach(file->cufile);
     int rc = hr_local_close(&file->local) < 0 ? hr_fail_during("close", file->path) : 0;
     free(file);
     return rc;

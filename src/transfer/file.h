@@ -3,6 +3,7 @@
 #define HR_TRANSFER_FILE_H
 
 #include "base/pool.h"
+#include "cufile/handle.h"
 #include "gpu/arena.h"
 #include "headrace/io.h"
 #include "storage/local.h"
@@ -11,6 +12,7 @@ struct hr_file {
     atomic_uint references;
     atomic_uint fork_generation;
     struct hr_local local;
+    struct hr_cufile_handle *_Atomic cufile; /* NULL until a transfer wants cuFile */
     struct hr_job_group jobs;
     struct hr_arena_share staging;
     char path[]; /* for messages */

@@ -40,6 +40,12 @@ struct cutter {
     uint64_t piece_size; /* for buffered chunks */
 };
 
+uint64_t hr_plan_length(enum hr_direction direction, const struct hr_extent *extent)
+{
+    uint64_t available = extent->facts->size - hr_min(extent->facts->size, extent->offset);
+    return direction == HR_READ ? hr_min(extent->length, available) : extent->length;
+}
+
 bool hr_plan_wants_direct(enum hr_direction direction, const struct hr_settings *settings,
                           const struct hr_extent *extent)
 {
@@ -120,8 +126,10 @@ static void choose_route(const struct cutter *cutter, struct hr_chunk *chunk)
     }
 }
 
-static struct hr_chunk *add_chunk(struct hr_plan *plan)
+static struct hr_chunk *add_chunk(const struct cutter *cutter, uint64_t offset, uint64_t end)
 {
+    struct hr_plan *plan = cutter->plan;
+    const struct hr_extent *extent = cutter->extent;
     if (plan->chunk_count == plan->capacity) {
         size_t capacity = (2 * plan->capacity) + 4;
         struct hr_chunk *grown = realloc(plan->chunks, capacity * sizeof *grown);
@@ -131,30 +139,100 @@ static struct hr_chunk *add_chunk(struct hr_plan *plan)
         plan->chunks = grown;
         plan->capacity = capacity;
     }
-    return &plan->chunks[plan->chunk_count++];
+    struct hr_chunk *chunk = &plan->chunks[plan->chunk_count++];
+    *chunk = (struct hr_chunk){.offset = offset,
+                               .address = extent->address + (offset - extent->offset),
+                               .length = (uint32_t)(end - offset),
+                               .piece_size = (uint32_t)(end - offset),
+                               .extent = (uint32_t)(extent - cutter->input->extents)};
+    return chunk;
 }
 
 static int cut_range(const struct cutter *cutter, uint64_t offset, uint64_t end)
 {
-    const struct hr_extent *extent = cutter->extent;
     while (offset < end) {
-        struct hr_chunk *chunk = add_chunk(cutter->plan);
+        uint64_t cut = hr_min(end, hr_align_down(offset, cutter->alignment) + cutter->chunk_size);
+        struct hr_chunk *chunk = add_chunk(cutter, offset, cut);
         if (chunk == NULL) {
             return hr_fail_no_memory();
         }
-        uint64_t cut = hr_min(end, hr_align_down(offset, cutter->alignment) + cutter->chunk_size);
-        *chunk = (struct hr_chunk){.offset = offset,
-                                   .address = extent->address + (offset - extent->offset),
-                                   .length = (uint32_t)(cut - offset),
-                                   .extent = (uint32_t)(extent - cutter->input->extents)};
         choose_route(cutter, chunk);
-        bool is_shared = chunk->route == HR_ROUTE_BUFFERED;
-        chunk->piece_size =
-            (uint32_t)hr_min(chunk->length, is_shared ? cutter->piece_size : UINT64_MAX);
+        if (chunk->route == HR_ROUTE_BUFFERED) {
+            chunk->piece_size = (uint32_t)hr_min(chunk->length, cutter->piece_size);
+        }
         cutter->plan->piece_count += hr_divide_up(chunk->length, chunk->piece_size);
+        cutter->plan->reasons |= cutter->input->on_gpu ? HR_BECAUSE(GPU_STAGED) : 0;
         offset = cut;
     }
     return 0;
+}
+
+/* A write's partial blocks get tasks of their own, since nothing may be written beside them. */
+static uint64_t end_of_task(const struct hr_plan_input *input, uint64_t offset, uint64_t end)
+{
+    uint64_t block = input->page_size;
+    uint64_t size = input->settings->task_size != HR_AUTO ? input->settings->task_size : MAX_CHUNK;
+    uint64_t cut =
+        hr_min(end, hr_align_down(offset, block) + hr_max(hr_align_down(size, block), block));
+    if (input->direction == HR_READ) {
+        return cut;
+    }
+    if (offset % block != 0) {
+        return hr_min(cut, hr_align_up(offset, block));
+    }
+    return hr_align_down(cut, block) > offset ? hr_align_down(cut, block) : cut;
+}
+
+/* Why the page cache serves a task better than cuFile, or 0. */
+static uint32_t reason_to_spare_cufile(const struct cutter *cutter, uint64_t offset,
+                                       uint64_t length)
+{
+    if (cutter->extent->facts->cufile == HR_CUFILE_ALWAYS) {
+        return 0;
+    }
+    if (cutter->input->direction == HR_WRITE) {
+        return (offset | length) % cutter->input->page_size != 0 ? HR_BECAUSE(UNALIGNED_EDGES) : 0;
+    }
+    return residency(cutter, offset, length) == HR_RESIDENCY_CACHED ? HR_BECAUSE(ALREADY_CACHED)
+                                                                    : 0;
+}
+
+static uint32_t reason_for_cufile(const struct cutter *cutter)
+{
+    if (cutter->extent->facts->cufile != HR_CUFILE_ALWAYS) {
+        return HR_BECAUSE(GDS_POSSIBLE);
+    }
+    return cutter->input->settings->require_gds ? HR_BECAUSE(GDS_REQUIRED)
+                                                : HR_BECAUSE(COMPAT_MODE_OFF);
+}
+
+static int add_cufile_task(const struct cutter *cutter, uint64_t offset, uint64_t end)
+{
+    struct hr_chunk *chunk = add_chunk(cutter, offset, end);
+    if (chunk == NULL) {
+        return hr_fail_no_memory();
+    }
+    chunk->route = HR_ROUTE_CUFILE_UNVERIFIED;
+    cutter->plan->cufile_chunk_count++;
+    cutter->plan->piece_count++;
+    cutter->plan->reasons |= reason_for_cufile(cutter);
+    return 0;
+}
+
+static int cut_for_cufile(struct cutter *cutter, uint64_t offset, uint64_t end)
+{
+    if (cutter->extent->facts->cufile != HR_CUFILE_ALWAYS) {
+        choose_sizes(cutter, end - offset);
+    }
+    int rc = 0;
+    while (rc == 0 && offset < end) {
+        uint64_t cut = end_of_task(cutter->input, offset, end);
+        uint32_t reason = reason_to_spare_cufile(cutter, offset, cut - offset);
+        cutter->plan->reasons |= reason;
+        rc = reason != 0 ? cut_range(cutter, offset, cut) : add_cufile_task(cutter, offset, cut);
+        offset = cut;
+    }
+    return rc;
 }
 
 /* Partial blocks get chunks of their own where that lets the rest be direct, or in place. */
@@ -170,15 +248,15 @@ static int cut_extent(const struct hr_plan_input *input, const struct hr_extent 
                       struct hr_plan *plan)
 {
     uint64_t start = extent->offset;
-    uint64_t end = start + extent->length;
-    if (input->direction == HR_READ) {
-        end = hr_min(end, extent->facts->size);
-    }
-    if (end <= start) {
+    uint64_t end = start + hr_plan_length(input->direction, extent);
+    if (end == start) {
         return 0;
     }
+    struct cutter cutter = {.input = input, .plan = plan, .extent = extent, .alignment = 1};
+    if (extent->facts->cufile != HR_CUFILE_NEVER) {
+        return cut_for_cufile(&cutter, start, end);
+    }
     bool wants_direct = hr_plan_wants_direct(input->direction, input->settings, extent);
-    struct cutter cutter = {.input = input, .plan = plan, .extent = extent};
     cutter.direct = wants_direct && extent->facts->direct_alignment != 0;
     cutter.alignment = cutter.direct ? extent->facts->direct_alignment : 1;
     choose_sizes(&cutter, end - start);
@@ -206,9 +284,6 @@ int hr_plan_make(const struct hr_plan_input *input, struct hr_plan *plan)
         if (rc < 0) {
             return rc;
         }
-    }
-    if (input->on_gpu && plan->chunk_count > 0) {
-        plan->reasons |= HR_BECAUSE(GPU_STAGED);
     }
     plan->workers = (unsigned)hr_clamp(plan->piece_count, 1, input->threads);
     uint64_t depth = hr_min(plan->chunk_count, DISK_QUEUE_DEPTH);

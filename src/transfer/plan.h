@@ -10,7 +10,14 @@
 #include "storage/page_cache.h"
 #include "transfer/reason.h"
 
+enum hr_cufile_use {
+    HR_CUFILE_NEVER,
+    HR_CUFILE_UNLESS_CACHED, /* and for a write, whole blocks only */
+    HR_CUFILE_ALWAYS
+};
+
 struct hr_source_facts {
+    enum hr_cufile_use cufile;
     uint64_t size;
     uint64_t available_memory;
     size_t direct_alignment; /* 0 without O_DIRECT; only read if hr_plan_wants_direct */
@@ -50,10 +57,17 @@ struct hr_chunk {
     bool staged;
 };
 
+/* Until the evidence is in, that is all that can be said of its route. */
+static inline bool hr_chunk_is_for_cufile(const struct hr_chunk *chunk)
+{
+    return chunk->route == HR_ROUTE_CUFILE_UNVERIFIED;
+}
+
 struct hr_plan {
     struct hr_chunk *chunks; /* in the order of the extents, then of offsets */
     size_t chunk_count;
     size_t capacity;
+    size_t cufile_chunk_count;
     size_t piece_count; /* more than chunk_count if any chunk may be shared */
     unsigned workers;   /* how many threads can be kept busy; at least 1 */
     unsigned batch;     /* how many direct chunks each should have in flight */
@@ -65,11 +79,14 @@ static inline bool hr_plan_has_pieces(const struct hr_plan *plan)
     return plan->piece_count > plan->chunk_count;
 }
 
+/* The bytes that there are to move: a read ends with its source. */
+uint64_t hr_plan_length(enum hr_direction direction, const struct hr_extent *extent);
+
 /* Whether the settings send any of this extent past the page cache, given the chance. */
 bool hr_plan_wants_direct(enum hr_direction direction, const struct hr_settings *settings,
                           const struct hr_extent *extent);
 
-/* Reads are clipped to their source's size. Free the plan after a failure (-ENOMEM) too. */
+/* Free the plan after a failure (-ENOMEM) too. */
 int hr_plan_make(const struct hr_plan_input *input, struct hr_plan *plan);
 void hr_plan_free(struct hr_plan *plan);
 

@@ -4,31 +4,42 @@
 
 #include "headrace/report.h"
 
-/* A sentence that ends in a colon is followed by the text of an error. */
+/* A sentence that ends in a colon is followed by a detail. */
 #define HR_REASONS(X)                                                                              \
+    X(GDS_REQUIRED, "The setting require_gds sends everything through cuFile.")                    \
+    X(COMPAT_MODE_OFF, "The setting compat_mode=off sends everything through cuFile.")             \
+    X(GDS_POSSIBLE, "This machine can do GPUDirect Storage, so cuFile gets what is not cached.")   \
+    X(GDS_CONFIRMED, "cuFile's counters confirm DMA between the storage and the GPU:")             \
+    X(CUFILE_POSIX, "cuFile's counters show that it staged data in host memory:")                  \
+    X(CUFILE_UNVERIFIED, "There is no evidence of which path cuFile takes:")                       \
+    X(ONLY_EXPECTED, "cuFile's path is a prediction; only the report of a transfer proves it.")    \
+    X(REGISTERED, "The buffer is registered, so DMA can reach it in place.")                       \
+    X(UNREGISTERED, "The buffer is not registered, so DMA is staged through cuFile's own GPU "     \
+                    "buffer, in slices of at most 16 MiB.")                                        \
+    X(CUFILE_UNALIGNED, "What is not aligned to 4 KiB is staged through cuFile's own GPU buffer.") \
+    X(GDS_RULED_OUT, "GPUDirect Storage is ruled out:")                                            \
     X(FILE_FITS, "The file fits in memory, so it is read through the page cache, where the next "  \
                  "read will find it.")                                                             \
     X(CACHE_KEEP, "The setting cache=keep sends everything through the page cache.")               \
-    X(ALREADY_CACHED, "Data that was already in the page cache was read from there.")              \
+    X(ALREADY_CACHED, "Data that is already in the page cache is read from there.")                \
     X(CACHE_BYPASS, "The setting cache=bypass moves data that is not cached with O_DIRECT.")       \
     X(FILE_TOO_LARGE, "The file would crowd out the page cache, so data that is not cached is "    \
                       "read with O_DIRECT.")                                                       \
     X(LARGE_WRITE, "A write of 4 MiB or more goes straight to the disk with O_DIRECT.")            \
     X(SMALL_WRITE, "A write of under 4 MiB goes through the page cache.")                          \
-    X(UNALIGNED_EDGES, "O_DIRECT writes whole blocks, so parts of blocks went through the page "   \
+    X(UNALIGNED_EDGES, "O_DIRECT writes whole blocks, so parts of blocks go through the page "     \
                        "cache.")                                                                   \
-    X(DIRECT_REFUSED, "O_DIRECT was refused for this file, so the page cache was used:")           \
+    X(DIRECT_REFUSED, "O_DIRECT was refused for this file, so the page cache is used:")            \
     X(DIRECT_RETRIED, "Some O_DIRECT calls could not finish, and were repeated through the page "  \
                       "cache.")                                                                    \
     X(RESIDENCY_HIDDEN, "The kernel does not tell this user what is cached of the file, so that "  \
-                        "was estimated.")                                                          \
+                        "is estimated.")                                                           \
     X(RING_OFF, "The setting io_uring=off leaves O_DIRECT to threads.")                            \
     X(RING_NOT_BUILT, "This build has no liburing, so O_DIRECT ran on threads.")                   \
     X(RING_REFUSED, "io_uring was refused, so O_DIRECT ran on threads:")                           \
-    X(HOST_UNALIGNED, "What was not aligned to a page for O_DIRECT was copied through "            \
+    X(HOST_UNALIGNED, "What is not aligned to a page for O_DIRECT is copied through "              \
                       "staging memory.")                                                           \
-    X(GPU_STAGED, "GPU memory was reached through staging memory on the host; this version has "   \
-                  "no GPUDirect Storage route.")                                                   \
+    X(GPU_STAGED, "GPU memory is reached through staging memory on the host.")                     \
     X(PIN_REFUSED, "The staging memory could not be pinned, so CUDA copied it more slowly:")
 
 enum hr_reason {
@@ -42,8 +53,8 @@ enum hr_reason {
 #define HR_BECAUSE(name) ((uint32_t)1 << HR_REASON_##name)
 _Static_assert(HR_REASON_COUNT <= 32, "a set of reasons has 32 bits");
 
-/* Writes the sentences. `details` has the error's text for each reason that takes one. */
-void hr_report_set_reasons(hr_report *report, uint32_t reasons,
-                           const char *const details[HR_REASON_COUNT]);
+/* Writes the sentences and returns their number. `details` has one for each that takes it. */
+size_t hr_write_reasons(uint32_t reasons, const char *const details[HR_REASON_COUNT],
+                        char sentences[HR_MAX_REASONS][HR_REASON_MAX]);
 
 #endif

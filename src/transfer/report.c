@@ -1,5 +1,4 @@
 /* The words in a report. */
-#include <stdio.h>
 #include <string.h>
 
 #include "base/arith.h"
@@ -8,33 +7,42 @@
 static const char *const route_names[] = {
     [HR_ROUTE_BUFFERED] = "buffered",
     [HR_ROUTE_ODIRECT] = "odirect",
+    [HR_ROUTE_GDS] = "gds",
+    [HR_ROUTE_CUFILE_COMPAT] = "cufile_compat",
+    [HR_ROUTE_CUFILE_UNVERIFIED] = "cufile_unverified",
 };
 
 #define CHECK_LENGTH(name, sentence)                                                               \
-    _Static_assert(sizeof(sentence) <= HR_REASON_MAX, #name " is too long for a report");
+    _Static_assert(sizeof(sentence) <= HR_REASON_MAX / 2, #name " is too long for a report");
 HR_REASONS(CHECK_LENGTH)
 
 #define SENTENCE(name, sentence) (sentence),
-static const char *const sentences[] = {HR_REASONS(SENTENCE)};
+static const char *const openings[] = {HR_REASONS(SENTENCE)};
 
 const char *hr_route_name(int route)
 {
     return route >= 0 && (size_t)route < HR_COUNT_OF(route_names) ? route_names[route] : NULL;
 }
 
-void hr_report_set_reasons(hr_report *report, uint32_t reasons,
-                           const char *const details[HR_REASON_COUNT])
+/* By hand, because snprintf's time shows in a small read. */
+static void write_sentence(char sentence[HR_REASON_MAX], const char *opening, const char *detail)
 {
-    report->reason_count = 0;
-    for (int reason = 0; reason < HR_REASON_COUNT; reason++) {
-        if ((reasons >> reason & 1) == 0 || report->reason_count == HR_MAX_REASONS) {
-            continue;
-        }
-        char *text = report->reasons[report->reason_count++];
-        if (details[reason] != NULL) {
-            snprintf(text, HR_REASON_MAX, "%s %s.", sentences[reason], details[reason]);
-        } else {
-            memcpy(text, sentences[reason], strlen(sentences[reason]) + 1);
+    char *end = stpcpy(sentence, opening);
+    if (detail != NULL) {
+        *end++ = ' ';
+        end = mempcpy(end, detail, strnlen(detail, HR_REASON_MAX - 2 - (size_t)(end - sentence)));
+        memcpy(end, ".", 2);
+    }
+}
+
+size_t hr_write_reasons(uint32_t reasons, const char *const details[HR_REASON_COUNT],
+                        char sentences[HR_MAX_REASONS][HR_REASON_MAX])
+{
+    size_t count = 0;
+    for (int reason = 0; reason < HR_REASON_COUNT && count < HR_MAX_REASONS; reason++) {
+        if ((reasons >> reason & 1) != 0) {
+            write_sentence(sentences[count++], openings[reason], details[reason]);
         }
     }
+    return count;
 }

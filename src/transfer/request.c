@@ -95,7 +95,9 @@ static int launch(hr_request *request)
     bool blocks = (transfer->options.flags & HR_STREAM_ORDERED) != 0;
     int readiness = blocks ? 0 : secure_threads(transfer);
     if (readiness < 0) {
-        hr_fence_clear(&transfer->fence);
+        hr_transfer_fail(transfer);
+        hr_transfer_quiesce(transfer);
+        hr_transfer_conclude(transfer, NULL);
         return hr_fail_during(hr_direction_name(transfer->direction), request->path);
     }
     hr_file_retain(transfer->file);
@@ -137,6 +139,7 @@ static int submit(const struct hr_transfer_arguments *arguments, hr_request **ha
     if (rc == 0) {
         /* Before the launch, since on_complete may look at it, or free the place where it is. */
         *stored = request;
+        request->transfer.path = request->path;
         rc = launch(request);
     }
     if (rc < 0) {

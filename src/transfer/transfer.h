@@ -10,6 +10,7 @@
 #define HR_TRANSFER_TRANSFER_H
 
 #include "transfer/file.h"
+#include "transfer/gds.h"
 #include "transfer/sharing.h"
 
 struct hr_transfer_arguments {
@@ -32,13 +33,15 @@ enum hr_outcome {
 struct hr_transfer {
     /* Fixed by accept. */
     enum hr_direction direction;
-    hr_file *file; /* the driver keeps it open until quiesce has returned */
+    hr_file *file;    /* the driver keeps it open until quiesce has returned */
+    const char *path; /* the file's; a driver that closes that before concluding replaces it */
     struct hr_extent extent;
     hr_options options;
     struct hr_settings settings;
     struct hr_memory memory;
     unsigned threads;
     uint64_t started;
+    uint64_t trace_range;
 
     struct hr_fence fence; /* the work that it must follow */
     struct hr_job job;
@@ -49,9 +52,11 @@ struct hr_transfer {
     struct hr_source_facts facts;
     struct hr_plan plan;
     struct hr_arena_client staging;
+    int first_route; /* or HR_NO_ROUTE */
 
     atomic_size_t next_chunk;
     struct hr_sharing sharing;
+    struct hr_gds gds;
     _Atomic uint64_t route_bytes[HR_MAX_ROUTES];
     _Atomic uint64_t staged_bytes;
     _Atomic uint64_t ring_bytes;
@@ -78,6 +83,21 @@ void hr_transfer_quiesce(struct hr_transfer *transfer);
 
 /* Settles the outcome. Returns 0 with `report` filled, or the error with its cause alone. */
 int hr_transfer_conclude(struct hr_transfer *transfer, hr_report *report);
+
+/* Parts of those steps, for explaining a transfer without running it. */
+
+/* Checks and copies the arguments, but leaves the memory taken for the host's. */
+int hr_transfer_describe(struct hr_transfer *transfer,
+                         const struct hr_transfer_arguments *arguments);
+
+/* Gathers the facts and makes the plan; the second makes it from the facts as they stand. */
+int hr_transfer_plan(struct hr_transfer *transfer);
+int hr_transfer_make_plan(struct hr_transfer *transfer);
+
+/* The first needs the file and the plan. The second gives the number of sentences. */
+void hr_transfer_collect_reasons(struct hr_transfer *transfer);
+size_t hr_transfer_write_reasons(const struct hr_transfer *transfer,
+                                 char sentences[HR_MAX_REASONS][HR_REASON_MAX]);
 
 /* The rest are thread-safe. */
 

@@ -72,7 +72,7 @@ static void o_direct_refused_at_open_or_first_use_falls_back_and_says_so(void **
         fault_fail(calls[i], 0, ALWAYS, EINVAL);
         hr_report report = round_trip(&sample);
         assert_int_equal(report.routes[HR_ROUTE_BUFFERED], SIZE);
-        assert_true(report_mentions(&report, "page cache was used: Invalid argument."));
+        assert_true(report_mentions(&report, "page cache is used: Invalid argument."));
         faults_clear();
         sample_destroy(&sample);
     }

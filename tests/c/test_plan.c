@@ -27,7 +27,7 @@ static char *address_at(uint64_t skew)
 static void start_scenario(struct scenario *scenario, enum hr_direction direction, uint64_t size)
 {
     *scenario = (struct scenario){
-        .facts = {size, 64 * HR_GIB, PAGE, cached_prefix, &scenario->cached},
+        .facts = {HR_CUFILE_NEVER, size, 64 * HR_GIB, PAGE, cached_prefix, &scenario->cached},
         .extents = {{&scenario->facts, 0, size, address_at(0)}},
         .input = {direction, &scenario->settings, scenario->extents, 1, true, 4 * HR_MIB, PAGE, 16},
     };

@@ -67,6 +67,13 @@ CUresult cuDeviceGetPCIBusId(char *address, int length, CUdevice device)
     return is_device(device) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
 }
 
+CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice device)
+{
+    DRIVER_CALL(NEEDS_INIT)
+    snprintf(uuid->bytes, sizeof uuid->bytes, "test double #%02d", device % 10U);
+    return is_device(device) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
+}
+
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device)
 {
     DRIVER_CALL(NEEDS_INIT)

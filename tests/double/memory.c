@@ -25,6 +25,7 @@ struct region {
     char *bytes;
     CUcontext context; /* NULL for pool and VMM memory */
     int device;
+    unsigned long long id;
 };
 
 /* Newest first, so a mapping is found before its reservation. */
@@ -55,6 +56,8 @@ static void add_region(struct region region)
         misuse("out of memory");
     }
     *added = region;
+    static unsigned long long last_id;
+    added->id = ++last_id;
     added->next = regions;
     regions = added;
     *total_for(region.kind) += region.size;
@@ -308,6 +311,9 @@ static CUresult describe(const struct region *region, CUpointer_attribute attrib
         break;
     case CU_POINTER_ATTRIBUTE_MAPPING_SIZE:
         *(size_t *)value = region->size;
+        break;
+    case CU_POINTER_ATTRIBUTE_BUFFER_ID:
+        *(unsigned long long *)value = region->id;
         break;
     default:
         return CUDA_ERROR_NOT_SUPPORTED;

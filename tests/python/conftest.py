@@ -11,6 +11,9 @@ settings.load_profile("seeded")
 
 MIB = 1 << 20
 
+# The routes must be the same on a machine that has GDS.
+os.environ["HEADRACE_SYSTEM_ROOT"] = "/nonexistent"
+
 
 @pytest.fixture(autouse=True)
 def _restore_settings():

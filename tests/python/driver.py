@@ -13,6 +13,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("HEADRACE_TEST_BUILD", ROOT / "build/plain"))
 DOUBLE = BUILD / "tests/double"
+CUFILE_DOUBLE = DOUBLE / "cufile"
 NON_BLOCKING = 1
 
 

@@ -63,7 +63,7 @@ def test_a_wheel_built_from_the_sdist_is_self_contained(repository, tmp_path, pa
     assert not [name for name in names if "libcuda" in name or "tests" in name]
     install_and_use(wheel, tmp_path, path)
     for binary in (tmp_path / "venv/bin/headrace", *tmp_path.glob("venv/lib/**/_native.abi3.so")):
-        assert "uring" not in run("ldd", binary)
+        assert not re.search("uring|json|cufile", run("ldd", binary))
 
 
 def test_a_git_url_installs(repository, tmp_path, path):

@@ -1,0 +1,162 @@
+/* headrace explain */
+#include <getopt.h>
+#include <inttypes.h>
+
+#include <headrace/explain.h>
+
+#include "cli.h"
+
+static const char usage[] =
+    "usage: headrace explain FILE [OPTIONS]\n\n"
+    "Prints the route that a read of FILE would take and why, its split into tasks, and\n"
+    "cuFile's further split. It moves nothing.\n\n"
+    "  --device DEVICE   cuda, cuda:N or cpu\n"
+    "  --offset SIZE     where to start (0)\n"
+    "  --size SIZE       how much to read (all)\n"
+    "  --set NAME=VALUE  a setting, such as task_size=4MiB\n"
+    "  --json            print the plan as JSON\n";
+
+struct question {
+    const char *path;
+    const char *device_text;
+    uint64_t offset;
+    uint64_t size;
+    bool json;
+    bool help;
+};
+
+static enum status parse_option(int option, char **argv, struct question *question)
+{
+    switch (option) {
+    case 'd':
+        question->device_text = optarg;
+        return SUCCESS;
+    case 'o':
+        return parse_size_option("--offset", optarg, &question->offset);
+    case 's':
+        return parse_size_option("--size", optarg, &question->size);
+    case 'S':
+        return apply_setting_option(optarg);
+    case 'j':
+        question->json = true;
+        return SUCCESS;
+    case 'h':
+        question->help = true;
+        return SUCCESS;
+    default:
+        return bad_option(option, argv);
+    }
+}
+
+static enum status parse_arguments(int argc, char **argv, struct question *question)
+{
+    static const struct option options[] = {
+        {"device", required_argument, NULL, 'd'},
+        {"offset", required_argument, NULL, 'o'},
+        {"size", required_argument, NULL, 's'},
+        {"set", required_argument, NULL, 'S'},
+        {"json", no_argument, NULL, 'j'},
+        {"help", no_argument, NULL, 'h'},
+        {0},
+    };
+    for (int option; (option = getopt_long(argc, argv, ":h", options, NULL)) != -1;) {
+        enum status status = parse_option(option, argv, question);
+        if (status != SUCCESS) {
+            return status;
+        }
+    }
+    if (!question->help && argc - optind != 1) {
+        complain("explain takes one file; see `headrace explain --help`");
+        return BAD_USAGE;
+    }
+    question->path = argv[optind];
+    return SUCCESS;
+}
+
+static void print_json(const char *path, const hr_explanation *plan)
+{
+    const hr_cufile_split *split = &plan->cufile;
+    fputs("{\"path\": ", stdout);
+    print_json_string(path);
+    printf(", \"device\": \"%s\", \"refused\": %s, \"nbytes\": %" PRIu64 ", \"routes\": ",
+           format_device(plan->device).chars, plan->refused ? "true" : "false", plan->nbytes);
+    print_json_routes(plan->routes);
+    fputs(", \"reasons\": ", stdout);
+    print_json_reasons(plan->reasons, plan->reason_count);
+    printf(", \"tasks\": %" PRIu64 ", \"task_size\": %" PRIu64 ", \"threads\": %" PRIu64,
+           plan->tasks, plan->task_size, plan->threads);
+    printf(", \"cufile\": {\"tasks\": %" PRIu64 ", \"task_size\": %" PRIu64 ", \"pieces\": %" PRIu64
+           ", \"piece_size\": %" PRIu64 ", \"operations\": %" PRIu64 ", \"parallelism\": %" PRIu64
+           ", \"threshold\": %" PRIu64 ", \"slice_size\": %" PRIu64 ", \"registered\": %s}}\n",
+           split->tasks, split->task_size, split->pieces, split->piece_size, split->operations,
+           split->parallelism, split->threshold, split->slice_size,
+           split->registered ? "true" : "false");
+}
+
+static const char *plural(uint64_t count)
+{
+    return count == 1 ? "" : "s";
+}
+
+static void print_split(const hr_explanation *plan)
+{
+    const hr_cufile_split *split = &plan->cufile;
+    uint64_t by_cufile = plan->routes[HR_ROUTE_GDS] + plan->routes[HR_ROUTE_CUFILE_COMPAT] +
+                         plan->routes[HR_ROUTE_CUFILE_UNVERIFIED];
+    printf("cuFile    %s %" PRIu64 " task%s of up to %s: %" PRIu64 " operation%s\n",
+           by_cufile > 0 ? "gets" : "is not used, but would get", split->tasks,
+           plural(split->tasks), format_size(split->task_size).chars, split->operations,
+           plural(split->operations));
+    printf("          a task is %" PRIu64 " piece%s of %s (parallelism %" PRIu64
+           ", threshold %s)\n",
+           split->pieces, plural(split->pieces), format_size(split->piece_size).chars,
+           split->parallelism, format_size(split->threshold).chars);
+    printf("          a new buffer is not registered: DMA is staged through cuFile's own GPU\n"
+           "          buffer, in slices of at most %s\n",
+           format_size(split->slice_size).chars);
+}
+
+static void print_text(const char *path, const hr_explanation *plan)
+{
+    printf("plan      read %s of %s into %s (%s)\n", format_size(plan->nbytes).chars, path,
+           format_device(plan->device).chars, describe_device(plan->device).chars);
+    print_routes_and_reasons(plan->routes, plan->reasons, plan->reason_count);
+    if (plan->tasks > 0) {
+        printf("tasks     %" PRIu64 " of up to %s, on %" PRIu64 " thread%s\n", plan->tasks,
+               format_size(plan->task_size).chars, plan->threads, plural(plan->threads));
+    }
+    if (plan->cufile.tasks > 0) {
+        print_split(plan);
+    }
+}
+
+enum status run_explain(int argc, char **argv)
+{
+    struct question question = {.size = UINT64_MAX};
+    enum status status = parse_arguments(argc, argv, &question);
+    if (status != SUCCESS) {
+        return status;
+    }
+    if (question.help) {
+        fputs(usage, stdout);
+        return SUCCESS;
+    }
+    int device;
+    if (hr_device_parse(question.device_text, &device) < 0) {
+        return library_failure("--device");
+    }
+    hr_file *file;
+    if (hr_open(question.path, "r", &file) < 0) {
+        library_failure(NULL);
+        return FAILURE;
+    }
+    uint64_t size = smaller(question.size, INT64_MAX - smaller(question.offset, INT64_MAX));
+    hr_explanation plan = HR_EXPLANATION_INIT;
+    if (hr_explain(file, NULL, size, question.offset, device, NULL, &plan) < 0) {
+        status = library_failure(NULL);
+    } else {
+        (question.json ? print_json : print_text)(question.path, &plan);
+    }
+    hr_close(file);
+    return status;
+}

@@ -1,0 +1,139 @@
+/* headrace stats */
+#include <errno.h>
+#include <getopt.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "cli.h"
+#include "stats_formats.h"
+
+static const char usage[] =
+    "usage: headrace stats PID [OPTIONS]\n\n"
+    "Prints what a running process has moved with Headrace, by GPU and by route. Nothing has\n"
+    "to be switched on beforehand. Only its own user and root may ask.\n\n"
+    "  --watch             repeat until the process ends\n"
+    "  --interval SECONDS  how often, for --watch (1)\n"
+    "  --json              print JSON, one line each time\n"
+    "  --prometheus        print Prometheus's text format\n";
+
+struct viewing {
+    int pid;
+    void (*print)(const struct sample *sample);
+    double interval;
+    bool watch;
+    bool help;
+};
+
+static enum status parse_interval(const char *text, double *seconds)
+{
+    char *end;
+    *seconds = strtod(text, &end);
+    if (*end != '\0' || !(*seconds >= 0.01 && *seconds <= 86400)) {
+        complain("--interval takes from 0.01 to 86400 seconds, not '%s'", text);
+        return BAD_USAGE;
+    }
+    return SUCCESS;
+}
+
+static enum status parse_option(int option, char **argv, struct viewing *viewing)
+{
+    switch (option) {
+    case 'w':
+        viewing->watch = true;
+        return SUCCESS;
+    case 'i':
+        return parse_interval(optarg, &viewing->interval);
+    case 'j':
+        viewing->print = print_stats_json;
+        return SUCCESS;
+    case 'p':
+        viewing->print = print_stats_prometheus;
+        return SUCCESS;
+    case 'h':
+        viewing->help = true;
+        return SUCCESS;
+    default:
+        return bad_option(option, argv);
+    }
+}
+
+static enum status parse_arguments(int argc, char **argv, struct viewing *viewing)
+{
+    static const struct option options[] = {
+        {"watch", no_argument, NULL, 'w'}, {"interval", required_argument, NULL, 'i'},
+        {"json", no_argument, NULL, 'j'},  {"prometheus", no_argument, NULL, 'p'},
+        {"help", no_argument, NULL, 'h'},  {0},
+    };
+    for (int option; (option = getopt_long(argc, argv, ":h", options, NULL)) != -1;) {
+        enum status status = parse_option(option, argv, viewing);
+        if (status != SUCCESS) {
+            return status;
+        }
+    }
+    char *end = NULL;
+    long pid = argc - optind == 1 ? strtol(argv[optind], &end, 10) : 0;
+    if (!viewing->help && (pid < 1 || pid > INT_MAX || *end != '\0')) {
+        complain("stats takes the number of one process; see `headrace stats --help`");
+        return BAD_USAGE;
+    }
+    viewing->pid = (int)pid;
+    return SUCCESS;
+}
+
+static void pause_for(double seconds)
+{
+    struct timespec duration = {(time_t)seconds, (long)((seconds - (double)(time_t)seconds) * 1e9)};
+    nanosleep(&duration, NULL);
+}
+
+/* A process that has ended but is not yet reaped has no descriptors, and they belong to root. */
+static bool means_it_ended(int rc)
+{
+    return rc == -ESRCH || rc == -ENODATA || rc == -EACCES;
+}
+
+static enum status watch(const struct viewing *viewing, hr_stats *stats)
+{
+    bool is_text = viewing->print == print_stats_text;
+    const char *separator = isatty(STDOUT_FILENO) ? "\033[H\033[2J" : "\n";
+    double taken = seconds_on(CLOCK_MONOTONIC);
+    int rc = 0;
+    while (rc == 0 && fflush(stdout) == 0) {
+        pause_for(viewing->interval);
+        hr_stats *earlier = stats;
+        rc = hr_stats_read(viewing->pid, &stats);
+        double now = seconds_on(CLOCK_MONOTONIC);
+        if (rc == 0) {
+            fputs(is_text ? separator : "", stdout);
+            viewing->print(&(struct sample){viewing->pid, stats, earlier, now - taken});
+        }
+        hr_stats_free(earlier);
+        taken = now;
+    }
+    hr_stats_free(stats);
+    return rc == 0 || means_it_ended(rc) ? SUCCESS : library_failure(NULL);
+}
+
+enum status run_stats(int argc, char **argv)
+{
+    struct viewing viewing = {.print = print_stats_text, .interval = 1};
+    enum status status = parse_arguments(argc, argv, &viewing);
+    if (status != SUCCESS) {
+        return status;
+    }
+    if (viewing.help) {
+        fputs(usage, stdout);
+        return SUCCESS;
+    }
+    hr_stats *stats;
+    if (hr_stats_read(viewing.pid, &stats) < 0) {
+        return library_failure(NULL);
+    }
+    viewing.print(&(struct sample){.pid = viewing.pid, .stats = stats});
+    if (viewing.watch) {
+        return watch(&viewing, stats);
+    }
+    hr_stats_free(stats);
+    return SUCCESS;
+}

@@ -1,0 +1,220 @@
+#include "cufile/evidence.h"
+
+#include <stdatomic.h>
+#include <string.h>
+
+#include "base/arith.h"
+#include "cufile/session.h"
+
+#define PER_GPU_LEVEL 3
+#define MAX_GPUS 16
+
+/*
+ * cuFileGetStatsL3 takes no size, and its result has grown in the middle under the same name. So
+ * the header that we were built with says nothing of the library that we meet.
+ */
+static const struct layout {
+    int first_version;
+    int last_version;
+    size_t gpu_count_at; /* the GPUs follow it, 8 bytes on */
+} layouts[] = {{1150, 1189, 1024}, {1190, 1209, 1136}};
+
+_Static_assert(sizeof(CUfilePerGpuStats_t) == 248, "a GPU's counters are as in 1.15 to 1.20");
+
+union statistics {
+    CUfileStatsLevel3_t as_built;
+    char bytes[16 * HR_KIB]; /* three times the largest layout */
+};
+
+/* Our own calls, by direction. */
+static struct ledger {
+    _Atomic uint64_t started;
+    _Atomic uint64_t ended;
+    _Atomic uint64_t moved;
+    _Atomic int64_t surplus_at_rest;
+} ledgers[2];
+
+static const struct layout *find_layout(void)
+{
+    for (size_t i = 0; i < HR_COUNT_OF(layouts); i++) {
+        if (hr_cufile.version >= layouts[i].first_version &&
+            hr_cufile.version <= layouts[i].last_version) {
+            return &layouts[i];
+        }
+    }
+    return NULL;
+}
+
+const char *hr_evidence_obstacle(void)
+{
+    if (hr_cufile.cuFileGetStatsL3 == NULL || hr_cufile.cuFileGetStatsLevel == NULL ||
+        hr_cufile.cuFileSetStatsLevel == NULL || hr_cufile.cuFileStatsStart == NULL) {
+        return "cuFile has counters only from version 1.15";
+    }
+    return find_layout() == NULL ? "the layout of this cuFile version's counters is not known"
+                                 : NULL;
+}
+
+void hr_evidence_prepare(void)
+{
+    if (hr_evidence_obstacle() == NULL) {
+        hr_cufile.cuFileSetStatsLevel(PER_GPU_LEVEL);
+    }
+}
+
+/* Where another library opened cuFile at a lower level, it lists no GPU until it is started. */
+void hr_evidence_start(void)
+{
+    int level = 0;
+    if (hr_evidence_obstacle() == NULL &&
+        hr_cufile.cuFileGetStatsLevel(&level).err == CU_FILE_SUCCESS && level < PER_GPU_LEVEL) {
+        hr_cufile.cuFileSetStatsLevel(PER_GPU_LEVEL);
+        hr_cufile.cuFileStatsStart();
+    }
+}
+
+void hr_evidence_call_started(enum hr_direction direction)
+{
+    ledgers[direction].started++;
+}
+
+void hr_evidence_call_ended(enum hr_direction direction, uint64_t moved)
+{
+    ledgers[direction].moved += moved;
+    ledgers[direction].ended++;
+}
+
+static void add_counters(uint64_t sums[HR_COUNTER_COUNT], const CUfilePerGpuStats_t *gpu,
+                         enum hr_direction direction)
+{
+    const uint64_t counters[HR_COUNTER_COUNT][2] = {
+        [HR_COUNTER_BYTES] = {gpu->read_bytes, gpu->writes_bytes},
+        [HR_COUNTER_OPERATIONS] = {gpu->n_total_reads, gpu->n_total_writes},
+        [HR_COUNTER_NVFS] = {gpu->n_nvfs_reads, gpu->n_nvfs_writes},
+        [HR_COUNTER_P2P] = {gpu->n_p2p_reads, gpu->n_p2p_writes},
+        [HR_COUNTER_POSIX] = {gpu->n_posix_reads, gpu->n_posix_writes},
+        [HR_COUNTER_UNALIGNED] = {gpu->n_unaligned_reads, gpu->n_unaligned_writes},
+        [HR_COUNTER_INDIRECT] = {gpu->n_dr_reads + gpu->n_sparse_regions + gpu->n_inline_regions,
+                                 gpu->n_dr_writes},
+        [HR_COUNTER_ERRORS] = {gpu->n_reads_err, gpu->n_writes_err},
+    };
+    for (int i = 0; i < HR_COUNTER_COUNT; i++) {
+        sums[i] += counters[i][direction == HR_WRITE];
+    }
+}
+
+/* Finding our GPU's UUID where the layout expects it also confirms the layout. */
+static const char *read_counters(const CUuuid *uuid, enum hr_direction direction,
+                                 struct hr_snapshot *snapshot)
+{
+    union statistics statistics = {.bytes = {0}};
+    if (hr_cufile.cuFileGetStatsL3(&statistics.as_built).err != CU_FILE_SUCCESS) {
+        return "cuFile's counters are switched off";
+    }
+    snapshot->handles = statistics.as_built.detailed.basic.hdl_register_ops.ok;
+    const char *gpus = statistics.bytes + find_layout()->gpu_count_at;
+    uint32_t gpu_count;
+    memcpy(&gpu_count, gpus, sizeof gpu_count);
+    unsigned matches = 0;
+    for (size_t i = 0; gpu_count <= MAX_GPUS && i < gpu_count; i++) {
+        CUfilePerGpuStats_t gpu;
+        memcpy(&gpu, gpus + 8 + (i * sizeof gpu), sizeof gpu);
+        add_counters(snapshot->all_gpus, &gpu, direction);
+        if (memcmp(gpu.uuid, uuid->bytes, sizeof gpu.uuid) == 0) {
+            add_counters(snapshot->this_gpu, &gpu, direction);
+            matches++;
+        }
+    }
+    return matches == 1 ? NULL : "cuFile's counters do not list this GPU";
+}
+
+void hr_evidence_take(const struct hr_context *context, enum hr_direction direction,
+                      struct hr_snapshot *snapshot)
+{
+    *snapshot = (struct hr_snapshot){.obstacle = hr_evidence_obstacle()};
+    if (snapshot->obstacle != NULL) {
+        return;
+    }
+    CUuuid uuid;
+    struct hr_cufile_scope scope;
+    if (hr_cuda.cuDeviceGetUuid_v2(&uuid, hr_context_device(context)) != CUDA_SUCCESS ||
+        hr_cufile_enter(context, &scope) < 0) {
+        snapshot->obstacle = "cuFile's counters could not be read";
+        return;
+    }
+    struct ledger *ledger = &ledgers[direction];
+    uint64_t ended = ledger->ended;
+    uint64_t moved = ledger->moved;
+    snapshot->obstacle = read_counters(&uuid, direction, snapshot);
+    hr_cufile_leave(&scope);
+    snapshot->surplus = (int64_t)(snapshot->all_gpus[HR_COUNTER_BYTES] - moved);
+    if (snapshot->obstacle == NULL && ledger->started == ended) {
+        ledger->surplus_at_rest = snapshot->surplus;
+    }
+    snapshot->surplus_at_rest = ledger->surplus_at_rest;
+}
+
+/* False if any fell. */
+static bool subtract(const uint64_t *after, const uint64_t *before, uint64_t *rise)
+{
+    bool none_fell = true;
+    for (int i = 0; i < HR_COUNTER_COUNT; i++) {
+        none_fell &= after[i] >= before[i];
+        rise[i] = after[i] - before[i];
+    }
+    return none_fell;
+}
+
+static struct hr_cufile_verdict in_doubt(struct hr_cufile_verdict verdict, const char *doubt)
+{
+    verdict.route = HR_ROUTE_CUFILE_UNVERIFIED;
+    verdict.doubt = doubt;
+    return verdict;
+}
+
+struct hr_cufile_verdict hr_evidence_judge(const struct hr_snapshot *before,
+                                           const struct hr_snapshot *after, uint64_t calls,
+                                           uint64_t bytes)
+{
+    struct hr_cufile_verdict verdict = {0};
+    if (before->obstacle != NULL || after->obstacle != NULL) {
+        return in_doubt(verdict, before->obstacle != NULL ? before->obstacle : after->obstacle);
+    }
+    uint64_t here[HR_COUNTER_COUNT];
+    uint64_t all[HR_COUNTER_COUNT];
+    if (after->handles < before->handles || !subtract(after->this_gpu, before->this_gpu, here) ||
+        !subtract(after->all_gpus, before->all_gpus, all)) {
+        return in_doubt(verdict, "cuFile's counters were reset meanwhile");
+    }
+    verdict.counts = (hr_cufile_counts){.n = here[HR_COUNTER_OPERATIONS],
+                                        .nvfs = here[HR_COUNTER_NVFS],
+                                        .p2p = here[HR_COUNTER_P2P],
+                                        .posix = here[HR_COUNTER_POSIX],
+                                        .unaligned = here[HR_COUNTER_UNALIGNED]};
+    /* Other transfers' counts must not stand in for ours, so theirs have to be there as well. */
+    if (verdict.counts.n < calls || here[HR_COUNTER_BYTES] < bytes ||
+        after->surplus < before->surplus_at_rest) {
+        return in_doubt(verdict, "cuFile's counters missed some of its work");
+    }
+    uint64_t direct = verdict.counts.nvfs + verdict.counts.p2p;
+    bool was_alone = here[HR_COUNTER_BYTES] == bytes;
+    if (verdict.counts.posix > 0 && (direct == 0 || was_alone)) {
+        verdict.route = HR_ROUTE_CUFILE_COMPAT;
+        return verdict;
+    }
+    /* On any GPU, since cuFile may stage one GPU's data in another. */
+    if (all[HR_COUNTER_POSIX] > 0) {
+        return in_doubt(verdict, "cuFile counted posix operations that may be another transfer's");
+    }
+    if (all[HR_COUNTER_ERRORS] > 0) {
+        return in_doubt(verdict, "cuFile counted errors meanwhile");
+    }
+    if (all[HR_COUNTER_INDIRECT] > 0) {
+        return in_doubt(verdict, "cuFile counted dynamic routing, holes or inline data");
+    }
+    if (all[HR_COUNTER_NVFS] + all[HR_COUNTER_P2P] < all[HR_COUNTER_OPERATIONS] || direct < calls) {
+        return in_doubt(verdict, "cuFile counted operations under no path");
+    }
+    verdict.route = HR_ROUTE_GDS;
+    return verdict;
+}
