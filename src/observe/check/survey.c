@@ -1,0 +1,222 @@
+#include "observe/check/survey.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/arith.h"
+
+/* Ample for the mount table of a host with thousands of containers. */
+#define MAX_FILE_SIZE (64 * HR_MIB)
+
+struct hr_scratch {
+    struct hr_scratch *next;
+    max_align_t data[];
+};
+
+void *hr_survey_alloc(struct hr_survey *survey, size_t count, size_t size)
+{
+    struct hr_scratch *block = NULL;
+    size_t bytes;
+    if (!__builtin_mul_overflow(count, size, &bytes) && bytes < SIZE_MAX / 2) {
+        block = calloc(1, sizeof *block + bytes);
+    }
+    if (block == NULL) {
+        survey->out_of_memory = true;
+        return NULL;
+    }
+    block->next = survey->scratch;
+    survey->scratch = block;
+    return block->data;
+}
+
+void hr_survey_free_scratch(struct hr_survey *survey)
+{
+    while (survey->scratch != NULL) {
+        struct hr_scratch *block = survey->scratch;
+        survey->scratch = block->next;
+        free(block);
+    }
+}
+
+const char *hr_survey_format(struct hr_survey *survey, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vsnprintf(NULL, 0, format, arguments);
+    va_end(arguments);
+    char *text = length >= 0 ? hr_survey_alloc(survey, (size_t)length + 1, 1) : NULL;
+    if (text == NULL) {
+        return "";
+    }
+    va_start(arguments, format);
+    vsnprintf(text, (size_t)length + 1, format, arguments);
+    va_end(arguments);
+    return text;
+}
+
+const char *hr_survey_format_size(struct hr_survey *survey, uint64_t bytes)
+{
+    static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+    double value = (double)bytes;
+    size_t unit = 0;
+    for (; value >= 1024; unit++) {
+        value /= 1024;
+    }
+    return hr_survey_format(survey, "%.4g %s", value, units[unit]);
+}
+
+static const char *path_of(struct hr_survey *survey, const char *folder, const char *name)
+{
+    return hr_survey_format(survey, "%s/%s/%s", survey->root, folder, name);
+}
+
+bool hr_survey_can_access(struct hr_survey *survey, const char *path, int mode)
+{
+    return faccessat(AT_FDCWD, path_of(survey, ".", path), mode, AT_EACCESS) == 0;
+}
+
+bool hr_survey_has(struct hr_survey *survey, const char *folder, const char *name)
+{
+    return faccessat(AT_FDCWD, path_of(survey, folder, name), F_OK, AT_EACCESS) == 0;
+}
+
+/* The sizes that /proc and /sys give their files mean nothing, so the buffer grows. */
+static char *read_to_end(struct hr_survey *survey, int fd, size_t *length)
+{
+    char *bytes = NULL;
+    size_t capacity = 0;
+    *length = 0;
+    for (ssize_t got = 1; got != 0;) {
+        if (*length == capacity) {
+            capacity = hr_max(256, 4 * capacity);
+            char *larger =
+                capacity <= MAX_FILE_SIZE ? hr_survey_alloc(survey, capacity + 1, 1) : NULL;
+            if (larger == NULL) {
+                return NULL;
+            }
+            bytes = bytes != NULL ? memcpy(larger, bytes, *length) : larger;
+        }
+        got = read(fd, bytes + *length, capacity - *length);
+        if (got < 0 && errno != EINTR) {
+            return NULL;
+        }
+        *length += got > 0 ? (size_t)got : 0;
+    }
+    return bytes;
+}
+
+char *hr_survey_bytes(struct hr_survey *survey, const char *folder, const char *name,
+                      size_t *length)
+{
+    /* Containers hide files by covering them with /dev/null, which must not pass for empty. */
+    const char *path = path_of(survey, folder, name);
+    struct stat status;
+    if (stat(path, &status) < 0 || !S_ISREG(status.st_mode)) {
+        return NULL;
+    }
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0) {
+        return NULL;
+    }
+    char *bytes = read_to_end(survey, fd, length);
+    close(fd);
+    return bytes;
+}
+
+char *hr_survey_text(struct hr_survey *survey, const char *folder, const char *name)
+{
+    size_t length;
+    char *text = hr_survey_bytes(survey, folder, name, &length);
+    if (text == NULL || strlen(text) < length) {
+        return NULL;
+    }
+    while (length > 0 && strchr(" \t\n", text[length - 1]) != NULL) {
+        text[--length] = '\0';
+    }
+    return text;
+}
+
+bool hr_survey_number(struct hr_survey *survey, const char *folder, const char *name, long *number)
+{
+    const char *text = hr_survey_text(survey, folder, name);
+    if (text == NULL) {
+        return false;
+    }
+    char *end;
+    *number = strtol(text, &end, 0);
+    return end != text && *end == '\0';
+}
+
+const char *hr_survey_field(struct hr_survey *survey, const char *folder, const char *name,
+                            const char *key)
+{
+    for (char *rest = hr_survey_text(survey, folder, name); rest != NULL;) {
+        const char *line = strsep(&rest, "\n");
+        if (hr_starts_with(line, key)) {
+            const char *value = line + strlen(key);
+            return value + strspn(value, " \t");
+        }
+    }
+    return NULL;
+}
+
+char *hr_survey_link(struct hr_survey *survey, const char *folder, const char *name)
+{
+    char *target = hr_survey_alloc(survey, PATH_MAX, 1);
+    bool found =
+        target != NULL && readlink(path_of(survey, folder, name), target, PATH_MAX - 1) > 0;
+    return found ? target : NULL;
+}
+
+static int is_visible(const struct dirent *entry)
+{
+    return entry->d_name[0] != '.';
+}
+
+/* Unlike alphasort, it gives the same order in every locale. */
+static int compare_names(const struct dirent **a, const struct dirent **b)
+{
+    return strcmp((*a)->d_name, (*b)->d_name);
+}
+
+struct hr_names hr_survey_list(struct hr_survey *survey, const char *path)
+{
+    struct dirent **entries;
+    int count = scandir(path_of(survey, ".", path), &entries, is_visible, compare_names);
+    if (count < 0) {
+        return (struct hr_names){0};
+    }
+    struct hr_names names = {.is_readable = true};
+    names.items = (const char **)hr_survey_alloc(survey, (size_t)count, sizeof *names.items);
+    for (int i = 0; i < count; i++) {
+        if (names.items != NULL) {
+            names.items[names.count++] = hr_survey_format(survey, "%s", entries[i]->d_name);
+        }
+        free(entries[i]);
+    }
+    free((void *)entries);
+    return names;
+}
+
+bool hr_has_word(const char *list, const char *separators, const char *word)
+{
+    while (*list != '\0') {
+        size_t length = strcspn(list, separators);
+        if (length == strlen(word) && strncmp(list, word, length) == 0) {
+            return true;
+        }
+        list += length + (list[length] != '\0');
+    }
+    return false;
+}
+
+bool hr_starts_with(const char *text, const char *prefix)
+{
+    return strncmp(text, prefix, strlen(prefix)) == 0;
+}

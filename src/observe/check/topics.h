@@ -1,0 +1,29 @@
+/* Each hr_examine function notes the findings of one topic, and at least one. */
+#ifndef HR_OBSERVE_CHECK_TOPICS_H
+#define HR_OBSERVE_CHECK_TOPICS_H
+
+#include "observe/check/result.h"
+
+/* gpu.c */
+void hr_examine_gpus(struct hr_survey *survey);
+void hr_examine_driver(struct hr_survey *survey);
+
+/* direct_path.c */
+void hr_examine_direct_path(struct hr_survey *survey);
+void hr_examine_nvidia_fs(struct hr_survey *survey);
+void hr_examine_p2pdma(struct hr_survey *survey);
+
+/* The storage drivers registered with nvidia-fs, such as "nvme, lnet". NULL if unknown. */
+const char *hr_nvidia_fs_drivers(struct hr_survey *survey);
+
+/* Each in the file of its name. */
+void hr_examine_cufile(struct hr_survey *survey);
+void hr_examine_iommu(struct hr_survey *survey);
+void hr_examine_acs(struct hr_survey *survey);
+void hr_examine_distances(struct hr_survey *survey);
+void hr_examine_file_systems(struct hr_survey *survey);
+void hr_examine_limits(struct hr_survey *survey);
+void hr_examine_io_uring(struct hr_survey *survey);
+void hr_examine_cufile_settings(struct hr_survey *survey);
+
+#endif
