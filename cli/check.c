@@ -1,0 +1,114 @@
+/* headrace check */
+#include <getopt.h>
+
+#include "check_text.h"
+#include "cli.h"
+
+static const char usage[] =
+    "usage: headrace check [OPTIONS]\n\n"
+    "Says whether GPUDirect Storage (GDS) can work on this machine, and what to mend if not.\n"
+    "It needs no GPU and no privileges. The exit status is 0 whatever the verdict.\n\n"
+    "  --root DIR  look up /proc, /sys, /dev, /run and /etc under DIR\n"
+    "  --json      print the findings and the verdict as JSON\n";
+
+struct checking {
+    const char *root;
+    bool json;
+    bool help;
+};
+
+static enum status parse_arguments(int argc, char **argv, struct checking *checking)
+{
+    static const struct option options[] = {
+        {"root", required_argument, NULL, 'r'},
+        {"json", no_argument, NULL, 'j'},
+        {"help", no_argument, NULL, 'h'},
+        {0},
+    };
+    for (int option; (option = getopt_long(argc, argv, ":h", options, NULL)) != -1;) {
+        switch (option) {
+        case 'r':
+            checking->root = optarg;
+            break;
+        case 'j':
+            checking->json = true;
+            break;
+        case 'h':
+            checking->help = true;
+            break;
+        default:
+            return bad_option(option, argv);
+        }
+    }
+    if (!checking->help && optind < argc) {
+        complain("check takes only options; see `headrace check --help`");
+        return BAD_USAGE;
+    }
+    return SUCCESS;
+}
+
+static void print_json_member(const char *name, const char *text)
+{
+    printf(", \"%s\": ", name);
+    if (text != NULL) {
+        print_json_string(text);
+    } else {
+        fputs("null", stdout);
+    }
+}
+
+static void print_json_finding(const hr_finding *finding)
+{
+    printf("{\"topic\": \"%s\"", finding->topic);
+    print_json_member("subject", finding->subject);
+    print_json_member("status", hr_finding_status_name(finding->status));
+    print_json_member("value", finding->value);
+    print_json_member("meaning", finding->meaning);
+    print_json_member("remedy", finding->remedy);
+    print_json_member("gpu", finding->gpu);
+    print_json_member("origin", finding->origin);
+    putchar('}');
+}
+
+static void print_json(const hr_check_result *result)
+{
+    static const char *const outlooks[] = {[HR_GDS_UNKNOWN] = "unknown",
+                                           [HR_GDS_IMPOSSIBLE] = "impossible",
+                                           [HR_GDS_POSSIBLE] = "possible"};
+    const hr_verdict *verdict = hr_check_verdict(result);
+    printf("{\"verdict\": {\"gds\": \"%s\"", outlooks[verdict->gds]);
+    print_json_member("reason", verdict->reason);
+    fputs(", \"first\": ", stdout);
+    if (verdict->first != NULL) {
+        print_json_finding(verdict->first);
+    } else {
+        fputs("null", stdout);
+    }
+    fputs("}, \"findings\": [", stdout);
+    const hr_finding *finding;
+    for (size_t i = 0; (finding = hr_check_finding(result, i)) != NULL; i++) {
+        fputs(i > 0 ? ", " : "", stdout);
+        print_json_finding(finding);
+    }
+    puts("]}");
+}
+
+enum status run_check(int argc, char **argv)
+{
+    struct checking checking = {0};
+    enum status status = parse_arguments(argc, argv, &checking);
+    if (status != SUCCESS) {
+        return status;
+    }
+    if (checking.help) {
+        fputs(usage, stdout);
+        return SUCCESS;
+    }
+    hr_check_result *result;
+    if (hr_check(checking.root, &result) < 0) {
+        return library_failure(NULL);
+    }
+    (checking.json ? print_json : print_check_text)(result);
+    hr_check_free(result);
+    return SUCCESS;
+}
