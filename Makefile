@@ -5,6 +5,7 @@ PYTHON ?= python3
 JOBS ?= $(shell nproc)
 # 1 runs the C tests against the installed driver instead of its double.
 REAL_GPU ?= 0
+PYTEST_FLAGS ?=
 
 MAKEFLAGS += --no-print-directory
 VENV := .venv
@@ -15,7 +16,8 @@ C_BUILDS := plain address thread
 SANITIZE_address := address,undefined
 SANITIZE_thread := thread
 
-.PHONY: demo test test-python $(C_BUILDS:%=test-%) lint format wheel bench clean system-packages
+.PHONY: demo test test-python $(C_BUILDS:%=test-%) lint format wheel bench bench-counters clean \
+     system-packages
 
 demo: $(VENV)/has-headrace build/demo.bin
 	$(BIN)/headrace read build/demo.bin --verify
@@ -29,7 +31,7 @@ $(C_BUILDS:%=test-%): test-%: build/%/CMakeCache.txt
 
 test-python: $(VENV)/has-headrace $(VENV)/has-tools build/plain/CMakeCache.txt
 	cmake --build build/plain -j $(JOBS)
-	$(BIN)/python -m pytest --basetemp=build/pytest
+	$(BIN)/python -m pytest --basetemp=build/pytest $(PYTEST_FLAGS)
 
 lint: $(VENV)/has-tools build/plain/CMakeCache.txt
 	$(BIN)/clang-format --dry-run --Werror $(C_FILES)
@@ -49,6 +51,10 @@ wheel: $(VENV)/has-headers
 bench: $(VENV)/has-headrace
 	$(BIN)/pip install --quiet -r bench/requirements.txt
 	$(BIN)/python bench/compare.py --dir build --out build/bench
+
+bench-counters: build/plain/CMakeCache.txt
+	cmake --build build/plain -j $(JOBS) --target bench_counters
+	build/plain/tests/bench_counters
 
 clean:
 	rm -rf build dist $(VENV)

@@ -1,6 +1,8 @@
 add_executable(headrace_cli
   bench.c
   ceilings.c
+  check.c
+  check_text.c
   explain.c
   main.c
   output.c

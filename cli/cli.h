@@ -20,6 +20,7 @@ enum status {
 
 enum status run_read(int argc, char **argv);
 enum status run_bench(int argc, char **argv);
+enum status run_check(int argc, char **argv);
 enum status run_explain(int argc, char **argv);
 enum status run_stats(int argc, char **argv);
 

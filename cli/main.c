@@ -13,6 +13,7 @@ static const struct {
 } commands[] = {
     {"read", run_read, "read a file into the GPU, and report the rate and the route"},
     {"bench", run_bench, "measure this machine's ceilings, and Headrace against them"},
+    {"check", run_check, "say whether GPUDirect Storage can work here, and what to mend"},
     {"explain", run_explain, "print the route and the tasks that a read would have, and why"},
     {"stats", run_stats, "print what a running process has moved, by GPU and route"},
 };

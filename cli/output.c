@@ -92,9 +92,12 @@ void print_json_string(const char *text)
     putchar('"');
     for (const unsigned char *at = (const unsigned char *)text; *at != '\0';) {
         size_t length = *at < 0x80 ? 1 : sequence_length(at);
-        if (length == 0 || *at < 0x20) {
+        if (length == 0 || *at < 0x20 || *at == 0x7F) {
             printf("\\u%04x", length == 0 ? 0xDC00U + *at : *at);
             at++;
+        } else if (at[0] == 0xC2 && at[1] < 0xA0) {
+            printf("\\u%04x", at[1]); /* a terminal obeys these controls too */
+            at += 2;
         } else if (*at == '"' || *at == '\\') {
             printf("\\%c", *at++);
         } else {

@@ -25,6 +25,22 @@ add_library(headrace_objects OBJECT
   gpu/driver.c
   gpu/fence.c
   gpu/memory.c
+  observe/check/acs.c
+  observe/check/check.c
+  observe/check/cufile.c
+  observe/check/cufile_settings.c
+  observe/check/direct_path.c
+  observe/check/distances.c
+  observe/check/file_systems.c
+  observe/check/gpu.c
+  observe/check/io_uring.c
+  observe/check/iommu.c
+  observe/check/limits.c
+  observe/check/mounts.c
+  observe/check/pci.c
+  observe/check/result.c
+  observe/check/survey.c
+  observe/check/volume.c
   observe/counters.c
   observe/stats.c
   observe/trace.c

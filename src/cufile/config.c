@@ -118,6 +118,14 @@ static int check_types(const struct hr_config_file *file)
     return 0;
 }
 
+static const char *text_of(struct json_object *value)
+{
+    return json_object_is_type(value, json_type_string)
+               ? json_object_get_string(value)
+               : json_object_to_json_string_ext(value, JSON_C_TO_STRING_SPACED |
+                                                           JSON_C_TO_STRING_NOSLASHESCAPE);
+}
+
 /* The parser has bounded the depth. */
 static int add_members(struct hr_cufile_config *config, const char *prefix,
                        struct json_object *object)
@@ -134,7 +142,7 @@ static int add_members(struct hr_cufile_config *config, const char *prefix,
         if (is_object) {
             rc = add_members(config, key, value);
         } else if (value != NULL) {
-            rc = set_entry(config, key, json_object_get_string(value), "file");
+            rc = set_entry(config, key, text_of(value), "file");
         }
     }
     return rc;

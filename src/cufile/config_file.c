@@ -12,13 +12,19 @@
 
 #define MAX_FILE_SIZE HR_MIB
 
+/* Leaves room for the line and the cause in one of a report's reasons. */
+#define MAX_SHOWN_PATH 240
+
 static int fail_at(const struct hr_config_file *file, const char *place, const char *cause)
 {
     unsigned line = 1;
     for (const char *at = file->text; at < place; at++) {
         line += *at == '\n';
     }
-    return hr_fail(HR_ERROR_ROUTE, ENOTSUP, "%s, line %u: %s", file->path, line, cause);
+    size_t length = strlen(file->path);
+    const char *shown = file->path + (length - hr_min(length, MAX_SHOWN_PATH));
+    return hr_fail(HR_ERROR_ROUTE, ENOTSUP, "%s%s, line %u: %s", shown != file->path ? "..." : "",
+                   shown, line, cause);
 }
 
 static int fail_to_read(const struct hr_config_file *file, const char *cause)

@@ -34,15 +34,19 @@ static struct ledger {
     _Atomic int64_t surplus_at_rest;
 } ledgers[2];
 
-static const struct layout *find_layout(void)
+static const struct layout *find_layout(int version)
 {
     for (size_t i = 0; i < HR_COUNT_OF(layouts); i++) {
-        if (hr_cufile.version >= layouts[i].first_version &&
-            hr_cufile.version <= layouts[i].last_version) {
+        if (version >= layouts[i].first_version && version <= layouts[i].last_version) {
             return &layouts[i];
         }
     }
     return NULL;
+}
+
+bool hr_evidence_knows_version(int version)
+{
+    return find_layout(version) != NULL;
 }
 
 const char *hr_evidence_obstacle(void)
@@ -51,8 +55,9 @@ const char *hr_evidence_obstacle(void)
         hr_cufile.cuFileSetStatsLevel == NULL || hr_cufile.cuFileStatsStart == NULL) {
         return "cuFile has counters only from version 1.15";
     }
-    return find_layout() == NULL ? "the layout of this cuFile version's counters is not known"
-                                 : NULL;
+    return find_layout(hr_cufile.version) == NULL
+               ? "the layout of this cuFile version's counters is not known"
+               : NULL;
 }
 
 void hr_evidence_prepare(void)
@@ -112,7 +117,7 @@ static const char *read_counters(const CUuuid *uuid, enum hr_direction direction
         return "cuFile's counters are switched off";
     }
     snapshot->handles = statistics.as_built.detailed.basic.hdl_register_ops.ok;
-    const char *gpus = statistics.bytes + find_layout()->gpu_count_at;
+    const char *gpus = statistics.bytes + find_layout(hr_cufile.version)->gpu_count_at;
     uint32_t gpu_count;
     memcpy(&gpu_count, gpus, sizeof gpu_count);
     unsigned matches = 0;

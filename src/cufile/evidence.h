@@ -14,6 +14,9 @@
 void hr_evidence_prepare(void);
 void hr_evidence_start(void);
 
+/* Whether the layout of that version's counters is known. */
+bool hr_evidence_knows_version(int version);
+
 /* Why this cuFile's counters cannot be used, as a static clause, or NULL. It must be loaded. */
 const char *hr_evidence_obstacle(void);
 

@@ -56,7 +56,7 @@ static int load(void)
         hr_cufile.cuFileGetVersion(&hr_cufile.version);
     }
     snprintf(hr_cufile.version_name, sizeof hr_cufile.version_name,
-             hr_cufile.version > 0 ? "%d.%d" : "of unknown version", hr_cufile.version / 1000,
+             hr_cufile.version > 0 ? "%d.%d" : "(unknown version)", hr_cufile.version / 1000,
              hr_cufile.version % 1000 / 10);
     return 0;
 }

@@ -12,7 +12,8 @@ int hr_ring_refusal_since(uint64_t time);
 
 /*
  * Sets `by_ring` on the operations that it finished. The caller repeats the others in the plain
- * way, which also gives their errors. Nothing is in flight when it returns.
+ * way, which also gives their errors. Nothing is in flight when it returns. An empty batch
+ * only sets a ring up.
  */
 void hr_ring_run(int fd, enum hr_direction direction, struct hr_operation *operations,
                  size_t count);

@@ -1,4 +1,5 @@
 /* The cuFile library that this process would use. */
+#include "cufile/evidence.h"
 #include "cufile/library.h"
 #include "observe/check/topics.h"
 
@@ -15,13 +16,17 @@ static void note_library(struct hr_survey *survey)
         return;
     }
     int version = hr_cufile.version;
-    const char *value = version > 0
-                            ? hr_survey_format(survey, "%d.%d at %s", version / 1000,
-                                               version % 1000 / 10, hr_cufile.path)
-                            : hr_survey_format(survey, "unknown version at %s", hr_cufile.path);
-    if (version >= FIRST_WITH_COUNTERS) {
+    const char *value =
+        hr_survey_format(survey, "%s at %s", hr_cufile.version_name, hr_cufile.path);
+    if (hr_evidence_knows_version(version)) {
         hr_note(survey, HR_FINDING_OK, "library", value,
                 "It has the counters that prove which path a transfer took.", NULL);
+    } else if (version >= FIRST_WITH_COUNTERS) {
+        hr_note(
+            survey, HR_FINDING_WARNING, "library", value,
+            "It is newer than this Headrace, which cannot read its counters and so cannot prove "
+            "which path a transfer took.",
+            "Install a newer Headrace, or an older cuFile.");
     } else {
         hr_note(survey, HR_FINDING_WARNING, "library", value,
                 "It lacks the counters that prove which path a transfer took.",
