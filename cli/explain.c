@@ -104,15 +104,15 @@ static void print_split(const hr_explanation *plan)
     uint64_t by_cufile = plan->routes[HR_ROUTE_GDS] + plan->routes[HR_ROUTE_CUFILE_COMPAT] +
                          plan->routes[HR_ROUTE_CUFILE_UNVERIFIED];
     printf("cuFile    %s %" PRIu64 " task%s of up to %s: %" PRIu64 " operation%s\n",
-           by_cufile > 0 ? "gets" : "is not used, but would get", split->tasks,
+           by_cufile > 0 ? "gets" : "is not used; for a GPU it would get", split->tasks,
            plural(split->tasks), format_size(split->task_size).chars, split->operations,
            plural(split->operations));
     printf("          a task is %" PRIu64 " piece%s of %s (parallelism %" PRIu64
            ", threshold %s)\n",
            split->pieces, plural(split->pieces), format_size(split->piece_size).chars,
            split->parallelism, format_size(split->threshold).chars);
-    printf("          a new buffer is not registered: DMA is staged through cuFile's own GPU\n"
-           "          buffer, in slices of at most %s\n",
+    printf("          with GDS, a buffer that is not registered is staged through cuFile's own\n"
+           "          GPU buffer, in slices of at most %s\n",
            format_size(split->slice_size).chars);
 }
 

@@ -33,7 +33,8 @@ typedef struct hr_stats hr_stats;
  * Copies the counters of process `pid`, or this one's if that is 0. They keep moving meanwhile, so
  * a row may hold part of the latest transfer. The caller frees the copy with hr_stats_free.
  * Thread-safe. Errors: -ESRCH if there is no such process; -EACCES unless the caller is its user or
- * root; -ENODATA if it has made no transfer; -EPROTO for a format of another release; -ENOMEM.
+ * root; -ENODATA if `pid` is not 0 and has made no transfer; -EPROTO for a format of another
+ * release; -ENOMEM.
  */
 HR_API int hr_stats_read(int pid, hr_stats **stats);
 

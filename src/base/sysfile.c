@@ -54,3 +54,10 @@ bool hr_sysfile_field(const char *folder, const char *name, const char *key, uin
     }
     return false;
 }
+
+bool hr_is_same_file(int fd, const struct stat *identity)
+{
+    struct stat status;
+    return fd >= 0 && fstat(fd, &status) == 0 && status.st_dev == identity->st_dev &&
+           status.st_ino == identity->st_ino;
+}

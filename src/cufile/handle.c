@@ -126,7 +126,7 @@ static ssize_t call_once(struct hr_cufile_handle *handle, enum hr_direction dire
     int errnum = errno;
     hr_evidence_call_ended(direction, moved > 0 ? (uint64_t)moved : 0);
     hr_local_end_exclusion(handle->file, direction);
-    hr_cufile_note_io();
+    hr_cufile_note_io(direction == HR_READ ? HR_CUFILE_IO_READ : HR_CUFILE_IO_WRITE);
     if (moved == -1 && errnum == EINTR) {
         return 0;
     }
@@ -160,6 +160,8 @@ int hr_cufile_move(struct hr_cufile_handle *handle, const struct hr_context *con
         }
         work->calls += moved > 0;
         work->registered_bytes += loan.registration != NULL ? (size_t)moved : 0;
+        work->aligned_bytes +=
+            ((operation->offset + done) | (size_t)moved) % hr_page_size() == 0 ? (size_t)moved : 0;
         done += (size_t)moved;
     }
     hr_cufile_leave(&scope);

@@ -19,6 +19,7 @@ void hr_cufile_detach(struct hr_cufile_handle *handle);
 struct hr_cufile_work {
     uint64_t calls;
     uint64_t registered_bytes;
+    uint64_t aligned_bytes; /* in calls for whole pages of the file */
 };
 
 /* Moves all of `operation`, whose memory is on the GPU, or fails. */

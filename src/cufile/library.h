@@ -1,4 +1,4 @@
-/* NVIDIA's cuFile, found at run time. It is never closed: that crashes once CUDA has shut down. */
+/* NVIDIA's cuFile, found at run time. It is never unloaded. */
 #ifndef HR_CUFILE_LIBRARY_H
 #define HR_CUFILE_LIBRARY_H
 
@@ -18,6 +18,7 @@
 
 /* NULL in versions that lack them. The statistics came with 1.15. */
 #define HR_CUFILE_OPTIONAL_FUNCTIONS(X)                                                            \
+    X(cuFileDriverClose_v2)                                                                        \
     X(cuFileGetVersion)                                                                            \
     X(cuFileUseCount)                                                                              \
     X(cuFileGetParameterSizeT)                                                                     \

@@ -6,15 +6,18 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/log.h"
+#include "base/sysfile.h"
 
 #define VARIABLE "CUFILE_LOGFILE_PATH"
 
 static struct {
     pthread_mutex_t lock;
     int fd;
+    struct stat identity;
     off_t consumed;
     char assignment[96];
     char **environment; /* never freed, since any thread may be in getenv */
@@ -68,7 +71,7 @@ void hr_cufile_log_redirect(const struct hr_cufile_config *config)
     } else {
         snprintf(capture.assignment, sizeof capture.assignment, VARIABLE "=/dev/null");
     }
-    capture.fd = fd;
+    capture.fd = fd >= 0 && fstat(fd, &capture.identity) == 0 ? fd : -1;
     add_to_environment(capture.assignment);
 }
 
@@ -93,6 +96,11 @@ static void take_line(const char *line, char *complaint, size_t capacity)
 
 static void take_new_lines(char *complaint, size_t capacity)
 {
+    /* If the program closed the descriptor and reused its number, the holes would be in its file.
+     */
+    if (!hr_is_same_file(capture.fd, &capture.identity)) {
+        capture.fd = -1;
+    }
     char text[4096];
     ssize_t length;
     while (capture.fd >= 0 &&

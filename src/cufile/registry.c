@@ -32,19 +32,29 @@ struct hr_registration {
 static struct {
     pthread_mutex_t lock;
     struct hr_list entries;
-} registry = {.lock = PTHREAD_MUTEX_INITIALIZER, .entries = HR_LIST_INIT(registry.entries)};
+    struct hr_list loans;
+} registry = {.lock = PTHREAD_MUTEX_INITIALIZER,
+              .entries = HR_LIST_INIT(registry.entries),
+              .loans = HR_LIST_INIT(registry.loans)};
 
 static void reset_registry(void)
 {
     pthread_mutex_init(&registry.lock, NULL);
     hr_list_init(&registry.entries);
+    hr_list_init(&registry.loans);
 }
 HR_RESET_AFTER_FORK(reset_registry)
 
 /* The static functions need the lock. */
 
+/* Leaves it for later while a call names its address as unregistered, perhaps with more bytes. */
 static int tell_cufile(hr_registration *entry)
 {
+    HR_LIST_FOR_EACH (link, &registry.loans) {
+        if (HR_CONTAINER_OF(link, struct hr_registry_loan, link)->base == entry->address) {
+            return 0;
+        }
+    }
     struct hr_cufile_scope scope;
     int rc = hr_cufile_enter(entry->context, &scope);
     if (rc < 0) {
@@ -171,23 +181,26 @@ int hr_registry_borrow(char *address, size_t size, struct hr_registry_loan *loan
     if (rc == 0 && entry != NULL && entry->state == WANTED && tell_cufile(entry) < 0) {
         hr_log(HR_LOG_WARNING, "%s", hr_last_error()->cause);
         make_void(entry);
-    } else if (rc == 0 && entry != NULL) {
+    } else if (rc == 0 && entry != NULL && entry->state == REGISTERED) {
         entry->loans++;
-        size_t rest = entry->size - (size_t)(address - entry->address);
-        *loan = (struct hr_registry_loan){entry, entry->address, hr_min(size, rest)};
+        loan->registration = entry;
+        loan->base = entry->address;
+        loan->size = hr_min(size, entry->size - (size_t)(address - entry->address));
     }
+    hr_list_append(&registry.loans, &loan->link);
     pthread_mutex_unlock(&registry.lock);
     return rc;
 }
 
-void hr_registry_return(const struct hr_registry_loan *loan)
+void hr_registry_return(struct hr_registry_loan *loan)
 {
+    pthread_mutex_lock(&registry.lock);
+    hr_list_remove(&loan->link);
     if (loan->registration != NULL) {
-        pthread_mutex_lock(&registry.lock);
         loan->registration->loans--;
         free_if_unused(loan->registration);
-        pthread_mutex_unlock(&registry.lock);
     }
+    pthread_mutex_unlock(&registry.lock);
 }
 
 bool hr_registry_covers(const char *address, size_t size)

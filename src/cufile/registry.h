@@ -6,6 +6,7 @@
 #ifndef HR_CUFILE_REGISTRY_H
 #define HR_CUFILE_REGISTRY_H
 
+#include "base/list.h"
 #include "gpu/context.h"
 #include "headrace/gds.h"
 
@@ -19,11 +20,12 @@ struct hr_registry_loan {
     hr_registration *registration; /* NULL if it is not registered */
     char *base;
     size_t size; /* less than was asked for if the registration ends sooner */
+    struct hr_list link;
 };
 
-/* cuFile must be open. The registration lasts until the loan is returned. */
+/* cuFile must be open. Until it is returned, also after an error, the loan stays put and holds. */
 int hr_registry_borrow(char *address, size_t size, struct hr_registry_loan *loan);
-void hr_registry_return(const struct hr_registry_loan *loan);
+void hr_registry_return(struct hr_registry_loan *loan);
 
 /* Whether all of the range is registered, or will be at its first use. */
 bool hr_registry_covers(const char *address, size_t size);

@@ -18,7 +18,8 @@ static struct {
     atomic_uint callers;
     atomic_bool is_over;
     atomic_bool is_open;
-    atomic_bool has_done_io;
+    atomic_bool has_reference;
+    atomic_uint kinds_of_io;
     struct hr_saved_error refusal;
 } session;
 
@@ -26,6 +27,7 @@ static void end_in_child(void)
 {
     session.is_over = session.is_open || session.callers > 0;
     session.callers = 0;
+    session.has_reference = false;
 }
 HR_RESET_AFTER_FORK(end_in_child)
 
@@ -36,6 +38,10 @@ static void end_at_exit(void)
     while (session.callers > 0 && hr_now() < deadline) {
         hr_sleep(HR_MILLISECOND);
     }
+    /* Left open, 1.15 and 1.20 crash in their destructors. CUDA's own handlers are yet to run. */
+    if (session.callers == 0 && atomic_exchange(&session.has_reference, false)) {
+        hr_cufile.cuFileDriverClose_v2();
+    }
 }
 
 /* Handlers run last to first, so this one precedes the destructor of all that cuFile has made. */
@@ -44,9 +50,11 @@ static void guard_exit(void)
     (void)atexit(end_at_exit);
 }
 
-void hr_cufile_note_io(void)
+void hr_cufile_note_io(enum hr_cufile_io kind)
 {
-    if (!session.has_done_io && !atomic_exchange(&session.has_done_io, true)) {
+    unsigned bit = 1U << kind;
+    if ((session.kinds_of_io & bit) == 0 &&
+        (atomic_fetch_or(&session.kinds_of_io, bit) & bit) == 0) {
         guard_exit();
     }
 }
@@ -65,7 +73,8 @@ bool hr_cufile_try_enter(struct hr_cufile_scope *scope)
 int hr_cufile_enter(const struct hr_context *context, struct hr_cufile_scope *scope)
 {
     if (!hr_cufile_try_enter(scope)) {
-        return hr_fail(HR_ERROR_SYSTEM, ECANCELED, "cuFile is of no use after a fork or an exit");
+        return hr_fail(HR_ERROR_ROUTE, ENOTSUP,
+                       "cuFile cannot be used after a fork or during exit");
     }
     int rc = hr_context_enter(context, &scope->context);
     scope->has_context = rc == 0;
@@ -117,6 +126,7 @@ static int open_driver(void)
     if (result != CU_FILE_SUCCESS && result != CU_FILE_DRIVER_ALREADY_OPEN) {
         return hr_cufile_fail("did not start", (int)result, complaint);
     }
+    session.has_reference = result == CU_FILE_SUCCESS && hr_cufile.cuFileDriverClose_v2 != NULL;
     hr_evidence_start();
     hr_log(HR_LOG_INFO, "%s cuFile %s from %s", is_shared ? "sharing" : "opened",
            hr_cufile.version_name, hr_cufile.path);

@@ -1,6 +1,6 @@
 /*
- * The process's use of cuFile. Another library may have opened it first or do so later, so we never
- * close it, reset its counters or change a parameter other than the level of its statistics.
+ * The process's use of cuFile. Another library may have opened it first or do so later, so we hold
+ * one reference until exit, never reset its counters, and set only the level of its statistics.
  */
 #ifndef HR_CUFILE_SESSION_H
 #define HR_CUFILE_SESSION_H
@@ -27,8 +27,13 @@ void hr_cufile_leave(struct hr_cufile_scope *scope);
 /* The same for calls that need no context. It leaves the thread's error alone. */
 bool hr_cufile_try_enter(struct hr_cufile_scope *scope);
 
-/* Call after the first I/O, for which cuFile creates more objects with destructors. */
-void hr_cufile_note_io(void);
+enum hr_cufile_io {
+    HR_CUFILE_IO_READ,
+    HR_CUFILE_IO_WRITE
+};
+
+/* Call after I/O: for the first of each kind, cuFile may create more objects with destructors. */
+void hr_cufile_note_io(enum hr_cufile_io kind);
 
 /* Fails with "cuFile 1.17 <deed> (error <code>: <text>)". `complaint` is from its log, or "". */
 int hr_cufile_fail(const char *deed, int code, const char *complaint);

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/arith.h"
+#include "base/sysfile.h"
 #include "base/thread.h"
 
 #define MAX_GPUS 256
@@ -42,9 +43,7 @@ static _Thread_local int lane = NO_LANE_YET;
 
 static void forget_parents_counters(void)
 {
-    struct stat status;
-    if (own.fd >= 0 && fstat(own.fd, &status) == 0 && status.st_ino == own.identity.st_ino &&
-        status.st_dev == own.identity.st_dev) {
+    if (hr_is_same_file(own.fd, &own.identity)) {
         close(own.fd);
     }
     if (own.counters != NULL) {

@@ -42,7 +42,9 @@ static int predict_split(struct hr_transfer *transfer, hr_cufile_split *split)
 static hr_route expect_verdict(struct hr_transfer *transfer, bool is_registered)
 {
     struct hr_gds *gds = &transfer->gds;
-    transfer->reasons |= is_registered ? HR_BECAUSE(REGISTERED) : HR_BECAUSE(UNREGISTERED);
+    if (gds->obstacle[0] == '\0') {
+        transfer->reasons |= is_registered ? HR_BECAUSE(REGISTERED) : HR_BECAUSE(UNREGISTERED);
+    }
     if (gds->before.obstacle != NULL) {
         gds->verdict.doubt = gds->before.obstacle;
         transfer->reasons |= HR_BECAUSE(CUFILE_UNVERIFIED);

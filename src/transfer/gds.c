@@ -11,7 +11,8 @@
 #include "observe/trace.h"
 #include "transfer/transfer.h"
 
-/* Some file systems send small I/O by posix and the rest by DMA, so that proves nothing. */
+/* Some file systems send small or unaligned I/O by posix and the rest by DMA, so that proves
+ * nothing. */
 #define MIN_TELLING_SIZE HR_MIB
 
 #define COMPAT_MODE_ON "the setting compat_mode is on"
@@ -166,6 +167,16 @@ int hr_gds_begin(struct hr_transfer *transfer)
     return HR_GDS_DECLINED;
 }
 
+/* A reset of the counters later in the transfer would wipe the evidence out. */
+static void watch_for_posix(struct hr_transfer *transfer)
+{
+    struct hr_snapshot now;
+    hr_evidence_take(transfer->memory.context, transfer->direction, &now);
+    if (now.all_gpus[HR_COUNTER_POSIX] != transfer->gds.before.all_gpus[HR_COUNTER_POSIX]) {
+        transfer->gds.saw_posix = true;
+    }
+}
+
 int hr_gds_move(struct hr_transfer *transfer, const struct hr_chunk *chunk)
 {
     if (transfer->gds.gave_up) {
@@ -181,11 +192,13 @@ int hr_gds_move(struct hr_transfer *transfer, const struct hr_chunk *chunk)
     if (rc == 0) {
         transfer->gds.calls += work.calls;
         transfer->gds.registered_bytes += work.registered_bytes;
+        transfer->gds.aligned_bytes += work.aligned_bytes;
         transfer->route_bytes[HR_ROUTE_CUFILE_UNVERIFIED] += chunk->length;
+        watch_for_posix(transfer);
         return 0;
     }
     /* A fault of the disk's will show again on the other routes. These say nothing of cuFile. */
-    bool is_final = rc == -ENODATA || rc == -ENOSPC || rc == -EDQUOT || rc == -ECANCELED;
+    bool is_final = rc == -ENODATA || rc == -ENOSPC || rc == -EDQUOT;
     if (is_final || hr_gds_is_demanded(&transfer->settings)) {
         return rc;
     }
@@ -207,9 +220,10 @@ static uint32_t verdict_reasons(const struct hr_gds *gds, uint64_t bytes)
            (gds->verdict.counts.unaligned > 0 ? HR_BECAUSE(CUFILE_UNALIGNED) : 0);
 }
 
-static bool shows_file_has_no_dma(const hr_cufile_counts *counts, uint64_t bytes)
+static bool shows_file_has_no_dma(const struct hr_gds *gds)
 {
-    return counts->nvfs + counts->p2p + counts->unaligned == 0 && bytes >= MIN_TELLING_SIZE;
+    return gds->verdict.counts.nvfs + gds->verdict.counts.p2p == 0 &&
+           gds->aligned_bytes >= MIN_TELLING_SIZE;
 }
 
 int hr_gds_end(struct hr_transfer *transfer)
@@ -226,6 +240,10 @@ int hr_gds_end(struct hr_transfer *transfer)
     struct hr_snapshot after;
     hr_evidence_take(transfer->memory.context, transfer->direction, &after);
     gds->verdict = hr_evidence_judge(&gds->before, &after, gds->calls, bytes);
+    if (gds->verdict.route == HR_ROUTE_GDS && gds->saw_posix) {
+        gds->verdict.route = HR_ROUTE_CUFILE_UNVERIFIED;
+        gds->verdict.doubt = "cuFile's counters were reset or switched off meanwhile";
+    }
     transfer->reasons |= verdict_reasons(gds, bytes);
     if (gds->verdict.route == HR_ROUTE_GDS) {
         /* The counters outrank what was guessed of the platform. */
@@ -235,8 +253,7 @@ int hr_gds_end(struct hr_transfer *transfer)
         return 0;
     }
     bool is_compat = gds->verdict.route == HR_ROUTE_CUFILE_COMPAT;
-    if (is_compat && !hr_gds_is_demanded(&transfer->settings) &&
-        shows_file_has_no_dma(&gds->verdict.counts, bytes)) {
+    if (is_compat && !hr_gds_is_demanded(&transfer->settings) && shows_file_has_no_dma(gds)) {
         set_aside(transfer, "cuFile staged an earlier transfer on this file in host memory");
     }
     if (!transfer->settings.require_gds) {

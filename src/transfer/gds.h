@@ -15,6 +15,8 @@ struct hr_gds {
     struct hr_snapshot before;
     _Atomic uint64_t calls;
     _Atomic uint64_t registered_bytes;
+    _Atomic uint64_t aligned_bytes;
+    atomic_bool saw_posix;
     atomic_bool gave_up;
     struct hr_cufile_verdict verdict;
 };

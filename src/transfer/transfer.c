@@ -202,12 +202,13 @@ static int reserve_extension(const struct hr_transfer *transfer)
 
 bool hr_transfer_prepare(struct hr_transfer *transfer)
 {
-    if (hr_transfer_is_running(transfer) &&
-        (hr_transfer_plan(transfer) < 0 || reserve_extension(transfer) < 0)) {
-        hr_transfer_fail(transfer);
-    }
-    if (transfer->plan.chunk_count > 0) {
+    int rc = hr_transfer_is_running(transfer) ? hr_transfer_plan(transfer) : 0;
+    if (rc == 0 && transfer->plan.chunk_count > 0) {
         transfer->first_route = (int)transfer->plan.chunks[0].route;
+        rc = reserve_extension(transfer);
+    }
+    if (rc < 0) {
+        hr_transfer_fail(transfer);
     }
     return hr_transfer_is_running(transfer);
 }

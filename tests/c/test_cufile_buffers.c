@@ -1,4 +1,6 @@
 /* Registered buffers. The double aborts if a registration is used after its memory was freed. */
+#include <pthread.h>
+
 #include "headrace/explain.h"
 #include "support/gds.h"
 
@@ -158,6 +160,32 @@ static void ending_a_registration_spares_the_transfer_that_uses_it(void **state)
     memory_destroy(&memory);
 }
 
+static void *register_over_and_over(void *memory)
+{
+    for (int i = 0; i < 3000; i++) {
+        hr_registration *registration;
+        if (hr_register(memory, 4096, NULL, &registration) == 0) {
+            hr_deregister(registration);
+        }
+    }
+    return NULL;
+}
+
+static void registering_does_not_disturb_a_longer_read_at_the_same_address(void **state)
+{
+    (void)state;
+    struct memory memory = memory_create(PLAIN, 64 * HR_KIB);
+    assert_ok(hr_configure("compat_mode", "off"));
+    pthread_t thread;
+    assert_int_equal(pthread_create(&thread, NULL, register_over_and_over, memory.data), 0);
+    int failures = 0;
+    while (pthread_tryjoin_np(thread, NULL) != 0) {
+        failures += hr_read(sample.file, memory.data, memory.size, 0, NULL, NULL) != 0;
+    }
+    assert_int_equal(failures, 0);
+    memory_destroy(&memory);
+}
+
 static void bad_registrations_are_refused_with_the_cause(void **state)
 {
     (void)state;
@@ -189,6 +217,7 @@ int main(void)
         GDS_TEST(an_address_that_is_freed_and_allocated_again_is_not_registered),
         GDS_TEST(a_registration_waits_for_the_first_transfer_that_uses_cufile),
         GDS_TEST(ending_a_registration_spares_the_transfer_that_uses_it),
+        GDS_TEST(registering_does_not_disturb_a_longer_read_at_the_same_address),
         GDS_TEST(bad_registrations_are_refused_with_the_cause),
     };
     return cmocka_run_group_tests(tests, set_up, tear_down);

@@ -150,6 +150,41 @@ static void another_librarys_meddling_leaves_it_unverified(void **state)
     cuFileSetStatsLevel(3);
 }
 
+/* Wipes the posix count out, and refills all the others with DMA of its own. */
+static bool reset_and_refill(void *is_done, uint64_t nbytes)
+{
+    (void)nbytes;
+    if (!*(bool *)is_done) {
+        *(bool *)is_done = true;
+        BEHAVE(.path = PATH_NVFS);
+        cuFileStatsReset();
+        CUfileDescr_t description = {.type = CU_FILE_HANDLE_TYPE_OPAQUE_FD, .handle.fd = odd.fd};
+        CUfileHandle_t handle;
+        cuFileHandleRegister(&handle, &description);
+        for (int i = 0; i < 16; i++) {
+            cuFileRead(handle, memory.data + SIZE, SIZE, 0, 0);
+        }
+        cuFileHandleDeregister(handle);
+    }
+    return true;
+}
+
+static void a_reset_does_not_hide_an_earlier_posix_task(void **state)
+{
+    (void)state;
+    demand_cufile();
+    assert_ok(hr_configure("threads", "1"));
+    cuFileStatsReset();
+    BEHAVE(.path = PATH_POSIX, .delay_microseconds = 60000);
+    bool is_done = false;
+    hr_options options = HR_OPTIONS_INIT;
+    options.on_progress = reset_and_refill;
+    options.user_data = &is_done;
+    hr_report report = HR_REPORT_INIT;
+    assert_ok(hr_read(sample.file, memory.data, SIZE, 0, &options, &report));
+    assert_int_equal(report.routes[HR_ROUTE_CUFILE_UNVERIFIED], SIZE);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -157,6 +192,7 @@ int main(void)
         GDS_TEST(a_neighbours_dma_never_vouches_for_a_transfer),
         GDS_TEST(overlapping_transfers_that_agree_keep_their_verdict),
         GDS_TEST(another_librarys_meddling_leaves_it_unverified),
+        GDS_TEST(a_reset_does_not_hide_an_earlier_posix_task),
     };
     return cmocka_run_group_tests(tests, set_up, tear_down);
 }

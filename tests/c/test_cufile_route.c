@@ -135,7 +135,11 @@ static void auto_leaves_a_file_that_cufile_staged_on_the_host(void **state)
     (void)state;
     start();
     BEHAVE(.path = PATH_POSIX);
-    assert_int_equal(read_and_verify(&sample, &memory).routes[HR_ROUTE_CUFILE_COMPAT], SIZE);
+    hr_report report = HR_REPORT_INIT;
+    for (size_t size = 64 * HR_KIB; size < SIZE; size = (4 * size) + 123) {
+        assert_ok(hr_read(sample.file, memory.data, size, 0, NULL, &report));
+        assert_int_equal(report.routes[HR_ROUTE_CUFILE_COMPAT], size);
+    }
     expect_no_cufile(memory.data, SIZE, "staged an earlier transfer");
     finish();
 }

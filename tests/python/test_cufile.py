@@ -5,10 +5,11 @@ Each runs in an interpreter of its own, on cuFile's double.
 
 import json
 import os
+import subprocess
 
 import pytest
 
-from driver import CUFILE_DOUBLE, environment, run_script
+from driver import BUILD, CUFILE_DOUBLE, ROOT, environment, run_script
 
 POSIX = "2"  # in the double's control.h
 PRELUDE = """
@@ -28,6 +29,22 @@ def read(cold=True):
     return {"routes": list(report.routes), "why": " ".join(report.reasons), "n": report.cufile}
 def is_loaded():
     return "libcufile" in open("/proc/self/maps").read()
+"""
+LATE_WRITER = """
+#include <headrace/io.h>
+#include <stdlib.h>
+#include <unistd.h>
+static hr_file *source, *target;
+static hr_buffer *buffer;
+static uint64_t size;
+static void save(void) { if (hr_write(target, hr_buffer_data(buffer), size, 0, 0, 0)) _exit(2); }
+int main(int argc, char **argv) {
+    hr_report report = HR_REPORT_INIT;
+    return hr_open(argv[1], "r", &source) || hr_open(argv[2], "w", &target) ||
+           hr_file_size(source, &size) || hr_buffer_alloc(0, size, &buffer) || atexit(save) ||
+           hr_read(source, hr_buffer_data(buffer), size, 0, 0, &report) ||
+           report.routes[HR_ROUTE_GDS] != size;
+}
 """
 
 
@@ -146,8 +163,9 @@ def test_only_a_known_layout_of_the_counters_gives_a_verdict(evaluate, version, 
 def test_cufile_is_shared_with_a_library_that_opened_it_first(evaluate):
     report, users = evaluate(
         "other = ctypes.CDLL('libcufile.so.0'); other.cuFileDriverOpen()",
-        "report = read(); file.close()",
-        "[report, other.cuFileUseCount()]",
+        "report = read(); file.close(); users = other.cuFileUseCount()",
+        "other.cuFileDriverClose_v2()",
+        "[report, users]",
         leaves=["cufile.log"],
         CUFILE_DOUBLE_PATH=POSIX,
     )
@@ -201,3 +219,28 @@ def test_exit_with_requests_and_registrations_pending_is_clean(evaluate):
         "os.getpid()",
     )
     assert pid != os.getpid()
+
+
+def test_a_write_from_a_late_exit_handler_takes_another_route(evaluate, cold_path, data):
+    """C's handlers run last to first, so cuFile is gone by the time of one that preceded it."""
+    source = cold_path.with_name("late.c")
+    source.write_text(LATE_WRITER)
+    program = source.with_suffix("")
+    libraries = [f"-L{BUILD}/src", f"-Wl,-rpath,{BUILD}/src", "-lheadrace"]
+    subprocess.run(["cc", source, f"-I{ROOT}/include", *libraries, "-o", program], check=True)
+    copy = cold_path.with_name("copy.bin")
+    run = f"__import__('subprocess').call([{str(program)!r}, sys.argv[1], {str(copy)!r}])"
+    evict = "os.posix_fadvise(os.open(sys.argv[1], os.O_RDONLY), 0, 0, os.POSIX_FADV_DONTNEED)"
+    assert evaluate(evict, run) == 0
+    assert copy.read_bytes() == data
+
+
+def test_a_file_that_takes_the_number_of_the_logs_descriptor_is_left_alone(evaluate):
+    assert evaluate(
+        "read(); import pathlib",
+        "links = [link for link in pathlib.Path('/proc/self/fd').iterdir() if link.exists()]",
+        "number = min(int(link.name) for link in links if 'cufile-log' in os.readlink(link))",
+        "os.dup2(os.open(sys.argv[1], os.O_RDWR), number)",
+        "file = headrace.open(sys.argv[1]); read()",
+        "open(sys.argv[1], 'rb').read() == content",
+    )

@@ -99,6 +99,7 @@ with headrace.override(compat_mode="on"):
 other = ctypes.CDLL("libcufile.so.0")
 assert other.cuFileDriverOpen() == 0
 show([read(), other.cuFileUseCount()])
+assert other.cuFileDriverClose_v2() == 0
 """
     report, users = run(script, in_memory(8 * MIB), CUFILE_LOGFILE_PATH=os.devnull)
     assert (report["routes"], users) == ({"cufile_compat": 8 * MIB}, 2)

@@ -84,6 +84,7 @@ static void run_destructors(void)
 {
     pthread_mutex_lock(&cufile_lock);
     insist(calls_in_flight == 0, "the destructors ran during I/O");
+    insist(use_count == 0, "1.15 and 1.20 crash at exit if left open");
     is_destroyed = true;
     pthread_mutex_unlock(&cufile_lock);
 }
@@ -105,6 +106,14 @@ CUfileError_t cuFileDriverOpen(void)
         list_gpus_if_counting();
         insist(atexit(run_destructors) == 0, "atexit failed");
     }
+    return unlock_with(0);
+}
+
+CUfileError_t cuFileDriverClose(void)
+{
+    lock_open_driver();
+    insist(calls_in_flight == 0, "it was closed during I/O");
+    use_count--;
     return unlock_with(0);
 }
 
