@@ -109,7 +109,7 @@ static PyObject *set_log_level(PyObject *module, PyObject *argument)
     if (level == -1 && PyErr_Occurred()) {
         return NULL;
     }
-    hr_set_log_callback((hr_log_level)level, enqueue, NULL);
+    hr_set_log_callback(level <= HR_LOG_DEBUG ? HR_LOG_DEBUG : HR_LOG_INFO, enqueue, NULL);
     return Py_NewRef(Py_None);
 }
 

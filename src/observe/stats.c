@@ -146,9 +146,10 @@ static int add_process(hr_stats *stats, int pid)
     }
     struct seen seen = {0};
     bool has_counters = false;
-    int rc = 0;
+    int descriptors = dirfd(folder);
+    int rc = descriptors < 0 ? -EBADF : 0;
     for (const struct dirent *entry; rc >= 0 && (entry = readdir(folder)) != NULL;) {
-        rc = add_descriptor(stats, dirfd(folder), entry->d_name, &seen);
+        rc = add_descriptor(stats, descriptors, entry->d_name, &seen);
         has_counters |= rc > 0;
     }
     closedir(folder);

@@ -11,7 +11,9 @@ int gds_start(void **state)
 {
     assert_non_null(mkdtemp(root));
     int folder = open(root, O_DIRECTORY);
-    assert_true(folder >= 0);
+    if (folder < 0) {
+        return -1;
+    }
     static const char *const folders[] = {"dev", "proc", "proc/driver", "proc/driver/nvidia-fs"};
     for (size_t i = 0; i < HR_COUNT_OF(folders); i++) {
         assert_int_equal(mkdirat(folder, folders[i], 0700), 0);
