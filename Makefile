@@ -11,7 +11,7 @@ MAKEFLAGS += --no-print-directory
 VENV := .venv
 BIN := $(VENV)/bin
 SOURCES := CMakeLists.txt pyproject.toml $(shell find cli cmake include python src -type f ! -name '*.pyc')
-C_FILES = $(shell find bench cli examples include python src tests -name '*.[ch]')
+C_FILES = $(shell find bench cli examples include python src tests -name '*.[ch]' -o -name '*.cu')
 C_BUILDS := plain address thread
 SANITIZE_address := address,undefined
 SANITIZE_thread := thread
@@ -65,7 +65,8 @@ system-packages:
 $(VENV)/has-headers: | system-packages
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet 'nvidia-cuda-runtime>=13.0,<14' 'nvidia-cufile>=1.15,<2' \
-	    'nvidia-nvtx>=13.0,<14'
+	    'nvidia-nvtx>=13.0,<14' 'nvidia-cuda-nvcc==13.0.*' 'nvidia-cuda-crt==13.0.*' \
+	    'nvidia-nvvm==13.0.*'
 	touch $@
 
 $(VENV)/has-tools: requirements-dev.txt $(VENV)/has-headers

@@ -53,3 +53,9 @@ else()
   message(WARNING "liburing was not found, so O_DIRECT will run on threads.")
   set(HEADRACE_HAS_URING OFF)
 endif()
+
+find_program(HEADRACE_NVCC nvcc HINTS ${nvidia_packages} ENV CUDA_HOME ENV CUDA_PATH
+             PATHS /usr/local/cuda /opt/cuda PATH_SUFFIXES cu13/bin bin)
+if(NOT HEADRACE_NVCC)
+  message(WARNING "nvcc was not found, so scattered and pinned ranges will be slower.")
+endif()

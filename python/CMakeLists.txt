@@ -1,15 +1,20 @@
 Python_add_library(_native MODULE
   native/borrow.c
   native/buffer.c
+  native/chunks.c
   native/dlpack.c
   native/file.c
+  native/file_list.c
   native/log.c
   native/module.c
+  native/pin.c
   native/registration.c
   native/report.c
   native/request.c
   native/settings.c
-  native/stats.c)
+  native/stats.c
+  native/transfer.c
+  native/wakers.c)
 # Set by hand because USE_SABI needs CMake 3.26.
 target_compile_definitions(_native PRIVATE Py_LIMITED_API=0x030B0000)
 set_target_properties(_native PROPERTIES SUFFIX .abi3.so)

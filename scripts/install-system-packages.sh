@@ -14,6 +14,7 @@ has_header() {
 }
 
 need build-essential has_header stdio.h
+need g++ command -v g++
 need cmake command -v cmake
 need git command -v git
 need pkg-config command -v pkg-config

@@ -3,12 +3,14 @@ add_library(headrace_objects OBJECT
   base/latch.c
   base/log.c
   base/pages.c
+  base/parallel.c
   base/pool.c
   base/resources.c
   base/settings.c
   base/size.c
   base/sysfile.c
   base/thread.c
+  cufile/batch.c
   cufile/config.c
   cufile/config_file.c
   cufile/evidence.c
@@ -24,7 +26,11 @@ add_library(headrace_objects OBJECT
   gpu/context.c
   gpu/driver.c
   gpu/fence.c
+  gpu/gates.c
+  gpu/kernels.c
   gpu/memory.c
+  gpu/scatter.c
+  gpu/window.c
   observe/check/acs.c
   observe/check/check.c
   observe/check/cufile.c
@@ -48,18 +54,31 @@ add_library(headrace_objects OBJECT
   storage/local_io.c
   storage/page_cache.c
   storage/$<IF:$<BOOL:${HEADRACE_HAS_URING}>,ring.c,ring_absent.c>
+  storage/spans.c
   transfer/blocking.c
+  transfer/chunks.c
   transfer/conclude.c
   transfer/execute.c
   transfer/explain.c
   transfer/file.c
+  transfer/files.c
   transfer/gds.c
+  transfer/lane.c
   transfer/live.c
+  transfer/order.c
+  transfer/pack.c
+  transfer/pin.c
   transfer/plan.c
+  transfer/plan_cufile.c
+  transfer/plan_packs.c
+  transfer/prepare.c
+  transfer/range_list.c
   transfer/register.c
   transfer/report.c
   transfer/request.c
+  transfer/resident.c
   transfer/sharing.c
+  transfer/staging.c
   transfer/transfer.c
   transfer/watcher.c)
 target_include_directories(headrace_objects PUBLIC . ${PROJECT_SOURCE_DIR}/include)
@@ -67,6 +86,17 @@ target_include_directories(headrace_objects SYSTEM PUBLIC ${HEADRACE_CUDA_INCLUD
   ${HEADRACE_CUFILE_INCLUDE_DIR} ${HEADRACE_NVTX_INCLUDE_DIR} ${HEADRACE_JSON_INCLUDE_DIR})
 if(HEADRACE_HAS_URING)
   target_include_directories(headrace_objects SYSTEM PUBLIC ${HEADRACE_URING_INCLUDE_DIR})
+endif()
+
+# Machine code for the data centres' GPUs, and PTX that the driver compiles for the others.
+if(HEADRACE_NVCC)
+  set(fatbin ${CMAKE_CURRENT_BINARY_DIR}/gather.fatbin)
+  add_custom_command(OUTPUT ${fatbin} DEPENDS gpu/gather.cu gpu/gather.h VERBATIM
+    COMMAND ${HEADRACE_NVCC} --fatbin --allow-unsupported-compiler
+            -gencode=arch=compute_75,code=compute_75 -gencode=arch=compute_80,code=sm_80
+            -gencode=arch=compute_90,code=sm_90 ${CMAKE_CURRENT_SOURCE_DIR}/gpu/gather.cu -o ${fatbin})
+  set_source_files_properties(gpu/kernels.c PROPERTIES OBJECT_DEPENDS ${fatbin}
+                              COMPILE_DEFINITIONS HR_FATBIN_PATH="${fatbin}")
 endif()
 
 add_library(headrace SHARED $<TARGET_OBJECTS:headrace_objects>)

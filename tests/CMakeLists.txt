@@ -5,7 +5,9 @@ if(NOT HEADRACE_HAS_URING)
   message(FATAL_ERROR "The tests need liburing.")
 endif()
 
-add_library(cuda_double SHARED double/contexts.c double/control.c double/memory.c double/streams.c)
+add_library(cuda_double SHARED double/contexts.c double/control.c double/gpu_work.c double/memory.c
+            double/streams.c)
+target_include_directories(cuda_double PRIVATE ${PROJECT_SOURCE_DIR}/src)
 set_target_properties(cuda_double PROPERTIES OUTPUT_NAME cuda SOVERSION 1
                       LIBRARY_OUTPUT_DIRECTORY double C_VISIBILITY_PRESET default)
 target_include_directories(cuda_double SYSTEM PUBLIC ${HEADRACE_CUDA_INCLUDE_DIR})
@@ -27,7 +29,7 @@ add_executable(bench_counters ${PROJECT_SOURCE_DIR}/bench/counters.c)
 target_include_directories(bench_counters PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(bench_counters PRIVATE headrace_static Threads::Threads)
 
-add_library(test_support OBJECT c/support/faults.c c/support/files.c c/support/gpu.c)
+add_library(test_support OBJECT c/support/faults.c c/support/files.c c/support/gpu.c c/support/ranges.c)
 set_target_properties(test_support PROPERTIES C_VISIBILITY_PRESET default)
 target_include_directories(test_support PUBLIC c . ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(test_support PUBLIC headrace_static cuda_double ${CMOCKA_LIBRARY})
@@ -42,7 +44,7 @@ if(NOT HEADRACE_TEST_REAL_GPU)
   string(APPEND search_path :$<TARGET_FILE_DIR:cuda_double>)
 endif()
 foreach(name contexts cufile_buffers cufile_evidence cufile_route driver_failures files io_failures
-        observing ordering plan process requests resources round_trip routes settings staging stress)
+        file_lists observing ordering pins plan process ranges requests resources round_trip routes settings staging stream_order stress)
   add_executable(test_${name} c/test_${name}.c)
   target_link_libraries(test_${name} PRIVATE test_support)
   add_test(NAME ${name} COMMAND test_${name})

@@ -57,7 +57,12 @@ HR_API int hr_file_size(hr_file *file, uint64_t *size);
 /* Makes the writes that have completed durable. Thread-safe. Errors: those of fsync(2). */
 HR_API int hr_sync(hr_file *file);
 
-/* Work queued on the stream after the submit runs after the transfer. Such a submit blocks. */
+/*
+ * For a submit: work queued on the stream afterwards runs after the transfer, also if that fails.
+ * The submit blocks only above a backlog, or where its report says that it did. A read ends where
+ * the file will after that stream's pending writes. It completes only once the stream has reached
+ * it.
+ */
 #define HR_STREAM_ORDERED 0x1U
 
 /* The caller owns it, starts it with HR_OPTIONS_INIT, and may reuse it once the call returns. */

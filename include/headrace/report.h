@@ -10,6 +10,7 @@ typedef enum hr_route {
     HR_ROUTE_GDS = 2,               /* by cuFile, whose counters confirm DMA to or from the GPU */
     HR_ROUTE_CUFILE_COMPAT = 3,     /* by cuFile, which staged some or all of it in host memory */
     HR_ROUTE_CUFILE_UNVERIFIED = 4, /* by cuFile, with no evidence either way */
+    HR_ROUTE_RESIDENT = 5,          /* taken by the GPU from pinned page cache, with no CPU copy */
 } hr_route;
 
 /* Fixed, so that new routes and reasons leave the layout alone. */

@@ -1,11 +1,15 @@
 """Moves data between storage and NVIDIA GPU memory, and reports the path it took."""
 
-from headrace._buffer import Buffer, load
+from headrace._buffer import Buffer, Chunk
 from headrace._errors import CancelledError, Error
 from headrace._explain import CuFileSplit, Explanation, explain
-from headrace._file import File, Report, Request, open
+from headrace._file import File, Pin, open
+from headrace._file_list import read_files
 from headrace._gds import Registration, register
+from headrace._load import load
 from headrace._native import VERSION as _VERSION
+from headrace._report import FilesReport, RangesReport, Report
+from headrace._request import RangesRequest, Request
 from headrace._settings import configure, override, settings, staging_in_use
 from headrace._stats import Stats, StatsRow, stats
 
@@ -14,10 +18,15 @@ __version__ = _VERSION
 __all__ = [
     "Buffer",
     "CancelledError",
+    "Chunk",
     "CuFileSplit",
     "Error",
     "Explanation",
     "File",
+    "FilesReport",
+    "Pin",
+    "RangesReport",
+    "RangesRequest",
     "Registration",
     "Report",
     "Request",
@@ -28,6 +37,7 @@ __all__ = [
     "load",
     "open",
     "override",
+    "read_files",
     "register",
     "settings",
     "staging_in_use",

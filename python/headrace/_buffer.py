@@ -1,12 +1,10 @@
-"""Loading a file into new memory."""
+"""Memory that Headrace allocates."""
 
-import errno
 from typing import Any
 
 from headrace import _native
-from headrace._errors import Error
-from headrace._file import File, Report, Source
 from headrace._memory import device_name
+from headrace._report import Report
 
 _DLPACK_CPU = 1
 _DLPACK_CUDA = 2
@@ -20,7 +18,7 @@ class Buffer(_native.Allocation):
     """
 
     report: Report
-    """How `load` filled it."""
+    """How it was filled."""
 
     @property
     def device(self) -> str:
@@ -63,21 +61,8 @@ class Buffer(_native.Allocation):
         return _native.export_dlpack(self, max_version is not None and max_version[0] >= 1)
 
 
-def load(source: Source, device: object = None) -> Buffer:
-    """Read a whole file into a new buffer, which the caller owns.
+class Chunk(Buffer):
+    """A part of a file, from File.chunks."""
 
-    `device` is "cuda", "cuda:N" or "cpu", or a torch.device. Left out, it is the current GPU, or
-    the host where there is none. Thread-safe. Raises what File.read_into does.
-    """
-    with File(source) as file:
-        size = file.size
-        try:
-            buffer = Buffer(size, None if device is None else str(device))
-        except (Error, ValueError) as error:
-            raise type(error)(f"cannot load {file.name!r}: {error}") from None
-        except OSError as error:
-            raise OSError(error.errno, error.strerror, file.name) from None
-        buffer.report = file.read_into(buffer)
-        if buffer.report.nbytes != size:
-            raise OSError(errno.ENODATA, "cannot load: the file was shortened", file.name)
-        return buffer
+    offset: int
+    """Where it starts in the file."""

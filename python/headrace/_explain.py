@@ -81,6 +81,7 @@ def explain(
         False,
         region,
         offset,
+        None,
         current_override.get(),
         None if device is None else str(device),
     )

@@ -1,84 +1,59 @@
-"""Files, their requests and their reports."""
+"""Files."""
 
 from __future__ import annotations
 
-import atexit
-import contextlib
-import math
+import itertools
+import operator
 import os
-import threading
-from dataclasses import dataclass
-from typing import Self
+from collections.abc import Iterator
+from typing import Any, Self
 
-from headrace import _native
+from headrace import _native, _ranges
+from headrace._buffer import Chunk
 from headrace._log import follow_level
-from headrace._memory import locate
+from headrace._memory import Region, about_file, locate, stream_in_use
+from headrace._report import RangesReport, Report
+from headrace._request import RangesRequest, Request
 from headrace._settings import current_override
 
 Source = str | bytes | os.PathLike[str] | os.PathLike[bytes] | int
 
-atexit.register(_native.shut_down)
-# A multiprocessing child skips atexit, but does run the hook that concurrent.futures relies on.
-with contextlib.suppress(AttributeError, RuntimeError):
-    threading._register_atexit(_native.finish_writes)  # type: ignore[attr-defined]
+_TO_THE_END = 2**63 - 1
+_pin_numbers = itertools.count()
 
 
-@dataclass(slots=True)
-class Report:
-    """What a transfer did, and why."""
-
-    nbytes: int
-    """The bytes moved. A read's count is short at the end of the file."""
-    seconds: float
-    """The time from the call to completion."""
-    routes: dict[str, int]
-    """The bytes by route, for the routes that were taken."""
-    reasons: list[str]
-    """Sentences that say why those routes were taken."""
-    staged_bytes: int
-    """The bytes that passed through Headrace's staging memory."""
-    io_uring_bytes: int
-    """The bytes that io_uring moved."""
-    cufile: dict[str, int] | None
-    """How far cuFile's counters n, nvfs, p2p, posix and unaligned rose, or None if they did not."""
+def _size(value: int | str, name: str, least: int = 0) -> int:
+    size = _native.parse_size(value) if isinstance(value, str) else operator.index(value)
+    if not least <= size <= _TO_THE_END:
+        raise ValueError(f"the {name} must be from {least} to 2^63-1, not {size}")
+    return size
 
 
-class Request:
-    """A submitted transfer. It goes on if it is dropped, and keeps its buffer and file alive.
+class Pin:
+    """A file's pinned pages. It lasts until it or the file is closed. Thread-safe."""
 
-    It lets go of the buffer once `result` or `done` has seen it complete, or once it is both
-    complete and dropped. All methods are thread-safe.
-    """
+    __slots__ = ("_key", "_pins")
 
-    __slots__ = ("__weakref__", "_handle")
+    def __init__(self, pins: dict[int, _native.PinHandle], handle: _native.PinHandle) -> None:
+        self._pins = pins
+        self._key = next(_pin_numbers)
+        pins[self._key] = handle
 
-    def __init__(self, handle: _native.RequestHandle) -> None:
-        self._handle = handle
+    @property
+    def nbytes(self) -> int:
+        """The bytes that are pinned now. After a refusal it is 0, and reads report the reason."""
+        handle = self._pins.get(self._key)
+        return 0 if handle is None else _native.pinned_size(handle)
 
-    def result(self, timeout: float | None = None) -> Report:
-        """Wait, and return the report or raise the transfer's error.
+    def close(self) -> None:
+        """Unpin them, once no read is using them. A second close does nothing."""
+        self._pins.pop(self._key, None)
 
-        Raises TimeoutError after `timeout` seconds, while the transfer goes on, and CancelledError
-        if it was cancelled.
-        """
-        return Report(
-            *_native.request_result(self._handle, math.inf if timeout is None else timeout)
-        )
+    def __enter__(self) -> Self:
+        return self
 
-    def done(self) -> bool:
-        """Return whether it has completed, well or not."""
-        return _native.request_done(self._handle)
-
-    def progress(self) -> int:
-        """Return the bytes moved so far."""
-        return _native.request_progress(self._handle)
-
-    def cancel(self) -> bool:
-        """Stop it at the next chunk, and return False if its outcome was already settled.
-
-        The buffer stays in use until it is done.
-        """
-        return _native.request_cancel(self._handle)
+    def __exit__(self, *exception: object) -> None:
+        self.close()
 
 
 class File:
@@ -91,7 +66,7 @@ class File:
     Errors are OSError for the file, ValueError or TypeError for an argument, and Error for CUDA.
     """
 
-    __slots__ = ("__weakref__", "_closed", "_handle", "mode", "name")
+    __slots__ = ("__weakref__", "_closed", "_handle", "_pins", "mode", "name")
 
     def __init__(self, source: Source, mode: str = "r") -> None:
         if isinstance(source, bool):
@@ -101,6 +76,7 @@ class File:
         self.mode = mode
         self._handle = _native.open_file(self.name, mode)
         self._closed = False
+        self._pins: dict[int, _native.PinHandle] = {}
 
     @property
     def size(self) -> int:
@@ -115,29 +91,116 @@ class File:
         """Fill `buf` from `offset`, or as much of it as the file has bytes for."""
         region = locate(buf, False, stream, self.name)
         return Report(
-            *_native.transfer(self._handle, False, region, offset, current_override.get())
+            *_native.transfer(self._handle, False, region, offset, None, current_override.get())
         )
 
     def write(self, buf: object, offset: int, *, stream: object = None) -> Report:
         """Write all of `buf` at `offset`. It is durable only after sync()."""
         region = locate(buf, True, stream, self.name)
-        return Report(*_native.transfer(self._handle, True, region, offset, current_override.get()))
+        return Report(
+            *_native.transfer(self._handle, True, region, offset, None, current_override.get())
+        )
 
     def submit_read(self, buf: object, offset: int = 0, *, stream: object = None) -> Request:
-        """Start a read_into and return. With `stream`, return only once it has completed."""
+        """Start a read_into and return. With `stream`, that stream's later work waits for it."""
         return self._submit(buf, False, offset, stream)
 
     def submit_write(self, buf: object, offset: int, *, stream: object = None) -> Request:
-        """Start a write and return. With `stream`, return only once it has completed."""
+        """Start a write and return. With `stream`, that stream's later work waits for it."""
         return self._submit(buf, True, offset, stream)
+
+    def read_ranges(
+        self,
+        buf: object,
+        offsets: object,
+        sizes: object,
+        *,
+        buf_offsets: object = None,
+        stream: object = None,
+    ) -> RangesReport:
+        """Read many ranges into `buf`: packed in the order given, or each at its `buf_offsets`.
+
+        The three are sequences or arrays of integers, on the host or the GPU, and `sizes` may be one
+        integer for all. Bad ones raise ValueError: before anything moves, unless they are on the GPU.
+        """
+        return self._move_ranges(False, buf, (offsets, sizes, buf_offsets), stream)
+
+    def write_ranges(
+        self,
+        buf: object,
+        offsets: object,
+        sizes: object,
+        *,
+        buf_offsets: object = None,
+        stream: object = None,
+    ) -> RangesReport:
+        """Write many ranges of `buf`, which are laid out as for read_ranges."""
+        return self._move_ranges(True, buf, (offsets, sizes, buf_offsets), stream)
+
+    def submit_ranges(
+        self,
+        buf: object,
+        offsets: object,
+        sizes: object,
+        *,
+        buf_offsets: object = None,
+        stream: object = None,
+    ) -> RangesRequest:
+        """Start a read_ranges and return. With `stream`, that stream's later work waits for it."""
+        return self._submit_ranges(False, buf, (offsets, sizes, buf_offsets), stream)
+
+    def submit_write_ranges(
+        self,
+        buf: object,
+        offsets: object,
+        sizes: object,
+        *,
+        buf_offsets: object = None,
+        stream: object = None,
+    ) -> RangesRequest:
+        """Start a write_ranges and return. With `stream`, that stream's later work waits for it."""
+        return self._submit_ranges(True, buf, (offsets, sizes, buf_offsets), stream)
+
+    def pin(self, offset: int = 0, size: int | None = None) -> Pin:
+        """Pin the file's pages, or a range of them, so that GPUs read them with no CPU copy.
+
+        A refusal is no error: reads then take another route and give the reason.
+        """
+        size = _TO_THE_END if size is None else _size(size, "size")
+        return Pin(self._pins, _native.pin_file(self._handle, _size(offset, "offset"), size))
+
+    def chunks(
+        self,
+        size: int | str,
+        device: object = None,
+        *,
+        offset: int = 0,
+        length: int | None = None,
+        stream: object = None,
+    ) -> Iterator[Chunk]:
+        """Yield the file, or `length` bytes from `offset`, in chunks of `size`, reading ahead.
+
+        `device` is as for `load`. A chunk stays valid for as long as it or an array over it is kept.
+        Its memory is then reused, after the work on `stream` or the framework's current stream.
+        """
+        handle, ordinal = _native.open_chunks(
+            self._handle,
+            _size(size, "chunk size", least=1),
+            None if device is None else str(device),
+            _size(offset, "offset"),
+            _TO_THE_END if length is None else _size(length, "length"),
+            current_override.get(),
+        )
+        return _iterate_chunks(handle, ordinal, offset, stream)
 
     def sync(self) -> None:
         """Make the writes that have completed durable."""
         _native.sync_file(self._handle)
 
     def close(self) -> None:
-        """Close it. Pending requests go on, and a second close does nothing."""
+        """Close it and its pins. Pending requests go on, and a second close does nothing."""
         self._closed = True
+        self._pins.clear()
         _native.close_file(self._handle)
 
     def __enter__(self) -> Self:
@@ -153,8 +216,47 @@ class File:
         region = locate(buf, is_write, stream, self.name)
         override = current_override.get()
         return Request(
-            _native.submit(self._handle, is_write, region, offset, override, stream is not None)
+            _native.submit(
+                self._handle, is_write, region, offset, None, override, stream is not None
+            )
         )
+
+    def _describe_ranges(
+        self, is_write: bool, buf: object, arrays: tuple[Any, Any, Any], stream: object
+    ) -> tuple[Region, _ranges.Ranges, memoryview | None]:
+        region = locate(buf, is_write, stream, self.name)
+        try:
+            return _ranges.describe(region, *arrays, stream is not None)
+        except (TypeError, ValueError) as error:
+            raise about_file(error, is_write, self.name) from None
+
+    def _move_ranges(
+        self, is_write: bool, buf: object, arrays: tuple[Any, Any, Any], stream: object
+    ) -> RangesReport:
+        region, ranges, counts = self._describe_ranges(is_write, buf, arrays, stream)
+        override = current_override.get()
+        return RangesReport(
+            *_native.transfer(self._handle, is_write, region, 0, ranges, override), counts
+        )
+
+    def _submit_ranges(
+        self, is_write: bool, buf: object, arrays: tuple[Any, Any, Any], stream: object
+    ) -> RangesRequest:
+        region, ranges, counts = self._describe_ranges(is_write, buf, arrays, stream)
+        override, is_ordered = current_override.get(), stream is not None
+        return RangesRequest(
+            _native.submit(self._handle, is_write, region, 0, ranges, override, is_ordered), counts
+        )
+
+
+def _iterate_chunks(
+    handle: _native.ChunksHandle, device: int, offset: int, stream: object
+) -> Iterator[Chunk]:
+    while found := _native.next_chunk(handle, stream_in_use(stream, device), Chunk):
+        chunk, fields = found
+        chunk.report, chunk.offset = Report(*fields), offset
+        offset += chunk.nbytes
+        yield chunk
 
 
 def open(source: Source, mode: str = "r") -> File:

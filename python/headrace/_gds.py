@@ -6,7 +6,7 @@ from typing import Self
 
 from headrace import _native
 from headrace._log import follow_level
-from headrace._memory import locate_for_registration
+from headrace._memory import locate_memory
 from headrace._settings import current_override
 
 
@@ -36,5 +36,5 @@ def register(buf: object) -> Registration:
     effect on host memory or where cuFile is not used. Thread-safe. Raises Error if cuFile refuses.
     """
     follow_level()
-    owner, address, nbytes, _ = locate_for_registration(buf)
+    owner, address, nbytes, _ = locate_memory(buf)
     return Registration(_native.register_memory(owner, address, nbytes, current_override.get()))

@@ -30,12 +30,26 @@ def locate(buffer: object, is_write: bool, stream: object, file_name: object) ->
         region = _locator_for(type(buffer))(buffer, not is_write)  # type: ignore[arg-type]
         return region if stream is None else (*region[:3], _stream_handle(stream))
     except (TypeError, ValueError) as error:
-        kind = TypeError if isinstance(error, TypeError) else ValueError
-        raise kind(f"cannot {'write' if is_write else 'read'} {file_name!r}: {error}") from None
+        raise about_file(error, is_write, file_name) from None
 
 
-def locate_for_registration(buffer: object) -> Region:
+def about_file(error: TypeError | ValueError, is_write: bool, file_name: object) -> Exception:
+    kind = TypeError if isinstance(error, TypeError) else ValueError
+    return kind(f"cannot {'write' if is_write else 'read'} {file_name!r}: {error}")
+
+
+def locate_memory(buffer: object) -> Region:
+    """Describe memory that is not to be filled."""
     return _locator_for(type(buffer))(buffer, False)  # type: ignore[arg-type]
+
+
+def stream_in_use(stream: object, device: int) -> int:
+    """The stream given, or else the one that PyTorch or CuPy has made current on that GPU."""
+    if stream is not None or device < 0:
+        return _DEFAULT_STREAM if stream is None else _stream_handle(stream)
+    torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
+    handle = _torch_stream(torch, device) if torch and torch.cuda.is_initialized() else 0
+    return int(handle or (cupy.cuda.get_current_stream(device).ptr if cupy else _DEFAULT_STREAM))
 
 
 def device_name(ordinal: int) -> str:

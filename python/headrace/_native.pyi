@@ -1,8 +1,10 @@
-from typing import NewType, Self, TypeAlias
+from typing import NewType, Self, TypeAlias, TypeVar
 
 FileHandle = NewType("FileHandle", object)
 RequestHandle = NewType("RequestHandle", object)
 RegistrationHandle = NewType("RegistrationHandle", object)
+PinHandle = NewType("PinHandle", object)
+ChunksHandle = NewType("ChunksHandle", object)
 OverrideHandle = NewType("OverrideHandle", object)
 
 # The fields of Report, in order.
@@ -16,6 +18,8 @@ _PlanFields: TypeAlias = tuple[
 ]
 # Device, is a write, route, operations, errors, bytes, nanoseconds, sizes, latencies.
 _StatsRow: TypeAlias = tuple[int, int, str | None, int, int, int, int, list[int], list[int]]
+# As headrace._ranges.Ranges.
+_Ranges: TypeAlias = tuple[int, int, int, int, int, int]
 # What keeps it alive, address, size, stream.
 _Region: TypeAlias = tuple[object, int, int, int]
 # What keeps it alive, address, size, is contiguous, is read-only, holds objects.
@@ -33,6 +37,8 @@ class Allocation:
     @property
     def _ordinal(self) -> int: ...
 
+_Allocated = TypeVar("_Allocated", bound=Allocation)
+
 def open_file(path: str | bytes | int, mode: str, /) -> FileHandle: ...
 def close_file(file: FileHandle, /) -> None: ...
 def file_size(file: FileHandle, /) -> int: ...
@@ -42,6 +48,7 @@ def transfer(
     is_write: bool,
     region: _Region,
     offset: int,
+    ranges: _Ranges | None,
     override: OverrideHandle | None,
     /,
 ) -> _ReportFields: ...
@@ -50,6 +57,7 @@ def submit(
     is_write: bool,
     region: _Region,
     offset: int,
+    ranges: _Ranges | None,
     override: OverrideHandle | None,
     stream_ordered: bool,
     /,
@@ -73,6 +81,7 @@ def explain(
     is_write: bool,
     region: _Region,
     offset: int,
+    ranges: _Ranges | None,
     override: OverrideHandle | None,
     device: str | None,
     /,
@@ -82,3 +91,29 @@ def register_memory(
 ) -> RegistrationHandle | None: ...
 def read_stats(pid: int, /) -> list[_StatsRow]: ...
 def set_log_level(level: int, /) -> None: ...
+def read_files(
+    paths: tuple[str | bytes, ...],
+    region: _Region,
+    skip_missing: bool,
+    offsets: int,
+    sizes: int,
+    override: OverrideHandle | None,
+    /,
+) -> _ReportFields: ...
+def pin_file(file: FileHandle, offset: int, size: int, /) -> PinHandle: ...
+def pinned_size(pin: PinHandle, /) -> int: ...
+def open_chunks(
+    file: FileHandle,
+    chunk_size: int,
+    device: str | None,
+    offset: int,
+    size: int,
+    override: OverrideHandle | None,
+    /,
+) -> tuple[ChunksHandle, int]: ...
+def next_chunk(
+    chunks: ChunksHandle, stream: int, kind: type[_Allocated], /
+) -> tuple[_Allocated, _ReportFields] | None: ...
+def add_waker(fd: int, /) -> None: ...
+def remove_waker(fd: int, /) -> None: ...
+def parse_size(text: str, /) -> int: ...

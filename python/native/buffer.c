@@ -45,6 +45,21 @@ void shared_buffer_release(struct shared_buffer *shared)
     }
 }
 
+PyObject *adopt_buffer(PyObject *type, hr_buffer *buffer, size_t size, int device)
+{
+    struct shared_buffer *shared = malloc(sizeof *shared);
+    PyObject *self =
+        shared != NULL ? PyType_GenericAlloc((PyTypeObject *)type, 0) : PyErr_NoMemory();
+    if (shared == NULL || self == NULL) {
+        free(shared);
+        hr_buffer_free(buffer);
+        return NULL;
+    }
+    *shared = (struct shared_buffer){1, buffer, size, device};
+    ((struct buffer_object *)self)->shared = shared;
+    return self;
+}
+
 static PyObject *buffer_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords)
 {
     static char *names[] = {"nbytes", "device", NULL};
@@ -56,25 +71,16 @@ static PyObject *buffer_new(PyTypeObject *type, PyObject *arguments, PyObject *k
     if (size < 0) {
         return PyErr_Format(PyExc_ValueError, "a buffer cannot have %zd bytes", size);
     }
-    struct shared_buffer *shared = calloc(1, sizeof *shared);
-    if (shared == NULL) {
-        return PyErr_NoMemory();
-    }
-    shared->references = 1;
-    shared->size = (size_t)size;
+    int ordinal;
+    hr_buffer *buffer = NULL;
     PyThreadState *thread = PyEval_SaveThread();
-    int rc = hr_device_parse(device, &shared->device);
+    int rc = hr_device_parse(device, &ordinal);
     if (rc == 0) {
-        rc = hr_buffer_alloc(shared->device, shared->size, &shared->buffer);
+        rc = hr_buffer_alloc(ordinal, (size_t)size, &buffer);
     }
     PyEval_RestoreThread(thread);
-    PyObject *self = rc < 0 ? raise_last_error("allocate", NULL) : PyType_GenericAlloc(type, 0);
-    if (self == NULL) {
-        shared_buffer_release(shared);
-        return NULL;
-    }
-    ((struct buffer_object *)self)->shared = shared;
-    return self;
+    return rc < 0 ? raise_last_error("allocate", NULL)
+                  : adopt_buffer((PyObject *)type, buffer, (size_t)size, ordinal);
 }
 
 static void buffer_dealloc(PyObject *self)

@@ -6,8 +6,17 @@
 #include <Python.h>
 
 #include <headrace/explain.h>
+#include <headrace/ranges.h>
+
+/* Seconds between looks at signals. */
+#define WAIT_SLICE 0.05
 
 extern PyMethodDef borrow_methods[];
+extern PyMethodDef chunks_methods[];
+extern PyMethodDef file_list_methods[];
+extern PyMethodDef pin_methods[];
+extern PyMethodDef waker_methods[];
+extern PyMethodDef transfer_methods[];
 extern PyMethodDef dlpack_methods[];
 extern PyMethodDef file_methods[];
 extern PyMethodDef log_methods[];
@@ -28,6 +37,42 @@ PyObject *explanation_to_tuple(const hr_explanation *explanation);
 /* An "O&" converter from None or a capsule to a `const hr_override *`. */
 int convert_override(PyObject *object, void *override);
 
+/* Guarded by the GIL. A call takes its own reference to `file`, so a close cannot race it. */
+struct open_file {
+    hr_file *file; /* NULL once closed */
+    PyObject *path;
+};
+
+/* An "O&" converter from a capsule to a `struct open_file *`. */
+int convert_open_file(PyObject *capsule, void *result);
+
+/* Returns NULL with an exception if the file is closed. */
+hr_file *retain_file(const struct open_file *handle, const char *operation);
+
+/* Ends a call that returned `rc`, and raises its error or else the close's. */
+bool release_file(hr_file *file, const struct open_file *handle, const char *operation, int rc);
+
+struct call {
+    struct open_file *handle;
+    hr_file *file;
+    bool is_write;
+    const char *operation;
+    PyObject *memory;
+    void *address;
+    size_t size;
+    uint64_t offset;
+    hr_ranges ranges; /* in its place, unless their size is 0 */
+    hr_options options;
+    PyThreadState *thread;
+};
+
+bool parse_region(PyObject *region, struct call *call);
+
+/* The on_progress of a call. */
+bool check_signals(void *call, uint64_t nbytes);
+
+void signal_wakers(void);
+
 /* Wraps a request, and keeps `memory` alive until it completes. Takes over `request`. */
 struct pending_request;
 struct pending_request *pending_request_new(void);
@@ -41,6 +86,9 @@ void note_completion(void *unused, int status);
 bool has_shut_down(void);
 
 int add_buffer_type(PyObject *module);
+
+/* An instance of a subclass of Allocation. Takes over `buffer`, also on failure. */
+PyObject *adopt_buffer(PyObject *type, hr_buffer *buffer, size_t size, int device);
 
 /* A loaded buffer, which DLPack consumers may release on any thread and without the GIL. */
 struct shared_buffer;

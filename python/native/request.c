@@ -12,9 +12,6 @@
 
 #define REQUEST_CAPSULE "headrace.request"
 
-/* Seconds between looks at signals. */
-#define WAIT_SLICE 0.05
-
 struct pending_request {
     LIST_ENTRY(pending_request) link;
     hr_request *request;
@@ -110,6 +107,7 @@ void note_completion(void *unused, int status)
 {
     (void)unused;
     (void)status;
+    signal_wakers();
     if (orphan_count == 0 || atomic_exchange(&sweep_is_due, true)) {
         return;
     }

@@ -83,7 +83,20 @@ static PyObject *staging_in_use(PyObject *module, PyObject *unused)
     return PyLong_FromUnsignedLongLong(hr_staging_in_use());
 }
 
+static PyObject *parse_size(PyObject *module, PyObject *argument)
+{
+    (void)module;
+    const char *text;
+    uint64_t size;
+    if (!PyArg_Parse(argument, "s", &text)) {
+        return NULL;
+    }
+    return hr_parse_size(text, &size) < 0 ? raise_last_error("parse", NULL)
+                                          : PyLong_FromUnsignedLongLong(size);
+}
+
 PyMethodDef settings_methods[] = {
+    {"parse_size", parse_size, METH_O, NULL},
     {"staging_in_use", staging_in_use, METH_NOARGS, NULL},
     {"get_settings", get_settings, METH_O, NULL},
     {"check_setting", check_setting, METH_VARARGS, NULL},

@@ -51,6 +51,7 @@ static const struct definition definitions[] = {
     {SETTING(cache, "CACHE"), .expected = "auto, keep or bypass",
      .words = {"auto", "keep", "bypass"}},
     {SETTING(io_uring, "IO_URING"), .expected = "auto or off", .words = {"auto", "off"}},
+    {SETTING(prefer, "PREFER"), .expected = "speed or low_cpu", .words = {"speed", "low_cpu"}},
 };
 
 #define SETTING_COUNT HR_COUNT_OF(definitions)

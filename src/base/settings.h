@@ -18,6 +18,9 @@ enum {
 enum {
     HR_IO_URING_OFF = 1
 };
+enum {
+    HR_PREFER_LOW_CPU = 1
+};
 
 /* All of one type, so that one table can describe them. */
 struct hr_settings {
@@ -30,6 +33,7 @@ struct hr_settings {
     uint64_t pin_limit;
     uint64_t cache;
     uint64_t io_uring;
+    uint64_t prefer;
 };
 
 /* The process's settings under `override`, which may be NULL. Fails on a bad environment value. */

@@ -116,7 +116,16 @@ static const char *read_counters(const CUuuid *uuid, enum hr_direction direction
     if (hr_cufile.cuFileGetStatsL3(&statistics.as_built).err != CU_FILE_SUCCESS) {
         return "cuFile's counters are switched off";
     }
-    snapshot->handles = statistics.as_built.detailed.basic.hdl_register_ops.ok;
+    /* These come before the place where the layouts differ. */
+    const CUfileStatsLevel1_t *totals = &statistics.as_built.detailed.basic;
+    snapshot->handles = totals->hdl_register_ops.ok;
+    snapshot->batches[HR_COUNTER_OPERATIONS] = totals->batch_total_submit_ops.ok;
+    snapshot->batches[HR_COUNTER_NVFS] = totals->batch_nvfs_submit_ops.ok;
+    snapshot->batches[HR_COUNTER_P2P] = totals->batch_p2p_submit_ops.ok;
+    snapshot->batches[HR_COUNTER_POSIX] = totals->batch_posix_enqueued_ops.ok;
+    snapshot->batches[HR_COUNTER_INDIRECT] = totals->batch_aio_submit_ops.ok +
+                                             totals->batch_iouring_submit_ops.ok +
+                                             totals->batch_mixed_io_submit_ops.ok;
     const char *gpus = statistics.bytes + find_layout(hr_cufile.version)->gpu_count_at;
     uint32_t gpu_count;
     memcpy(&gpu_count, gpus, sizeof gpu_count);
@@ -177,29 +186,34 @@ static struct hr_cufile_verdict in_doubt(struct hr_cufile_verdict verdict, const
     return verdict;
 }
 
-struct hr_cufile_verdict hr_evidence_judge(const struct hr_snapshot *before,
-                                           const struct hr_snapshot *after, uint64_t calls,
-                                           uint64_t bytes)
+#define WERE_RESET "cuFile's counters were reset meanwhile"
+#define MISSED_WORK "cuFile's counters missed some of its work"
+
+static hr_cufile_counts counts_of(const uint64_t rise[HR_COUNTER_COUNT])
+{
+    return (hr_cufile_counts){.n = rise[HR_COUNTER_OPERATIONS],
+                              .nvfs = rise[HR_COUNTER_NVFS],
+                              .p2p = rise[HR_COUNTER_P2P],
+                              .posix = rise[HR_COUNTER_POSIX],
+                              .unaligned = rise[HR_COUNTER_UNALIGNED]};
+}
+
+static struct hr_cufile_verdict judge_calls(const struct hr_snapshot *before,
+                                            const struct hr_snapshot *after, uint64_t calls,
+                                            uint64_t bytes)
 {
     struct hr_cufile_verdict verdict = {0};
-    if (before->obstacle != NULL || after->obstacle != NULL) {
-        return in_doubt(verdict, before->obstacle != NULL ? before->obstacle : after->obstacle);
-    }
     uint64_t here[HR_COUNTER_COUNT];
     uint64_t all[HR_COUNTER_COUNT];
-    if (after->handles < before->handles || !subtract(after->this_gpu, before->this_gpu, here) ||
+    if (!subtract(after->this_gpu, before->this_gpu, here) ||
         !subtract(after->all_gpus, before->all_gpus, all)) {
-        return in_doubt(verdict, "cuFile's counters were reset meanwhile");
+        return in_doubt(verdict, WERE_RESET);
     }
-    verdict.counts = (hr_cufile_counts){.n = here[HR_COUNTER_OPERATIONS],
-                                        .nvfs = here[HR_COUNTER_NVFS],
-                                        .p2p = here[HR_COUNTER_P2P],
-                                        .posix = here[HR_COUNTER_POSIX],
-                                        .unaligned = here[HR_COUNTER_UNALIGNED]};
+    verdict.counts = counts_of(here);
     /* Other transfers' counts must not stand in for ours, so theirs have to be there as well. */
     if (verdict.counts.n < calls || here[HR_COUNTER_BYTES] < bytes ||
         after->surplus < before->surplus_at_rest) {
-        return in_doubt(verdict, "cuFile's counters missed some of its work");
+        return in_doubt(verdict, MISSED_WORK);
     }
     uint64_t direct = verdict.counts.nvfs + verdict.counts.p2p;
     bool was_alone = here[HR_COUNTER_BYTES] == bytes;
@@ -222,4 +236,71 @@ struct hr_cufile_verdict hr_evidence_judge(const struct hr_snapshot *before,
     }
     verdict.route = HR_ROUTE_GDS;
     return verdict;
+}
+
+static struct hr_cufile_verdict judge_batches(const struct hr_snapshot *before,
+                                              const struct hr_snapshot *after, uint64_t entries)
+{
+    struct hr_cufile_verdict verdict = {0};
+    uint64_t rise[HR_COUNTER_COUNT];
+    if (!subtract(after->batches, before->batches, rise)) {
+        return in_doubt(verdict, WERE_RESET);
+    }
+    verdict.counts = counts_of(rise);
+    uint64_t direct = verdict.counts.nvfs + verdict.counts.p2p;
+    if (verdict.counts.n < entries) {
+        return in_doubt(verdict, MISSED_WORK);
+    }
+    if (verdict.counts.posix > 0 && (direct == 0 || verdict.counts.n == entries)) {
+        verdict.route = HR_ROUTE_CUFILE_COMPAT;
+        return verdict;
+    }
+    if (direct < verdict.counts.n || verdict.counts.posix + rise[HR_COUNTER_INDIRECT] > 0) {
+        return in_doubt(verdict, "not all of cuFile's batch entries were counted as DMA");
+    }
+    verdict.route = HR_ROUTE_GDS;
+    return verdict;
+}
+
+/* Some staging makes the whole compat, and some doubt keeps it from gds. */
+static struct hr_cufile_verdict combine(struct hr_cufile_verdict first,
+                                        struct hr_cufile_verdict second)
+{
+    bool takes_second = second.route == HR_ROUTE_CUFILE_COMPAT || first.route == HR_ROUTE_GDS;
+    struct hr_cufile_verdict verdict = takes_second ? second : first;
+    verdict.counts = first.counts;
+    hr_cufile_counts_add(&verdict.counts, &second.counts);
+    return verdict;
+}
+
+void hr_cufile_counts_add(hr_cufile_counts *sum, const hr_cufile_counts *more)
+{
+    sum->n += more->n;
+    sum->nvfs += more->nvfs;
+    sum->p2p += more->p2p;
+    sum->posix += more->posix;
+    sum->unaligned += more->unaligned;
+}
+
+struct hr_cufile_verdict hr_evidence_judge(const struct hr_snapshot *before,
+                                           const struct hr_snapshot *after,
+                                           const struct hr_cufile_work *work)
+{
+    struct hr_cufile_verdict verdict = {.route = HR_ROUTE_GDS};
+    if (before->obstacle != NULL || after->obstacle != NULL) {
+        return in_doubt(verdict, before->obstacle != NULL ? before->obstacle : after->obstacle);
+    }
+    if (after->handles < before->handles) {
+        return in_doubt(verdict, WERE_RESET);
+    }
+    /* A batch might hand an entry on as an ordinary operation. */
+    if (work->calls == 0 &&
+        after->all_gpus[HR_COUNTER_POSIX] != before->all_gpus[HR_COUNTER_POSIX]) {
+        verdict = in_doubt(verdict, "cuFile counted posix operations beside the batches");
+    } else if (work->calls > 0 || work->batch_entries == 0) {
+        verdict = judge_calls(before, after, work->calls, work->call_bytes);
+    }
+    return work->batch_entries > 0
+               ? combine(verdict, judge_batches(before, after, work->batch_entries))
+               : verdict;
 }

@@ -6,6 +6,7 @@
 #ifndef HR_CUFILE_EVIDENCE_H
 #define HR_CUFILE_EVIDENCE_H
 
+#include "cufile/handle.h"
 #include "gpu/context.h"
 #include "headrace/report.h"
 #include "storage/operation.h"
@@ -41,7 +42,8 @@ struct hr_snapshot {
     const char *obstacle; /* if not NULL, the rest means nothing */
     uint64_t this_gpu[HR_COUNTER_COUNT];
     uint64_t all_gpus[HR_COUNTER_COUNT];
-    uint64_t handles; /* ever registered; it falls only in a reset */
+    uint64_t batches[HR_COUNTER_COUNT]; /* entries, which are not counted by GPU or direction */
+    uint64_t handles;                   /* ever registered; it falls only in a reset */
     /*
      * The bytes that cuFile has counted, less those that our calls have moved. Only uncounted work
      * can lower it from what it last was with no call of ours running.
@@ -60,9 +62,11 @@ struct hr_cufile_verdict {
     hr_cufile_counts counts; /* how far this GPU's counters rose */
 };
 
-/* For a transfer that moved `bytes` in `calls` between the snapshots. A pure function. */
+/* For a transfer that did `work` between the snapshots. A pure function. */
 struct hr_cufile_verdict hr_evidence_judge(const struct hr_snapshot *before,
-                                           const struct hr_snapshot *after, uint64_t calls,
-                                           uint64_t bytes);
+                                           const struct hr_snapshot *after,
+                                           const struct hr_cufile_work *work);
+
+void hr_cufile_counts_add(hr_cufile_counts *sum, const hr_cufile_counts *more);
 
 #endif

@@ -14,14 +14,6 @@
 #include "cufile/session.h"
 #include "storage/local_io.h"
 
-struct hr_cufile_handle {
-    struct hr_local *file;
-    pthread_mutex_t lock;
-    CUfileHandle_t _Atomic registered;
-    _Atomic(const char *) aside[2];
-    char aside_text[2][HR_REASON_MAX];
-};
-
 /* The commonest refusal in a container, and one for which cuFile's own code is misleading. */
 static int add_udev_advice(const struct hr_local *file, int rc)
 {
@@ -140,7 +132,6 @@ int hr_cufile_move(struct hr_cufile_handle *handle, const struct hr_context *con
                    enum hr_direction direction, const struct hr_operation *operation,
                    struct hr_cufile_work *work)
 {
-    *work = (struct hr_cufile_work){0};
     struct hr_cufile_scope scope;
     int rc = hr_cufile_enter(context, &scope);
     if (rc < 0) {
@@ -159,6 +150,7 @@ int hr_cufile_move(struct hr_cufile_handle *handle, const struct hr_context *con
             break;
         }
         work->calls += moved > 0;
+        work->call_bytes += (size_t)moved;
         work->registered_bytes += loan.registration != NULL ? (size_t)moved : 0;
         work->aligned_bytes +=
             ((operation->offset + done) | (size_t)moved) % hr_page_size() == 0 ? (size_t)moved : 0;

@@ -2,11 +2,20 @@
 #ifndef HR_CUFILE_HANDLE_H
 #define HR_CUFILE_HANDLE_H
 
+#include "cufile/library.h"
 #include "gpu/context.h"
+#include "headrace/report.h"
 #include "storage/local.h"
 #include "storage/operation.h"
 
-struct hr_cufile_handle;
+/* This folder's own. */
+struct hr_cufile_handle {
+    struct hr_local *file;
+    pthread_mutex_t lock;
+    CUfileHandle_t _Atomic registered;
+    _Atomic(const char *) aside[2];
+    char aside_text[2][HR_REASON_MAX];
+};
 
 /* Registers the file the first time, for which cuFile must be open. `*place` starts as NULL. */
 int hr_cufile_attach(struct hr_cufile_handle *_Atomic *place, struct hr_local *file,
@@ -15,9 +24,11 @@ int hr_cufile_attach(struct hr_cufile_handle *_Atomic *place, struct hr_local *f
 /* Call it before the file is closed. Ignores NULL. */
 void hr_cufile_detach(struct hr_cufile_handle *handle);
 
-/* What hr_cufile_move did. */
+/* Added to by each move. */
 struct hr_cufile_work {
     uint64_t calls;
+    uint64_t call_bytes;
+    uint64_t batch_entries;
     uint64_t registered_bytes;
     uint64_t aligned_bytes; /* in calls for whole pages of the file */
 };

@@ -19,6 +19,11 @@
 /* NULL in versions that lack them. The statistics came with 1.15. */
 #define HR_CUFILE_OPTIONAL_FUNCTIONS(X)                                                            \
     X(cuFileDriverClose_v2)                                                                        \
+    X(cuFileBatchIOSetUp)                                                                          \
+    X(cuFileBatchIOSubmit)                                                                         \
+    X(cuFileBatchIOGetStatus)                                                                      \
+    X(cuFileBatchIOCancel)                                                                         \
+    X(cuFileBatchIODestroy)                                                                        \
     X(cuFileGetVersion)                                                                            \
     X(cuFileUseCount)                                                                              \
     X(cuFileGetParameterSizeT)                                                                     \

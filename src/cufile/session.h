@@ -29,7 +29,8 @@ bool hr_cufile_try_enter(struct hr_cufile_scope *scope);
 
 enum hr_cufile_io {
     HR_CUFILE_IO_READ,
-    HR_CUFILE_IO_WRITE
+    HR_CUFILE_IO_WRITE,
+    HR_CUFILE_IO_BATCH
 };
 
 /* Call after I/O: for the first of each kind, cuFile may create more objects with destructors. */

@@ -83,24 +83,9 @@ static struct hr_slot *create_slot(size_t size, int node)
     return slot;
 }
 
-/* False if CUDA still has it pinned, and would mistake new memory at that address for it. */
-static bool unpin(struct hr_slot *slot)
-{
-    if (slot->pinned_in == NULL || !hr_context_is_alive(slot->pinned_in)) {
-        return true;
-    }
-    struct hr_context_scope scope;
-    if (hr_context_enter(slot->pinned_in, &scope) < 0) {
-        return false;
-    }
-    CUresult result = hr_cuda.cuMemHostUnregister(slot->memory);
-    hr_context_leave(&scope);
-    return result == CUDA_SUCCESS;
-}
-
 static void destroy_slot(struct hr_slot *slot)
 {
-    if (unpin(slot)) {
+    if (slot->pinned_in == NULL || hr_context_unpin(slot->pinned_in, slot->memory)) {
         hr_pages_unmap(slot->memory, slot->size);
     }
     free(slot);
@@ -118,8 +103,8 @@ static int pin(struct hr_slot *slot, struct hr_context *context)
     struct hr_context_scope scope;
     int rc = hr_context_enter(context, &scope);
     if (rc == 0) {
-        slot->pin_error =
-            hr_cuda.cuMemHostRegister(slot->memory, slot->size, CU_MEMHOSTREGISTER_PORTABLE);
+        slot->pin_error = hr_cuda.cuMemHostRegister(
+            slot->memory, slot->size, CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP);
         slot->pinned_in = slot->pin_error == CUDA_SUCCESS ? context : NULL;
         slot->pin_retry_at = hr_now() + HR_SECOND;
         hr_context_leave(&scope);
@@ -316,20 +301,16 @@ void hr_arena_release(struct hr_arena_client *client, struct hr_slot *slot)
     hand_back(client, slot, false);
 }
 
-int hr_arena_send(struct hr_arena_client *client, struct hr_slot *slot, size_t slot_offset,
-                  void *destination, size_t size)
+int hr_arena_send(struct hr_arena_client *client, struct hr_slot *slot, struct hr_stream_work work)
 {
-    int rc = hr_fence_after_copy(&slot->fence, client->context, HR_STREAM_TO_DEVICE, destination,
-                                 slot->memory + slot_offset, size);
+    int rc = hr_fence_after_work(&slot->fence, client->context, work);
     hand_back(client, slot, rc == 0);
     return rc;
 }
 
-int hr_arena_fetch(struct hr_arena_client *client, struct hr_slot *slot, const void *source,
-                   size_t size)
+int hr_arena_fetch(struct hr_arena_client *client, struct hr_slot *slot, struct hr_stream_work work)
 {
-    int rc = hr_fence_after_copy(&slot->fence, client->context, HR_STREAM_TO_HOST, slot->memory,
-                                 source, size);
+    int rc = hr_fence_after_work(&slot->fence, client->context, work);
     return rc < 0 ? rc : hr_fence_wait(&slot->fence, FETCH_SPIN, HR_NEVER);
 }
 
@@ -339,7 +320,7 @@ int hr_arena_drain(struct hr_arena_client *client)
     while (client->copies > 0) {
         struct hr_slot *slot = find_draining(client);
         if (slot != NULL) {
-            settle(slot, FINAL_SPIN, HR_NEVER);
+            settle(slot, client->spares_cpu ? 0 : FINAL_SPIN, HR_NEVER);
         } else {
             /* Other threads are settling the rest. */
             pthread_cond_wait(&arena.changed, &arena.lock);

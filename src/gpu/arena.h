@@ -26,6 +26,7 @@ struct hr_arena_client {
     struct hr_context *context; /* NULL if the slots need not be pinned */
     uint64_t cap;               /* on the whole arena */
     size_t slot_size;
+    bool spares_cpu; /* it sleeps through its last copies too */
 
     /* The arena's own, and zero at first. */
     unsigned copies;                  /* queued, and not yet seen to end */
@@ -55,13 +56,12 @@ int hr_arena_acquire(struct hr_arena_client *client, uint64_t deadline, struct h
 
 void hr_arena_release(struct hr_arena_client *client, struct hr_slot *slot);
 
-/* Queues a copy of part of the slot to GPU memory, and releases the slot whatever the result. */
-int hr_arena_send(struct hr_arena_client *client, struct hr_slot *slot, size_t slot_offset,
-                  void *destination, size_t size);
+/* Queues work that reads the slot, and releases the slot whatever the result. */
+int hr_arena_send(struct hr_arena_client *client, struct hr_slot *slot, struct hr_stream_work work);
 
-/* Fills the start of a held slot from GPU memory, and waits for that. */
-int hr_arena_fetch(struct hr_arena_client *client, struct hr_slot *slot, const void *source,
-                   size_t size);
+/* Queues work that fills a held slot, and waits for it. */
+int hr_arena_fetch(struct hr_arena_client *client, struct hr_slot *slot,
+                   struct hr_stream_work work);
 
 /* Waits for all of the client's copies, and returns the first failure among them. */
 int hr_arena_drain(struct hr_arena_client *client);

@@ -1,18 +1,36 @@
 /* The public helpers of memory.h: devices, allocation and plain copies. */
+#include "gpu/buffer.h"
+
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/arith.h"
 #include "base/error.h"
 #include "base/pages.h"
+#include "base/thread.h"
 #include "gpu/memory.h"
-#include "headrace/memory.h"
 
 struct hr_buffer {
     void *data;
     size_t size;
     int device;
     struct hr_context *context; /* where it was allocated or pinned */
+    struct hr_stock *stock;     /* where it goes back to, if anywhere */
+};
+
+/* More come back only if the caller has kept many, and then they are not needed. */
+#define MAX_SPARES 4
+
+struct hr_stock {
+    pthread_mutex_t lock;
+    unsigned fork_generation;
+    int device;
+    size_t size;
+    bool is_closed;
+    size_t users; /* its owner, and each buffer that is out */
+    hr_buffer *spares[MAX_SPARES];
+    size_t spare_count;
 };
 
 static int check_gpu(int device)
@@ -147,9 +165,36 @@ void *hr_buffer_data(const hr_buffer *buffer)
     return buffer->data;
 }
 
+/* Called with the lock, which it drops. */
+static void leave_stock(struct hr_stock *stock)
+{
+    bool is_last = --stock->users == 0;
+    pthread_mutex_unlock(&stock->lock);
+    if (is_last) {
+        free(stock);
+    }
+}
+
+/* Returns whether its stock has kept it. */
+static bool hand_back(hr_buffer *buffer)
+{
+    struct hr_stock *stock = buffer->stock;
+    if (stock == NULL || stock->fork_generation != hr_fork_generation()) {
+        return false;
+    }
+    pthread_mutex_lock(&stock->lock);
+    buffer->stock = NULL;
+    bool is_kept = !stock->is_closed && stock->spare_count < MAX_SPARES;
+    if (is_kept) {
+        stock->spares[stock->spare_count++] = buffer;
+    }
+    leave_stock(stock);
+    return is_kept;
+}
+
 void hr_buffer_free(hr_buffer *buffer)
 {
-    if (buffer == NULL) {
+    if (buffer == NULL || hand_back(buffer)) {
         return;
     }
     /* In a forked child, or after a reset, CUDA has already let go of it. */
@@ -167,6 +212,50 @@ void hr_buffer_free(hr_buffer *buffer)
         hr_pages_unmap(buffer->data, buffer->size);
     }
     free(buffer);
+}
+
+struct hr_stock *hr_stock_new(int device, size_t size)
+{
+    struct hr_stock *stock = malloc(sizeof *stock);
+    if (stock != NULL) {
+        *stock = (struct hr_stock){.lock = PTHREAD_MUTEX_INITIALIZER,
+                                   .fork_generation = hr_fork_generation(),
+                                   .device = device,
+                                   .size = size,
+                                   .users = 1};
+    }
+    return stock;
+}
+
+int hr_stock_take(struct hr_stock *stock, hr_buffer **buffer)
+{
+    pthread_mutex_lock(&stock->lock);
+    *buffer = stock->spare_count > 0 ? stock->spares[--stock->spare_count] : NULL;
+    pthread_mutex_unlock(&stock->lock);
+    int rc = *buffer != NULL ? 0 : hr_buffer_alloc(stock->device, stock->size, buffer);
+    if (*buffer != NULL) {
+        pthread_mutex_lock(&stock->lock);
+        (*buffer)->stock = stock;
+        stock->users++;
+        pthread_mutex_unlock(&stock->lock);
+    }
+    return rc;
+}
+
+void hr_stock_close(struct hr_stock *stock)
+{
+    if (stock == NULL || stock->fork_generation != hr_fork_generation()) {
+        return;
+    }
+    hr_buffer *spares[MAX_SPARES];
+    pthread_mutex_lock(&stock->lock);
+    stock->is_closed = true;
+    size_t count = stock->spare_count;
+    memcpy((void *)spares, (const void *)stock->spares, sizeof spares);
+    leave_stock(stock);
+    for (size_t i = 0; i < count; i++) {
+        hr_buffer_free(spares[i]);
+    }
 }
 
 static int copy_with_cuda(struct hr_context *context, void *destination, const void *source,

@@ -226,3 +226,38 @@ void hr_context_return_event(struct hr_context *context, CUevent event)
     }
     pthread_mutex_unlock(&context->lock);
 }
+
+int hr_context_check(struct hr_context *context)
+{
+    if (!hr_context_is_alive(context)) {
+        return hr_fail(HR_ERROR_GPU, EIO, "the CUDA context has failed or was destroyed");
+    }
+    struct hr_context_scope scope;
+    int rc = hr_context_enter(context, &scope);
+    if (rc < 0) {
+        return rc;
+    }
+    CUevent event;
+    rc = hr_context_borrow_event(context, &event);
+    if (rc == 0) {
+        CUresult result = hr_cuda.cuEventQuery(event);
+        rc = result == CUDA_ERROR_NOT_READY ? 0 : hr_cuda_check("cuEventQuery", result);
+        hr_context_return_event(context, event);
+    }
+    hr_context_leave(&scope);
+    return rc;
+}
+
+bool hr_context_unpin(const struct hr_context *context, void *memory)
+{
+    if (!hr_context_is_alive(context)) {
+        return true;
+    }
+    struct hr_context_scope scope;
+    if (hr_context_enter(context, &scope) < 0) {
+        return false;
+    }
+    CUresult result = hr_cuda.cuMemHostUnregister(memory);
+    hr_context_leave(&scope);
+    return result == CUDA_SUCCESS;
+}

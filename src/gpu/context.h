@@ -13,6 +13,9 @@ enum hr_stream_role {
     /* One stream a direction: copies that alternate between two streams run slower. */
     HR_STREAM_TO_DEVICE,
     HR_STREAM_TO_HOST,
+    /* Kernels, which may have to wait for room on the GPU, and long copies. Neither delays those.
+     */
+    HR_STREAM_KERNELS,
     /*
      * A blocking stream, so what is put on it follows the legacy default stream's work. Touching
      * that stream itself would also wait for every other blocking stream, and break their captures.
@@ -36,6 +39,12 @@ int hr_context_node(const struct hr_context *context);
 
 /* False once the program has destroyed or reset it, which also unpins what was pinned in it. */
 bool hr_context_is_alive(const struct hr_context *context);
+
+/* Fails if the context is gone, or a fault on the GPU has stopped all its streams. */
+int hr_context_check(struct hr_context *context);
+
+/* Unpins host memory. False if CUDA still has it, and would mistake new memory there for it. */
+bool hr_context_unpin(const struct hr_context *context, void *memory);
 
 /* What hr_context_leave restores. */
 struct hr_context_scope {

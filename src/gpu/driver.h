@@ -27,10 +27,16 @@
     X(cuMemFree)                                                                                   \
     X(cuMemHostRegister)                                                                           \
     X(cuMemHostUnregister)                                                                         \
+    X(cuMemHostGetDevicePointer)                                                                   \
+    X(cuModuleLoadData)                                                                            \
+    X(cuModuleGetFunction)                                                                         \
+    X(cuLaunchKernel)                                                                              \
     X(cuMemcpyHtoDAsync)                                                                           \
     X(cuMemcpyDtoHAsync)                                                                           \
     X(cuMemcpyAsync)                                                                               \
     X(cuStreamCreate)                                                                              \
+    X(cuStreamBatchMemOp)                                                                          \
+    X(cuStreamGetId)                                                                               \
     X(cuStreamGetCtx)                                                                              \
     X(cuStreamIsCapturing)                                                                         \
     X(cuStreamSynchronize)                                                                         \

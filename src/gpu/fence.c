@@ -67,44 +67,59 @@ static int refuse_capture(CUstream stream)
     return rc;
 }
 
-int hr_fence_after_stream(struct hr_fence *fence, void *stream, const struct hr_memory *memory)
+static int find_target(struct hr_context *context, CUstream *target)
 {
-    CUstream target = stream;
-    struct hr_context *context;
-    int rc = context_of_stream(target, memory, &context);
-    if (rc < 0 || context == NULL) {
+    return is_legacy(*target) ? hr_context_stream(context, HR_STREAM_AFTER_LEGACY, target)
+                              : refuse_capture(*target);
+}
+
+/* Also sets `fence` there, unless that is NULL. */
+static int resolve(void *stream, const struct hr_memory *memory, struct hr_context **context,
+                   CUstream *target, struct hr_fence *fence)
+{
+    *target = stream;
+    int rc = context_of_stream(*target, memory, context);
+    if (rc < 0 || *context == NULL) {
         return rc;
     }
     struct hr_context_scope scope;
-    rc = hr_context_enter(context, &scope);
+    rc = hr_context_enter(*context, &scope);
     if (rc < 0) {
         return rc;
     }
-    rc = is_legacy(target) ? hr_context_stream(context, HR_STREAM_AFTER_LEGACY, &target)
-                           : refuse_capture(target);
-    if (rc == 0) {
-        rc = record(fence, context, target);
+    rc = find_target(*context, target);
+    if (rc == 0 && fence != NULL) {
+        rc = record(fence, *context, *target);
     }
     hr_context_leave(&scope);
     return rc;
 }
 
-static int queue_copy(struct hr_fence *fence, struct hr_context *context, enum hr_stream_role role,
-                      void *destination, const void *source, size_t size)
+int hr_stream_resolve(void *stream, const struct hr_memory *memory, struct hr_context **context,
+                      CUstream *target)
+{
+    return resolve(stream, memory, context, target, NULL);
+}
+
+int hr_fence_after_stream(struct hr_fence *fence, void *stream, const struct hr_memory *memory)
+{
+    struct hr_context *context;
+    CUstream target;
+    return resolve(stream, memory, &context, &target, fence);
+}
+
+static int queue_work(struct hr_fence *fence, struct hr_context *context,
+                      struct hr_stream_work work)
 {
     CUstream stream;
-    int rc = hr_context_stream(context, role, &stream);
+    int rc = hr_context_stream(context, work.role, &stream);
     if (rc < 0) {
         return rc;
     }
-    /* Unlike cuMemcpyAsync, these need not look both pointers up. */
-    rc = role == HR_STREAM_TO_DEVICE
-             ? HR_CUDA(cuMemcpyHtoDAsync, hr_device_pointer(destination), source, size, stream)
-             : HR_CUDA(cuMemcpyDtoHAsync, destination, hr_device_pointer(source), size, stream);
-    if (rc < 0) {
-        return rc;
+    rc = work.queue(work.argument, stream);
+    if (rc == 0) {
+        rc = record(fence, context, stream);
     }
-    rc = record(fence, context, stream);
     if (rc < 0) {
         hr_cuda.cuStreamSynchronize(stream);
         return rc;
@@ -113,15 +128,14 @@ static int queue_copy(struct hr_fence *fence, struct hr_context *context, enum h
     return 0;
 }
 
-int hr_fence_after_copy(struct hr_fence *fence, struct hr_context *context,
-                        enum hr_stream_role role, void *destination, const void *source,
-                        size_t size)
+int hr_fence_after_work(struct hr_fence *fence, struct hr_context *context,
+                        struct hr_stream_work work)
 {
     struct hr_context_scope scope;
     int rc = hr_context_enter(context, &scope);
     if (rc == 0) {
         hr_context_lock_queue(context);
-        rc = queue_copy(fence, context, role, destination, source, size);
+        rc = queue_work(fence, context, work);
         hr_context_unlock_queue(context);
         hr_context_leave(&scope);
     }

@@ -22,10 +22,23 @@ struct hr_fence {
 /* Marks the end of the work now queued on a caller's stream, for a transfer on `memory`. */
 int hr_fence_after_stream(struct hr_fence *fence, void *stream, const struct hr_memory *memory);
 
-/* Queues a copy on our stream for `role` and marks its end. After a failure no copy is running. */
-int hr_fence_after_copy(struct hr_fence *fence, struct hr_context *context,
-                        enum hr_stream_role role, void *destination, const void *source,
-                        size_t size);
+/*
+ * Finds where to queue work that must be in order with a caller's stream, and refuses one that is
+ * capturing. Leaves `*context` NULL if no stream can have work for this memory.
+ */
+int hr_stream_resolve(void *stream, const struct hr_memory *memory, struct hr_context **context,
+                      CUstream *target);
+
+/* Copies or kernels for one of our streams. */
+struct hr_stream_work {
+    enum hr_stream_role role;
+    int (*queue)(const void *argument, CUstream stream); /* with the context entered */
+    const void *argument;
+};
+
+/* Queues the work and marks its end. After a failure none of it is running. */
+int hr_fence_after_work(struct hr_fence *fence, struct hr_context *context,
+                        struct hr_stream_work work);
 
 /*
  * Spins for up to `spin` nanoseconds, then sleeps between polls until `deadline`. Returns

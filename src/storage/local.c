@@ -62,6 +62,11 @@ static int reopen(int fd, int flags)
     return open_path(path, flags);
 }
 
+int hr_local_reopen_for_reading(const struct hr_local *file)
+{
+    return reopen(file->fd, O_RDONLY);
+}
+
 static bool is_on(int fd, long magic, long other_magic)
 {
     struct statfs system;

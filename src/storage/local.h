@@ -28,11 +28,15 @@ struct hr_local {
     pthread_mutex_t write_turnstile; /* held while awaiting that, so neither kind starves */
 
     _Atomic int residency_method; /* page_cache.c's own */
+    atomic_bool lacks_nowait;     /* spans.c's own */
 };
 
 int hr_local_open(struct hr_local *file, const char *path, const char *mode);
 int hr_local_open_fd(struct hr_local *file, int fd, const char *mode);
 int hr_local_close(struct hr_local *file);
+
+/* Another descriptor with its own state, which the caller closes, or a negative errno. */
+int hr_local_reopen_for_reading(const struct hr_local *file);
 
 /* For a forked child, which may have inherited them locked. */
 void hr_local_reset_locks(struct hr_local *file);

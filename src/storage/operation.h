@@ -11,8 +11,9 @@ enum hr_direction {
     HR_WRITE
 };
 
-/* The most operations that one thread has in flight. */
+/* The most operations that one thread has in flight: whole chunks, and small ones. */
 #define HR_MAX_BATCH 8
+#define HR_MAX_IN_FLIGHT 64
 
 struct hr_operation {
     char *memory;

@@ -16,9 +16,6 @@
 #ifndef SYS_cachestat
 #define SYS_cachestat 451
 #endif
-#ifndef MADV_POPULATE_READ
-#define MADV_POPULATE_READ 22
-#endif
 
 #define HUGE_FOLIO_SIZE (2 * HR_MIB)
 

@@ -56,7 +56,7 @@ static struct ring *borrow_ring(void)
         return ring;
     }
     ring = malloc(sizeof *ring);
-    int rc = ring != NULL ? io_uring_queue_init(HR_MAX_BATCH, &ring->queue, 0) : -ENOMEM;
+    int rc = ring != NULL ? io_uring_queue_init(HR_MAX_IN_FLIGHT, &ring->queue, 0) : -ENOMEM;
     if (rc < 0) {
         /* Seccomp, a sysctl and the memlock limit each refuse with an errno of their own. */
         note_refusal(-rc);

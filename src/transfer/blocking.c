@@ -1,5 +1,7 @@
 #include "transfer/blocking.h"
 
+#include <stdio.h>
+
 #include "base/clock.h"
 #include "base/latch.h"
 #include "base/resources.h"
@@ -100,6 +102,12 @@ bool hr_run_blocking(struct hr_transfer *transfer)
     return !was_forked(&call);
 }
 
+void hr_move_chunks(struct hr_transfer *transfer)
+{
+    struct call call = {.transfer = transfer, .fork_generation = hr_fork_generation()};
+    move_chunks(&call);
+}
+
 static int transfer_and_wait(const struct hr_transfer_arguments *arguments, hr_report *report)
 {
     struct hr_transfer transfer;
@@ -118,21 +126,72 @@ static int transfer_and_wait(const struct hr_transfer_arguments *arguments, hr_r
     } else {
         rc = hr_fail_stranded();
     }
-    return rc < 0 ? hr_fail_during(hr_direction_name(arguments->direction), arguments->file->path)
-                  : 0;
+    return rc < 0 ? hr_fail_during(hr_direction_name(arguments->direction), transfer.path) : 0;
 }
 
 int hr_read(hr_file *file, void *buffer, size_t size, uint64_t offset, const hr_options *options,
             hr_report *report)
 {
-    struct hr_transfer_arguments arguments = {HR_READ, file, buffer, size, offset, options};
+    struct hr_transfer_arguments arguments =
+        hr_arguments_at(HR_READ, file, buffer, size, offset, options);
     return transfer_and_wait(&arguments, report);
 }
 
 int hr_write(hr_file *file, const void *buffer, size_t size, uint64_t offset,
              const hr_options *options, hr_report *report)
 {
-    struct hr_transfer_arguments arguments = {HR_WRITE, file,   (void *)buffer,
-                                              size,     offset, options};
+    struct hr_transfer_arguments arguments =
+        hr_arguments_at(HR_WRITE, file, buffer, size, offset, options);
     return transfer_and_wait(&arguments, report);
+}
+
+int hr_read_ranges(hr_file *file, void *buffer, size_t size, const hr_ranges *ranges,
+                   const hr_options *options, hr_report *report)
+{
+    struct hr_transfer_arguments arguments =
+        hr_arguments_of(HR_READ, file, buffer, size, ranges, options);
+    return transfer_and_wait(&arguments, report);
+}
+
+int hr_write_ranges(hr_file *file, const void *buffer, size_t size, const hr_ranges *ranges,
+                    const hr_options *options, hr_report *report)
+{
+    struct hr_transfer_arguments arguments =
+        hr_arguments_of(HR_WRITE, file, buffer, size, ranges, options);
+    return transfer_and_wait(&arguments, report);
+}
+
+static bool is_sound(const hr_file_list *files)
+{
+    if (files == NULL || files->size < sizeof *files) {
+        return false;
+    }
+    for (size_t i = 0; i < files->count; i++) {
+        if (files->paths == NULL || files->paths[i] == NULL) {
+            return false;
+        }
+    }
+    return true;
+}
+
+int hr_read_files(hr_file_list *files, void *buffer, size_t size, const hr_options *options,
+                  hr_report *report)
+{
+    if (!is_sound(files)) {
+        return hr_fail_argument(
+            "cannot read: the list was not started with HR_FILE_LIST_INIT, or a path is NULL");
+    }
+    files->failed = files->count;
+    char name[40];
+    snprintf(name, sizeof name, "<%zu files>", files->count);
+    hr_file *stand_in = hr_file_stand_in(name);
+    if (stand_in == NULL) {
+        return hr_fail_no_memory();
+    }
+    struct hr_transfer_arguments arguments =
+        hr_arguments_at(HR_READ, stand_in, buffer, size, 0, options);
+    arguments.files = files;
+    int rc = transfer_and_wait(&arguments, report);
+    hr_close(stand_in);
+    return rc;
 }

@@ -10,4 +10,7 @@
  */
 bool hr_run_blocking(struct hr_transfer *transfer);
 
+/* Only the moving of a prepared transfer's chunks. */
+void hr_move_chunks(struct hr_transfer *transfer);
+
 #endif

@@ -11,12 +11,12 @@
 #include "transfer/transfer.h"
 
 /* Those that depend on how the run went. They explain direct I/O, so they need it to be tried. */
-static uint32_t direct_reasons(struct hr_transfer *transfer)
+static hr_reasons direct_reasons(struct hr_transfer *transfer)
 {
     if (transfer->facts.direct_alignment == 0) {
         return 0;
     }
-    uint32_t reasons = 0;
+    hr_reasons reasons = 0;
     if (transfer->direction == HR_READ && hr_page_cache_is_hidden(&transfer->file->local)) {
         reasons |= HR_BECAUSE(RESIDENCY_HIDDEN);
     }
@@ -36,8 +36,12 @@ static uint32_t direct_reasons(struct hr_transfer *transfer)
 void hr_transfer_collect_reasons(struct hr_transfer *transfer)
 {
     bool explains_gds = transfer->gds.obstacle[0] != '\0' && transfer->plan.chunk_count > 0;
-    transfer->reasons |= transfer->plan.reasons | direct_reasons(transfer) |
-                         (explains_gds ? HR_BECAUSE(GDS_RULED_OUT) : 0);
+    transfer->reasons |=
+        transfer->plan.reasons | direct_reasons(transfer) |
+        (explains_gds ? HR_BECAUSE(GDS_RULED_OUT) : 0) |
+        (transfer->resident.obstacle[0] != '\0' ? HR_BECAUSE(RESIDENT_REFUSED) : 0) |
+        (transfer->kernel_obstacle != NULL ? HR_BECAUSE(NO_KERNELS) : 0) |
+        (transfer->order.obstacle != NULL ? HR_BECAUSE(ORDER_BLOCKED) : 0);
     if (transfer->direct_refusal == 0) {
         transfer->direct_refusal = atomic_load(&transfer->file->local.direct_refusal);
     }
@@ -49,11 +53,15 @@ void hr_transfer_quiesce(struct hr_transfer *transfer)
     if (transfer->staging.context != NULL && hr_arena_drain(&transfer->staging) < 0) {
         hr_transfer_fail(transfer);
     }
+    if (transfer->facts.resident != HR_RESIDENT_NEVER && hr_resident_end(transfer) < 0) {
+        hr_transfer_fail(transfer);
+    }
     if (transfer->plan.cufile_chunk_count > 0 && hr_gds_end(transfer) < 0) {
         hr_transfer_fail(transfer);
     }
     hr_transfer_collect_reasons(transfer);
     hr_plan_free(&transfer->plan);
+    hr_range_list_free(&transfer->list);
 }
 
 static bool settle_outcome(struct hr_transfer *transfer, enum hr_outcome outcome)
@@ -62,11 +70,13 @@ static bool settle_outcome(struct hr_transfer *transfer, enum hr_outcome outcome
     return atomic_compare_exchange_strong(&transfer->outcome, &running, outcome);
 }
 
-void hr_transfer_fail(struct hr_transfer *transfer)
+bool hr_transfer_fail(struct hr_transfer *transfer)
 {
-    if (settle_outcome(transfer, HR_OUTCOME_FAILED)) {
+    bool is_first = settle_outcome(transfer, HR_OUTCOME_FAILED);
+    if (is_first) {
         hr_error_save(&transfer->error);
     }
+    return is_first;
 }
 
 bool hr_transfer_cancel(struct hr_transfer *transfer)
@@ -87,13 +97,16 @@ uint64_t hr_transfer_progress(const struct hr_transfer *transfer)
 size_t hr_transfer_write_reasons(const struct hr_transfer *transfer,
                                  char sentences[HR_MAX_REASONS][HR_REASON_MAX])
 {
-    uint32_t reasons = transfer->reasons;
+    hr_reasons reasons = transfer->reasons;
     char counts_text[128];
     const char *details[HR_REASON_COUNT] = {
         [HR_REASON_GDS_CONFIRMED] = counts_text,
         [HR_REASON_CUFILE_POSIX] = counts_text,
         [HR_REASON_CUFILE_UNVERIFIED] = transfer->gds.verdict.doubt,
         [HR_REASON_GDS_RULED_OUT] = transfer->gds.obstacle,
+        [HR_REASON_RESIDENT_REFUSED] = transfer->resident.obstacle,
+        [HR_REASON_NO_KERNELS] = transfer->kernel_obstacle,
+        [HR_REASON_ORDER_BLOCKED] = transfer->order.obstacle,
     };
     if (reasons & (HR_BECAUSE(GDS_CONFIRMED) | HR_BECAUSE(CUFILE_POSIX))) {
         const hr_cufile_counts *counts = &transfer->gds.verdict.counts;
@@ -115,9 +128,10 @@ size_t hr_transfer_write_reasons(const struct hr_transfer *transfer,
 }
 
 /* cuFile's bytes are kept as unverified throughout, so that progress never sees them move. */
-static int final_route(const struct hr_transfer *transfer, int route)
+int hr_transfer_final_route(const struct hr_transfer *transfer, int route)
 {
-    bool has_verdict = route == HR_ROUTE_CUFILE_UNVERIFIED && transfer->route_bytes[route] > 0;
+    bool has_verdict = route == HR_ROUTE_CUFILE_UNVERIFIED && transfer->files == NULL &&
+                       transfer->route_bytes[route] > 0;
     return has_verdict ? (int)transfer->gds.verdict.route : route;
 }
 
@@ -127,7 +141,7 @@ static void fill_report(const struct hr_transfer *transfer, uint64_t elapsed, hr
     report->seconds = (double)elapsed / (double)HR_SECOND;
     memset(report->routes, 0, sizeof report->routes);
     for (int route = 0; route < HR_MAX_ROUTES; route++) {
-        report->routes[final_route(transfer, route)] += transfer->route_bytes[route];
+        report->routes[hr_transfer_final_route(transfer, route)] += transfer->route_bytes[route];
     }
     report->staged_bytes = transfer->staged_bytes;
     report->io_uring_bytes = transfer->ring_bytes;
@@ -139,7 +153,7 @@ static void record_success(const struct hr_transfer *transfer, uint64_t elapsed)
 {
     int device = transfer->memory.device;
     bool is_write = transfer->direction == HR_WRITE;
-    if (transfer->first_route == HR_NO_ROUTE) {
+    if (hr_transfer_progress(transfer) == 0) {
         hr_count_success(device, is_write, HR_NO_ROUTE, 0, elapsed);
     }
     for (int planned = 0; planned < HR_MAX_ROUTES; planned++) {
@@ -147,7 +161,7 @@ static void record_success(const struct hr_transfer *transfer, uint64_t elapsed)
         if (nbytes == 0) {
             continue;
         }
-        int route = final_route(transfer, planned);
+        int route = hr_transfer_final_route(transfer, planned);
         hr_count_success(device, is_write, route, nbytes, elapsed);
         if (hr_log_wants(HR_LOG_DEBUG)) {
             hr_log(HR_LOG_DEBUG, "%s '%s': %" PRIu64 " bytes by %s in %.6f s",
@@ -172,7 +186,7 @@ int hr_transfer_conclude(struct hr_transfer *transfer, hr_report *report)
         return hr_fail(HR_ERROR_SYSTEM, ECANCELED, "it was cancelled");
     }
     hr_count_error(transfer->memory.device, transfer->direction == HR_WRITE,
-                   final_route(transfer, transfer->first_route));
+                   hr_transfer_final_route(transfer, transfer->first_route));
     hr_log(HR_LOG_DEBUG, "cannot %s '%s': %s", hr_direction_name(transfer->direction),
            transfer->path, transfer->error.cause);
     return hr_error_restore(&transfer->error);

@@ -5,10 +5,9 @@
 #include "observe/trace.h"
 #include "storage/local_io.h"
 #include "storage/ring.h"
-#include "transfer/transfer.h"
-
-/* After this long without a slot the turn ends, so that its thread can see to other things. */
-#define SLOT_PATIENCE (20 * HR_MILLISECOND)
+#include "transfer/files.h"
+#include "transfer/pack.h"
+#include "transfer/staging.h"
 
 /* Few enough that other files get their turns, and enough that the pool's lock stays quiet. */
 #define PIECES_PER_TURN 16
@@ -20,7 +19,7 @@ struct batch {
     struct hr_operation operations[HR_MAX_BATCH];
 };
 
-static bool uses_ring(const struct hr_transfer *transfer)
+bool hr_transfer_uses_ring(const struct hr_transfer *transfer)
 {
     return transfer->settings.io_uring == HR_AUTO && hr_ring_refusal_since(hr_now()) == 0;
 }
@@ -31,6 +30,34 @@ static bool has_unclaimed(const struct hr_transfer *transfer)
            atomic_load(&transfer->next_chunk) < transfer->plan.chunk_count;
 }
 
+static bool can_be_batched(const struct hr_chunk *chunk)
+{
+    return chunk->route == HR_ROUTE_ODIRECT && chunk->range_count == 0;
+}
+
+/* In a stream's order each chunk has a slot of its own, so there is nothing to hold or give back.
+ */
+static bool claim_in_order(struct hr_transfer *transfer, struct batch *batch)
+{
+    size_t index = atomic_load(&transfer->next_chunk);
+    while (index < transfer->plan.chunk_count && hr_transfer_is_running(transfer)) {
+        const struct hr_chunk *chunk = &transfer->plan.chunks[index];
+        uint64_t deadline = batch->count == 0 ? hr_now() + HR_SLOT_PATIENCE : 0;
+        struct hr_slot *slot = batch->count == 0 || can_be_batched(chunk)
+                                   ? hr_order_await_slot(transfer, index, deadline)
+                                   : NULL;
+        if (slot == NULL) {
+            return false;
+        }
+        if (atomic_compare_exchange_weak(&transfer->next_chunk, &index, index + 1)) {
+            batch->chunks[batch->count] = chunk;
+            batch->slots[batch->count++] = slot;
+            return true;
+        }
+    }
+    return false;
+}
+
 /*
  * Adds the next chunk to the batch, if it may join. The slot comes first, so that a claimed chunk
  * never waits for memory. Only an empty batch waits for one, since waiting while holding could
@@ -38,17 +65,20 @@ static bool has_unclaimed(const struct hr_transfer *transfer)
  */
 static bool claim_one(struct hr_transfer *transfer, struct batch *batch)
 {
+    if (transfer->order.copy_count > 0) {
+        return claim_in_order(transfer, batch);
+    }
     struct hr_slot *slot = NULL;
     const struct hr_chunk *claimed = NULL;
     size_t index = atomic_load(&transfer->next_chunk);
     while (claimed == NULL && index < transfer->plan.chunk_count &&
            hr_transfer_is_running(transfer)) {
         const struct hr_chunk *chunk = &transfer->plan.chunks[index];
-        if (batch->count > 0 && chunk->route != HR_ROUTE_ODIRECT) {
+        if (batch->count > 0 && !can_be_batched(chunk)) {
             break;
         }
         if (chunk->staged && slot == NULL) {
-            uint64_t deadline = batch->count == 0 ? hr_now() + SLOT_PATIENCE : 0;
+            uint64_t deadline = batch->count == 0 ? hr_now() + HR_SLOT_PATIENCE : 0;
             if (hr_arena_acquire(&transfer->staging, deadline, &slot) < 0) {
                 hr_transfer_fail(transfer);
             }
@@ -73,8 +103,8 @@ static bool claim_one(struct hr_transfer *transfer, struct batch *batch)
 static void claim_batch(struct hr_transfer *transfer, struct batch *batch)
 {
     batch->count = 0;
-    bool grows = claim_one(transfer, batch) && batch->chunks[0]->route == HR_ROUTE_ODIRECT &&
-                 uses_ring(transfer);
+    bool grows = claim_one(transfer, batch) && can_be_batched(batch->chunks[0]) &&
+                 hr_transfer_uses_ring(transfer);
     while (grows && batch->count < transfer->plan.batch) {
         grows = claim_one(transfer, batch);
     }
@@ -99,7 +129,7 @@ static int fill_slot(struct hr_transfer *transfer, const struct hr_chunk *chunk,
                      struct hr_slot *slot)
 {
     if (transfer->memory.kind == HR_MEMORY_GPU) {
-        return hr_arena_fetch(&transfer->staging, slot, chunk->address, chunk->length);
+        return hr_staging_fetch(transfer, chunk, slot, &(struct hr_range){0, chunk->length, 0}, 1);
     }
     return hr_copy_from_caller(slot->memory, chunk->address, chunk->length);
 }
@@ -109,7 +139,8 @@ static int empty_slot(struct hr_transfer *transfer, const struct hr_chunk *chunk
                       struct hr_slot *slot, size_t slot_offset)
 {
     if (transfer->memory.kind == HR_MEMORY_GPU) {
-        return hr_arena_send(&transfer->staging, slot, slot_offset, chunk->address, chunk->length);
+        return hr_staging_send(transfer, chunk, slot,
+                               &(struct hr_range){slot_offset, chunk->length, 0}, 1);
     }
     int rc = hr_copy_to_caller(chunk->address, slot->memory + slot_offset, chunk->length);
     hr_arena_release(&transfer->staging, slot);
@@ -130,12 +161,7 @@ static void account(struct hr_transfer *transfer, const struct hr_chunk *chunk,
                                  ? HR_BECAUSE(DIRECT_REFUSED)
                                  : HR_BECAUSE(DIRECT_RETRIED);
     }
-    if (slot != NULL) {
-        transfer->staged_bytes += chunk->length;
-    }
-    if (slot != NULL && transfer->memory.kind == HR_MEMORY_GPU && slot->pin_error != CUDA_SUCCESS) {
-        transfer->pin_error = slot->pin_error;
-    }
+    hr_staging_account(transfer, slot, chunk->length);
 }
 
 static int run_operations(struct hr_transfer *transfer, struct hr_operation *operations,
@@ -148,7 +174,7 @@ static int run_operations(struct hr_transfer *transfer, struct hr_operation *ope
     }
     hr_trace_push(hr_route_name(direct ? HR_ROUTE_ODIRECT : HR_ROUTE_BUFFERED), nbytes);
     int rc = hr_local_run(&transfer->file->local, transfer->direction,
-                          direct && uses_ring(transfer), operations, count);
+                          direct && hr_transfer_uses_ring(transfer), operations, count);
     hr_trace_pop();
     return rc;
 }
@@ -174,7 +200,7 @@ static void run_local_batch(struct hr_transfer *transfer, struct batch *batch)
         if (slot != NULL && rc == 0 && transfer->direction == HR_READ) {
             rc = empty_slot(transfer, chunk, slot, chunk->offset - batch->operations[i].offset);
         } else if (slot != NULL) {
-            hr_arena_release(&transfer->staging, slot);
+            hr_staging_release(transfer, chunk, slot);
         }
     }
     if (rc < 0) {
@@ -182,36 +208,48 @@ static void run_local_batch(struct hr_transfer *transfer, struct batch *batch)
     }
 }
 
-/* Takes a task that cuFile has declined through the page cache, a slot at a time. */
-static void stage_instead(struct hr_transfer *transfer, const struct hr_chunk *task)
+/* Takes a chunk that its route has declined through the page cache, a slot at a time. */
+static int stage_instead(struct hr_transfer *transfer, const struct hr_chunk *chunk)
 {
     transfer->reasons |= HR_BECAUSE(GPU_STAGED);
-    for (size_t done = 0; done < task->length && hr_transfer_is_running(transfer);) {
-        struct hr_chunk part = {
-            .offset = task->offset + done,
-            .address = task->address + done,
-            .length = (uint32_t)hr_min(task->length - done, transfer->staging.slot_size),
-            .route = HR_ROUTE_BUFFERED};
-        struct batch batch = {.count = 1, .chunks = {&part}};
-        if (hr_arena_acquire(&transfer->staging, hr_now() + SLOT_PATIENCE, &batch.slots[0]) < 0) {
-            hr_transfer_fail(transfer);
-        } else if (batch.slots[0] != NULL) {
-            run_local_batch(transfer, &batch);
-            done += part.length;
+    struct hr_chunk part = *chunk;
+    part.route = HR_ROUTE_BUFFERED;
+    struct batch batch = {.count = 1, .chunks = {&part}};
+    for (size_t done = 0;
+         done < chunk->length && (batch.slots[0] = hr_staging_await(transfer)) != NULL;
+         done += part.length) {
+        if (chunk->range_count > 0) {
+            return hr_pack_move(transfer, &part, batch.slots[0]);
         }
+        part.offset = chunk->offset + done;
+        part.address = chunk->address + done;
+        part.length = (uint32_t)hr_min(chunk->length - done, transfer->staging.slot_size);
+        run_local_batch(transfer, &batch);
     }
+    return 0;
 }
 
 static void run_batch(struct hr_transfer *transfer, struct batch *batch)
 {
-    if (batch->count == 0 || !hr_chunk_is_for_cufile(batch->chunks[0])) {
-        run_local_batch(transfer, batch);
+    if (batch->count == 0) {
         return;
     }
-    int rc = hr_gds_move(transfer, batch->chunks[0]);
-    if (rc == HR_GDS_DECLINED) {
-        stage_instead(transfer, batch->chunks[0]);
-    } else if (rc < 0) {
+    const struct hr_chunk *chunk = batch->chunks[0];
+    int rc = 0;
+    if (transfer->files != NULL) {
+        rc = hr_files_move(transfer, chunk, batch->slots[0]);
+    } else if (hr_chunk_is_for_cufile(chunk)) {
+        rc = hr_gds_move(transfer, chunk);
+        rc = rc == HR_GDS_DECLINED ? stage_instead(transfer, chunk) : rc;
+    } else if (chunk->route == HR_ROUTE_RESIDENT) {
+        rc = hr_resident_move(transfer, chunk, batch->slots[0]);
+        rc = rc == HR_RESIDENT_DECLINED ? stage_instead(transfer, chunk) : rc;
+    } else if (chunk->range_count > 0) {
+        rc = hr_pack_move(transfer, chunk, batch->slots[0]);
+    } else {
+        run_local_batch(transfer, batch);
+    }
+    if (rc < 0) {
         hr_transfer_fail(transfer);
     }
 }
@@ -243,7 +281,7 @@ static void run_piece(struct hr_transfer *transfer, const struct hr_piece *piece
         return;
     }
     if (!hr_transfer_is_running(transfer)) {
-        hr_arena_release(&transfer->staging, piece->slot);
+        hr_staging_release(transfer, piece->chunk, piece->slot);
         return;
     }
     account(transfer, piece->chunk, piece->slot, &operation);
@@ -280,7 +318,7 @@ static void claim_and_run_pieces(struct hr_transfer *transfer)
          count++) {
         struct hr_piece piece;
         enum hr_sharing_result result = hr_sharing_claim(
-            &transfer->sharing, has_unclaimed(transfer), hr_now() + SLOT_PATIENCE, &piece);
+            &transfer->sharing, has_unclaimed(transfer), hr_now() + HR_SLOT_PATIENCE, &piece);
         if (result == HR_SHARING_PIECE) {
             run_piece(transfer, &piece);
             continue;

@@ -14,6 +14,7 @@ static int predict_split(struct hr_transfer *transfer, hr_cufile_split *split)
     struct hr_plan *plan = &transfer->plan;
     if (plan->cufile_chunk_count == 0) {
         hr_plan_free(plan);
+        transfer->facts.resident = HR_RESIDENT_NEVER;
         transfer->facts.cufile = HR_CUFILE_ALWAYS;
         int rc = hr_transfer_make_plan(transfer);
         if (rc < 0) {
@@ -122,8 +123,12 @@ int hr_explain(hr_file *file, void *buffer, size_t size, uint64_t offset, int de
                                 "started with HR_EXPLANATION_INIT");
     }
     *explanation = (hr_explanation){.size = explanation->size};
-    struct hr_transfer_arguments arguments = {HR_READ, file,   buffer != NULL ? buffer : NEW_BUFFER,
-                                              size,    offset, options};
+    struct hr_transfer_arguments arguments = {.direction = HR_READ,
+                                              .file = file,
+                                              .buffer = buffer != NULL ? buffer : NEW_BUFFER,
+                                              .size = size,
+                                              .offset = offset,
+                                              .options = options};
     struct hr_transfer transfer;
     int rc = hr_transfer_describe(&transfer, &arguments);
     if (rc == 0) {
@@ -133,5 +138,6 @@ int hr_explain(hr_file *file, void *buffer, size_t size, uint64_t offset, int de
         rc = explain(&transfer, explanation);
     }
     hr_plan_free(&transfer.plan);
+    hr_window_release(transfer.resident.window);
     return rc < 0 ? hr_fail_during("explain", file->path) : 0;
 }

@@ -18,6 +18,9 @@ static void start_afresh(hr_file *file)
 {
     hr_job_group_init(&file->jobs);
     file->staging = (struct hr_arena_share){0};
+    pthread_mutex_init(&file->pins_lock, NULL);
+    hr_list_init(&file->pins);
+    atomic_store(&file->pin_count, 0);
     atomic_store(&file->fork_generation, hr_fork_generation());
 }
 
@@ -34,6 +37,18 @@ void hr_file_claim_for_process(hr_file *file)
     pthread_mutex_unlock(&claim_lock);
 }
 
+hr_file *hr_file_stand_in(const char *name)
+{
+    size_t name_size = strlen(name) + 1;
+    hr_file *file = malloc(sizeof *file + name_size);
+    if (file != NULL) {
+        *file = (hr_file){.references = 1, .local = {.fd = -1, .direct_fd = -1, .readable = true}};
+        start_afresh(file);
+        memcpy(file->path, name, name_size);
+    }
+    return file;
+}
+
 /* Opens `name` itself if `fd` is NULL. */
 static int open_file(const char *name, const int *fd, const char *mode, hr_file **opened)
 {
@@ -41,8 +56,7 @@ static int open_file(const char *name, const int *fd, const char *mode, hr_file 
         return hr_fail_argument("cannot open: the path, the mode or the result's address is NULL");
     }
     *opened = NULL;
-    size_t name_size = strlen(name) + 1;
-    hr_file *file = malloc(sizeof *file + name_size);
+    hr_file *file = hr_file_stand_in(name);
     int rc;
     if (file == NULL) {
         rc = hr_fail_no_memory();
@@ -55,10 +69,6 @@ static int open_file(const char *name, const int *fd, const char *mode, hr_file 
         free(file);
         return hr_fail_during("open", name);
     }
-    atomic_init(&file->references, 1);
-    atomic_init(&file->cufile, NULL);
-    start_afresh(file);
-    memcpy(file->path, name, name_size);
     *opened = file;
     return 0;
 }

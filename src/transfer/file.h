@@ -15,10 +15,16 @@ struct hr_file {
     struct hr_cufile_handle *_Atomic cufile; /* NULL until a transfer wants cuFile */
     struct hr_job_group jobs;
     struct hr_arena_share staging;
+    pthread_mutex_t pins_lock;
+    struct hr_list pins;
+    atomic_uint pin_count;
     char path[]; /* for messages */
 };
 
 /* Call before a transfer. In a forked child, forgets the parent's work on the file. */
 void hr_file_claim_for_process(hr_file *file);
+
+/* A readable handle with no file, to share workers and staging memory by. NULL without memory. */
+hr_file *hr_file_stand_in(const char *name);
 
 #endif

@@ -9,7 +9,7 @@
 #include "cufile/platform.h"
 #include "cufile/session.h"
 #include "observe/trace.h"
-#include "transfer/transfer.h"
+#include "transfer/pack.h"
 
 /* Some file systems send small or unaligned I/O by posix and the rest by DMA, so that proves
  * nothing. */
@@ -105,6 +105,10 @@ enum hr_cufile_use hr_gds_choose(struct hr_transfer *transfer)
         return HR_CUFILE_ALWAYS;
     }
     add_obstacle(transfer, hr_cufile_why_set_aside(transfer->file->cufile, transfer->direction));
+    add_obstacle(transfer, transfer->facts.kept_because != 0 ? "the file is pinned" : NULL);
+    add_obstacle(transfer, hr_order_is_queued(&transfer->order)
+                               ? "a stream-ordered submit is always staged"
+                               : NULL);
     return has_obstacle(transfer) ? HR_CUFILE_NEVER : HR_CUFILE_UNLESS_CACHED;
 }
 
@@ -172,7 +176,10 @@ static void watch_for_posix(struct hr_transfer *transfer)
 {
     struct hr_snapshot now;
     hr_evidence_take(transfer->memory.context, transfer->direction, &now);
-    if (now.all_gpus[HR_COUNTER_POSIX] != transfer->gds.before.all_gpus[HR_COUNTER_POSIX]) {
+    const struct hr_snapshot *before = &transfer->gds.before;
+    if (now.all_gpus[HR_COUNTER_POSIX] != before->all_gpus[HR_COUNTER_POSIX] ||
+        (transfer->gds.batch_entries > 0 &&
+         now.batches[HR_COUNTER_POSIX] != before->batches[HR_COUNTER_POSIX])) {
         transfer->gds.saw_posix = true;
     }
 }
@@ -184,13 +191,17 @@ int hr_gds_move(struct hr_transfer *transfer, const struct hr_chunk *chunk)
     }
     struct hr_operation operation = {
         .memory = chunk->address, .offset = chunk->offset, .length = chunk->length};
-    struct hr_cufile_work work;
+    struct hr_cufile_work work = {0};
     hr_trace_push("cufile", chunk->length);
-    int rc = hr_cufile_move(transfer->file->cufile, transfer->memory.context, transfer->direction,
-                            &operation, &work);
+    int rc = chunk->range_count > 0
+                 ? hr_pack_move_by_cufile(transfer, chunk, &work)
+                 : hr_cufile_move(transfer->file->cufile, transfer->memory.context,
+                                  transfer->direction, &operation, &work);
     hr_trace_pop();
     if (rc == 0) {
         transfer->gds.calls += work.calls;
+        transfer->gds.call_bytes += work.call_bytes;
+        transfer->gds.batch_entries += work.batch_entries;
         transfer->gds.registered_bytes += work.registered_bytes;
         transfer->gds.aligned_bytes += work.aligned_bytes;
         transfer->route_bytes[HR_ROUTE_CUFILE_UNVERIFIED] += chunk->length;
@@ -207,7 +218,7 @@ int hr_gds_move(struct hr_transfer *transfer, const struct hr_chunk *chunk)
     return HR_GDS_DECLINED;
 }
 
-static uint32_t verdict_reasons(const struct hr_gds *gds, uint64_t bytes)
+static hr_reasons verdict_reasons(const struct hr_gds *gds, uint64_t bytes)
 {
     if (gds->verdict.route == HR_ROUTE_CUFILE_COMPAT) {
         return HR_BECAUSE(CUFILE_POSIX);
@@ -239,7 +250,10 @@ int hr_gds_end(struct hr_transfer *transfer)
     }
     struct hr_snapshot after;
     hr_evidence_take(transfer->memory.context, transfer->direction, &after);
-    gds->verdict = hr_evidence_judge(&gds->before, &after, gds->calls, bytes);
+    gds->verdict = hr_evidence_judge(&gds->before, &after,
+                                     &(struct hr_cufile_work){.calls = gds->calls,
+                                                              .call_bytes = gds->call_bytes,
+                                                              .batch_entries = gds->batch_entries});
     if (gds->verdict.route == HR_ROUTE_GDS && gds->saw_posix) {
         gds->verdict.route = HR_ROUTE_CUFILE_UNVERIFIED;
         gds->verdict.doubt = "cuFile's counters were reset or switched off meanwhile";

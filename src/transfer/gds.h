@@ -14,6 +14,8 @@ struct hr_gds {
     char obstacle[HR_REASON_MAX]; /* why GDS is ruled out, as a clause, or "" */
     struct hr_snapshot before;
     _Atomic uint64_t calls;
+    _Atomic uint64_t call_bytes;
+    _Atomic uint64_t batch_entries;
     _Atomic uint64_t registered_bytes;
     _Atomic uint64_t aligned_bytes;
     atomic_bool saw_posix;

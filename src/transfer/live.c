@@ -46,8 +46,9 @@ static void stop_at_exit(void)
 void hr_live_add(struct hr_transfer *transfer)
 {
     /* Handlers run last to first, so one registered after CUDA's start runs before its end. */
-    bool uses_cuda =
-        transfer->memory.kind != HR_MEMORY_PAGEABLE || transfer->options.stream != NULL;
+    bool uses_cuda = transfer->memory.kind != HR_MEMORY_PAGEABLE ||
+                     transfer->options.stream != NULL || transfer->order.context != NULL ||
+                     transfer->list.arrays.kind == HR_MEMORY_GPU;
     bool *has_handler = &live.has_exit_handler[uses_cuda];
     pthread_mutex_lock(&live.lock);
     hr_list_append(&live.transfers, &transfer->live_link);

@@ -5,6 +5,7 @@
 #ifndef HR_TRANSFER_PLAN_H
 #define HR_TRANSFER_PLAN_H
 
+#include "base/range.h"
 #include "base/settings.h"
 #include "storage/operation.h"
 #include "storage/page_cache.h"
@@ -16,6 +17,12 @@ enum hr_cufile_use {
     HR_CUFILE_ALWAYS
 };
 
+enum hr_resident_use {
+    HR_RESIDENT_NEVER,
+    HR_RESIDENT_PINNED,
+    HR_RESIDENT_WINDOWS /* pinned on the fly, for a read that would go through the page cache */
+};
+
 struct hr_source_facts {
     enum hr_cufile_use cufile;
     uint64_t size;
@@ -23,6 +30,9 @@ struct hr_source_facts {
     size_t direct_alignment; /* 0 without O_DIRECT; only read if hr_plan_wants_direct */
     enum hr_residency (*residency)(void *source, uint64_t offset, uint64_t length);
     void *source;
+    enum hr_resident_use resident;
+    uint64_t window_size;
+    hr_reasons kept_because; /* if not 0, why nothing may bypass the page cache */
 };
 
 struct hr_extent {
@@ -41,6 +51,11 @@ struct hr_plan_input {
     size_t slot_size;
     size_t page_size;
     unsigned threads;
+
+    /* With ranges there is one extent, which gives their source, their buffer and their total. */
+    size_t range_count;
+    const struct hr_range *ranges; /* inside the source; NULL if only the GPU knows them */
+    bool are_files;                /* each is all of a file of its own */
 };
 
 /*
@@ -55,7 +70,28 @@ struct hr_chunk {
     uint32_t extent;
     hr_route route;
     bool staged;
+    /* A pack of small ranges has their bytes as its length, and their buffer as its address. */
+    uint32_t range_count;
+    size_t first_range;
 };
+
+/* Where a staged chunk's first byte lies in its slot. */
+static inline size_t hr_chunk_skew(const struct hr_chunk *chunk,
+                                   const struct hr_source_facts *facts)
+{
+    return chunk->route == HR_ROUTE_ODIRECT ? chunk->offset % facts->direct_alignment : 0;
+}
+
+/* A pack's slot holds its data, then whole blocks from O_DIRECT, then its table of segments. */
+struct hr_pack_layout {
+    size_t bounce_at;
+    size_t table_at;
+};
+
+static inline struct hr_pack_layout hr_pack_layout(size_t slot_size)
+{
+    return (struct hr_pack_layout){slot_size / 2, slot_size - (slot_size / 4)};
+}
 
 /* Until the evidence is in, that is all that can be said of its route. */
 static inline bool hr_chunk_is_for_cufile(const struct hr_chunk *chunk)
@@ -71,7 +107,7 @@ struct hr_plan {
     size_t piece_count; /* more than chunk_count if any chunk may be shared */
     unsigned workers;   /* how many threads can be kept busy; at least 1 */
     unsigned batch;     /* how many direct chunks each should have in flight */
-    uint32_t reasons;
+    hr_reasons reasons;
 };
 
 static inline bool hr_plan_has_pieces(const struct hr_plan *plan)

@@ -6,6 +6,14 @@
 
 /* A sentence that ends in a colon is followed by a detail. */
 #define HR_REASONS(X)                                                                              \
+    X(FILE_PINNED,                                                                                 \
+      "The file is pinned, so the GPU takes it from the page cache with no CPU copy.")             \
+    X(LOW_CPU,                                                                                     \
+      "The setting prefer=low_cpu pins the page cache a window at a time, so that no CPU "         \
+      "copies the data.")                                                                          \
+    X(RESIDENT_REFUSED, "The GPU cannot take it straight from the page cache:")                    \
+    X(NO_KERNELS, "Headrace's kernels could not be loaded, so ranges are copied one by one:")      \
+    X(ORDER_BLOCKED, "The submit kept its stream's order by blocking:")                            \
     X(GDS_REQUIRED, "The setting require_gds sends everything through cuFile.")                    \
     X(COMPAT_MODE_OFF, "The setting compat_mode=off sends everything through cuFile.")             \
     X(GDS_POSSIBLE, "This machine can do GPUDirect Storage, so cuFile gets what is not cached.")   \
@@ -27,6 +35,11 @@
                       "read with O_DIRECT.")                                                       \
     X(LARGE_WRITE, "A write of 4 MiB or more goes straight to the disk with O_DIRECT.")            \
     X(SMALL_WRITE, "A write of under 4 MiB goes through the page cache.")                          \
+    X(SMALL_RANGES_WRITTEN, "Small ranges are written through the page cache.")                    \
+    X(SMALL_FILES, "Small files are read through the page cache.")                                 \
+    X(KEPT_FOR_PIN,                                                                                \
+      "The file is pinned, so it goes through the page cache, which the pin shares.")              \
+    X(KEPT_FOR_ORDER, "Host memory goes through the page cache when it is in a stream's order.")   \
     X(UNALIGNED_EDGES, "O_DIRECT writes whole blocks, so parts of blocks go through the page "     \
                        "cache.")                                                                   \
     X(DIRECT_REFUSED, "O_DIRECT was refused for this file, so the page cache is used:")            \
@@ -49,12 +62,16 @@ enum hr_reason {
     HR_REASON_COUNT
 };
 
-/* A set of reasons is a uint32_t of these bits. */
-#define HR_BECAUSE(name) ((uint32_t)1 << HR_REASON_##name)
-_Static_assert(HR_REASON_COUNT <= 32, "a set of reasons has 32 bits");
+/* A set of these bits. */
+typedef uint64_t hr_reasons;
+#define HR_BECAUSE(name) ((hr_reasons)1 << HR_REASON_##name)
+_Static_assert(HR_REASON_COUNT <= 64, "a set of reasons has 64 bits");
+
+/* Those whose sentence ends in a colon. */
+hr_reasons hr_reasons_with_details(void);
 
 /* Writes the sentences and returns their number. `details` has one for each that takes it. */
-size_t hr_write_reasons(uint32_t reasons, const char *const details[HR_REASON_COUNT],
+size_t hr_write_reasons(hr_reasons reasons, const char *const details[HR_REASON_COUNT],
                         char sentences[HR_MAX_REASONS][HR_REASON_MAX]);
 
 #endif

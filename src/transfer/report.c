@@ -10,6 +10,7 @@ static const char *const route_names[] = {
     [HR_ROUTE_GDS] = "gds",
     [HR_ROUTE_CUFILE_COMPAT] = "cufile_compat",
     [HR_ROUTE_CUFILE_UNVERIFIED] = "cufile_unverified",
+    [HR_ROUTE_RESIDENT] = "resident",
 };
 
 #define CHECK_LENGTH(name, sentence)                                                               \
@@ -35,7 +36,7 @@ static void write_sentence(char sentence[HR_REASON_MAX], const char *opening, co
     }
 }
 
-size_t hr_write_reasons(uint32_t reasons, const char *const details[HR_REASON_COUNT],
+size_t hr_write_reasons(hr_reasons reasons, const char *const details[HR_REASON_COUNT],
                         char sentences[HR_MAX_REASONS][HR_REASON_MAX])
 {
     size_t count = 0;
@@ -45,4 +46,13 @@ size_t hr_write_reasons(uint32_t reasons, const char *const details[HR_REASON_CO
         }
     }
     return count;
+}
+
+hr_reasons hr_reasons_with_details(void)
+{
+    hr_reasons reasons = 0;
+    for (int reason = 0; reason < HR_REASON_COUNT; reason++) {
+        reasons |= (hr_reasons)(strchr(openings[reason], '\0')[-1] == ':') << reason;
+    }
+    return reasons;
 }

@@ -89,11 +89,26 @@ static int secure_threads(struct hr_transfer *transfer)
     return rc;
 }
 
+static void launch_in_order(hr_request *request)
+{
+    struct hr_transfer *transfer = &request->transfer;
+    if (hr_order_submit(transfer, complete, request)) {
+        return;
+    }
+    /* The stream's later work cannot overtake a transfer that is over. */
+    if (hr_transfer_set_fence(transfer) < 0) {
+        hr_transfer_fail(transfer);
+    }
+    if (hr_run_blocking(transfer)) {
+        complete(request);
+    }
+}
+
 static int launch(hr_request *request)
 {
     struct hr_transfer *transfer = &request->transfer;
-    bool blocks = (transfer->options.flags & HR_STREAM_ORDERED) != 0;
-    int readiness = blocks ? 0 : secure_threads(transfer);
+    bool is_ordered = transfer->order.context != NULL;
+    int readiness = is_ordered ? 0 : secure_threads(transfer);
     if (readiness < 0) {
         hr_transfer_fail(transfer);
         hr_transfer_quiesce(transfer);
@@ -102,11 +117,8 @@ static int launch(hr_request *request)
     }
     hr_file_retain(transfer->file);
     hr_live_add(transfer);
-    if (blocks) {
-        /* The stream's later work cannot overtake a transfer that is over. */
-        if (hr_run_blocking(transfer)) {
-            complete(request);
-        }
+    if (is_ordered) {
+        launch_in_order(request);
         return 0;
     }
     transfer->job.turn = take_turn;
@@ -120,8 +132,10 @@ static int launch(hr_request *request)
     return 0;
 }
 
-static int submit(const struct hr_transfer_arguments *arguments, hr_request **handle)
+static int submit(struct hr_transfer_arguments given, hr_request **handle)
 {
+    given.is_submit = true;
+    const struct hr_transfer_arguments *arguments = &given;
     hr_request *unwanted;
     hr_request **stored = handle != NULL ? handle : &unwanted;
     *stored = NULL;
@@ -152,16 +166,25 @@ static int submit(const struct hr_transfer_arguments *arguments, hr_request **ha
 int hr_submit_read(hr_file *file, void *buffer, size_t size, uint64_t offset,
                    const hr_options *options, hr_request **request)
 {
-    struct hr_transfer_arguments arguments = {HR_READ, file, buffer, size, offset, options};
-    return submit(&arguments, request);
+    return submit(hr_arguments_at(HR_READ, file, buffer, size, offset, options), request);
 }
 
 int hr_submit_write(hr_file *file, const void *buffer, size_t size, uint64_t offset,
                     const hr_options *options, hr_request **request)
 {
-    struct hr_transfer_arguments arguments = {HR_WRITE, file,   (void *)buffer,
-                                              size,     offset, options};
-    return submit(&arguments, request);
+    return submit(hr_arguments_at(HR_WRITE, file, buffer, size, offset, options), request);
+}
+
+int hr_submit_read_ranges(hr_file *file, void *buffer, size_t size, const hr_ranges *ranges,
+                          const hr_options *options, hr_request **request)
+{
+    return submit(hr_arguments_of(HR_READ, file, buffer, size, ranges, options), request);
+}
+
+int hr_submit_write_ranges(hr_file *file, const void *buffer, size_t size, const hr_ranges *ranges,
+                           const hr_options *options, hr_request **request)
+{
+    return submit(hr_arguments_of(HR_WRITE, file, buffer, size, ranges, options), request);
 }
 
 /* Whether it was pending in the parent at a fork, so that no thread here will complete it. */

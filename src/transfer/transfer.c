@@ -1,11 +1,10 @@
-/* The start of a transfer. Its chunks move in execute.c, and it ends in conclude.c. */
+/* The acceptance of a transfer. It goes on in prepare.c, execute.c and conclude.c. */
 #include "transfer/transfer.h"
 
 #include <string.h>
 
 #include "base/arith.h"
 #include "base/clock.h"
-#include "base/pages.h"
 #include "base/resources.h"
 #include "observe/counters.h"
 #include "observe/trace.h"
@@ -82,9 +81,16 @@ int hr_transfer_describe(struct hr_transfer *transfer,
     if (rc == 0) {
         rc = hr_settings_resolve(transfer->options.override, &transfer->settings);
     }
+    if (rc == 0 && arguments->has_ranges) {
+        rc = arguments->ranges != NULL
+                 ? hr_range_list_accept(&transfer->list, arguments->ranges, arguments->size)
+                 : hr_fail_argument("the ranges are NULL");
+    }
     if (rc < 0) {
         return rc;
     }
+    transfer->files = arguments->files;
+    transfer->list.buffer_size = arguments->size;
     hr_file_claim_for_process(file);
     transfer->threads = (unsigned)(transfer->settings.threads != HR_AUTO
                                        ? transfer->settings.threads
@@ -92,6 +98,32 @@ int hr_transfer_describe(struct hr_transfer *transfer,
     transfer->job.group = &file->jobs;
     transfer->job.pool_size = transfer->threads;
     return 0;
+}
+
+/* A transfer on host memory still has to follow the stream that makes its offsets. */
+static const struct hr_memory *ordered_memory(const struct hr_transfer *transfer)
+{
+    bool follows_arrays =
+        transfer->memory.kind != HR_MEMORY_GPU && transfer->list.arrays.kind == HR_MEMORY_GPU;
+    return follows_arrays ? &transfer->list.arrays : &transfer->memory;
+}
+
+int hr_transfer_set_fence(struct hr_transfer *transfer)
+{
+    return hr_fence_after_stream(&transfer->fence, transfer->options.stream,
+                                 ordered_memory(transfer));
+}
+
+/* Even pageable memory can be in the order of the current context's default stream. */
+static int find_stream_to_hold(struct hr_transfer *transfer)
+{
+    struct hr_memory memory = *ordered_memory(transfer);
+    if (memory.kind == HR_MEMORY_PAGEABLE && hr_driver_is_present() &&
+        hr_context_current(&memory.context) < 0) {
+        memory.context = NULL;
+    }
+    return hr_stream_resolve(transfer->options.stream, &memory, &transfer->order.context,
+                             &transfer->order.stream);
 }
 
 int hr_transfer_accept(struct hr_transfer *transfer, const struct hr_transfer_arguments *arguments)
@@ -108,107 +140,15 @@ int hr_transfer_accept(struct hr_transfer *transfer, const struct hr_transfer_ar
         rc = hr_gds_check(transfer);
     }
     if (rc == 0) {
-        rc = hr_fence_after_stream(&transfer->fence, transfer->options.stream, &transfer->memory);
+        bool holds_stream =
+            arguments->is_submit && (transfer->options.flags & HR_STREAM_ORDERED) != 0;
+        rc = holds_stream ? find_stream_to_hold(transfer) : hr_transfer_set_fence(transfer);
     }
     if (rc < 0) {
+        hr_range_list_free(&transfer->list);
         hr_count_error(transfer->memory.device, transfer->direction == HR_WRITE, HR_NO_ROUTE);
         return hr_fail_during(operation, transfer->path);
     }
     transfer->trace_range = hr_trace_start(operation, transfer->path, arguments->size);
     return 0;
-}
-
-static enum hr_residency residency_of_local(void *file, uint64_t offset, uint64_t length)
-{
-    return hr_page_cache_residency(file, offset, length);
-}
-
-/* For the routes other than cuFile. */
-static void gather_cache_facts(struct hr_transfer *transfer)
-{
-    struct hr_source_facts *facts = &transfer->facts;
-    facts->cufile = HR_CUFILE_NEVER;
-    facts->direct_alignment = 0;
-    if (transfer->direction == HR_READ && transfer->settings.cache == HR_AUTO) {
-        facts->available_memory = hr_available_memory();
-    }
-    if (hr_plan_wants_direct(transfer->direction, &transfer->settings, &transfer->extent)) {
-        facts->direct_alignment =
-            hr_local_enable_direct(&transfer->file->local, &transfer->direct_refusal);
-    }
-}
-
-int hr_transfer_make_plan(struct hr_transfer *transfer)
-{
-    bool on_gpu = transfer->memory.kind == HR_MEMORY_GPU;
-    transfer->staging = (struct hr_arena_client){
-        .share = &transfer->file->staging,
-        .context = on_gpu ? transfer->memory.context : NULL,
-        .cap = transfer->settings.staging_size,
-        .slot_size = hr_arena_slot_size(transfer->settings.staging_size),
-    };
-    struct hr_plan_input input = {
-        .direction = transfer->direction,
-        .settings = &transfer->settings,
-        .extents = &transfer->extent,
-        .extent_count = 1,
-        .on_gpu = on_gpu,
-        .slot_size = transfer->staging.slot_size,
-        .page_size = hr_page_size(),
-        .threads = transfer->threads,
-    };
-    int rc = hr_plan_make(&input, &transfer->plan);
-    if (hr_plan_has_pieces(&transfer->plan)) {
-        hr_sharing_init(&transfer->sharing);
-    }
-    return rc;
-}
-
-/* Planning comes first, so that a read of cached data never loads cuFile. */
-static int plan_for_cufile(struct hr_transfer *transfer)
-{
-    int rc = hr_transfer_make_plan(transfer);
-    return rc == 0 && transfer->plan.cufile_chunk_count > 0 ? hr_gds_begin(transfer) : rc;
-}
-
-int hr_transfer_plan(struct hr_transfer *transfer)
-{
-    struct hr_local *local = &transfer->file->local;
-    struct hr_source_facts *facts = &transfer->facts;
-    *facts = (struct hr_source_facts){.residency = residency_of_local, .source = local};
-    int rc = hr_local_size(local, &facts->size);
-    if (rc < 0) {
-        return rc;
-    }
-    facts->cufile = hr_gds_choose(transfer);
-    rc = facts->cufile != HR_CUFILE_NEVER ? plan_for_cufile(transfer) : HR_GDS_DECLINED;
-    if (rc != HR_GDS_DECLINED) {
-        return rc;
-    }
-    hr_plan_free(&transfer->plan);
-    gather_cache_facts(transfer);
-    return hr_transfer_make_plan(transfer);
-}
-
-static int reserve_extension(const struct hr_transfer *transfer)
-{
-    uint64_t start = hr_max(transfer->extent.offset, transfer->facts.size);
-    uint64_t end = transfer->extent.offset + transfer->extent.length;
-    bool extends = transfer->direction == HR_WRITE && end > start;
-    return extends && transfer->facts.direct_alignment != 0
-               ? hr_local_reserve(&transfer->file->local, start, end - start)
-               : 0;
-}
-
-bool hr_transfer_prepare(struct hr_transfer *transfer)
-{
-    int rc = hr_transfer_is_running(transfer) ? hr_transfer_plan(transfer) : 0;
-    if (rc == 0 && transfer->plan.chunk_count > 0) {
-        transfer->first_route = (int)transfer->plan.chunks[0].route;
-        rc = reserve_extension(transfer);
-    }
-    if (rc < 0) {
-        hr_transfer_fail(transfer);
-    }
-    return hr_transfer_is_running(transfer);
 }

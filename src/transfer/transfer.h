@@ -11,6 +11,9 @@
 
 #include "transfer/file.h"
 #include "transfer/gds.h"
+#include "transfer/order.h"
+#include "transfer/range_list.h"
+#include "transfer/resident.h"
 #include "transfer/sharing.h"
 
 struct hr_transfer_arguments {
@@ -20,7 +23,36 @@ struct hr_transfer_arguments {
     size_t size;
     uint64_t offset;
     const hr_options *options; /* may be NULL */
+    bool has_ranges;           /* in place of the offset */
+    const hr_ranges *ranges;
+    hr_file_list *files; /* in place of both */
+    bool is_submit;
 };
+
+static inline struct hr_transfer_arguments hr_arguments_at(enum hr_direction direction,
+                                                           hr_file *file, const void *buffer,
+                                                           size_t size, uint64_t offset,
+                                                           const hr_options *options)
+{
+    return (struct hr_transfer_arguments){.direction = direction,
+                                          .file = file,
+                                          .buffer = (void *)buffer,
+                                          .size = size,
+                                          .offset = offset,
+                                          .options = options};
+}
+
+static inline struct hr_transfer_arguments hr_arguments_of(enum hr_direction direction,
+                                                           hr_file *file, const void *buffer,
+                                                           size_t size, const hr_ranges *ranges,
+                                                           const hr_options *options)
+{
+    struct hr_transfer_arguments arguments =
+        hr_arguments_at(direction, file, buffer, size, 0, options);
+    arguments.has_ranges = true;
+    arguments.ranges = ranges;
+    return arguments;
+}
 
 /* It leaves RUNNING once, so the first failure or cancellation is the one reported. */
 enum hr_outcome {
@@ -35,7 +67,9 @@ struct hr_transfer {
     enum hr_direction direction;
     hr_file *file;    /* the driver keeps it open until quiesce has returned */
     const char *path; /* the file's; a driver that closes that before concluding replaces it */
-    struct hr_extent extent;
+    struct hr_extent extent; /* with ranges, from 0 and as long as all of them */
+    struct hr_range_list list;
+    hr_file_list *files;
     hr_options options;
     struct hr_settings settings;
     struct hr_memory memory;
@@ -57,10 +91,13 @@ struct hr_transfer {
     atomic_size_t next_chunk;
     struct hr_sharing sharing;
     struct hr_gds gds;
+    struct hr_resident resident;
+    struct hr_order order;
+    _Atomic(const char *) kernel_obstacle;
     _Atomic uint64_t route_bytes[HR_MAX_ROUTES];
     _Atomic uint64_t staged_bytes;
     _Atomic uint64_t ring_bytes;
-    _Atomic uint32_t reasons;
+    _Atomic hr_reasons reasons;
     _Atomic CUresult pin_error;
     int direct_refusal;
     int ring_refusal;
@@ -99,10 +136,20 @@ void hr_transfer_collect_reasons(struct hr_transfer *transfer);
 size_t hr_transfer_write_reasons(const struct hr_transfer *transfer,
                                  char sentences[HR_MAX_REASONS][HR_REASON_MAX]);
 
+/* Sets the fence, for a transfer whose accept left that to hr_order_submit. */
+int hr_transfer_set_fence(struct hr_transfer *transfer);
+void hr_transfer_set_staging(struct hr_transfer *transfer);
+
+/* The route by which the bytes that were counted under `route` turned out to have gone. */
+int hr_transfer_final_route(const struct hr_transfer *transfer, int route);
+
 /* The rest are thread-safe. */
 
-/* Stops it with the calling thread's error. Not after quiesce, except by the concluding thread. */
-void hr_transfer_fail(struct hr_transfer *transfer);
+bool hr_transfer_uses_ring(const struct hr_transfer *transfer);
+
+/* Stops it with the calling thread's error. Not after quiesce, except by the concluding thread.
+ * Returns whether that is the error that it will report. */
+bool hr_transfer_fail(struct hr_transfer *transfer);
 
 /* Stops it. Returns whether cancellation is its outcome. */
 bool hr_transfer_cancel(struct hr_transfer *transfer);

@@ -2,6 +2,7 @@
 #include "headrace/explain.h"
 #include "support/faults.h"
 #include "support/gds.h"
+#include "support/ranges.h"
 
 #include <cufile.h>
 
@@ -243,6 +244,59 @@ static void explain_gives_the_plan_that_the_read_then_follows(void **state)
     finish();
 }
 
+static void ranges_go_in_batches_whose_verdict_is_their_own(void **state)
+{
+    (void)state;
+    static const struct {
+        enum cufile_path path;
+        hr_route route;
+    } cases[] = {{PATH_NVFS, HR_ROUTE_GDS},
+                 {PATH_POSIX, HR_ROUTE_CUFILE_COMPAT},
+                 {PATH_ROUTED, HR_ROUTE_CUFILE_UNVERIFIED},
+                 {PATH_UNCOUNTED, HR_ROUTE_CUFILE_UNVERIFIED}};
+    uint64_t random = test_seed();
+    start();
+    assert_ok(hr_configure("compat_mode", "off"));
+    uint64_t entries = cufile_double_totals().batch_entries;
+    for (size_t round = 0; round < 32; round++) {
+        /* What a batch refuses or cuts short is finished by ordinary calls. */
+        BEHAVE(.path = cases[round % 4].path,
+               .batch_refusal = round % 7 == 6 ? CU_FILE_BATCH_FULL : 0,
+               .most_per_call = round % 5 == 4 ? 8192 : 0);
+        struct range_case *test = range_case_create(&random, SIZE, ANYWHERE);
+        hr_report report = range_case_read(test, &sample, PLAIN);
+        assert_true(report.nbytes < 16 * HR_KIB ||
+                    report.routes[cases[round % 4].route] == report.nbytes);
+        range_case_free(test);
+    }
+    assert_true(cufile_double_totals().batch_entries - entries > 1000);
+    finish();
+}
+
+static void auto_gives_cufile_cold_ranges_and_takes_them_back_if_it_fails(void **state)
+{
+    (void)state;
+    start();
+    int64_t offsets[300];
+    char *expected = random_bytes(300 * 4096);
+    for (size_t i = 0; i < HR_COUNT_OF(offsets); i++) {
+        offsets[i] = (int64_t)(i * 16384);
+        memcpy(expected + (i * 4096), sample.bytes + offsets[i], 4096);
+    }
+    hr_ranges ranges = {sizeof ranges, HR_COUNT_OF(offsets), offsets, NULL, 4096, NULL, NULL};
+    hr_report report = HR_REPORT_INIT;
+    assert_ok(hr_read_ranges(sample.file, memory.data, SIZE, &ranges, NULL, &report));
+    assert_true(report.routes[HR_ROUTE_GDS] == 300 * 4096 && report.cufile.n == 300);
+    memory_put(&memory, sample.bytes);
+    sample_evict(&sample);
+    BEHAVE(.batch_refusal = CU_FILE_BATCH_FULL, .failing_call = 1, .failure = -CU_FILE_IO_ERROR);
+    assert_ok(hr_read_ranges(sample.file, memory.data, SIZE, &ranges, NULL, &report));
+    assert_true(report.routes[HR_ROUTE_BUFFERED] > 0);
+    assert_memory_holds(&(struct memory){PLAIN, memory.data, 300 * 4096}, expected);
+    free(expected);
+    finish();
+}
+
 static bool close_inherited_file(void *file)
 {
     return hr_close(file) == 0 && cufile_double_totals().handles == 1;
@@ -271,6 +325,8 @@ int main(void)
         GDS_TEST(each_form_of_failure_keeps_its_cause),
         GDS_TEST(any_range_of_any_gpu_memory_makes_the_round_trip),
         GDS_TEST(explain_gives_the_plan_that_the_read_then_follows),
+        GDS_TEST(ranges_go_in_batches_whose_verdict_is_their_own),
+        GDS_TEST(auto_gives_cufile_cold_ranges_and_takes_them_back_if_it_fails),
         GDS_TEST(a_forked_child_makes_no_call_to_cufile),
     };
     return cmocka_run_group_tests(tests, gds_start, gds_stop);

@@ -27,9 +27,20 @@ static char *address_at(uint64_t skew)
 static void start_scenario(struct scenario *scenario, enum hr_direction direction, uint64_t size)
 {
     *scenario = (struct scenario){
-        .facts = {HR_CUFILE_NEVER, size, 64 * HR_GIB, PAGE, cached_prefix, &scenario->cached},
+        .facts = {.size = size,
+                  .available_memory = 64 * HR_GIB,
+                  .direct_alignment = PAGE,
+                  .residency = cached_prefix,
+                  .source = &scenario->cached},
         .extents = {{&scenario->facts, 0, size, address_at(0)}},
-        .input = {direction, &scenario->settings, scenario->extents, 1, true, 4 * HR_MIB, PAGE, 16},
+        .input = {.direction = direction,
+                  .settings = &scenario->settings,
+                  .extents = scenario->extents,
+                  .extent_count = 1,
+                  .on_gpu = true,
+                  .slot_size = 4 * HR_MIB,
+                  .page_size = PAGE,
+                  .threads = 16},
     };
 }
 

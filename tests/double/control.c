@@ -75,12 +75,26 @@ static bool is_forked(void)
     return initialised_in != 0 && initialised_in != getpid();
 }
 
+static int holders;
+static pthread_cond_t driver_freed = PTHREAD_COND_INITIALIZER;
+
+void wait_holding_driver(CUcontext context)
+{
+    holders++;
+    wait_for_context(context);
+    holders--;
+    pthread_cond_broadcast(&driver_freed);
+}
+
 CUresult begin_call(const char *name, int needs)
 {
     if (is_forked()) {
         return CUDA_ERROR_NOT_INITIALIZED;
     }
     pthread_mutex_lock(&double_lock);
+    while (holders > 0) {
+        pthread_cond_wait(&driver_freed, &double_lock);
+    }
     if ((needs & NEEDS_INIT) != 0 && initialised_in == 0) {
         return CUDA_ERROR_NOT_INITIALIZED;
     }

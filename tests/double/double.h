@@ -51,6 +51,13 @@ _Noreturn void misuse(const char *what);
 bool disturb_captures(void);
 void wait_for_context(CUcontext context);
 
+/* The same, but no other thread's call proceeds meanwhile, as can happen in the real driver. */
+void wait_holding_driver(CUcontext context);
+
+/* Queues a call, with the lock held, of a function that frees its argument. */
+CUresult queue_gpu_work(CUstream stream, void (*work)(void *argument, bool is_poisoned),
+                        void *argument);
+
 /* Where the CPU can reach a range, or NULL if it runs off its allocation. */
 char *resolve_range(CUdeviceptr address, size_t size, bool *is_pageable);
 void release_memory_of(CUcontext context);

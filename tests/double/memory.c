@@ -1,5 +1,6 @@
 /* Allocations. A device address faults on the CPU; its bytes live in a mapping of their own. */
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 
 #include "double.h"
@@ -26,6 +27,7 @@ struct region {
     CUcontext context; /* NULL for pool and VMM memory */
     int device;
     unsigned long long id;
+    bool is_snapshot;
 };
 
 /* Newest first, so a mapping is found before its reservation. */
@@ -68,7 +70,7 @@ static void remove_region(struct region **link)
     struct region *region = *link;
     *link = region->next;
     *total_for(region->kind) -= region->size;
-    if (region->kind != REGISTERED && region->kind != MAPPING) {
+    if ((region->kind != REGISTERED && region->kind != MAPPING) || region->is_snapshot) {
         munmap(region->bytes, region->size);
     }
     if (region->kind == PLAIN || region->kind == POOL || region->kind == RESERVATION) {
@@ -167,7 +169,7 @@ CUresult cuMemAllocManaged(CUdeviceptr *address, size_t size, unsigned int flags
 CUresult cuMemFree(CUdeviceptr address)
 {
     DRIVER_CALL(UNSAFE_IN_CAPTURE)
-    wait_for_context(current_context());
+    wait_holding_driver(current_context());
     return release(address, 1U << PLAIN | 1U << POOL | 1U << MANAGED);
 }
 
@@ -188,20 +190,23 @@ CUresult cuMemFreeHost(void *memory)
     return release((CUdeviceptr)memory, 1U << ALLOCATED_HOST);
 }
 
+/* A file's pinned pages can leave the page cache at any time, so here they always have. */
 CUresult cuMemHostRegister(void *memory, size_t size, unsigned int flags)
 {
-    (void)flags;
+    bool is_snapshot = (flags & CU_MEMHOSTREGISTER_READ_ONLY) != 0;
     DRIVER_CALL(UNSAFE_IN_CAPTURE)
     CUdeviceptr start = (CUdeviceptr)memory;
     if (find(start, false) != NULL || find(start + size - 1, false) != NULL) {
         return CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
     }
-    add_region((struct region){.kind = REGISTERED,
-                               .start = start,
-                               .size = size,
-                               .bytes = memory,
-                               .context = current_context(),
-                               .device = current_context()->device});
+    add_region((struct region){
+        .kind = REGISTERED,
+        .start = start,
+        .size = size,
+        .bytes = is_snapshot ? memcpy(map(size, PROT_READ | PROT_WRITE), memory, size) : memory,
+        .is_snapshot = is_snapshot,
+        .context = current_context(),
+        .device = current_context()->device});
     return CUDA_SUCCESS;
 }
 
@@ -210,6 +215,14 @@ CUresult cuMemHostUnregister(void *memory)
     DRIVER_CALL(UNSAFE_IN_CAPTURE)
     wait_for_context(current_context());
     return release((CUdeviceptr)memory, 1U << REGISTERED);
+}
+
+CUresult cuMemHostGetDevicePointer(CUdeviceptr *mapped, void *memory, unsigned int flags)
+{
+    (void)flags;
+    DRIVER_CALL(NEEDS_CONTEXT)
+    *mapped = (CUdeviceptr)memory;
+    return find(*mapped, false) != NULL ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
 CUresult cuMemAddressReserve(CUdeviceptr *address, size_t size, size_t alignment, CUdeviceptr hint,

@@ -6,13 +6,14 @@
 
 #include "double.h"
 
-/* With `destination` it copies, with `function` it calls, and with `awaited` it waits. */
+/* With `destination` it copies, with `function` or `work` it calls, and with `awaited` it waits. */
 struct operation {
     struct operation *next;
     char *destination;
     const char *source;
     size_t size;
     CUhostFn function;
+    void (*work)(void *argument, bool is_poisoned);
     void *argument;
     CUstream awaited;
     uint64_t awaited_count;
@@ -71,6 +72,10 @@ static void perform(CUstream stream, const struct operation *operation)
 {
     if (operation->awaited != NULL) {
         wait_until(operation->awaited, operation->awaited_count);
+        return;
+    }
+    if (operation->work != NULL) {
+        operation->work(operation->argument, stream->context->poison != CUDA_SUCCESS);
         return;
     }
     if (operation->destination != NULL && stream->context->poison == CUDA_SUCCESS) {
@@ -237,6 +242,25 @@ CUresult cuLaunchHostFunc(CUstream handle, CUhostFn function, void *argument)
         append(stream, (struct operation){.function = function, .argument = argument});
     }
     return result;
+}
+
+CUresult queue_gpu_work(CUstream handle, void (*work)(void *, bool), void *argument)
+{
+    CUstream stream = resolve(handle);
+    CUresult result = order_implicitly(stream);
+    if (result == CUDA_SUCCESS) {
+        append(stream, (struct operation){.work = work, .argument = argument});
+    } else {
+        free(argument);
+    }
+    return result;
+}
+
+CUresult cuStreamGetId(CUstream stream, unsigned long long *id)
+{
+    DRIVER_CALL(NEEDS_CONTEXT)
+    *id = (uintptr_t)resolve(stream);
+    return CUDA_SUCCESS;
 }
 
 static CUresult queue_copy(CUdeviceptr destination, CUdeviceptr source, size_t size,

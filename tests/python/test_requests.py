@@ -83,7 +83,7 @@ def test_the_stream_named_by_the_array_or_the_call_is_followed(file, path, cuda)
     request = file.submit_write(array, 0)
     with pytest.raises(TimeoutError):
         request.result(0.05)
-    assert file.submit_write(array, 8, stream=cuda.stream()).done()
+    file.submit_write(array, 8, stream=cuda.stream()).result(10)
     cuda.release()
     request.result()
     assert path.read_bytes()[:16] == b"finished" + bytes(8)
@@ -98,7 +98,7 @@ def test_ctrl_c_interrupts_a_wait(file, cuda, wait):
     waits = {
         "result": lambda: file.submit_read(array).result(),
         "read_into": lambda: file.read_into(array),
-        "stream": lambda: file.submit_read(array, stream=0),
+        "stream": lambda: file.read_into(array, stream=0),
     }
     previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
     signal.setitimer(signal.ITIMER_REAL, 0.1)

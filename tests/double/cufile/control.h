@@ -29,6 +29,7 @@ struct cufile_behaviour {
 
     int file_refusal;
     int buffer_refusal;
+    int batch_refusal;
     int failing_call; /* 1 is the next read or write, and 0 none */
     ssize_t failure;
     int failure_errno;
@@ -42,6 +43,7 @@ struct cufile_totals {
     int handles; /* registered now */
     int buffers;
     uint64_t calls;
+    uint64_t batch_entries;
     uint64_t registered_calls;
     uint64_t direct_descriptors; /* ever registered with O_DIRECT */
 };

@@ -24,6 +24,7 @@ static inline CUfileError_t status_of(int code)
 /* These need the lock. */
 void list_gpus_if_counting(void);
 void count_handle(void);
+void count_entry(enum cufile_path path);
 void count_call(int gpu, bool is_write, enum cufile_path path, size_t size, bool is_aligned);
 
 #endif

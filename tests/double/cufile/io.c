@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -257,11 +258,12 @@ static bool admit_range(const char *base, size_t end)
 }
 
 static ssize_t transfer(const struct handle *handle, bool is_write, char *base, size_t size,
-                        off_t offset, off_t displacement)
+                        off_t offset, off_t displacement, bool is_batched)
 {
     int gpu = current_gpu();
     lock_open_driver();
-    totals.calls++;
+    totals.calls += !is_batched;
+    totals.batch_entries += is_batched;
     struct cufile_behaviour now = behaviour;
     behaviour.failing_call -= behaviour.failing_call > 0;
     bool is_in_range = admit_range(base, (size_t)displacement + size);
@@ -280,8 +282,13 @@ static ssize_t transfer(const struct handle *handle, bool is_write, char *base, 
     bool is_odd = handle->inode == now.odd_file && offset >= now.odd_offset;
     bool is_aligned = ((size_t)offset | size | (uintptr_t)(base + displacement)) % 4096 == 0;
     lock_open_driver();
-    count_call(is_odd && now.odd_on_other_gpu ? gpu ^ 1 : gpu, is_write,
-               is_odd ? now.odd_path : now.path, size, is_aligned);
+    enum cufile_path path = is_odd ? now.odd_path : now.path;
+    if (is_batched) {
+        count_entry(path);
+    } else {
+        count_call(is_odd && now.odd_on_other_gpu ? gpu ^ 1 : gpu, is_write, path, size,
+                   is_aligned);
+    }
     calls_in_flight--;
     unlock_with(0);
     return moved;
@@ -289,11 +296,76 @@ static ssize_t transfer(const struct handle *handle, bool is_write, char *base, 
 
 ssize_t cuFileRead(CUfileHandle_t handle, void *base, size_t size, off_t offset, off_t displacement)
 {
-    return transfer(handle, false, base, size, offset, displacement);
+    return transfer(handle, false, base, size, offset, displacement, false);
 }
 
 ssize_t cuFileWrite(CUfileHandle_t handle, const void *base, size_t size, off_t offset,
                     off_t displacement)
 {
-    return transfer(handle, true, (char *)base, size, offset, displacement);
+    return transfer(handle, true, (char *)base, size, offset, displacement, false);
+}
+
+/* Entries run as they are asked after, a few at a time and last first. */
+struct batch {
+    struct batch *next; /* keeps it reachable for the leak checker */
+    unsigned capacity;
+    unsigned left;
+    CUfileIOParams_t entries[];
+};
+
+CUfileError_t cuFileBatchIOSetUp(CUfileBatchHandle_t *handle, unsigned capacity)
+{
+    static struct batch *batches;
+    struct batch *batch = calloc(1, sizeof *batch + (capacity * sizeof batch->entries[0]));
+    insist(batch != NULL && capacity <= 128, "a batch is larger than io_batchsize");
+    lock_open_driver();
+    batch->next = batches;
+    batch->capacity = capacity;
+    batches = batch;
+    *handle = batch;
+    return unlock_with(0);
+}
+
+CUfileError_t cuFileBatchIOSubmit(CUfileBatchHandle_t handle, unsigned count,
+                                  CUfileIOParams_t *entries, unsigned flags)
+{
+    (void)flags;
+    struct batch *batch = handle;
+    insist(batch->left == 0 && count <= batch->capacity, "a batch is full");
+    lock_open_driver();
+    if (behaviour.batch_refusal == 0) {
+        memcpy(batch->entries, entries, count * sizeof *entries);
+        batch->left = count;
+    }
+    return unlock_with(behaviour.batch_refusal);
+}
+
+CUfileError_t cuFileBatchIOGetStatus(CUfileBatchHandle_t handle, unsigned least, unsigned *count,
+                                     CUfileIOEvents_t *events, struct timespec *timeout)
+{
+    (void)least;
+    (void)timeout;
+    struct batch *batch = handle;
+    unsigned done = 0;
+    for (; done < *count && done < 50 && batch->left > 0; done++) {
+        const CUfileIOParams_t *entry = &batch->entries[--batch->left];
+        ssize_t moved = transfer(entry->fh, entry->opcode == CUFILE_WRITE,
+                                 entry->u.batch.devPtr_base, entry->u.batch.size,
+                                 entry->u.batch.file_offset, entry->u.batch.devPtr_offset, true);
+        events[done] = (CUfileIOEvents_t){
+            entry->cookie, moved < 0 ? CUFILE_FAILED : CUFILE_COMPLETE, (size_t)moved};
+    }
+    *count = done;
+    return status_of(0);
+}
+
+CUfileError_t cuFileBatchIOCancel(CUfileBatchHandle_t handle)
+{
+    ((struct batch *)handle)->left = 0;
+    return status_of(0);
+}
+
+void cuFileBatchIODestroy(CUfileBatchHandle_t handle)
+{
+    ((struct batch *)handle)->capacity = 0;
 }

@@ -10,7 +10,7 @@
 
 static int level;
 static uint32_t gpu_count;
-static uint64_t handles;
+static CUfileStatsLevel1_t basic;
 static CUfilePerGpuStats_t gpus[MAX_GPUS];
 
 int number_from_environment(const char *name, int otherwise)
@@ -42,7 +42,16 @@ void list_gpus_if_counting(void)
 
 void count_handle(void)
 {
-    handles++;
+    basic.hdl_register_ops.ok++;
+}
+
+void count_entry(enum cufile_path path)
+{
+    basic.batch_total_submit_ops.ok += path != PATH_UNCOUNTED;
+    basic.batch_nvfs_submit_ops.ok += path == PATH_NVFS;
+    basic.batch_p2p_submit_ops.ok += path == PATH_P2P;
+    basic.batch_mixed_io_submit_ops.ok += path == PATH_POSIX || path == PATH_ROUTED;
+    basic.batch_posix_enqueued_ops.ok += path == PATH_POSIX;
 }
 
 void count_call(int gpu, bool is_write, enum cufile_path path, size_t size, bool is_aligned)
@@ -97,7 +106,7 @@ CUfileError_t cuFileStatsStart(void)
 CUfileError_t cuFileStatsReset(void)
 {
     pthread_mutex_lock(&cufile_lock);
-    handles = 0;
+    basic = (CUfileStatsLevel1_t){0};
     memset(gpus, 0, sizeof gpus);
     list_gpus_if_counting();
     pthread_mutex_unlock(&cufile_lock);
@@ -115,7 +124,7 @@ CUfileError_t cuFileGetStatsL3(CUfileStatsLevel3_t *statistics)
     pthread_mutex_lock(&cufile_lock);
     int result = level < PER_GPU_LEVEL ? CU_FILE_INVALID_VALUE : 0;
     if (result == 0) {
-        statistics->detailed.basic.hdl_register_ops.ok = handles;
+        statistics->detailed.basic = basic;
         memcpy(bytes, &gpu_count, sizeof gpu_count);
         memcpy(bytes + 8, gpus, sizeof gpus);
     }

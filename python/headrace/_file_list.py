@@ -1,0 +1,38 @@
+"""Reading many files into one buffer."""
+
+import array
+import os
+from collections.abc import Iterable
+
+from headrace import _native
+from headrace._log import follow_level
+from headrace._memory import locate
+from headrace._report import FilesReport
+from headrace._settings import current_override
+
+Path = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+
+
+def read_files(
+    paths: Iterable[Path], buf: object, *, skip_missing: bool = False, stream: object = None
+) -> FilesReport:
+    """Read whole files into `buf`, one after the other, opening and reading them in parallel.
+
+    A missing file raises FileNotFoundError with its name, unless `skip_missing` lists it in the
+    report instead. That, or a buffer that is too small, is found before anything moves.
+    Thread-safe. Otherwise it raises what File.read_into does.
+    """
+    if isinstance(paths, str | bytes | os.PathLike):
+        raise TypeError("read_files takes many paths, not one")
+    follow_level()
+    given = tuple(paths)
+    names = tuple(os.fspath(path) for path in given)
+    region = locate(buf, False, stream, f"{len(given)} files")
+    offsets, sizes = (array.array("q", [0]) * len(given) for _ in range(2))
+    addresses = offsets.buffer_info()[0], sizes.buffer_info()[0]
+    fields = _native.read_files(names, region, skip_missing, *addresses, current_override.get())
+    report = FilesReport(*fields, offsets.tolist(), sizes.tolist(), [])
+    if skip_missing:
+        report.skipped = [path for path, size in zip(given, sizes, strict=True) if size < 0]
+        report.sizes = [max(size, 0) for size in sizes]
+    return report

@@ -1,0 +1,47 @@
+"""What transfers return."""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(slots=True)
+class Report:
+    """What a transfer did, and why."""
+
+    nbytes: int
+    """The bytes moved. A read's count is short at the end of the file."""
+    seconds: float
+    """The time from the call to completion."""
+    routes: dict[str, int]
+    """The bytes by route, for the routes that were taken."""
+    reasons: list[str]
+    """Sentences that say why those routes were taken."""
+    staged_bytes: int
+    """The bytes that passed through Headrace's staging memory."""
+    io_uring_bytes: int
+    """The bytes that io_uring moved."""
+    cufile: dict[str, int] | None
+    """How far cuFile's counters n, nvfs, p2p, posix and unaligned rose, or None if they did not."""
+
+
+@dataclass(slots=True)
+class RangesReport(Report):
+    """The report of a transfer of ranges."""
+
+    sizes: memoryview | None
+    """Each range's bytes, as 64-bit integers; short at the end of the file.
+
+    None if an array was on the GPU. Every range is then whole, or the transfer fails.
+    """
+
+
+@dataclass(slots=True)
+class FilesReport(Report):
+    """The report of read_files. The lists are in the order of the paths."""
+
+    offsets: list[int]
+    """Where each file starts in the buffer."""
+    sizes: list[int]
+    """Each file's bytes; 0 for one that was skipped."""
+    skipped: list[Any]
+    """The paths that were missing, as they were given."""

@@ -1,0 +1,118 @@
+#include "gpu/window.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "base/arith.h"
+#include "base/error.h"
+#include "base/pages.h"
+#include "base/thread.h"
+
+static _Atomic uint64_t pinned_bytes;
+
+static void forget_parents_windows(void)
+{
+    pinned_bytes = 0;
+}
+HR_RESET_AFTER_FORK(forget_parents_windows)
+
+static size_t mapped_size(const struct hr_window *window)
+{
+    return hr_align_up(window->end - window->start, hr_page_size());
+}
+
+static int reserve(size_t size, uint64_t limit)
+{
+    uint64_t held = pinned_bytes;
+    while (size <= limit - hr_min(limit, held)) {
+        if (atomic_compare_exchange_weak(&pinned_bytes, &held, held + size)) {
+            return 0;
+        }
+    }
+    return hr_fail(HR_ERROR_ROUTE, ENOTSUP,
+                   "%zu bytes on top of the %" PRIu64 " pinned would exceed pin_limit, %" PRIu64,
+                   size, held, limit);
+}
+
+static int map(int fd, struct hr_window *window)
+{
+    size_t size = mapped_size(window);
+    window->memory = mmap(NULL, size, PROT_READ, MAP_SHARED, fd, (off_t)window->start);
+    if (window->memory == MAP_FAILED) {
+        return hr_fail(HR_ERROR_ROUTE, ENOTSUP, "the file cannot be mapped (%s)",
+                       hr_errno_text(errno));
+    }
+    madvise(window->memory, size, MADV_DONTFORK);
+    madvise(window->memory, size, MADV_HUGEPAGE);
+    /* Otherwise the driver reads the file under its lock. Linux before 5.14 says EINVAL. */
+    if (madvise(window->memory, size, MADV_POPULATE_READ) < 0 && errno != EINVAL) {
+        int errnum = errno == EFAULT ? EIO : errno;
+        munmap(window->memory, size);
+        return hr_fail(HR_ERROR_ROUTE, ENOTSUP, "the file's pages cannot be brought in (%s)",
+                       hr_errno_text(errnum));
+    }
+    return 0;
+}
+
+static int map_and_pin(int fd, struct hr_window *window)
+{
+    int rc = map(fd, window);
+    if (rc < 0) {
+        return rc;
+    }
+    struct hr_context_scope scope;
+    rc = hr_context_enter(window->context, &scope);
+    if (rc == 0) {
+        rc = HR_CUDA(cuMemHostRegister, window->memory, mapped_size(window),
+                     CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP |
+                         CU_MEMHOSTREGISTER_READ_ONLY);
+        hr_context_leave(&scope);
+    }
+    if (rc < 0) {
+        munmap(window->memory, mapped_size(window));
+    }
+    return rc;
+}
+
+int hr_window_open(int fd, uint64_t offset, uint64_t end, struct hr_context *context,
+                   uint64_t limit, struct hr_window **opened)
+{
+    *opened = NULL;
+    struct hr_window *window = malloc(sizeof *window);
+    if (window == NULL) {
+        return hr_fail_no_memory();
+    }
+    *window = (struct hr_window){.start = hr_align_down(offset, hr_page_size()),
+                                 .end = end,
+                                 .references = 1,
+                                 .context = context};
+    int rc = reserve(mapped_size(window), limit);
+    if (rc == 0 && (rc = map_and_pin(fd, window)) < 0) {
+        pinned_bytes -= mapped_size(window);
+    }
+    if (rc < 0) {
+        free(window);
+        return rc;
+    }
+    *opened = window;
+    return 0;
+}
+
+struct hr_window *hr_window_retain(struct hr_window *window)
+{
+    window->references++;
+    return window;
+}
+
+void hr_window_release(struct hr_window *window)
+{
+    if (window == NULL || --window->references > 0) {
+        return;
+    }
+    if (hr_context_unpin(window->context, window->memory)) {
+        munmap(window->memory, mapped_size(window));
+    }
+    pinned_bytes -= mapped_size(window);
+    free(window);
+}

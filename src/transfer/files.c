@@ -1,0 +1,200 @@
+#include "transfer/files.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/parallel.h"
+#include "observe/trace.h"
+#include "storage/local_io.h"
+#include "transfer/blocking.h"
+#include "transfer/staging.h"
+
+#define FILES_PER_TURN 32
+
+/* In a surveyed range's offset, which is otherwise 0. */
+#define NEEDS_A_CLOSER_LOOK 1
+
+/* Stops the transfer with the thread's error, which then names this file. */
+static int blame(struct hr_transfer *transfer, size_t index)
+{
+    if (hr_transfer_fail(transfer)) {
+        transfer->files->failed = index;
+        transfer->path = transfer->files->paths[index];
+    }
+    return hr_last_error()->code;
+}
+
+static bool measure(void *argument, size_t first, size_t end)
+{
+    struct hr_transfer *transfer = argument;
+    for (size_t i = first; i < end; i++) {
+        struct stat status;
+        bool is_plain = stat(transfer->files->paths[i], &status) == 0 && S_ISREG(status.st_mode) &&
+                        status.st_blocks > 0;
+        transfer->list.items[i] = is_plain ? (struct hr_range){.length = (uint64_t)status.st_size}
+                                           : (struct hr_range){.offset = NEEDS_A_CLOSER_LOOK};
+    }
+    return hr_transfer_is_running(transfer);
+}
+
+/* For what may be missing, empty or no file at all: opening it tells, with the usual errors. */
+static int look_closer(const char *path, uint64_t *size)
+{
+    struct hr_local file;
+    int rc = hr_local_open(&file, path, "r");
+    if (rc == 0) {
+        rc = hr_local_size(&file, size);
+        hr_local_close(&file);
+    }
+    return rc;
+}
+
+static int lay_out(struct hr_transfer *transfer)
+{
+    hr_file_list *files = transfer->files;
+    uint64_t total = 0;
+    for (size_t i = 0; i < files->count; i++) {
+        struct hr_range *range = &transfer->list.items[i];
+        int rc =
+            range->offset == NEEDS_A_CLOSER_LOOK ? look_closer(files->paths[i], &range->length) : 0;
+        if (rc < 0 && !(files->skip_missing && (rc == -ENOENT || rc == -ENOTDIR))) {
+            return blame(transfer, i);
+        }
+        *range = (struct hr_range){0, range->length, total};
+        if (files->offsets != NULL) {
+            files->offsets[i] = (int64_t)total;
+        }
+        if (files->sizes != NULL) {
+            files->sizes[i] = rc < 0 ? -1 : (int64_t)range->length;
+        }
+        total += range->length < INT64_MAX - total ? range->length : INT64_MAX - total;
+    }
+    transfer->list.total = total;
+    return total <= transfer->list.buffer_size
+               ? 0
+               : hr_fail_argument("the buffer is too small: the files have %" PRIu64
+                                  " bytes, and it has %zu",
+                                  total, transfer->list.buffer_size);
+}
+
+int hr_files_survey(struct hr_transfer *transfer)
+{
+    int rc = hr_range_list_allocate(&transfer->list, transfer->files->count);
+    if (rc < 0) {
+        return rc;
+    }
+    struct hr_loop loop = {measure, transfer, transfer->files->count, FILES_PER_TURN};
+    hr_parallel_for(&loop, &transfer->file->jobs, transfer->threads);
+    return hr_transfer_is_running(transfer) ? lay_out(transfer) : -ECANCELED;
+}
+
+static int fail_changed(void)
+{
+    return hr_fail(HR_ERROR_SYSTEM, ESTALE, "its size changed during the read");
+}
+
+static int read_small(const char *path, char *memory, size_t size)
+{
+    struct hr_local file;
+    uint64_t size_now;
+    int rc = hr_local_open(&file, path, "r");
+    if (rc < 0) {
+        return rc;
+    }
+    struct hr_operation operation = {.memory = memory, .length = size, .needed = size};
+    rc = hr_local_size(&file, &size_now);
+    if (rc == 0) {
+        rc = size_now == size ? hr_local_run(&file, HR_READ, false, &operation, 1) : fail_changed();
+    }
+    /* A close of what was only read has nothing to report. */
+    close(file.fd);
+    return rc;
+}
+
+static bool is_still_wanted(void *list_transfer, uint64_t nbytes)
+{
+    (void)nbytes;
+    return hr_transfer_is_running(list_transfer);
+}
+
+/* Only the sentences that need no detail of their own can be passed up. */
+static void absorb(struct hr_transfer *transfer, const struct hr_transfer *part)
+{
+    for (int route = 0; route < HR_MAX_ROUTES; route++) {
+        transfer->route_bytes[hr_transfer_final_route(part, route)] += part->route_bytes[route];
+    }
+    transfer->staged_bytes += part->staged_bytes;
+    transfer->ring_bytes += part->ring_bytes;
+    transfer->reasons |= part->reasons & ~hr_reasons_with_details();
+}
+
+/* As a transfer of its own, so that it gets every route and all the threads. */
+static int read_large(struct hr_transfer *transfer, const char *path, char *memory, size_t size)
+{
+    hr_file *file;
+    int rc = hr_open(path, "r", &file);
+    if (rc < 0) {
+        return rc;
+    }
+    hr_options options = HR_OPTIONS_INIT;
+    options.on_progress = is_still_wanted;
+    options.user_data = transfer;
+    struct hr_transfer part;
+    rc = hr_transfer_describe(&part, &(struct hr_transfer_arguments){.direction = HR_READ,
+                                                                     .file = file,
+                                                                     .buffer = memory,
+                                                                     .size = size,
+                                                                     .options = &options});
+    part.settings = transfer->settings;
+    part.memory = transfer->memory;
+    part.threads = part.job.pool_size = transfer->threads;
+    if (rc == 0 && (rc = hr_gds_check(&part)) == 0) {
+        hr_run_blocking(&part);
+        hr_transfer_quiesce(&part);
+        absorb(transfer, &part);
+        if (part.outcome == HR_OUTCOME_FAILED) {
+            rc = hr_error_restore(&part.error);
+        } else if (part.outcome == HR_OUTCOME_RUNNING && part.facts.size != size) {
+            rc = fail_changed();
+        }
+    }
+    hr_close(file);
+    return rc;
+}
+
+int hr_files_move(struct hr_transfer *transfer, const struct hr_chunk *pack, struct hr_slot *slot)
+{
+    const char *const *paths = transfer->files->paths;
+    const struct hr_range *first = &transfer->list.items[pack->first_range];
+    if (pack->length == 0) {
+        int rc = read_large(transfer, paths[pack->first_range], pack->address + first->position,
+                            first->length);
+        return rc < 0 ? blame(transfer, pack->first_range) : 0;
+    }
+    char *memory = slot != NULL ? slot->memory : pack->address + first->position;
+    int rc = 0;
+    hr_trace_push(hr_route_name(HR_ROUTE_BUFFERED), pack->length);
+    for (size_t i = 0; rc == 0 && i < pack->range_count; i++) {
+        size_t index = pack->first_range + i;
+        if (first[i].length > 0 &&
+            read_small(paths[index], memory + (first[i].position - first->position),
+                       first[i].length) < 0) {
+            rc = blame(transfer, index);
+        }
+    }
+    hr_trace_pop();
+    if (rc == 0) {
+        transfer->route_bytes[HR_ROUTE_BUFFERED] += pack->length;
+        hr_staging_account(transfer, slot, pack->length);
+    }
+    if (slot != NULL && rc == 0) {
+        return hr_staging_send(transfer, pack, slot,
+                               &(struct hr_range){0, pack->length, first->position}, 1);
+    }
+    if (slot != NULL) {
+        hr_staging_release(transfer, pack, slot);
+    }
+    return rc;
+}

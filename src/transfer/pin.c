@@ -1,0 +1,206 @@
+/*
+ * A pinned page stays what it was when it leaves the page cache, as it does in a truncation or a
+ * write with O_DIRECT. Both move the file's change time, which every read therefore checks.
+ */
+#include "transfer/pin.h"
+
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#include "base/arith.h"
+#include "base/clock.h"
+#include "base/resources.h"
+#include "base/thread.h"
+#include "headrace/pin.h"
+
+/* A change within the same tick of the file system's clock would leave the time as it was. */
+#define CLOCK_TICK (20 * HR_MILLISECOND)
+#define COARSE_CLOCK_TICK (2 * HR_SECOND)
+
+struct stamp {
+    uint64_t size;
+    uint64_t changed; /* in nanoseconds since 1970 */
+};
+
+/* Guarded by the file's pins_lock. */
+struct hr_pin {
+    struct hr_list link;
+    hr_file *file;
+    uint64_t start;
+    uint64_t end;
+    unsigned fork_generation;
+    struct hr_context *context;
+    struct stamp stamp;
+    struct hr_window *window; /* NULL after a refusal */
+    struct hr_saved_error refusal;
+};
+
+uint64_t hr_pin_limit(const struct hr_settings *settings)
+{
+    return settings->pin_limit != HR_AUTO ? settings->pin_limit : hr_available_memory() / 2;
+}
+
+static uint64_t nanoseconds_of(struct timespec time)
+{
+    return ((uint64_t)time.tv_sec * HR_SECOND) + (uint64_t)time.tv_nsec;
+}
+
+static int take_stamp(const hr_file *file, struct stamp *stamp)
+{
+    struct stat status;
+    if (fstat(file->local.fd, &status) < 0) {
+        return hr_fail_errno(errno);
+    }
+    if (!S_ISREG(status.st_mode)) {
+        return hr_fail(HR_ERROR_ROUTE, ENOTSUP, "a device has no change time to check");
+    }
+    *stamp = (struct stamp){(uint64_t)status.st_size, nanoseconds_of(status.st_ctim)};
+    return 0;
+}
+
+static bool are_equal(struct stamp a, struct stamp b)
+{
+    return a.size == b.size && a.changed == b.changed;
+}
+
+static void let_the_clock_tick(struct stamp stamp)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    uint64_t tick = stamp.changed % HR_SECOND == 0 ? COARSE_CLOCK_TICK : CLOCK_TICK;
+    uint64_t age = nanoseconds_of(now) - hr_min(nanoseconds_of(now), stamp.changed);
+    uint64_t end = hr_now() + (tick - hr_min(tick, age));
+    for (uint64_t time = hr_now(); time < end; time = hr_now()) {
+        hr_sleep(end - time);
+    }
+}
+
+static int find_context(struct hr_context **context)
+{
+    int device;
+    int rc = hr_device_parse("cuda", &device);
+    if (rc == 0) {
+        rc = hr_context_current(context);
+    }
+    return rc < 0 || *context != NULL ? rc : hr_context_of_device(device, context);
+}
+
+static int open_window(hr_pin *pin, const struct hr_settings *settings)
+{
+    int rc =
+        pin->context != NULL && hr_context_is_alive(pin->context) ? 0 : find_context(&pin->context);
+    if (rc < 0) {
+        return rc;
+    }
+    uint64_t end = hr_min(pin->end, pin->stamp.size);
+    if (end <= pin->start) {
+        return hr_fail(HR_ERROR_ROUTE, ENOTSUP, "the pinned range is empty");
+    }
+    let_the_clock_tick(pin->stamp);
+    return hr_window_open(pin->file->local.fd, pin->start, end, pin->context,
+                          hr_pin_limit(settings), &pin->window);
+}
+
+static void pin_afresh(hr_pin *pin, const struct hr_settings *settings)
+{
+    hr_window_release(pin->window);
+    pin->window = NULL;
+    if (take_stamp(pin->file, &pin->stamp) < 0 || open_window(pin, settings) < 0) {
+        hr_error_save(&pin->refusal);
+    }
+}
+
+int hr_pin_file(hr_file *file, uint64_t offset, uint64_t size, hr_pin **result)
+{
+    if (file == NULL || result == NULL) {
+        return hr_fail_argument("cannot pin: the file or the result's address is NULL");
+    }
+    *result = NULL;
+    struct hr_settings settings;
+    int rc = file->local.readable ? hr_settings_resolve(NULL, &settings)
+                                  : hr_fail(HR_ERROR_SYSTEM, EBADF, "it is not open for reading");
+    hr_pin *pin = rc == 0 ? malloc(sizeof *pin) : NULL;
+    if (pin == NULL) {
+        (void)(rc < 0 || hr_fail_no_memory());
+        return hr_fail_during("pin", file->path);
+    }
+    *pin = (hr_pin){.file = hr_file_retain(file),
+                    .start = offset,
+                    .end = offset + hr_min(size, UINT64_MAX - offset),
+                    .fork_generation = hr_fork_generation()};
+    hr_file_claim_for_process(file);
+    file->pin_count++;
+    pin_afresh(pin, &settings);
+    pthread_mutex_lock(&file->pins_lock);
+    hr_list_append(&file->pins, &pin->link);
+    pthread_mutex_unlock(&file->pins_lock);
+    *result = pin;
+    return 0;
+}
+
+uint64_t hr_pinned_size(hr_pin *pin)
+{
+    if (pin->fork_generation != hr_fork_generation()) {
+        return 0;
+    }
+    pthread_mutex_lock(&pin->file->pins_lock);
+    uint64_t size = pin->window != NULL ? pin->window->end - pin->start : 0;
+    pthread_mutex_unlock(&pin->file->pins_lock);
+    return size;
+}
+
+void hr_unpin(hr_pin *pin)
+{
+    if (pin == NULL) {
+        return;
+    }
+    hr_file *file = pin->file;
+    /* A forked child has neither the mapping nor the list. */
+    if (pin->fork_generation == hr_fork_generation()) {
+        pthread_mutex_lock(&file->pins_lock);
+        hr_list_remove(&pin->link);
+        pthread_mutex_unlock(&file->pins_lock);
+        hr_window_release(pin->window);
+        file->pin_count--;
+    }
+    free(pin);
+    hr_close(file);
+}
+
+/* The stamp is taken again after pinning, since the file may have changed meanwhile. */
+static int refresh(hr_pin *pin, uint64_t file_size, const struct hr_settings *settings)
+{
+    struct stamp now;
+    int rc = take_stamp(pin->file, &now);
+    if (rc == 0 && (!are_equal(now, pin->stamp) ||
+                    (pin->window != NULL && !hr_context_is_alive(pin->context)))) {
+        pin_afresh(pin, settings);
+        rc = take_stamp(pin->file, &now);
+    }
+    if (rc < 0 || pin->window == NULL) {
+        return rc < 0 ? rc : hr_error_restore(&pin->refusal);
+    }
+    return are_equal(now, pin->stamp) && now.size == file_size
+               ? 0
+               : hr_fail(HR_ERROR_ROUTE, ENOTSUP, "the file keeps changing");
+}
+
+int hr_pins_find(hr_file *file, uint64_t start, uint64_t end, uint64_t file_size,
+                 const struct hr_settings *settings, struct hr_window **window)
+{
+    int rc = 0;
+    *window = NULL;
+    pthread_mutex_lock(&file->pins_lock);
+    HR_LIST_FOR_EACH (link, &file->pins) {
+        hr_pin *pin = HR_CONTAINER_OF(link, hr_pin, link);
+        if (pin->start <= start && end <= pin->end &&
+            (rc = refresh(pin, file_size, settings)) == 0) {
+            *window = hr_window_retain(pin->window);
+            break;
+        }
+    }
+    pthread_mutex_unlock(&file->pins_lock);
+    return rc < 0 || *window != NULL
+               ? rc
+               : hr_fail(HR_ERROR_ROUTE, ENOTSUP, "no one pin holds all of it");
+}

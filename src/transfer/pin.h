@@ -1,0 +1,19 @@
+/* A file's pins, and the check that keeps their pages fresh. */
+#ifndef HR_TRANSFER_PIN_H
+#define HR_TRANSFER_PIN_H
+
+#include "base/settings.h"
+#include "gpu/window.h"
+#include "transfer/file.h"
+
+/* The cap on all windows together. */
+uint64_t hr_pin_limit(const struct hr_settings *settings);
+
+/*
+ * Finds pinned pages that hold the range as the file, of `file_size` bytes, has it now. The caller
+ * releases the window. An error's cause is a clause that says why there are none.
+ */
+int hr_pins_find(hr_file *file, uint64_t start, uint64_t end, uint64_t file_size,
+                 const struct hr_settings *settings, struct hr_window **window);
+
+#endif

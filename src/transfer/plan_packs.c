@@ -1,0 +1,178 @@
+/* Plans a list of ranges: large ones are extents like any other, and small ones go in packs. */
+#include "base/error.h"
+#include "gpu/gather.h"
+#include "transfer/cutter.h"
+
+/* What a system call costs, in bytes copied. */
+#define CALL_COST 2048
+
+/* Between what is worth waking a thread for, and what all threads' caches can hold. */
+#define MIN_PACK_COST (128 * HR_KIB)
+#define MAX_PACK_COST (2 * HR_MIB)
+#define PACKS_PER_THREAD 2
+
+/* The GPU starts on the first pack while the next one's table is being written. */
+#define MAX_GATHER_RANGES 16384
+#define MAX_GATHER_BYTES (64 * HR_MIB)
+#define MAX_GATHERED_RANGE (512 * HR_KIB)
+#define MAX_SURVEYED_RANGES (256 * HR_KIB)
+
+struct limits {
+    uint64_t range_length;
+    uint64_t range_count;
+    uint64_t cost;
+    uint64_t overhead; /* added to the cost for each range */
+};
+
+static struct limits find_limits(const struct hr_cutter *cutter)
+{
+    const struct hr_plan_input *input = cutter->input;
+    size_t slot = input->slot_size;
+    if (cutter->extent->facts->resident == HR_RESIDENT_PINNED) {
+        return (struct limits){MAX_GATHERED_RANGE,
+                               hr_min(slot / sizeof(struct hr_range), MAX_GATHER_RANGES),
+                               MAX_GATHER_BYTES, 0};
+    }
+    uint64_t cost = cutter->scale + (input->range_count * CALL_COST);
+    cost = hr_clamp(cost / input->threads / PACKS_PER_THREAD, MIN_PACK_COST, MAX_PACK_COST);
+    if (input->are_files) {
+        bool each_alone = cutter->extent->facts->cufile == HR_CUFILE_ALWAYS;
+        return (struct limits){each_alone ? 0 : slot, UINT32_MAX, hr_min(cost, slot), CALL_COST};
+    }
+    /* The overhead also covers a range's padding and its entry in the table. */
+    struct hr_pack_layout layout = hr_pack_layout(slot);
+    return (struct limits){slot / 8, UINT32_MAX, hr_min(cost, layout.bounce_at), CALL_COST};
+}
+
+static bool seems_cached(const struct hr_cutter *cutter, const struct hr_chunk *pack)
+{
+    const struct hr_range *ranges = cutter->input->ranges + pack->first_range;
+    const size_t samples[] = {0, pack->range_count / 2, pack->range_count - 1};
+    for (size_t i = 0; i < HR_COUNT_OF(samples); i++) {
+        const struct hr_range *range = &ranges[samples[i]];
+        if (range->length > 0 &&
+            hr_cutter_residency(cutter, range->offset, range->length) != HR_RESIDENCY_CACHED) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* A direct pack still takes its cached ranges from the page cache, as it finds them. */
+static void choose_route(const struct hr_cutter *cutter, struct hr_chunk *pack)
+{
+    const struct hr_plan_input *input = cutter->input;
+    const struct hr_source_facts *facts = cutter->extent->facts;
+    hr_reasons *reasons = &cutter->plan->reasons;
+    bool is_read = input->direction == HR_READ;
+    if (facts->resident == HR_RESIDENT_PINNED) {
+        pack->route = HR_ROUTE_RESIDENT;
+        pack->staged = true;
+        *reasons |= HR_BECAUSE(FILE_PINNED);
+        return;
+    }
+    bool spares_cufile =
+        facts->cufile == HR_CUFILE_UNLESS_CACHED && (!is_read || seems_cached(cutter, pack));
+    if (!input->are_files && facts->cufile != HR_CUFILE_NEVER && !spares_cufile) {
+        hr_cutter_give_to_cufile(cutter, pack);
+        return;
+    }
+    pack->staged = input->on_gpu;
+    *reasons |= input->on_gpu ? HR_BECAUSE(GPU_STAGED) : 0;
+    if (input->are_files || !is_read) {
+        *reasons |= input->are_files ? HR_BECAUSE(SMALL_FILES) : HR_BECAUSE(SMALL_RANGES_WRITTEN);
+    } else if (spares_cufile) {
+        *reasons |= HR_BECAUSE(ALREADY_CACHED);
+    } else if (!hr_plan_wants_direct(HR_READ, input->settings, cutter->extent)) {
+        *reasons |= hr_cutter_policy(cutter, false);
+    } else if (facts->direct_alignment == 0) {
+        *reasons |= HR_BECAUSE(DIRECT_REFUSED);
+    } else {
+        pack->route = HR_ROUTE_ODIRECT;
+        pack->staged = true;
+        *reasons |= hr_cutter_policy(cutter, true);
+    }
+}
+
+static struct hr_chunk *add_pack(const struct hr_cutter *cutter, size_t first, size_t end,
+                                 uint64_t length)
+{
+    struct hr_chunk *pack = hr_cutter_add(cutter, 0, length);
+    if (pack != NULL) {
+        pack->first_range = first;
+        pack->range_count = (uint32_t)(end - first);
+        cutter->plan->piece_count++;
+    }
+    return pack;
+}
+
+static int close_pack(const struct hr_cutter *cutter, size_t first, size_t end, uint64_t length)
+{
+    if (length == 0) {
+        return 0;
+    }
+    struct hr_chunk *pack = add_pack(cutter, first, end, length);
+    if (pack == NULL) {
+        return hr_fail_no_memory();
+    }
+    choose_route(cutter, pack);
+    return 0;
+}
+
+/* A large file is a pack of its own with no length, and gets its own plan once it is open. */
+static int cut_large(const struct hr_cutter *list, size_t index)
+{
+    if (list->input->are_files) {
+        return add_pack(list, index, index + 1, 0) != NULL ? 0 : hr_fail_no_memory();
+    }
+    const struct hr_range *range = &list->input->ranges[index];
+    struct hr_extent extent = {list->extent->facts, range->offset, range->length,
+                               list->extent->address + range->position};
+    struct hr_cutter cutter = *list;
+    cutter.extent = &extent;
+    return hr_cut_extent(&cutter);
+}
+
+/* Only the GPU knows these ranges, so they are cut by their number alone. */
+static int cut_unseen(const struct hr_cutter *cutter)
+{
+    const struct hr_plan_input *input = cutter->input;
+    size_t most = hr_min(input->slot_size / sizeof(uint64_t) * HR_TILE_RANGES, MAX_SURVEYED_RANGES);
+    for (size_t first = 0; first < input->range_count; first += most) {
+        struct hr_chunk *pack =
+            add_pack(cutter, first, hr_min(first + most, input->range_count), 0);
+        if (pack == NULL) {
+            return hr_fail_no_memory();
+        }
+        choose_route(cutter, pack);
+    }
+    return 0;
+}
+
+int hr_cut_list(const struct hr_cutter *cutter)
+{
+    const struct hr_plan_input *input = cutter->input;
+    if (input->ranges == NULL) {
+        return cut_unseen(cutter);
+    }
+    struct limits limits = find_limits(cutter);
+    size_t first = 0;
+    uint64_t length = 0;
+    int rc = 0;
+    for (size_t i = 0; rc == 0 && i < input->range_count; i++) {
+        uint64_t next = input->ranges[i].length;
+        size_t count = i - first + 1;
+        bool is_large = next > limits.range_length;
+        if (is_large || count > limits.range_count ||
+            length + next + (count * limits.overhead) > limits.cost) {
+            rc = close_pack(cutter, first, i, length);
+            first = i + is_large;
+            length = 0;
+        }
+        if (is_large && rc == 0) {
+            rc = cut_large(cutter, i);
+        }
+        length += is_large ? 0 : next;
+    }
+    return rc < 0 ? rc : close_pack(cutter, first, input->range_count, length);
+}

@@ -1,0 +1,192 @@
+/* Gathers the facts about a transfer, and from them its plan. */
+#include "base/arith.h"
+#include "base/pages.h"
+#include "base/resources.h"
+#include "transfer/files.h"
+#include "transfer/pin.h"
+
+/* Two are pinned at a time. Smaller ones cost more calls, and larger ones a longer start. */
+#define MAX_WINDOW (256 * HR_MIB)
+#define MIN_WINDOW (2 * HR_MIB)
+
+static enum hr_residency residency_of_local(void *file, uint64_t offset, uint64_t length)
+{
+    return hr_page_cache_residency(file, offset, length);
+}
+
+/* For the routes other than cuFile. */
+static void gather_cache_facts(struct hr_transfer *transfer)
+{
+    struct hr_source_facts *facts = &transfer->facts;
+    facts->cufile = HR_CUFILE_NEVER;
+    facts->direct_alignment = 0;
+    if (transfer->direction == HR_READ && transfer->settings.cache == HR_AUTO) {
+        facts->available_memory = hr_available_memory();
+    }
+    if (hr_plan_wants_direct(transfer->direction, &transfer->settings, &transfer->extent)) {
+        facts->direct_alignment =
+            hr_local_enable_direct(&transfer->file->local, &transfer->direct_refusal);
+    }
+}
+
+void hr_transfer_set_staging(struct hr_transfer *transfer)
+{
+    transfer->staging = (struct hr_arena_client){
+        .share = &transfer->file->staging,
+        .context = transfer->memory.kind == HR_MEMORY_GPU ? transfer->memory.context : NULL,
+        .cap = transfer->settings.staging_size,
+        .slot_size = hr_arena_slot_size(transfer->settings.staging_size),
+        .spares_cpu = transfer->settings.prefer == HR_PREFER_LOW_CPU,
+    };
+}
+
+int hr_transfer_make_plan(struct hr_transfer *transfer)
+{
+    hr_transfer_set_staging(transfer);
+    struct hr_plan_input input = {
+        .direction = transfer->direction,
+        .settings = &transfer->settings,
+        .extents = &transfer->extent,
+        .extent_count = 1,
+        .on_gpu = transfer->memory.kind == HR_MEMORY_GPU,
+        .slot_size = transfer->staging.slot_size,
+        .page_size = hr_page_size(),
+        .threads = transfer->threads,
+        .range_count = transfer->list.given.count,
+        .ranges = transfer->list.items,
+        .are_files = transfer->files != NULL,
+    };
+    int rc = hr_plan_make(&input, &transfer->plan);
+    if (hr_plan_has_pieces(&transfer->plan)) {
+        hr_sharing_init(&transfer->sharing);
+    }
+    return rc;
+}
+
+/* Planning comes first, so that a read of cached data never loads cuFile. */
+static int plan_for_cufile(struct hr_transfer *transfer)
+{
+    int rc = hr_transfer_make_plan(transfer);
+    return rc == 0 && transfer->plan.cufile_chunk_count > 0 ? hr_gds_begin(transfer) : rc;
+}
+
+static int plan_files(struct hr_transfer *transfer)
+{
+    int rc = hr_files_survey(transfer);
+    if (rc < 0) {
+        return rc;
+    }
+    transfer->extent.length = transfer->list.total;
+    if (transfer->memory.kind == HR_MEMORY_GPU && hr_gds_is_demanded(&transfer->settings)) {
+        transfer->facts.cufile = HR_CUFILE_ALWAYS;
+    }
+    return hr_transfer_make_plan(transfer);
+}
+
+/* Ranges stay on the GPU if a pin holds all that they could name and nobody wants their counts. */
+static int settle_ranges(struct hr_transfer *transfer)
+{
+    struct hr_range_list *list = &transfer->list;
+    struct hr_source_facts *facts = &transfer->facts;
+    bool is_read = transfer->direction == HR_READ;
+    if (hr_range_list_is_unseen(list)) {
+        if (list->is_all_on_gpu && list->arrays.context == transfer->memory.context &&
+            list->given.counts == NULL) {
+            facts->resident = hr_resident_choose(transfer, 0, facts->size);
+        }
+        if (facts->resident != HR_RESIDENT_NEVER) {
+            return 0;
+        }
+        int rc = hr_range_list_download(list, is_read ? facts->size : INT64_MAX);
+        if (rc < 0) {
+            return rc;
+        }
+    }
+    hr_range_list_clip(list, is_read ? facts->size : INT64_MAX);
+    transfer->extent.length = list->total;
+    facts->resident = hr_resident_choose(transfer, list->start, list->end);
+    return 0;
+}
+
+static hr_reasons reason_to_keep(const struct hr_transfer *transfer)
+{
+    if (transfer->file->pin_count > 0 && transfer->direction == HR_WRITE) {
+        return HR_BECAUSE(KEPT_FOR_PIN);
+    }
+    /* O_DIRECT may need a slot, and getting one may call CUDA. */
+    return hr_order_is_queued(&transfer->order) && transfer->memory.kind != HR_MEMORY_GPU
+               ? HR_BECAUSE(KEPT_FOR_ORDER)
+               : 0;
+}
+
+static int gather_facts(struct hr_transfer *transfer)
+{
+    struct hr_source_facts *facts = &transfer->facts;
+    int rc = hr_local_size(&transfer->file->local, &facts->size);
+    if (rc < 0) {
+        return rc;
+    }
+    facts->size = hr_max(facts->size, transfer->order.promised_size);
+    facts->kept_because = reason_to_keep(transfer);
+    if (transfer->list.given.size != 0) {
+        return settle_ranges(transfer);
+    }
+    uint64_t start = transfer->extent.offset;
+    facts->resident = hr_resident_choose(
+        transfer, start, start + hr_plan_length(transfer->direction, &transfer->extent));
+    return 0;
+}
+
+int hr_transfer_plan(struct hr_transfer *transfer)
+{
+    struct hr_source_facts *facts = &transfer->facts;
+    *facts =
+        (struct hr_source_facts){.residency = residency_of_local, .source = &transfer->file->local};
+    if (transfer->files != NULL) {
+        return plan_files(transfer);
+    }
+    int rc = gather_facts(transfer);
+    if (rc < 0 || facts->resident == HR_RESIDENT_PINNED) {
+        return rc < 0 ? rc : hr_transfer_make_plan(transfer);
+    }
+    /* cuFile's DMA and O_DIRECT spare the CPU too, so they come before windows. */
+    bool wants_windows = facts->resident == HR_RESIDENT_WINDOWS;
+    facts->resident = HR_RESIDENT_NEVER;
+    facts->cufile = hr_gds_choose(transfer);
+    rc = facts->cufile != HR_CUFILE_NEVER ? plan_for_cufile(transfer) : HR_GDS_DECLINED;
+    if (rc != HR_GDS_DECLINED &&
+        !(rc == 0 && wants_windows && transfer->plan.cufile_chunk_count == 0)) {
+        return rc;
+    }
+    hr_plan_free(&transfer->plan);
+    gather_cache_facts(transfer);
+    if (wants_windows && facts->direct_alignment == 0) {
+        facts->resident = HR_RESIDENT_WINDOWS;
+        facts->window_size = hr_power_of_two_below(
+            hr_clamp(hr_pin_limit(&transfer->settings) / 2, MIN_WINDOW, MAX_WINDOW));
+    }
+    return hr_transfer_make_plan(transfer);
+}
+
+static int reserve_extension(const struct hr_transfer *transfer)
+{
+    uint64_t start = hr_max(transfer->extent.offset, transfer->facts.size);
+    uint64_t end = transfer->extent.offset + transfer->extent.length;
+    bool extends = transfer->direction == HR_WRITE && transfer->list.given.size == 0 && end > start;
+    return extends && transfer->facts.direct_alignment != 0
+               ? hr_local_reserve(&transfer->file->local, start, end - start)
+               : 0;
+}
+
+bool hr_transfer_prepare(struct hr_transfer *transfer)
+{
+    int rc = hr_transfer_is_running(transfer) ? hr_transfer_plan(transfer) : 0;
+    if (rc == 0 && transfer->plan.chunk_count > 0) {
+        transfer->first_route = (int)transfer->plan.chunks[0].route;
+        rc = reserve_extension(transfer);
+    }
+    if (rc < 0) {
+        hr_transfer_fail(transfer);
+    }
+    return hr_transfer_is_running(transfer);
+}

@@ -1,0 +1,194 @@
+#include "transfer/range_list.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/arith.h"
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/pages.h"
+#include "gpu/scatter.h"
+
+#define ARRAY_COUNT 3
+
+/* From here, huge pages spare a page fault for every few hundred ranges. */
+#define MIN_MAPPED_SIZE (2 * HR_MIB)
+
+static void *allocate(size_t size)
+{
+    return size < MIN_MAPPED_SIZE ? malloc(size + 1) : hr_pages_map(size, HR_ANY_NODE);
+}
+
+static void release(void *memory, size_t size)
+{
+    if (size < MIN_MAPPED_SIZE) {
+        free(memory);
+    } else if (memory != NULL) {
+        hr_pages_unmap(memory, size);
+    }
+}
+
+int hr_range_list_allocate(struct hr_range_list *list, size_t count)
+{
+    list->given.count = count;
+    list->items =
+        count <= SIZE_MAX / 4 / sizeof *list->items ? allocate(count * sizeof *list->items) : NULL;
+    return list->items != NULL ? 0 : hr_fail_no_memory();
+}
+
+void hr_range_list_free(struct hr_range_list *list)
+{
+    release(list->items, list->given.count * sizeof *list->items);
+    list->items = NULL;
+}
+
+static int reject(const struct hr_range_list *list, size_t index, uint64_t limit)
+{
+    const struct hr_range *range = &list->items[index];
+    int64_t offset = (int64_t)range->offset;
+    int64_t length = (int64_t)range->length;
+    if (offset < 0 || length < 0 || (int64_t)range->position < 0) {
+        return hr_fail_argument("range %zu has a negative offset or size: %" PRId64
+                                " bytes at %" PRId64 ", for %" PRId64 " in the buffer",
+                                index, length, offset, (int64_t)range->position);
+    }
+    if (range->offset + range->length > limit) {
+        return hr_fail_argument(
+            "range %zu, of %" PRId64 " bytes at %" PRId64 ", ends past %s", index, length, offset,
+            limit == INT64_MAX ? "the largest file offset, 2^63-1" : "the file");
+    }
+    return hr_fail_argument("the buffer is too small: range %zu ends at %" PRIu64
+                            " of its %zu bytes",
+                            index, range->position + range->length, list->buffer_size);
+}
+
+static int copy_and_check(struct hr_range_list *list, const hr_ranges *from, uint64_t limit)
+{
+    int rc = hr_range_list_allocate(list, from->count);
+    if (rc < 0) {
+        return rc;
+    }
+    const hr_ranges given = *from;
+    const uint64_t buffer_size = list->buffer_size;
+    struct hr_range *items = list->items;
+    uint64_t total = 0;
+    uint64_t start = UINT64_MAX;
+    uint64_t end = 0;
+    for (size_t i = 0; i < given.count; i++) {
+        struct hr_range range = {
+            (uint64_t)given.offsets[i],
+            (uint64_t)(given.sizes != NULL ? given.sizes[i] : given.uniform_size),
+            given.buffer_offsets != NULL ? (uint64_t)given.buffer_offsets[i] : total};
+        items[i] = range;
+        if ((range.offset | range.length | range.position) > INT64_MAX ||
+            range.offset + range.length > limit || range.position + range.length > buffer_size) {
+            return reject(list, i, limit);
+        }
+        if (given.counts != NULL) {
+            given.counts[i] = (int64_t)range.length;
+        }
+        total += range.length;
+        start = range.length > 0 ? hr_min(start, range.offset) : start;
+        end = range.length > 0 ? hr_max(end, range.offset + range.length) : end;
+    }
+    list->total = total;
+    list->start = hr_min(start, end);
+    list->end = end;
+    return 0;
+}
+
+static int find_arrays(struct hr_range_list *list)
+{
+    const hr_ranges *given = &list->given;
+    const int64_t *arrays[ARRAY_COUNT] = {given->offsets, given->sizes, given->buffer_offsets};
+    list->is_all_on_gpu = true;
+    for (size_t i = 0; i < ARRAY_COUNT; i++) {
+        if (arrays[i] == NULL) {
+            continue;
+        }
+        if ((uintptr_t)arrays[i] % sizeof(int64_t) != 0) {
+            return hr_fail_argument("an array of offsets or sizes is not aligned to 8 bytes");
+        }
+        struct hr_memory memory;
+        int rc = hr_memory_identify(arrays[i], given->count * sizeof(int64_t), &memory);
+        if (rc < 0) {
+            return rc;
+        }
+        if (memory.kind == HR_MEMORY_GPU && list->arrays.kind != HR_MEMORY_GPU) {
+            list->arrays = memory;
+        }
+        list->is_all_on_gpu &=
+            memory.kind == HR_MEMORY_GPU && memory.context == list->arrays.context;
+    }
+    return 0;
+}
+
+int hr_range_list_accept(struct hr_range_list *list, const hr_ranges *given, size_t buffer_size)
+{
+    if (given->size < sizeof *given) {
+        return hr_fail_argument("the ranges were not started with HR_RANGES_INIT");
+    }
+    if ((given->offsets == NULL && given->count > 0) || given->count > SIZE_MAX / 128) {
+        return hr_fail_argument("the ranges have no offsets, or an impossible count");
+    }
+    list->given = *given;
+    list->buffer_size = buffer_size;
+    int rc = find_arrays(list);
+    if (rc < 0 || list->arrays.kind == HR_MEMORY_GPU) {
+        return rc;
+    }
+    return copy_and_check(list, given, INT64_MAX);
+}
+
+/* Points `*array` at a copy in `room`, if it is on the GPU. */
+static int download_array(const int64_t **array, size_t size, char *room)
+{
+    struct hr_memory memory;
+    int rc = *array != NULL ? hr_memory_identify(*array, size, &memory) : 0;
+    if (rc < 0 || *array == NULL || memory.kind != HR_MEMORY_GPU) {
+        return rc;
+    }
+    struct hr_range whole = {.length = size};
+    struct hr_scatter copy = {
+        .to_host = true, .host = room, .buffer = (char *)*array, .segments = &whole, .count = 1};
+    struct hr_fence fence = {0};
+    rc = hr_fence_after_work(&fence, memory.context, hr_scatter_work(&copy));
+    *array = (const int64_t *)(void *)room;
+    return rc < 0 ? rc : hr_fence_wait(&fence, HR_MILLISECOND, HR_NEVER);
+}
+
+int hr_range_list_download(struct hr_range_list *list, uint64_t limit)
+{
+    hr_ranges fetched = list->given;
+    const int64_t **arrays[ARRAY_COUNT] = {&fetched.offsets, &fetched.sizes,
+                                           &fetched.buffer_offsets};
+    size_t size = fetched.count * sizeof(int64_t);
+    char *room = allocate(ARRAY_COUNT * size);
+    int rc = room != NULL ? 0 : hr_fail_no_memory();
+    for (size_t i = 0; rc == 0 && i < ARRAY_COUNT; i++) {
+        rc = download_array(arrays[i], size, room + (i * size));
+    }
+    if (rc == 0) {
+        rc = copy_and_check(list, &fetched, limit);
+    }
+    release(room, ARRAY_COUNT * size);
+    return rc;
+}
+
+void hr_range_list_clip(struct hr_range_list *list, uint64_t file_size)
+{
+    if (list->end <= file_size) {
+        return;
+    }
+    for (size_t i = 0; i < list->given.count; i++) {
+        struct hr_range *range = &list->items[i];
+        uint64_t length = hr_min(range->length, file_size - hr_min(file_size, range->offset));
+        list->total -= range->length - length;
+        range->length = length;
+        if (list->given.counts != NULL) {
+            list->given.counts[i] = (int64_t)length;
+        }
+    }
+    list->end = file_size;
+    list->start = hr_min(list->start, file_size);
+}

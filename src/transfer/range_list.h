@@ -1,0 +1,42 @@
+/* A transfer's own, checked copy of its ranges. */
+#ifndef HR_TRANSFER_RANGE_LIST_H
+#define HR_TRANSFER_RANGE_LIST_H
+
+#include "base/range.h"
+#include "gpu/memory.h"
+#include "headrace/ranges.h"
+
+/* Zero at first. */
+struct hr_range_list {
+    hr_ranges given; /* its size is 0 unless the transfer has ranges */
+    size_t buffer_size;
+    struct hr_memory arrays; /* those on the GPU, if any is */
+    bool is_all_on_gpu;
+
+    /* NULL while the arrays are on the GPU. */
+    struct hr_range *items;
+    uint64_t total;
+    uint64_t start; /* of the first and the last byte that they name */
+    uint64_t end;
+};
+
+/* Checks the ranges and copies them, unless they have to wait for their stream. */
+int hr_range_list_accept(struct hr_range_list *list, const hr_ranges *given, size_t buffer_size);
+
+static inline bool hr_range_list_is_unseen(const struct hr_range_list *list)
+{
+    return list->arrays.kind == HR_MEMORY_GPU && list->items == NULL;
+}
+
+/* Fetches such ranges and checks them. They must end by `limit`. */
+int hr_range_list_download(struct hr_range_list *list, uint64_t limit);
+
+/* Shortens the ranges to a file of that size. */
+void hr_range_list_clip(struct hr_range_list *list, uint64_t file_size);
+
+/* Makes room for `count` items, for a caller that fills them in itself. */
+int hr_range_list_allocate(struct hr_range_list *list, size_t count);
+
+void hr_range_list_free(struct hr_range_list *list);
+
+#endif

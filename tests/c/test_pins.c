@@ -1,0 +1,219 @@
+/* The resident route. On the double, pinned pages never follow the file, so any stale use shows. */
+#include "headrace/explain.h"
+#include "headrace/pin.h"
+#include "support/ranges.h"
+
+#define SIZE ((12 * HR_MIB) + 123)
+
+static struct sample sample;
+static struct memory memory;
+static hr_pin *pin;
+
+static void start(uint64_t offset, uint64_t size)
+{
+    sample = sample_create(SIZE);
+    memory = memory_create(PLAIN, SIZE);
+    assert_ok(hr_pin_file(sample.file, offset, size, &pin));
+}
+
+static void finish(void)
+{
+    hr_unpin(pin);
+    memory_destroy(&memory);
+    sample_destroy(&sample);
+}
+
+static hr_report read_part(uint64_t offset, size_t size)
+{
+    hr_report report = HR_REPORT_INIT;
+    assert_ok(hr_read(sample.file, memory.data, size, offset, NULL, &report));
+    assert_int_equal(report.nbytes, hr_min(size, sample.size - offset));
+    assert_memory_holds(&(struct memory){PLAIN, memory.data, report.nbytes}, sample.bytes + offset);
+    return report;
+}
+
+static void a_pinned_range_is_read_with_no_staging_and_the_rest_as_usual(void **state)
+{
+    (void)state;
+    start(5000, 4 * HR_MIB);
+    assert_int_equal(hr_pinned_size(pin), 4 * HR_MIB);
+    hr_report report = read_part(5001, HR_MIB);
+    assert_int_equal(report.routes[HR_ROUTE_RESIDENT], HR_MIB);
+    assert_int_equal(report.staged_bytes, 0);
+    hr_explanation plan = HR_EXPLANATION_INIT;
+    assert_ok(hr_explain(sample.file, memory.data, HR_MIB, 5001, 0, NULL, &plan));
+    assert_int_equal(plan.routes[HR_ROUTE_RESIDENT], HR_MIB);
+    report = read_part(4999, HR_MIB);
+    assert_int_equal(report.routes[HR_ROUTE_BUFFERED], HR_MIB);
+    assert_true(report_mentions(&report, "no one pin holds all"));
+    hr_unpin(pin);
+    pin = NULL;
+    assert_int_equal(read_part(5001, HR_MIB).routes[HR_ROUTE_BUFFERED], HR_MIB);
+    finish();
+}
+
+static void no_kind_of_change_leaves_stale_bytes(void **state)
+{
+    (void)state;
+    start(0, HR_TO_THE_END);
+    hr_file *other;
+    assert_ok(hr_open(sample.path, "r+", &other));
+    for (int round = 0; round < 8; round++) {
+        char *fresh = random_bytes(SIZE);
+        hr_report report = HR_REPORT_INIT;
+        if (round % 4 == 0) {
+            assert_ok(hr_write(sample.file, fresh, sample.size, 0, NULL, &report));
+            assert_int_equal(report.routes[HR_ROUTE_BUFFERED], sample.size);
+        } else if (round % 4 == 1) {
+            assert_ok(hr_write(other, fresh, sample.size, 0, NULL, NULL));
+        } else {
+            sample.size = round % 4 == 2 ? SIZE / 3 : SIZE;
+            assert_int_equal(ftruncate(sample.fd, 0), 0);
+            assert_int_equal(pwrite(sample.fd, fresh, sample.size, 0), sample.size);
+        }
+        free(sample.bytes);
+        sample.bytes = fresh;
+        assert_int_equal(read_part(0, SIZE).routes[HR_ROUTE_RESIDENT], sample.size);
+    }
+    hr_close(other);
+    finish();
+}
+
+static void any_ranges_are_gathered_wherever_their_arrays_are(void **state)
+{
+    (void)state;
+    uint64_t random = test_seed();
+    start(0, HR_TO_THE_END);
+    for (int round = 0; round < 120; round++) {
+        assert_ok(hr_configure("staging_size", round < 100 ? "128MiB" : "64KiB"));
+        struct range_case *test = range_case_create(&random, SIZE, round % 2 ? INSIDE : ANYWHERE);
+        if (round % 2) {
+            range_case_move_to_gpu(test);
+        }
+        hr_report report = range_case_read(test, &sample, PLAIN + random_below(&random, 4));
+        assert_int_equal(report.routes[HR_ROUTE_RESIDENT], report.nbytes);
+        range_case_free(test);
+    }
+    finish();
+}
+
+static void the_kernel_refuses_bad_ranges_that_are_held_on_the_gpu(void **state)
+{
+    (void)state;
+    static const int64_t bad[][3] = {{-1, 1, 0},        {0, -1, 0}, {SIZE - 1, 2, 0},
+                                     {INT64_MAX, 2, 0}, {0, 1, -1}, {0, 2, SIZE - 1}};
+    start(0, HR_TO_THE_END);
+    char *old = memory_snapshot(&memory);
+    struct memory arrays = memory_create(PLAIN, sizeof(int64_t[3][100]));
+    const int64_t *on_gpu = (const int64_t *)(void *)arrays.data;
+    for (size_t i = 0; i < HR_COUNT_OF(bad); i++) {
+        int64_t values[3][100] = {{0}};
+        for (int array = 0; array < 3; array++) {
+            values[array][77] = bad[i][array];
+        }
+        memory_put(&arrays, (const char *)values);
+        hr_ranges ranges = {sizeof ranges, 100, on_gpu, on_gpu + 100, 0, on_gpu + 200, NULL};
+        assert_error(hr_read_ranges(sample.file, memory.data, SIZE, &ranges, NULL, NULL), EINVAL,
+                     "range 77 is negative, or ends past");
+    }
+    hr_ranges too_many = {sizeof too_many, 100, on_gpu, NULL, HR_MIB, NULL, NULL};
+    assert_error(hr_read_ranges(sample.file, memory.data, SIZE, &too_many, NULL, NULL), EINVAL,
+                 "too small");
+    assert_memory_holds(&memory, old);
+    free(old);
+    memory_destroy(&arrays);
+    finish();
+}
+
+static void a_refused_pin_falls_back_with_the_reason(void **state)
+{
+    (void)state;
+    assert_ok(hr_configure("pin_limit", "16MiB"));
+    start(0, HR_TO_THE_END);
+    hr_pin *first = pin;
+    hr_file *first_file = sample.file;
+    assert_ok(hr_open(sample.path, "r", &sample.file));
+    assert_ok(hr_pin_file(sample.file, 0, HR_TO_THE_END, &pin));
+    assert_int_equal(hr_pinned_size(pin), 0);
+    hr_report report = read_part(0, SIZE);
+    assert_int_equal(report.routes[HR_ROUTE_BUFFERED], SIZE);
+    assert_true(report_mentions(&report, "exceed pin_limit"));
+    hr_unpin(first);
+    hr_close(first_file);
+    const struct double_controls *driver = find_double();
+    if (driver != NULL) {
+        hr_unpin(pin);
+        driver->fail_call("cuMemHostRegister", 0, 1, CUDA_ERROR_INVALID_VALUE);
+        assert_ok(hr_pin_file(sample.file, 0, HR_TO_THE_END, &pin));
+        report = read_part(0, SIZE);
+        assert_true(report_mentions(&report, "CUDA_ERROR_INVALID_VALUE"));
+    }
+    finish();
+}
+
+static void a_read_outlives_its_pin(void **state)
+{
+    (void)state;
+    const struct double_controls *driver = need_double();
+    start(0, HR_TO_THE_END);
+    driver->delay_copies(100000);
+    hr_request *request;
+    assert_ok(hr_submit_read(sample.file, memory.data, SIZE, 0, NULL, &request));
+    while (hr_request_progress(request) == 0) {
+        usleep(100);
+    }
+    hr_unpin(pin);
+    pin = NULL;
+    assert_ok(hr_request_wait(request, HR_FOREVER, NULL));
+    assert_memory_holds(&memory, sample.bytes);
+    hr_request_free(request);
+    finish();
+}
+
+static void low_cpu_pins_windows_on_the_fly_within_the_limit(void **state)
+{
+    (void)state;
+    start(0, 0);
+    assert_ok(hr_configure("prefer", "low_cpu"));
+    assert_ok(hr_configure("pin_limit", "4MiB"));
+    hr_report report = read_part(3, SIZE);
+    assert_int_equal(report.routes[HR_ROUTE_RESIDENT], SIZE - 3);
+    assert_int_equal(read_part(0, HR_MIB).routes[HR_ROUTE_BUFFERED], HR_MIB);
+    assert_ok(hr_configure("pin_limit", "3MiB"));
+    report = read_part(0, SIZE);
+    assert_int_equal(report.routes[HR_ROUTE_RESIDENT], 2 * HR_MIB);
+    assert_true(report_mentions(&report, "exceed pin_limit"));
+    finish();
+}
+
+static bool read_on_the_host_and_unpin(void *bytes)
+{
+    bool is_well = hr_pinned_size(pin) == 0 && hr_read(sample.file, bytes, 100, 0, NULL, NULL) == 0;
+    hr_unpin(pin);
+    return is_well && memcmp(bytes, sample.bytes, 100) == 0;
+}
+
+static void a_forked_child_has_no_pins(void **state)
+{
+    (void)state;
+    start(0, HR_TO_THE_END);
+    char bytes[100];
+    assert_in_child(read_on_the_host_and_unpin, bytes);
+    assert_int_equal(read_part(0, SIZE).routes[HR_ROUTE_RESIDENT], SIZE);
+    finish();
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        TEST(a_pinned_range_is_read_with_no_staging_and_the_rest_as_usual),
+        TEST(no_kind_of_change_leaves_stale_bytes),
+        TEST(any_ranges_are_gathered_wherever_their_arrays_are),
+        TEST(the_kernel_refuses_bad_ranges_that_are_held_on_the_gpu),
+        TEST(a_refused_pin_falls_back_with_the_reason),
+        TEST(a_read_outlives_its_pin),
+        TEST(low_cpu_pins_windows_on_the_fly_within_the_limit),
+        TEST(a_forked_child_has_no_pins),
+    };
+    return cmocka_run_group_tests(tests, gpu_start, NULL);
+}
