@@ -16,9 +16,26 @@ from typing import Any
 import headrace
 import present
 from measure import Experiments, Results
+from overlap import Overlap
 from rig import KIB, MIB, Device, scratch_folder, write_random_file
+from small_reads import BLOCK, FILE_SIZE, SmallReads
 
-_PARTS = ("warm", "first", "cold", "write", "large")
+_PARTS = (
+    "warm",
+    "first",
+    "cores",
+    "ranges",
+    "growth",
+    "files",
+    "chunks",
+    "product",
+    "duplex",
+    "clients",
+    "cold-ranges",
+    "cold",
+    "write",
+    "large",
+)
 
 
 def _parse_arguments() -> argparse.Namespace:
@@ -109,6 +126,48 @@ class Run:
         runs = {size: _first_reads(path, size, self.arguments.device, count) for size in sizes}
         self.add(title, present.first_read_table(runs), runs)
 
+    def cores(self, experiments: Experiments) -> None:
+        sizes = [size for power in range(10) if (size := 4 * KIB * 16**power) < self.size]
+        sweep = {size: experiments.warm(size, compares_cpu=True) for size in [*sizes, self.size]}
+        self.add(
+            f"Sparing the CPU, {present.size_name(self.size)}",
+            present.rates_table(sweep[self.size]),
+            sweep,
+        )
+        present.plot_cores(sweep, self.device.name, self.arguments.out / "cores.png")
+
+    def small_reads(self, small: SmallReads) -> None:
+        """A smaller file than the default has fewer ranges and files in proportion."""
+        parts, scale = self.arguments.parts, min(self.size / (4096 * MIB), 1)
+        if "ranges" in parts:
+            results = small.ranges(int(1_000_000 * scale), is_cold=False)
+            self.add("Random 4 KiB ranges, warm", present.ranges_table(results, BLOCK), results)
+        if "growth" in parts:
+            growth = small.growth([int(count * 1e6 * scale) for count in (1, 2, 5, 10)], 256)
+            self.add("Ranges of 256 B by number", present.growth_table(growth), growth)
+        if "files" in parts:
+            results = small.files(count := int(8192 * scale))
+            self.add(
+                f"{count:,} files of {FILE_SIZE // 1000} kB, warm",
+                present.rates_table(results),
+                results,
+            )
+
+    def overlap(self, overlap: Overlap) -> None:
+        parts = self.arguments.parts
+        if "chunks" in parts and self.device.on_gpu:
+            results = overlap.chunks()
+            self.add("Chunks beside kernels", present.times_table(results), results)
+        if "product" in parts and self.device.on_gpu:
+            results = overlap.matrix_product()
+            self.add("Matrix products beside a read", present.times_table(results), results)
+        if "duplex" in parts:
+            reads, writes = overlap.duplex()
+            self.add("A read beside a write", present.duplex_table(reads | writes), reads | writes)
+        if "clients" in parts:
+            found = overlap.clients(200)
+            self.add("Latency of 256 KiB reads by clients", present.clients_table(found), found)
+
     def measure(self, path: Path) -> None:
         parts, repeats = self.arguments.parts, self.arguments.repeats
         write_random_file(path, self.size)
@@ -118,6 +177,13 @@ class Run:
             self.sweep(experiments)
         if "first" in parts:
             self.first_reads("First read in a new process", path, [4 * KIB, self.size], repeats)
+        if "cores" in parts:
+            self.cores(experiments)
+        self.small_reads(SmallReads(experiments))
+        self.overlap(Overlap(experiments))
+        if "cold-ranges" in parts:
+            results = SmallReads(experiments).ranges(self.size // BLOCK // 10, is_cold=True)
+            self.add("Random 4 KiB ranges, cold", present.ranges_table(results, BLOCK), results)
         if "cold" in parts:
             self.add_rates("Cold read", experiments.cold())
         if "write" in parts:

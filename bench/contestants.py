@@ -36,6 +36,12 @@ def headrace_reader(**settings: str) -> Contestant:
 
 
 @contextlib.contextmanager
+def headrace_pinned_reader(path: Path, buffer: Any) -> Iterator[Move]:
+    with headrace.open(path) as file, file.pin(size=buffer.size):
+        yield lambda: file.read_into(buffer)
+
+
+@contextlib.contextmanager
 def headrace_writer(path: Path, buffer: Any) -> Iterator[Move]:
     with headrace.open(path, "w") as file:
 

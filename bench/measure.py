@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import contestants
 from contestants import Contestant
@@ -40,11 +40,12 @@ class Result:
 
 
 Results = dict[str, Result]
+_Entry = TypeVar("_Entry")
 # The wall and CPU seconds of one repeat.
 Timer = Callable[[str, Contestant], tuple[float, float]]
 
 
-def _time(move: contestants.Move, at_least: float) -> tuple[float, float]:
+def time_move(move: contestants.Move, at_least: float) -> tuple[float, float]:
     samples: list[float] = []
     cpu_start, end = time.process_time(), time.perf_counter() + at_least
     while not samples or time.perf_counter() < end:
@@ -64,7 +65,12 @@ class Experiments:
         self.link = contestants.link(device, self.expected) if device.on_gpu else None
         self.has_kvikio = contestants.has_kvikio()
 
-    def _interleave(self, size: int, field: dict[str, Contestant], timer: Timer) -> Results:
+    def interleave(
+        self,
+        size: int,
+        field: dict[str, _Entry],
+        timer: Callable[[str, _Entry], tuple[float, float]],
+    ) -> Results:
         results = {name: Result(size) for name in field}
         names = list(field)
         for repeat in range(self.repeats):
@@ -76,7 +82,8 @@ class Experiments:
                 results[name].cpu_seconds.append(cpu_seconds)
         return results
 
-    def warm(self, size: int) -> Results:
+    def warm(self, size: int, compares_cpu: bool = False) -> Results:
+        """With `compares_cpu`, the routes that spare the CPU take the slowest peers' places."""
         buffer, expected = self.buffer[:size], self.expected[:size]
 
         def timer(name: str, contestant: Contestant) -> tuple[float, float]:
@@ -84,7 +91,7 @@ class Experiments:
                 if name != "numpy":
                     move()  # starts its threads and pins its memory
                 self.device.poison(buffer)
-                timing = _time(move, _BURST_SECONDS)
+                timing = time_move(move, _BURST_SECONDS)
             self.device.check(buffer, expected, name)
             return timing
 
@@ -96,13 +103,18 @@ class Experiments:
                 return timer("kvikio", contestants.kvikio_reader(**tuning))[0]
 
             tunings["kvikio tuned"] = min(contestants.kvikio_tunings(size), key=trial)
+        if self.has_kvikio and not compares_cpu:
             tunings["kvikio threads"] = min(contestants.kvikio_thread_counts(), key=trial)
             tunings["kvikio default"] = {}
         field |= {name: contestants.kvikio_reader(**tuning) for name, tuning in tunings.items()}
-        field["numpy"] = contestants.numpy_reader(self.device)
+        if compares_cpu:
+            field["headrace pinned"] = contestants.headrace_pinned_reader
+            field["headrace low_cpu"] = contestants.headrace_reader(prefer="low_cpu")
+        else:
+            field["numpy"] = contestants.numpy_reader(self.device)
         if self.link:
             field["link"] = self.link
-        results = self._interleave(size, field, timer)
+        results = self.interleave(size, field, timer)
         for name, tuning in tunings.items():
             results[name].tuning = tuning
         return results
@@ -110,7 +122,7 @@ class Experiments:
     def _against_raw(self, field: dict[str, Contestant], timer: Timer, is_write: bool) -> Results:
         shapes = {shape: contestants.raw_disk(*shape, is_write) for shape in contestants.RAW_SHAPES}
         threads, block_size = min(shapes, key=lambda shape: timer("raw", shapes[shape])[0])
-        results = self._interleave(
+        results = self.interleave(
             self.buffer.size, field | {"raw": shapes[threads, block_size]}, timer
         )
         results["raw"].tuning = {"threads": threads, "block_mib": block_size // MIB}
@@ -121,7 +133,7 @@ class Experiments:
             evict(self.path)
             self.device.poison(self.buffer)
             with contestant(self.path, self.buffer) as move:
-                timing = _time(move, 0)
+                timing = time_move(move, 0)
             if name != "raw":
                 self.device.check(self.buffer, self.expected, name)
             return timing
@@ -140,7 +152,7 @@ class Experiments:
 
         def timer(name: str, contestant: Contestant) -> tuple[float, float]:
             with contestant(target, self.expected) as move:
-                timing = _time(move, 0)
+                timing = time_move(move, 0)
             if name not in checked:  # once each, since it reads the whole file back
                 self.device.check(self.device.upload(target), self.expected, name)
                 checked.add(name)

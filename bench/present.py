@@ -11,16 +11,29 @@ from rig import MIB
 _LABELS = {
     "headrace": "Headrace",
     "headrace bypass": "Headrace, cache=bypass",
+    "headrace pinned": "Headrace, pinned",
+    "headrace pinned gpu": "Headrace, pinned, offsets on the GPU",
+    "headrace low_cpu": "Headrace, prefer=low_cpu",
     "kvikio tuned": "KvikIO, fully tuned",
     "kvikio threads": "KvikIO, best thread count",
     "kvikio default": "KvikIO, defaults",
     "numpy": "numpy.fromfile and a copy",
     "link": "Link (pinned copy)",
     "raw": "Raw O_DIRECT",
+    "read alone": "Read alone",
+    "read beside": "Read beside the write",
+    "write alone": "Write and sync alone",
+    "write beside": "Write and sync beside the read",
+    "kernels alone": "Kernels alone",
+    "chunks": "Chunks with those kernels",
+    "product alone": "Products alone",
+    "product beside": "Products beside a read",
 }
 _COLOURS = {
     "headrace": "#0072b2",
     "headrace bypass": "#56b4e9",
+    "headrace pinned": "#009e73",
+    "headrace low_cpu": "#56b4e9",
     "kvikio tuned": "#cc79a7",
     "kvikio threads": "#d55e00",
     "kvikio default": "#e69f00",
@@ -62,6 +75,62 @@ def rates_table(results: Results) -> str:
     return _table(
         ["", "GB/s", "Range", "GB per CPU-second"], (row(*item) for item in results.items())
     )
+
+
+def ranges_table(results: Results, width: int) -> str:
+    def row(name: str, result: Result) -> list[str]:
+        rate, low, high = (
+            gigabytes * 1e3 / width for gigabytes in (result.rate, *result.rate_range)
+        )
+        label = f"{_LABELS[name]} {_tuning(result)}".strip()
+        return [label, f"{result.nbytes // width:,}", f"{rate:.3f}", f"{low:.3f} to {high:.3f}"]
+
+    return _table(
+        ["", "Ranges", "Million a second", "Range"], (row(*item) for item in results.items())
+    )
+
+
+def _milliseconds(result: Result) -> list[str]:
+    return [
+        f"{result.latency * 1e3:.1f}",
+        f"{min(result.seconds) * 1e3:.1f} to {max(result.seconds) * 1e3:.1f}",
+    ]
+
+
+def times_table(results: Results) -> str:
+    rows = ([_LABELS[name], *_milliseconds(result)] for name, result in results.items())
+    return _table(["", "ms", "Range"], rows)
+
+
+def duplex_table(results: Results) -> str:
+    rows = (
+        [_LABELS[name], f"{result.rate:.2f}", "{:.2f} to {:.2f}".format(*result.rate_range)]
+        for name, result in results.items()
+    )
+    return _table(["", "GB/s", "Range"], rows)
+
+
+def growth_table(growth: dict[int, tuple[Result, int]]) -> str:
+    rows = (
+        [
+            f"{count:,}",
+            *_milliseconds(result),
+            f"{result.latency / count * 1e9:.0f}",
+            f"{peak / MIB:.0f}",
+        ]
+        for count, (result, peak) in growth.items()
+    )
+    return _table(["Ranges", "ms", "Range", "ns a range", "Extra host, MiB"], rows)
+
+
+def clients_table(found: dict[int, dict[str, list[float]]]) -> str:
+    names = list(found[1])
+    headings = [f"{_LABELS[name]}: {what}, µs" for name in names for what in ("median", "99%")]
+    rows = (
+        [clients, *(f"{time * 1e6:,.0f}" for name in names for time in own[name])]
+        for clients, own in found.items()
+    )
+    return _table(["Clients", *headings], rows)
 
 
 def sweep_table(sweep: dict[int, Results]) -> str:
@@ -124,6 +193,30 @@ def plot_sweep(sweep: dict[int, Results], hardware: str, path: Path) -> None:
     axes.set(ylabel="GB/s", ylim=(0, None), title=f"Warm read into {hardware}")
     axes.grid(alpha=0.25)
     axes.legend(frameon=False)
+    _save(figure, path)
+
+
+def plot_cores(sweep: dict[int, Results], hardware: str, path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(10, 4.2), layout="constrained")
+    figure.suptitle(f"Warm read into {hardware}")
+    rates, cores = figure.subplots(1, 2)
+    for name in next(iter(sweep.values())):
+        own = [results[name] for results in sweep.values()]
+        style = {"color": _COLOURS[name], "label": _LABELS[name]}
+        rates.plot(
+            list(sweep), [result.rate for result in own], "--" if name == "link" else "o-", **style
+        )
+        if name != "link":
+            cores.plot(list(sweep), [result.gb_per_cpu_second for result in own], "o-", **style)
+    rates.set(ylabel="GB/s", ylim=(0, None))
+    cores.set(ylabel="GB/s per CPU core", yscale="log")
+    for axes in (rates, cores):
+        axes.set_xscale("log", base=2)
+        axes.set_xticks(list(sweep), [size_name(size) for size in sweep], fontsize=8)
+        axes.grid(alpha=0.25)
+    rates.legend(frameon=False)
     _save(figure, path)
 
 

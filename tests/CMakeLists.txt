@@ -29,6 +29,9 @@ add_executable(bench_counters ${PROJECT_SOURCE_DIR}/bench/counters.c)
 target_include_directories(bench_counters PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(bench_counters PRIVATE headrace_static Threads::Threads)
 
+# The comparison builds its own copy; this one is for the compiler's and the linter's checks.
+add_library(raw_random OBJECT ${PROJECT_SOURCE_DIR}/bench/raw_random.c)
+
 add_library(test_support OBJECT c/support/faults.c c/support/files.c c/support/gpu.c c/support/ranges.c)
 set_target_properties(test_support PROPERTIES C_VISIBILITY_PRESET default)
 target_include_directories(test_support PUBLIC c . ${PROJECT_SOURCE_DIR}/src)

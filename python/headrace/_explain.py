@@ -63,7 +63,7 @@ def explain(
     """Plan a read under the settings in force here, and move nothing.
 
     The read is into `buf`, or else into a new buffer on `device`, which is as for `load`. It ends
-    with the file, the buffer or `size`, whichever comes first. Like that read, this may load cuFile.
+    with the file, the buffer or `size`, whichever comes first. Like a read, this may load cuFile.
     Thread-safe. Raises what File.read_into would see in advance, apart from a refused route.
     """
     if not isinstance(source, File):

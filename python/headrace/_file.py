@@ -120,8 +120,8 @@ class File:
     ) -> RangesReport:
         """Read many ranges into `buf`: packed in the order given, or each at its `buf_offsets`.
 
-        The three are sequences or arrays of integers, on the host or the GPU, and `sizes` may be one
-        integer for all. Bad ones raise ValueError: before anything moves, unless they are on the GPU.
+        The three are sequences or arrays of integers, on the host or the GPU, and `sizes` may be
+        one integer for all. Bad ones raise ValueError; on the host, before anything moves.
         """
         return self._move_ranges(False, buf, (offsets, sizes, buf_offsets), stream)
 
@@ -180,7 +180,7 @@ class File:
     ) -> Iterator[Chunk]:
         """Yield the file, or `length` bytes from `offset`, in chunks of `size`, reading ahead.
 
-        `device` is as for `load`. A chunk stays valid for as long as it or an array over it is kept.
+        `device` is as for `load`. A chunk stays valid while it or an array over it is kept.
         Its memory is then reused, after the work on `stream` or the framework's current stream.
         """
         handle, ordinal = _native.open_chunks(

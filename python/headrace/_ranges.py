@@ -38,6 +38,12 @@ def _from_sequence(values: Any, name: str) -> array.array[int]:
 
 def _widen(values: Any, name: str, may_queue_work: bool) -> Any:
     """A one-dimensional, contiguous array of 64-bit integers: `values` itself if it is one."""
+    if not hasattr(values, "dtype") and (
+        interface := getattr(values, "__cuda_array_interface__", None)
+    ):
+        if interface["typestr"] not in ("<i8", "<u8") or len(interface["shape"]) != 1:
+            raise ValueError(f"the {name} must be 64-bit integers in one dimension")
+        return values
     if not hasattr(values, "dtype"):
         return _from_sequence(values, name)
     if len(values.shape) != 1:

@@ -35,6 +35,7 @@ static struct limits find_limits(const struct hr_cutter *cutter)
     }
     uint64_t cost = cutter->scale + (input->range_count * CALL_COST);
     cost = hr_clamp(cost / input->threads / PACKS_PER_THREAD, MIN_PACK_COST, MAX_PACK_COST);
+    cost = input->settings->task_size != HR_AUTO ? input->settings->task_size : cost;
     if (input->are_files) {
         bool each_alone = cutter->extent->facts->cufile == HR_CUFILE_ALWAYS;
         return (struct limits){each_alone ? 0 : slot, UINT32_MAX, hr_min(cost, slot), CALL_COST};

@@ -103,7 +103,7 @@ static int find_arrays(struct hr_range_list *list)
     const int64_t *arrays[ARRAY_COUNT] = {given->offsets, given->sizes, given->buffer_offsets};
     list->is_all_on_gpu = true;
     for (size_t i = 0; i < ARRAY_COUNT; i++) {
-        if (arrays[i] == NULL) {
+        if (arrays[i] == NULL || given->count == 0) {
             continue;
         }
         if ((uintptr_t)arrays[i] % sizeof(int64_t) != 0) {

@@ -10,15 +10,28 @@ from driver import ROOT
 
 def test_the_comparison_runs_on_the_host_and_draws_its_plots(cold_path):
     out = cold_path.parent / "out"
-    parts = ["warm", "first", "cold", "write", "large"]
-    sizes = ["--mib=2", "--large-mib=3", "--repeats=2"]
+    parts = [
+        "warm",
+        "first",
+        "cores",
+        "ranges",
+        "growth",
+        "files",
+        "duplex",
+        "clients",
+        "cold-ranges",
+        "cold",
+        "write",
+        "large",
+    ]
+    sizes = ["--mib=4", "--large-mib=3", "--repeats=2"]
     places = ["--device=cpu", f"--dir={cold_path.parent}", f"--out={out}"]
     subprocess.run(
         [sys.executable, ROOT / "bench/compare.py", *places, *sizes, "--parts", *parts], check=True
     )
     results = json.loads((out / "results.json").read_text())
-    assert len(results["Cold read, 2 MiB"]["headrace bypass"]["seconds"]) == 2
-    for plot in ("sizes.png", "rates.png"):
+    assert len(results["Cold read, 4 MiB"]["headrace bypass"]["seconds"]) == 2
+    for plot in ("sizes.png", "rates.png", "cores.png"):
         assert (out / plot).read_bytes().startswith(b"\x89PNG")
 
 

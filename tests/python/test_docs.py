@@ -24,3 +24,13 @@ def test_links_lead_somewhere():
     for page in PAGES:
         for target in re.findall(r"\]\(([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "words"),
+    [("data_loader", 600, "3 batches"), ("graph_search", 20000, "reached")],
+)
+def test_the_example_programs_check_their_own_answers(name, size, words):
+    source = f"{ROOT}/examples/{name}.py"
+    program = f"import runpy; runpy.run_path({source!r}, run_name='__main__')"
+    assert words in run_script(program, size, gpu=has_real_gpu()).stdout

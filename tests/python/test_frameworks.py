@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import headrace
-from driver import has_real_gpu
+from driver import has_real_gpu, run_script
 
 needs_gpu = pytest.mark.skipif(not has_real_gpu(), reason="frameworks do not run on the double")
 devices = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
@@ -171,3 +171,68 @@ def test_numba_arrays_and_streams_work(file, data):
         assert array.copy_to_host().tobytes() == data[1 : 1 + array.nbytes]
         file.read_into(array, 2, stream=stream)
         assert array.copy_to_host().tobytes() == data[2 : 2 + array.nbytes]
+
+
+@needs_gpu
+def test_ranges_whose_offsets_a_kernel_is_still_making(file, data):
+    rows = torch.frombuffer(bytearray(data), dtype=torch.uint8)[: 9 << 20].view(-1, 64).cuda()
+    with file.pin(), torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(100_000_000)
+        wanted = torch.randint(len(rows), (600_000,), device="cuda", dtype=torch.int32)
+        gathered = torch.empty((len(wanted), 64), dtype=torch.uint8, device="cuda")
+        assert file.read_ranges(gathered, wanted * 64, 64).routes == {"resident": gathered.nbytes}
+        assert torch.equal(gathered, rows[wanted])
+
+
+@needs_gpu
+def test_a_first_launch_and_a_free_while_ordered_reads_are_pending(path):
+    script = """
+        import sys, time, torch, headrace
+        file, stream = headrace.open(sys.argv[1]), torch.cuda.Stream()
+        tensor = torch.empty(file.size, dtype=torch.uint8, device="cuda")
+        doomed = torch.empty(1 << 28, dtype=torch.uint8, device="cuda")
+        with torch.cuda.stream(stream):
+            torch.cuda._sleep(2_000_000_000)
+            requests = [file.submit_read(tensor, stream=stream) for _ in range(20)]
+            assert not requests[0].done()
+            total = tensor.sum()
+            file.submit_read(tensor, stream=stream)
+            del doomed
+            torch.cuda.empty_cache()
+            assert total.item() == sum(open(sys.argv[1], "rb").read())
+    """
+    assert run_script(script, path, gpu=True).returncode == 0
+
+
+@needs_gpu
+def test_a_failed_kernel_ends_the_ordered_reads_behind_it(path):
+    script = """
+        import os, sys, cupy, headrace
+        file, stream = headrace.open(sys.argv[1]), cupy.cuda.Stream(non_blocking=True)
+        array = cupy.empty(file.size, "u1")
+        code = '''extern "C" __global__ void stop() {
+            for (int i = 0; i < 500; i++) __nanosleep(1000000);
+            __trap();
+        }'''
+        with stream:
+            cupy.RawKernel(code, "stop")((1,), (1,), ())
+            request = file.submit_read(array, stream=stream)
+        try:
+            request.result(20)
+        except headrace.Error as error:
+            print(error, flush=True)
+        os._exit(0)
+    """
+    assert "cannot read" in run_script(script, path, gpu=True).stdout
+
+
+@needs_gpu
+def test_chunks_wait_for_the_current_streams_kernels(file, data):
+    copy = torch.zeros(len(data), dtype=torch.uint8, device="cuda")
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        for chunk in file.chunks("512KiB"):
+            torch.cuda._sleep(5_000_000)
+            copy[chunk.offset : chunk.offset + chunk.nbytes] = torch.from_dlpack(chunk)
+    torch.cuda.synchronize()
+    assert bytes_of(copy) == data

@@ -91,6 +91,20 @@ show(reports)
         assert report["cufile"]["n"] == report["cufile"]["posix"]
 
 
+def test_ranges_go_through_the_batch_interface(in_memory):
+    script = """
+offsets = [index * 7919 % 1000 * 8192 + index % 2 for index in range(1000)]
+report = file.read_ranges(array, offsets, 4096)
+assert array.tobytes()[:4096000] == b"".join(content[at : at + 4096] for at in offsets)
+written = file.write_ranges(array, [at // 4096 * 4096 for at in offsets], 4096)
+assert open(sys.argv[1], "rb").read(offsets[1] + 4095)[-4096:] == content[offsets[1] :][:4096]
+show([[report.routes, report.cufile], [written.routes, written.cufile]])
+"""
+    for routes, counts in run(script, in_memory(8 * MIB)):
+        assert routes == {"cufile_compat": 4096000}
+        assert counts["n"] == counts["posix"] == 1000
+
+
 def test_it_is_shared_with_a_library_that_opened_it_first(in_memory):
     script = """
 import ctypes
