@@ -8,6 +8,9 @@ static int queue_copies(const void *argument, CUstream stream)
     int rc = 0;
     for (size_t i = 0; rc == 0 && i < scatter->count; i++) {
         const struct hr_range *segment = &scatter->segments[i];
+        if (segment->length == 0) {
+            continue;
+        }
         char *host = scatter->host + (segment->offset - scatter->host_start);
         CUdeviceptr device = hr_device_pointer(scatter->buffer + segment->position);
         /* Unlike cuMemcpyAsync, these need not look both pointers up. */

@@ -55,7 +55,8 @@ struct hr_plan_input {
     /* With ranges there is one extent, which gives their source, their buffer and their total. */
     size_t range_count;
     const struct hr_range *ranges; /* inside the source; NULL if only the GPU knows them */
-    bool are_files;                /* each is all of a file of its own */
+    uint64_t longest_range;
+    bool are_files; /* each is all of a file of its own */
 };
 
 /*
@@ -90,7 +91,7 @@ struct hr_pack_layout {
 
 static inline struct hr_pack_layout hr_pack_layout(size_t slot_size)
 {
-    return (struct hr_pack_layout){slot_size / 2, slot_size - (slot_size / 4)};
+    return (struct hr_pack_layout){slot_size - (slot_size / 4), slot_size - (slot_size / 16)};
 }
 
 /* Until the evidence is in, that is all that can be said of its route. */

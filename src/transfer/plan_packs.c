@@ -6,15 +6,15 @@
 /* What a system call costs, in bytes copied. */
 #define CALL_COST 2048
 
-/* Between what is worth waking a thread for, and what all threads' caches can hold. */
+/* What is worth waking a thread for. Larger packs are faster, up to all that a slot holds. */
 #define MIN_PACK_COST (128 * HR_KIB)
-#define MAX_PACK_COST (2 * HR_MIB)
 #define PACKS_PER_THREAD 2
 
 /* The GPU starts on the first pack while the next one's table is being written. */
 #define MAX_GATHER_RANGES 16384
 #define MAX_GATHER_BYTES (64 * HR_MIB)
 #define MAX_GATHERED_RANGE (512 * HR_KIB)
+#define MAX_UNCOUNTED_RANGE (16 * HR_KIB)
 #define MAX_SURVEYED_RANGES (256 * HR_KIB)
 
 struct limits {
@@ -34,7 +34,7 @@ static struct limits find_limits(const struct hr_cutter *cutter)
                                MAX_GATHER_BYTES, 0};
     }
     uint64_t cost = cutter->scale + (input->range_count * CALL_COST);
-    cost = hr_clamp(cost / input->threads / PACKS_PER_THREAD, MIN_PACK_COST, MAX_PACK_COST);
+    cost = hr_max(cost / input->threads / PACKS_PER_THREAD, MIN_PACK_COST);
     cost = input->settings->task_size != HR_AUTO ? input->settings->task_size : cost;
     if (input->are_files) {
         bool each_alone = cutter->extent->facts->cufile == HR_CUFILE_ALWAYS;
@@ -134,11 +134,10 @@ static int cut_large(const struct hr_cutter *list, size_t index)
     return hr_cut_extent(&cutter);
 }
 
-/* Only the GPU knows these ranges, so they are cut by their number alone. */
-static int cut_unseen(const struct hr_cutter *cutter)
+/* For the kernel, with no look at the ranges. Such a pack's length is left at 0. */
+static int cut_by_number(const struct hr_cutter *cutter, size_t most)
 {
     const struct hr_plan_input *input = cutter->input;
-    size_t most = hr_min(input->slot_size / sizeof(uint64_t) * HR_TILE_RANGES, MAX_SURVEYED_RANGES);
     for (size_t first = 0; first < input->range_count; first += most) {
         struct hr_chunk *pack =
             add_pack(cutter, first, hr_min(first + most, input->range_count), 0);
@@ -154,9 +153,14 @@ int hr_cut_list(const struct hr_cutter *cutter)
 {
     const struct hr_plan_input *input = cutter->input;
     if (input->ranges == NULL) {
-        return cut_unseen(cutter);
+        size_t tiles = input->slot_size / sizeof(uint64_t);
+        return cut_by_number(cutter, hr_min(tiles * HR_TILE_RANGES, MAX_SURVEYED_RANGES));
     }
     struct limits limits = find_limits(cutter);
+    if (cutter->extent->facts->resident == HR_RESIDENT_PINNED &&
+        input->longest_range <= MAX_UNCOUNTED_RANGE) {
+        return cut_by_number(cutter, limits.range_count);
+    }
     size_t first = 0;
     uint64_t length = 0;
     int rc = 0;

@@ -54,6 +54,7 @@ int hr_transfer_make_plan(struct hr_transfer *transfer)
         .threads = transfer->threads,
         .range_count = transfer->list.given.count,
         .ranges = transfer->list.items,
+        .longest_range = transfer->list.longest,
         .are_files = transfer->files != NULL,
     };
     int rc = hr_plan_make(&input, &transfer->plan);

@@ -7,9 +7,15 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/pages.h"
+#include "base/parallel.h"
 #include "gpu/scatter.h"
 
 #define ARRAY_COUNT 3
+
+/* The kernel reads a range in under 100 ns, so copying a list on one thread would show beside it.
+ */
+#define MIN_BLOCK_RANGES 32768
+#define MAX_BLOCKS 64
 
 /* From here, huge pages spare a page fault for every few hundred ranges. */
 #define MIN_MAPPED_SIZE (2 * HR_MIB)
@@ -62,38 +68,101 @@ static int reject(const struct hr_range_list *list, size_t index, uint64_t limit
                             index, range->position + range->length, list->buffer_size);
 }
 
+/* What one thread finds in its part of the list. */
+struct block {
+    uint64_t position; /* of its first range, if they are packed */
+    uint64_t total;
+    uint64_t longest;
+    uint64_t start;
+    uint64_t end;
+    const struct hr_range *bad;
+};
+
+struct copying {
+    struct hr_range_list *list;
+    const hr_ranges *from;
+    uint64_t limit;
+    size_t block_ranges;
+    struct block blocks[MAX_BLOCKS];
+};
+
+/* A sum that wraps round does no harm: the range that causes it is found to be bad. */
+static bool sum_block(void *argument, size_t first, size_t end)
+{
+    struct copying *copying = argument;
+    const int64_t *sizes = copying->from->sizes;
+    uint64_t total = sizes != NULL ? 0 : (end - first) * (uint64_t)copying->from->uniform_size;
+    for (size_t i = first; sizes != NULL && i < end; i++) {
+        total += (uint64_t)sizes[i];
+    }
+    copying->blocks[first / copying->block_ranges].total = total;
+    return true;
+}
+
+static bool copy_block(void *argument, size_t first, size_t end)
+{
+    struct copying *copying = argument;
+    const hr_ranges given = *copying->from;
+    const uint64_t limit = copying->limit;
+    const uint64_t buffer_size = copying->list->buffer_size;
+    struct hr_range *items = copying->list->items;
+    struct block *result = &copying->blocks[first / copying->block_ranges];
+    struct block block = {.position = result->position, .start = UINT64_MAX};
+    for (size_t i = first; i < end && block.bad == NULL; i++) {
+        struct hr_range range = {
+            (uint64_t)given.offsets[i],
+            (uint64_t)(given.sizes != NULL ? given.sizes[i] : given.uniform_size),
+            given.buffer_offsets != NULL ? (uint64_t)given.buffer_offsets[i]
+                                         : block.position + block.total};
+        items[i] = range;
+        if ((range.offset | range.length | range.position) > INT64_MAX ||
+            range.offset + range.length > limit || range.position + range.length > buffer_size) {
+            block.bad = &items[i];
+        }
+        if (given.counts != NULL) {
+            given.counts[i] = (int64_t)range.length;
+        }
+        if (range.length > 0) {
+            block.total += range.length;
+            block.longest = hr_max(block.longest, range.length);
+            block.start = hr_min(block.start, range.offset);
+            block.end = hr_max(block.end, range.offset + range.length);
+        }
+    }
+    *result = block;
+    return true;
+}
+
 static int copy_and_check(struct hr_range_list *list, const hr_ranges *from, uint64_t limit)
 {
     int rc = hr_range_list_allocate(list, from->count);
     if (rc < 0) {
         return rc;
     }
-    const hr_ranges given = *from;
-    const uint64_t buffer_size = list->buffer_size;
-    struct hr_range *items = list->items;
-    uint64_t total = 0;
-    uint64_t start = UINT64_MAX;
-    uint64_t end = 0;
-    for (size_t i = 0; i < given.count; i++) {
-        struct hr_range range = {
-            (uint64_t)given.offsets[i],
-            (uint64_t)(given.sizes != NULL ? given.sizes[i] : given.uniform_size),
-            given.buffer_offsets != NULL ? (uint64_t)given.buffer_offsets[i] : total};
-        items[i] = range;
-        if ((range.offset | range.length | range.position) > INT64_MAX ||
-            range.offset + range.length > limit || range.position + range.length > buffer_size) {
-            return reject(list, i, limit);
-        }
-        if (given.counts != NULL) {
-            given.counts[i] = (int64_t)range.length;
-        }
-        total += range.length;
-        start = range.length > 0 ? hr_min(start, range.offset) : start;
-        end = range.length > 0 ? hr_max(end, range.offset + range.length) : end;
+    struct copying copying = {
+        list, from, limit, hr_max(hr_divide_up(from->count, MAX_BLOCKS), MIN_BLOCK_RANGES), {{0}}};
+    size_t block_count = hr_divide_up(from->count, copying.block_ranges);
+    struct hr_loop loop = {sum_block, &copying, from->count, copying.block_ranges};
+    if (from->buffer_offsets == NULL && block_count > 1) {
+        hr_parallel_for(&loop, list->group, from->sizes != NULL ? list->threads : 1);
     }
-    list->total = total;
-    list->start = hr_min(start, end);
-    list->end = end;
+    for (size_t i = 1; i < block_count; i++) {
+        copying.blocks[i].position = copying.blocks[i - 1].position + copying.blocks[i - 1].total;
+    }
+    loop.body = copy_block;
+    hr_parallel_for(&loop, list->group, list->threads);
+    list->start = UINT64_MAX;
+    for (const struct block *block = copying.blocks; block < copying.blocks + block_count;
+         block++) {
+        if (block->bad != NULL) {
+            return reject(list, (size_t)(block->bad - list->items), limit);
+        }
+        list->total += block->total;
+        list->longest = hr_max(list->longest, block->longest);
+        list->start = hr_min(list->start, block->start);
+        list->end = hr_max(list->end, block->end);
+    }
+    list->start = hr_min(list->start, list->end);
     return 0;
 }
 
@@ -123,7 +192,7 @@ static int find_arrays(struct hr_range_list *list)
     return 0;
 }
 
-int hr_range_list_accept(struct hr_range_list *list, const hr_ranges *given, size_t buffer_size)
+int hr_range_list_accept(struct hr_range_list *list, const hr_ranges *given)
 {
     if (given->size < sizeof *given) {
         return hr_fail_argument("the ranges were not started with HR_RANGES_INIT");
@@ -132,7 +201,6 @@ int hr_range_list_accept(struct hr_range_list *list, const hr_ranges *given, siz
         return hr_fail_argument("the ranges have no offsets, or an impossible count");
     }
     list->given = *given;
-    list->buffer_size = buffer_size;
     int rc = find_arrays(list);
     if (rc < 0 || list->arrays.kind == HR_MEMORY_GPU) {
         return rc;

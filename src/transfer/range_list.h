@@ -2,26 +2,30 @@
 #ifndef HR_TRANSFER_RANGE_LIST_H
 #define HR_TRANSFER_RANGE_LIST_H
 
+#include "base/pool.h"
 #include "base/range.h"
 #include "gpu/memory.h"
 #include "headrace/ranges.h"
 
-/* Zero at first. */
+/* Zero at first, but for the buffer's size and the workers. */
 struct hr_range_list {
     hr_ranges given; /* its size is 0 unless the transfer has ranges */
     size_t buffer_size;
+    struct hr_job_group *group; /* whose workers help with a long list */
+    unsigned threads;
     struct hr_memory arrays; /* those on the GPU, if any is */
     bool is_all_on_gpu;
 
     /* NULL while the arrays are on the GPU. */
     struct hr_range *items;
     uint64_t total;
+    uint64_t longest;
     uint64_t start; /* of the first and the last byte that they name */
     uint64_t end;
 };
 
 /* Checks the ranges and copies them, unless they have to wait for their stream. */
-int hr_range_list_accept(struct hr_range_list *list, const hr_ranges *given, size_t buffer_size);
+int hr_range_list_accept(struct hr_range_list *list, const hr_ranges *given);
 
 static inline bool hr_range_list_is_unseen(const struct hr_range_list *list)
 {

@@ -133,13 +133,17 @@ static int copy_from_new_window(struct hr_transfer *transfer, const struct hr_ch
 }
 
 static int gather_known(struct hr_transfer *transfer, const struct hr_chunk *pack,
-                        struct hr_slot *slot)
+                        struct hr_slot *slot, uint64_t *nbytes)
 {
     struct hr_scatter scatter = scatter_from(transfer->resident.window, pack);
     scatter.buffer_size = transfer->list.buffer_size;
     scatter.segments = memcpy(slot->memory, transfer->list.items + pack->first_range,
                               pack->range_count * sizeof(struct hr_range));
     scatter.count = pack->range_count;
+    *nbytes = 0;
+    for (size_t i = 0; i < scatter.count; i++) {
+        *nbytes += scatter.segments[i].length;
+    }
     scatter.kernels = slot->pin_error == CUDA_SUCCESS ? transfer->resident.kernels : NULL;
     return hr_arena_send(&transfer->staging, slot, hr_scatter_work(&scatter));
 }
@@ -233,7 +237,7 @@ int hr_resident_move(struct hr_transfer *transfer, const struct hr_chunk *chunk,
     int rc;
     hr_trace_push(hr_route_name(HR_ROUTE_RESIDENT), nbytes);
     if (chunk->range_count > 0) {
-        rc = transfer->list.items != NULL ? gather_known(transfer, chunk, slot)
+        rc = transfer->list.items != NULL ? gather_known(transfer, chunk, slot, &nbytes)
                                           : gather_unseen(transfer, chunk, slot, &nbytes);
     } else {
         rc = transfer->facts.resident == HR_RESIDENT_PINNED ? copy_from_pin(transfer, chunk)

@@ -81,11 +81,6 @@ int hr_transfer_describe(struct hr_transfer *transfer,
     if (rc == 0) {
         rc = hr_settings_resolve(transfer->options.override, &transfer->settings);
     }
-    if (rc == 0 && arguments->has_ranges) {
-        rc = arguments->ranges != NULL
-                 ? hr_range_list_accept(&transfer->list, arguments->ranges, arguments->size)
-                 : hr_fail_argument("the ranges are NULL");
-    }
     if (rc < 0) {
         return rc;
     }
@@ -97,7 +92,13 @@ int hr_transfer_describe(struct hr_transfer *transfer,
                                        : hr_min(hr_usable_cores(), MAX_AUTO_THREADS));
     transfer->job.group = &file->jobs;
     transfer->job.pool_size = transfer->threads;
-    return 0;
+    if (!arguments->has_ranges) {
+        return 0;
+    }
+    transfer->list.group = &file->jobs;
+    transfer->list.threads = transfer->threads;
+    return arguments->ranges != NULL ? hr_range_list_accept(&transfer->list, arguments->ranges)
+                                     : hr_fail_argument("the ranges are NULL");
 }
 
 /* A transfer on host memory still has to follow the stream that makes its offsets. */

@@ -136,3 +136,20 @@ def test_a_missing_file_is_named_or_skipped(path, data):
     assert headrace.read_files([], buffer).nbytes == 0
     with pytest.raises(TypeError, match="many paths"):
         headrace.read_files(path, buffer)
+
+
+@pytest.mark.parametrize("is_pinned", [False, True])
+def test_a_long_list_keeps_its_order_and_its_first_bad_range_is_named(file, data, cuda, is_pinned):
+    random = np.random.default_rng(1)
+    offsets, sizes = random.integers(0, len(data) - 8, 300_000), random.integers(0, 8, 300_000)
+    buffer = cuda.array(bytes(int(sizes.sum())))
+    with file.pin(size=len(data) * is_pinned):
+        report = file.read_ranges(buffer, offsets, sizes)
+    assert list(report.routes) == ["resident" if is_pinned else "buffered"]
+    assert buffer.tobytes() == b"".join(
+        data[at : at + n] for at, n in zip(offsets, sizes, strict=True)
+    )
+    assert np.array_equal(report.sizes, sizes)
+    sizes[[123_456, 299_999]] = -1
+    with pytest.raises(ValueError, match="range 123456 "):
+        file.read_ranges(buffer, offsets, sizes)

@@ -70,7 +70,8 @@ show(results)
     assert results[0][1]["cufile"] == {"n": 256, "posix": 256, "nvfs": 0, "p2p": 0, "unaligned": 0}
     for plan, report in results:
         assert plan["routes"] == report["routes"] == {"cufile_compat": 1024 * MIB}
-        assert plan["cufile"]["operations"] == report["cufile"]["n"]
+        assert plan["cufile"]["tasks"] <= report["cufile"]["n"] <= plan["cufile"]["operations"]
+    assert results[2][1]["cufile"]["n"] == 4
 
 
 def test_odd_writes_registered_buffers_and_many_threads(in_memory):
