@@ -60,8 +60,8 @@ HR_API int hr_sync(hr_file *file);
 /*
  * For a submit: work queued on the stream afterwards runs after the transfer, also if that fails.
  * The submit blocks only above a backlog, or where its report says that it did. A read ends where
- * the file will after that stream's pending writes. It completes only once the stream has reached
- * it.
+ * the file will after that stream's own such writes; if it has grown past there by then, the read
+ * gives -ESTALE. It completes only once the stream has reached it, also if it is cancelled.
  */
 #define HR_STREAM_ORDERED 0x1U
 

@@ -11,7 +11,7 @@ typedef struct hr_pin hr_pin;
 /*
  * Reads the range into the page cache and pins it. Reads into GPU memory through this handle then
  * take it from there, and its writes go through the page cache. Each read checks the file's size
- * and change time, and pins it afresh if they differ.
+ * and change time, and pins it afresh if they differ, which waits for the GPU's queued work.
  *
  * A refusal, as for want of a GPU or over the setting pin_limit, is no error: reads take the other
  * routes and their reports give the reason. The caller ends it with hr_unpin; until then it holds a

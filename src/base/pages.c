@@ -1,5 +1,6 @@
 #include "base/pages.h"
 
+#include <fcntl.h>
 #include <limits.h>
 #include <linux/futex.h>
 #include <linux/mempolicy.h>
@@ -103,4 +104,24 @@ bool hr_pages_readable(const void *address)
     uint32_t other = 0;
     return syscall(SYS_futex, word, FUTEX_CMP_REQUEUE_PRIVATE, 0, NULL, &other, 0) >= 0 ||
            errno != EFAULT;
+}
+
+bool hr_pages_are_mapped(const void *memory, size_t size)
+{
+    int fd = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
+    uint64_t end = hr_divide_up((uintptr_t)memory + size, hr_page_size());
+    uint64_t entries[2048];
+    uint64_t all = UINT64_MAX;
+    for (uint64_t page = (uintptr_t)memory / hr_page_size(); fd >= 0 && page < end;
+         page += HR_COUNT_OF(entries)) {
+        size_t wanted = hr_min(end - page, HR_COUNT_OF(entries)) * sizeof entries[0];
+        ssize_t got = pread(fd, entries, wanted, (off_t)(page * sizeof entries[0]));
+        for (ssize_t i = 0; i < got / (ssize_t)sizeof entries[0]; i++) {
+            all &= entries[i];
+        }
+    }
+    if (fd >= 0) {
+        close(fd);
+    }
+    return all >> 63 != 0; /* the bit for "present" */
 }

@@ -32,4 +32,7 @@ int hr_copy_from_caller(void *ours, const void *theirs, size_t size);
 /* Whether the CPU can read the byte, found out without a fault. */
 bool hr_pages_readable(const void *address);
 
+/* Whether every page of a range is in the page tables. True also if the kernel will not say. */
+bool hr_pages_are_mapped(const void *memory, size_t size);
+
 #endif

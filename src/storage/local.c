@@ -64,7 +64,10 @@ static int reopen(int fd, int flags)
 
 int hr_local_reopen_for_reading(const struct hr_local *file)
 {
-    return reopen(file->fd, O_RDONLY);
+    /* Asked as the open file rather than the process, so that the process's own locks show. */
+    struct flock lock = {.l_type = F_WRLCK, .l_whence = SEEK_SET};
+    bool is_locked = fcntl(file->fd, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
+    return is_locked ? -EBUSY : reopen(file->fd, O_RDONLY);
 }
 
 static bool is_on(int fd, long magic, long other_magic)
@@ -184,6 +187,11 @@ bool hr_local_is_in_memory(const struct hr_local *file)
 {
     /* A disk's device node lives on a tmpfs too. */
     return file->is_regular && is_on(file->fd, TMPFS_MAGIC, RAMFS_MAGIC);
+}
+
+bool hr_local_is_on_overlay(const struct hr_local *file)
+{
+    return is_on(file->fd, OVERLAYFS_SUPER_MAGIC, OVERLAYFS_SUPER_MAGIC);
 }
 
 int hr_local_size(const struct hr_local *file, uint64_t *size)

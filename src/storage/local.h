@@ -35,7 +35,8 @@ int hr_local_open(struct hr_local *file, const char *path, const char *mode);
 int hr_local_open_fd(struct hr_local *file, int fd, const char *mode);
 int hr_local_close(struct hr_local *file);
 
-/* Another descriptor with its own state, which the caller closes, or a negative errno. */
+/* Another descriptor with its own state, which the caller closes, or a negative errno. -EBUSY if
+ * the file has fcntl locks, which that close would drop. */
 int hr_local_reopen_for_reading(const struct hr_local *file);
 
 /* For a forked child, which may have inherited them locked. */
@@ -43,6 +44,8 @@ void hr_local_reset_locks(struct hr_local *file);
 
 /* Whether the page cache is the file's only home, as on tmpfs. */
 bool hr_local_is_in_memory(const struct hr_local *file);
+
+bool hr_local_is_on_overlay(const struct hr_local *file);
 
 int hr_local_size(const struct hr_local *file, uint64_t *size);
 int hr_local_sync(const struct hr_local *file);

@@ -1,11 +1,9 @@
 #include "storage/page_cache.h"
 
 #include <errno.h>
-#include <linux/magic.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
-#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "base/arith.h"
@@ -77,9 +75,7 @@ static enum method choose_method(const struct hr_local *file)
         return ALWAYS_CACHED;
     }
     /* An overlay's own inode caches nothing, and that is the one that cachestat looks at. */
-    struct statfs system;
-    bool is_overlay = fstatfs(file->fd, &system) == 0 && system.f_type == OVERLAYFS_SUPER_MAGIC;
-    if (!is_overlay && count_by_cachestat(file->fd, 0, hr_page_size()) >= 0) {
+    if (!hr_local_is_on_overlay(file) && count_by_cachestat(file->fd, 0, hr_page_size()) >= 0) {
         return BY_CACHESTAT;
     }
     /* For another user's file mincore calls every page resident, even one far past the end. */

@@ -8,6 +8,16 @@
 #include "headrace/io.h"
 #include "storage/local.h"
 
+/*
+ * cuFile's writes call CUDA while they hold the file's write lock, and a lane must never wait for
+ * CUDA. So a handle has one kind of writer or the other.
+ */
+enum hr_writer {
+    HR_WRITER_UNDECIDED,
+    HR_WRITER_CUFILE,
+    HR_WRITER_LANES
+};
+
 struct hr_file {
     atomic_uint references;
     atomic_uint fork_generation;
@@ -18,11 +28,19 @@ struct hr_file {
     pthread_mutex_t pins_lock;
     struct hr_list pins;
     atomic_uint pin_count;
+    _Atomic enum hr_writer writer;
     char path[]; /* for messages */
 };
 
 /* Call before a transfer. In a forked child, forgets the parent's work on the file. */
 void hr_file_claim_for_process(hr_file *file);
+
+/* Returns false if the other kind came first. */
+static inline bool hr_file_choose_writer(hr_file *file, enum hr_writer writer)
+{
+    enum hr_writer chosen = HR_WRITER_UNDECIDED;
+    return atomic_compare_exchange_strong(&file->writer, &chosen, writer) || chosen == writer;
+}
 
 /* A readable handle with no file, to share workers and staging memory by. NULL without memory. */
 hr_file *hr_file_stand_in(const char *name);

@@ -81,6 +81,7 @@ static int lay_out(struct hr_transfer *transfer)
 
 int hr_files_survey(struct hr_transfer *transfer)
 {
+    transfer->caller = pthread_self();
     int rc = hr_range_list_allocate(&transfer->list, transfer->files->count);
     if (rc < 0) {
         return rc;
@@ -113,10 +114,17 @@ static int read_small(const char *path, char *memory, size_t size)
     return rc;
 }
 
+/* A large file may keep the caller's own thread for long, so its progress is passed up. */
 static bool is_still_wanted(void *list_transfer, uint64_t nbytes)
 {
-    (void)nbytes;
-    return hr_transfer_is_running(list_transfer);
+    struct hr_transfer *transfer = list_transfer;
+    const hr_options *options = &transfer->options;
+    if (options->on_progress != NULL && pthread_equal(pthread_self(), transfer->caller) &&
+        hr_transfer_is_running(transfer) &&
+        !options->on_progress(options->user_data, hr_transfer_progress(transfer) + nbytes)) {
+        hr_transfer_cancel(transfer);
+    }
+    return hr_transfer_is_running(transfer);
 }
 
 /* Only the sentences that need no detail of their own can be passed up. */

@@ -151,6 +151,11 @@ static int attach(struct hr_transfer *transfer)
 int hr_gds_begin(struct hr_transfer *transfer)
 {
     int rc = attach(transfer);
+    if (rc == 0 && transfer->direction == HR_WRITE &&
+        !hr_file_choose_writer(transfer->file, HR_WRITER_CUFILE) &&
+        !hr_gds_is_demanded(&transfer->settings)) {
+        rc = hr_fail(HR_ERROR_ROUTE, ENOTSUP, "this handle has had stream-ordered writes");
+    }
     if (rc == 0 && transfer->settings.require_gds && transfer->gds.before.obstacle != NULL) {
         return hr_fail(HR_ERROR_ROUTE, ENOTSUP,
                        "require_gds is set, but the route could not be confirmed: %s",

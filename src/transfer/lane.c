@@ -8,6 +8,7 @@
 
 #define MAX_LANES 64
 #define SENTRY_INTERVAL (100 * HR_MILLISECOND)
+#define CHECKS_TO_BE_SURE 3
 #define FIRST_SLOT_PATIENCE (20 * HR_MILLISECOND)
 
 static struct {
@@ -78,7 +79,10 @@ static void *run_sentry(void *unused)
                 continue;
             }
             pthread_mutex_unlock(&lanes.lock);
-            if (hr_context_check(lane->context) < 0) {
+            /* Giving up on a stream that can still move would leave its copies to run later. */
+            int rc = hr_context_check(lane->context);
+            lane->failed_checks = rc < 0 && rc != -ENOMEM ? lane->failed_checks + 1 : 0;
+            if (lane->failed_checks == CHECKS_TO_BE_SURE) {
                 hr_error_save(&lane->failure);
                 lane->is_broken = true;
             }

@@ -42,6 +42,7 @@ struct hr_lane {
     struct hr_list link;
     unsigned long long stream_id;
     unsigned users;
+    unsigned failed_checks; /* in a row */
     pthread_mutex_t submit_lock;
     struct hr_arena_client staging;
     struct hr_list tasks;

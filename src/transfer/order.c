@@ -62,14 +62,32 @@ void hr_order_pass(const struct hr_order *order, size_t chunk)
                   order->first_step + (uint32_t)chunk);
 }
 
+/* The copies were cut to the file as it was to be, and a short count must not hide more of it. */
+static int check_growth(const struct hr_transfer *transfer)
+{
+    uint64_t size = 0;
+    int rc = transfer->order.end > transfer->facts.size
+                 ? hr_local_size(&transfer->file->local, &size)
+                 : 0;
+    return rc == 0 && size > transfer->facts.size
+               ? hr_fail(HR_ERROR_SYSTEM, ESTALE,
+                         "it grew after the submit, other than by that stream's own writes")
+               : rc;
+}
+
 /* However the transfer ends, the stream goes on, and is waited for until its last copy is over. */
 static void run(struct hr_lane_task *task)
 {
     struct hr_transfer *transfer = transfer_of(task);
     struct hr_order *order = &transfer->order;
     if (await_step(transfer, order->first_step, WHILE_RUNNING, HR_NEVER)) {
+        if ((transfer->direction == HR_READ ? check_growth(transfer)
+                                            : hr_transfer_reserve(transfer)) < 0) {
+            hr_transfer_fail(transfer);
+        }
         hr_move_chunks(transfer);
     }
+    hr_latch_open(&order->has_left_slots);
     uint32_t last_step = order->first_step + (uint32_t)order->copy_count;
     for (int gate = 0; gate < HR_GATE_COUNT; gate++) {
         hr_gates_open(&order->lane->gates, gate, last_step);
@@ -80,10 +98,16 @@ static void run(struct hr_lane_task *task)
     }
 }
 
+static bool do_nothing(void *unused)
+{
+    (void)unused;
+    return false;
+}
+
+/* On a worker, since the caller's callback and the file's close may call CUDA. */
 static void retire(struct hr_lane_task *task)
 {
-    const struct hr_order *order = &transfer_of(task)->order;
-    order->complete(order->argument);
+    hr_pool_post(&transfer_of(task)->order.completion, 1);
 }
 
 /* What comes before the copy of that chunk, or after the last. */
@@ -145,6 +169,10 @@ static void queue_all(struct hr_transfer *transfer)
         }
         hr_context_leave(&scope);
     }
+    /* Nor does any gate keep the next transfer's copies out of the slots. */
+    if (rc < 0) {
+        hr_latch_wait(&order->has_left_slots, 0, HR_NEVER);
+    }
     hr_latch_open(&order->queued);
 }
 
@@ -160,13 +188,20 @@ static const char *find_obstacle(const struct hr_transfer *transfer)
         transfer->memory.context != transfer->order.context) {
         return "the stream and the buffer are in different contexts";
     }
-    return NULL;
+    if (transfer->direction == HR_WRITE &&
+        !hr_file_choose_writer(transfer->file, HR_WRITER_LANES)) {
+        return "this handle's writes go through cuFile";
+    }
+    return hr_pool_start() < 0 ? "no thread could be started" : NULL;
 }
 
 /* The size is asked for after the promise, in case a write ends between the two. */
 static void note_file(struct hr_transfer *transfer)
 {
     struct hr_order *order = &transfer->order;
+    const struct hr_extent *extent = &transfer->extent;
+    order->end = extent->length > 0 ? extent->offset + extent->length : 0;
+    order->end = transfer->list.given.size != 0 ? transfer->list.end : order->end;
     struct stat status;
     if (fstat(transfer->file->local.fd, &status) < 0) {
         return;
@@ -175,11 +210,9 @@ static void note_file(struct hr_transfer *transfer)
         order->promised_size = hr_lane_promised_size(order->lane, &status);
         return;
     }
-    const struct hr_extent *extent = &transfer->extent;
-    uint64_t end = extent->length > 0 ? extent->offset + extent->length : 0;
     order->task.device = status.st_dev;
     order->task.inode = status.st_ino;
-    order->task.written_end = transfer->list.given.size != 0 ? transfer->list.end : end;
+    order->task.written_end = order->end;
 }
 
 static void start(struct hr_transfer *transfer)
@@ -218,8 +251,11 @@ bool hr_order_submit(struct hr_transfer *transfer, void (*complete)(void *), voi
         return false;
     }
     order->lane = lane;
-    order->complete = complete;
-    order->argument = argument;
+    order->completion = (struct hr_job){.turn = do_nothing,
+                                        .retire = complete,
+                                        .argument = argument,
+                                        .group = transfer->job.group,
+                                        .pool_size = transfer->job.pool_size};
     transfer->options.on_progress = NULL;
     note_file(transfer);
     bool is_planned = hr_transfer_prepare(transfer);

@@ -10,6 +10,7 @@
 #define HR_TRANSFER_ORDER_H
 
 #include "base/latch.h"
+#include "base/pool.h"
 #include "transfer/lane.h"
 
 struct hr_transfer;
@@ -24,13 +25,14 @@ struct hr_order {
     struct hr_lane *lane;
     uint64_t promised_size;
     struct hr_lane_task task;
-    void (*complete)(void *argument);
-    void *argument;
+    struct hr_job completion;
+    uint64_t end; /* the last offset that was asked for */
     uint32_t first_step;
     size_t copy_count;
     struct hr_slot *ring[HR_MAX_RING];
     unsigned ring_size;
     struct hr_latch queued;
+    struct hr_latch has_left_slots;
     bool was_synchronised; /* after a failure to queue it all */
 };
 

@@ -6,9 +6,11 @@
 
 #include <stdlib.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/arith.h"
 #include "base/clock.h"
+#include "base/pages.h"
 #include "base/resources.h"
 #include "base/thread.h"
 #include "headrace/pin.h"
@@ -16,6 +18,12 @@
 /* A change within the same tick of the file system's clock would leave the time as it was. */
 #define CLOCK_TICK (20 * HR_MILLISECOND)
 #define COARSE_CLOCK_TICK (2 * HR_SECOND)
+
+/*
+ * A direct write moves the time when it starts, and drops the pages when it ends. So for this long
+ * after a change, reads also check that no page has been dropped from under the pin.
+ */
+#define LONGEST_WRITE (3 * HR_SECOND)
 
 struct stamp {
     uint64_t size;
@@ -31,6 +39,7 @@ struct hr_pin {
     unsigned fork_generation;
     struct hr_context *context;
     struct stamp stamp;
+    uint64_t trusted_from;    /* the end of those checks, or 0 once the last has been made */
     struct hr_window *window; /* NULL after a refusal */
     struct hr_saved_error refusal;
 };
@@ -38,6 +47,24 @@ struct hr_pin {
 uint64_t hr_pin_limit(const struct hr_settings *settings)
 {
     return settings->pin_limit != HR_AUTO ? settings->pin_limit : hr_available_memory() / 2;
+}
+
+int hr_open_window_on(hr_file *file, uint64_t start, uint64_t end, struct hr_context *context,
+                      const struct hr_settings *settings, struct hr_window **window)
+{
+    /* An old descriptor of an overlay's file maps the lower layer, even after a copy to the upper.
+     */
+    int fd = hr_local_is_on_overlay(&file->local) ? hr_local_reopen_for_reading(&file->local)
+                                                  : file->local.fd;
+    if (fd < 0) {
+        return hr_fail(HR_ERROR_ROUTE, ENOTSUP, "the file cannot be opened again (%s)",
+                       hr_errno_text(-fd));
+    }
+    int rc = hr_window_open(fd, start, end, context, hr_pin_limit(settings), window);
+    if (fd != file->local.fd) {
+        close(fd);
+    }
+    return rc;
 }
 
 static uint64_t nanoseconds_of(struct timespec time)
@@ -63,13 +90,19 @@ static bool are_equal(struct stamp a, struct stamp b)
     return a.size == b.size && a.changed == b.changed;
 }
 
-static void let_the_clock_tick(struct stamp stamp)
+/* When a change will be that old, on the monotonic clock. */
+static uint64_t time_at_age(struct stamp stamp, uint64_t wanted)
 {
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
-    uint64_t tick = stamp.changed % HR_SECOND == 0 ? COARSE_CLOCK_TICK : CLOCK_TICK;
     uint64_t age = nanoseconds_of(now) - hr_min(nanoseconds_of(now), stamp.changed);
-    uint64_t end = hr_now() + (tick - hr_min(tick, age));
+    return age < wanted ? hr_now() + (wanted - age) : 0;
+}
+
+static void let_the_clock_tick(struct stamp stamp)
+{
+    uint64_t end =
+        time_at_age(stamp, stamp.changed % HR_SECOND == 0 ? COARSE_CLOCK_TICK : CLOCK_TICK);
     for (uint64_t time = hr_now(); time < end; time = hr_now()) {
         hr_sleep(end - time);
     }
@@ -97,8 +130,8 @@ static int open_window(hr_pin *pin, const struct hr_settings *settings)
         return hr_fail(HR_ERROR_ROUTE, ENOTSUP, "the pinned range is empty");
     }
     let_the_clock_tick(pin->stamp);
-    return hr_window_open(pin->file->local.fd, pin->start, end, pin->context,
-                          hr_pin_limit(settings), &pin->window);
+    pin->trusted_from = time_at_age(pin->stamp, LONGEST_WRITE);
+    return hr_open_window_on(pin->file, pin->start, end, pin->context, settings, &pin->window);
 }
 
 static void pin_afresh(hr_pin *pin, const struct hr_settings *settings)
@@ -167,13 +200,33 @@ void hr_unpin(hr_pin *pin)
     hr_close(file);
 }
 
+static bool is_intact(hr_pin *pin, uint64_t start, uint64_t end)
+{
+    const struct hr_window *window = pin->window;
+    if (!hr_context_is_alive(pin->context)) {
+        return false;
+    }
+    if (pin->trusted_from == 0) {
+        return true;
+    }
+    if (hr_now() >= pin->trusted_from) {
+        pin->trusted_from = 0;
+        start = window->start;
+        end = window->end;
+    }
+    end = hr_min(end, window->end);
+    return start >= end ||
+           hr_pages_are_mapped(window->memory + (start - window->start), end - start);
+}
+
 /* The stamp is taken again after pinning, since the file may have changed meanwhile. */
-static int refresh(hr_pin *pin, uint64_t file_size, const struct hr_settings *settings)
+static int refresh(hr_pin *pin, uint64_t start, uint64_t end, uint64_t file_size,
+                   const struct hr_settings *settings)
 {
     struct stamp now;
     int rc = take_stamp(pin->file, &now);
-    if (rc == 0 && (!are_equal(now, pin->stamp) ||
-                    (pin->window != NULL && !hr_context_is_alive(pin->context)))) {
+    if (rc == 0 &&
+        (!are_equal(now, pin->stamp) || (pin->window != NULL && !is_intact(pin, start, end)))) {
         pin_afresh(pin, settings);
         rc = take_stamp(pin->file, &now);
     }
@@ -194,7 +247,7 @@ int hr_pins_find(hr_file *file, uint64_t start, uint64_t end, uint64_t file_size
     HR_LIST_FOR_EACH (link, &file->pins) {
         hr_pin *pin = HR_CONTAINER_OF(link, hr_pin, link);
         if (pin->start <= start && end <= pin->end &&
-            (rc = refresh(pin, file_size, settings)) == 0) {
+            (rc = refresh(pin, start, end, file_size, settings)) == 0) {
             *window = hr_window_retain(pin->window);
             break;
         }

@@ -9,6 +9,10 @@
 /* The cap on all windows together. */
 uint64_t hr_pin_limit(const struct hr_settings *settings);
 
+/* As hr_window_open, within that cap. */
+int hr_open_window_on(hr_file *file, uint64_t start, uint64_t end, struct hr_context *context,
+                      const struct hr_settings *settings, struct hr_window **window);
+
 /*
  * Finds pinned pages that hold the range as the file, of `file_size` bytes, has it now. The caller
  * releases the window. An error's cause is a clause that says why there are none.

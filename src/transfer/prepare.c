@@ -169,7 +169,7 @@ int hr_transfer_plan(struct hr_transfer *transfer)
     return hr_transfer_make_plan(transfer);
 }
 
-static int reserve_extension(const struct hr_transfer *transfer)
+int hr_transfer_reserve(const struct hr_transfer *transfer)
 {
     uint64_t start = hr_max(transfer->extent.offset, transfer->facts.size);
     uint64_t end = transfer->extent.offset + transfer->extent.length;
@@ -184,7 +184,7 @@ bool hr_transfer_prepare(struct hr_transfer *transfer)
     int rc = hr_transfer_is_running(transfer) ? hr_transfer_plan(transfer) : 0;
     if (rc == 0 && transfer->plan.chunk_count > 0) {
         transfer->first_route = (int)transfer->plan.chunks[0].route;
-        rc = reserve_extension(transfer);
+        rc = hr_order_is_queued(&transfer->order) ? 0 : hr_transfer_reserve(transfer);
     }
     if (rc < 0) {
         hr_transfer_fail(transfer);

@@ -119,8 +119,8 @@ static int copy_from_new_window(struct hr_transfer *transfer, const struct hr_ch
     struct hr_resident *resident = &transfer->resident;
     struct hr_window *window = NULL;
     if (resident->obstacle[0] == '\0' &&
-        hr_window_open(transfer->file->local.fd, chunk->offset, chunk->offset + chunk->length,
-                       transfer->memory.context, hr_pin_limit(&transfer->settings), &window) < 0) {
+        hr_open_window_on(transfer->file, chunk->offset, chunk->offset + chunk->length,
+                          transfer->memory.context, &transfer->settings, &window) < 0) {
         rule_out(transfer, hr_last_error()->cause);
     }
     int rc = wait_lazily(&resident->fence);

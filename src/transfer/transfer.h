@@ -70,6 +70,7 @@ struct hr_transfer {
     struct hr_extent extent; /* with ranges, from 0 and as long as all of them */
     struct hr_range_list list;
     hr_file_list *files;
+    pthread_t caller; /* with files */
     hr_options options;
     struct hr_settings settings;
     struct hr_memory memory;
@@ -138,6 +139,10 @@ size_t hr_transfer_write_reasons(const struct hr_transfer *transfer,
 
 /* Sets the fence, for a transfer whose accept left that to hr_order_submit. */
 int hr_transfer_set_fence(struct hr_transfer *transfer);
+
+/* The part of prepare that changes the file, which a stream-ordered write leaves for its turn. */
+int hr_transfer_reserve(const struct hr_transfer *transfer);
+
 void hr_transfer_set_staging(struct hr_transfer *transfer);
 
 /* The route by which the bytes that were counted under `route` turned out to have gone. */

@@ -105,6 +105,30 @@ static void a_failed_read_names_its_file_and_leaks_nothing(void **state)
     memory_destroy(&memory);
 }
 
+static bool refuse(void *unused, uint64_t nbytes)
+{
+    (void)unused;
+    (void)nbytes;
+    return false;
+}
+
+static void a_large_file_can_be_cancelled_midway(void **state)
+{
+    (void)state;
+    const struct double_controls *driver = need_double();
+    struct memory memory = memory_create(PLAIN, total);
+    assert_ok(hr_configure("threads", "1"));
+    assert_ok(hr_configure("staging_size", "64KiB"));
+    driver->delay_copies(5000);
+    hr_file_list files = all_files();
+    files.paths += 5;
+    files.count = 1;
+    hr_options options = HR_OPTIONS_INIT;
+    options.on_progress = refuse;
+    assert_error(hr_read_files(&files, memory.data, total, &options, NULL), ECANCELED, "cancelled");
+    memory_destroy(&memory);
+}
+
 static void chunks_arrive_in_order_through_four_buffers(void **state)
 {
     (void)state;
@@ -171,6 +195,7 @@ int main(void)
         TEST(files_of_any_size_land_in_order_and_missing_ones_can_be_skipped),
         TEST(the_first_bad_file_is_named_before_anything_moves),
         TEST(a_failed_read_names_its_file_and_leaks_nothing),
+        TEST(a_large_file_can_be_cancelled_midway),
         TEST(chunks_arrive_in_order_through_four_buffers),
         TEST(a_chunk_is_not_refilled_before_its_stream_has_used_it),
     };

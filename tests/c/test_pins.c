@@ -1,4 +1,7 @@
 /* The resident route. On the double, pinned pages never follow the file, so any stale use shows. */
+#include <fcntl.h>
+#include <pthread.h>
+
 #include "headrace/explain.h"
 #include "headrace/pin.h"
 #include "support/ranges.h"
@@ -76,6 +79,36 @@ static void no_kind_of_change_leaves_stale_bytes(void **state)
         assert_int_equal(read_part(0, SIZE).routes[HR_ROUTE_RESIDENT], sample.size);
     }
     hr_close(other);
+    finish();
+}
+
+static void *write_directly(void *bytes)
+{
+    int fd = open(sample.path, O_WRONLY | O_DIRECT);
+    size_t size = hr_align_down(sample.size, 65536);
+    bool is_well = fd >= 0 && pwrite(fd, bytes, size, 0) == (ssize_t)size;
+    if (fd >= 0) {
+        close(fd);
+    }
+    return is_well ? bytes : NULL;
+}
+
+static void pinning_during_a_long_direct_write_leaves_no_stale_bytes(void **state)
+{
+    (void)state;
+    sample = sample_create_cold(256 * HR_MIB);
+    memory = memory_create(PLAIN, 4096);
+    char *fresh = random_bytes(sample.size);
+    pthread_t thread;
+    void *written;
+    assert_int_equal(pthread_create(&thread, NULL, write_directly, fresh), 0);
+    usleep(10000);
+    assert_ok(hr_pin_file(sample.file, sample.size - 4096, 4096, &pin));
+    pthread_join(thread, &written);
+    assert_ptr_equal(written, fresh);
+    free(sample.bytes);
+    sample.bytes = fresh;
+    assert_int_equal(read_part(sample.size - 4096, 4096).routes[HR_ROUTE_RESIDENT], 4096);
     finish();
 }
 
@@ -208,6 +241,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(a_pinned_range_is_read_with_no_staging_and_the_rest_as_usual),
         TEST(no_kind_of_change_leaves_stale_bytes),
+        TEST(pinning_during_a_long_direct_write_leaves_no_stale_bytes),
         TEST(any_ranges_are_gathered_wherever_their_arrays_are),
         TEST(the_kernel_refuses_bad_ranges_that_are_held_on_the_gpu),
         TEST(a_refused_pin_falls_back_with_the_reason),

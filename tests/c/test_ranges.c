@@ -1,4 +1,5 @@
 /* Many ranges in one transfer. */
+#include <fcntl.h>
 #include <stdio.h>
 
 #include "support/faults.h"
@@ -130,6 +131,20 @@ static void cold_ranges_follow_the_cache_setting(void **state)
     sample_destroy(&sample);
 }
 
+static void many_ranges_leave_the_programs_locks_on_the_file(void **state)
+{
+    (void)state;
+    struct sample sample = sample_create(SIZE);
+    struct range_case *test = spaced(1000, 10, 8000, 10);
+    struct flock lock = {.l_type = F_WRLCK, .l_whence = SEEK_SET};
+    assert_int_equal(fcntl(sample.fd, F_SETLK, &lock), 0);
+    range_case_read(test, &sample, PAGEABLE);
+    assert_int_equal(fcntl(sample.fd, F_OFD_GETLK, &lock), 0);
+    assert_int_equal(lock.l_type, F_WRLCK);
+    range_case_free(test);
+    sample_destroy(&sample);
+}
+
 static void a_bad_range_is_named_before_anything_moves(void **state)
 {
     (void)state;
@@ -215,6 +230,7 @@ int main(void)
         TEST(any_ranges_are_written_and_spare_their_neighbours),
         TEST(near_ranges_share_a_call_and_small_ones_a_copy),
         TEST(cold_ranges_follow_the_cache_setting),
+        TEST(many_ranges_leave_the_programs_locks_on_the_file),
         TEST(a_bad_range_is_named_before_anything_moves),
         TEST(failures_of_the_disk_and_the_gpu_reach_the_caller),
         TEST(without_the_kernels_ranges_are_copied_one_by_one),

@@ -1,5 +1,6 @@
 /* Submits that hold back their stream. */
 #include <pthread.h>
+#include <stdatomic.h>
 
 #include "headrace/pin.h"
 #include "support/faults.h"
@@ -265,6 +266,59 @@ static void without_a_share_of_staging_the_submit_blocks_and_says_so(void **stat
     finish();
 }
 
+static void a_write_leaves_the_file_alone_until_its_turn_and_growth_is_not_hidden(void **state)
+{
+    (void)state;
+    start(PLAIN);
+    hr_request *write;
+    hr_request *read;
+    uint64_t size;
+    stream_hold(ordered.stream);
+    assert_ok(hr_submit_read(sample.file, other.data, 100, SIZE - 50, &ordered, &read));
+    assert_ok(hr_submit_write(sample.file, memory.data, SIZE, SIZE, &ordered, &write));
+    assert_ok(hr_file_size(sample.file, &size));
+    assert_int_equal(size, SIZE);
+    assert_int_equal(pwrite(sample.fd, "more", 4, SIZE), 4);
+    stream_release();
+    await_and_free(write);
+    expect_failure_and_a_working_stream(read, ESTALE, "grew after the submit");
+    finish();
+}
+
+static void call_cuda(void *calls, int status)
+{
+    hr_buffer *buffer;
+    if (status == 0 && hr_buffer_alloc(0, 1, &buffer) == 0) {
+        hr_buffer_free(buffer);
+    }
+    ++*(atomic_int *)calls;
+}
+
+static void a_callback_that_waits_for_the_gpu_does_not_stop_the_next_transfer(void **state)
+{
+    (void)state;
+    start(PLAIN);
+    static atomic_int calls;
+    hr_options options = ordered;
+    options.on_complete = call_cuda;
+    options.user_data = &calls;
+    stream_hold(ordered.stream);
+    assert_ok(hr_submit_read(sample.file, memory.data, SIZE, 0, &options, NULL));
+    assert_ok(hr_submit_read(sample.file, other.data, SIZE, 0, &options, NULL));
+    if (find_double() != NULL) {
+        /* A passing error must not be taken for the end of the context. */
+        find_double()->fail_call("cuEventQuery", 0, 1, CUDA_ERROR_UNKNOWN);
+        usleep(500000);
+        assert_int_equal(calls, 0);
+    }
+    stream_release();
+    while (calls < 2) {
+        usleep(1000);
+    }
+    assert_memory_holds(&other, sample.bytes);
+    finish();
+}
+
 static void a_fault_on_the_gpu_ends_the_request(void **state)
 {
     (void)state;
@@ -290,6 +344,8 @@ int main(void)
         TEST(errors_and_cancellation_reach_the_request_and_never_stick_the_stream),
         TEST(ranges_keep_the_order_too),
         TEST(without_a_share_of_staging_the_submit_blocks_and_says_so),
+        TEST(a_write_leaves_the_file_alone_until_its_turn_and_growth_is_not_hidden),
+        TEST(a_callback_that_waits_for_the_gpu_does_not_stop_the_next_transfer),
         TEST(a_fault_on_the_gpu_ends_the_request),
     };
     return cmocka_run_group_tests(tests, set_up, NULL);
