@@ -23,7 +23,7 @@ HR_API int hr_chunks_open(hr_file *file, size_t chunk_size, int device, uint64_t
  *
  * The caller owns `*chunk` and frees it with hr_buffer_free, which hands it back for reuse. It is
  * filled again only after the work that is on `stream` at a later call, so it may be freed as soon
- * as its kernels are queued there. Three buffers are in use besides those that the caller holds.
+ * as its kernels are queued there. Four buffers are in use besides those that the caller holds.
  *
  * One thread at a time. Errors: those of hr_buffer_alloc and hr_read. A failed read is final.
  */

@@ -32,6 +32,7 @@ static struct {
     struct hr_list idle;   /* most recently busy first */
     unsigned group_count;
     unsigned busy;     /* workers in a job */
+    unsigned waiting;  /* those of them in a job that waits */
     unsigned max_busy; /* with the extra ones; for the widest job since the pool was idle */
     unsigned arriving; /* workers on their way to look for one */
     atomic_bool started;
@@ -46,6 +47,7 @@ static void reset_pool(void)
     hr_list_init(&pool.idle);
     pool.group_count = 0;
     pool.busy = 0;
+    pool.waiting = 0;
     pool.max_busy = 0;
     pool.arriving = 0;
     atomic_store(&pool.started, false);
@@ -68,7 +70,8 @@ static unsigned room(unsigned limit, unsigned used)
 static unsigned group_room(const struct hr_job *job)
 {
     unsigned share = (unsigned)hr_divide_up(job->pool_size, pool.group_count);
-    uint64_t allowed = hr_max(room(job->pool_size, pool.busy), room(share, job->group->workers));
+    unsigned rivals = pool.busy - (job->waits ? 0 : pool.waiting);
+    uint64_t allowed = hr_max(room(job->pool_size, rivals), room(share, job->group->workers));
     return (unsigned)hr_min(allowed, room(pool.max_busy, pool.busy));
 }
 
@@ -178,6 +181,8 @@ static void take_turn(struct hr_job *job)
     job->workers++;
     group->workers++;
     pool.busy++;
+    bool waits = job->waits;
+    pool.waiting += waits;
     hr_list_remove(&group->link);
     hr_list_append(&pool.groups, &group->link);
     unlock_and_recruit();
@@ -188,6 +193,7 @@ static void take_turn(struct hr_job *job)
     if (!has_more && job->queued) {
         dequeue(job);
     }
+    pool.waiting -= waits;
     job->workers--;
     group->workers--;
     if (!job->queued && job->workers == 0) {

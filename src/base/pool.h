@@ -8,6 +8,8 @@
 #ifndef HR_BASE_POOL_H
 #define HR_BASE_POOL_H
 
+#include <stdatomic.h>
+
 #include "base/list.h"
 
 /* The pool's own; it only needs hr_job_group_init. */
@@ -25,6 +27,8 @@ struct hr_job {
     void *argument;
     struct hr_job_group *group;
     unsigned pool_size; /* how many workers this job wants the whole pool to run */
+    atomic_bool
+        waits; /* its workers mostly sleep on a disk, so they leave the cores to other jobs */
 
     /* The pool's own, and zero at first. */
     struct hr_list link;

@@ -7,6 +7,9 @@
 /* The value of every setting that is left to the library. */
 #define HR_AUTO 0
 
+/* Twelve cores' copies from the page cache fill a PCIe 5 link; the rest is margin. */
+#define HR_MAX_AUTO_THREADS 16
+
 enum {
     HR_COMPAT_ON = 1,
     HR_COMPAT_OFF

@@ -1,14 +1,18 @@
 #include "headrace/chunks.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/arith.h"
 #include "base/error.h"
+#include "base/resources.h"
+#include "base/settings.h"
 #include "gpu/buffer.h"
 #include "transfer/file.h"
 
-/* The one that is awaited, and two that the link can work on while its kernels run. */
-#define DEPTH 3
+/* The one that is awaited, one that waits for its buffer's kernels, and two to keep the link busy.
+ */
+#define DEPTH 4
 
 struct hr_chunks {
     hr_file *file;
@@ -24,6 +28,21 @@ struct hr_chunks {
     } readings[DEPTH]; /* oldest first */
     size_t count;
 };
+
+/* With a worker on every core, the caller would wake milliseconds late and let the link run dry. */
+static int leave_cores_free(hr_override *override)
+{
+    struct hr_settings settings;
+    int rc = hr_settings_resolve(override, &settings);
+    if (rc < 0 || settings.threads != HR_AUTO) {
+        return rc;
+    }
+    unsigned cores = hr_usable_cores();
+    char threads[HR_SETTING_VALUE_MAX];
+    snprintf(threads, sizeof threads, "%u",
+             (unsigned)hr_min(cores - (cores / 4), HR_MAX_AUTO_THREADS));
+    return hr_override_set(override, "threads", threads);
+}
 
 int hr_chunks_open(hr_file *file, size_t chunk_size, int device, uint64_t offset, uint64_t size,
                    const hr_override *override, hr_chunks **opened)
@@ -47,9 +66,10 @@ int hr_chunks_open(hr_file *file, size_t chunk_size, int device, uint64_t offset
                           .chunk_size = chunk_size,
                           .next_offset = offset,
                           .end = offset + size};
-    if (chunks->stock == NULL || hr_override_new(override, &chunks->override) < 0) {
+    rc = chunks->stock != NULL ? hr_override_new(override, &chunks->override) : hr_fail_no_memory();
+    if (rc < 0 || (rc = leave_cores_free(chunks->override)) < 0) {
         hr_chunks_close(chunks);
-        return hr_fail_no_memory();
+        return rc;
     }
     *opened = chunks;
     return 0;

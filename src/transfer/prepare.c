@@ -183,6 +183,8 @@ bool hr_transfer_prepare(struct hr_transfer *transfer)
 {
     int rc = hr_transfer_is_running(transfer) ? hr_transfer_plan(transfer) : 0;
     if (rc == 0 && transfer->plan.chunk_count > 0) {
+        transfer->job.waits =
+            transfer->plan.chunks[transfer->plan.chunk_count / 2].route == HR_ROUTE_ODIRECT;
         transfer->first_route = (int)transfer->plan.chunks[0].route;
         rc = hr_order_is_queued(&transfer->order) ? 0 : hr_transfer_reserve(transfer);
     }

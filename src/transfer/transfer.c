@@ -9,9 +9,6 @@
 #include "observe/counters.h"
 #include "observe/trace.h"
 
-/* Twelve cores' copies from the page cache fill a PCIe 5 link; the rest is margin. */
-#define MAX_AUTO_THREADS 16
-
 const char *hr_direction_name(enum hr_direction direction)
 {
     return direction == HR_READ ? "read" : "write";
@@ -89,7 +86,7 @@ int hr_transfer_describe(struct hr_transfer *transfer,
     hr_file_claim_for_process(file);
     transfer->threads = (unsigned)(transfer->settings.threads != HR_AUTO
                                        ? transfer->settings.threads
-                                       : hr_min(hr_usable_cores(), MAX_AUTO_THREADS));
+                                       : hr_min(hr_usable_cores(), HR_MAX_AUTO_THREADS));
     transfer->job.group = &file->jobs;
     transfer->job.pool_size = transfer->threads;
     if (!arguments->has_ranges) {

@@ -129,7 +129,7 @@ static void a_large_file_can_be_cancelled_midway(void **state)
     memory_destroy(&memory);
 }
 
-static void chunks_arrive_in_order_through_four_buffers(void **state)
+static void chunks_arrive_in_order_through_five_buffers(void **state)
 {
     (void)state;
     const struct sample *sample = &samples[5];
@@ -144,10 +144,10 @@ static void chunks_arrive_in_order_through_four_buffers(void **state)
         assert_memory_holds(&(struct memory){PLAIN, hr_buffer_data(chunk), report.nbytes},
                             sample->bytes + at);
         size_t index = 0;
-        while (index < 4 && seen[index] != NULL && seen[index] != hr_buffer_data(chunk)) {
+        while (index < 5 && seen[index] != NULL && seen[index] != hr_buffer_data(chunk)) {
             index++;
         }
-        assert_true(index < 4);
+        assert_true(index < 5);
         seen[index] = hr_buffer_data(chunk);
         at += report.nbytes;
         hr_buffer_free(previous);
@@ -196,7 +196,7 @@ int main(void)
         TEST(the_first_bad_file_is_named_before_anything_moves),
         TEST(a_failed_read_names_its_file_and_leaks_nothing),
         TEST(a_large_file_can_be_cancelled_midway),
-        TEST(chunks_arrive_in_order_through_four_buffers),
+        TEST(chunks_arrive_in_order_through_five_buffers),
         TEST(a_chunk_is_not_refilled_before_its_stream_has_used_it),
     };
     return cmocka_run_group_tests(tests, set_up, tear_down);

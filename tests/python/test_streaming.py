@@ -24,7 +24,7 @@ def test_chunks_reuse_a_few_buffers_but_never_one_that_is_kept(file, data, cuda)
         addresses.add(chunk.address)
         parts.append(cuda.download(chunk.address, chunk.nbytes))
     assert b"".join(parts) == data[5:]
-    assert len(addresses) <= 4
+    assert len(addresses) <= 5
     kept = [np.from_dlpack(chunk) for chunk in file.chunks(100_000, "cpu", length=999_999)]
     assert np.concatenate(kept).tobytes() == data[:999_999]
 
