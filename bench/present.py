@@ -216,7 +216,9 @@ def plot_cores(sweep: dict[int, Results], hardware: str, path: Path) -> None:
         axes.set_xscale("log", base=2)
         axes.set_xticks(list(sweep), [size_name(size) for size in sweep], fontsize=8)
         axes.grid(alpha=0.25)
-    rates.legend(frameon=False)
+    figure.legend(
+        *rates.get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False
+    )
     _save(figure, path)
 
 

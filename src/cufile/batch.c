@@ -66,7 +66,7 @@ static void return_batch(struct batch *batch)
 }
 
 static void add_entry(struct batch *batch, CUfileHandle_t file, enum hr_direction direction,
-                      const struct hr_span *span, bool *is_done)
+                      const struct hr_span *span, void *done_flag)
 {
     /* cuFile writes part of a block by reading it first, which would race with its neighbours. */
     if (direction == HR_WRITE && (span->offset | span->length) % hr_page_size() != 0) {
@@ -82,7 +82,7 @@ static void add_entry(struct batch *batch, CUfileHandle_t file, enum hr_directio
         .u.batch = {loan->base, (off_t)span->offset, span->memory - loan->base, span->length},
         .fh = file,
         .opcode = direction == HR_READ ? CUFILE_READ : CUFILE_WRITE,
-        .cookie = is_done};
+        .cookie = done_flag};
 }
 
 static bool is_final(const CUfileIOEvents_t *event)

@@ -60,17 +60,26 @@ static const char *load(const struct hr_context *context, struct hr_kernels *ker
     return result == CUDA_SUCCESS ? NULL : hr_cuda_error_name(result);
 }
 
+static struct loaded *add(const struct hr_context *context)
+{
+    struct loaded *loaded = calloc(1, sizeof *loaded);
+    if (loaded != NULL) {
+        loaded->context = context;
+        loaded->obstacle = load(context, &loaded->kernels);
+        loaded->next = all_loaded;
+        all_loaded = loaded;
+    }
+    return loaded;
+}
+
 const struct hr_kernels *hr_kernels_for(const struct hr_context *context, const char **obstacle)
 {
     struct loaded *loaded = find(context);
     if (loaded == NULL) {
         pthread_mutex_lock(&loading_lock);
         loaded = find(context);
-        if (loaded == NULL && (loaded = calloc(1, sizeof *loaded)) != NULL) {
-            loaded->context = context;
-            loaded->obstacle = load(context, &loaded->kernels);
-            loaded->next = all_loaded;
-            all_loaded = loaded;
+        if (loaded == NULL) {
+            loaded = add(context);
         }
         pthread_mutex_unlock(&loading_lock);
     }

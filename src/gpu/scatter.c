@@ -26,7 +26,10 @@ static int queue_kernel(const void *argument, CUstream stream)
     uint64_t host;
     uint64_t table;
     int rc = hr_mapped_address(scatter->host, &host);
-    if (rc < 0 || (rc = hr_mapped_address(scatter->segments, &table)) < 0) {
+    if (rc == 0) {
+        rc = hr_mapped_address(scatter->segments, &table);
+    }
+    if (rc != 0) {
         return rc;
     }
     uint64_t offsets = table + offsetof(struct hr_range, offset);

@@ -88,8 +88,11 @@ int hr_window_open(int fd, uint64_t offset, uint64_t end, struct hr_context *con
                                  .references = 1,
                                  .context = context};
     int rc = reserve(mapped_size(window), limit);
-    if (rc == 0 && (rc = map_and_pin(fd, window)) < 0) {
-        pinned_bytes -= mapped_size(window);
+    if (rc == 0) {
+        rc = map_and_pin(fd, window);
+        if (rc < 0) {
+            pinned_bytes -= mapped_size(window);
+        }
     }
     if (rc < 0) {
         free(window);

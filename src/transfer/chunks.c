@@ -67,7 +67,10 @@ int hr_chunks_open(hr_file *file, size_t chunk_size, int device, uint64_t offset
                           .next_offset = offset,
                           .end = offset + size};
     rc = chunks->stock != NULL ? hr_override_new(override, &chunks->override) : hr_fail_no_memory();
-    if (rc < 0 || (rc = leave_cores_free(chunks->override)) < 0) {
+    if (rc == 0) {
+        rc = leave_cores_free(chunks->override);
+    }
+    if (rc < 0) {
         hr_chunks_close(chunks);
         return rc;
     }

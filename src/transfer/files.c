@@ -158,7 +158,10 @@ static int read_large(struct hr_transfer *transfer, const char *path, char *memo
     part.settings = transfer->settings;
     part.memory = transfer->memory;
     part.threads = part.job.pool_size = transfer->threads;
-    if (rc == 0 && (rc = hr_gds_check(&part)) == 0) {
+    if (rc == 0) {
+        rc = hr_gds_check(&part);
+    }
+    if (rc == 0) {
         hr_run_blocking(&part);
         hr_transfer_quiesce(&part);
         absorb(transfer, &part);

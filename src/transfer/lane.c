@@ -152,7 +152,7 @@ static int find_stream_id(const struct hr_context *context, CUstream stream, uns
 
 struct hr_lane *hr_lane_join(struct hr_context *context, CUstream stream)
 {
-    unsigned long long id;
+    unsigned long long id = 0;
     if (find_stream_id(context, stream, &id) < 0) {
         return NULL;
     }

@@ -120,6 +120,7 @@ static int queue_gate(const struct hr_transfer *transfer, size_t chunk)
     if (chunk == order->copy_count) {
         gate = chunk == 0 || transfer->direction == HR_WRITE ? HR_END_GATE : HR_NO_GATE;
     } else if (transfer->direction == HR_READ || chunk >= order->ring_size) {
+        /* NOLINTNEXTLINE(clang-analyzer-core.DivideZero): a transfer with copies has a slot. */
         gate = (int)(chunk % order->ring_size);
         awaited -= transfer->direction == HR_WRITE ? order->ring_size : 0;
     }
@@ -132,8 +133,11 @@ static int queue_copies(const struct hr_transfer *transfer, size_t index)
     const struct hr_chunk *chunk = &transfer->plan.chunks[index];
     struct hr_range whole = {hr_chunk_skew(chunk, &transfer->facts), chunk->length, 0};
     struct hr_range *segments = NULL;
-    if (chunk->range_count > 0 && (segments = malloc(chunk->range_count * sizeof whole)) == NULL) {
-        return hr_fail_no_memory();
+    if (chunk->range_count > 0) {
+        segments = malloc(chunk->range_count * sizeof whole);
+        if (segments == NULL) {
+            return hr_fail_no_memory();
+        }
     }
     struct hr_scatter scatter = {
         .to_host = transfer->direction == HR_WRITE,

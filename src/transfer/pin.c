@@ -223,7 +223,7 @@ static bool is_intact(hr_pin *pin, uint64_t start, uint64_t end)
 static int refresh(hr_pin *pin, uint64_t start, uint64_t end, uint64_t file_size,
                    const struct hr_settings *settings)
 {
-    struct stamp now;
+    struct stamp now = {0};
     int rc = take_stamp(pin->file, &now);
     if (rc == 0 &&
         (!are_equal(now, pin->stamp) || (pin->window != NULL && !is_intact(pin, start, end)))) {
@@ -246,8 +246,11 @@ int hr_pins_find(hr_file *file, uint64_t start, uint64_t end, uint64_t file_size
     pthread_mutex_lock(&file->pins_lock);
     HR_LIST_FOR_EACH (link, &file->pins) {
         hr_pin *pin = HR_CONTAINER_OF(link, hr_pin, link);
-        if (pin->start <= start && end <= pin->end &&
-            (rc = refresh(pin, start, end, file_size, settings)) == 0) {
+        if (start < pin->start || pin->end < end) {
+            continue;
+        }
+        rc = refresh(pin, start, end, file_size, settings);
+        if (rc == 0) {
             *window = hr_window_retain(pin->window);
             break;
         }

@@ -47,6 +47,9 @@ static struct limits find_limits(const struct hr_cutter *cutter)
 
 static bool seems_cached(const struct hr_cutter *cutter, const struct hr_chunk *pack)
 {
+    if (cutter->input->ranges == NULL) {
+        return false;
+    }
     const struct hr_range *ranges = cutter->input->ranges + pack->first_range;
     const size_t samples[] = {0, pack->range_count / 2, pack->range_count - 1};
     for (size_t i = 0; i < HR_COUNT_OF(samples); i++) {

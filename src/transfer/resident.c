@@ -161,7 +161,10 @@ static int queue_unseen(const void *argument, CUstream stream)
     const struct unseen *unseen = argument;
     struct hr_gather job = unseen->job;
     int rc = hr_mapped_address(unseen->resident->window->memory, &job.source);
-    if (rc < 0 || (rc = hr_mapped_address(unseen->slot->memory, &job.tiles)) < 0) {
+    if (rc == 0) {
+        rc = hr_mapped_address(unseen->slot->memory, &job.tiles);
+    }
+    if (rc < 0) {
         return rc;
     }
     return (unseen->is_survey ? hr_kernels_survey : hr_kernels_gather)(unseen->resident->kernels,

@@ -82,10 +82,10 @@ static struct range_case *spaced(size_t count, int64_t size, int64_t stride, int
 static uint64_t read_calls(void)
 {
     char text[200] = "";
-    FILE *stream = fopen("/proc/self/io", "re");
-    SKIP_UNLESS(stream != NULL, "the kernel does not count system calls");
-    size_t length = fread(text, 1, sizeof text - 1, stream);
-    fclose(stream);
+    int fd = open("/proc/self/io", O_RDONLY | O_CLOEXEC);
+    SKIP_UNLESS(fd >= 0, "the kernel does not count system calls");
+    ssize_t length = read(fd, text, sizeof text - 1);
+    close(fd);
     assert_true(length > 0);
     return strtoull(strstr(text, "syscr: ") + strlen("syscr: "), NULL, 10);
 }
