@@ -36,9 +36,7 @@ class Request:
         Raises TimeoutError after `timeout` seconds, while the transfer goes on, and CancelledError
         if it was cancelled.
         """
-        return Report(
-            *_native.request_result(self._handle, math.inf if timeout is None else timeout)
-        )
+        return Report(*self._wait(timeout))
 
     def __await__(self) -> Generator[Any, None, Report]:
         """Wait in an asyncio loop, as `result` does. Cancelling the task cancels the transfer."""
@@ -64,6 +62,9 @@ class Request:
         """
         return _native.request_cancel(self._handle)
 
+    def _wait(self, timeout: float | None) -> _native._ReportFields:
+        return _native.request_result(self._handle, math.inf if timeout is None else timeout)
+
 
 class RangesRequest(Request):
     """A submitted transfer of ranges."""
@@ -75,5 +76,4 @@ class RangesRequest(Request):
         self._sizes = sizes
 
     def result(self, timeout: float | None = None) -> RangesReport:
-        fields = _native.request_result(self._handle, math.inf if timeout is None else timeout)
-        return RangesReport(*fields, self._sizes)
+        return RangesReport(*self._wait(timeout), self._sizes)

@@ -12,11 +12,16 @@
 /* A deadline that never comes. */
 #define HR_NEVER UINT64_MAX
 
+static inline uint64_t hr_nanoseconds(struct timespec time)
+{
+    return ((uint64_t)time.tv_sec * HR_SECOND) + (uint64_t)time.tv_nsec;
+}
+
 static inline uint64_t hr_now(void)
 {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
-    return ((uint64_t)now.tv_sec * HR_SECOND) + (uint64_t)now.tv_nsec;
+    return hr_nanoseconds(now);
 }
 
 static inline struct timespec hr_timespec(uint64_t nanoseconds)

@@ -151,10 +151,11 @@ int hr_cufile_move_spans(struct hr_cufile_handle *handle, const struct hr_contex
         return rc;
     }
     bool is_done[HR_MAX_SPANS] = {false};
+    unsigned most = capacity();
     struct batch *batch = borrow_batch(context);
-    for (size_t at = 0; batch != NULL && at < count; at += capacity()) {
-        if (!run_batch(batch, handle, direction, spans + at, hr_min(count - at, capacity()),
-                       is_done + at, work)) {
+    for (size_t at = 0; batch != NULL && at < count; at += most) {
+        if (!run_batch(batch, handle, direction, spans + at, hr_min(count - at, most), is_done + at,
+                       work)) {
             free(batch);
             batch = NULL;
         }

@@ -8,16 +8,10 @@
 
 #include "base/arith.h"
 #include "base/error.h"
+#include "base/symbol.h"
 
 struct hr_cufile_library hr_cufile;
 static struct hr_saved_error load_error;
-
-static bool find_function(void *library, const char *name, void *function)
-{
-    void *address = dlsym(library, name);
-    memcpy(function, (const void *)&address, sizeof address);
-    return address != NULL;
-}
 
 /* By name comes first, so that a copy which the program has loaded already is the one we share. */
 static int open_library(void **library)
@@ -44,7 +38,7 @@ static int load(void)
     }
     struct link_map *module;
     hr_cufile.path = dlinfo(library, RTLD_DI_LINKMAP, (void *)&module) == 0 ? module->l_name : "";
-#define FIND(name) find_function(library, #name, (void *)&hr_cufile.name);
+#define FIND(name) hr_find_function(library, #name, (void *)&hr_cufile.name);
     HR_CUFILE_OPTIONAL_FUNCTIONS(FIND)
     bool complete = true;
 #define REQUIRE(name) complete &= FIND(name)

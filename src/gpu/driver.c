@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "base/symbol.h"
 
 #define DRIVER_LIBRARY "libcuda.so.1"
 #define FORK_ADVICE "CUDA cannot be used in a child forked after it was initialised; spawn instead"
@@ -51,13 +52,6 @@ __attribute__((constructor)) static void register_fork_handlers(void)
     pthread_atfork(lock_driver, unlock_driver, unlock_driver_in_child);
 }
 
-static bool find_function(void *library, const char *name, void *function)
-{
-    void *address = dlsym(library, name);
-    memcpy(function, (const void *)&address, sizeof address);
-    return address != NULL;
-}
-
 /* The library is never closed: CUDA does not survive being unloaded. */
 static void load(int flags)
 {
@@ -69,7 +63,7 @@ static void load(int flags)
     struct hr_driver functions;
     bool complete = true;
 #define NAME_OF(name) #name
-#define FIND(name) complete &= find_function(library, NAME_OF(name), (void *)&functions.name);
+#define FIND(name) complete &= hr_find_function(library, NAME_OF(name), (void *)&functions.name);
     HR_DRIVER_FUNCTIONS(FIND)
     lock_driver();
     if (atomic_load(&driver.state) == NOT_LOADED) {

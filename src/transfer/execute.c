@@ -198,7 +198,7 @@ static void run_local_batch(struct hr_transfer *transfer, struct batch *batch)
             account(transfer, chunk, slot, &batch->operations[i]);
         }
         if (slot != NULL && rc == 0 && transfer->direction == HR_READ) {
-            rc = empty_slot(transfer, chunk, slot, chunk->offset - batch->operations[i].offset);
+            rc = empty_slot(transfer, chunk, slot, hr_chunk_skew(chunk, &transfer->facts));
         } else if (slot != NULL) {
             hr_staging_release(transfer, chunk, slot);
         }

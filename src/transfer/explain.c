@@ -123,12 +123,8 @@ int hr_explain(hr_file *file, void *buffer, size_t size, uint64_t offset, int de
                                 "started with HR_EXPLANATION_INIT");
     }
     *explanation = (hr_explanation){.size = explanation->size};
-    struct hr_transfer_arguments arguments = {.direction = HR_READ,
-                                              .file = file,
-                                              .buffer = buffer != NULL ? buffer : NEW_BUFFER,
-                                              .size = size,
-                                              .offset = offset,
-                                              .options = options};
+    struct hr_transfer_arguments arguments =
+        hr_arguments_at(HR_READ, file, buffer != NULL ? buffer : NEW_BUFFER, size, offset, options);
     struct hr_transfer transfer;
     int rc = hr_transfer_describe(&transfer, &arguments);
     if (rc == 0) {

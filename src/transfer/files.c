@@ -149,12 +149,10 @@ static int read_large(struct hr_transfer *transfer, const char *path, char *memo
     hr_options options = HR_OPTIONS_INIT;
     options.on_progress = is_still_wanted;
     options.user_data = transfer;
+    struct hr_transfer_arguments arguments =
+        hr_arguments_at(HR_READ, file, memory, size, 0, &options);
     struct hr_transfer part;
-    rc = hr_transfer_describe(&part, &(struct hr_transfer_arguments){.direction = HR_READ,
-                                                                     .file = file,
-                                                                     .buffer = memory,
-                                                                     .size = size,
-                                                                     .options = &options});
+    rc = hr_transfer_describe(&part, &arguments);
     part.settings = transfer->settings;
     part.memory = transfer->memory;
     part.threads = part.job.pool_size = transfer->threads;

@@ -205,7 +205,7 @@ static void note_file(struct hr_transfer *transfer)
     struct hr_order *order = &transfer->order;
     const struct hr_extent *extent = &transfer->extent;
     order->end = extent->length > 0 ? extent->offset + extent->length : 0;
-    order->end = transfer->list.given.size != 0 ? transfer->list.end : order->end;
+    order->end = hr_range_list_is_given(&transfer->list) ? transfer->list.end : order->end;
     struct stat status;
     if (fstat(transfer->file->local.fd, &status) < 0) {
         return;

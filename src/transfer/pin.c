@@ -67,11 +67,6 @@ int hr_open_window_on(hr_file *file, uint64_t start, uint64_t end, struct hr_con
     return rc;
 }
 
-static uint64_t nanoseconds_of(struct timespec time)
-{
-    return ((uint64_t)time.tv_sec * HR_SECOND) + (uint64_t)time.tv_nsec;
-}
-
 static int take_stamp(const hr_file *file, struct stamp *stamp)
 {
     struct stat status;
@@ -81,7 +76,7 @@ static int take_stamp(const hr_file *file, struct stamp *stamp)
     if (!S_ISREG(status.st_mode)) {
         return hr_fail(HR_ERROR_ROUTE, ENOTSUP, "a device has no change time to check");
     }
-    *stamp = (struct stamp){(uint64_t)status.st_size, nanoseconds_of(status.st_ctim)};
+    *stamp = (struct stamp){(uint64_t)status.st_size, hr_nanoseconds(status.st_ctim)};
     return 0;
 }
 
@@ -95,7 +90,7 @@ static uint64_t time_at_age(struct stamp stamp, uint64_t wanted)
 {
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
-    uint64_t age = nanoseconds_of(now) - hr_min(nanoseconds_of(now), stamp.changed);
+    uint64_t age = hr_nanoseconds(now) - hr_min(hr_nanoseconds(now), stamp.changed);
     return age < wanted ? hr_now() + (wanted - age) : 0;
 }
 

@@ -110,17 +110,20 @@ static struct hr_chunk *add_pack(const struct hr_cutter *cutter, size_t first, s
     return pack;
 }
 
-static int close_pack(const struct hr_cutter *cutter, size_t first, size_t end, uint64_t length)
+static int add_routed_pack(const struct hr_cutter *cutter, size_t first, size_t end,
+                           uint64_t length)
 {
-    if (length == 0) {
-        return 0;
-    }
     struct hr_chunk *pack = add_pack(cutter, first, end, length);
     if (pack == NULL) {
         return hr_fail_no_memory();
     }
     choose_route(cutter, pack);
     return 0;
+}
+
+static int close_pack(const struct hr_cutter *cutter, size_t first, size_t end, uint64_t length)
+{
+    return length > 0 ? add_routed_pack(cutter, first, end, length) : 0;
 }
 
 /* A large file is a pack of its own with no length, and gets its own plan once it is open. */
@@ -141,15 +144,11 @@ static int cut_large(const struct hr_cutter *list, size_t index)
 static int cut_by_number(const struct hr_cutter *cutter, size_t most)
 {
     const struct hr_plan_input *input = cutter->input;
-    for (size_t first = 0; first < input->range_count; first += most) {
-        struct hr_chunk *pack =
-            add_pack(cutter, first, hr_min(first + most, input->range_count), 0);
-        if (pack == NULL) {
-            return hr_fail_no_memory();
-        }
-        choose_route(cutter, pack);
+    int rc = 0;
+    for (size_t first = 0; rc == 0 && first < input->range_count; first += most) {
+        rc = add_routed_pack(cutter, first, hr_min(first + most, input->range_count), 0);
     }
-    return 0;
+    return rc;
 }
 
 int hr_cut_list(const struct hr_cutter *cutter)

@@ -129,7 +129,7 @@ static int gather_facts(struct hr_transfer *transfer)
     }
     facts->size = hr_max(facts->size, transfer->order.promised_size);
     facts->kept_because = reason_to_keep(transfer);
-    if (transfer->list.given.size != 0) {
+    if (hr_range_list_is_given(&transfer->list)) {
         return settle_ranges(transfer);
     }
     uint64_t start = transfer->extent.offset;
@@ -173,7 +173,8 @@ int hr_transfer_reserve(const struct hr_transfer *transfer)
 {
     uint64_t start = hr_max(transfer->extent.offset, transfer->facts.size);
     uint64_t end = transfer->extent.offset + transfer->extent.length;
-    bool extends = transfer->direction == HR_WRITE && transfer->list.given.size == 0 && end > start;
+    bool extends =
+        transfer->direction == HR_WRITE && !hr_range_list_is_given(&transfer->list) && end > start;
     return extends && transfer->facts.direct_alignment != 0
                ? hr_local_reserve(&transfer->file->local, start, end - start)
                : 0;

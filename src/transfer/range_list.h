@@ -27,6 +27,11 @@ struct hr_range_list {
 /* Checks the ranges and copies them, unless they have to wait for their stream. */
 int hr_range_list_accept(struct hr_range_list *list, const hr_ranges *given);
 
+static inline bool hr_range_list_is_given(const struct hr_range_list *list)
+{
+    return list->given.size != 0;
+}
+
 static inline bool hr_range_list_is_unseen(const struct hr_range_list *list)
 {
     return list->arrays.kind == HR_MEMORY_GPU && list->items == NULL;

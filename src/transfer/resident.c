@@ -30,7 +30,7 @@ static enum hr_resident_use rule_out(struct hr_transfer *transfer, const char *c
 static enum hr_resident_use choose_pin(struct hr_transfer *transfer, uint64_t start, uint64_t end)
 {
     struct hr_resident *resident = &transfer->resident;
-    if (transfer->list.given.size != 0) {
+    if (hr_range_list_is_given(&transfer->list)) {
         const char *obstacle;
         resident->kernels = hr_kernels_for(transfer->memory.context, &obstacle);
         transfer->kernel_obstacle = obstacle;
@@ -49,14 +49,15 @@ enum hr_resident_use hr_resident_choose(struct hr_transfer *transfer, uint64_t s
 {
     bool has_pins = transfer->file->pin_count > 0;
     bool wants_windows = transfer->settings.prefer == HR_PREFER_LOW_CPU &&
-                         transfer->list.given.size == 0 && end - start >= MIN_WINDOWED_READ;
+                         !hr_range_list_is_given(&transfer->list) &&
+                         end - start >= MIN_WINDOWED_READ;
     if ((!has_pins && !wants_windows) || transfer->memory.kind != HR_MEMORY_GPU ||
         transfer->direction != HR_READ || start >= end || hr_gds_is_demanded(&transfer->settings)) {
         return HR_RESIDENT_NEVER;
     }
     transfer->resident.obstacle[0] = '\0';
     /* Pinning afresh would wait for the very stream that waits for us. */
-    if (transfer->order.lane != NULL) {
+    if (hr_order_is_queued(&transfer->order)) {
         return rule_out(transfer, "a stream-ordered submit is always staged");
     }
     enum hr_resident_use use = has_pins ? choose_pin(transfer, start, end) : HR_RESIDENT_NEVER;
