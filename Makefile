@@ -6,6 +6,7 @@ JOBS ?= $(shell nproc)
 # 1 runs the C tests against the installed driver instead of its double.
 REAL_GPU ?= 0
 PYTEST_FLAGS ?=
+FUZZ_SECONDS ?= 60
 
 MAKEFLAGS += --no-print-directory
 VENV := .venv
@@ -16,7 +17,7 @@ C_BUILDS := plain address thread
 SANITIZE_address := address,undefined
 SANITIZE_thread := thread
 
-.PHONY: demo test test-python $(C_BUILDS:%=test-%) lint format wheel bench bench-counters clean \
+.PHONY: demo test test-python $(C_BUILDS:%=test-%) fuzz lint format wheel bench bench-counters clean \
      system-packages
 
 demo: $(VENV)/has-headrace build/demo.bin
@@ -32,6 +33,15 @@ $(C_BUILDS:%=test-%): test-%: build/%/CMakeCache.txt
 test-python: $(VENV)/has-headrace $(VENV)/has-tools build/plain/CMakeCache.txt
 	cmake --build build/plain -j $(JOBS)
 	$(BIN)/python -m pytest --basetemp=build/pytest $(PYTEST_FLAGS)
+
+# Needs clang and its runtime.
+fuzz: | $(VENV)/has-headers
+	cmake -S . -B build/fuzz -DCMAKE_C_COMPILER=clang -DHEADRACE_TESTS=ON \
+	    -DHEADRACE_SANITIZE=fuzzer-no-link,address,undefined -DPython_EXECUTABLE=$(abspath $(BIN)/python)
+	cmake --build build/fuzz -j $(JOBS) --target fuzz_headers
+	mkdir -p build/fuzz/corpus
+	build/fuzz/tests/fuzz_headers -max_total_time=$(FUZZ_SECONDS) -max_len=1024 \
+	    -dict=tests/fuzz/headers.dict -artifact_prefix=build/fuzz/ build/fuzz/corpus
 
 lint: $(VENV)/has-tools build/plain/CMakeCache.txt
 	$(BIN)/clang-format --dry-run --Werror $(C_FILES)

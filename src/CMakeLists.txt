@@ -21,6 +21,23 @@ add_library(headrace_objects OBJECT
   cufile/registry.c
   cufile/session.c
   cufile/split.c
+  formats/checkpoint.c
+  formats/dtype.c
+  formats/head.c
+  formats/index.c
+  formats/json.c
+  formats/layout.c
+  formats/load.c
+  formats/npy.c
+  formats/npy_type.c
+  formats/open.c
+  formats/safetensors_read.c
+  formats/safetensors_write.c
+  formats/save.c
+  formats/scanner.c
+  formats/selection.c
+  formats/target.c
+  formats/text.c
   gpu/arena.c
   gpu/buffer.c
   gpu/context.c
@@ -29,6 +46,7 @@ add_library(headrace_objects OBJECT
   gpu/gates.c
   gpu/kernels.c
   gpu/memory.c
+  gpu/pin_budget.c
   gpu/scatter.c
   gpu/window.c
   observe/check/acs.c
@@ -50,16 +68,19 @@ add_library(headrace_objects OBJECT
   observe/counters.c
   observe/stats.c
   observe/trace.c
+  storage/draft.c
   storage/local.c
   storage/local_io.c
   storage/page_cache.c
   storage/$<IF:$<BOOL:${HEADRACE_HAS_URING}>,ring.c,ring_absent.c>
   storage/spans.c
   transfer/blocking.c
+  transfer/byte_order.c
   transfer/chunks.c
   transfer/conclude.c
   transfer/execute.c
   transfer/explain.c
+  transfer/extent_list.c
   transfer/file.c
   transfer/files.c
   transfer/gds.c
@@ -77,7 +98,9 @@ add_library(headrace_objects OBJECT
   transfer/report.c
   transfer/request.c
   transfer/resident.c
+  transfer/series.c
   transfer/sharing.c
+  transfer/snapshot.c
   transfer/staging.c
   transfer/transfer.c
   transfer/watcher.c)

@@ -32,11 +32,13 @@ target_link_libraries(bench_counters PRIVATE headrace_static Threads::Threads)
 # The comparison builds its own copy; this one is for the compiler's and the linter's checks.
 add_library(raw_random OBJECT ${PROJECT_SOURCE_DIR}/bench/raw_random.c)
 
-add_library(test_support OBJECT c/support/faults.c c/support/files.c c/support/gpu.c c/support/ranges.c)
+add_library(test_support OBJECT c/support/faults.c c/support/files.c c/support/gpu.c
+            c/support/model.c c/support/ranges.c)
 set_target_properties(test_support PROPERTIES C_VISIBILITY_PRESET default)
 target_include_directories(test_support PUBLIC c . ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(test_support PUBLIC headrace_static cuda_double ${CMOCKA_LIBRARY})
-foreach(function fallocate fsync io_uring_queue_init io_uring_submit open pread pthread_create pwrite)
+foreach(function fallocate fsync io_uring_queue_init io_uring_submit linkat open openat pread
+        pthread_create pwrite renameat unlinkat)
   target_link_options(test_support INTERFACE LINKER:--wrap=${function})
 endforeach()
 
@@ -46,8 +48,9 @@ set(search_path $<TARGET_FILE_DIR:cufile_double>)
 if(NOT HEADRACE_TEST_REAL_GPU)
   string(APPEND search_path :$<TARGET_FILE_DIR:cuda_double>)
 endif()
-foreach(name contexts cufile_buffers cufile_evidence cufile_route driver_failures files io_failures
-        file_lists observing ordering pins plan process ranges requests resources round_trip routes settings staging stream_order stress)
+foreach(name contexts cufile_buffers cufile_evidence cufile_route driver_failures files
+        file_lists headers io_failures observing ordering pins plan process ranges requests resources
+        round_trip routes saves settings staging stream_order stress tensors)
   add_executable(test_${name} c/test_${name}.c)
   target_link_libraries(test_${name} PRIVATE test_support)
   add_test(NAME ${name} COMMAND test_${name})
@@ -61,3 +64,10 @@ foreach(name contexts cufile_buffers cufile_evidence cufile_route driver_failure
     set_tests_properties(${name} PROPERTIES ENVIRONMENT HEADRACE_SYSTEM_ROOT=/nonexistent)
   endif()
 endforeach()
+target_sources(test_headers PRIVATE fuzz/headers.c)
+
+if(HEADRACE_SANITIZE MATCHES fuzzer)
+  add_executable(fuzz_headers fuzz/headers.c)
+  target_link_libraries(fuzz_headers PRIVATE headrace_static)
+  target_link_options(fuzz_headers PRIVATE -fsanitize=fuzzer)
+endif()

@@ -22,6 +22,7 @@ typedef enum hr_error_kind {
     HR_ERROR_ARGUMENT = 2, /* a bad argument or setting; -EINVAL */
     HR_ERROR_GPU = 3,      /* CUDA failed (-EIO), is absent (-ENODEV) or is full (-ENOMEM) */
     HR_ERROR_ROUTE = 4,    /* the settings demand a route that cannot be taken; -ENOTSUP */
+    HR_ERROR_FORMAT = 5,   /* a file is not what its format requires; -EBADMSG */
 } hr_error_kind;
 
 /* A call that fails returns a negative errno and describes it here. None prints or aborts. */

@@ -52,6 +52,13 @@ int hr_fail_during(const char *operation, const char *path)
     return last.error.code;
 }
 
+int hr_fail_within(const char *what, const char *name)
+{
+    struct hr_saved_error inner;
+    hr_error_save(&inner);
+    return hr_fail(inner.kind, -inner.code, "%s '%.200s': %s", what, name, inner.cause);
+}
+
 void hr_error_save(struct hr_saved_error *saved)
 {
     saved->code = last.error.code;

@@ -13,6 +13,7 @@ void hr_error_set(hr_error_kind kind, int errnum, const char *format, ...)
 /* Macros, so that compilers and analysers can see that the result is never 0. */
 #define hr_fail(kind, errnum, ...) (hr_error_set(kind, errnum, __VA_ARGS__), -(errnum))
 #define hr_fail_argument(...) hr_fail(HR_ERROR_ARGUMENT, EINVAL, __VA_ARGS__)
+#define hr_fail_format(...) hr_fail(HR_ERROR_FORMAT, EBADMSG, __VA_ARGS__)
 #define hr_fail_no_memory() hr_fail(HR_ERROR_SYSTEM, ENOMEM, "out of memory")
 
 /* A system error whose cause is the system's own text. */
@@ -20,6 +21,9 @@ int hr_fail_errno(int errnum);
 
 /* Puts "cannot OPERATION 'PATH': " before the cause of the calling thread's error. */
 int hr_fail_during(const char *operation, const char *path);
+
+/* Makes "WHAT 'NAME': " the start of that cause. */
+int hr_fail_within(const char *what, const char *name);
 
 /* The system's text for an errno, as a static string. */
 const char *hr_errno_text(int errnum);

@@ -2,12 +2,20 @@
 #ifndef HR_BASE_RANGE_H
 #define HR_BASE_RANGE_H
 
-#include <stdint.h>
+#include "base/arith.h"
 
 struct hr_range {
     uint64_t offset;
     uint64_t length;
     uint64_t position; /* in the buffer */
 };
+
+/* The part of it that lies between two offsets, which may be empty. */
+static inline struct hr_range hr_range_clip(struct hr_range range, uint64_t start, uint64_t end)
+{
+    uint64_t first = hr_clamp(start, range.offset, range.offset + range.length);
+    uint64_t last = hr_clamp(end, first, range.offset + range.length);
+    return (struct hr_range){first, last - first, range.position + (first - range.offset)};
+}
 
 #endif

@@ -9,6 +9,7 @@
 
 #include "base/arith.h"
 #include "base/error.h"
+#include "base/resources.h"
 
 enum number_form {
     NO_NUMBER,
@@ -256,4 +257,11 @@ int hr_override_set(hr_override *override, const char *name, const char *value)
 void hr_override_free(hr_override *override)
 {
     free(override);
+}
+
+unsigned hr_settings_threads(const struct hr_settings *settings)
+{
+    return (unsigned)(settings->threads != HR_AUTO
+                          ? settings->threads
+                          : hr_min(hr_usable_cores(), HR_MAX_AUTO_THREADS));
 }

@@ -42,4 +42,7 @@ struct hr_settings {
 /* The process's settings under `override`, which may be NULL. Fails on a bad environment value. */
 int hr_settings_resolve(const hr_override *override, struct hr_settings *settings);
 
+/* How many threads may work on one request. */
+unsigned hr_settings_threads(const struct hr_settings *settings);
+
 #endif

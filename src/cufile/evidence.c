@@ -110,7 +110,7 @@ static void add_counters(uint64_t sums[HR_COUNTER_COUNT], const CUfilePerGpuStat
 
 /* Finding our GPU's UUID where the layout expects it also confirms the layout. */
 static const char *read_counters(const CUuuid *uuid, enum hr_direction direction,
-                                 struct hr_snapshot *snapshot)
+                                 struct hr_cufile_reading *reading)
 {
     union statistics statistics = {.bytes = {0}};
     if (hr_cufile.cuFileGetStatsL3(&statistics.as_built).err != CU_FILE_SUCCESS) {
@@ -118,14 +118,14 @@ static const char *read_counters(const CUuuid *uuid, enum hr_direction direction
     }
     /* These come before the place where the layouts differ. */
     const CUfileStatsLevel1_t *totals = &statistics.as_built.detailed.basic;
-    snapshot->handles = totals->hdl_register_ops.ok;
-    snapshot->batches[HR_COUNTER_OPERATIONS] = totals->batch_total_submit_ops.ok;
-    snapshot->batches[HR_COUNTER_NVFS] = totals->batch_nvfs_submit_ops.ok;
-    snapshot->batches[HR_COUNTER_P2P] = totals->batch_p2p_submit_ops.ok;
-    snapshot->batches[HR_COUNTER_POSIX] = totals->batch_posix_enqueued_ops.ok;
-    snapshot->batches[HR_COUNTER_INDIRECT] = totals->batch_aio_submit_ops.ok +
-                                             totals->batch_iouring_submit_ops.ok +
-                                             totals->batch_mixed_io_submit_ops.ok;
+    reading->handles = totals->hdl_register_ops.ok;
+    reading->batches[HR_COUNTER_OPERATIONS] = totals->batch_total_submit_ops.ok;
+    reading->batches[HR_COUNTER_NVFS] = totals->batch_nvfs_submit_ops.ok;
+    reading->batches[HR_COUNTER_P2P] = totals->batch_p2p_submit_ops.ok;
+    reading->batches[HR_COUNTER_POSIX] = totals->batch_posix_enqueued_ops.ok;
+    reading->batches[HR_COUNTER_INDIRECT] = totals->batch_aio_submit_ops.ok +
+                                            totals->batch_iouring_submit_ops.ok +
+                                            totals->batch_mixed_io_submit_ops.ok;
     const char *gpus = statistics.bytes + find_layout(hr_cufile.version)->gpu_count_at;
     uint32_t gpu_count;
     memcpy(&gpu_count, gpus, sizeof gpu_count);
@@ -133,9 +133,9 @@ static const char *read_counters(const CUuuid *uuid, enum hr_direction direction
     for (size_t i = 0; gpu_count <= MAX_GPUS && i < gpu_count; i++) {
         CUfilePerGpuStats_t gpu;
         memcpy(&gpu, gpus + 8 + (i * sizeof gpu), sizeof gpu);
-        add_counters(snapshot->all_gpus, &gpu, direction);
+        add_counters(reading->all_gpus, &gpu, direction);
         if (memcmp(gpu.uuid, uuid->bytes, sizeof gpu.uuid) == 0) {
-            add_counters(snapshot->this_gpu, &gpu, direction);
+            add_counters(reading->this_gpu, &gpu, direction);
             matches++;
         }
     }
@@ -143,29 +143,29 @@ static const char *read_counters(const CUuuid *uuid, enum hr_direction direction
 }
 
 void hr_evidence_take(const struct hr_context *context, enum hr_direction direction,
-                      struct hr_snapshot *snapshot)
+                      struct hr_cufile_reading *reading)
 {
-    *snapshot = (struct hr_snapshot){.obstacle = hr_evidence_obstacle()};
-    if (snapshot->obstacle != NULL) {
+    *reading = (struct hr_cufile_reading){.obstacle = hr_evidence_obstacle()};
+    if (reading->obstacle != NULL) {
         return;
     }
     CUuuid uuid;
     struct hr_cufile_scope scope;
     if (hr_cuda.cuDeviceGetUuid_v2(&uuid, hr_context_device(context)) != CUDA_SUCCESS ||
         hr_cufile_enter(context, &scope) < 0) {
-        snapshot->obstacle = "cuFile's counters could not be read";
+        reading->obstacle = "cuFile's counters could not be read";
         return;
     }
     struct ledger *ledger = &ledgers[direction];
     uint64_t ended = ledger->ended;
     uint64_t moved = ledger->moved;
-    snapshot->obstacle = read_counters(&uuid, direction, snapshot);
+    reading->obstacle = read_counters(&uuid, direction, reading);
     hr_cufile_leave(&scope);
-    snapshot->surplus = (int64_t)(snapshot->all_gpus[HR_COUNTER_BYTES] - moved);
-    if (snapshot->obstacle == NULL && ledger->started == ended) {
-        ledger->surplus_at_rest = snapshot->surplus;
+    reading->surplus = (int64_t)(reading->all_gpus[HR_COUNTER_BYTES] - moved);
+    if (reading->obstacle == NULL && ledger->started == ended) {
+        ledger->surplus_at_rest = reading->surplus;
     }
-    snapshot->surplus_at_rest = ledger->surplus_at_rest;
+    reading->surplus_at_rest = ledger->surplus_at_rest;
 }
 
 /* False if any fell. */
@@ -198,8 +198,8 @@ static hr_cufile_counts counts_of(const uint64_t rise[HR_COUNTER_COUNT])
                               .unaligned = rise[HR_COUNTER_UNALIGNED]};
 }
 
-static struct hr_cufile_verdict judge_calls(const struct hr_snapshot *before,
-                                            const struct hr_snapshot *after, uint64_t calls,
+static struct hr_cufile_verdict judge_calls(const struct hr_cufile_reading *before,
+                                            const struct hr_cufile_reading *after, uint64_t calls,
                                             uint64_t bytes)
 {
     struct hr_cufile_verdict verdict = {0};
@@ -238,8 +238,9 @@ static struct hr_cufile_verdict judge_calls(const struct hr_snapshot *before,
     return verdict;
 }
 
-static struct hr_cufile_verdict judge_batches(const struct hr_snapshot *before,
-                                              const struct hr_snapshot *after, uint64_t entries)
+static struct hr_cufile_verdict judge_batches(const struct hr_cufile_reading *before,
+                                              const struct hr_cufile_reading *after,
+                                              uint64_t entries)
 {
     struct hr_cufile_verdict verdict = {0};
     uint64_t rise[HR_COUNTER_COUNT];
@@ -282,8 +283,8 @@ void hr_cufile_counts_add(hr_cufile_counts *sum, const hr_cufile_counts *more)
     sum->unaligned += more->unaligned;
 }
 
-struct hr_cufile_verdict hr_evidence_judge(const struct hr_snapshot *before,
-                                           const struct hr_snapshot *after,
+struct hr_cufile_verdict hr_evidence_judge(const struct hr_cufile_reading *before,
+                                           const struct hr_cufile_reading *after,
                                            const struct hr_cufile_work *work)
 {
     struct hr_cufile_verdict verdict = {.route = HR_ROUTE_GDS};

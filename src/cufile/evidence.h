@@ -38,7 +38,7 @@ enum hr_counter {
 };
 
 /* The counters of one direction at one moment. */
-struct hr_snapshot {
+struct hr_cufile_reading {
     const char *obstacle; /* if not NULL, the rest means nothing */
     uint64_t this_gpu[HR_COUNTER_COUNT];
     uint64_t all_gpus[HR_COUNTER_COUNT];
@@ -54,7 +54,7 @@ struct hr_snapshot {
 
 /* cuFile must be open. */
 void hr_evidence_take(const struct hr_context *context, enum hr_direction direction,
-                      struct hr_snapshot *snapshot);
+                      struct hr_cufile_reading *reading);
 
 struct hr_cufile_verdict {
     hr_route route;
@@ -62,9 +62,9 @@ struct hr_cufile_verdict {
     hr_cufile_counts counts; /* how far this GPU's counters rose */
 };
 
-/* For a transfer that did `work` between the snapshots. A pure function. */
-struct hr_cufile_verdict hr_evidence_judge(const struct hr_snapshot *before,
-                                           const struct hr_snapshot *after,
+/* For a transfer that did `work` between the readings. A pure function. */
+struct hr_cufile_verdict hr_evidence_judge(const struct hr_cufile_reading *before,
+                                           const struct hr_cufile_reading *after,
                                            const struct hr_cufile_work *work);
 
 void hr_cufile_counts_add(hr_cufile_counts *sum, const hr_cufile_counts *more);

@@ -248,6 +248,17 @@ int hr_context_check(struct hr_context *context)
     return rc;
 }
 
+int hr_context_pin(const struct hr_context *context, void *memory, size_t size, unsigned flags)
+{
+    struct hr_context_scope scope;
+    int rc = hr_context_enter(context, &scope);
+    if (rc == 0) {
+        rc = HR_CUDA(cuMemHostRegister, memory, size, CU_MEMHOSTREGISTER_PORTABLE | flags);
+        hr_context_leave(&scope);
+    }
+    return rc;
+}
+
 bool hr_context_unpin(const struct hr_context *context, void *memory)
 {
     if (!hr_context_is_alive(context)) {

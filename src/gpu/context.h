@@ -43,6 +43,9 @@ bool hr_context_is_alive(const struct hr_context *context);
 /* Fails if the context is gone, or a fault on the GPU has stopped all its streams. */
 int hr_context_check(struct hr_context *context);
 
+/* Pins host memory for every GPU. `flags` are further ones for cuMemHostRegister. */
+int hr_context_pin(const struct hr_context *context, void *memory, size_t size, unsigned flags);
+
 /* Unpins host memory. False if CUDA still has it, and would mistake new memory there for it. */
 bool hr_context_unpin(const struct hr_context *context, void *memory);
 

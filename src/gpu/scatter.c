@@ -7,15 +7,16 @@ static int queue_copies(const void *argument, CUstream stream)
     const struct hr_scatter *scatter = argument;
     int rc = 0;
     for (size_t i = 0; rc == 0 && i < scatter->count; i++) {
-        const struct hr_range *segment = &scatter->segments[i];
-        if (segment->length == 0) {
+        struct hr_range segment =
+            hr_range_clip(scatter->segments[i], scatter->host_start, scatter->host_end);
+        if (segment.length == 0) {
             continue;
         }
-        char *host = scatter->host + (segment->offset - scatter->host_start);
-        CUdeviceptr device = hr_device_pointer(scatter->buffer + segment->position);
+        char *host = scatter->host + (segment.offset - scatter->host_start);
+        CUdeviceptr device = hr_device_pointer(scatter->buffer + segment.position);
         /* Unlike cuMemcpyAsync, these need not look both pointers up. */
-        rc = scatter->to_host ? HR_CUDA(cuMemcpyDtoHAsync, host, device, segment->length, stream)
-                              : HR_CUDA(cuMemcpyHtoDAsync, device, host, segment->length, stream);
+        rc = scatter->to_host ? HR_CUDA(cuMemcpyDtoHAsync, host, device, segment.length, stream)
+                              : HR_CUDA(cuMemcpyHtoDAsync, device, host, segment.length, stream);
     }
     return rc;
 }

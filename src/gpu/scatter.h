@@ -9,7 +9,7 @@
 struct hr_scatter {
     bool to_host;
     char *host;
-    uint64_t host_start; /* the segments' offsets that `host` holds */
+    uint64_t host_start; /* the offsets that `host` holds, to which copies cut the segments */
     uint64_t host_end;
     char *buffer;
     size_t buffer_size;

@@ -1,38 +1,16 @@
 #include "gpu/window.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 
 #include "base/arith.h"
 #include "base/error.h"
 #include "base/pages.h"
-#include "base/thread.h"
-
-static _Atomic uint64_t pinned_bytes;
-
-static void forget_parents_windows(void)
-{
-    pinned_bytes = 0;
-}
-HR_RESET_AFTER_FORK(forget_parents_windows)
+#include "gpu/pin_budget.h"
 
 static size_t mapped_size(const struct hr_window *window)
 {
     return hr_align_up(window->end - window->start, hr_page_size());
-}
-
-static int reserve(size_t size, uint64_t limit)
-{
-    uint64_t held = pinned_bytes;
-    while (size <= limit - hr_min(limit, held)) {
-        if (atomic_compare_exchange_weak(&pinned_bytes, &held, held + size)) {
-            return 0;
-        }
-    }
-    return hr_fail(HR_ERROR_ROUTE, ENOTSUP,
-                   "%zu bytes on top of the %" PRIu64 " pinned would exceed pin_limit, %" PRIu64,
-                   size, held, limit);
 }
 
 static int map(int fd, struct hr_window *window)
@@ -61,14 +39,8 @@ static int map_and_pin(int fd, struct hr_window *window)
     if (rc < 0) {
         return rc;
     }
-    struct hr_context_scope scope;
-    rc = hr_context_enter(window->context, &scope);
-    if (rc == 0) {
-        rc = HR_CUDA(cuMemHostRegister, window->memory, mapped_size(window),
-                     CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP |
-                         CU_MEMHOSTREGISTER_READ_ONLY);
-        hr_context_leave(&scope);
-    }
+    rc = hr_context_pin(window->context, window->memory, mapped_size(window),
+                        CU_MEMHOSTREGISTER_DEVICEMAP | CU_MEMHOSTREGISTER_READ_ONLY);
     if (rc < 0) {
         munmap(window->memory, mapped_size(window));
     }
@@ -87,11 +59,11 @@ int hr_window_open(int fd, uint64_t offset, uint64_t end, struct hr_context *con
                                  .end = end,
                                  .references = 1,
                                  .context = context};
-    int rc = reserve(mapped_size(window), limit);
+    int rc = hr_pin_budget_take(mapped_size(window), limit);
     if (rc == 0) {
         rc = map_and_pin(fd, window);
         if (rc < 0) {
-            pinned_bytes -= mapped_size(window);
+            hr_pin_budget_return(mapped_size(window));
         }
     }
     if (rc < 0) {
@@ -116,6 +88,6 @@ void hr_window_release(struct hr_window *window)
     if (hr_context_unpin(window->context, window->memory)) {
         munmap(window->memory, mapped_size(window));
     }
-    pinned_bytes -= mapped_size(window);
+    hr_pin_budget_return(mapped_size(window));
     free(window);
 }

@@ -6,9 +6,6 @@
 #include "base/latch.h"
 #include "base/resources.h"
 #include "base/thread.h"
-#include "transfer/live.h"
-
-#define PROGRESS_INTERVAL (50 * HR_MILLISECOND)
 
 /* Long enough for a short kernel to end, and for a helper to finish a cached chunk. */
 #define FENCE_SPIN (100 * HR_MICROSECOND)
@@ -34,7 +31,7 @@ static bool report_progress(struct call *call)
     if (now < call->next_progress) {
         return true;
     }
-    call->next_progress = now + PROGRESS_INTERVAL;
+    call->next_progress = now + HR_PROGRESS_INTERVAL;
     if (transfer->options.on_progress != NULL && hr_transfer_is_running(transfer) &&
         !transfer->options.on_progress(transfer->options.user_data,
                                        hr_transfer_progress(transfer))) {
@@ -94,7 +91,7 @@ bool hr_run_blocking(struct hr_transfer *transfer)
 {
     struct call call = {.transfer = transfer,
                         .fork_generation = hr_fork_generation(),
-                        .next_progress = transfer->started + PROGRESS_INTERVAL};
+                        .next_progress = transfer->started + HR_PROGRESS_INTERVAL};
     wait_for_stream(&call);
     if (!was_forked(&call) && hr_transfer_prepare(transfer)) {
         move_chunks(&call);
@@ -108,6 +105,17 @@ void hr_move_chunks(struct hr_transfer *transfer)
     move_chunks(&call);
 }
 
+int hr_run_to_end(struct hr_transfer *transfer, hr_report *report)
+{
+    hr_transfer_go_live(transfer);
+    if (!hr_run_blocking(transfer)) {
+        return hr_fail_stranded();
+    }
+    hr_transfer_quiesce(transfer);
+    hr_live_remove(&transfer->live);
+    return hr_transfer_conclude(transfer, report);
+}
+
 static int transfer_and_wait(const struct hr_transfer_arguments *arguments, hr_report *report)
 {
     struct hr_transfer transfer;
@@ -118,14 +126,7 @@ static int transfer_and_wait(const struct hr_transfer_arguments *arguments, hr_r
     if (rc < 0) {
         return rc;
     }
-    hr_live_add(&transfer);
-    if (hr_run_blocking(&transfer)) {
-        hr_transfer_quiesce(&transfer);
-        hr_live_remove(&transfer);
-        rc = hr_transfer_conclude(&transfer, report);
-    } else {
-        rc = hr_fail_stranded();
-    }
+    rc = hr_run_to_end(&transfer, report);
     return rc < 0 ? hr_fail_during(hr_direction_name(arguments->direction), transfer.path) : 0;
 }
 

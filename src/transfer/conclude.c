@@ -64,15 +64,9 @@ void hr_transfer_quiesce(struct hr_transfer *transfer)
     hr_range_list_free(&transfer->list);
 }
 
-static bool settle_outcome(struct hr_transfer *transfer, enum hr_outcome outcome)
-{
-    enum hr_outcome running = HR_OUTCOME_RUNNING;
-    return atomic_compare_exchange_strong(&transfer->outcome, &running, outcome);
-}
-
 bool hr_transfer_fail(struct hr_transfer *transfer)
 {
-    bool is_first = settle_outcome(transfer, HR_OUTCOME_FAILED);
+    bool is_first = hr_outcome_settle(&transfer->outcome, HR_OUTCOME_FAILED);
     if (is_first) {
         hr_error_save(&transfer->error);
     }
@@ -81,8 +75,7 @@ bool hr_transfer_fail(struct hr_transfer *transfer)
 
 bool hr_transfer_cancel(struct hr_transfer *transfer)
 {
-    settle_outcome(transfer, HR_OUTCOME_CANCELLED);
-    return atomic_load(&transfer->outcome) == HR_OUTCOME_CANCELLED;
+    return hr_outcome_cancel(&transfer->outcome);
 }
 
 uint64_t hr_transfer_progress(const struct hr_transfer *transfer)
@@ -174,7 +167,7 @@ static void record_success(const struct hr_transfer *transfer, uint64_t elapsed)
 int hr_transfer_conclude(struct hr_transfer *transfer, hr_report *report)
 {
     hr_trace_end(transfer->trace_range);
-    if (settle_outcome(transfer, HR_OUTCOME_SUCCEEDED)) {
+    if (hr_outcome_settle(&transfer->outcome, HR_OUTCOME_SUCCEEDED)) {
         uint64_t elapsed = hr_now() - transfer->started;
         record_success(transfer, elapsed);
         if (report != NULL) {
@@ -183,7 +176,7 @@ int hr_transfer_conclude(struct hr_transfer *transfer, hr_report *report)
         return 0;
     }
     if (atomic_load(&transfer->outcome) == HR_OUTCOME_CANCELLED) {
-        return hr_fail(HR_ERROR_SYSTEM, ECANCELED, "it was cancelled");
+        return hr_fail_cancelled();
     }
     hr_count_error(transfer->memory.device, transfer->direction == HR_WRITE,
                    hr_transfer_final_route(transfer, transfer->first_route));

@@ -18,6 +18,10 @@ struct hr_cutter {
     size_t alignment; /* of the cuts; 1 unless direct */
     uint64_t chunk_size;
     uint64_t piece_size; /* for buffered chunks */
+
+    /* If the extent is ranges that abut in the file: the next to be cut, and their buffer. */
+    const struct hr_range *joined;
+    char *buffer;
 };
 
 static inline enum hr_residency hr_cutter_residency(const struct hr_cutter *cutter, uint64_t offset,
@@ -35,7 +39,7 @@ hr_reasons hr_cutter_policy(const struct hr_cutter *cutter, bool wants_direct);
 
 /* In plan.c. The last cuts all of the cutter's extent, by whichever route the facts call for. */
 void hr_cutter_choose_sizes(struct hr_cutter *cutter, uint64_t length);
-int hr_cut_range(const struct hr_cutter *cutter, uint64_t offset, uint64_t end);
+int hr_cut_range(struct hr_cutter *cutter, uint64_t offset, uint64_t end);
 int hr_cut_extent(struct hr_cutter *cutter);
 
 /* In plan_cufile.c. */

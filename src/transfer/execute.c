@@ -1,7 +1,6 @@
 /* One thread's turn at a transfer: claim chunks, stage them, run their I/O and pass them on. */
 #include "base/arith.h"
 #include "base/clock.h"
-#include "base/pages.h"
 #include "observe/trace.h"
 #include "storage/local_io.h"
 #include "storage/ring.h"
@@ -125,28 +124,6 @@ static struct hr_operation operation_for(const struct hr_transfer *transfer,
                                  .direct = direct};
 }
 
-static int fill_slot(struct hr_transfer *transfer, const struct hr_chunk *chunk,
-                     struct hr_slot *slot)
-{
-    if (transfer->memory.kind == HR_MEMORY_GPU) {
-        return hr_staging_fetch(transfer, chunk, slot, &(struct hr_range){0, chunk->length, 0}, 1);
-    }
-    return hr_copy_from_caller(slot->memory, chunk->address, chunk->length);
-}
-
-/* Releases the slot. */
-static int empty_slot(struct hr_transfer *transfer, const struct hr_chunk *chunk,
-                      struct hr_slot *slot, size_t slot_offset)
-{
-    if (transfer->memory.kind == HR_MEMORY_GPU) {
-        return hr_staging_send(transfer, chunk, slot,
-                               &(struct hr_range){slot_offset, chunk->length, 0}, 1);
-    }
-    int rc = hr_copy_to_caller(chunk->address, slot->memory + slot_offset, chunk->length);
-    hr_arena_release(&transfer->staging, slot);
-    return rc;
-}
-
 /* Counts what happened, which is not always what was planned. */
 static void account(struct hr_transfer *transfer, const struct hr_chunk *chunk,
                     const struct hr_slot *slot, const struct hr_operation *operation)
@@ -185,7 +162,7 @@ static void run_local_batch(struct hr_transfer *transfer, struct batch *batch)
     for (size_t i = 0; rc == 0 && i < batch->count; i++) {
         batch->operations[i] = operation_for(transfer, batch->chunks[i], batch->slots[i]);
         if (transfer->direction == HR_WRITE && batch->slots[i] != NULL) {
-            rc = fill_slot(transfer, batch->chunks[i], batch->slots[i]);
+            rc = hr_staging_fill(transfer, batch->chunks[i], batch->slots[i]);
         }
     }
     if (rc == 0 && batch->count > 0) {
@@ -198,7 +175,7 @@ static void run_local_batch(struct hr_transfer *transfer, struct batch *batch)
             account(transfer, chunk, slot, &batch->operations[i]);
         }
         if (slot != NULL && rc == 0 && transfer->direction == HR_READ) {
-            rc = empty_slot(transfer, chunk, slot, hr_chunk_skew(chunk, &transfer->facts));
+            rc = hr_staging_empty(transfer, chunk, slot, hr_chunk_skew(chunk, &transfer->facts));
         } else if (slot != NULL) {
             hr_staging_release(transfer, chunk, slot);
         }
@@ -285,7 +262,7 @@ static void run_piece(struct hr_transfer *transfer, const struct hr_piece *piece
         return;
     }
     account(transfer, piece->chunk, piece->slot, &operation);
-    if (empty_slot(transfer, piece->chunk, piece->slot, 0) < 0) {
+    if (hr_staging_empty(transfer, piece->chunk, piece->slot, 0) < 0) {
         hr_transfer_fail(transfer);
     }
 }

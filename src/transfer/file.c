@@ -49,8 +49,7 @@ hr_file *hr_file_stand_in(const char *name)
     return file;
 }
 
-/* Opens `name` itself if `fd` is NULL. */
-static int open_file(const char *name, const int *fd, const char *mode, hr_file **opened)
+int hr_file_open(const char *name, const int *fd, const char *mode, hr_file **opened)
 {
     if (name == NULL || mode == NULL || opened == NULL) {
         return hr_fail_argument("cannot open: the path, the mode or the result's address is NULL");
@@ -75,14 +74,14 @@ static int open_file(const char *name, const int *fd, const char *mode, hr_file 
 
 int hr_open(const char *path, const char *mode, hr_file **file)
 {
-    return open_file(path, NULL, mode, file);
+    return hr_file_open(path, NULL, mode, file);
 }
 
 int hr_open_fd(int fd, const char *mode, hr_file **file)
 {
     char name[32];
     snprintf(name, sizeof name, "<descriptor %d>", fd);
-    return open_file(name, &fd, mode, file);
+    return hr_file_open(name, &fd, mode, file);
 }
 
 hr_file *hr_file_retain(hr_file *file)

@@ -45,4 +45,7 @@ static inline bool hr_file_choose_writer(hr_file *file, enum hr_writer writer)
 /* A readable handle with no file, to share workers and staging memory by. NULL without memory. */
 hr_file *hr_file_stand_in(const char *name);
 
+/* As hr_open, or as hr_open_fd unless `fd` is NULL. Messages call it `name`. */
+int hr_file_open(const char *name, const int *fd, const char *mode, hr_file **file);
+
 #endif

@@ -151,11 +151,10 @@ static int read_large(struct hr_transfer *transfer, const char *path, char *memo
     options.user_data = transfer;
     struct hr_transfer_arguments arguments =
         hr_arguments_at(HR_READ, file, memory, size, 0, &options);
+    arguments.settings = &transfer->settings;
     struct hr_transfer part;
     rc = hr_transfer_describe(&part, &arguments);
-    part.settings = transfer->settings;
     part.memory = transfer->memory;
-    part.threads = part.job.pool_size = transfer->threads;
     if (rc == 0) {
         rc = hr_gds_check(&part);
     }

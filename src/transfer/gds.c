@@ -179,9 +179,9 @@ int hr_gds_begin(struct hr_transfer *transfer)
 /* A reset of the counters later in the transfer would wipe the evidence out. */
 static void watch_for_posix(struct hr_transfer *transfer)
 {
-    struct hr_snapshot now;
+    struct hr_cufile_reading now;
     hr_evidence_take(transfer->memory.context, transfer->direction, &now);
-    const struct hr_snapshot *before = &transfer->gds.before;
+    const struct hr_cufile_reading *before = &transfer->gds.before;
     if (now.all_gpus[HR_COUNTER_POSIX] != before->all_gpus[HR_COUNTER_POSIX] ||
         (transfer->gds.batch_entries > 0 &&
          now.batches[HR_COUNTER_POSIX] != before->batches[HR_COUNTER_POSIX])) {
@@ -253,7 +253,7 @@ int hr_gds_end(struct hr_transfer *transfer)
     if (bytes == 0) {
         return 0;
     }
-    struct hr_snapshot after;
+    struct hr_cufile_reading after;
     hr_evidence_take(transfer->memory.context, transfer->direction, &after);
     gds->verdict = hr_evidence_judge(&gds->before, &after,
                                      &(struct hr_cufile_work){.calls = gds->calls,

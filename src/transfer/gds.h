@@ -12,7 +12,7 @@ struct hr_transfer;
 /* Zero at first. */
 struct hr_gds {
     char obstacle[HR_REASON_MAX]; /* why GDS is ruled out, as a clause, or "" */
-    struct hr_snapshot before;
+    struct hr_cufile_reading before;
     _Atomic uint64_t calls;
     _Atomic uint64_t call_bytes;
     _Atomic uint64_t batch_entries;

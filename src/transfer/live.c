@@ -28,7 +28,7 @@ static bool cancel_all(void)
         return false;
     }
     HR_LIST_FOR_EACH (link, &live.transfers) {
-        hr_transfer_cancel(HR_CONTAINER_OF(link, struct hr_transfer, live_link));
+        hr_outcome_cancel(HR_CONTAINER_OF(link, struct hr_live, link)->outcome);
     }
     bool none_left = hr_list_is_empty(&live.transfers);
     pthread_mutex_unlock(&live.lock);
@@ -43,24 +43,22 @@ static void stop_at_exit(void)
     }
 }
 
-void hr_live_add(struct hr_transfer *transfer)
+void hr_live_add(struct hr_live *entry, _Atomic enum hr_outcome *outcome, bool uses_cuda)
 {
+    entry->outcome = outcome;
     /* Handlers run last to first, so one registered after CUDA's start runs before its end. */
-    bool uses_cuda = transfer->memory.kind != HR_MEMORY_PAGEABLE ||
-                     transfer->options.stream != NULL || transfer->order.context != NULL ||
-                     transfer->list.arrays.kind == HR_MEMORY_GPU;
     bool *has_handler = &live.has_exit_handler[uses_cuda];
     pthread_mutex_lock(&live.lock);
-    hr_list_append(&live.transfers, &transfer->live_link);
+    hr_list_append(&live.transfers, &entry->link);
     if (!*has_handler) {
         *has_handler = atexit(stop_at_exit) == 0;
     }
     pthread_mutex_unlock(&live.lock);
 }
 
-void hr_live_remove(struct hr_transfer *transfer)
+void hr_live_remove(struct hr_live *entry)
 {
     pthread_mutex_lock(&live.lock);
-    hr_list_remove(&transfer->live_link);
+    hr_list_remove(&entry->link);
     pthread_mutex_unlock(&live.lock);
 }

@@ -2,9 +2,15 @@
 #ifndef HR_TRANSFER_LIVE_H
 #define HR_TRANSFER_LIVE_H
 
-#include "transfer/transfer.h"
+#include "base/list.h"
+#include "transfer/outcome.h"
 
-void hr_live_add(struct hr_transfer *transfer);
-void hr_live_remove(struct hr_transfer *transfer);
+struct hr_live {
+    struct hr_list link;
+    _Atomic enum hr_outcome *outcome;
+};
+
+void hr_live_add(struct hr_live *entry, _Atomic enum hr_outcome *outcome, bool uses_cuda);
+void hr_live_remove(struct hr_live *entry);
 
 #endif

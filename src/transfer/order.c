@@ -142,6 +142,7 @@ static int queue_copies(const struct hr_transfer *transfer, size_t index)
     struct hr_scatter scatter = {
         .to_host = transfer->direction == HR_WRITE,
         .host = order->ring[index % order->ring_size]->memory,
+        .host_end = order->ring[index % order->ring_size]->size,
         .buffer = chunk->address,
         .segments = segments != NULL ? segments : &whole,
         .count = segments != NULL ? hr_pack_segments(transfer, chunk, segments) : 1};

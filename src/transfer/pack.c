@@ -46,7 +46,8 @@ size_t hr_pack_segments(const struct hr_transfer *transfer, const struct hr_chun
     size_t count = 0;
     size_t place;
     for (const struct hr_range *range; (range = step(&walk, &place)) != NULL;) {
-        if (count > 0 && range->position == open.position + open.length) {
+        if (count > 0 && range->position == open.position + open.length &&
+            !transfer->list.spans_allocations) {
             open.length += range->length;
         } else {
             open = (struct hr_range){place, range->length, range->position};

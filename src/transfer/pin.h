@@ -6,7 +6,7 @@
 #include "gpu/window.h"
 #include "transfer/file.h"
 
-/* The cap on all windows together. */
+/* The cap on all windows and the snapshot together. */
 uint64_t hr_pin_limit(const struct hr_settings *settings);
 
 /* As hr_window_open, within that cap. */

@@ -49,7 +49,8 @@ bool hr_plan_wants_direct(enum hr_direction direction, const struct hr_settings 
     if (direction == HR_WRITE) {
         return extent->length >= MIN_DIRECT_WRITE;
     }
-    return extent->facts->size > extent->facts->available_memory / 2;
+    const struct hr_source_facts *facts = extent->facts;
+    return facts->size + facts->siblings_size > facts->available_memory / 2;
 }
 
 hr_reasons hr_cutter_policy(const struct hr_cutter *cutter, bool wants_direct)
@@ -95,7 +96,7 @@ static void choose_route(const struct hr_cutter *cutter, struct hr_chunk *chunk)
     const struct hr_plan_input *input = cutter->input;
     hr_reasons *reasons = &cutter->plan->reasons;
     chunk->route = HR_ROUTE_BUFFERED;
-    chunk->staged = input->on_gpu;
+    chunk->staged = input->on_gpu || chunk->joined_count > 0;
     if (!cutter->direct) {
         return;
     }
@@ -112,7 +113,8 @@ static void choose_route(const struct hr_cutter *cutter, struct hr_chunk *chunk)
     chunk->route = HR_ROUTE_ODIRECT;
     *reasons |= hr_cutter_policy(cutter, true);
     /* Whole pages only: after a fork, a store to a page's other bytes would move it mid-read. */
-    if (!input->on_gpu && !(whole_blocks && (uintptr_t)chunk->address % input->page_size == 0)) {
+    if (!input->on_gpu &&
+        (chunk->staged || !whole_blocks || (uintptr_t)chunk->address % input->page_size != 0)) {
         chunk->staged = true;
         *reasons |= HR_BECAUSE(HOST_UNALIGNED);
     }
@@ -140,13 +142,35 @@ struct hr_chunk *hr_cutter_add(const struct hr_cutter *cutter, uint64_t offset, 
     return chunk;
 }
 
-int hr_cut_range(const struct hr_cutter *cutter, uint64_t offset, uint64_t end)
+/* One that lies inside a single range is like any other chunk. */
+static void place_in_ranges(struct hr_cutter *cutter, struct hr_chunk *chunk)
+{
+    while (cutter->joined->offset + cutter->joined->length <= chunk->offset) {
+        cutter->joined++;
+    }
+    const struct hr_range *first = cutter->joined;
+    while (cutter->joined->offset + cutter->joined->length < chunk->offset + chunk->length) {
+        cutter->joined++;
+    }
+    chunk->address = cutter->buffer;
+    if (cutter->joined == first) {
+        chunk->address += first->position + (chunk->offset - first->offset);
+    } else {
+        chunk->first_range = (size_t)(first - cutter->input->ranges);
+        chunk->joined_count = (uint32_t)(cutter->joined - first + 1);
+    }
+}
+
+int hr_cut_range(struct hr_cutter *cutter, uint64_t offset, uint64_t end)
 {
     while (offset < end) {
         uint64_t cut = hr_min(end, hr_align_down(offset, cutter->alignment) + cutter->chunk_size);
         struct hr_chunk *chunk = hr_cutter_add(cutter, offset, cut);
         if (chunk == NULL) {
             return hr_fail_no_memory();
+        }
+        if (cutter->joined != NULL) {
+            place_in_ranges(cutter, chunk);
         }
         choose_route(cutter, chunk);
         if (chunk->route == HR_ROUTE_BUFFERED) {

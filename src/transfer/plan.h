@@ -26,6 +26,7 @@ enum hr_resident_use {
 struct hr_source_facts {
     enum hr_cufile_use cufile;
     uint64_t size;
+    uint64_t siblings_size; /* of the other files that are read with it */
     uint64_t available_memory;
     size_t direct_alignment; /* 0 without O_DIRECT; only read if hr_plan_wants_direct */
     enum hr_residency (*residency)(void *source, uint64_t offset, uint64_t length);
@@ -57,6 +58,7 @@ struct hr_plan_input {
     const struct hr_range *ranges; /* inside the source; NULL if only the GPU knows them */
     uint64_t longest_range;
     bool are_files; /* each is all of a file of its own */
+    bool may_join;  /* a chunk may span several ranges */
 };
 
 /*
@@ -73,6 +75,9 @@ struct hr_chunk {
     bool staged;
     /* A pack of small ranges has their bytes as its length, and their buffer as its address. */
     uint32_t range_count;
+    /* A joined chunk is one stretch of the file in several ranges. It is staged, and has their
+     * buffer as its address too. */
+    uint32_t joined_count;
     size_t first_range;
 };
 

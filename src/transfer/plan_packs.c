@@ -17,6 +17,9 @@
 #define MAX_UNCOUNTED_RANGE (16 * HR_KIB)
 #define MAX_SURVEYED_RANGES (256 * HR_KIB)
 
+/* Each joined range costs the GPU a copy, so smaller ones are better off in packs. */
+#define MIN_MEAN_JOINED_RANGE (32 * HR_KIB)
+
 struct limits {
     uint64_t range_length;
     uint64_t range_count;
@@ -126,18 +129,97 @@ static int close_pack(const struct hr_cutter *cutter, size_t first, size_t end, 
     return length > 0 ? add_routed_pack(cutter, first, end, length) : 0;
 }
 
+/* Ranges that follow each other in the list and in the file, with nothing between them. */
+struct stretch {
+    size_t first;
+    size_t end;
+    struct hr_extent extent; /* its address is the first one's */
+};
+
+static struct stretch stretch_of(const struct hr_cutter *list, size_t first, size_t limit)
+{
+    const struct hr_range *ranges = list->input->ranges;
+    struct stretch stretch = {first,
+                              first + 1,
+                              {list->extent->facts, ranges[first].offset, ranges[first].length,
+                               list->extent->address + ranges[first].position}};
+    while (stretch.end < limit &&
+           ranges[stretch.end].offset == stretch.extent.offset + stretch.extent.length) {
+        stretch.extent.length += ranges[stretch.end++].length;
+    }
+    return stretch;
+}
+
+/* It pays where the bytes pass through slots anyway, or where O_DIRECT wants whole blocks. */
+static bool should_join(const struct hr_cutter *list, const struct stretch *stretch,
+                        const struct limits *limits)
+{
+    const struct hr_plan_input *input = list->input;
+    const struct hr_extent *extent = &stretch->extent;
+    size_t count = stretch->end - stretch->first;
+    if (count == 1 || extent->length <= limits->range_length ||
+        extent->length / count < MIN_MEAN_JOINED_RANGE) {
+        return false;
+    }
+    return input->on_gpu || (extent->facts->direct_alignment != 0 &&
+                             hr_plan_wants_direct(input->direction, input->settings, extent));
+}
+
 /* A large file is a pack of its own with no length, and gets its own plan once it is open. */
-static int cut_large(const struct hr_cutter *list, size_t index)
+static int cut_large(const struct hr_cutter *list, const struct stretch *stretch)
 {
     if (list->input->are_files) {
-        return add_pack(list, index, index + 1, 0) != NULL ? 0 : hr_fail_no_memory();
+        return add_pack(list, stretch->first, stretch->end, 0) != NULL ? 0 : hr_fail_no_memory();
     }
-    const struct hr_range *range = &list->input->ranges[index];
-    struct hr_extent extent = {list->extent->facts, range->offset, range->length,
-                               list->extent->address + range->position};
     struct hr_cutter cutter = *list;
-    cutter.extent = &extent;
+    cutter.extent = &stretch->extent;
+    if (stretch->end - stretch->first > 1) {
+        cutter.joined = &list->input->ranges[stretch->first];
+        cutter.buffer = list->extent->address;
+    }
     return hr_cut_extent(&cutter);
+}
+
+/* Packs the small ranges from `first` up to `end`, and cuts each large one by itself. */
+static int cut_singly(const struct hr_cutter *cutter, size_t first, size_t end,
+                      const struct limits *limits)
+{
+    uint64_t length = 0;
+    int rc = 0;
+    for (size_t i = first; rc == 0 && i < end; i++) {
+        uint64_t next = cutter->input->ranges[i].length;
+        size_t count = i - first + 1;
+        bool is_large = next > limits->range_length;
+        if (is_large || count > limits->range_count ||
+            length + next + (count * limits->overhead) > limits->cost) {
+            rc = close_pack(cutter, first, i, length);
+            first = i + is_large;
+            length = 0;
+        }
+        if (is_large && rc == 0) {
+            struct stretch alone = stretch_of(cutter, i, i + 1);
+            rc = cut_large(cutter, &alone);
+        }
+        length += is_large ? 0 : next;
+    }
+    return rc < 0 ? rc : close_pack(cutter, first, end, length);
+}
+
+static int cut_joining(const struct hr_cutter *cutter, const struct limits *limits)
+{
+    size_t count = cutter->input->range_count;
+    size_t uncut = 0;
+    int rc = 0;
+    for (size_t i = 0; rc == 0 && i < count;) {
+        struct stretch stretch = stretch_of(cutter, i, count);
+        if (should_join(cutter, &stretch, limits)) {
+            rc = cut_singly(cutter, uncut, i, limits);
+            rc = rc < 0 ? rc : cut_large(cutter, &stretch);
+            uncut = stretch.end;
+        }
+        i = stretch.end;
+    }
+    return rc < 0 ? rc : cut_singly(cutter, uncut, count, limits);
 }
 
 /* For the kernel, with no look at the ranges. Such a pack's length is left at 0. */
@@ -163,23 +245,11 @@ int hr_cut_list(const struct hr_cutter *cutter)
         input->longest_range <= MAX_UNCOUNTED_RANGE) {
         return cut_by_number(cutter, limits.range_count);
     }
-    size_t first = 0;
-    uint64_t length = 0;
-    int rc = 0;
-    for (size_t i = 0; rc == 0 && i < input->range_count; i++) {
-        uint64_t next = input->ranges[i].length;
-        size_t count = i - first + 1;
-        bool is_large = next > limits.range_length;
-        if (is_large || count > limits.range_count ||
-            length + next + (count * limits.overhead) > limits.cost) {
-            rc = close_pack(cutter, first, i, length);
-            first = i + is_large;
-            length = 0;
-        }
-        if (is_large && rc == 0) {
-            rc = cut_large(cutter, i);
-        }
-        length += is_large ? 0 : next;
-    }
-    return rc < 0 ? rc : close_pack(cutter, first, input->range_count, length);
+    /* cuFile and the GPU's own reads go straight to each range's memory. */
+    const struct hr_source_facts *facts = cutter->extent->facts;
+    bool joins = input->may_join && facts->cufile == HR_CUFILE_NEVER &&
+                 facts->resident == HR_RESIDENT_NEVER &&
+                 input->longest_range >= MIN_MEAN_JOINED_RANGE;
+    return joins ? cut_joining(cutter, &limits)
+                 : cut_singly(cutter, 0, input->range_count, &limits);
 }

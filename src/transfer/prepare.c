@@ -4,6 +4,7 @@
 #include "base/resources.h"
 #include "transfer/files.h"
 #include "transfer/pin.h"
+#include "transfer/staging.h"
 
 /* Two are pinned at a time. Smaller ones cost more calls, and larger ones a longer start. */
 #define MAX_WINDOW (256 * HR_MIB)
@@ -31,13 +32,9 @@ static void gather_cache_facts(struct hr_transfer *transfer)
 
 void hr_transfer_set_staging(struct hr_transfer *transfer)
 {
-    transfer->staging = (struct hr_arena_client){
-        .share = &transfer->file->staging,
-        .context = transfer->memory.kind == HR_MEMORY_GPU ? transfer->memory.context : NULL,
-        .cap = transfer->settings.staging_size,
-        .slot_size = hr_arena_slot_size(transfer->settings.staging_size),
-        .spares_cpu = transfer->settings.prefer == HR_PREFER_LOW_CPU,
-    };
+    bool on_gpu = transfer->memory.kind == HR_MEMORY_GPU;
+    transfer->staging = hr_staging_client(transfer->file, on_gpu ? transfer->memory.context : NULL,
+                                          &transfer->settings);
 }
 
 int hr_transfer_make_plan(struct hr_transfer *transfer)
@@ -56,6 +53,7 @@ int hr_transfer_make_plan(struct hr_transfer *transfer)
         .ranges = transfer->list.items,
         .longest_range = transfer->list.longest,
         .are_files = transfer->files != NULL,
+        .may_join = transfer->files == NULL && !hr_order_is_queued(&transfer->order),
     };
     int rc = hr_plan_make(&input, &transfer->plan);
     if (hr_plan_has_pieces(&transfer->plan)) {
@@ -141,8 +139,9 @@ static int gather_facts(struct hr_transfer *transfer)
 int hr_transfer_plan(struct hr_transfer *transfer)
 {
     struct hr_source_facts *facts = &transfer->facts;
-    *facts =
-        (struct hr_source_facts){.residency = residency_of_local, .source = &transfer->file->local};
+    *facts = (struct hr_source_facts){.siblings_size = transfer->siblings_size,
+                                      .residency = residency_of_local,
+                                      .source = &transfer->file->local};
     if (transfer->files != NULL) {
         return plan_files(transfer);
     }

@@ -217,8 +217,12 @@ static int download_array(const int64_t **array, size_t size, char *room)
         return rc;
     }
     struct hr_range whole = {.length = size};
-    struct hr_scatter copy = {
-        .to_host = true, .host = room, .buffer = (char *)*array, .segments = &whole, .count = 1};
+    struct hr_scatter copy = {.to_host = true,
+                              .host = room,
+                              .host_end = size,
+                              .buffer = (char *)*array,
+                              .segments = &whole,
+                              .count = 1};
     struct hr_fence fence = {0};
     rc = hr_fence_after_work(&fence, memory.context, hr_scatter_work(&copy));
     *array = (const int64_t *)(void *)room;

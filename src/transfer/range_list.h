@@ -11,6 +11,7 @@
 struct hr_range_list {
     hr_ranges given; /* its size is 0 unless the transfer has ranges */
     size_t buffer_size;
+    bool spans_allocations;     /* so no CUDA copy may cover two ranges, even where they abut */
     struct hr_job_group *group; /* whose workers help with a long list */
     unsigned threads;
     struct hr_memory arrays; /* those on the GPU, if any is */

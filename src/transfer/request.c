@@ -7,7 +7,7 @@
 #include "base/resources.h"
 #include "base/thread.h"
 #include "transfer/blocking.h"
-#include "transfer/live.h"
+#include "transfer/series.h"
 #include "transfer/watcher.h"
 
 /* A small request is done sooner than a sleeping waiter would wake. */
@@ -19,8 +19,13 @@
 struct hr_request {
     atomic_uint references; /* the caller's, and the engine's until it completes */
     unsigned fork_generation;
+    enum hr_direction direction;
     struct hr_transfer transfer;
     bool prepared;
+
+    /* In the transfer's place, if the task has something to run. */
+    struct hr_series series;
+    struct hr_series_task task;
 
     /* The result, for those who have seen `completed` open. */
     struct hr_latch completed;
@@ -54,6 +59,23 @@ static bool take_turn(void *argument)
     return hr_transfer_advance(transfer);
 }
 
+static void announce(hr_request *request, int status, const hr_options *options,
+                     struct hr_live *live)
+{
+    if (status < 0) {
+        hr_error_save(&request->error);
+    }
+    hr_latch_open(&request->completed);
+    if (request->task.after != NULL) {
+        request->task.after();
+    }
+    if (options->on_complete != NULL) {
+        options->on_complete(options->user_data, status);
+    }
+    hr_live_remove(live);
+    hr_request_free(request);
+}
+
 static void complete(void *argument)
 {
     hr_request *request = argument;
@@ -64,15 +86,7 @@ static void complete(void *argument)
         hr_transfer_fail(transfer);
     }
     int status = hr_transfer_conclude(transfer, &request->report);
-    if (status < 0) {
-        hr_error_save(&request->error);
-    }
-    hr_latch_open(&request->completed);
-    if (transfer->options.on_complete != NULL) {
-        transfer->options.on_complete(transfer->options.user_data, status);
-    }
-    hr_live_remove(transfer);
-    hr_request_free(request);
+    announce(request, status, &transfer->options, &transfer->live);
 }
 
 /* The last things that can refuse a request. Returns HR_FENCE_PENDING if it has to be watched. */
@@ -116,7 +130,7 @@ static int launch(hr_request *request)
         return hr_fail_during(hr_direction_name(transfer->direction), request->path);
     }
     hr_file_retain(transfer->file);
-    hr_live_add(transfer);
+    hr_transfer_go_live(transfer);
     if (is_ordered) {
         launch_in_order(request);
         return 0;
@@ -132,6 +146,19 @@ static int launch(hr_request *request)
     return 0;
 }
 
+static hr_request *new_request(enum hr_direction direction, const char *path, bool has_handle)
+{
+    size_t path_size = strlen(path) + 1;
+    hr_request *request = calloc(1, sizeof *request + path_size);
+    if (request != NULL) {
+        atomic_init(&request->references, has_handle ? 2 : 1);
+        request->fork_generation = hr_fork_generation();
+        request->direction = direction;
+        memcpy(request->path, path, path_size);
+    }
+    return request;
+}
+
 static int submit(struct hr_transfer_arguments given, hr_request **handle)
 {
     given.is_submit = true;
@@ -140,15 +167,11 @@ static int submit(struct hr_transfer_arguments given, hr_request **handle)
     hr_request **stored = handle != NULL ? handle : &unwanted;
     *stored = NULL;
     const char *path = arguments->file != NULL ? arguments->file->path : "";
-    size_t path_size = strlen(path) + 1;
-    hr_request *request = calloc(1, sizeof *request + path_size);
+    hr_request *request = new_request(arguments->direction, path, handle != NULL);
     if (request == NULL) {
         (void)hr_fail_no_memory();
         return hr_fail_during(hr_direction_name(arguments->direction), path);
     }
-    atomic_init(&request->references, handle != NULL ? 2 : 1);
-    request->fork_generation = hr_fork_generation();
-    memcpy(request->path, path, path_size);
     int rc = hr_transfer_accept(&request->transfer, arguments);
     if (rc == 0) {
         /* Before the launch, since on_complete may look at it, or free the place where it is. */
@@ -157,6 +180,40 @@ static int submit(struct hr_transfer_arguments given, hr_request **handle)
         rc = launch(request);
     }
     if (rc < 0) {
+        *stored = NULL;
+        free(request);
+    }
+    return rc;
+}
+
+static void *run_series(void *argument)
+{
+    hr_request *request = argument;
+    struct hr_series *series = &request->series;
+    int status = request->task.run(series, request->task.argument);
+    status = hr_series_end(series, status, &request->report);
+    announce(request, status, &series->options, &series->live);
+    return NULL;
+}
+
+/* A thread of its own, since it waits for streams, for its transfers' workers and for the disk. */
+int hr_series_submit(const struct hr_series *series, const char *path, struct hr_series_task task,
+                     hr_request **handle)
+{
+    hr_request *request = new_request(series->direction, path, handle != NULL);
+    if (request == NULL) {
+        return hr_fail_no_memory();
+    }
+    request->series = *series;
+    request->series.options.on_progress = NULL;
+    request->task = task;
+    hr_request *unwanted;
+    hr_request **stored = handle != NULL ? handle : &unwanted;
+    *stored = request;
+    hr_live_add(&request->series.live, &request->series.outcome, series->stream_count > 0);
+    int rc = hr_thread_start("headrace-series", run_series, request);
+    if (rc < 0) {
+        hr_live_remove(&request->series.live);
         *stored = NULL;
         free(request);
     }
@@ -215,7 +272,7 @@ int hr_request_wait(hr_request *request, double timeout, hr_report *report)
         rc = hr_error_restore(&request->error);
     }
     if (rc < 0) {
-        return hr_fail_during(hr_direction_name(request->transfer.direction), request->path);
+        return hr_fail_during(hr_direction_name(request->direction), request->path);
     }
     if (report != NULL) {
         size_t size = report->size;
@@ -232,11 +289,15 @@ bool hr_request_done(const hr_request *request)
 
 uint64_t hr_request_progress(const hr_request *request)
 {
-    return hr_transfer_progress(&request->transfer);
+    return request->task.run != NULL ? request->series.progress
+                                     : hr_transfer_progress(&request->transfer);
 }
 
 bool hr_request_cancel(hr_request *request)
 {
+    if (request->task.run != NULL) {
+        return !is_stranded(request) && hr_outcome_cancel(&request->series.outcome);
+    }
     if (is_stranded(request) || !hr_transfer_cancel(&request->transfer)) {
         return false;
     }

@@ -1,10 +1,23 @@
 #include "transfer/staging.h"
 
 #include "base/clock.h"
+#include "base/pages.h"
 #include "gpu/scatter.h"
 
 /* A launch costs about as much as this many copies. */
 #define MAX_SEPARATE_COPIES 4
+
+struct hr_arena_client hr_staging_client(hr_file *file, struct hr_context *context,
+                                         const struct hr_settings *settings)
+{
+    return (struct hr_arena_client){
+        .share = &file->staging,
+        .context = context,
+        .cap = settings->staging_size,
+        .slot_size = hr_arena_slot_size(settings->staging_size),
+        .spares_cpu = settings->prefer == HR_PREFER_LOW_CPU,
+    };
+}
 
 void hr_staging_release(struct hr_transfer *transfer, const struct hr_chunk *chunk,
                         struct hr_slot *slot)
@@ -28,7 +41,9 @@ static struct hr_scatter describe(struct hr_transfer *transfer, const struct hr_
                                  .buffer_size = transfer->list.buffer_size,
                                  .segments = segments,
                                  .count = count};
-    if (count > MAX_SEPARATE_COPIES && slot->pin_error == CUDA_SUCCESS) {
+    /* Loading kernels would wait for the stream that a stream-ordered transfer holds back. */
+    if (count > MAX_SEPARATE_COPIES && slot->pin_error == CUDA_SUCCESS &&
+        !hr_order_is_queued(&transfer->order)) {
         const char *obstacle;
         scatter.kernels = hr_kernels_for(transfer->memory.context, &obstacle);
         transfer->kernel_obstacle = obstacle;
@@ -36,25 +51,89 @@ static struct hr_scatter describe(struct hr_transfer *transfer, const struct hr_
     return scatter;
 }
 
-int hr_staging_send(struct hr_transfer *transfer, const struct hr_chunk *chunk,
-                    struct hr_slot *slot, const struct hr_range *segments, size_t count)
+static int send_slot(struct hr_transfer *transfer, const struct hr_chunk *chunk,
+                     struct hr_slot *slot, const struct hr_scatter *scatter)
 {
     if (hr_order_is_queued(&transfer->order)) {
         hr_staging_release(transfer, chunk, slot);
         return 0;
     }
+    return hr_arena_send(&transfer->staging, slot, hr_scatter_work(scatter));
+}
+
+static int fetch_slot(struct hr_transfer *transfer, struct hr_slot *slot,
+                      const struct hr_scatter *scatter)
+{
+    return hr_order_is_queued(&transfer->order)
+               ? 0
+               : hr_arena_fetch(&transfer->staging, slot, hr_scatter_work(scatter));
+}
+
+int hr_staging_send(struct hr_transfer *transfer, const struct hr_chunk *chunk,
+                    struct hr_slot *slot, const struct hr_range *segments, size_t count)
+{
     struct hr_scatter scatter = describe(transfer, chunk, slot, segments, count);
-    return hr_arena_send(&transfer->staging, slot, hr_scatter_work(&scatter));
+    return send_slot(transfer, chunk, slot, &scatter);
 }
 
 int hr_staging_fetch(struct hr_transfer *transfer, const struct hr_chunk *chunk,
                      struct hr_slot *slot, const struct hr_range *segments, size_t count)
 {
-    if (hr_order_is_queued(&transfer->order)) {
-        return 0;
-    }
     struct hr_scatter scatter = describe(transfer, chunk, slot, segments, count);
-    return hr_arena_fetch(&transfer->staging, slot, hr_scatter_work(&scatter));
+    return fetch_slot(transfer, slot, &scatter);
+}
+
+/* Here the segments' offsets are the file's. `whole` is room for one. */
+static struct hr_scatter describe_chunk(const struct hr_transfer *transfer,
+                                        const struct hr_chunk *chunk, char *bytes,
+                                        struct hr_range *whole)
+{
+    bool is_joined = chunk->joined_count > 0;
+    *whole = (struct hr_range){chunk->offset, chunk->length, 0};
+    return (struct hr_scatter){.to_host = transfer->direction == HR_WRITE,
+                               .host = bytes,
+                               .host_start = chunk->offset,
+                               .host_end = chunk->offset + chunk->length,
+                               .buffer = chunk->address,
+                               .segments =
+                                   is_joined ? transfer->list.items + chunk->first_range : whole,
+                               .count = is_joined ? chunk->joined_count : 1};
+}
+
+static int copy_on_host(const struct hr_scatter *scatter)
+{
+    int rc = 0;
+    for (size_t i = 0; rc == 0 && i < scatter->count; i++) {
+        struct hr_range segment =
+            hr_range_clip(scatter->segments[i], scatter->host_start, scatter->host_end);
+        char *ours = scatter->host + (segment.offset - scatter->host_start);
+        char *theirs = scatter->buffer + segment.position;
+        rc = scatter->to_host ? hr_copy_from_caller(ours, theirs, segment.length)
+                              : hr_copy_to_caller(theirs, ours, segment.length);
+    }
+    return rc;
+}
+
+int hr_staging_fill(struct hr_transfer *transfer, const struct hr_chunk *chunk,
+                    struct hr_slot *slot)
+{
+    struct hr_range whole;
+    struct hr_scatter scatter = describe_chunk(transfer, chunk, slot->memory, &whole);
+    return transfer->memory.kind == HR_MEMORY_GPU ? fetch_slot(transfer, slot, &scatter)
+                                                  : copy_on_host(&scatter);
+}
+
+int hr_staging_empty(struct hr_transfer *transfer, const struct hr_chunk *chunk,
+                     struct hr_slot *slot, size_t skew)
+{
+    struct hr_range whole;
+    struct hr_scatter scatter = describe_chunk(transfer, chunk, slot->memory + skew, &whole);
+    if (transfer->memory.kind == HR_MEMORY_GPU) {
+        return send_slot(transfer, chunk, slot, &scatter);
+    }
+    int rc = copy_on_host(&scatter);
+    hr_arena_release(&transfer->staging, slot);
+    return rc;
 }
 
 struct hr_slot *hr_staging_await(struct hr_transfer *transfer)

@@ -7,9 +7,19 @@
 
 #include "transfer/transfer.h"
 
+/* `context` is NULL for host memory. */
+struct hr_arena_client hr_staging_client(hr_file *file, struct hr_context *context,
+                                         const struct hr_settings *settings);
+
 /* Gives a slot back that has nothing to send. */
 void hr_staging_release(struct hr_transfer *transfer, const struct hr_chunk *chunk,
                         struct hr_slot *slot);
+
+/* For a chunk that is no pack, in any memory. The second releases the slot whatever the result. */
+int hr_staging_fill(struct hr_transfer *transfer, const struct hr_chunk *chunk,
+                    struct hr_slot *slot);
+int hr_staging_empty(struct hr_transfer *transfer, const struct hr_chunk *chunk,
+                     struct hr_slot *slot, size_t skew);
 
 /* A segment's offset is in the slot, and its position is from the chunk's address. */
 

@@ -3,9 +3,7 @@
 
 #include <string.h>
 
-#include "base/arith.h"
 #include "base/clock.h"
-#include "base/resources.h"
 #include "observe/counters.h"
 #include "observe/trace.h"
 
@@ -22,7 +20,7 @@ int hr_report_check(const hr_report *report)
     return 0;
 }
 
-static int copy_options(const hr_options *given, hr_options *options)
+int hr_options_copy(const hr_options *given, hr_options *options)
 {
     if (given == NULL) {
         return 0;
@@ -71,11 +69,13 @@ int hr_transfer_describe(struct hr_transfer *transfer,
         .started = hr_now(),
         .first_route = HR_NO_ROUTE,
     };
-    int rc = copy_options(arguments->options, &transfer->options);
+    int rc = hr_options_copy(arguments->options, &transfer->options);
     if (rc == 0) {
         rc = check_arguments(arguments);
     }
-    if (rc == 0) {
+    if (rc == 0 && arguments->settings != NULL) {
+        transfer->settings = *arguments->settings;
+    } else if (rc == 0) {
         rc = hr_settings_resolve(transfer->options.override, &transfer->settings);
     }
     if (rc < 0) {
@@ -84,14 +84,13 @@ int hr_transfer_describe(struct hr_transfer *transfer,
     transfer->files = arguments->files;
     transfer->list.buffer_size = arguments->size;
     hr_file_claim_for_process(file);
-    transfer->threads = (unsigned)(transfer->settings.threads != HR_AUTO
-                                       ? transfer->settings.threads
-                                       : hr_min(hr_usable_cores(), HR_MAX_AUTO_THREADS));
+    transfer->threads = hr_settings_threads(&transfer->settings);
     transfer->job.group = &file->jobs;
     transfer->job.pool_size = transfer->threads;
     if (!arguments->has_ranges) {
         return 0;
     }
+    transfer->list.spans_allocations = arguments->spans_allocations;
     transfer->list.group = &file->jobs;
     transfer->list.threads = transfer->threads;
     return arguments->ranges != NULL ? hr_range_list_accept(&transfer->list, arguments->ranges)
@@ -110,6 +109,14 @@ int hr_transfer_set_fence(struct hr_transfer *transfer)
 {
     return hr_fence_after_stream(&transfer->fence, transfer->options.stream,
                                  ordered_memory(transfer));
+}
+
+void hr_transfer_go_live(struct hr_transfer *transfer)
+{
+    bool uses_cuda = transfer->memory.kind != HR_MEMORY_PAGEABLE ||
+                     transfer->options.stream != NULL || transfer->order.context != NULL ||
+                     transfer->list.arrays.kind == HR_MEMORY_GPU;
+    hr_live_add(&transfer->live, &transfer->outcome, uses_cuda);
 }
 
 /* Even pageable memory can be in the order of the current context's default stream. */

@@ -11,6 +11,7 @@
 
 #include "transfer/file.h"
 #include "transfer/gds.h"
+#include "transfer/live.h"
 #include "transfer/order.h"
 #include "transfer/range_list.h"
 #include "transfer/resident.h"
@@ -25,8 +26,10 @@ struct hr_transfer_arguments {
     const hr_options *options; /* may be NULL */
     bool has_ranges;           /* in place of the offset */
     const hr_ranges *ranges;
-    hr_file_list *files; /* in place of both */
+    bool spans_allocations; /* the buffer is only the span of the ranges' own buffers */
+    hr_file_list *files;    /* in place of both */
     bool is_submit;
+    const struct hr_settings *settings; /* in place of the options', for a part of something */
 };
 
 static inline struct hr_transfer_arguments hr_arguments_at(enum hr_direction direction,
@@ -54,14 +57,6 @@ static inline struct hr_transfer_arguments hr_arguments_of(enum hr_direction dir
     return arguments;
 }
 
-/* It leaves RUNNING once, so the first failure or cancellation is the one reported. */
-enum hr_outcome {
-    HR_OUTCOME_RUNNING,
-    HR_OUTCOME_SUCCEEDED,
-    HR_OUTCOME_FAILED,
-    HR_OUTCOME_CANCELLED,
-};
-
 struct hr_transfer {
     /* Fixed by accept. */
     enum hr_direction direction;
@@ -74,6 +69,7 @@ struct hr_transfer {
     hr_options options;
     struct hr_settings settings;
     struct hr_memory memory;
+    uint64_t siblings_size; /* as in the facts */
     unsigned threads;
     uint64_t started;
     uint64_t trace_range;
@@ -81,7 +77,7 @@ struct hr_transfer {
     struct hr_fence fence; /* the work that it must follow */
     struct hr_job job;
     struct hr_list watch_link;
-    struct hr_list live_link;
+    struct hr_live live;
 
     /* Fixed by prepare. */
     struct hr_source_facts facts;
@@ -137,6 +133,9 @@ void hr_transfer_collect_reasons(struct hr_transfer *transfer);
 size_t hr_transfer_write_reasons(const struct hr_transfer *transfer,
                                  char sentences[HR_MAX_REASONS][HR_REASON_MAX]);
 
+/* Lets exit() cancel it, until hr_live_remove. */
+void hr_transfer_go_live(struct hr_transfer *transfer);
+
 /* Sets the fence, for a transfer whose accept left that to hr_order_submit. */
 int hr_transfer_set_fence(struct hr_transfer *transfer);
 
@@ -166,11 +165,16 @@ static inline bool hr_transfer_is_running(const struct hr_transfer *transfer)
 
 uint64_t hr_transfer_progress(const struct hr_transfer *transfer);
 
+#define hr_fail_cancelled() hr_fail(HR_ERROR_SYSTEM, ECANCELED, "it was cancelled")
+
 /* The error of a transfer that a forked child inherited while it was running. */
 #define hr_fail_stranded() hr_fail(HR_ERROR_SYSTEM, ECHILD, "it belongs to the parent process")
 
 /* "read" or "write", for messages. */
 const char *hr_direction_name(enum hr_direction direction);
+
+/* Checks and copies a caller's options. Leaves `options` alone if they are NULL. */
+int hr_options_copy(const hr_options *given, hr_options *options);
 
 /* Fails unless `report` is NULL or has room for this version's fields. */
 int hr_report_check(const hr_report *report);

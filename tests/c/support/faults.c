@@ -6,6 +6,8 @@
 #include <pthread.h>
 #include <stdarg.h>
 #include <stdatomic.h>
+#include <stdio.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -72,6 +74,26 @@ int fault_stalled_calls(void)
     return stalled_calls;
 }
 
+static char journal[256];
+static atomic_size_t journal_length;
+
+static void note(char letter)
+{
+    size_t place = journal_length++;
+    if (place < sizeof journal - 1) {
+        journal[place] = letter;
+    }
+}
+
+const char *fault_journal(void)
+{
+    static char seen[sizeof journal];
+    memcpy(seen, journal, sizeof seen);
+    memset(journal, 0, sizeof journal);
+    journal_length = 0;
+    return seen;
+}
+
 void faults_clear(void)
 {
     for (int call = 0; call < CALL_COUNT; call++) {
@@ -116,6 +138,10 @@ static bool admit_io(int fd, size_t *size)
 WRAPPED(pread)
 WRAPPED(pwrite)
 WRAPPED(open)
+WRAPPED(openat)
+WRAPPED(linkat)
+WRAPPED(renameat)
+WRAPPED(unlinkat)
 WRAPPED(fallocate)
 WRAPPED(fsync)
 WRAPPED(io_uring_queue_init)
@@ -143,6 +169,35 @@ int __wrap_open(const char *path, int flags, ...)
                : __real_open(path, flags, mode);
 }
 
+int __wrap_openat(int folder, const char *path, int flags, ...)
+{
+    bool is_unnamed = (flags & O_TMPFILE) == O_TMPFILE;
+    va_list arguments;
+    va_start(arguments, flags);
+    mode_t mode = is_unnamed || (flags & O_CREAT) != 0 ? va_arg(arguments, mode_t) : 0;
+    va_end(arguments);
+    return is_unnamed && should_fail(CALL_TMPFILE_OPEN) ? -1
+                                                        : __real_openat(folder, path, flags, mode);
+}
+
+int __wrap_linkat(int from_folder, const char *from, int to_folder, const char *to, int flags)
+{
+    note('l');
+    return should_fail(CALL_LINK) ? -1 : __real_linkat(from_folder, from, to_folder, to, flags);
+}
+
+int __wrap_renameat(int from_folder, const char *from, int to_folder, const char *to)
+{
+    note('r');
+    return should_fail(CALL_RENAME) ? -1 : __real_renameat(from_folder, from, to_folder, to);
+}
+
+int __wrap_unlinkat(int folder, const char *path, int flags)
+{
+    note('u');
+    return __real_unlinkat(folder, path, flags);
+}
+
 int __wrap_fallocate(int fd, int mode, off_t offset, off_t length)
 {
     return should_fail(CALL_FALLOCATE) ? -1 : __real_fallocate(fd, mode, offset, length);
@@ -150,6 +205,8 @@ int __wrap_fallocate(int fd, int mode, off_t offset, off_t length)
 
 int __wrap_fsync(int fd)
 {
+    struct stat status;
+    note(fstat(fd, &status) == 0 && S_ISDIR(status.st_mode) ? 'S' : 's');
     return should_fail(CALL_FSYNC) ? -1 : __real_fsync(fd);
 }
 

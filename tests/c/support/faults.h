@@ -10,6 +10,9 @@ enum call {
     CALL_DIRECT_OPEN,
     CALL_FALLOCATE,
     CALL_FSYNC,
+    CALL_LINK,
+    CALL_RENAME,
+    CALL_TMPFILE_OPEN,
     CALL_RING_SETUP,
     CALL_RING_SUBMIT,
     CALL_THREAD_CREATE,
@@ -37,6 +40,12 @@ void fault_resume_file(void);
 /* Waits until at least `count` calls are being held. */
 void fault_await_stalled(int count);
 int fault_stalled_calls(void);
+
+/*
+ * The calls that decide what survives a power cut, since the last look: a letter each for link, the
+ * sync of a file, that of a folder (S), rename and unlink.
+ */
+const char *fault_journal(void);
 
 void faults_clear(void);
 

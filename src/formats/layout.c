@@ -1,0 +1,240 @@
+#include "formats/layout.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "formats/index.h"
+#include "formats/npy.h"
+
+#define DEFAULT_SHARD_SIZE 5000000000U
+
+/* Data that starts on a block can be moved by O_DIRECT and DMA in place. Small files stay small. */
+#define BLOCK 4096
+#define MIN_BLOCK_ALIGNED_DATA (4 * HR_MIB)
+#define SAFETENSORS_ALIGNMENT 8
+#define NPY_ALIGNMENT 64
+
+#define CONTENTS_FLAGS (HR_NO_SYNC | HR_MAKE_FOLDERS)
+#define TENSOR_FLAGS (HR_FORTRAN_ORDER | HR_BIG_ENDIAN)
+
+int hr_contents_check(const hr_contents *contents)
+{
+    if (contents == NULL || contents->size != sizeof *contents) {
+        return hr_fail_argument("the contents were not started with HR_CONTENTS_INIT");
+    }
+    if ((contents->format != HR_FORMAT_SAFETENSORS && contents->format != HR_FORMAT_NPY) ||
+        (contents->flags & ~(uint64_t)CONTENTS_FLAGS) != 0) {
+        return hr_fail_argument("the format or a flag is unknown");
+    }
+    if ((contents->tensors == NULL && contents->count > 0) ||
+        (contents->metadata == NULL && contents->metadata_count > 0)) {
+        return hr_fail_argument("the tensors or the metadata are NULL, but have a count");
+    }
+    if (contents->format == HR_FORMAT_NPY &&
+        (contents->count != 1 || contents->metadata_count > 0 || contents->max_shard_size > 0)) {
+        return hr_fail_argument("a .npy file holds one tensor, with no metadata and no shards");
+    }
+    return 0;
+}
+
+static int check_tensor(const hr_tensor *tensor)
+{
+    if (hr_dtype_name((int)tensor->dtype) == NULL ||
+        (tensor->flags & ~(uint64_t)TENSOR_FLAGS) != 0) {
+        return hr_fail_argument("its dtype or a flag is unknown");
+    }
+    if (tensor->rank > HR_MAX_RANK || (tensor->shape == NULL && tensor->rank > 0)) {
+        return hr_fail_argument("its shape is NULL, or has over %d dimensions", HR_MAX_RANK);
+    }
+    uint64_t nbytes;
+    const char *fault;
+    if (!hr_shape_bytes(tensor->shape, tensor->rank, hr_dtype_bits((int)tensor->dtype), &nbytes,
+                        &fault)) {
+        return hr_fail_argument("%s", fault);
+    }
+    return nbytes == tensor->nbytes || tensor->dtype == HR_DTYPE_OTHER
+               ? 0
+               : hr_fail_argument("it has %" PRIu64 " bytes, but its shape and dtype need %" PRIu64,
+                                  tensor->nbytes, nbytes);
+}
+
+/* What only lasts while a layout is made. */
+struct making {
+    const hr_contents *contents;
+    struct hr_layout *layout;
+    struct hr_context **contexts; /* in the caller's order */
+    const hr_tensor **order;      /* that of the bytes */
+    struct hr_placement *placements;
+    uint64_t total_size;
+};
+
+static int accept_tensors(struct hr_series *series, struct making *making)
+{
+    for (size_t i = 0; i < making->contents->count; i++) {
+        const hr_tensor *tensor = &making->contents->tensors[i];
+        if (tensor->size != sizeof *tensor) {
+            return hr_fail_argument("tensor %zu was not started with HR_TENSOR_INIT", i);
+        }
+        int rc = check_tensor(tensor);
+        if (rc == 0) {
+            rc = hr_series_follow(series, tensor->data, tensor->nbytes, tensor->stream,
+                                  &making->contexts[i]);
+        }
+        if (rc < 0) {
+            return tensor->name != NULL && *tensor->name != '\0'
+                       ? hr_fail_within("tensor", tensor->name)
+                       : rc;
+        }
+        if (__builtin_add_overflow(making->total_size, tensor->nbytes, &making->total_size) ||
+            making->total_size > INT64_MAX / 2) {
+            return hr_fail_errno(EFBIG);
+        }
+        making->order[i] = tensor;
+    }
+    return 0;
+}
+
+static struct hr_context *context_of(const struct making *making, const hr_tensor *tensor)
+{
+    return making->contexts[tensor - making->contents->tensors];
+}
+
+static int device_of(const struct making *making, const hr_tensor *tensor)
+{
+    const struct hr_context *context = context_of(making, tensor);
+    return context != NULL ? hr_context_device(context) : HR_DEVICE_HOST;
+}
+
+/* The reference writer's order, which aligns every element, except that a device's tensors stay
+ * together. */
+static int compare_tensors(const void *a, const void *b, void *making)
+{
+    const hr_tensor *one = *(const hr_tensor *const *)a;
+    const hr_tensor *other = *(const hr_tensor *const *)b;
+    int order = (int)other->dtype - (int)one->dtype;
+    order = order != 0 ? order : device_of(making, one) - device_of(making, other);
+    return order != 0 ? order : strcmp(one->name, other->name);
+}
+
+/* In a snapshot each byte has the place in a block that it will have in its file. */
+static void add_items(const struct making *making, struct hr_output *output, size_t first,
+                      size_t end)
+{
+    struct hr_layout *layout = making->layout;
+    layout->snapshot_size =
+        hr_align_up(layout->snapshot_size, BLOCK) + (output->header.length % BLOCK);
+    output->first_item = layout->item_count;
+    for (size_t i = first; i < end; i++) {
+        const hr_tensor *tensor = making->order[i];
+        if (tensor->nbytes > 0) {
+            layout->items[layout->item_count++] = (struct hr_snapshot_item){
+                tensor->data, tensor->nbytes, context_of(making, tensor), layout->snapshot_size};
+            layout->snapshot_size += tensor->nbytes;
+        }
+    }
+    output->end_item = layout->item_count;
+}
+
+static int add_output(struct making *making, size_t first, size_t end, uint64_t data_size)
+{
+    struct hr_output *output = hr_array_add(&making->layout->outputs, sizeof *output);
+    if (output == NULL) {
+        return hr_fail_no_memory();
+    }
+    *output = (struct hr_output){.data_size = data_size};
+    bool is_large = data_size >= MIN_BLOCK_ALIGNED_DATA;
+    int rc;
+    if (making->contents->format == HR_FORMAT_NPY) {
+        rc = hr_npy_write(&output->header, making->contents->tensors,
+                          is_large ? BLOCK : NPY_ALIGNMENT);
+    } else {
+        qsort_r((void *)(making->order + first), end - first, sizeof(hr_tensor *), compare_tensors,
+                making);
+        rc = hr_safetensors_write(&output->header, making->contents, making->order + first,
+                                  end - first, is_large ? BLOCK : SAFETENSORS_ALIGNMENT);
+    }
+    add_items(making, output, first, end);
+    return rc;
+}
+
+/* A shard is a stretch of the caller's order, so that a model's layers stay together. */
+static size_t end_of_shard(const hr_contents *contents, size_t first, uint64_t *size)
+{
+    uint64_t limit = contents->max_shard_size > 0 ? contents->max_shard_size : DEFAULT_SHARD_SIZE;
+    size_t end = first + 1;
+    *size = contents->tensors[first].nbytes;
+    while (end < contents->count && *size + contents->tensors[end].nbytes <= limit) {
+        *size += contents->tensors[end++].nbytes;
+    }
+    return end;
+}
+
+static int add_shards(struct making *making, const char *prefix)
+{
+    const hr_contents *contents = making->contents;
+    if (contents->count == 0) {
+        return hr_fail_argument("a sharded checkpoint needs at least one tensor");
+    }
+    uint64_t size;
+    int rc = 0;
+    for (size_t first = 0, end; rc == 0 && first < contents->count; first = end) {
+        end = end_of_shard(contents, first, &size);
+        rc = add_output(making, first, end, size);
+    }
+    const struct hr_array *outputs = &making->layout->outputs;
+    for (size_t shard = 0, i = 0; rc == 0 && shard < outputs->count; shard++) {
+        struct hr_output *output = (struct hr_output *)outputs->items + shard;
+        snprintf(output->name, sizeof output->name, "%s-%05zu-of-%05zu" HR_SAFETENSORS_SUFFIX,
+                 prefix, shard + 1, outputs->count);
+        for (size_t end = end_of_shard(contents, i, &size); i < end; i++) {
+            making->placements[i] = (struct hr_placement){contents->tensors[i].name, output->name};
+        }
+    }
+    return rc < 0 ? rc
+                  : hr_index_write(&making->layout->index, making->placements, contents->count,
+                                   making->total_size);
+}
+
+static int make(struct hr_series *series, struct making *making, const char *prefix)
+{
+    int rc = accept_tensors(series, making);
+    if (rc == 0 && making->contents->format == HR_FORMAT_SAFETENSORS) {
+        rc = hr_safetensors_check(making->contents);
+    }
+    if (rc != 0) {
+        return rc;
+    }
+    return prefix != NULL ? add_shards(making, prefix)
+                          : add_output(making, 0, making->contents->count, making->total_size);
+}
+
+int hr_layout_make(struct hr_series *series, const hr_contents *contents, const char *prefix,
+                   struct hr_layout *layout)
+{
+    size_t room = hr_max(contents->count, 1);
+    struct making making = {.contents = contents,
+                            .layout = layout,
+                            .contexts =
+                                (struct hr_context **)calloc(room, sizeof(struct hr_context *)),
+                            .order = (const hr_tensor **)calloc(room, sizeof(hr_tensor *)),
+                            .placements = calloc(room, sizeof(struct hr_placement))};
+    layout->items = calloc(room, sizeof *layout->items);
+    bool has_room = making.contexts != NULL && making.order != NULL && making.placements != NULL &&
+                    layout->items != NULL;
+    int rc = has_room ? make(series, &making, prefix) : hr_fail_no_memory();
+    free((void *)making.contexts);
+    free((void *)making.order);
+    free(making.placements);
+    return rc;
+}
+
+void hr_layout_free(struct hr_layout *layout)
+{
+    for (size_t i = 0; i < layout->outputs.count; i++) {
+        free(((struct hr_output *)layout->outputs.items)[i].header.data);
+    }
+    free(layout->outputs.items);
+    free(layout->items);
+    free(layout->index.data);
+}

@@ -1,0 +1,41 @@
+/* What a save will write: its files, their headers, and where each tensor's bytes are. It does no
+ * I/O. */
+#ifndef HR_FORMATS_LAYOUT_H
+#define HR_FORMATS_LAYOUT_H
+
+#include <limits.h>
+
+#include "base/array.h"
+#include "formats/text.h"
+#include "headrace/tensors.h"
+#include "transfer/snapshot.h"
+
+struct hr_output {
+    struct hr_text header;
+    size_t first_item;
+    size_t end_item;
+    uint64_t data_size;
+    char name[NAME_MAX + 1]; /* a shard's */
+};
+
+/* Zero at first. It refers to the caller's bytes, and to nothing else of the caller's. */
+struct hr_layout {
+    struct hr_array outputs;
+    struct hr_snapshot_item *items; /* the tensors that have bytes, in the order of those */
+    size_t item_count;
+    uint64_t snapshot_size;
+    struct hr_text index;
+};
+
+/*
+ * Checks the contents, and makes the series follow their streams. Shards' names start with
+ * `prefix`, which is NULL for a single file. Free the layout after a failure too.
+ */
+int hr_layout_make(struct hr_series *series, const hr_contents *contents, const char *prefix,
+                   struct hr_layout *layout);
+void hr_layout_free(struct hr_layout *layout);
+
+/* Fails unless the struct itself can be read. */
+int hr_contents_check(const hr_contents *contents);
+
+#endif

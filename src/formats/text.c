@@ -1,0 +1,116 @@
+#include "formats/text.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/arith.h"
+#include "base/error.h"
+
+size_t hr_utf8_length(const char *at)
+{
+    static const uint32_t least[] = {0, 0, 0x80, 0x800, 0x10000};
+    const unsigned char *bytes = (const unsigned char *)at;
+    if (bytes[0] < 0x80) {
+        return 1;
+    }
+    if (bytes[0] < 0xC0 || bytes[0] >= 0xF8) {
+        return 0;
+    }
+    size_t length = 2 + (bytes[0] >= 0xE0) + (bytes[0] >= 0xF0);
+    uint32_t code = bytes[0] & (0x7F >> length);
+    for (size_t i = 1; i < length; i++) {
+        if ((bytes[i] & 0xC0) != 0x80) {
+            return 0;
+        }
+        code = (code << 6) | (bytes[i] & 0x3F);
+    }
+    bool is_surrogate = code >= 0xD800 && code < 0xE000;
+    return code >= least[length] && code <= 0x10FFFF && !is_surrogate ? length : 0;
+}
+
+char *hr_utf8_put(char *at, uint32_t code)
+{
+    if (code > 0 && code < 0x80) {
+        *at = (char)code;
+        return at + 1;
+    }
+    size_t length = 2 + (code >= 0x800) + (code >= 0x10000);
+    for (size_t i = length - 1; i > 0; i--, code >>= 6) {
+        at[i] = (char)(0x80 | (code & 0x3F));
+    }
+    at[0] = (char)((0xFF00 >> length) | code);
+    return at + length;
+}
+
+bool hr_utf8_is_valid(const char *text, bool may_hold_nul)
+{
+    size_t length = 1;
+    for (; length > 0 && *text != '\0'; text += length) {
+        length = may_hold_nul && text[0] == '\xC0' && text[1] == '\x80' ? 2 : hr_utf8_length(text);
+    }
+    return length > 0;
+}
+
+bool hr_ends_with(const char *text, const char *suffix)
+{
+    size_t length = strlen(text);
+    return length >= strlen(suffix) && strcmp(text + length - strlen(suffix), suffix) == 0;
+}
+
+/* Returns where the bytes go, or NULL. */
+static char *extend(struct hr_text *text, size_t count)
+{
+    if (!text->has_failed && count >= text->capacity - text->length) {
+        size_t capacity = (2 * (text->length + count)) + 64;
+        char *grown = realloc(text->data, capacity);
+        text->has_failed = grown == NULL;
+        if (grown != NULL) {
+            text->data = grown;
+            text->capacity = capacity;
+        }
+    }
+    if (text->has_failed) {
+        return NULL;
+    }
+    text->length += count;
+    text->data[text->length] = '\0';
+    return text->data + text->length - count;
+}
+
+void hr_text_append(struct hr_text *text, const void *bytes, size_t count)
+{
+    char *place = extend(text, count);
+    if (place != NULL) {
+        memcpy(place, bytes, count);
+    }
+}
+
+void hr_text_add(struct hr_text *text, const char *string)
+{
+    hr_text_append(text, string, strlen(string));
+}
+
+void hr_text_add_number(struct hr_text *text, uint64_t number)
+{
+    char digits[20];
+    size_t first = sizeof digits;
+    do {
+        digits[--first] = (char)('0' + (number % 10));
+        number /= 10;
+    } while (number > 0);
+    hr_text_append(text, digits + first, sizeof digits - first);
+}
+
+void hr_text_pad(struct hr_text *text, size_t alignment, size_t short_by)
+{
+    size_t count = hr_align_up(text->length + short_by, alignment) - short_by - text->length;
+    char *place = extend(text, count);
+    if (place != NULL) {
+        memset(place, ' ', count);
+    }
+}
+
+int hr_text_check(const struct hr_text *text)
+{
+    return text->has_failed ? hr_fail_no_memory() : 0;
+}

@@ -1,0 +1,195 @@
+#include "storage/draft.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/error.h"
+
+static int sync_descriptor(int fd, bool is_folder)
+{
+    while (fsync(fd) < 0) {
+        if (errno == EINVAL && is_folder) {
+            return 0; /* a file system whose names need none, or can have none */
+        }
+        if (errno != EINTR) {
+            return hr_fail_errno(errno);
+        }
+    }
+    return 0;
+}
+
+int hr_folder_sync(const struct hr_folder *folder)
+{
+    return folder->syncs ? sync_descriptor(folder->fd, true) : 0;
+}
+
+static int open_folder(const char *path, struct hr_folder *folder)
+{
+    folder->fd = open(path, (folder->syncs ? O_RDONLY : O_PATH) | O_DIRECTORY | O_CLOEXEC);
+    return folder->fd < 0 ? hr_fail_errno(errno) : 0;
+}
+
+/* A new folder's own name must be durable too, or a power cut loses all that is in it. */
+static int make_one_folder(const char *path, bool syncs)
+{
+    struct stat status;
+    if (stat(path, &status) == 0) {
+        return 0;
+    }
+    if (mkdir(path, 0777) < 0 && errno != EEXIST) {
+        return hr_fail_errno(errno);
+    }
+    char parent_path[PATH_MAX + sizeof "/.."];
+    snprintf(parent_path, sizeof parent_path, "%s/..", path);
+    struct hr_folder parent = {.syncs = syncs};
+    int rc = open_folder(parent_path, &parent);
+    if (rc == 0) {
+        rc = hr_folder_sync(&parent);
+        hr_folder_close(&parent);
+    }
+    return rc;
+}
+
+static int make_folders(const char *path, bool syncs)
+{
+    char prefix[PATH_MAX];
+    size_t length = strlen(path);
+    int rc = length < PATH_MAX ? 0 : hr_fail_errno(ENAMETOOLONG);
+    for (size_t end = 1; rc == 0 && end <= length; end++) {
+        if (end == length || path[end] == '/') {
+            *(char *)mempcpy(prefix, path, end) = '\0';
+            rc = make_one_folder(prefix, syncs);
+        }
+    }
+    return rc;
+}
+
+int hr_folder_open(struct hr_folder *folder, const char *path, bool makes, bool syncs)
+{
+    *folder = (struct hr_folder){.fd = -1, .syncs = syncs};
+    int rc = makes ? make_folders(path, syncs) : 0;
+    return rc < 0 ? rc : open_folder(path, folder);
+}
+
+void hr_folder_close(const struct hr_folder *folder)
+{
+    if (folder->fd >= 0) {
+        close(folder->fd);
+    }
+}
+
+uint64_t hr_draft_token(void)
+{
+    /* Where getrandom is forbidden, a clash is still only an error. */
+    uint64_t token = 0;
+    return getrandom(&token, sizeof token, GRND_NONBLOCK) == sizeof token
+               ? token
+               : (hr_now() * 0x9E3779B97F4A7C15U) ^ (uint64_t)getpid();
+}
+
+struct descriptor_path {
+    char text[32];
+};
+
+static struct descriptor_path path_of(int fd)
+{
+    struct descriptor_path path;
+    snprintf(path.text, sizeof path.text, "/proc/self/fd/%d", fd);
+    return path;
+}
+
+static int open_draft(struct hr_draft *draft, mode_t mode)
+{
+    int folder = draft->folder->fd;
+    draft->fd = openat(folder, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, mode);
+    /* Without /proc it could never be given a name. */
+    if (draft->fd >= 0 && access(path_of(draft->fd).text, F_OK) == 0) {
+        return 0;
+    }
+    if (draft->fd >= 0) {
+        close(draft->fd);
+    }
+    draft->fd = openat(folder, draft->name, O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, mode);
+    draft->is_linked = draft->fd >= 0;
+    return draft->fd < 0 ? hr_fail_errno(errno) : 0;
+}
+
+/* As far as this user and this file system allow. */
+static void take_after(const struct hr_draft *draft, const struct stat *model)
+{
+    if (fchown(draft->fd, (uid_t)-1, model->st_gid) == 0 && geteuid() == 0) {
+        (void)!fchown(draft->fd, model->st_uid, (gid_t)-1);
+    }
+    fchmod(draft->fd, model->st_mode & ACCESSPERMS);
+}
+
+int hr_draft_create(struct hr_draft *draft, const struct hr_folder *folder, const char *name,
+                    const char *model)
+{
+    *draft = (struct hr_draft){.folder = folder, .fd = -1};
+    struct stat status;
+    bool has_model = fstatat(folder->fd, model, &status, 0) == 0;
+    if (!has_model && errno == ENAMETOOLONG) {
+        return hr_fail_errno(errno);
+    }
+    if (has_model && !S_ISREG(status.st_mode)) {
+        return S_ISDIR(status.st_mode)
+                   ? hr_fail_errno(EISDIR)
+                   : hr_fail_argument(
+                         "it is a device, a pipe or a socket, which a save would replace");
+    }
+    if (name != NULL) {
+        snprintf(draft->name, sizeof draft->name, "%s", name);
+    } else {
+        snprintf(draft->name, sizeof draft->name, ".headrace-%016" PRIx64 ".tmp", hr_draft_token());
+    }
+    int rc = open_draft(draft, has_model ? S_IRUSR | S_IWUSR : DEFFILEMODE);
+    if (rc == 0 && has_model) {
+        take_after(draft, &status);
+    }
+    return rc;
+}
+
+/* The name comes first, because Btrfs skips the sync of a file that has none. */
+int hr_draft_seal(struct hr_draft *draft)
+{
+    if (!draft->is_linked && linkat(AT_FDCWD, path_of(draft->fd).text, draft->folder->fd,
+                                    draft->name, AT_SYMLINK_FOLLOW) < 0) {
+        return hr_fail_errno(errno);
+    }
+    draft->is_linked = true;
+    int rc = draft->folder->syncs ? sync_descriptor(draft->fd, false) : 0;
+    /* NFS may report a failed write only here. */
+    if (close(draft->fd) < 0 && errno != EINTR && rc == 0) {
+        rc = hr_fail_errno(errno);
+    }
+    draft->fd = -1;
+    return rc;
+}
+
+int hr_draft_rename(struct hr_draft *draft, const char *target)
+{
+    int folder = draft->folder->fd;
+    draft->is_kept = renameat(folder, draft->name, folder, target) == 0;
+    return draft->is_kept ? 0 : hr_fail_errno(errno);
+}
+
+void hr_draft_discard(struct hr_draft *draft)
+{
+    if (draft->folder == NULL) {
+        return;
+    }
+    if (draft->fd >= 0) {
+        close(draft->fd);
+    }
+    if (draft->is_linked && !draft->is_kept) {
+        unlinkat(draft->folder->fd, draft->name, 0);
+    }
+    draft->folder = NULL;
+}

@@ -1,0 +1,70 @@
+/* Damages good headers at random, so that the sanitizers see the parsers' error paths. */
+#include "fuzz/headers.h"
+#include "support/files.h"
+
+#define ROUNDS 6000
+#define ROOM 512
+
+static size_t damage(uint64_t *random, char *text, size_t length)
+{
+    static const char letters[] = "\"'\\{}[](),:u019-.eLO<>| \n\xC3\xED\xF4";
+    size_t at = 1 + random_below(random, length - 1);
+    size_t span = 1 + random_below(random, hr_min(length - at, 24));
+    switch (random_below(random, 4)) {
+    case 0:
+        memmove(text + at, text + at + span, length - at - span);
+        return hr_max(length - span, 2);
+    case 1:
+        memmove(text + at + span, text + at, length - at);
+        return length + span;
+    case 2:
+        text[at] = letters[random_below(random, sizeof letters)];
+        return length;
+    default:
+        text[at] = (char)random_below(random, 256);
+        return length;
+    }
+}
+
+static void damage_often(const char *good)
+{
+    uint64_t random = test_seed();
+    fuzz_accepted = 0;
+    LLVMFuzzerTestOneInput((const uint8_t *)good, strlen(good));
+    assert_int_equal(fuzz_accepted, 1);
+    for (int round = 0; round < ROUNDS; round++) {
+        char text[ROOM];
+        size_t length = (size_t)(stpcpy(text, good) - text);
+        for (uint64_t left = 1 + random_below(&random, 3); left > 0; left--) {
+            length = damage(&random, text, length);
+        }
+        LLVMFuzzerTestOneInput((const uint8_t *)text, length);
+    }
+    assert_in_range(fuzz_accepted, 20, ROUNDS / 2);
+}
+
+static void a_damaged_safetensors_header_is_refused_or_can_be_read(void **state)
+{
+    (void)state;
+    damage_often(
+        "\x0A{\"__metadata__\":{\"k\":\"\\u00e9\\ud83d\\ude00\\n\"},"
+        "\"a\":{\"dtype\":\"F16\",\"shape\":[2,1],\"data_offsets\":[0,4],\"x\":[{\"y\":-1.5e3}]},"
+        "\"\xC3\xA9\":{\"dtype\":\"F4\",\"shape\":[2],\"data_offsets\":[4,5]}}  ");
+}
+
+static void a_damaged_npy_header_is_refused_or_can_be_read(void **state)
+{
+    (void)state;
+    damage_often("\xF1{'descr': '>c8', 'fortran_order': False, 'shape': (3L, 2), }  \n");
+    damage_often("\xF3{'shape': (2,), 'descr': [(('t', '\xE9\\''), '<U2', (1, 2)), "
+                 "('b', [('c', '<M8[ns]')])], 'fortran_order': True}\n");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        TEST(a_damaged_safetensors_header_is_refused_or_can_be_read),
+        TEST(a_damaged_npy_header_is_refused_or_can_be_read),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

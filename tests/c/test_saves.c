@@ -1,0 +1,203 @@
+/* What a save leaves behind when each of its steps fails, and the snapshot. */
+#include "support/faults.h"
+#include "support/model.h"
+
+/* Each tensor is a shard of its own, if there are shards. */
+static struct model *small_model(uint64_t *random, bool is_sharded)
+{
+    struct model *model = model_create(random, 2, 100000, PLAIN);
+    model->contents.max_shard_size = is_sharded;
+    return model;
+}
+
+static void nothing_is_renamed_before_it_is_durable_or_deleted_before_the_rename_is(void **state)
+{
+    (void)state;
+    static const struct {
+        bool is_sharded;
+        bool has_tmpfile;
+        uint64_t flags;
+        const char *first;
+        const char *second;
+    } cases[] = {
+        {false, true, 0, "lsrS", "lsrS"},        {false, false, 0, "srS", "srS"},
+        {false, true, HR_NO_SYNC, "lr", "lr"},   {true, true, 0, "SlslslsSrS", "lslslsSrSuu"},
+        {true, false, 0, "SsssSrS", "sssSrSuu"},
+    };
+    uint64_t random = test_seed();
+    for (size_t i = 0; i < HR_COUNT_OF(cases); i++) {
+        struct place place = place_create();
+        struct model *model = small_model(&random, cases[i].is_sharded);
+        model->contents.flags = cases[i].flags;
+        fault_fail(CALL_TMPFILE_OPEN, 0, cases[i].has_tmpfile ? 0 : ALWAYS, EOPNOTSUPP);
+        fault_journal();
+        assert_ok(hr_save(place.path, &model->contents, NULL, NULL));
+        assert_string_equal(fault_journal(), cases[i].first);
+        assert_ok(hr_submit_save(place.path, &model->contents, NULL, NULL));
+        hr_release_snapshot();
+        assert_string_equal(fault_journal(), cases[i].second);
+        model_load(model, place.path, PAGEABLE);
+        model_free(model);
+        place_destroy(&place);
+    }
+}
+
+/* Fails each such call of a save in turn, until the save has no more of them. */
+static void fail_each(enum call call, bool is_sharded, uint64_t *random)
+{
+    struct place place = place_create();
+    struct model *old = small_model(random, is_sharded);
+    struct model *new = small_model(random, is_sharded);
+    assert_ok(hr_save(place.path, &old->contents, NULL, NULL));
+    const char *folder = is_sharded ? place.path : place.folder;
+    int entries = count_entries(folder);
+    int descriptors = count_entries("/proc/self/fd");
+    for (int skip = 0;; skip++) {
+        fault_fail(call, skip, 1, ENOSPC);
+        int rc = hr_save(place.path, &new->contents, NULL, NULL);
+        int hits = fault_hits(call);
+        fault_fail(call, 0, 0, 0);
+        if (hits == 0 || strstr(hr_last_error()->message, "has been replaced") != NULL) {
+            assert_int_equal(rc, hits == 0 ? 0 : -ENOSPC);
+            break;
+        }
+        /* An old index that cannot be read only leaves its shards behind. */
+        if (rc == 0 && call == CALL_BUFFERED_IO && is_sharded) {
+            break;
+        }
+        assert_error(rc, ENOSPC, place.path);
+        assert_int_equal(count_entries(folder), entries);
+        assert_int_equal(count_entries("/proc/self/fd"), descriptors);
+        model_load(old, place.path, PAGEABLE);
+    }
+    model_load(new, place.path, PAGEABLE);
+    model_free(old);
+    model_free(new);
+    place_destroy(&place);
+}
+
+static void a_full_disk_at_any_step_leaves_the_old_checkpoint_and_no_litter(void **state)
+{
+    (void)state;
+    static const enum call calls[] = {CALL_FALLOCATE, CALL_BUFFERED_IO, CALL_LINK, CALL_FSYNC,
+                                      CALL_RENAME};
+    uint64_t random = test_seed();
+    for (int round = 0; round < 4; round++) {
+        fault_fail(CALL_TMPFILE_OPEN, 0, round < 2 ? 0 : ALWAYS, EOPNOTSUPP);
+        for (size_t i = 0; i < HR_COUNT_OF(calls); i++) {
+            fail_each(calls[i], round % 2, &random);
+        }
+    }
+}
+
+static void scribble_over(const struct model *model)
+{
+    for (size_t i = 0; i < model->contents.count; i++) {
+        char *other = random_bytes(model->memory[i].size);
+        memory_put(&model->memory[i], other);
+        free(other);
+    }
+}
+
+static void a_submitted_save_keeps_its_moment_pinned_or_not(void **state)
+{
+    (void)state;
+    uint64_t random = test_seed();
+    for (int round = 0; round < 4; round++) {
+        bool may_pin = round < 2;
+        assert_ok(hr_configure("pin_limit", may_pin ? "auto" : "4KiB"));
+        struct place place = place_create();
+        struct model *model = model_create(&random, 14, HR_MIB, MEMORY_KIND_COUNT);
+        model->contents.max_shard_size = round % 2 ? HR_MIB : 0;
+        hr_request *request;
+        hr_report report = HR_REPORT_INIT;
+        assert_ok(hr_submit_save(place.path, &model->contents, NULL, &request));
+        scribble_over(model);
+        assert_ok(hr_request_wait(request, HR_FOREVER, &report));
+        hr_request_free(request);
+        assert_int_equal(report_mentions(&report, "could not be pinned"), !may_pin);
+        assert_int_equal(report.staged_bytes, 0);
+        assert_in_range(hr_snapshot_in_use(), model->nbytes, model->nbytes + (128 * HR_KIB));
+        hr_release_snapshot();
+        assert_int_equal(hr_snapshot_in_use(), 0);
+        model_load(model, place.path, PAGEABLE);
+        model_free(model);
+        place_destroy(&place);
+    }
+}
+
+static bool give_up(void *unused, uint64_t nbytes)
+{
+    (void)unused;
+    (void)nbytes;
+    return false;
+}
+
+static void a_save_follows_its_tensors_streams_and_can_be_given_up_meanwhile(void **state)
+{
+    (void)state;
+    uint64_t random = test_seed();
+    struct place place = place_create();
+    struct model *model = small_model(&random, false);
+    model->tensors[1].stream = stream_create(CU_STREAM_NON_BLOCKING);
+    hr_options options = HR_OPTIONS_INIT;
+    options.on_progress = give_up;
+    int entries = count_entries(place.folder);
+    /* Pinning may wait for the GPU, so the snapshot is made beforehand. */
+    assert_ok(hr_submit_save(place.path, &model->contents, NULL, NULL));
+    assert_ok(hr_save(place.path, &model->contents, NULL, NULL));
+    assert_int_equal(unlink(place.path), 0);
+    stream_hold(model->tensors[1].stream);
+    assert_error(hr_save(place.path, &model->contents, &options, NULL), ECANCELED, place.path);
+    assert_error(hr_submit_save(place.path, &model->contents, &options, NULL), ECANCELED,
+                 place.path);
+    stream_release();
+    assert_int_equal(count_entries(place.folder), entries);
+    hr_release_snapshot();
+    model_free(model);
+    place_destroy(&place);
+}
+
+static void contents_that_are_not_what_they_say_are_refused(void **state)
+{
+    (void)state;
+    uint64_t random = test_seed();
+    struct place place = place_create();
+    struct model *model = small_model(&random, false);
+    hr_contents *contents = &model->contents;
+    hr_tensor *tensor = &model->tensors[1];
+    const hr_tensor good = *tensor;
+    tensor->nbytes++;
+    assert_error(hr_save(place.path, contents, NULL, NULL), EINVAL, "its shape and dtype need");
+    *tensor = good;
+    tensor->name = "t0";
+    assert_error(hr_save(place.path, contents, NULL, NULL), EINVAL, "'t0' is given twice");
+    tensor->name = "\xFF";
+    assert_error(hr_save(place.path, contents, NULL, NULL), EINVAL, "not UTF-8");
+    *tensor = good;
+    tensor->flags = HR_FORTRAN_ORDER;
+    assert_error(hr_save(place.path, contents, NULL, NULL), EINVAL, "Fortran");
+    contents->format = HR_FORMAT_NPY;
+    assert_error(hr_save(place.path, contents, NULL, NULL), EINVAL, "one tensor");
+    hr_contents one = {sizeof one, HR_FORMAT_NPY, tensor, 1, NULL, 0, 0, 0};
+    tensor->dtype = HR_DTYPE_OTHER;
+    tensor->descr = "'|S2'";
+    assert_error(hr_save(place.path, &one, NULL, NULL), EINVAL, "do not match");
+    tensor->descr = "'|S1', 'shape': ()";
+    assert_error(hr_submit_save(place.path, &one, NULL, NULL), EINVAL, "once each");
+    assert_int_equal(access(place.path, F_OK), -1);
+    model_free(model);
+    place_destroy(&place);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        TEST(nothing_is_renamed_before_it_is_durable_or_deleted_before_the_rename_is),
+        TEST(a_full_disk_at_any_step_leaves_the_old_checkpoint_and_no_litter),
+        TEST(a_submitted_save_keeps_its_moment_pinned_or_not),
+        TEST(a_save_follows_its_tensors_streams_and_can_be_given_up_meanwhile),
+        TEST(contents_that_are_not_what_they_say_are_refused),
+    };
+    return cmocka_run_group_tests(tests, gpu_start, NULL);
+}
