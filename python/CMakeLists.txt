@@ -1,16 +1,19 @@
 Python_add_library(_native MODULE
   native/borrow.c
   native/buffer.c
+  native/checkpoint.c
   native/chunks.c
   native/dlpack.c
   native/file.c
   native/file_list.c
   native/log.c
   native/module.c
+  native/outcome.c
   native/pin.c
   native/registration.c
   native/report.c
   native/request.c
+  native/save.c
   native/settings.c
   native/stats.c
   native/transfer.c

@@ -1,7 +1,10 @@
 """Moves data between storage and NVIDIA GPU memory, and reports the path it took."""
 
+import importlib as _importlib
+from types import ModuleType as _ModuleType
+
 from headrace._buffer import Buffer, Chunk
-from headrace._errors import CancelledError, Error
+from headrace._errors import CancelledError, Error, FormatError
 from headrace._explain import CuFileSplit, Explanation, explain
 from headrace._file import File, Pin, open
 from headrace._file_list import read_files
@@ -24,6 +27,7 @@ __all__ = [
     "Explanation",
     "File",
     "FilesReport",
+    "FormatError",
     "Pin",
     "RangesReport",
     "RangesRequest",
@@ -43,3 +47,10 @@ __all__ = [
     "staging_in_use",
     "stats",
 ]
+
+
+def __getattr__(name: str) -> _ModuleType:
+    # On demand, so that importing the package stays quick and needs no framework.
+    if name in ("dcp", "npy", "safetensors"):
+        return _importlib.import_module(f"headrace.{name}")
+    raise AttributeError(f"module 'headrace' has no attribute {name!r}")

@@ -7,10 +7,17 @@ import io
 # The values of hr_error_kind.
 _SYSTEM = 1
 _ARGUMENT = 2
+_FORMAT = 5
 
 
 class Error(RuntimeError):
     """CUDA failed, or the settings demand a route that cannot be taken."""
+
+    __module__ = "headrace"
+
+
+class FormatError(ValueError):
+    """A file is not what its format requires. The message names the file and the fault."""
 
     __module__ = "headrace"
 
@@ -26,6 +33,8 @@ def from_native(
 ) -> Exception:
     if kind == _ARGUMENT:
         return ValueError(message)
+    if kind == _FORMAT:
+        return FormatError(message)
     if kind != _SYSTEM:
         return Error(message)
     exception: type[OSError] = OSError

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import operator
 import os
 from collections.abc import Iterator
 from typing import Any, Self
@@ -15,18 +14,11 @@ from headrace._memory import Region, about_file, locate, stream_in_use
 from headrace._report import RangesReport, Report
 from headrace._request import RangesRequest, Request
 from headrace._settings import current_override
+from headrace._sizes import LARGEST_SIZE, parse_size
 
 Source = str | bytes | os.PathLike[str] | os.PathLike[bytes] | int
 
-_TO_THE_END = 2**63 - 1
 _pin_numbers = itertools.count()
-
-
-def _size(value: int | str, name: str, least: int = 0) -> int:
-    size = _native.parse_size(value) if isinstance(value, str) else operator.index(value)
-    if not least <= size <= _TO_THE_END:
-        raise ValueError(f"the {name} must be from {least} to 2^63-1, not {size}")
-    return size
 
 
 class Pin:
@@ -166,8 +158,8 @@ class File:
 
         A refusal is no error: reads then take another route and give the reason.
         """
-        size = _TO_THE_END if size is None else _size(size, "size")
-        return Pin(self._pins, _native.pin_file(self._handle, _size(offset, "offset"), size))
+        size = LARGEST_SIZE if size is None else parse_size(size, "size")
+        return Pin(self._pins, _native.pin_file(self._handle, parse_size(offset, "offset"), size))
 
     def chunks(
         self,
@@ -185,10 +177,10 @@ class File:
         """
         handle, ordinal = _native.open_chunks(
             self._handle,
-            _size(size, "chunk size", least=1),
+            parse_size(size, "chunk size", least=1),
             None if device is None else str(device),
-            _size(offset, "offset"),
-            _TO_THE_END if length is None else _size(length, "length"),
+            parse_size(offset, "offset"),
+            LARGEST_SIZE if length is None else parse_size(length, "length"),
             current_override.get(),
         )
         return _iterate_chunks(handle, ordinal, offset, stream)

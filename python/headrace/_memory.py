@@ -38,9 +38,9 @@ def about_file(error: TypeError | ValueError, is_write: bool, file_name: object)
     return kind(f"cannot {'write' if is_write else 'read'} {file_name!r}: {error}")
 
 
-def locate_memory(buffer: object) -> Region:
-    """Describe memory that is not to be filled."""
-    return _locator_for(type(buffer))(buffer, False)  # type: ignore[arg-type]
+def locate_memory(buffer: object, will_fill: bool = False) -> Region:
+    """Describe memory, with errors that name no file."""
+    return _locator_for(type(buffer))(buffer, will_fill)  # type: ignore[arg-type]
 
 
 def stream_in_use(stream: object, device: int) -> int:
@@ -48,7 +48,7 @@ def stream_in_use(stream: object, device: int) -> int:
     if stream is not None or device < 0:
         return _DEFAULT_STREAM if stream is None else _stream_handle(stream)
     torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
-    handle = _torch_stream(torch, device) if torch and torch.cuda.is_initialized() else 0
+    handle = torch_stream(torch, device) if torch and torch.cuda.is_initialized() else 0
     return int(handle or (cupy.cuda.get_current_stream(device).ptr if cupy else _DEFAULT_STREAM))
 
 
@@ -81,7 +81,7 @@ def _stream_handle(stream: Any) -> int:
     return stream
 
 
-def _torch_stream(torch: Any, device: int) -> int:
+def torch_stream(torch: Any, device: int) -> int:
     # The public call builds an object, which a small read would feel.
     raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)
     return int(raw_stream(device) if raw_stream else torch.cuda.current_stream(device).cuda_stream)
@@ -96,11 +96,11 @@ def _locate_torch(tensor: Any, will_fill: bool) -> Region:
             "the tensor is a lazy conjugate or negation, so its bytes are not its values"
         )
     if tensor.is_cuda:
-        stream = _torch_stream(torch, tensor.get_device())
+        stream = torch_stream(torch, tensor.get_device())
     elif not tensor.is_cpu:
         raise ValueError(f"the tensor is on {tensor.device}, not on the CPU or a CUDA GPU")
     elif torch.cuda.is_initialized() and tensor.is_pinned():
-        stream = _torch_stream(torch, torch.cuda.current_device())
+        stream = torch_stream(torch, torch.cuda.current_device())
     else:
         stream = _DEFAULT_STREAM
     # The storage rather than the tensor, whose .data can be replaced.

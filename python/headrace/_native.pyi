@@ -1,10 +1,12 @@
-from typing import NewType, Self, TypeAlias, TypeVar
+from collections.abc import Callable
+from typing import Any, NewType, Self, TypeAlias, TypeVar
 
 FileHandle = NewType("FileHandle", object)
 RequestHandle = NewType("RequestHandle", object)
 RegistrationHandle = NewType("RegistrationHandle", object)
 PinHandle = NewType("PinHandle", object)
 ChunksHandle = NewType("ChunksHandle", object)
+CheckpointHandle = NewType("CheckpointHandle", object)
 OverrideHandle = NewType("OverrideHandle", object)
 
 # The fields of Report, in order.
@@ -24,6 +26,12 @@ _Ranges: TypeAlias = tuple[int, int, int, int, int, int]
 _Region: TypeAlias = tuple[object, int, int, int]
 # What keeps it alive, address, size, is contiguous, is read-only, holds objects.
 _Loan: TypeAlias = tuple[object, int, int, bool, bool, bool]
+# The tensors' names, dtypes, shapes and sizes.
+_Columns: TypeAlias = tuple[list[str], list[str], list[tuple[int, ...]], list[int]]
+# Index, address, capacity, stream, and for each dimension the fields of hr_selection.
+_Read: TypeAlias = tuple[int, int, int, int, tuple[tuple[int, int, int, int], ...] | None]
+# Name, dtype, shape, flags, descr and bytes.
+_Tensor: TypeAlias = tuple[bytes, str, tuple[int, ...], int, str | None, _Region]
 
 VERSION: str
 
@@ -117,3 +125,35 @@ def next_chunk(
 def add_waker(fd: int, /) -> None: ...
 def remove_waker(fd: int, /) -> None: ...
 def parse_size(text: str, /) -> int: ...
+def parse_device(text: str | None, /) -> int: ...
+
+# Also gives the metadata, and the first tensor's flags and descr.
+def open_checkpoint(
+    path: str | bytes, format: int, /
+) -> tuple[CheckpointHandle, _Columns, list[tuple[str, str]] | None, int, str | None]: ...
+
+# These give the fields of a report, or a request if they have `memory` to keep or `is_submit`.
+def read_tensors(
+    checkpoint: CheckpointHandle,
+    path: str | bytes,
+    reads: list[_Read],
+    flags: int,
+    override: OverrideHandle | None,
+    progress: Callable[[int], object] | None,
+    memory: object,
+    /,
+) -> Any: ...
+def save(
+    path: str | bytes,
+    format: int,
+    tensors: tuple[_Tensor, ...],
+    metadata: tuple[tuple[bytes, bytes], ...] | None,
+    max_shard_size: int,
+    flags: int,
+    override: OverrideHandle | None,
+    progress: Callable[[int], object] | None,
+    is_submit: bool,
+    /,
+) -> Any: ...
+def release_snapshot() -> None: ...
+def snapshot_in_use() -> int: ...

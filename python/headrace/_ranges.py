@@ -36,7 +36,7 @@ def _from_sequence(values: Any, name: str) -> array.array[int]:
         raise TypeError(f"the {name} must be integers") from None
 
 
-def _widen(values: Any, name: str, may_queue_work: bool) -> Any:
+def widen(values: Any, name: str, may_queue_work: bool) -> Any:
     """A one-dimensional, contiguous array of 64-bit integers: `values` itself if it is one."""
     if not hasattr(values, "dtype") and (
         interface := getattr(values, "__cuda_array_interface__", None)
@@ -84,7 +84,7 @@ def describe(
     if buf_offsets is None:
         del given["buf_offsets"]
     # A conversion would run on the framework's stream, and not in the order of the one given.
-    arrays = {name: _widen(values, name, not has_stream) for name, values in given.items()}
+    arrays = {name: widen(values, name, not has_stream) for name, values in given.items()}
     located = {name: locate_memory(values) for name, values in arrays.items()}
     lengths = {name: nbytes // _ITEM_SIZE for name, (_, _, nbytes, _) in located.items()}
     if len(set(lengths.values())) > 1:

@@ -1,5 +1,6 @@
 """What transfers return."""
 
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +23,24 @@ class Report:
     """The bytes that io_uring moved."""
     cufile: dict[str, int] | None
     """How far cuFile's counters n, nvfs, p2p, posix and unaligned rose, or None if they did not."""
+
+
+def combine(reports: list[Report], seconds: float) -> Report:
+    """The report of one call that made several transfers."""
+    routes: Counter[str] = Counter()
+    cufile: Counter[str] = Counter()
+    for report in reports:
+        routes.update(report.routes)
+        cufile.update(report.cufile)
+    return Report(
+        sum(report.nbytes for report in reports),
+        seconds,
+        dict(routes),
+        list(dict.fromkeys(reason for report in reports for reason in report.reasons)),
+        sum(report.staged_bytes for report in reports),
+        sum(report.io_uring_bytes for report in reports),
+        dict(cufile) or None,
+    )
 
 
 @dataclass(slots=True)

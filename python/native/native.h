@@ -7,11 +7,13 @@
 
 #include <headrace/explain.h>
 #include <headrace/ranges.h>
+#include <headrace/tensors.h>
 
 /* Seconds between looks at signals. */
 #define WAIT_SLICE 0.05
 
 extern PyMethodDef borrow_methods[];
+extern PyMethodDef checkpoint_methods[];
 extern PyMethodDef chunks_methods[];
 extern PyMethodDef file_list_methods[];
 extern PyMethodDef pin_methods[];
@@ -22,6 +24,7 @@ extern PyMethodDef file_methods[];
 extern PyMethodDef log_methods[];
 extern PyMethodDef registration_methods[];
 extern PyMethodDef request_methods[];
+extern PyMethodDef save_methods[];
 extern PyMethodDef settings_methods[];
 extern PyMethodDef stats_methods[];
 
@@ -63,6 +66,7 @@ struct call {
     uint64_t offset;
     hr_ranges ranges; /* in its place, unless their size is 0 */
     hr_options options;
+    PyObject *progress; /* NULL, or what to call with the bytes moved */
     PyThreadState *thread;
 };
 
@@ -78,6 +82,19 @@ struct pending_request;
 struct pending_request *pending_request_new(void);
 PyObject *pending_request_adopt(struct pending_request *pending, hr_request *request,
                                 PyObject *memory, PyObject *path, bool is_write);
+
+struct outcome {
+    struct pending_request *pending; /* NULL for a call that blocks */
+    bool must_wait;
+    hr_request *request;
+    hr_report report;
+};
+
+/* The first releases the GIL unless it fails. The second takes it back, and gives a report or a
+ * request. */
+bool begin_outcome(struct call *call, bool is_submit, struct outcome *outcome);
+PyObject *end_outcome(const struct call *call, const struct outcome *outcome, int rc,
+                      PyObject *path);
 
 /* The on_complete of every submitted request. */
 void note_completion(void *unused, int status);

@@ -95,7 +95,22 @@ static PyObject *parse_size(PyObject *module, PyObject *argument)
                                           : PyLong_FromUnsignedLongLong(size);
 }
 
+static PyObject *parse_device(PyObject *module, PyObject *text)
+{
+    (void)module;
+    const char *name;
+    int device;
+    if (!PyArg_Parse(text, "z", &name)) {
+        return NULL;
+    }
+    PyThreadState *thread = PyEval_SaveThread();
+    int rc = hr_device_parse(name, &device);
+    PyEval_RestoreThread(thread);
+    return rc < 0 ? raise_last_error("use the device", NULL) : PyLong_FromLong(device);
+}
+
 PyMethodDef settings_methods[] = {
+    {"parse_device", parse_device, METH_O, NULL},
     {"parse_size", parse_size, METH_O, NULL},
     {"staging_in_use", staging_in_use, METH_NOARGS, NULL},
     {"get_settings", get_settings, METH_O, NULL},

@@ -56,13 +56,17 @@ static bool parse_offset(PyObject *offset, struct call *call)
  */
 bool check_signals(void *user_data, uint64_t nbytes)
 {
-    (void)nbytes;
     struct call *call = user_data;
     if (syscall(SYS_gettid) != getpid()) {
         return true;
     }
     PyEval_RestoreThread(call->thread);
     bool carry_on = PyErr_CheckSignals() == 0;
+    if (carry_on && call->progress != NULL) {
+        PyObject *result = PyObject_CallFunction(call->progress, "K", (unsigned long long)nbytes);
+        carry_on = result != NULL;
+        Py_XDECREF(result);
+    }
     call->thread = PyEval_SaveThread();
     return carry_on;
 }

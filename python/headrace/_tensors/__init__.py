@@ -1,0 +1,1 @@
+"""What the checkpoint formats share: types, frameworks, indexing, reading and saving."""

@@ -1,0 +1,98 @@
+"""An open checkpoint of either format."""
+
+from __future__ import annotations
+
+import functools
+import math
+import os
+from collections.abc import Callable
+from typing import Any
+
+from headrace import _native
+from headrace._errors import FormatError
+from headrace._file_list import Path
+from headrace._log import follow_level
+from headrace._report import Report
+from headrace._request import Request
+from headrace._settings import current_override
+from headrace._tensors.frameworks import Allocator, Spec
+from headrace._tensors.indexing import Axis, Selection
+
+# The values of hr_format, of a tensor's flags, and of a read's.
+SAFETENSORS = 0
+NPY = 1
+FORTRAN_ORDER = 1
+BIG_ENDIAN = 2
+KEEP_BYTE_ORDER = 1
+
+# The tensor's index, the address, the capacity, the stream and the selection.
+Read = tuple[int, int, int, int, tuple[Axis, ...] | None]
+
+
+class NoSuchTensorError(FormatError, KeyError):
+    """What both a mapping's users and the stock package's would catch."""
+
+    __str__ = ValueError.__str__
+
+
+class Checkpoint:
+    """Its files stay open until the last reference to it is gone. Thread-safe."""
+
+    def __init__(self, path: Path, file_format: int = SAFETENSORS) -> None:
+        follow_level()
+        self.path = os.fspath(path)
+        self._handle, columns, pairs, self.flags, self.descr = _native.open_checkpoint(
+            self.path, file_format
+        )
+        self.names, self.dtypes, self.shapes, self.sizes = columns
+        self.metadata = None if pairs is None else dict(pairs)
+
+    @functools.cached_property
+    def indices(self) -> dict[str, int]:
+        return {name: index for index, name in enumerate(self.names)}
+
+    def index_of(self, name: str) -> int:
+        if name not in self.indices:
+            raise NoSuchTensorError(f"{self.path!r} does not contain tensor {name!r}")
+        return self.indices[name]
+
+    def spec(self, index: int, selection: Selection | None = None) -> Spec:
+        dtype, shape, nbytes = self.dtypes[index], self.shapes[index], self.sizes[index]
+        if selection is None:
+            return dtype, shape, nbytes
+        return (
+            dtype,
+            selection.shape,
+            nbytes * math.prod(selection.shape) // max(math.prod(shape), 1),
+        )
+
+    def allocate(self, allocator: Allocator, specs: list[Spec]) -> list[Any]:
+        try:
+            return allocator.allocate(specs)
+        except ValueError as error:
+            raise ValueError(f"cannot load {self.path!r}: {error}") from None
+
+    def read(
+        self, reads: list[Read], progress: Callable[[int], object] | None = None, flags: int = 0
+    ) -> Report:
+        override = current_override.get()
+        return Report(
+            *_native.read_tensors(self._handle, self.path, reads, flags, override, progress, None)
+        )
+
+    def submit(self, reads: list[Read], arrays: list[Any]) -> Request:
+        """The request keeps the arrays alive."""
+        override = current_override.get()
+        return Request(
+            _native.read_tensors(self._handle, self.path, reads, 0, override, None, tuple(arrays))
+        )
+
+    def read_new(
+        self, allocator: Allocator, index: int, selection: Selection | None = None
+    ) -> tuple[Any, Report]:
+        """One tensor, or a part of it, in a new array."""
+        spec = self.spec(index, selection)
+        (array,) = self.allocate(allocator, [spec])
+        axes = None if selection is None else selection.axes
+        report = self.read([(index, allocator.address(array), spec[2], allocator.stream(), axes)])
+        return allocator.finish(array), report

@@ -1,0 +1,143 @@
+"""The file that says what a distributed checkpoint holds. docs/distributed.md gives its format."""
+
+import ctypes
+import io
+import json
+import re
+import uuid
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.distributed.checkpoint import metadata as dcp
+
+from headrace._errors import FormatError
+from headrace._tensors.checkpoint import Checkpoint
+from headrace._tensors.frameworks import allocator_for
+from headrace._tensors.saving import Save
+
+NAME = "manifest.headrace"
+_FORMAT = "headrace.dcp"
+_VERSION = 1
+_FILE_NAME = re.compile(r"rank\d+-[0-9a-f]{32}\.safetensors")
+
+
+def new_file_name(rank: int) -> str:
+    return f"rank{rank:05}-{uuid.uuid4().hex}.safetensors"
+
+
+def tensor_of_bytes(data: bytes | memoryview) -> torch.Tensor:
+    if not data:
+        return torch.empty(0, dtype=torch.uint8, device="cpu")
+    return torch.frombuffer(bytearray(data), dtype=torch.uint8)
+
+
+def bytes_of_tensor(tensor: torch.Tensor) -> bytes:
+    """Without NumPy, which PyTorch does not require."""
+    view = (ctypes.c_char * tensor.nbytes).from_address(tensor.data_ptr())
+    return bytes(view) if tensor.nbytes else b""
+
+
+def _describe(name: str, item: Any, places: dict[Any, tuple[str, str]]) -> dict[str, Any]:
+    if isinstance(item, dcp.BytesStorageMetadata):
+        return {"place": places.get(dcp.MetadataIndex(name))}
+    return {
+        "dtype": str(item.properties.dtype).removeprefix("torch."),
+        "requires_grad": item.properties.requires_grad,
+        "shape": item.size,
+        "chunks": [
+            [chunk.offsets, chunk.sizes, places.get(dcp.MetadataIndex(name, chunk.offsets))]
+            for chunk in item.chunks
+        ],
+    }
+
+
+def write(folder: Path, metadata: dcp.Metadata, flags: int) -> None:
+    contents = {
+        "save_id": metadata.storage_meta and metadata.storage_meta.save_id,
+        "items": {
+            name: _describe(name, item, metadata.storage_data)
+            for name, item in metadata.state_dict_metadata.items()
+        },
+    }
+    planner_data = io.BytesIO()
+    torch.save(metadata.planner_data, planner_data)
+    # Better refused now than found unreadable when the old checkpoint is gone.
+    _load_planner_data(planner_data.getvalue())
+    tensors = {
+        "contents": tensor_of_bytes(json.dumps(contents).encode()),
+        "planner_data": tensor_of_bytes(planner_data.getbuffer()),
+    }
+    header = {"format": _FORMAT, "version": str(_VERSION)}
+    Save.of_safetensors(tensors, folder / NAME, header, flags).run()
+
+
+def _load_planner_data(data: bytes) -> Any:
+    return torch.load(io.BytesIO(data), weights_only=True)
+
+
+def _open(folder: Path) -> Checkpoint:
+    if not (folder / NAME).exists() and (folder / ".metadata").exists():
+        raise FormatError(
+            f"cannot open '{folder}': PyTorch's own writer made it, so FileSystemReader reads it"
+        )
+    file = Checkpoint(folder / NAME)
+    header = file.metadata or {}
+    if header.get("format") != _FORMAT or header.get("version") != str(_VERSION):
+        raise FormatError(f"cannot open {file.path!r}: it is not a manifest of version {_VERSION}")
+    return file
+
+
+def _part(file: Checkpoint, name: str) -> bytes:
+    return bytes_of_tensor(file.read_new(allocator_for("torch", "cpu"), file.index_of(name))[0])
+
+
+def _checked(place: Any) -> tuple[str, str]:
+    file_name, tensor_name = place
+    if not _FILE_NAME.fullmatch(file_name):
+        raise ValueError(f"{file_name!r} is not the name of a rank's file")
+    return file_name, tensor_name
+
+
+def _parse_item(name: str, item: Any, places: dict[Any, tuple[str, str]]) -> Any:
+    if "place" in item:
+        if item["place"]:
+            places[dcp.MetadataIndex(name)] = _checked(item["place"])
+        return dcp.BytesStorageMetadata()
+    dtype = getattr(torch, item["dtype"])
+    if not isinstance(dtype, torch.dtype):
+        raise ValueError(f"{item['dtype']!r} is not a dtype")
+    chunks = []
+    for offsets, sizes, place in item["chunks"]:
+        chunks.append(dcp.ChunkStorageMetadata(torch.Size(offsets), torch.Size(sizes)))
+        if place:
+            places[dcp.MetadataIndex(name, offsets)] = _checked(place)
+    properties = dcp.TensorProperties(dtype=dtype, requires_grad=item["requires_grad"])
+    return dcp.TensorStorageMetadata(properties, torch.Size(item["shape"]), chunks)
+
+
+def _parse(file: Checkpoint, folder: Path) -> dcp.Metadata:
+    text = _part(file, "contents")
+    places: dict[Any, tuple[str, str]] = {}
+    try:
+        contents = json.loads(text)
+        items = {name: _parse_item(name, item, places) for name, item in contents["items"].items()}
+        about = dcp.StorageMeta(folder, contents["save_id"], str(uuid.uuid4()))
+    except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
+        raise FormatError(f"cannot open {file.path!r}: it is malformed: {error!r}") from None
+    return dcp.Metadata(items, storage_data=places, storage_meta=about)
+
+
+def read(folder: Path) -> dcp.Metadata:
+    file = _open(folder)
+    metadata = _parse(file, folder)
+    metadata.planner_data = _load_planner_data(_part(file, "planner_data"))
+    return metadata
+
+
+def files_named_by(folder: Path) -> set[str]:
+    """None, if the manifest is missing or cannot be read."""
+    try:
+        return {place[0] for place in _parse(_open(folder), folder).storage_data.values()}
+    except (OSError, ValueError):
+        return set()

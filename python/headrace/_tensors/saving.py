@@ -1,0 +1,98 @@
+"""Describes arrays to the C library, and has it save them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from headrace import _native
+from headrace._file_list import Path
+from headrace._log import follow_level
+from headrace._memory import about_file
+from headrace._report import Report
+from headrace._request import Request
+from headrace._settings import current_override
+from headrace._tensors.arrays import form_of, locate_values
+from headrace._tensors.checkpoint import SAFETENSORS
+from headrace._tensors.dtypes import format_form
+from headrace._tensors.progress import Meter, Progress
+
+# The flags of hr_contents.
+NO_SYNC = 1
+MAKE_FOLDERS = 2
+
+
+def _encode(text: object, what: str) -> bytes:
+    if not isinstance(text, str):
+        raise TypeError(f"{what} must be a str, not {text!r}")
+    try:
+        return text.encode().replace(b"\0", b"\xc0\x80")
+    except UnicodeEncodeError:
+        raise ValueError(f"{what} is not valid Unicode: {text!r}") from None
+
+
+def describe(name: object, array: Any) -> _native._Tensor:
+    encoded = _encode(name, "a tensor's name")
+    try:
+        return encoded, *format_form(*form_of(array)), 0, None, locate_values(array)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"tensor {name!r}: {error}" if name else error) from None
+
+
+class Save:
+    """What is to be saved, and where. It keeps the arrays alive."""
+
+    def __init__(self, path: Path, file_format: int, flags: int, max_shard_size: int = 0) -> None:
+        follow_level()
+        self.path = os.fspath(path)
+        self.tensors: tuple[_native._Tensor, ...] = ()
+        self._metadata: tuple[tuple[bytes, bytes], ...] | None = None
+        self._format = file_format
+        self._flags = flags
+        self._max_shard_size = max_shard_size
+
+    @classmethod
+    def of_safetensors(
+        cls,
+        tensors: Mapping[str, Any],
+        path: Path,
+        metadata: Mapping[str, str] | None,
+        flags: int,
+        max_shard_size: int = 0,
+    ) -> Save:
+        if not isinstance(tensors, Mapping):
+            raise TypeError(f"the tensors must be a dict, not a {type(tensors).__name__}")
+        save = cls(path, SAFETENSORS, flags, max_shard_size)
+        try:
+            save.tensors = tuple(describe(name, array) for name, array in tensors.items())
+            if not isinstance(metadata, Mapping | None):
+                raise TypeError(f"the metadata must be a dict, not a {type(metadata).__name__}")
+            if metadata is not None:
+                save._metadata = tuple(
+                    (_encode(key, "a metadata key"), _encode(value, f"the metadata for {key!r}"))
+                    for key, value in metadata.items()
+                )
+        except (TypeError, ValueError) as error:
+            raise about_file(error, True, save.path) from None
+        return save
+
+    def run(self, progress: Progress = False) -> Report:
+        with Meter(progress, sum(tensor[5][2] for tensor in self.tensors), self.path) as meter:
+            return Report(*self._call(meter.callback, is_submit=False))
+
+    def submit(self) -> Request:
+        return Request(self._call(None, is_submit=True))
+
+    def _call(self, progress: Any, is_submit: bool) -> Any:
+        return _native.save(
+            self.path,
+            self._format,
+            self.tensors,
+            self._metadata,
+            self._max_shard_size,
+            self._flags,
+            current_override.get(),
+            progress,
+            is_submit,
+        )

@@ -1,0 +1,23 @@
+"""Checkpoints as bytes, by way of a temporary file, so that there is only one reader and writer."""
+
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from headrace.safetensors._load import load_file
+from headrace.safetensors._save import save_file
+
+
+def to_bytes(tensors: Mapping[str, Any], metadata: Mapping[str, str] | None) -> bytes:
+    with tempfile.TemporaryDirectory(prefix="headrace-") as folder:
+        path = Path(folder, "bytes")
+        save_file(tensors, path, metadata, durable=False)
+        return path.read_bytes()
+
+
+def from_bytes(data: bytes, framework: str) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory(prefix="headrace-") as folder:
+        path = Path(folder, "bytes")
+        path.write_bytes(data)
+        return load_file(path, "cpu", framework)

@@ -1,0 +1,62 @@
+"""Loading into new arrays."""
+
+from collections.abc import Generator, Iterable, Sequence
+from typing import Any
+
+from headrace._file_list import Path
+from headrace._sizes import parse_size
+from headrace._tensors.batches import BatchReader
+from headrace._tensors.checkpoint import Checkpoint
+from headrace._tensors.frameworks import allocator_for
+from headrace._tensors.progress import Progress
+
+
+def indices_of(checkpoint: Checkpoint, names: Iterable[str] | None) -> Sequence[int]:
+    if isinstance(names, str):
+        raise TypeError("names takes many names, not one")
+    if names is None:
+        return range(len(checkpoint.names))
+    return [checkpoint.index_of(name) for name in names]
+
+
+def load_file(
+    path: Path,
+    device: object = None,
+    framework: str = "torch",
+    *,
+    names: Iterable[str] | None = None,
+    progress: Progress = False,
+) -> dict[str, Any]:
+    """Read a file, an index or a folder into new arrays, each of which owns its memory.
+
+    `device` is "cuda", "cuda:N", N or "cpu". Left out, it is the current GPU, or the host where
+    there is none. `framework` is "torch", "cupy", "jax" or "numpy". `names` picks tensors.
+    `progress` is True for a bar on stderr, or a function of the bytes done and the total.
+    Thread-safe.
+
+    Raises FormatError, a ValueError, for a malformed file, and what File.read_into does.
+    """
+    checkpoint = Checkpoint(path)
+    allocator = allocator_for(framework, device)
+    indices = sorted(set(indices_of(checkpoint, names)))
+    return dict(iter(BatchReader(checkpoint, indices, allocator, progress)))
+
+
+def iter_tensors(
+    path: Path,
+    device: object = None,
+    framework: str = "torch",
+    *,
+    names: Iterable[str] | None = None,
+    read_ahead: int | str = "512MiB",
+    progress: Progress = False,
+) -> Generator[tuple[str, Any], None, None]:
+    """Give (name, array) in the order of `names`, or else of the files, as load_file reads them.
+
+    The arrays that have not been given yet take at most `read_ahead` bytes, or one tensor's if that
+    is more. Those given are the caller's to keep or drop. One thread at a time.
+    """
+    cap = parse_size(read_ahead, "read-ahead")
+    checkpoint = Checkpoint(path)
+    allocator = allocator_for(framework, device)
+    return iter(BatchReader(checkpoint, indices_of(checkpoint, names), allocator, progress, cap))

@@ -1,0 +1,110 @@
+"""Reading tensors and slices one at a time."""
+
+from collections.abc import Iterable
+from typing import Any, Self
+
+from headrace._errors import FormatError
+from headrace._file_list import Path
+from headrace._report import Report
+from headrace._tensors import indexing
+from headrace._tensors.batches import BatchReader
+from headrace._tensors.checkpoint import Checkpoint
+from headrace._tensors.frameworks import Allocator, allocator_for, is_host_by_default
+from headrace._tensors.progress import Progress
+from headrace.safetensors._load import indices_of
+
+
+class TensorSlice:
+    """A tensor of which indexing reads only a part. It outlasts its safe_open. Thread-safe."""
+
+    __slots__ = ("_allocator", "_checkpoint", "_index", "report")
+
+    def __init__(self, checkpoint: Checkpoint, allocator: Allocator, index: int) -> None:
+        self._checkpoint = checkpoint
+        self._allocator = allocator
+        self._index = index
+        self.report: Report | None = None
+        """How the latest read went."""
+
+    def get_shape(self) -> list[int]:
+        return list(self._checkpoint.shapes[self._index])
+
+    def get_dtype(self) -> str:
+        """The format's name for it, such as "BF16"."""
+        return self._checkpoint.dtypes[self._index]
+
+    def __getitem__(self, key: object) -> Any:
+        """Read into a new array. An index that has a list or a mask reads the whole tensor."""
+        is_basic = indexing.is_basic(key)
+        selection = indexing.select(key, self._checkpoint.shapes[self._index]) if is_basic else None
+        array, self.report = self._checkpoint.read_new(self._allocator, self._index, selection)
+        return array if is_basic else array[key]
+
+
+class safe_open:
+    """An open file, index or folder, with the stock class's methods. Thread-safe.
+
+    `framework` and `device` are as for load_file or the stock class, whose default they keep:
+    PyTorch's tensors are on the CPU. `backend` is accepted, and has no effect.
+    """
+
+    def __init__(
+        self, filename: Path, framework: str, device: object = None, *, backend: str = "mmap"
+    ) -> None:
+        checkpoint = Checkpoint(filename)
+        is_on_host = device is None and is_host_by_default(framework)
+        self._allocator = allocator_for(framework, "cpu" if is_on_host else device)
+        self._path = checkpoint.path
+        self._open: Checkpoint | None = checkpoint
+        self.report: Report | None = None
+        """How the latest get_tensor or get_tensors went."""
+
+    @property
+    def _checkpoint(self) -> Checkpoint:
+        checkpoint = self._open
+        if checkpoint is None:
+            raise FormatError(f"{self._path!r} is closed")
+        return checkpoint
+
+    def keys(self) -> list[str]:
+        """The tensors' names, sorted."""
+        return sorted(self._checkpoint.names)
+
+    def offset_keys(self) -> list[str]:
+        """The tensors' names, in the order of their bytes."""
+        return list(self._checkpoint.names)
+
+    def metadata(self) -> dict[str, str] | None:
+        """That of the file, or of the first shard that has any."""
+        metadata = self._checkpoint.metadata
+        return None if metadata is None else dict(metadata)
+
+    def get_tensor(self, name: str) -> Any:
+        checkpoint = self._checkpoint
+        array, self.report = checkpoint.read_new(self._allocator, checkpoint.index_of(name))
+        return array
+
+    def get_tensors(
+        self, names: Iterable[str] | None = None, *, progress: Progress = False
+    ) -> dict[str, Any]:
+        """Those named, or all. It is much faster than a call for each."""
+        checkpoint = self._checkpoint
+        indices = sorted(set(indices_of(checkpoint, names)))
+        reader = BatchReader(checkpoint, indices, self._allocator, progress)
+        tensors = dict(iter(reader))
+        self.report = reader.report()
+        return tensors
+
+    def get_slice(self, name: str) -> TensorSlice:
+        checkpoint = self._checkpoint
+        return TensorSlice(checkpoint, self._allocator, checkpoint.index_of(name))
+
+    def close(self) -> None:
+        """Let go of the files. Arrays and slices stay valid."""
+        self._open = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

@@ -1,0 +1,30 @@
+"""The functions of safetensors.numpy, with its signatures and defaults."""
+
+from typing import Any
+
+from headrace._file_list import Path
+from headrace.safetensors import _in_memory, _load, _save
+
+__all__ = ["load", "load_file", "save", "save_file"]
+
+
+def load_file(filename: Path, *, backend: str = "mmap") -> dict[str, Any]:
+    """Read a file, an index or a folder into NumPy arrays. `backend` has no effect."""
+    return _load.load_file(filename, "cpu", "numpy")
+
+
+def save_file(
+    tensor_dict: dict[str, Any], filename: Path, metadata: dict[str, str] | None = None
+) -> None:
+    """Replace the file, atomically and durably."""
+    _save.save_file(tensor_dict, filename, metadata)
+
+
+def load(data: bytes) -> dict[str, Any]:
+    """Read the bytes of a file."""
+    return _in_memory.from_bytes(data, "numpy")
+
+
+def save(tensor_dict: dict[str, Any], metadata: dict[str, str] | None = None) -> bytes:
+    """Return the bytes of a file."""
+    return _in_memory.to_bytes(tensor_dict, metadata)

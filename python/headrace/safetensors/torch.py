@@ -1,0 +1,99 @@
+"""The functions of safetensors.torch, with its signatures and defaults."""
+
+import itertools
+from typing import Any
+
+from headrace._file_list import Path
+from headrace._tensors.arrays import check_is_plain, framework_of
+from headrace.safetensors import _in_memory, _into, _load, _save
+
+__all__ = ["load", "load_file", "load_model", "save", "save_file", "save_model"]
+
+
+def load_file(
+    filename: Path, device: str | int = "cpu", *, backend: str = "mmap"
+) -> dict[str, Any]:
+    """Read a file, an index or a folder into new tensors. `backend` has no effect."""
+    return _load.load_file(filename, "cpu" if device is None else device, "torch")
+
+
+def save_file(
+    tensors: dict[str, Any], filename: Path, metadata: dict[str, str] | None = None
+) -> None:
+    """Replace the file, atomically and durably, straight from the tensors' own devices.
+
+    As the stock function does, it refuses tensors that are not contiguous or that share memory.
+    """
+    _refuse_as_stock_does(tensors)
+    _save.save_file(tensors, filename, metadata)
+
+
+def load(data: bytes) -> dict[str, Any]:
+    """Read the bytes of a file."""
+    return _in_memory.from_bytes(data, "torch")
+
+
+def save(tensors: dict[str, Any], metadata: dict[str, str] | None = None) -> bytes:
+    """Return the bytes of a file."""
+    _refuse_as_stock_does(tensors)
+    return _in_memory.to_bytes(tensors, metadata)
+
+
+def load_model(
+    model: Any,
+    filename: Path,
+    strict: bool = True,
+    device: str | int = "cpu",
+    *,
+    backend: str = "mmap",
+) -> tuple[list[str], list[str]]:
+    """Fill the model in place, and return the missing and the unexpected names.
+
+    The bytes go straight to the model's own devices, so `device` and `backend` have no effect.
+    """
+    result = _into.load_into(model, filename, strict=strict, cast=True)
+    return result.missing_keys, result.unexpected_keys
+
+
+def save_model(
+    model: Any,
+    filename: Path,
+    metadata: dict[str, str] | None = None,
+    force_contiguous: bool = True,
+) -> None:
+    """Save its state, with tied weights once. The metadata says which name each stands under."""
+    kept: dict[object, str] = {}
+    tensors, aliases = {}, {}
+    for name, tensor in sorted(model.state_dict().items()):
+        first = kept.setdefault(_into.identity(tensor), name)
+        if first == name:
+            tensors[name] = tensor
+        else:
+            aliases[name] = first
+    if not force_contiguous:
+        _refuse_as_stock_does(tensors)
+    _save.save_file(tensors, filename, aliases | (metadata or {}) if aliases else metadata)
+
+
+def _refuse_as_stock_does(tensors: dict[str, Any]) -> None:
+    if not isinstance(tensors, dict):
+        raise ValueError(f"the tensors must be a dict, not a {type(tensors).__name__}")
+    spans = []
+    for name, tensor in tensors.items():
+        if framework_of(tensor) != "torch":
+            raise ValueError(f"{name!r} is a {type(tensor).__name__}, not a torch.Tensor")
+        try:
+            check_is_plain(tensor)
+        except ValueError as error:
+            raise ValueError(f"tensor {name!r}: {error}") from None
+        if not tensor.is_contiguous():
+            raise ValueError(f"tensor {name!r} is not contiguous; call .contiguous() on it first")
+        if tensor.nbytes and tensor.data_ptr():
+            spans.append((str(tensor.device), tensor.data_ptr(), tensor.nbytes, str(name)))
+    spans.sort()
+    for (device, start, size, name), after in itertools.pairwise(spans):
+        if after[0] == device and after[1] < start + size:
+            raise RuntimeError(
+                f"tensors {name!r} and {after[3]!r} share memory, and would not after loading; "
+                "save_model stores tied weights once"
+            )

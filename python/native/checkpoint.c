@@ -1,0 +1,218 @@
+/* Opens checkpoints, and reads their tensors. */
+#include "native.h"
+
+#include <string.h>
+
+#define CHECKPOINT_CAPSULE "headrace.checkpoint"
+
+static void free_checkpoint(PyObject *capsule)
+{
+    hr_checkpoint_close(PyCapsule_GetPointer(capsule, CHECKPOINT_CAPSULE));
+}
+
+/* In these, C0 80 stands for U+0000, and C0 for nothing else. */
+static PyObject *decode_name(const char *name)
+{
+    if (strchr(name, '\xC0') == NULL) {
+        return PyUnicode_FromString(name);
+    }
+    char *plain = PyMem_Malloc(strlen(name));
+    if (plain == NULL) {
+        return PyErr_NoMemory();
+    }
+    Py_ssize_t length = 0;
+    for (; *name != '\0'; name += *name == '\xC0' ? 2 : 1) {
+        plain[length++] = (char)(*name == '\xC0' ? 0 : *name);
+    }
+    PyObject *text = PyUnicode_FromStringAndSize(plain, length);
+    PyMem_Free(plain);
+    return text;
+}
+
+/* Takes over `item`. */
+static bool put(PyObject *list, size_t index, PyObject *item)
+{
+    return item != NULL && PyList_SetItem(list, (Py_ssize_t)index, item) == 0;
+}
+
+static PyObject *shape_to_tuple(const hr_tensor *tensor)
+{
+    PyObject *shape = PyTuple_New((Py_ssize_t)tensor->rank);
+    for (size_t i = 0; shape != NULL && i < tensor->rank; i++) {
+        PyObject *size = PyLong_FromLongLong(tensor->shape[i]);
+        if (size == NULL || PyTuple_SetItem(shape, (Py_ssize_t)i, size) < 0) {
+            Py_CLEAR(shape);
+        }
+    }
+    return shape;
+}
+
+/* A list each of the names, the dtypes, the shapes and the sizes. */
+static PyObject *tensors_to_columns(const hr_checkpoint *checkpoint)
+{
+    Py_ssize_t count = (Py_ssize_t)hr_checkpoint_count(checkpoint);
+    PyObject *columns = Py_BuildValue("NNNN", PyList_New(count), PyList_New(count),
+                                      PyList_New(count), PyList_New(count));
+    for (size_t i = 0; columns != NULL && i < (size_t)count; i++) {
+        const hr_tensor *tensor = hr_checkpoint_tensor(checkpoint, i);
+        if (!put(PyTuple_GetItem(columns, 0), i, decode_name(tensor->name)) ||
+            !put(PyTuple_GetItem(columns, 1), i,
+                 PyUnicode_InternFromString(hr_dtype_name((int)tensor->dtype))) ||
+            !put(PyTuple_GetItem(columns, 2), i, shape_to_tuple(tensor)) ||
+            !put(PyTuple_GetItem(columns, 3), i, PyLong_FromUnsignedLongLong(tensor->nbytes))) {
+            Py_CLEAR(columns);
+        }
+    }
+    return columns;
+}
+
+static PyObject *metadata_to_pairs(const hr_checkpoint *checkpoint)
+{
+    size_t count;
+    const hr_metadata *metadata = hr_checkpoint_metadata(checkpoint, &count);
+    PyObject *pairs = metadata != NULL ? PyList_New((Py_ssize_t)count) : Py_NewRef(Py_None);
+    for (size_t i = 0; metadata != NULL && pairs != NULL && i < count; i++) {
+        if (!put(pairs, i,
+                 Py_BuildValue("NN", decode_name(metadata[i].key),
+                               decode_name(metadata[i].value)))) {
+            Py_CLEAR(pairs);
+        }
+    }
+    return pairs;
+}
+
+static PyObject *describe(hr_checkpoint *checkpoint)
+{
+    PyObject *capsule = PyCapsule_New(checkpoint, CHECKPOINT_CAPSULE, free_checkpoint);
+    if (capsule == NULL) {
+        hr_checkpoint_close(checkpoint);
+        return NULL;
+    }
+    /* Only the one tensor of a .npy file has flags or a descr. */
+    const hr_tensor *first = hr_checkpoint_tensor(checkpoint, 0);
+    PyObject *columns = tensors_to_columns(checkpoint);
+    return Py_BuildValue("NNNKz", capsule, columns,
+                         columns != NULL ? metadata_to_pairs(checkpoint) : NULL,
+                         first != NULL ? (unsigned long long)first->flags : 0ULL,
+                         first != NULL ? first->descr : NULL);
+}
+
+static PyObject *open_checkpoint(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    PyObject *path;
+    PyObject *encoded;
+    int format;
+    if (!PyArg_ParseTuple(arguments, "Oi", &path, &format) ||
+        !PyUnicode_FSConverter(path, (void *)&encoded)) {
+        return NULL;
+    }
+    const char *name = PyBytes_AsString(encoded);
+    hr_checkpoint *checkpoint = NULL;
+    PyThreadState *thread = PyEval_SaveThread();
+    int rc = hr_checkpoint_open(name, (hr_format)format, &checkpoint);
+    PyEval_RestoreThread(thread);
+    Py_DECREF(encoded);
+    return after_logging(rc < 0 ? raise_last_error("open", path) : describe(checkpoint));
+}
+
+static void free_reads(hr_tensor_read *reads, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        PyMem_Free((void *)reads[i].selection);
+    }
+    PyMem_Free(reads);
+}
+
+static bool parse_selection(PyObject *axes, const hr_tensor *tensor, hr_tensor_read *read)
+{
+    if (tensor == NULL || PyTuple_Size(axes) != (Py_ssize_t)tensor->rank) {
+        PyErr_SetString(PyExc_ValueError, "a selection needs an entry for each dimension");
+        return false;
+    }
+    hr_selection *selection = PyMem_Calloc(tensor->rank + 1, sizeof *selection);
+    read->selection = selection;
+    if (selection == NULL) {
+        PyErr_NoMemory();
+        return false;
+    }
+    for (size_t i = 0; i < tensor->rank; i++) {
+        long long count;
+        long long start;
+        long long step;
+        unsigned long long indices;
+        if (!PyArg_ParseTuple(PyTuple_GetItem(axes, (Py_ssize_t)i), "LLLK", &count, &start, &step,
+                              &indices)) {
+            return false;
+        }
+        selection[i] = (hr_selection){count, start, step, (const int64_t *)(uintptr_t)indices};
+    }
+    return true;
+}
+
+static hr_tensor_read *parse_reads(const hr_checkpoint *checkpoint, PyObject *list, uint64_t flags)
+{
+    size_t count = (size_t)PyList_Size(list);
+    hr_tensor_read *reads = PyMem_Calloc(count + 1, sizeof *reads);
+    if (reads == NULL) {
+        PyErr_NoMemory();
+        return NULL;
+    }
+    for (size_t i = 0; i < count; i++) {
+        unsigned long long index = 0;
+        unsigned long long address = 0;
+        unsigned long long capacity = 0;
+        unsigned long long stream = 0;
+        PyObject *axes;
+        bool is_parsed = PyArg_ParseTuple(PyList_GetItem(list, (Py_ssize_t)i), "KKKKO", &index,
+                                          &address, &capacity, &stream, &axes);
+        reads[i] = (hr_tensor_read){sizeof *reads, index, (void *)(uintptr_t)address,
+                                    capacity,      NULL,  (void *)(uintptr_t)stream,
+                                    flags};
+        if (!is_parsed ||
+            (axes != Py_None &&
+             !parse_selection(axes, hr_checkpoint_tensor(checkpoint, index), &reads[i]))) {
+            free_reads(reads, count);
+            return NULL;
+        }
+    }
+    return reads;
+}
+
+/* With `memory`, which it then keeps alive, it submits. */
+static PyObject *read_tensors(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    PyObject *capsule;
+    PyObject *path;
+    PyObject *list;
+    unsigned long long flags;
+    struct call call = {.options = HR_OPTIONS_INIT};
+    if (!PyArg_ParseTuple(arguments, "OOO!KO&OO", &capsule, &path, &PyList_Type, &list, &flags,
+                          convert_override, &call.options.override, &call.progress, &call.memory)) {
+        return NULL;
+    }
+    hr_checkpoint *checkpoint = PyCapsule_GetPointer(capsule, CHECKPOINT_CAPSULE);
+    size_t count = (size_t)PyList_Size(list);
+    hr_tensor_read *reads = checkpoint != NULL ? parse_reads(checkpoint, list, flags) : NULL;
+    if (reads == NULL) {
+        return NULL;
+    }
+    struct outcome outcome;
+    PyObject *result = NULL;
+    if (begin_outcome(&call, call.memory != Py_None, &outcome)) {
+        int rc =
+            outcome.pending != NULL
+                ? hr_submit_read_tensors(checkpoint, reads, count, &call.options, &outcome.request)
+                : hr_read_tensors(checkpoint, reads, count, &call.options, &outcome.report);
+        result = end_outcome(&call, &outcome, rc, path);
+    }
+    free_reads(reads, count);
+    return result;
+}
+
+PyMethodDef checkpoint_methods[] = {
+    {"open_checkpoint", open_checkpoint, METH_VARARGS, NULL},
+    {"read_tensors", read_tensors, METH_VARARGS, NULL},
+    {0},
+};

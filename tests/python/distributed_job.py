@@ -1,0 +1,66 @@
+"""One rank of a job that saves or loads a distributed checkpoint, and checks what it got."""
+
+import sys
+
+import torch
+import torch.distributed as dist
+import torch.distributed.checkpoint as dcp
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_tensor
+
+import headrace.dcp
+from headrace import safetensors
+
+
+def whole_tensors(seed):
+    generator = torch.Generator().manual_seed(seed)
+    return {
+        "rows": torch.rand(601, 700, generator=generator),
+        "columns": torch.rand(300, 901, generator=generator).bfloat16(),
+        "cube": torch.randint(1 << 40, (2, 7, 5), generator=generator),
+        "everywhere": torch.rand(10, generator=generator),
+    }
+
+
+def state(seed, mesh, dimensions):
+    placements = [
+        Replicate() if dimension is None else Shard(dimension) for dimension in dimensions
+    ]
+    model = {
+        name: distribute_tensor(tensor, mesh, [placement], src_data_rank=None)
+        for (name, tensor), placement in zip(whole_tensors(seed).items(), placements, strict=True)
+    }
+    return {"model": model, "step": seed, "scalar": torch.tensor(seed + 0.5)}
+
+
+def local_bytes(saved):
+    return sum(tensor.to_local().nbytes for tensor in saved["model"].values())
+
+
+def main(action, folder):
+    dist.init_process_group("gloo")
+    mesh = init_device_mesh("cpu", (dist.get_world_size(),))
+    if action == "save":
+        storage = headrace.dcp.StorageWriter(folder)
+        dcp.save(state(1, mesh, [0, 1, 2, None]), storage_writer=storage)
+        mine = state(2, mesh, [0, 1, 2, None])
+        dcp.async_save(mine, storage_writer=storage).result()
+        if dist.get_rank() == 1:  # alone, so it must not wait for the other
+            assert len(safetensors.load_file(f"{folder}/manifest.headrace", "cpu")) == 2
+    else:
+        storage = headrace.dcp.StorageReader(folder)
+        mine = state(3, mesh, [1, 1, 0, None])
+        dcp.load(mine, storage_reader=storage)
+        expected = state(2, mesh, [1, 1, 0, None])
+        assert (mine["step"], mine["scalar"].item()) == (2, 2.5)
+        for name, tensor in mine["model"].items():
+            assert isinstance(tensor, DTensor)
+            assert torch.equal(tensor.to_local(), expected["model"][name].to_local()), name
+    assert abs(storage.report.nbytes - local_bytes(mine)) < 5000
+    dist.barrier()
+    dist.destroy_process_group()
+    print("rank done")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

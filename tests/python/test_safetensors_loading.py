@@ -1,0 +1,337 @@
+import gc
+import inspect
+import json
+import os
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import safetensors as stock
+import safetensors.numpy as stock_numpy
+import safetensors.torch as stock_torch
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import headrace
+import headrace.safetensors.numpy as our_numpy
+import headrace.safetensors.torch as our_torch
+from checkpoints import HTML_PAGE, LFS_POINTER, bytes_of, write_safetensors
+from headrace import safetensors
+from headrace._tensors import filling, progress
+
+CUBE = np.random.default_rng(1).integers(0, 1 << 15, (5, 6, 7), "i2")
+
+
+def random_arrays(count, size):
+    generator = np.random.default_rng(count)
+    return {f"t{i:03}": generator.integers(0, 256, size + i, "u1") for i in range(count)}
+
+
+def same(loaded, arrays):
+    return {k: bytes_of(v) for k, v in loaded.items()} == {
+        k: bytes_of(v) for k, v in arrays.items()
+    }
+
+
+@pytest.fixture(scope="module")
+def cube_path(tmp_path_factory):
+    path = tmp_path_factory.mktemp("cube") / "cube.safetensors"
+    stock_numpy.save_file({"cube": CUBE, "before": np.ones(3)}, path)
+    return path
+
+
+@pytest.mark.parametrize(("ours", "theirs"), [(our_torch, stock_torch), (our_numpy, stock_numpy)])
+def test_the_submodules_have_the_stock_signatures(ours, theirs):
+    def outline(function):
+        return [
+            (p.name, p.kind, p.default) for p in inspect.signature(function).parameters.values()
+        ]
+
+    for name in ours.__all__:
+        assert outline(getattr(ours, name)) == outline(getattr(theirs, name)), name
+    tensors = {"a": CUBE if ours is our_numpy else torch.from_numpy(CUBE)}
+    assert ours.save(tensors, {"k": "v"}) == theirs.save(tensors, {"k": "v"})
+    assert same(ours.load(theirs.save(tensors)), tensors)
+
+
+def test_the_torch_submodule_refuses_what_the_stock_one_does(tmp_path):
+    whole = torch.rand(4, 4)
+    with pytest.raises(RuntimeError, match="'a' and 'b' share memory"):
+        our_torch.save_file({"a": whole, "b": whole[1:]}, tmp_path / "f")
+    with pytest.raises(ValueError, match="'a' is not contiguous"):
+        our_torch.save_file({"a": whole.T}, tmp_path / "f")
+    assert our_torch.save_file({"a": whole[:2], "b": whole[2:]}, tmp_path / "f") is None
+    assert our_torch.load_file(tmp_path / "f")["b"].device.type == "cpu"
+
+
+@pytest.mark.parametrize("framework", ["pt", "torch", "pytorch", "np", "numpy"])
+def test_safe_open_answers_as_the_stock_class_does(cube_path, framework):
+    with (
+        safetensors.safe_open(cube_path, framework) as ours,
+        stock.safe_open(cube_path, framework) as theirs,
+    ):
+        for method in ("keys", "offset_keys", "metadata"):
+            assert getattr(ours, method)() == getattr(theirs, method)()
+        assert type(ours.get_tensor("cube")) is type(theirs.get_tensor("cube"))
+        assert same(ours.get_tensors(), theirs.get_tensors())
+        assert ours.report.routes == {"buffered": CUBE.nbytes + 24}
+        for error in (KeyError, safetensors.SafetensorError):
+            with pytest.raises(error, match="does not contain tensor 'nope'"):
+                ours.get_tensor("nope")
+        part = ours.get_slice("cube")
+    assert bytes_of(part[1]) == CUBE[1].tobytes()
+    with pytest.raises(safetensors.SafetensorError, match="closed"):
+        ours.keys()
+
+
+@pytest.mark.parametrize(
+    ("device", "framework", "error", "words"),
+    [
+        ("gpu", "torch", ValueError, "must be cuda, cuda:N or cpu"),
+        (99, "torch", headrace.Error, "no GPU 99|no NVIDIA driver"),
+        ("cuda", "numpy", ValueError, "on the cpu"),
+        ("cpu", "cupy", ValueError, "on a GPU"),
+        ("cpu", "theano", ValueError, "must be torch, cupy, jax or numpy"),
+    ],
+)
+def test_a_bad_device_or_framework_is_named(cube_path, device, framework, error, words):
+    with pytest.raises(error, match=words):
+        safetensors.load_file(cube_path, device, framework)
+
+
+bounds = st.none() | st.integers(-8, 8)
+items = st.integers(-8, 8) | st.builds(
+    slice, bounds, bounds, st.sampled_from([None, 1, 2, 3, -1, -2])
+)
+
+
+@given(st.lists(items | st.none() | st.just(...), max_size=4).map(tuple))
+def test_a_slice_is_numpys_and_reads_only_its_own_bytes(cube_path, key):
+    part = safetensors.safe_open(cube_path, "np").get_slice("cube")
+    try:
+        expected = CUBE[key]
+    except IndexError:
+        with pytest.raises(IndexError):
+            part[key]
+        return
+    array = part[key]
+    assert (array.shape, array.tobytes()) == (expected.shape, expected.tobytes())
+    assert part.report.nbytes == expected.nbytes
+
+
+def bytes_read():
+    with open("/proc/self/io") as counters:  # noqa: PTH123
+        return int(counters.readline().split()[1])
+
+
+def test_the_kernel_is_asked_for_little_more_than_a_column_slice(tmp_path):
+    matrix = np.random.default_rng(2).random((512, 4096), "f4")
+    safetensors.save_file({"m": matrix}, tmp_path / "f", durable=False)
+    part = safetensors.safe_open(tmp_path / "f", "np").get_slice("m")
+    before = bytes_read()
+    columns = part[:, 1024:1536]
+    assert columns.nbytes <= bytes_read() - before < 1.05 * columns.nbytes
+    assert (columns == matrix[:, 1024:1536]).all()
+    assert (part[::-1, ::7] == matrix[::-1, ::7]).all()  # more extents than one transfer takes
+    assert (part[[3, 1], 5] == matrix[[3, 1], 5]).all()
+
+
+def test_a_slice_of_packed_elements_must_be_whole_bytes(tmp_path):
+    data = write_safetensors(tmp_path / "f", {"x": ("F4", [2, 8])})["x"]
+    part = safetensors.safe_open(tmp_path / "f", "pt").get_slice("x")
+    assert bytes_of(part[:, 2:6]) == data[1:3] + data[5:7]
+    with pytest.raises(ValueError, match="cuts through a byte"):
+        part[:, 1:3]
+
+
+def test_threads_can_share_one_open_file(tmp_path):
+    arrays = random_arrays(64, 50_000)
+    safetensors.save_file(arrays, tmp_path / "f", durable=False)
+    with safetensors.safe_open(tmp_path / "f", "pt") as file, ThreadPoolExecutor(8) as pool:
+        loaded = dict(
+            zip(arrays, pool.map(lambda name: file.get_slice(name)[...], arrays), strict=True)
+        )
+    assert same(loaded, arrays)
+
+
+def test_the_iterator_stays_under_its_cap_and_lets_go_of_what_it_gave(tmp_path, monkeypatch):
+    arrays = random_arrays(40, 100_000) | {"large": np.ones(700_000, "u1")}
+    safetensors.save_file(arrays, tmp_path, max_shard_size="1MB", durable=False)
+    made = []
+    empty = np.empty
+    monkeypatch.setattr(np, "empty", lambda *a: (x := empty(*a), made.append(weakref.ref(x)))[0])
+    names = list(reversed(arrays))
+    most_ahead = 0
+    for expected, (name, array) in zip(
+        names,
+        safetensors.iter_tensors(tmp_path, "cpu", "numpy", names=names, read_ahead=500_000),
+        strict=True,
+    ):
+        assert (name, array.tobytes()) == (expected, arrays[name].tobytes())
+        most_ahead = max(
+            most_ahead, sum(x().nbytes for x in made if x() is not None and x() is not array)
+        )
+    assert 200_000 < most_ahead <= 500_000 + 100_040  # zip still holds the pair before
+
+    iterator = safetensors.iter_tensors(tmp_path, "cpu", "numpy", read_ahead=500_000)
+    name, array = next(iterator)
+    iterator.close()
+    gc.collect()
+    assert sum(x() is not None for x in made) == 1
+    assert array.tobytes() == arrays[name].tobytes()
+
+
+def test_progress_rises_to_the_total_and_can_be_a_bar(tmp_path, capsys, monkeypatch):
+    arrays = random_arrays(9, 10 << 20)
+    total = sum(array.nbytes for array in arrays.values())
+    seen = []
+    safetensors.save_file(arrays, tmp_path / "f", durable=False, progress=lambda *a: seen.append(a))
+    assert seen[-1] == (total, total)
+    seen.clear()
+    assert same(
+        safetensors.load_file(tmp_path / "f", "cpu", progress=lambda *a: seen.append(a)), arrays
+    )
+    assert seen == sorted(seen)
+    assert seen[-1] == (total, total)
+    safetensors.load_file(tmp_path / "f", "cpu", names=["t001"], progress=True)
+    assert not capsys.readouterr().err
+    monkeypatch.setattr(progress, "_DELAY", 0)
+    safetensors.load_file(tmp_path / "f", "cpu", progress=True)
+    assert "100% of 0.09 GB" in capsys.readouterr().err
+
+
+class Tied(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embed = torch.nn.Embedding(9, 4)
+        self.conv = torch.nn.Conv2d(3, 5, 2).to(memory_format=torch.channels_last)
+        self.norm = torch.nn.BatchNorm1d(4)
+        self.head = torch.nn.Linear(4, 9, bias=False)
+        self.head.weight = self.embed.weight
+        self.extra = torch.rand(2)
+
+    def get_extra_state(self):
+        return self.extra.clone()
+
+    def set_extra_state(self, state):
+        self.extra = state
+
+
+def test_load_into_keeps_a_models_pointers_and_its_tied_weights(tmp_path):
+    source, model, theirs = Tied(), Tied(), Tied()
+    our_torch.save_model(source, tmp_path / "f")
+    assert safetensors.safe_open(tmp_path / "f", "pt").metadata() == {"head.weight": "embed.weight"}
+    pointers = [parameter.data_ptr() for parameter in model.parameters()]
+    stale = (model.embed.weight**2).sum()
+    result = safetensors.load_into(model, tmp_path / "f")
+    assert (result.missing_keys, result.unexpected_keys) == ([], [])
+    assert pointers == [parameter.data_ptr() for parameter in model.parameters()]
+    assert same(model.state_dict(), source.state_dict())
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        stale.backward()
+    theirs.conv.to(memory_format=torch.contiguous_format)
+    stock_torch.load_model(theirs, tmp_path / "f")
+    assert same(theirs.state_dict(), source.state_dict())
+
+
+def test_load_into_changes_nothing_unless_all_fits(cube_path):
+    before = np.zeros(3)
+    frozen = np.zeros_like(CUBE)
+    frozen.flags.writeable = False
+    for others, words in [
+        ({}, "the model lacks 'cube'"),
+        ({"cube": CUBE.copy(), "more": np.ones(1)}, "it lacks 'more'"),
+        ({"cube": np.zeros((6, 5, 7), "i2")}, r"'cube': its shape is \[6, 5, 7\]"),
+        ({"cube": np.zeros((5, 6, 7), "f2")}, "its dtype is float16, and the file's is int16"),
+        ({"cube": frozen}, "read-only"),
+        ({"cube": torch.empty(5, 6, 7, device="meta")}, "meta"),
+    ]:
+        with pytest.raises(ValueError, match=words):
+            safetensors.load_into({"before": before} | others, cube_path)
+        assert not before.any()
+    result = safetensors.load_into({"before": before, "more": np.ones(1)}, cube_path, strict=False)
+    assert (result.missing_keys, result.unexpected_keys, before.sum()) == (["more"], ["cube"], 3)
+
+
+@pytest.mark.parametrize("piece_size", [2, 30, 100, 1000])
+def test_load_into_converts_a_piece_at_a_time(cube_path, monkeypatch, piece_size):
+    monkeypatch.setattr(filling, "_PIECE_SIZE", piece_size)
+    for cube in (np.zeros((7, 6, 5), ">i2").T, torch.zeros(5, 6, 7, requires_grad=True)):
+        result = safetensors.load_into({"cube": cube}, cube_path, strict=False, cast=True)
+        assert cube.tolist() == CUBE.tolist()
+        assert result.report.nbytes == CUBE.nbytes
+
+
+@pytest.fixture
+def sharded(tmp_path):
+    """As transformers writes one, beside a consolidated copy that is out of date."""
+    arrays = random_arrays(4, 100)
+    files = {name: f"model-0000{1 + i % 2}-of-00002.safetensors" for i, name in enumerate(arrays)}
+    for file in set(files.values()):
+        shard = {name: array for name, array in arrays.items() if files[name] == file}
+        stock_numpy.save_file(shard | {"unlisted": np.ones(1)}, tmp_path / file, {"format": "np"})
+    stock_numpy.save_file({"t000": np.ones(1)}, tmp_path / "consolidated.safetensors")
+    index = tmp_path / "model.safetensors.index.json"
+    index.write_text(json.dumps({"metadata": {"total_size": 406}, "weight_map": files}))
+    return index, arrays
+
+
+def test_a_folder_of_links_as_in_a_hub_cache_follows_its_index(sharded, tmp_path):
+    index, arrays = sharded
+    snapshot = tmp_path / "snapshots" / "main"
+    snapshot.mkdir(parents=True)
+    for number, file in enumerate([path for path in tmp_path.iterdir() if path.is_file()]):
+        (snapshot / file.name).symlink_to(
+            os.path.relpath(file.rename(tmp_path / str(number)), snapshot)
+        )
+    for path in (snapshot, snapshot / index.name, os.fsencode(snapshot) + b"/"):
+        assert same(safetensors.load_file(path, "cpu"), arrays)
+    assert safetensors.safe_open(snapshot, "np").metadata() == {"format": "np"}
+
+
+@pytest.mark.parametrize(
+    ("contents", "error", "words"),
+    [
+        ({"weight_map": {"a": "../x"}}, ValueError, "not a file inside its folder"),
+        ({"weight_map": {"a": "sub/../../x"}}, ValueError, "not a file inside its folder"),
+        ({"weight_map": {"a": "/x"}}, ValueError, "not a file inside its folder"),
+        ({"weight_map": {"a": "gone"}}, FileNotFoundError, "shard 'gone'"),
+        ({"weight_map": {"a": "consolidated.safetensors"}}, ValueError, "lacks tensor 'a'"),
+        ({"weight_map": {"a": 1}}, ValueError, "a string was expected"),
+        ({"architectures": []}, ValueError, "no weight_map"),
+        (HTML_PAGE, ValueError, "HTML page"),
+        (LFS_POINTER, ValueError, "Git LFS pointer"),
+    ],
+)
+def test_a_bad_index_is_named_with_its_fault(sharded, contents, error, words):
+    index, _ = sharded
+    index.write_bytes(contents if isinstance(contents, bytes) else json.dumps(contents).encode())
+    with pytest.raises(error, match=words) as caught:
+        safetensors.load_file(index, "cpu")
+    assert str(index) in str(caught.value)
+
+
+def test_a_folder_must_hold_one_whole_checkpoint(sharded, tmp_path):
+    index, _ = sharded
+    (tmp_path / "model-00002-of-00002.safetensors").write_bytes(LFS_POINTER)
+    with pytest.raises(ValueError, match=r"shard 'model-00002-of-00002.*Git LFS"):
+        safetensors.load_file(tmp_path, "cpu")
+    for name in (index.name, "consolidated.safetensors", "model-00002-of-00002.safetensors"):
+        (tmp_path / name).unlink()
+    with pytest.raises(ValueError, match="but no index"):
+        safetensors.load_file(tmp_path, "cpu")
+    (tmp_path / "model-00001-of-00002.safetensors").rename(tmp_path / "adapter.safetensors")
+    assert len(safetensors.load_file(tmp_path, "cpu")) == 3
+    (tmp_path / "other.safetensors").touch()
+    with pytest.raises(ValueError, match="has 2 checkpoints"):
+        safetensors.load_file(tmp_path, "cpu")
+
+
+def test_a_file_cut_short_after_it_was_opened_is_an_error(sharded, tmp_path):
+    with safetensors.safe_open(tmp_path, "np") as file:
+        shard = tmp_path / "model-00002-of-00002.safetensors"
+        os.truncate(shard, shard.stat().st_size - 1)
+        with pytest.raises(OSError, match=r"00002-of-00002.*shortened"):
+            file.get_tensors()
