@@ -61,6 +61,7 @@ wheel: $(VENV)/has-headers
 bench: $(VENV)/has-headrace
 	$(BIN)/pip install --quiet -r bench/requirements.txt
 	$(BIN)/python bench/compare.py --dir build --out build/bench
+	$(BIN)/python bench/compare_checkpoints.py --dir build --out build/bench/checkpoints.json
 
 bench-counters: build/plain/CMakeCache.txt
 	cmake --build build/plain -j $(JOBS) --target bench_counters

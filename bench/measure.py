@@ -55,6 +55,24 @@ def time_move(move: contestants.Move, at_least: float) -> tuple[float, float]:
     return statistics.median(samples), (time.process_time() - cpu_start) / len(samples)
 
 
+def interleave(
+    size: int,
+    field: dict[str, _Entry],
+    timer: Callable[[str, _Entry], tuple[float, float]],
+    repeats: int,
+) -> Results:
+    results = {name: Result(size) for name in field}
+    names = list(field)
+    for repeat in range(repeats):
+        # Rotated, so that nobody always runs in the same one's wake.
+        first = repeat % len(names)
+        for name in names[first:] + names[:first]:
+            seconds, cpu_seconds = timer(name, field[name])
+            results[name].seconds.append(seconds)
+            results[name].cpu_seconds.append(cpu_seconds)
+    return results
+
+
 class Experiments:
     def __init__(self, device: Device, path: Path, repeats: int) -> None:
         self.device = device
@@ -71,16 +89,7 @@ class Experiments:
         field: dict[str, _Entry],
         timer: Callable[[str, _Entry], tuple[float, float]],
     ) -> Results:
-        results = {name: Result(size) for name in field}
-        names = list(field)
-        for repeat in range(self.repeats):
-            # Rotated, so that nobody always runs in the same one's wake.
-            first = repeat % len(names)
-            for name in names[first:] + names[:first]:
-                seconds, cpu_seconds = timer(name, field[name])
-                results[name].seconds.append(seconds)
-                results[name].cpu_seconds.append(cpu_seconds)
-        return results
+        return interleave(size, field, timer, self.repeats)
 
     def warm(self, size: int, compares_cpu: bool = False) -> Results:
         """With `compares_cpu`, the routes that spare the CPU take the slowest peers' places."""
