@@ -2,6 +2,7 @@
 
 import functools
 import importlib.util
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -32,9 +33,10 @@ def _stock_prefetch(path: str, device: str, threads: int) -> Tensors:
         return dict(iter(loader))
 
 
-def _fast(path: str, device: str, **arguments: Any) -> Tensors:
+def _fast(path: str, device: str, odirect: bool = True, **arguments: Any) -> Tensors:
     from fastsafetensors import SafeTensorsFileLoader
 
+    os.environ["FASTSAFETENSORS_ODIRECT"] = str(int(odirect))  # on a local disk, 1 is its default
     block = {key: arguments.pop(key) for key in {"max_copy_block_size"} & set(arguments)}
     loader = SafeTensorsFileLoader(None, device, **arguments)
     loader.add_filenames({0: [path]})
@@ -73,8 +75,19 @@ def peers(on_gpu: bool) -> dict[str, tuple[Loader, dict[str, Loader]]]:
     }
     if on_gpu and importlib.util.find_spec("fastsafetensors"):
         tunings = [
-            {"nogds": True, "bbuf_size_kb": bounce * MIB // KIB, "max_copy_block_size": block * MIB}
-            for bounce, block in ((16, 256), (64, 64), (64, 256), (256, 256))
+            {
+                "nogds": True,
+                "odirect": odirect,
+                "bbuf_size_kb": bounce * MIB // KIB,
+                "max_copy_block_size": block * MIB,
+            }
+            for odirect, bounce, block in (
+                (False, 16, 256),
+                (False, 64, 64),
+                (False, 64, 256),
+                (False, 128, 16384),
+                (True, 64, 256),
+            )
         ]
         found["fastsafetensors"] = (_fast, _each(_fast, *tunings))
     if on_gpu and importlib.util.find_spec("instanttensor"):

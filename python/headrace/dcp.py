@@ -54,6 +54,12 @@ def _is_folder_name(checkpoint_id: _Folder) -> bool:
     return "://" not in os.fspath(checkpoint_id)
 
 
+def _folder(checkpoint_id: _Folder) -> Path:
+    if not _is_folder_name(checkpoint_id):
+        raise ValueError(f"{checkpoint_id!r} is a URL, and this storage needs a folder")
+    return Path(checkpoint_id)
+
+
 def _is_stored_as_bytes(tensor: torch.Tensor) -> bool:
     """A type that safetensors lacks gets a last dimension that holds each element's bytes."""
     return FORMAT_NAMES.get(form_of(tensor)[0], "C128") == "C128"
@@ -70,13 +76,13 @@ class StorageWriter(storage.StorageWriter):
     """
 
     def __init__(self, path: _Folder, *, durable: bool = True) -> None:
-        self.path = Path(path)
+        self.path = _folder(path)
         self.report: Report | None = None
         self._flags = MAKE_FOLDERS | (0 if durable else NO_SYNC)
         self._rank = 0
 
     def reset(self, checkpoint_id: _Folder | None = None) -> None:
-        self.path = Path(checkpoint_id or self.path)
+        self.path = _folder(checkpoint_id or self.path)
 
     def set_up_storage_writer(self, is_coordinator: bool, *args: Any, **kwargs: Any) -> None:
         if not kwargs.get("use_collectives", True):
@@ -84,6 +90,7 @@ class StorageWriter(storage.StorageWriter):
         self._rank = kwargs.get("rank") or 0
 
     def prepare_local_plan(self, plan: SavePlan) -> SavePlan:
+        manifest.refuse_stock_checkpoint(self.path)
         return plan
 
     def prepare_global_plan(self, plans: list[SavePlan]) -> list[SavePlan]:
@@ -130,14 +137,14 @@ class StorageReader(storage.StorageReader):
     """For `dcp.load`, on any number of ranks. `report` says how this rank's bytes came."""
 
     def __init__(self, path: _Folder) -> None:
-        self.path = Path(path)
+        self.path = _folder(path)
         self.report: Report | None = None
         self._places: dict[Any, tuple[str, str]] = {}
         self._items: dict[str, Any] = {}
         self._save_id: str | None = None
 
     def reset(self, checkpoint_id: _Folder | None = None) -> None:
-        self.path = Path(checkpoint_id or self.path)
+        self.path = _folder(checkpoint_id or self.path)
 
     def read_metadata(self, *args: Any, **kwargs: Any) -> Metadata:
         return manifest.read(self.path)

@@ -22,7 +22,7 @@ from headrace._tensors.checkpoint import (
 )
 from headrace._tensors.dtypes import FORMAT_NAMES
 from headrace._tensors.frameworks import Allocator, allocator_for
-from headrace._tensors.indexing import Selection
+from headrace._tensors.indexing import Selection, is_integer
 from headrace._tensors.progress import Meter, Progress
 
 __all__ = ["gather", "load", "save"]
@@ -87,6 +87,7 @@ def _reversed_view(array: Any) -> Any:
 
 def _as_indices(rows: Any, count: int, path: object) -> Any:
     """On the host, as 64-bit integers from 0 up to `count`."""
+    check_is_plain(rows)
     framework = framework_of(rows)
     if framework in ("torch", "cupy"):
         rows = rows.cpu() if framework == "torch" else rows.get()
@@ -94,8 +95,8 @@ def _as_indices(rows: Any, count: int, path: object) -> Any:
         rows = sys.modules["numpy"].asarray(rows)
     elif framework is None:
         rows = list(rows)
-        if any(isinstance(row, bool) for row in rows):
-            raise TypeError("the rows must be integers, not a mask")
+        if not all(map(is_integer, rows)):
+            raise TypeError("the rows must be integers")
     is_unsigned = "uint" in str(getattr(rows, "dtype", ""))
     rows = widen(rows, "rows", True)
     if not len(rows):

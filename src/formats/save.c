@@ -203,6 +203,7 @@ int hr_submit_save(const char *path, const hr_contents *contents, const hr_optio
     struct save *save = NULL;
     int rc = hr_series_begin(&series, HR_WRITE, options);
     rc = rc < 0 ? rc : accept_save(&series, path, contents, &save);
+    rc = rc < 0 ? rc : hr_series_await_streams(&series);
     rc = rc < 0 ? rc : snapshot_and_submit(&series, save, request);
     if (rc == 0) {
         return 0;

@@ -61,26 +61,22 @@ int hr_target_find(struct hr_target *target, const char *path, const hr_contents
 }
 
 /* One that cannot be read names nothing. */
-static void read_old_index(const struct hr_target *target, int folder, struct hr_index *index)
+static void read_old_index(const struct hr_target *target, int fd, struct hr_index *index)
 {
-    int fd = openat(folder, target->name, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
     hr_file *file = NULL;
-    if (fd >= 0 && hr_file_open(target->name, &fd, "r", &file) == 0 &&
-        hr_index_read(file, index) < 0) {
+    if (hr_file_open(target->name, &fd, "r", &file) == 0 && hr_index_read(file, index) < 0) {
         hr_index_free(index);
     }
     hr_close(file);
-    if (fd >= 0) {
-        close(fd);
-    }
 }
 
 /* An index may be anybody's, so only safetensors files right beside it are taken for its own. */
-static void delete_old_shards(const struct hr_target *target, int folder,
-                              const struct hr_index *index)
+static void delete_old_shards(const struct hr_target *target, int folder, int old_index)
 {
-    const struct hr_placement *placements = index->placements.items;
-    for (size_t i = 0; i < index->placements.count; i = hr_index_end_of_shard(index, i)) {
+    struct hr_index index = {0};
+    read_old_index(target, old_index, &index);
+    const struct hr_placement *placements = index.placements.items;
+    for (size_t i = 0; i < index.placements.count; i = hr_index_end_of_shard(&index, i)) {
         const char *name = placements[i].shard;
         bool is_own = strchr(name, '/') == NULL && hr_ends_with(name, HR_SAFETENSORS_SUFFIX) &&
                       strncmp(name, target->shard_prefix, strlen(target->shard_prefix)) != 0;
@@ -89,16 +85,19 @@ static void delete_old_shards(const struct hr_target *target, int folder,
                    target->folder_path, hr_errno_text(errno));
         }
     }
+    hr_index_free(&index);
 }
 
-static void warn_of_single_file(const struct hr_target *target, int folder)
+/* Loaders differ in which of the two they take from a folder. */
+static void warn_of_rival(const struct hr_target *target, int folder)
 {
-    const char *name = HR_USUAL_STEM HR_SAFETENSORS_SUFFIX;
-    if (strcmp(target->name, HR_USUAL_STEM HR_INDEX_SUFFIX) == 0 &&
-        faccessat(folder, name, F_OK, 0) == 0) {
+    const char *names[] = {HR_USUAL_STEM HR_SAFETENSORS_SUFFIX, HR_USUAL_STEM HR_INDEX_SUFFIX};
+    const char *rival = names[!target->is_sharded];
+    if (strcmp(target->name, names[target->is_sharded]) == 0 &&
+        faccessat(folder, rival, F_OK, 0) == 0) {
         hr_log(HR_LOG_WARNING,
-               "'%s' also has an older %s, which some loaders prefer to the new index",
-               target->folder_path, name);
+               "'%s' also has an older %s, which a load of the folder may take instead",
+               target->folder_path, rival);
     }
 }
 
@@ -130,22 +129,25 @@ int hr_target_commit(const struct hr_target *target, struct hr_series *series,
         rc = hr_series_check(series);
         rc = rc < 0 ? rc : hr_draft_seal(&drafts[i]);
     }
-    struct hr_index old = {0};
-    if (rc == 0 && target->is_sharded) {
-        /* The index must never reach the disk before the names of its shards. */
-        read_old_index(target, folder->fd, &old);
-        rc = hr_folder_sync(folder);
+    /* The index must never reach the disk before the names of its shards. */
+    rc = rc == 0 && target->is_sharded ? hr_folder_sync(folder) : rc;
+    rc = rc < 0 ? rc : hr_series_commit(series);
+    if (rc < 0) {
+        return rc;
+    }
+    /* At the last moment, in case of another save. A link's shards are another checkpoint's. */
+    int old_index = target->is_sharded ? openat(folder->fd, target->name,
+                                                O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC)
+                                       : -1;
+    rc = replace(target, drafts, count);
+    if (rc == 0 && old_index >= 0) {
+        delete_old_shards(target, folder->fd, old_index);
     }
     if (rc == 0) {
-        rc = hr_series_commit(series);
+        warn_of_rival(target, folder->fd);
     }
-    if (rc == 0) {
-        rc = replace(target, drafts, count);
+    if (old_index >= 0) {
+        close(old_index);
     }
-    if (rc == 0 && target->is_sharded) {
-        delete_old_shards(target, folder->fd, &old);
-        warn_of_single_file(target, folder->fd);
-    }
-    hr_index_free(&old);
     return rc;
 }

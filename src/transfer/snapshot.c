@@ -245,10 +245,9 @@ int hr_snapshot_take(struct hr_series *series, const struct hr_snapshot_item *it
                  hr_last_error()->cause);
         hr_series_explain(series, sentence);
     }
-    rc = hr_series_await_streams(series);
-    if (rc == 0 && has_host_items) {
+    if (has_host_items) {
         run_in_parallel(series, (struct hr_loop){copy_from_host, &all, size, HOST_PIECE});
     }
     *memory = snapshot.memory;
-    return rc < 0 ? rc : copy_from_gpus(all);
+    return copy_from_gpus(all);
 }

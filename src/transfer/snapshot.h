@@ -11,7 +11,10 @@ struct hr_snapshot_item {
     uint64_t position;          /* in the snapshot */
 };
 
-/* Waits until nobody has it. With `claims`, it is then the caller's until hr_snapshot_yield. */
+/*
+ * Waits until nobody has it. With `claims`, it is then the caller's until hr_snapshot_yield, and
+ * on_progress must not be called meanwhile: a save from there would wait for ever.
+ */
 int hr_snapshot_await(struct hr_series *series, bool claims);
 void hr_snapshot_yield(void);
 

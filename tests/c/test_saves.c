@@ -143,18 +143,52 @@ static void a_save_follows_its_tensors_streams_and_can_be_given_up_meanwhile(voi
     hr_options options = HR_OPTIONS_INIT;
     options.on_progress = give_up;
     int entries = count_entries(place.folder);
-    /* Pinning may wait for the GPU, so the snapshot is made beforehand. */
-    assert_ok(hr_submit_save(place.path, &model->contents, NULL, NULL));
-    assert_ok(hr_save(place.path, &model->contents, NULL, NULL));
-    assert_int_equal(unlink(place.path), 0);
     stream_hold(model->tensors[1].stream);
     assert_error(hr_save(place.path, &model->contents, &options, NULL), ECANCELED, place.path);
     assert_error(hr_submit_save(place.path, &model->contents, &options, NULL), ECANCELED,
                  place.path);
     stream_release();
     assert_int_equal(count_entries(place.folder), entries);
-    hr_release_snapshot();
     model_free(model);
+    place_destroy(&place);
+}
+
+struct nested {
+    const char *path;
+    const hr_contents *contents;
+    int rc;
+};
+
+static bool save_meanwhile(void *argument, uint64_t nbytes)
+{
+    (void)nbytes;
+    struct nested *nested = argument;
+    if (nested->rc == HR_PENDING) {
+        nested->rc = hr_save(nested->path, nested->contents, NULL, NULL);
+        stream_release();
+    }
+    return true;
+}
+
+static void on_progress_may_save_as_a_signal_handler_would(void **state)
+{
+    (void)state;
+    uint64_t random = test_seed();
+    struct place place = place_create();
+    struct model *model = small_model(&random, false);
+    struct model *other = model_create(&random, 1, 100, PAGEABLE);
+    model->tensors[0].stream = stream_create(CU_STREAM_NON_BLOCKING);
+    struct nested nested = {place.path, &other->contents, HR_PENDING};
+    hr_options options = HR_OPTIONS_INIT;
+    options.on_progress = save_meanwhile;
+    options.user_data = &nested;
+    stream_hold(model->tensors[0].stream);
+    assert_ok(hr_submit_save(place.path, &model->contents, &options, NULL));
+    assert_int_equal(nested.rc, 0);
+    hr_release_snapshot();
+    model_load(model, place.path, PAGEABLE);
+    model_free(model);
+    model_free(other);
     place_destroy(&place);
 }
 
@@ -197,6 +231,7 @@ int main(void)
         TEST(a_full_disk_at_any_step_leaves_the_old_checkpoint_and_no_litter),
         TEST(a_submitted_save_keeps_its_moment_pinned_or_not),
         TEST(a_save_follows_its_tensors_streams_and_can_be_given_up_meanwhile),
+        TEST(on_progress_may_save_as_a_signal_handler_would),
         TEST(contents_that_are_not_what_they_say_are_refused),
     };
     return cmocka_run_group_tests(tests, gpu_start, NULL);

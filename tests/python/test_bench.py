@@ -35,6 +35,15 @@ def test_the_comparison_runs_on_the_host_and_draws_its_plots(cold_path):
         assert (out / plot).read_bytes().startswith(b"\x89PNG")
 
 
+def test_the_comparison_of_checkpoints_runs_on_the_host(cold_path):
+    out = cold_path.with_name("out.json")
+    options = ["--device=cpu", "--shrink=64", "--repeats=1", f"--dir={out.parent}", f"--out={out}"]
+    subprocess.run([sys.executable, ROOT / "bench/compare_checkpoints.py", *options], check=True)
+    assert {"headrace cache=bypass", "safetensors"} < json.loads(out.read_text())[
+        "Cold load"
+    ].keys()
+
+
 def test_one_wrong_byte_stops_the_comparison(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "bench")
     from rig import Device

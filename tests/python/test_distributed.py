@@ -84,6 +84,11 @@ def test_what_is_not_a_manifest_of_ours_is_named(tmp_path):
     dcp.save({"x": torch.ones(3)}, checkpoint_id=tmp_path)
     with pytest.raises(ValueError, match="FileSystemReader"):
         reader.read_metadata()
+    with pytest.raises(dcp.CheckpointException, match="use another folder"):
+        save({"x": torch.ones(3)}, tmp_path)
+    with pytest.raises(ValueError, match="is a URL"):
+        headrace.dcp.StorageWriter("s3://bucket/key")
+    (tmp_path / ".metadata").unlink()
     contents = {"save_id": "", "items": {"x": {"place": ["../x", "x"]}}}
     tensors = {"contents": manifest.tensor_of_bytes(json.dumps(contents).encode())}
     for version, words in [("2", "of version 1"), ("1", "not the name of a rank's file")]:

@@ -34,3 +34,10 @@ def test_the_example_programs_check_their_own_answers(name, size, words):
     source = f"{ROOT}/examples/{name}.py"
     program = f"import runpy; runpy.run_path({source!r}, run_name='__main__')"
     assert words in run_script(program, size, gpu=has_real_gpu()).stdout
+
+
+def test_gpt2_gives_the_stock_loaders_logits():
+    source = f"{ROOT}/examples/load_gpt2.py"
+    program = f"import runpy; runpy.run_path({source!r}, run_name='__main__')"
+    arguments = ["--random"] if has_real_gpu() else []
+    assert "logits are identical" in run_script(program, *arguments, gpu=has_real_gpu()).stdout

@@ -88,7 +88,7 @@ def test_a_gather_reads_only_its_rows_and_refuses_others(file):
     for bad in ([5000], [-5001], np.array([2**64 - 1], "u8")):
         with pytest.raises(IndexError, match=f"row {bad[0]} is outside"):
             npy.gather(file, bad, "cpu")
-    for bad in ([1.0], [True], np.ones(5000, bool), np.ones((1, 1), int)):
+    for bad in ([1.0], [True], [torch.tensor(True)], np.ones(5000, bool), np.ones((1, 1), int)):
         with pytest.raises((TypeError, ValueError), match="the rows must"):
             npy.gather(file, bad, "cpu")
 

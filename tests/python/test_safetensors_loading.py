@@ -236,6 +236,38 @@ def test_load_into_keeps_a_models_pointers_and_its_tied_weights(tmp_path):
     assert same(theirs.state_dict(), source.state_dict())
 
 
+def test_load_into_runs_a_models_hooks_and_lets_it_rename(tmp_path):
+    layer = torch.nn.Linear(3, 2)
+    old = {"0.weight_g": torch.rand(2, 1), "0.weight_v": torch.rand(2, 3), "0.bias": torch.rand(2)}
+    old |= {f"1.{name}": tensor for name, tensor in layer.state_dict().items()}
+    safetensors.save_file(old, tmp_path / "f")
+    normed = torch.nn.utils.parametrizations.weight_norm(torch.nn.Linear(3, 2))
+    model = torch.nn.Sequential(normed, torch.nn.Linear(3, 2))
+    seen = []
+    model[1].register_load_state_dict_post_hook(
+        lambda module, keys: seen.append((module.weight.tolist(), list(keys.missing_keys)))
+    )
+    assert our_torch.load_model(model, tmp_path / "f") == ([], [])
+    assert seen == [(layer.weight.tolist(), [])]
+    assert torch.equal(normed.parametrizations.weight.original1, old["0.weight_v"])
+    del old["0.bias"]
+    safetensors.save_file(old, tmp_path / "f")
+    with pytest.raises(RuntimeError, match=r"it lacks '0\.bias'"):
+        our_torch.load_model(model, tmp_path / "f")
+    with pytest.raises(TypeError, match="not SGD"):
+        safetensors.load_into(torch.optim.SGD(model.parameters()), tmp_path / "f")
+
+
+@pytest.mark.parametrize(("saver", "loader"), [(our_torch, stock_torch), (stock_torch, our_torch)])
+def test_a_view_of_part_of_a_weight_is_stored_with_it(tmp_path, saver, loader):
+    models = [torch.nn.Linear(4, 4), torch.nn.Linear(4, 4)]
+    for model in models:
+        model.register_buffer("a_part", model.weight.detach()[1:3])
+    saver.save_model(models[0], str(tmp_path / "f"))
+    loader.load_model(models[1], tmp_path / "f")
+    assert same(models[1].state_dict(), models[0].state_dict())
+
+
 def test_load_into_changes_nothing_unless_all_fits(cube_path):
     before = np.zeros(3)
     frozen = np.zeros_like(CUBE)

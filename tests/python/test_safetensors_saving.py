@@ -164,11 +164,22 @@ def test_a_new_file_gets_the_umask_and_a_replaced_one_keeps_its_mode(tmp_path):
         os.umask(before)
 
 
-def test_a_link_is_replaced_and_its_target_left_alone(tmp_path):
-    safetensors.save_file(model(1, 9), tmp_path / "blob")
-    (tmp_path / "link").symlink_to("blob")
-    safetensors.save_file(model(2, 9), tmp_path / "link")
-    assert (step_at(tmp_path / "blob"), step_at(tmp_path / "link")) == (1, 2)
+@pytest.mark.parametrize("suffix", [".safetensors", ".json"])
+def test_a_link_is_replaced_and_its_target_left_alone(tmp_path, suffix):
+    first, latest = tmp_path / f"first{suffix}", tmp_path / f"latest{suffix}"
+    safetensors.save_file(model(1, 9), first)
+    latest.symlink_to(first.name)
+    safetensors.save_file(model(2, 9), latest)
+    assert (step_at(first), step_at(latest)) == (1, 2)
+
+
+def test_a_folder_that_gets_both_one_file_and_shards_draws_a_warning(tmp_path):
+    safetensors.save_file(model(1, 9), tmp_path / "model.safetensors")
+    with pytest.warns(UserWarning, match=r"older model\.safetensors;"):
+        safetensors.save_file(model(2, 9), tmp_path)
+    assert step_at(tmp_path) == 2
+    with pytest.warns(UserWarning, match=r"older model\.safetensors\.index\.json"):
+        safetensors.save_file(model(3, 9), tmp_path / "model.safetensors")
 
 
 def test_paths_that_cannot_hold_a_checkpoint_are_refused(tmp_path):

@@ -37,10 +37,13 @@ def check_is_plain(array: Any) -> None:
         raise ValueError("it is distributed over ranks; headrace.dcp handles those")
     if isinstance(array, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):
         raise ValueError("it has a mask, which would be lost")
-    if framework_of(array) == "torch" and (
-        array.layout is not sys.modules["torch"].strided or array.is_nested or array.is_quantized
-    ):
+    if framework_of(array) != "torch":
+        return
+    torch = sys.modules["torch"]
+    if array.layout is not torch.strided or array.is_nested or array.is_quantized:
         raise ValueError("it is sparse, nested or quantized")
+    if type(array).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        raise ValueError(f"it is a {type(array).__name__}, which keeps its values in its own way")
 
 
 def is_packed(array: Any) -> bool:

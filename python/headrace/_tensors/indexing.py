@@ -24,7 +24,9 @@ def box(starts: Shape, counts: Shape) -> Selection:
     return Selection(axes, counts)
 
 
-def _is_integer(item: Any) -> bool:
+def is_integer(item: Any) -> bool:
+    if type(item) is int:
+        return True
     is_bool = isinstance(item, bool) or "bool" in str(getattr(item, "dtype", ""))
     return hasattr(item, "__index__") and not is_bool and not getattr(item, "ndim", 0)
 
@@ -33,8 +35,7 @@ def is_basic(key: object) -> bool:
     """Whether it is made of integers, slices, None and an ellipsis alone."""
     items = key if isinstance(key, tuple) else (key,)
     return all(
-        item is None or item is ... or isinstance(item, slice) or _is_integer(item)
-        for item in items
+        item is None or item is ... or isinstance(item, slice) or is_integer(item) for item in items
     )
 
 

@@ -76,11 +76,17 @@ def _load_planner_data(data: bytes) -> Any:
     return torch.load(io.BytesIO(data), weights_only=True)
 
 
-def _open(folder: Path) -> Checkpoint:
-    if not (folder / NAME).exists() and (folder / ".metadata").exists():
+def refuse_stock_checkpoint(folder: Path) -> None:
+    """With both kinds in a folder, each reader would resume from its own, however old."""
+    if (folder / ".metadata").exists():
         raise FormatError(
-            f"cannot open '{folder}': PyTorch's own writer made it, so FileSystemReader reads it"
+            f"'{folder}' has a .metadata from PyTorch's own writer, which FileSystemReader reads; "
+            "use another folder, or delete that"
         )
+
+
+def _open(folder: Path) -> Checkpoint:
+    refuse_stock_checkpoint(folder)
     file = Checkpoint(folder / NAME)
     header = file.metadata or {}
     if header.get("format") != _FORMAT or header.get("version") != str(_VERSION):

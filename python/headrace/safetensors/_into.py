@@ -1,18 +1,23 @@
 """Loading into a model that exists."""
 
 import itertools
-from collections.abc import Hashable, Mapping
+import sys
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from headrace._file_list import Path
-from headrace._report import Report
-from headrace._tensors.arrays import check_is_plain, framework_of
+from headrace._report import Report, combine
+from headrace._tensors import ties
+from headrace._tensors.batches import BatchReader
 from headrace._tensors.checkpoint import Checkpoint
 from headrace._tensors.filling import Filling, fill
+from headrace._tensors.frameworks import allocator_for
 from headrace._tensors.progress import Progress
 
 _MOST_NAMED = 8
+# PyTorch lets a checkpoint lack the first, and gives the second to a method of the module's.
+_MODULES_OWN_BUSINESS = ("num_batches_tracked", "_extra_state")
 
 
 @dataclass(slots=True)
@@ -24,22 +29,6 @@ class LoadResult:
     unexpected_keys: list[str]
     """The checkpoint's tensors that the model lacks."""
     report: Report
-
-
-def identity(array: Any) -> Hashable:
-    """The same for tied weights."""
-    try:
-        check_is_plain(array)
-    except ValueError:
-        return id(array)
-    if framework_of(array) != "torch" or not array.data_ptr():
-        return id(array)
-    return array.device, array.data_ptr(), array.dtype, array.shape, array.stride()
-
-
-def _listing(what: str, names: list[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-    return f"{what} {', '.join(map(repr, names[:_MOST_NAMED]))}{more}" if names else ""
 
 
 class KeyMismatchError(ValueError, RuntimeError):
@@ -54,37 +43,89 @@ def load_into(
     Tied weights need to be in the checkpoint only once. With `strict`, a name that only one side
     has is a ValueError. So is another shape, or another dtype unless `cast` converts it. Those are
     found before anything changes; after a failed read the values are undefined. Thread-safe.
+
+    A submodule with loading hooks of its own gets its tensors through load_state_dict, afterwards.
     """
-    is_module = not isinstance(target, Mapping)
-    if is_module and not hasattr(target, "state_dict"):
-        raise TypeError(f"load_into takes a model or a dict, not a {type(target).__name__}")
-    arrays = target
-    if is_module:
-        arrays = {name: value for name, value in target.state_dict().items() if framework_of(value)}
-    checkpoint = Checkpoint(path)
-    identities = {name: identity(array) for name, array in arrays.items()}
-    # Of several names for one array the last wins, as it does in load_state_dict.
-    chosen = {identities[name]: name for name in arrays if name in checkpoint.indices}
-    missing = [name for name in arrays if identities[name] not in chosen]
-    unexpected = sorted(name for name in checkpoint.names if name not in arrays)
-    if strict and (missing or unexpected):
-        faults = _listing("it lacks", missing), _listing("the model lacks", unexpected)
+    if isinstance(target, Mapping):
+        return _fill(target, Checkpoint(path), set(), strict, cast, progress)
+    if not isinstance(target, getattr(sys.modules.get("torch.nn"), "Module", ())):
+        raise TypeError(f"load_into takes a PyTorch module or a dict, not {type(target).__name__}")
+    return _load_module(target, Checkpoint(path), strict, cast, progress)
+
+
+def _check_names(checkpoint: Checkpoint, missing: list[str], unexpected: list[str]) -> None:
+    faults = [
+        f"{what} {', '.join(map(repr, names[:_MOST_NAMED]))}"
+        + (f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else "")
+        for what, names in (("it lacks", missing), ("the model lacks", unexpected))
+        if names
+    ]
+    if faults:
         raise KeyMismatchError(
-            f"cannot load {checkpoint.path!r}: {'; '.join(filter(None, faults))} "
-            "(strict=False allows that)"
+            f"cannot load {checkpoint.path!r}: {'; '.join(faults)} (strict=False allows that)"
         )
-    fillings = [Filling(checkpoint.indices[name], arrays[name]) for name in chosen.values()]
-    report = fill(checkpoint, fillings, cast, progress)
-    if is_module:
-        # A state dict's hooks may have given copies, which the module has to take in itself.
-        own = {
-            identity(tensor) for tensor in itertools.chain(target.parameters(), target.buffers())
-        }
-        copies = {
-            name: arrays[name]
-            for key, name in chosen.items()
-            if key not in own and arrays[name].numel()
-        }
-        if copies:
-            target.load_state_dict(copies, strict=False)
-    return LoadResult(missing, unexpected, report)
+
+
+def _fill(
+    arrays: Mapping[str, Any],
+    checkpoint: Checkpoint,
+    set_aside: set[str],
+    strict: bool,
+    cast: bool,
+    progress: Progress,
+) -> LoadResult:
+    stored = checkpoint.indices
+    # Of several names for one array the last wins, as it does in load_state_dict.
+    chosen = {ties.identity(array): name for name, array in arrays.items() if name in stored}
+    missing = [
+        name for name in arrays if name not in stored and ties.identity(arrays[name]) not in chosen
+    ]
+    if missing:
+        covered = ties.covered(arrays, stored)
+        missing = [name for name in missing if name not in covered]
+    unexpected = sorted(name for name in stored if name not in arrays and name not in set_aside)
+    if strict:
+        _check_names(checkpoint, missing, unexpected)
+    fillings = [Filling(stored[name], arrays[name]) for name in chosen.values()]
+    return LoadResult(missing, unexpected, fill(checkpoint, fillings, cast, progress))
+
+
+def _loads_itself(module: Any) -> bool:
+    """Whether it may rename, resize or change what it is given."""
+    home = type(module)._load_from_state_dict.__module__
+    return bool(module._load_state_dict_pre_hooks) or not home.startswith("torch.nn.modules.")
+
+
+def _load_module(
+    model: Any, checkpoint: Checkpoint, strict: bool, cast: bool, progress: Progress
+) -> LoadResult:
+    modules = dict(model.named_modules(remove_duplicate=False))
+    prefixes = tuple(name and f"{name}." for name in modules if _loads_itself(modules[name]))
+    state = model.state_dict()
+    set_aside = {
+        name
+        for name in itertools.chain(state, checkpoint.names)
+        if name.startswith(prefixes) or (name in state and name.endswith(_MODULES_OWN_BUSINESS))
+    }
+    plain = {name: tensor for name, tensor in state.items() if name not in set_aside}
+    result = _fill(plain, checkpoint, set_aside, strict, cast, progress)
+
+    # The hooks of state_dict may have given copies, which the model has to take in itself.
+    own = set(map(ties.identity, itertools.chain(model.parameters(), model.buffers())))
+    has_copies = any(ties.identity(tensor) not in own for tensor in plain.values())
+    if not (
+        set_aside or has_copies or any(m._load_state_dict_post_hooks for m in modules.values())
+    ):
+        return result
+    indices = [index for index, name in enumerate(checkpoint.names) if name in set_aside]
+    reader = BatchReader(checkpoint, indices, allocator_for("torch", "cpu"), False)
+    # Copying a tensor onto itself costs nothing, and keeps it from counting as missing.
+    filled = {name: plain[name] for name in plain.keys() - set(result.missing_keys)}
+    outcome = model.load_state_dict(filled | dict(iter(reader)), strict=False)
+    covered = ties.covered(state, checkpoint.indices) if outcome.missing_keys else {}
+    missing = [name for name in outcome.missing_keys if name not in covered]
+    unexpected = sorted(result.unexpected_keys + outcome.unexpected_keys)
+    if strict:
+        _check_names(checkpoint, missing, unexpected)
+    reports = [result.report, reader.report()]
+    return LoadResult(missing, unexpected, combine(reports, sum(each.seconds for each in reports)))

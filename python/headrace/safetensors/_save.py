@@ -1,5 +1,9 @@
 """Saving, at once or in the background."""
 
+import contextlib
+import os
+import pathlib
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,6 +15,20 @@ from headrace._sizes import parse_size
 from headrace._tensors.progress import Progress
 from headrace._tensors.saving import NO_SYNC, Save
 
+_SINGLE = "model.safetensors"
+_INDEX = "model.safetensors.index.json"
+
+
+def _warn_of_rival(given: Path) -> None:
+    """The C library only logs this, which nobody sees by default."""
+    path = pathlib.Path(os.fsdecode(given))
+    rivals = {_SINGLE: path.parent / _INDEX, _INDEX: path.parent / _SINGLE}
+    rival = rivals.get(path.name, path / _SINGLE)
+    with contextlib.suppress(OSError):
+        if rival.is_file():
+            message = f"a load of '{rival.parent}' may take the older {rival.name}; delete that"
+            warnings.warn(message, stacklevel=4)
+
 
 def _prepare(
     tensors: Mapping[str, Any],
@@ -20,6 +38,7 @@ def _prepare(
     durable: bool,
 ) -> Save:
     shard_size = 0 if max_shard_size is None else parse_size(max_shard_size, "shard size", 1)
+    _warn_of_rival(path)
     return Save.of_safetensors(tensors, path, metadata, 0 if durable else NO_SYNC, shard_size)
 
 

@@ -4,6 +4,7 @@ import itertools
 from typing import Any
 
 from headrace._file_list import Path
+from headrace._tensors import ties
 from headrace._tensors.arrays import check_is_plain, framework_of
 from headrace.safetensors import _in_memory, _into, _load, _save
 
@@ -62,14 +63,9 @@ def save_model(
     force_contiguous: bool = True,
 ) -> None:
     """Save its state, with tied weights once. The metadata says which name each stands under."""
-    kept: dict[object, str] = {}
-    tensors, aliases = {}, {}
-    for name, tensor in sorted(model.state_dict().items()):
-        first = kept.setdefault(_into.identity(tensor), name)
-        if first == name:
-            tensors[name] = tensor
-        else:
-            aliases[name] = first
+    state = model.state_dict()
+    aliases = ties.covered(state, state)
+    tensors = {name: tensor for name, tensor in state.items() if name not in aliases}
     if not force_contiguous:
         _refuse_as_stock_does(tensors)
     _save.save_file(tensors, filename, aliases | (metadata or {}) if aliases else metadata)
