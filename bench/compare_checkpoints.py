@@ -176,13 +176,15 @@ class Bench:
         self.show("Training held up", interleave(model.nbytes, field, timer, self.repeats))
         safetensors.release_snapshot()
 
-    def memory(self, title: str, model: Model, saves: bool) -> None:
+    def memory(
+        self, title: str, model: Model, saves: bool = False, pack_small: bool = False
+    ) -> None:
         gc.collect()
         torch.cuda.empty_cache()
         free = torch.cuda.mem_get_info()[0] if self.on_gpu else 0
         Path("/proc/self/clear_refs").write_text("5")  # starts the peak afresh
         resident = _status_mib("VmRSS")
-        tensors = safetensors.load_file(model.path, self.device)
+        tensors = safetensors.load_file(model.path, self.device, pack_small=pack_small)
         if saves:
             safetensors.save_file(tensors, model.path.with_name("saved.safetensors"))
             model.path.with_name("saved.safetensors").unlink()
@@ -230,12 +232,17 @@ def _run(bench: Bench, arguments: argparse.Namespace, folder: Path) -> None:
         ("0.8 MB each", models.uniform(arguments.shrink)),
     ):
         model.reshape(shapes)
-        ours = dict.fromkeys(("headrace", "headrace, memory reused"), loaders.with_headrace)
+        ours: dict[str, Loader] = dict.fromkeys(
+            ("headrace", "headrace, memory reused"), loaders.with_headrace
+        )
+        ours["headrace pack_small"] = functools.partial(loaders.with_headrace, pack_small=True)
         bench.compare(
             f"Warm load, 20,000 tensors, {title}", model, {**ours, "link": None, **tuned}, "warm"
         )
         if "memory" in parts:
             bench.memory(title, model, saves=title == "matrices and biases")
+    if "memory" in parts:
+        bench.memory("0.8 MB each, pack_small", model, pack_small=True)
 
 
 def main() -> None:

@@ -19,7 +19,7 @@ import headrace.safetensors.numpy as our_numpy
 import headrace.safetensors.torch as our_torch
 from checkpoints import HTML_PAGE, LFS_POINTER, bytes_of, write_safetensors
 from headrace import safetensors
-from headrace._tensors import filling, progress
+from headrace._tensors import batches, filling, progress
 
 CUBE = np.random.default_rng(1).integers(0, 1 << 15, (5, 6, 7), "i2")
 
@@ -184,7 +184,9 @@ def test_the_iterator_stays_under_its_cap_and_lets_go_of_what_it_gave(tmp_path, 
 
 
 def test_progress_rises_to_the_total_and_can_be_a_bar(tmp_path, capsys, monkeypatch):
-    arrays = random_arrays(9, 10 << 20)
+    monkeypatch.setattr(batches, "_FIRST_GROUP", 1 << 20)
+    monkeypatch.setattr(batches, "_LARGEST_GROUP", 3 << 20)
+    arrays = random_arrays(9, 1 << 20)
     total = sum(array.nbytes for array in arrays.values())
     seen = []
     safetensors.save_file(arrays, tmp_path / "f", durable=False, progress=lambda *a: seen.append(a))
@@ -199,7 +201,7 @@ def test_progress_rises_to_the_total_and_can_be_a_bar(tmp_path, capsys, monkeypa
     assert not capsys.readouterr().err
     monkeypatch.setattr(progress, "_DELAY", 0)
     safetensors.load_file(tmp_path / "f", "cpu", progress=True)
-    assert "100% of 0.09 GB" in capsys.readouterr().err
+    assert "100% of 0.01 GB" in capsys.readouterr().err
 
 
 class Tied(torch.nn.Module):

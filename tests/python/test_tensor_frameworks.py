@@ -126,6 +126,19 @@ def test_a_load_takes_little_more_than_its_tensors_and_each_frees_its_own(tmp_pa
     assert all(torch.equal(tensor, one) for tensor in loaded.values())
 
 
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+def test_packed_tensors_are_the_same_and_share_memory_only_on_a_gpu(tmp_path, device):
+    forms = {name: (name, [3, 8]) for name in BITS} | {"scalar": ("F64", []), "none": ("U8", [0])}
+    contents = write_safetensors(tmp_path / "f", forms | {"large": ("U8", [MIB + 1])})
+    plain = safetensors.load_file(tmp_path / "f", device)
+    packed = safetensors.load_file(tmp_path / "f", device, pack_small=True)
+    for name, tensor in packed.items():
+        assert (tensor.dtype, tensor.shape) == (plain[name].dtype, plain[name].shape)
+        assert bytes_of(tensor) == contents[name]
+    assert packed["large"].untyped_storage().nbytes() == MIB + 1
+    assert (packed["U8"].untyped_storage().nbytes() > 24) == (device == "cuda")
+
+
 def test_importing_the_formats_imports_no_framework():
     script = """
         import sys, headrace

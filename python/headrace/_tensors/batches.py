@@ -1,11 +1,14 @@
-"""Reads many tensors into new arrays, allocating each batch while the one before it is read."""
+"""Reads many tensors into new arrays, allocating the next ones while a batch is being read.
+
+One batch is read at a time, and holds all that was allocated meanwhile. Two at once were slower, and
+so were many small ones.
+"""
 
 import contextlib
 import math
 import time
-from collections import deque
 from collections.abc import Generator, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from headrace._report import Report, combine
@@ -14,33 +17,33 @@ from headrace._tensors.checkpoint import Checkpoint, Read
 from headrace._tensors.frameworks import Allocator
 from headrace._tensors.progress import Meter, Progress
 
-# The link idles until the first is allocated, so they start small.
-_FIRST_BATCH = 64 << 20
-_LARGEST_BATCH = 1 << 30
-_GROWTH = 4
-_MOST_TENSORS = 2048
-_MOST_PENDING = 2
+# Tensors are allocated in groups. The link idles until the first is there, so that is small.
+_FIRST_GROUP = 256 << 20
+_LARGEST_GROUP = 1 << 30
+_MOST_TENSORS = 1024
 _LOOK_INTERVAL = 0.1
 
 
 @dataclass(slots=True)
 class _Batch:
-    indices: Sequence[int]
-    nbytes: int
-    arrays: list[Any]
-    request: Request
+    reads: list[Read] = field(default_factory=list)
+    arrays: list[Any] = field(default_factory=list)
+    nbytes: int = 0
+    request: Request | None = None
+
+    def is_being_read(self) -> bool:
+        return self.request is not None and not self.request.done()
 
 
-def _cut(sizes: list[int], largest: float) -> list[tuple[slice, int]]:
+def _groups(sizes: list[int], largest: float) -> Iterator[tuple[slice, int]]:
     """Stretches of the list, and their bytes."""
-    cuts = []
-    first, nbytes, limit = 0, 0, min(_FIRST_BATCH, largest)
+    first, nbytes, limit = 0, 0, min(_FIRST_GROUP, largest)
     for place, size in enumerate(sizes):
         if place > first and (nbytes + size > limit or place - first == _MOST_TENSORS):
-            cuts.append((slice(first, place), nbytes))
-            first, nbytes, limit = place, 0, min(_GROWTH * limit, largest)
+            yield slice(first, place), nbytes
+            first, nbytes, limit = place, 0, largest
         nbytes += size
-    return [*cuts, (slice(first, None), nbytes)]
+    yield slice(first, None), nbytes
 
 
 class BatchReader:
@@ -60,7 +63,8 @@ class BatchReader:
         self._cap = cap
         self._sizes = [checkpoint.sizes[index] for index in indices]
         self._meter = Meter(progress, sum(self._sizes), checkpoint.path)
-        self._pending: deque[_Batch] = deque()
+        self._running = _Batch()
+        self._next = _Batch()
         self._reports: list[Report] = []
         self._started = time.perf_counter()
 
@@ -68,66 +72,66 @@ class BatchReader:
         return combine(self._reports, time.perf_counter() - self._started)
 
     def __iter__(self) -> Generator[tuple[str, Any], None, None]:
-        cuts = _cut(self._sizes, min(self._cap / _MOST_PENDING, _LARGEST_BATCH))
+        half = self._cap / 2
         try:
             with self._meter:
-                if len(cuts) == 1:
-                    yield from self._read_at_once()
-                    return
-                for stretch, nbytes in cuts:
-                    while self._pending and not self._has_room(nbytes):
-                        yield from self._finish_oldest()
-                    self._start(self._indices[stretch], nbytes)
-                while self._pending:
-                    yield from self._finish_oldest()
+                for stretch, nbytes in _groups(self._sizes, min(half, _LARGEST_GROUP)):
+                    if not self._running.is_being_read() or self._next.nbytes + nbytes > half:
+                        yield from self._advance()
+                    if self._running.nbytes + self._next.nbytes + nbytes > self._cap:
+                        yield from self._advance()
+                    self._allocate(self._indices[stretch], nbytes)
+                if self._running.request is None:
+                    # There is nothing to overlap, so no other thread need start.
+                    self._reports.append(self._checkpoint.read(self._next.reads, self._show))
+                    yield from self._hand_out(self._next)
+                else:
+                    yield from self._advance()
+                    yield from self._advance()
         finally:
             self._stop()
 
-    def _has_room(self, nbytes: int) -> bool:
-        held = sum(batch.nbytes for batch in self._pending)
-        return len(self._pending) < _MOST_PENDING and held + nbytes <= self._cap
-
-    def _allocate(self, indices: Sequence[int]) -> tuple[list[Read], list[Any]]:
+    def _allocate(self, indices: Sequence[int], nbytes: int) -> None:
         checkpoint, allocator = self._checkpoint, self._allocator
         arrays = checkpoint.allocate(allocator, [checkpoint.spec(index) for index in indices])
         stream = allocator.stream()
-        return [
+        self._next.reads += [
             (index, allocator.address(array), checkpoint.sizes[index], stream, None)
             for index, array in zip(indices, arrays, strict=True)
-        ], arrays
+        ]
+        self._next.arrays += arrays
+        self._next.nbytes += nbytes
 
-    def _read_at_once(self) -> Iterator[tuple[str, Any]]:
-        reads, arrays = self._allocate(self._indices)
-        self._reports.append(self._checkpoint.read(reads, self._meter.callback))
-        return self._hand_out(self._indices, arrays)
+    def _show(self, nbytes: int) -> None:
+        self._meter.update(sum(report.nbytes for report in self._reports) + nbytes)
 
-    def _start(self, indices: Sequence[int], nbytes: int) -> None:
-        reads, arrays = self._allocate(indices)
-        self._pending.append(
-            _Batch(indices, nbytes, arrays, self._checkpoint.submit(reads, arrays))
-        )
+    def _advance(self) -> Iterator[tuple[str, Any]]:
+        """Waits for the running batch, starts the next, and gives what the first has read."""
+        finished = self._running
+        if finished.request is not None:
+            while self._meter.callback and finished.is_being_read():
+                self._show(finished.request.progress())
+                with contextlib.suppress(TimeoutError):
+                    finished.request.result(_LOOK_INTERVAL)
+            self._reports.append(finished.request.result())
+        self._running, self._next = self._next, _Batch()
+        if self._running.reads:
+            self._running.request = self._checkpoint.submit(
+                self._running.reads, self._running.arrays
+            )
+        return self._hand_out(finished)
 
-    def _finish_oldest(self) -> Iterator[tuple[str, Any]]:
-        batch = self._pending[0]
-        done = sum(report.nbytes for report in self._reports)
-        while self._meter.callback and not batch.request.done():
-            self._meter.update(done + sum(each.request.progress() for each in self._pending))
-            with contextlib.suppress(TimeoutError):
-                batch.request.result(_LOOK_INTERVAL)
-        self._reports.append(batch.request.result())
-        self._pending.popleft()
-        return self._hand_out(batch.indices, batch.arrays)
-
-    def _hand_out(self, indices: Sequence[int], arrays: list[Any]) -> Iterator[tuple[str, Any]]:
+    def _hand_out(self, batch: _Batch) -> Iterator[tuple[str, Any]]:
         """Keeps no reference to what it has given, so that dropping an array frees it."""
-        arrays.reverse()
-        for index in indices:
-            yield self._checkpoint.names[index], self._allocator.finish(arrays.pop())
+        batch.arrays.reverse()
+        for index, *_ in batch.reads:
+            yield self._checkpoint.names[index], self._allocator.finish(batch.arrays.pop())
 
     def _stop(self) -> None:
         """So that the memory is free when an error or a `break` reaches the user."""
-        for batch in self._pending:
-            batch.request.cancel()
-        while self._pending:
+        request = self._running.request
+        self._running, self._next = _Batch(), _Batch()
+        if request is not None:
+            request.cancel()
             with contextlib.suppress(Exception):
-                self._pending.popleft().request.result()
+                request.result()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -19,6 +20,10 @@ _MIB = 1 << 20
 _CUDA_BLOCK = 2 * _MIB
 _GRAIN = 512  # to which PyTorch and CuPy round a size up
 _MIN_STOCK = 20 * _MIB
+
+
+def _rounded(nbytes: int) -> int:
+    return nbytes + -nbytes % _GRAIN
 
 
 def _import(module: str, purpose: str) -> Any:
@@ -83,7 +88,7 @@ class _Caching(Allocator):
     def allocate(self, specs: list[Spec]) -> list[Any]:
         arrays = [None if self._packs_badly(spec[2]) else self._empty(*spec) for spec in specs]
         rest = [place for place, array in enumerate(arrays) if array is None]
-        nbytes = sum(specs[place][2] + -specs[place][2] % _GRAIN for place in rest)
+        nbytes = sum(_rounded(specs[place][2]) for place in rest)
         if len(rest) > 1 and nbytes >= _MIN_STOCK and self._cached_bytes() < nbytes:
             with contextlib.suppress(self._out_of_memory):
                 self._empty("U8", (nbytes,), nbytes)
@@ -137,12 +142,39 @@ class _Torch(_Caching):
     def finish(self, array: Any) -> Any:
         return array if self._wanted.type in ("cpu", "cuda") else array.to(self._wanted)
 
-    def _empty(self, dtype: str, shape: Shape, nbytes: int) -> Any:
+    def _form(self, dtype: str, shape: Shape) -> tuple[Any, Shape]:
         name, shape = framework_form(dtype, shape, self._has_f4_pairs)
         kind = getattr(self._torch, name, None)
         if kind is None:
             raise ValueError(f"this PyTorch has no dtype for {dtype}")
+        return kind, shape
+
+    def _empty(self, dtype: str, shape: Shape, nbytes: int) -> Any:
+        kind, shape = self._form(dtype, shape)
         return self._torch.empty(shape, dtype=kind, device=self._device)
+
+
+class _PackingTorch(_Torch):
+    """Makes a batch's small GPU tensors views of one block.
+
+    PyTorch would ask CUDA for 2 MiB at a time for them, which takes longer than reading them does.
+    """
+
+    def allocate(self, specs: list[Spec]) -> list[Any]:
+        is_packed = [self._device.type == "cuda" and 0 < spec[2] <= _MIB for spec in specs]
+        sizes = [_rounded(spec[2]) for spec in itertools.compress(specs, is_packed)]
+        others = [spec for spec, packed in zip(specs, is_packed, strict=True) if not packed]
+        block, *own = super().allocate([("U8", (sum(sizes),), sum(sizes)), *others])
+        own.reverse()
+        starts = itertools.accumulate(sizes, initial=0)
+        return [
+            self._view(block, next(starts), *spec) if packed else own.pop()
+            for spec, packed in zip(specs, is_packed, strict=True)
+        ]
+
+    def _view(self, block: Any, start: int, dtype: str, shape: Shape, nbytes: int) -> Any:
+        kind, shape = self._form(dtype, shape)
+        return block[start : start + nbytes].view(kind).view(shape)
 
 
 class _CuPy(_Caching):
@@ -236,9 +268,11 @@ def is_host_by_default(framework: str) -> bool:
     return _OWN.get(framework) is _Torch
 
 
-def allocator_for(framework: str, device: object) -> Allocator:
+def allocator_for(framework: str, device: object, pack_small: bool = False) -> Allocator:
     is_ordinal = isinstance(device, int) and not isinstance(device, bool)
     name = None if device is None else f"cuda:{device}" if is_ordinal else str(device)
+    if pack_small and _OWN.get(framework) is _Torch:
+        return _PackingTorch(name)
     if framework in _OWN:
         return _OWN[framework](name)
     if framework not in _CONVERTED:

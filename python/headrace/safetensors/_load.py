@@ -26,6 +26,7 @@ def load_file(
     *,
     names: Iterable[str] | None = None,
     progress: Progress = False,
+    pack_small: bool = False,
 ) -> dict[str, Any]:
     """Read a file, an index or a folder into new arrays, each of which owns its memory.
 
@@ -34,10 +35,13 @@ def load_file(
     `progress` is True for a bar on stderr, or a function of the bytes done and the total.
     Thread-safe.
 
+    With `pack_small`, PyTorch's GPU tensors of up to 1 MiB are views that share memory, which is
+    freed with the last of them. That is faster and wastes less if they are most of a model.
+
     Raises FormatError, a ValueError, for a malformed file, and what File.read_into does.
     """
     checkpoint = Checkpoint(path)
-    allocator = allocator_for(framework, device)
+    allocator = allocator_for(framework, device, pack_small)
     indices = sorted(set(indices_of(checkpoint, names)))
     return dict(iter(BatchReader(checkpoint, indices, allocator, progress)))
 
