@@ -27,7 +27,7 @@ from headrace import safetensors
 from loaders import Loader
 from measure import Results, interleave
 from models import Model
-from rig import MIB, evict, scratch_folder
+from rig import MIB, scratch_folder
 
 _PARTS = ("warm", "save", "memory", "cold", "many")
 _LINK_SAMPLE = 1 << 30
@@ -36,6 +36,15 @@ _Value = TypeVar("_Value")
 
 def _status_mib(field: str) -> float:
     return int(re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
+
+
+def _wait_for_quiet() -> None:
+    """Some loaders clean up on threads of their own, which would slow whoever comes next."""
+    for _ in range(100):
+        before = time.process_time()
+        time.sleep(0.01)
+        if time.process_time() - before < 0.002:
+            return
 
 
 class Bench:
@@ -54,6 +63,7 @@ class Bench:
         """Its result, and the wall and CPU seconds until the GPU has finished too."""
         finish: Callable[[], None] = torch.cuda.synchronize if self.on_gpu else lambda: None
         finish()
+        _wait_for_quiet()
         start, cpu_start = time.perf_counter(), time.process_time()
         result = work()
         finish()
@@ -77,7 +87,7 @@ class Bench:
         gc.collect()
         torch.cuda.empty_cache()
         if state == "cold":
-            evict(model.path)
+            model.make_cold()
         elif state == "reused":
             for tensor in loader(str(model.path), self.device).values():
                 tensor.zero_()

@@ -8,10 +8,13 @@ from pathlib import Path
 
 import torch
 
+from rig import cached_share, evict
+
 Shapes = dict[str, tuple[int, ...]]
 Tensors = dict[str, torch.Tensor]
 
 _PIECE = 128 << 20
+_MOST_CACHED = 0.001
 
 
 def dense(shrink: int) -> Shapes:
@@ -47,8 +50,12 @@ class Model:
         )
         # A multiple of 8 but of no block, as in most files.
         self._header_size = 4096 * (len(shapes) // 32 + 1) + 512
-        bounce = torch.empty(_PIECE // 2, dtype=torch.int16, pin_memory=device == "cuda")
-        with path.open("wb") as file:
+        self._write(shapes)
+
+    def _write(self, shapes: Shapes) -> None:
+        self.path.unlink(missing_ok=True)
+        bounce = torch.empty(_PIECE // 2, dtype=torch.int16, pin_memory=self.values.is_cuda)
+        with self.path.open("wb") as file:
             file.seek(8 + self._header_size)
             for piece in torch.split(self.values, len(bounce)):
                 file.write(bounce[: len(piece)].copy_(piece).numpy().data)
@@ -69,6 +76,15 @@ class Model:
             file.write(struct.pack("<Q", len(header)) + header)
             file.flush()
             os.fsync(file.fileno())
+
+    def make_cold(self) -> None:
+        """Some loaders leave the file mapped, which keeps it cached. A new file is not."""
+        evict(self.path)
+        if cached_share(self.path) > _MOST_CACHED:
+            self._write(self.shapes)
+            evict(self.path)
+        if cached_share(self.path) > _MOST_CACHED:
+            raise SystemExit(f"{self.path} cannot be taken out of the page cache")
 
     def tensors(self) -> Tensors:
         """A copy, with an allocation for each tensor."""

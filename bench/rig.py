@@ -1,6 +1,8 @@
 """The memory and the files that every contestant works on, and the checking of their bytes."""
 
 import contextlib
+import ctypes
+import mmap
 import os
 import tempfile
 from collections.abc import Iterator
@@ -81,3 +83,13 @@ def write_random_file(path: Path, size: int) -> None:
 def evict(path: Path) -> None:
     with path.open("rb") as file:
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def cached_share(path: Path) -> float:
+    """How much of the file is in the page cache, from 0 to 1."""
+    mapped = np.memmap(path, mode="r")
+    pages = np.zeros(-(-mapped.size // mmap.PAGESIZE), "u1")
+    address, size = ctypes.c_void_p(mapped.ctypes.data), ctypes.c_size_t(mapped.size)
+    if ctypes.CDLL(None).mincore(address, size, ctypes.c_void_p(pages.ctypes.data)) != 0:
+        raise OSError(f"mincore failed on {path}")
+    return float((pages & 1).mean())

@@ -90,7 +90,6 @@ static int accept_tensors(struct hr_series *series, struct making *making)
             making->total_size > INT64_MAX / 2) {
             return hr_fail_errno(EFBIG);
         }
-        making->order[i] = tensor;
     }
     return 0;
 }
@@ -138,11 +137,14 @@ static void add_items(const struct making *making, struct hr_output *output, siz
 
 static int add_output(struct making *making, size_t first, size_t end, uint64_t data_size)
 {
+    for (size_t i = first; i < end; i++) {
+        making->order[i] = &making->contents->tensors[i];
+    }
     struct hr_output *output = hr_array_add(&making->layout->outputs, sizeof *output);
     if (output == NULL) {
         return hr_fail_no_memory();
     }
-    *output = (struct hr_output){.data_size = data_size};
+    *output = (struct hr_output){.end_tensor = end, .data_size = data_size};
     bool is_large = data_size >= MIN_BLOCK_ALIGNED_DATA;
     int rc;
     if (making->contents->format == HR_FORMAT_NPY) {
@@ -183,12 +185,13 @@ static int add_shards(struct making *making, const char *prefix)
         rc = add_output(making, first, end, size);
     }
     const struct hr_array *outputs = &making->layout->outputs;
+    struct hr_output *shards = outputs->items;
     for (size_t shard = 0, i = 0; rc == 0 && shard < outputs->count; shard++) {
-        struct hr_output *output = (struct hr_output *)outputs->items + shard;
-        snprintf(output->name, sizeof output->name, "%s-%05zu-of-%05zu" HR_SAFETENSORS_SUFFIX,
-                 prefix, shard + 1, outputs->count);
-        for (size_t end = end_of_shard(contents, i, &size); i < end; i++) {
-            making->placements[i] = (struct hr_placement){contents->tensors[i].name, output->name};
+        snprintf(shards[shard].name, sizeof shards[shard].name,
+                 "%s-%05zu-of-%05zu" HR_SAFETENSORS_SUFFIX, prefix, shard + 1, outputs->count);
+        for (; i < shards[shard].end_tensor; i++) {
+            making->placements[i] =
+                (struct hr_placement){contents->tensors[i].name, shards[shard].name};
         }
     }
     return rc < 0 ? rc

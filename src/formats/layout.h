@@ -12,6 +12,7 @@
 
 struct hr_output {
     struct hr_text header;
+    size_t end_tensor; /* in the caller's order */
     size_t first_item;
     size_t end_item;
     uint64_t data_size;

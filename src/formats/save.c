@@ -16,11 +16,27 @@ struct save {
     char path[];
 };
 
+/* NULL, with a whole error, if it cannot be made. */
+static struct save *new_save(const char *path)
+{
+    if (path == NULL) {
+        (void)hr_fail_argument("cannot write: the path is NULL");
+        return NULL;
+    }
+    size_t path_size = strlen(path) + 1;
+    struct save *save = calloc(1, sizeof *save + path_size);
+    if (save == NULL) {
+        (void)hr_fail_no_memory();
+        hr_fail_during("write", path);
+        return NULL;
+    }
+    save->folder.fd = -1;
+    memcpy(save->path, path, path_size);
+    return save;
+}
+
 static void free_save(struct save *save)
 {
-    if (save == NULL) {
-        return;
-    }
     for (size_t i = 0; i < save->draft_count; i++) {
         hr_draft_discard(&save->drafts[i]);
     }
@@ -35,7 +51,7 @@ static int create_drafts(struct save *save)
 {
     const struct hr_output *outputs = save->layout.outputs.items;
     size_t count = save->layout.outputs.count + save->target.is_sharded;
-    save->drafts = calloc(count, sizeof *save->drafts);
+    save->drafts = calloc(save->layout.outputs.count + 1, sizeof *save->drafts);
     if (save->drafts == NULL) {
         return hr_fail_no_memory();
     }
@@ -48,23 +64,14 @@ static int create_drafts(struct save *save)
     return rc;
 }
 
-static int accept_save(struct hr_series *series, const char *path, const hr_contents *contents,
-                       struct save **accepted)
+static int accept_save(struct hr_series *series, const hr_contents *contents, struct save *save)
 {
     int rc = hr_contents_check(contents);
     if (rc != 0) {
         return rc;
     }
-    size_t path_size = strlen(path) + 1;
-    struct save *save = calloc(1, sizeof *save + path_size);
-    if (save == NULL) {
-        return hr_fail_no_memory();
-    }
-    *accepted = save;
-    save->folder.fd = -1;
-    memcpy(save->path, path, path_size);
     struct hr_target *target = &save->target;
-    rc = hr_target_find(target, path, contents);
+    rc = hr_target_find(target, save->path, contents);
     if (rc == 0) {
         rc = hr_layout_make(series, contents, target->is_sharded ? target->shard_prefix : NULL,
                             &save->layout);
@@ -149,14 +156,14 @@ static int run_save(struct hr_series *series, void *argument)
 int hr_save(const char *path, const hr_contents *contents, const hr_options *options,
             hr_report *report)
 {
-    if (path == NULL) {
-        return hr_fail_argument("cannot write: the path is NULL");
+    struct save *save = new_save(path);
+    if (save == NULL) {
+        return hr_last_error()->code;
     }
     struct hr_series series;
-    struct save *save = NULL;
     int rc = hr_series_begin(&series, HR_WRITE, options);
     rc = rc < 0 ? rc : hr_report_check(report);
-    rc = rc < 0 ? rc : accept_save(&series, path, contents, &save);
+    rc = rc < 0 ? rc : accept_save(&series, contents, save);
     /* Otherwise an older save could end later, and replace this one. */
     rc = rc < 0 ? rc : hr_snapshot_await(&series, false);
     rc = rc < 0 ? rc : create_drafts(save);
@@ -196,13 +203,13 @@ int hr_submit_save(const char *path, const hr_contents *contents, const hr_optio
     if (request != NULL) {
         *request = NULL;
     }
-    if (path == NULL) {
-        return hr_fail_argument("cannot write: the path is NULL");
+    struct save *save = new_save(path);
+    if (save == NULL) {
+        return hr_last_error()->code;
     }
     struct hr_series series;
-    struct save *save = NULL;
     int rc = hr_series_begin(&series, HR_WRITE, options);
-    rc = rc < 0 ? rc : accept_save(&series, path, contents, &save);
+    rc = rc < 0 ? rc : accept_save(&series, contents, save);
     rc = rc < 0 ? rc : hr_series_await_streams(&series);
     rc = rc < 0 ? rc : snapshot_and_submit(&series, save, request);
     if (rc == 0) {

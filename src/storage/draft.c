@@ -121,12 +121,12 @@ static int open_draft(struct hr_draft *draft, mode_t mode)
 }
 
 /* As far as this user and this file system allow. */
-static void take_after(const struct hr_draft *draft, const struct stat *model)
+static void take_after(int fd, const struct stat *model)
 {
-    if (fchown(draft->fd, (uid_t)-1, model->st_gid) == 0 && geteuid() == 0) {
-        (void)!fchown(draft->fd, model->st_uid, (gid_t)-1);
+    if (fchown(fd, model->st_uid, model->st_gid) < 0) {
+        (void)!fchown(fd, (uid_t)-1, model->st_gid);
     }
-    fchmod(draft->fd, model->st_mode & ACCESSPERMS);
+    fchmod(fd, model->st_mode & ACCESSPERMS);
 }
 
 int hr_draft_create(struct hr_draft *draft, const struct hr_folder *folder, const char *name,
@@ -150,8 +150,8 @@ int hr_draft_create(struct hr_draft *draft, const struct hr_folder *folder, cons
         snprintf(draft->name, sizeof draft->name, ".headrace-%016" PRIx64 ".tmp", hr_draft_token());
     }
     int rc = open_draft(draft, has_model ? S_IRUSR | S_IWUSR : DEFFILEMODE);
-    if (rc == 0 && has_model) {
-        take_after(draft, &status);
+    if (draft->fd >= 0 && has_model) {
+        take_after(draft->fd, &status);
     }
     return rc;
 }

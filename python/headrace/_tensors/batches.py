@@ -1,7 +1,7 @@
 """Reads many tensors into new arrays, allocating the next ones while a batch is being read.
 
-One batch is read at a time, and holds all that was allocated meanwhile. Two at once were slower, and
-so were many small ones.
+One batch is read at a time, and holds all that was allocated meanwhile. Two at once are slower, and
+so are many small ones.
 """
 
 import contextlib
