@@ -82,10 +82,11 @@ class Bench:
         self, model: Model, name: str, loader: Loader | None, state: str
     ) -> tuple[float, float]:
         """`state` is "cold", "warm", or "reused" where PyTorch has the memory in its cache too."""
-        if loader is None:
-            return self.link(model.nbytes)
         gc.collect()
         torch.cuda.empty_cache()
+        if loader is None:
+            self.link(model.nbytes)  # untimed, so that nobody's clean-up lowers the ceiling
+            return self.link(model.nbytes)
         if state == "cold":
             model.make_cold()
         elif state == "reused":
@@ -125,6 +126,7 @@ class Bench:
         first = self.load(model, "headrace", loaders.with_headrace, "warm")[0]
         print(f"The process's first load: {model.nbytes / first / 1e9:.1f} GB/s")
         field: dict[str, Loader | None] = {"headrace": loaders.with_headrace, "link": None}
+        field["headrace, a call for each"] = loaders.with_headrace_singly
         tuned: dict[str, Loader | None] = {}
         for peer, (default, tunings) in self.peers.items():
             self.load(model, peer, default, "warm")  # imports it, and pins its memory

@@ -19,6 +19,11 @@ def with_headrace(path: str, device: str, pack_small: bool = False, **settings: 
         return safetensors.load_file(path, device, pack_small=pack_small)
 
 
+def with_headrace_singly(path: str, device: str) -> Tensors:
+    with safetensors.safe_open(path, "pt", device) as file:
+        return {name: file.get_tensor(name) for name in file.offset_keys()}
+
+
 def _stock(path: str, device: str, **arguments: Any) -> Tensors:
     import safetensors.torch
 

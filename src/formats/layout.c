@@ -64,8 +64,6 @@ struct making {
     const hr_contents *contents;
     struct hr_layout *layout;
     struct hr_context **contexts; /* in the caller's order */
-    const hr_tensor **order;      /* that of the bytes */
-    struct hr_placement *placements;
     uint64_t total_size;
 };
 
@@ -117,15 +115,15 @@ static int compare_tensors(const void *a, const void *b, void *making)
 }
 
 /* In a snapshot each byte has the place in a block that it will have in its file. */
-static void add_items(const struct making *making, struct hr_output *output, size_t first,
-                      size_t end)
+static void add_items(const struct making *making, struct hr_output *output,
+                      const hr_tensor **order, size_t count)
 {
     struct hr_layout *layout = making->layout;
     layout->snapshot_size =
         hr_align_up(layout->snapshot_size, BLOCK) + (output->header.length % BLOCK);
     output->first_item = layout->item_count;
-    for (size_t i = first; i < end; i++) {
-        const hr_tensor *tensor = making->order[i];
+    for (size_t i = 0; i < count; i++) {
+        const hr_tensor *tensor = order[i];
         if (tensor->nbytes > 0) {
             layout->items[layout->item_count++] = (struct hr_snapshot_item){
                 tensor->data, tensor->nbytes, context_of(making, tensor), layout->snapshot_size};
@@ -137,26 +135,29 @@ static void add_items(const struct making *making, struct hr_output *output, siz
 
 static int add_output(struct making *making, size_t first, size_t end, uint64_t data_size)
 {
-    for (size_t i = first; i < end; i++) {
-        making->order[i] = &making->contents->tensors[i];
-    }
-    struct hr_output *output = hr_array_add(&making->layout->outputs, sizeof *output);
+    size_t count = end - first;
+    const hr_tensor **order = (const hr_tensor **)calloc(count + 1, sizeof(hr_tensor *));
+    struct hr_output *output =
+        order != NULL ? hr_array_add(&making->layout->outputs, sizeof *output) : NULL;
     if (output == NULL) {
+        free((void *)order);
         return hr_fail_no_memory();
     }
     *output = (struct hr_output){.end_tensor = end, .data_size = data_size};
+    for (size_t i = 0; i < count; i++) {
+        order[i] = &making->contents->tensors[first + i];
+    }
     bool is_large = data_size >= MIN_BLOCK_ALIGNED_DATA;
     int rc;
     if (making->contents->format == HR_FORMAT_NPY) {
-        rc = hr_npy_write(&output->header, making->contents->tensors,
-                          is_large ? BLOCK : NPY_ALIGNMENT);
+        rc = hr_npy_write(&output->header, order[0], is_large ? BLOCK : NPY_ALIGNMENT);
     } else {
-        qsort_r((void *)(making->order + first), end - first, sizeof(hr_tensor *), compare_tensors,
-                making);
-        rc = hr_safetensors_write(&output->header, making->contents, making->order + first,
-                                  end - first, is_large ? BLOCK : SAFETENSORS_ALIGNMENT);
+        qsort_r((void *)order, count, sizeof(hr_tensor *), compare_tensors, making);
+        rc = hr_safetensors_write(&output->header, making->contents, order, count,
+                                  is_large ? BLOCK : SAFETENSORS_ALIGNMENT);
     }
-    add_items(making, output, first, end);
+    add_items(making, output, order, count);
+    free((void *)order);
     return rc;
 }
 
@@ -172,31 +173,41 @@ static size_t end_of_shard(const hr_contents *contents, size_t first, uint64_t *
     return end;
 }
 
+/* Names the shards, and lists what each holds. */
+static int add_index(const struct making *making, const char *prefix)
+{
+    size_t count = making->contents->count;
+    struct hr_placement *placements = calloc(count + 1, sizeof *placements);
+    if (placements == NULL) {
+        return hr_fail_no_memory();
+    }
+    const struct hr_array *outputs = &making->layout->outputs;
+    struct hr_output *shard = outputs->items;
+    for (size_t i = 0; i < outputs->count; i++) {
+        snprintf(shard[i].name, sizeof shard[i].name, "%s-%05zu-of-%05zu" HR_SAFETENSORS_SUFFIX,
+                 prefix, i + 1, outputs->count);
+    }
+    for (size_t i = 0; i < count; i++) {
+        shard += i == shard->end_tensor;
+        placements[i] = (struct hr_placement){making->contents->tensors[i].name, shard->name};
+    }
+    int rc = hr_index_write(&making->layout->index, placements, count, making->total_size);
+    free(placements);
+    return rc;
+}
+
 static int add_shards(struct making *making, const char *prefix)
 {
     const hr_contents *contents = making->contents;
-    if (contents->count == 0) {
-        return hr_fail_argument("a sharded checkpoint needs at least one tensor");
-    }
-    uint64_t size;
-    int rc = 0;
+    int rc = contents->count > 0
+                 ? 0
+                 : hr_fail_argument("a sharded checkpoint needs at least one tensor");
     for (size_t first = 0, end; rc == 0 && first < contents->count; first = end) {
+        uint64_t size;
         end = end_of_shard(contents, first, &size);
         rc = add_output(making, first, end, size);
     }
-    const struct hr_array *outputs = &making->layout->outputs;
-    struct hr_output *shards = outputs->items;
-    for (size_t shard = 0, i = 0; rc == 0 && shard < outputs->count; shard++) {
-        snprintf(shards[shard].name, sizeof shards[shard].name,
-                 "%s-%05zu-of-%05zu" HR_SAFETENSORS_SUFFIX, prefix, shard + 1, outputs->count);
-        for (; i < shards[shard].end_tensor; i++) {
-            making->placements[i] =
-                (struct hr_placement){contents->tensors[i].name, shards[shard].name};
-        }
-    }
-    return rc < 0 ? rc
-                  : hr_index_write(&making->layout->index, making->placements, contents->count,
-                                   making->total_size);
+    return rc != 0 ? rc : add_index(making, prefix);
 }
 
 static int make(struct hr_series *series, struct making *making, const char *prefix)
@@ -219,16 +230,11 @@ int hr_layout_make(struct hr_series *series, const hr_contents *contents, const 
     struct making making = {.contents = contents,
                             .layout = layout,
                             .contexts =
-                                (struct hr_context **)calloc(room, sizeof(struct hr_context *)),
-                            .order = (const hr_tensor **)calloc(room, sizeof(hr_tensor *)),
-                            .placements = calloc(room, sizeof(struct hr_placement))};
+                                (struct hr_context **)calloc(room, sizeof(struct hr_context *))};
     layout->items = calloc(room, sizeof *layout->items);
-    bool has_room = making.contexts != NULL && making.order != NULL && making.placements != NULL &&
-                    layout->items != NULL;
+    bool has_room = making.contexts != NULL && layout->items != NULL;
     int rc = has_room ? make(series, &making, prefix) : hr_fail_no_memory();
     free((void *)making.contexts);
-    free((void *)making.order);
-    free(making.placements);
     return rc;
 }
 

@@ -165,8 +165,9 @@ static int run_load(struct hr_series *series, void *argument)
     return rc;
 }
 
-int hr_read_tensors(hr_checkpoint *checkpoint, const hr_tensor_read *reads, size_t count,
-                    const hr_options *options, hr_report *report)
+/* It submits if `request` is not NULL. */
+static int load_tensors(hr_checkpoint *checkpoint, const hr_tensor_read *reads, size_t count,
+                        const hr_options *options, hr_report *report, hr_request **request)
 {
     if (checkpoint == NULL) {
         return hr_fail_argument("cannot read: the checkpoint is NULL");
@@ -178,7 +179,14 @@ int hr_read_tensors(hr_checkpoint *checkpoint, const hr_tensor_read *reads, size
         rc = hr_report_check(report);
     }
     if (rc == 0) {
-        rc = accept_load(&series, checkpoint, reads, count, false, &load);
+        rc = accept_load(&series, checkpoint, reads, count, request != NULL, &load);
+    }
+    if (rc == 0 && request != NULL) {
+        rc = hr_series_submit(&series, checkpoint->path,
+                              (struct hr_series_task){run_load, NULL, load}, request);
+        if (rc == 0) {
+            return 0;
+        }
     }
     if (rc == 0) {
         rc = run_load(&series, load);
@@ -188,29 +196,19 @@ int hr_read_tensors(hr_checkpoint *checkpoint, const hr_tensor_read *reads, size
     return hr_series_end(&series, rc, report) < 0 ? hr_fail_during("read", checkpoint->path) : 0;
 }
 
+int hr_read_tensors(hr_checkpoint *checkpoint, const hr_tensor_read *reads, size_t count,
+                    const hr_options *options, hr_report *report)
+{
+    return load_tensors(checkpoint, reads, count, options, report, NULL);
+}
+
 int hr_submit_read_tensors(hr_checkpoint *checkpoint, const hr_tensor_read *reads, size_t count,
                            const hr_options *options, hr_request **request)
 {
-    if (request != NULL) {
-        *request = NULL;
-    }
-    if (checkpoint == NULL) {
-        return hr_fail_argument("cannot read: the checkpoint is NULL");
-    }
-    struct hr_series series;
-    struct load *load = NULL;
-    int rc = hr_series_begin(&series, HR_READ, options);
-    if (rc == 0) {
-        rc = accept_load(&series, checkpoint, reads, count, true, &load);
-    }
-    if (rc == 0) {
-        rc = hr_series_submit(&series, checkpoint->path,
-                              (struct hr_series_task){run_load, NULL, load}, request);
-    }
-    if (rc == 0) {
-        return 0;
-    }
-    free_load(load);
-    hr_series_end(&series, rc, NULL);
-    return hr_fail_during("read", checkpoint->path);
+    hr_request *unwanted = NULL;
+    hr_request **stored = request != NULL ? request : &unwanted;
+    *stored = NULL;
+    int rc = load_tensors(checkpoint, reads, count, options, NULL, stored);
+    hr_request_free(unwanted);
+    return rc;
 }

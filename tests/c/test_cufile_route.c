@@ -2,6 +2,7 @@
 #include "headrace/explain.h"
 #include "support/faults.h"
 #include "support/gds.h"
+#include "support/model.h"
 #include "support/ranges.h"
 
 #include <cufile.h>
@@ -39,6 +40,26 @@ static void cold_data_goes_by_gds_in_tasks_on_a_direct_descriptor(void **state)
     assert_true(report_mentions(&report, "not registered"));
     assert_int_equal(cufile_double_totals().calls - before.calls, 16);
     assert_int_equal(cufile_double_totals().direct_descriptors - before.direct_descriptors, 1);
+    finish();
+}
+
+static void a_sharded_checkpoint_goes_by_gds_into_each_tensor(void **state)
+{
+    (void)state;
+    start();
+    uint64_t random = test_seed();
+    struct place place = place_create();
+    struct model *model = model_create(&random, 9, HR_MIB, PLAIN);
+    model->contents.max_shard_size = model->nbytes / 2;
+    assert_ok(hr_configure("require_gds", "true"));
+    hr_report report = HR_REPORT_INIT;
+    assert_ok(hr_save(place.path, &model->contents, NULL, &report));
+    assert_int_equal(report.routes[HR_ROUTE_GDS], model->nbytes);
+    report = model_load(model, place.path, PLAIN);
+    assert_int_equal(report.routes[HR_ROUTE_GDS], model->nbytes);
+    assert_true(report.cufile.nvfs > 0 && report.staged_bytes == 0);
+    model_free(model);
+    place_destroy(&place);
     finish();
 }
 
@@ -315,6 +336,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         GDS_TEST(cold_data_goes_by_gds_in_tasks_on_a_direct_descriptor),
+        GDS_TEST(a_sharded_checkpoint_goes_by_gds_into_each_tensor),
         GDS_TEST(cached_data_comes_from_the_page_cache_unless_cufile_is_demanded),
         GDS_TEST(the_settings_and_host_memory_keep_cufile_out),
         GDS_TEST(require_gds_overrides_the_threshold_and_names_every_obstacle),
