@@ -10,7 +10,10 @@
 /* The main thread's CPUs. The calling thread may be pinned to one, which is no limit on ours. */
 bool hr_process_cpus(cpu_set_t *cpus);
 
-/* Starts a detached thread on those, which takes none of the program's signals. */
+/*
+ * Starts a detached thread on those, which takes none of the program's signals. It must not end
+ * before this returns, or the C library would move the calling thread in its place.
+ */
 int hr_thread_start(const char *name, void *(*run)(void *), void *argument);
 
 /* Waits on a condition variable until the monotonic `deadline`. False if that has passed. */

@@ -26,6 +26,7 @@ struct hr_request {
     /* In the transfer's place, if the task has something to run. */
     struct hr_series series;
     struct hr_series_task task;
+    struct hr_latch thread_is_set_up;
 
     /* The result, for those who have seen `completed` open. */
     struct hr_latch completed;
@@ -190,6 +191,7 @@ static void *run_series(void *argument)
 {
     hr_request *request = argument;
     struct hr_series *series = &request->series;
+    hr_latch_wait(&request->thread_is_set_up, 0, HR_NEVER);
     int status = request->task.run(series, request->task.argument);
     status = hr_series_end(series, status, &request->report);
     announce(request, status, &series->options, &series->live);
@@ -216,8 +218,10 @@ int hr_series_submit(const struct hr_series *series, const char *path, struct hr
         hr_live_remove(&request->series.live);
         *stored = NULL;
         free(request);
+        return rc;
     }
-    return rc;
+    hr_latch_open(&request->thread_is_set_up);
+    return 0;
 }
 
 int hr_submit_read(hr_file *file, void *buffer, size_t size, uint64_t offset,

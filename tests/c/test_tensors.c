@@ -1,4 +1,7 @@
 /* Tensors between files and every kind of memory. */
+#include <pthread.h>
+#include <sched.h>
+
 #include "support/faults.h"
 #include "support/model.h"
 
@@ -222,6 +225,35 @@ static void a_read_follows_its_stream_and_outlasts_its_checkpoint_unless_cancell
     place_destroy(&place);
 }
 
+static void *submit_from_one_cpu(void *checkpoint)
+{
+    cpu_set_t cpus;
+    CPU_ZERO(&cpus);
+    CPU_SET(sched_getcpu(), &cpus);
+    hr_request *request = NULL;
+    bool is_well = sched_setaffinity(0, sizeof cpus, &cpus) == 0 &&
+                   hr_submit_read_tensors(checkpoint, NULL, 0, NULL, &request) == 0 &&
+                   hr_request_wait(request, HR_FOREVER, NULL) == 0 &&
+                   sched_getaffinity(0, sizeof cpus, &cpus) == 0 && CPU_COUNT(&cpus) == 1;
+    hr_request_free(request);
+    return is_well ? checkpoint : NULL;
+}
+
+static void a_submit_that_ends_at_once_leaves_its_callers_affinity_alone(void **state)
+{
+    (void)state;
+    struct place place = place_create();
+    hr_checkpoint *checkpoint = save_cube(place.path, 0);
+    pthread_t thread;
+    void *result;
+    fault_let_new_threads_go_first();
+    assert_int_equal(pthread_create(&thread, NULL, submit_from_one_cpu, checkpoint), 0);
+    assert_int_equal(pthread_join(thread, &result), 0);
+    assert_non_null(result);
+    hr_checkpoint_close(checkpoint);
+    place_destroy(&place);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -230,6 +262,7 @@ int main(void)
         TEST(any_selection_arrives_packed_and_little_endian),
         TEST(a_bad_read_is_refused_before_anything_moves),
         TEST(a_read_follows_its_stream_and_outlasts_its_checkpoint_unless_cancelled),
+        TEST(a_submit_that_ends_at_once_leaves_its_callers_affinity_alone),
     };
     return cmocka_run_group_tests(tests, gpu_start, NULL);
 }

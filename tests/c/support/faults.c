@@ -22,6 +22,7 @@ static atomic_size_t io_limit;
 static atomic_int ring_result;
 static _Atomic ino_t stalled_inode;
 static atomic_int stalled_calls;
+static atomic_bool new_threads_go_first;
 
 void fault_fail(enum call call, int skip, int count, int errnum)
 {
@@ -44,6 +45,11 @@ void fault_shorten_io(size_t limit)
 void fault_ring_result(int result)
 {
     ring_result = result;
+}
+
+void fault_let_new_threads_go_first(void)
+{
+    new_threads_go_first = true;
 }
 
 static ino_t inode_of(int fd)
@@ -101,6 +107,7 @@ void faults_clear(void)
     }
     io_limit = 0;
     ring_result = 0;
+    new_threads_go_first = false;
     fault_resume_file();
 }
 
@@ -236,8 +243,12 @@ int __wrap_io_uring_submit(struct io_uring *ring)
 int __wrap_pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*run)(void *),
                           void *argument)
 {
-    return should_fail(CALL_THREAD_CREATE)
-               ? errno
-               : __real_pthread_create(thread, attributes, run, argument);
+    int errnum = should_fail(CALL_THREAD_CREATE)
+                     ? errno
+                     : __real_pthread_create(thread, attributes, run, argument);
+    if (new_threads_go_first) {
+        usleep(20000);
+    }
+    return errnum;
 }
 /* NOLINTEND(bugprone-reserved-identifier) */

@@ -33,6 +33,9 @@ void fault_shorten_io(size_t limit);
 /* Makes io_uring report this result for each operation, after carrying it out. */
 void fault_ring_result(int result);
 
+/* Makes pthread_create return late. */
+void fault_let_new_threads_go_first(void);
+
 /* Holds every pread and pwrite on the file until it is resumed. */
 void fault_stall_file(int fd);
 void fault_resume_file(void);
