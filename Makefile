@@ -32,7 +32,7 @@ $(C_BUILDS:%=test-%): test-%: build/%/CMakeCache.txt
 
 test-python: $(VENV)/has-headrace $(VENV)/has-tools build/plain/CMakeCache.txt
 	cmake --build build/plain -j $(JOBS)
-	$(BIN)/python -m pytest --basetemp=build/pytest $(PYTEST_FLAGS)
+	$(BIN)/python -m pytest -n 2 --dist loadfile --basetemp=build/pytest $(PYTEST_FLAGS)
 
 # Needs clang and its runtime.
 fuzz: | $(VENV)/has-headers
