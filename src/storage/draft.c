@@ -10,23 +10,12 @@
 
 #include "base/clock.h"
 #include "base/error.h"
-
-static int sync_descriptor(int fd, bool is_folder)
-{
-    while (fsync(fd) < 0) {
-        if (errno == EINVAL && is_folder) {
-            return 0; /* a file system whose names need none, or can have none */
-        }
-        if (errno != EINTR) {
-            return hr_fail_errno(errno);
-        }
-    }
-    return 0;
-}
+#include "storage/local.h"
 
 int hr_folder_sync(const struct hr_folder *folder)
 {
-    return folder->syncs ? sync_descriptor(folder->fd, true) : 0;
+    /* Some file systems' names need no sync, or can have none. */
+    return folder->syncs ? hr_sync_descriptor(folder->fd, true) : 0;
 }
 
 static int open_folder(const char *path, struct hr_folder *folder)
@@ -93,23 +82,12 @@ uint64_t hr_draft_token(void)
                : (hr_now() * 0x9E3779B97F4A7C15U) ^ (uint64_t)getpid();
 }
 
-struct descriptor_path {
-    char text[32];
-};
-
-static struct descriptor_path path_of(int fd)
-{
-    struct descriptor_path path;
-    snprintf(path.text, sizeof path.text, "/proc/self/fd/%d", fd);
-    return path;
-}
-
 static int open_draft(struct hr_draft *draft, mode_t mode)
 {
     int folder = draft->folder->fd;
     draft->fd = openat(folder, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, mode);
     /* Without /proc it could never be given a name. */
-    if (draft->fd >= 0 && access(path_of(draft->fd).text, F_OK) == 0) {
+    if (draft->fd >= 0 && access(hr_path_of_descriptor(draft->fd).text, F_OK) == 0) {
         return 0;
     }
     if (draft->fd >= 0) {
@@ -159,12 +137,12 @@ int hr_draft_create(struct hr_draft *draft, const struct hr_folder *folder, cons
 /* The name comes first, because Btrfs skips the sync of a file that has none. */
 int hr_draft_seal(struct hr_draft *draft)
 {
-    if (!draft->is_linked && linkat(AT_FDCWD, path_of(draft->fd).text, draft->folder->fd,
-                                    draft->name, AT_SYMLINK_FOLLOW) < 0) {
+    if (!draft->is_linked && linkat(AT_FDCWD, hr_path_of_descriptor(draft->fd).text,
+                                    draft->folder->fd, draft->name, AT_SYMLINK_FOLLOW) < 0) {
         return hr_fail_errno(errno);
     }
     draft->is_linked = true;
-    int rc = draft->folder->syncs ? sync_descriptor(draft->fd, false) : 0;
+    int rc = draft->folder->syncs ? hr_sync_descriptor(draft->fd, false) : 0;
     /* NFS may report a failed write only here. */
     if (close(draft->fd) < 0 && errno != EINTR && rc == 0) {
         rc = hr_fail_errno(errno);
@@ -173,11 +151,10 @@ int hr_draft_seal(struct hr_draft *draft)
     return rc;
 }
 
-int hr_draft_rename(struct hr_draft *draft, const char *target)
+int hr_draft_rename(const struct hr_draft *draft, const char *target)
 {
     int folder = draft->folder->fd;
-    draft->is_kept = renameat(folder, draft->name, folder, target) == 0;
-    return draft->is_kept ? 0 : hr_fail_errno(errno);
+    return renameat(folder, draft->name, folder, target) == 0 ? 0 : hr_fail_errno(errno);
 }
 
 void hr_draft_discard(struct hr_draft *draft)

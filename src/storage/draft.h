@@ -28,7 +28,7 @@ struct hr_draft {
     const struct hr_folder *folder;
     int fd; /* -1 once it is sealed */
     bool is_linked;
-    bool is_kept; /* so that discard leaves it */
+    bool is_kept; /* set by its owner, so that discard leaves it */
     char name[NAME_MAX + 1];
 };
 
@@ -46,7 +46,7 @@ int hr_draft_create(struct hr_draft *draft, const struct hr_folder *folder, cons
 int hr_draft_seal(struct hr_draft *draft);
 
 /* Puts it in the place of `target`, which is the commit. */
-int hr_draft_rename(struct hr_draft *draft, const char *target);
+int hr_draft_rename(const struct hr_draft *draft, const char *target);
 
 /* Leaves the calling thread's error alone. */
 void hr_draft_discard(struct hr_draft *draft);

@@ -54,12 +54,17 @@ static int open_path(const char *path, int flags)
     return fd < 0 ? -errno : fd;
 }
 
+struct hr_descriptor_path hr_path_of_descriptor(int fd)
+{
+    struct hr_descriptor_path path;
+    snprintf(path.text, sizeof path.text, "/proc/self/fd/%d", fd);
+    return path;
+}
+
 /* The same file, even if it was renamed or deleted since, with flags of its own. */
 static int reopen(int fd, int flags)
 {
-    char path[32];
-    snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
-    return open_path(path, flags);
+    return open_path(hr_path_of_descriptor(fd).text, flags);
 }
 
 int hr_local_reopen_for_reading(const struct hr_local *file)
@@ -207,17 +212,23 @@ int hr_local_size(const struct hr_local *file, uint64_t *size)
     return 0;
 }
 
-int hr_local_sync(const struct hr_local *file)
+int hr_sync_descriptor(int fd, bool may_lack_sync)
 {
-    while (fsync(file->fd) < 0) {
-        if (errno == EINVAL && !file->is_regular) {
-            return 0; /* a device that stores nothing */
+    while (fsync(fd) < 0) {
+        if (errno == EINVAL && may_lack_sync) {
+            return 0;
         }
         if (errno != EINTR) {
             return hr_fail_errno(errno);
         }
     }
     return 0;
+}
+
+int hr_local_sync(const struct hr_local *file)
+{
+    /* A device may store nothing. */
+    return hr_sync_descriptor(file->fd, !file->is_regular);
 }
 
 int hr_local_reserve(const struct hr_local *file, uint64_t offset, uint64_t length)

@@ -59,4 +59,14 @@ int hr_local_reserve(const struct hr_local *file, uint64_t offset, uint64_t leng
 /* What O_DIRECT needs offsets and lengths to be multiples of, or 0 with the errno in `*refusal`. */
 size_t hr_local_enable_direct(struct hr_local *file, int *refusal);
 
+/* With `may_lack_sync`, a descriptor whose kind has no fsync counts as synced. */
+int hr_sync_descriptor(int fd, bool may_lack_sync);
+
+/* A path to what the descriptor has open, also if that has no name. It needs /proc. */
+struct hr_descriptor_path {
+    char text[32];
+};
+
+struct hr_descriptor_path hr_path_of_descriptor(int fd);
+
 #endif

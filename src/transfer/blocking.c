@@ -7,8 +7,7 @@
 #include "base/resources.h"
 #include "base/thread.h"
 
-/* Long enough for a short kernel to end, and for a helper to finish a cached chunk. */
-#define FENCE_SPIN (100 * HR_MICROSECOND)
+/* Long enough for a helper to finish a cached chunk. */
 #define HELPER_SPIN (500 * HR_MICROSECOND)
 
 struct call {
@@ -45,7 +44,7 @@ static void wait_for_stream(struct call *call)
     struct hr_transfer *transfer = call->transfer;
     int rc;
     do {
-        rc = hr_fence_wait(&transfer->fence, FENCE_SPIN, call->next_progress);
+        rc = hr_fence_wait(&transfer->fence, HR_STREAM_SPIN, call->next_progress);
     } while (rc == HR_FENCE_PENDING && report_progress(call) && hr_transfer_is_running(transfer));
     if (rc < 0) {
         hr_transfer_fail(transfer);

@@ -6,6 +6,9 @@
 
 #define HR_PROGRESS_INTERVAL (50 * HR_MILLISECOND)
 
+/* Long enough for a short kernel to end. */
+#define HR_STREAM_SPIN (100 * HR_MICROSECOND)
+
 /*
  * Takes an accepted transfer to where it can be quiesced. Returns false in a child that on_progress
  * forked, which must leave the transfer alone.

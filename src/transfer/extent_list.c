@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-/* With the transfer's own copy they take 12 MiB, and the pause between transfers is under 1%. */
+/* With the transfer's own copy they take 12 MiB. */
 #define MAX_EXTENTS (256 * HR_KIB)
 #define MIN_EXTENTS 16
 

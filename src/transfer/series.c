@@ -8,13 +8,16 @@
 #include "observe/trace.h"
 #include "transfer/blocking.h"
 
-#define FENCE_SPIN (100 * HR_MICROSECOND)
-
 struct hr_series_stream {
     void *stream;
     struct hr_memory memory;
     struct hr_fence fence;
 };
+
+static struct hr_series_stream *stream_at(const struct hr_series *series, size_t index)
+{
+    return (struct hr_series_stream *)series->streams.items + index;
+}
 
 int hr_series_begin(struct hr_series *series, enum hr_direction direction,
                     const hr_options *options)
@@ -31,20 +34,17 @@ int hr_series_begin(struct hr_series *series, enum hr_direction direction,
 
 static int add_stream(struct hr_series *series, void *stream, const struct hr_memory *memory)
 {
-    for (size_t i = 0; i < series->stream_count; i++) {
-        const struct hr_series_stream *known = &series->streams[i];
+    for (size_t i = 0; i < series->streams.count; i++) {
+        const struct hr_series_stream *known = stream_at(series, i);
         if (known->stream == stream && known->memory.kind == memory->kind &&
             known->memory.context == memory->context) {
             return 0;
         }
     }
-    struct hr_series_stream *grown =
-        realloc(series->streams, (series->stream_count + 1) * sizeof *grown);
-    if (grown == NULL) {
+    struct hr_series_stream *added = hr_array_add(&series->streams, sizeof *added);
+    if (added == NULL) {
         return hr_fail_no_memory();
     }
-    series->streams = grown;
-    struct hr_series_stream *added = &grown[series->stream_count++];
     *added = (struct hr_series_stream){.stream = stream, .memory = *memory};
     return hr_fence_after_stream(&added->fence, stream, memory);
 }
@@ -83,8 +83,8 @@ int hr_series_check(struct hr_series *series)
 int hr_series_await_streams(struct hr_series *series)
 {
     int rc = 0;
-    for (size_t i = 0; rc == 0 && i < series->stream_count;) {
-        rc = hr_fence_wait(&series->streams[i].fence, FENCE_SPIN, series->next_progress);
+    for (size_t i = 0; rc == 0 && i < series->streams.count;) {
+        rc = hr_fence_wait(&stream_at(series, i)->fence, HR_STREAM_SPIN, series->next_progress);
         i += rc == 0;
         rc = rc < 0 ? rc : hr_series_check(series);
     }
@@ -188,10 +188,10 @@ int hr_series_commit(struct hr_series *series)
 
 int hr_series_end(struct hr_series *series, int rc, hr_report *report)
 {
-    for (size_t i = 0; i < series->stream_count; i++) {
-        hr_fence_clear(&series->streams[i].fence);
+    for (size_t i = 0; i < series->streams.count; i++) {
+        hr_fence_clear(&stream_at(series, i)->fence);
     }
-    free(series->streams);
+    free(series->streams.items);
     hr_outcome_settle(&series->outcome, rc < 0 ? HR_OUTCOME_FAILED : HR_OUTCOME_SUCCEEDED);
     if (series->outcome == HR_OUTCOME_CANCELLED) {
         return hr_fail_cancelled();

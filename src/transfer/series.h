@@ -9,6 +9,7 @@
 #ifndef HR_TRANSFER_SERIES_H
 #define HR_TRANSFER_SERIES_H
 
+#include "base/array.h"
 #include "transfer/transfer.h"
 
 struct hr_series {
@@ -24,8 +25,7 @@ struct hr_series {
     /* The series' own. */
     uint64_t started;
     uint64_t next_progress;
-    struct hr_series_stream *streams;
-    size_t stream_count;
+    struct hr_array streams;
     hr_report report;
     struct hr_live live;
 };
