@@ -3,6 +3,9 @@ add_executable(headrace_cli
   ceilings.c
   check.c
   check_text.c
+  csv.c
+  csv_cells.c
+  csv_options.c
   explain.c
   main.c
   output.c

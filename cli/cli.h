@@ -23,6 +23,7 @@ enum status run_bench(int argc, char **argv);
 enum status run_check(int argc, char **argv);
 enum status run_explain(int argc, char **argv);
 enum status run_stats(int argc, char **argv);
+enum status run_csv(int argc, char **argv);
 
 void complain(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
@@ -54,6 +55,9 @@ struct text describe_device(int device);
 
 /* With quotes. Bytes that are not UTF-8 come out as Python's os.fsdecode would give them. */
 void print_json_string(const char *text);
+
+/* The same for text that may have zeros in it. One must also follow it. */
+void print_json_bytes(const char *text, size_t size);
 
 /* An object of bytes by route. */
 void print_json_routes(const uint64_t routes[HR_MAX_ROUTES]);

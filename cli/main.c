@@ -16,6 +16,7 @@ static const struct {
     {"check", run_check, "say whether GPUDirect Storage can work here, and what to mend"},
     {"explain", run_explain, "print the route and the tasks that a read would have, and why"},
     {"stats", run_stats, "print what a running process has moved, by GPU and route"},
+    {"csv", run_csv, "read a CSV file into columns, and print its schema, first rows and rate"},
 };
 
 #define COMMAND_COUNT (sizeof commands / sizeof commands[0])

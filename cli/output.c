@@ -1,6 +1,7 @@
 /* Text for people, and JSON. */
 #include <inttypes.h>
 #include <stdarg.h>
+#include <string.h>
 
 #include "cli.h"
 
@@ -89,8 +90,14 @@ static size_t sequence_length(const unsigned char *bytes)
 
 void print_json_string(const char *text)
 {
+    print_json_bytes(text, strlen(text));
+}
+
+void print_json_bytes(const char *text, size_t size)
+{
     putchar('"');
-    for (const unsigned char *at = (const unsigned char *)text; *at != '\0';) {
+    const unsigned char *end = (const unsigned char *)text + size;
+    for (const unsigned char *at = (const unsigned char *)text; at < end;) {
         size_t length = *at < 0x80 ? 1 : sequence_length(at);
         if (length == 0 || *at < 0x20 || *at == 0x7F) {
             printf("\\u%04x", length == 0 ? 0xDC00U + *at : *at);

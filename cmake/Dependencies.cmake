@@ -57,5 +57,6 @@ endif()
 find_program(HEADRACE_NVCC nvcc HINTS ${nvidia_packages} ENV CUDA_HOME ENV CUDA_PATH
              PATHS /usr/local/cuda /opt/cuda PATH_SUFFIXES cu13/bin bin)
 if(NOT HEADRACE_NVCC)
-  message(WARNING "nvcc was not found, so scattered and pinned ranges will be slower.")
+  message(WARNING "nvcc was not found, so scattered and pinned ranges will be slower, and CSV "
+                  "can be read only into host memory.")
 endif()

@@ -3,6 +3,7 @@ Python_add_library(_native MODULE
   native/buffer.c
   native/checkpoint.c
   native/chunks.c
+  native/csv.c
   native/dlpack.c
   native/file.c
   native/file_list.c
@@ -16,6 +17,7 @@ Python_add_library(_native MODULE
   native/save.c
   native/settings.c
   native/stats.c
+  native/table.c
   native/transfer.c
   native/wakers.c)
 # Set by hand because USE_SABI needs CMake 3.26.

@@ -10,6 +10,38 @@ add_library(headrace_objects OBJECT
   base/size.c
   base/sysfile.c
   base/thread.c
+  csv/arrow.c
+  csv/block.c
+  csv/columns.c
+  csv/decoder.c
+  csv/delimiter.c
+  csv/dialect.c
+  csv/encoding.c
+  csv/engine.c
+  csv/excerpt.c
+  csv/faults.c
+  csv/feed.c
+  csv/filling.c
+  csv/gpu_engine.c
+  csv/header.c
+  csv/host_engine.c
+  csv/host_tiles.c
+  csv/infer.c
+  csv/layout.c
+  csv/lines.c
+  csv/names.c
+  csv/notation.c
+  csv/options.c
+  csv/read.c
+  csv/reader.c
+  csv/rules.c
+  csv/sample.c
+  csv/scan.c
+  csv/source.c
+  csv/table.c
+  csv/type.c
+  csv/walker.c
+  csv/widen.c
   cufile/batch.c
   cufile/config.c
   cufile/config_file.c
@@ -46,6 +78,7 @@ add_library(headrace_objects OBJECT
   gpu/gates.c
   gpu/kernels.c
   gpu/memory.c
+  gpu/module.c
   gpu/pin_budget.c
   gpu/scatter.c
   gpu/window.c
@@ -112,14 +145,21 @@ if(HEADRACE_HAS_URING)
 endif()
 
 # Machine code for the data centres' GPUs, and PTX that the driver compiles for the others.
-if(HEADRACE_NVCC)
-  set(fatbin ${CMAKE_CURRENT_BINARY_DIR}/gather.fatbin)
-  add_custom_command(OUTPUT ${fatbin} DEPENDS gpu/gather.cu gpu/gather.h VERBATIM
+function(embed_kernels source host_source)
+  get_filename_component(name ${source} NAME_WE)
+  set(fatbin ${CMAKE_CURRENT_BINARY_DIR}/${name}.fatbin)
+  add_custom_command(OUTPUT ${fatbin} DEPENDS ${source} ${ARGN} VERBATIM
     COMMAND ${HEADRACE_NVCC} --fatbin --allow-unsupported-compiler
+            -I${CMAKE_CURRENT_SOURCE_DIR} -I${PROJECT_SOURCE_DIR}/include
             -gencode=arch=compute_75,code=compute_75 -gencode=arch=compute_80,code=sm_80
-            -gencode=arch=compute_90,code=sm_90 ${CMAKE_CURRENT_SOURCE_DIR}/gpu/gather.cu -o ${fatbin})
-  set_source_files_properties(gpu/kernels.c PROPERTIES OBJECT_DEPENDS ${fatbin}
+            -gencode=arch=compute_90,code=sm_90 ${CMAKE_CURRENT_SOURCE_DIR}/${source} -o ${fatbin})
+  set_source_files_properties(${host_source} PROPERTIES OBJECT_DEPENDS ${fatbin}
                               COMPILE_DEFINITIONS HR_FATBIN_PATH="${fatbin}")
+endfunction()
+if(HEADRACE_NVCC)
+  embed_kernels(gpu/gather.cu gpu/kernels.c gpu/gather.h)
+  file(GLOB parsers CONFIGURE_DEPENDS csv/parse/*.h)
+  embed_kernels(csv/kernels.cu csv/gpu_engine.c csv/kernels.h base/portable.h base/utf8.h ${parsers})
 endif()
 
 add_library(headrace SHARED $<TARGET_OBJECTS:headrace_objects>)

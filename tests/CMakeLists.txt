@@ -5,9 +5,12 @@ if(NOT HEADRACE_HAS_URING)
   message(FATAL_ERROR "The tests need liburing.")
 endif()
 
-add_library(cuda_double SHARED double/contexts.c double/control.c double/gpu_work.c double/memory.c
-            double/streams.c)
-target_include_directories(cuda_double PRIVATE ${PROJECT_SOURCE_DIR}/src)
+add_library(cuda_double SHARED double/contexts.c double/control.c double/csv_kernels.c
+            double/gpu_work.c double/memory.c double/streams.c double/threads.c)
+target_include_directories(cuda_double PRIVATE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
+# These two sanitizers cannot follow a switch of stacks.
+set_source_files_properties(double/csv_kernels.c double/threads.c PROPERTIES
+                            COMPILE_OPTIONS -fno-sanitize=address,thread)
 set_target_properties(cuda_double PROPERTIES OUTPUT_NAME cuda SOVERSION 1
                       LIBRARY_OUTPUT_DIRECTORY double C_VISIBILITY_PRESET default)
 target_include_directories(cuda_double SYSTEM PUBLIC ${HEADRACE_CUDA_INCLUDE_DIR})

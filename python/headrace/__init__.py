@@ -4,6 +4,8 @@ import importlib as _importlib
 from types import ModuleType as _ModuleType
 
 from headrace._buffer import Buffer, Chunk
+from headrace._csv import CsvScan, read_csv, scan_csv
+from headrace._csv_options import CsvOptions
 from headrace._errors import CancelledError, Error, FormatError
 from headrace._explain import CuFileSplit, Explanation, explain
 from headrace._file import File, Pin, open
@@ -15,6 +17,7 @@ from headrace._report import FilesReport, RangesReport, Report
 from headrace._request import RangesRequest, Request
 from headrace._settings import configure, override, settings, staging_in_use
 from headrace._stats import Stats, StatsRow, stats
+from headrace._table import Column, Table
 
 __version__ = _VERSION
 
@@ -22,6 +25,9 @@ __all__ = [
     "Buffer",
     "CancelledError",
     "Chunk",
+    "Column",
+    "CsvOptions",
+    "CsvScan",
     "CuFileSplit",
     "Error",
     "Explanation",
@@ -36,13 +42,16 @@ __all__ = [
     "Request",
     "Stats",
     "StatsRow",
+    "Table",
     "configure",
     "explain",
     "load",
     "open",
     "override",
+    "read_csv",
     "read_files",
     "register",
+    "scan_csv",
     "settings",
     "staging_in_use",
     "stats",
@@ -51,6 +60,6 @@ __all__ = [
 
 def __getattr__(name: str) -> _ModuleType:
     # On demand, so that importing the package stays quick and needs no framework.
-    if name in ("dcp", "npy", "safetensors"):
+    if name in ("dask", "dcp", "npy", "safetensors"):
         return _importlib.import_module(f"headrace.{name}")
     raise AttributeError(f"module 'headrace' has no attribute {name!r}")

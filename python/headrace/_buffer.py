@@ -5,9 +5,7 @@ from typing import Any
 from headrace import _native
 from headrace._memory import device_name
 from headrace._report import Report
-
-_DLPACK_CPU = 1
-_DLPACK_CUDA = 2
+from headrace._sharing import cuda_array_interface, dlpack_device, wants_versioned_dlpack
 
 
 class Buffer(_native.Allocation):
@@ -33,19 +31,10 @@ class Buffer(_native.Allocation):
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
-        if self._ordinal < 0:
-            raise AttributeError("a buffer on the host has no __cuda_array_interface__")
-        return {
-            "shape": (self.nbytes,),
-            "typestr": "|u1",
-            "data": (self.address if self.nbytes else 0, False),
-            "strides": None,
-            "stream": None,
-            "version": 3,
-        }
+        return cuda_array_interface(self._ordinal, self.address, self.nbytes, "|u1")
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return (_DLPACK_CPU, 0) if self._ordinal < 0 else (_DLPACK_CUDA, self._ordinal)
+        return dlpack_device(self._ordinal)
 
     def __dlpack__(
         self,
@@ -55,10 +44,8 @@ class Buffer(_native.Allocation):
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> object:
-        # A completed read is visible to every stream, so there is nothing to order.
-        if copy or (dl_device is not None and tuple(dl_device) != self.__dlpack_device__()):
-            raise BufferError(f"the buffer can only be shared where it is, on {self.device}")
-        return _native.export_dlpack(self, max_version is not None and max_version[0] >= 1)
+        is_versioned = wants_versioned_dlpack(self._ordinal, max_version, dl_device, copy)
+        return _native.export_dlpack(self, is_versioned)
 
 
 class Chunk(Buffer):

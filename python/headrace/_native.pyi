@@ -7,6 +7,8 @@ RegistrationHandle = NewType("RegistrationHandle", object)
 PinHandle = NewType("PinHandle", object)
 ChunksHandle = NewType("ChunksHandle", object)
 CheckpointHandle = NewType("CheckpointHandle", object)
+ScanHandle = NewType("ScanHandle", object)
+TableHandle = NewType("TableHandle", object)
 OverrideHandle = NewType("OverrideHandle", object)
 
 # The fields of Report, in order.
@@ -32,6 +34,8 @@ _Columns: TypeAlias = tuple[list[str], list[str], list[tuple[int, ...]], list[in
 _Read: TypeAlias = tuple[int, int, int, int, tuple[tuple[int, int, int, int], ...] | None]
 # Name, dtype, shape, flags, descr and bytes.
 _Tensor: TypeAlias = tuple[bytes, str, tuple[int, ...], int, str | None, _Region]
+# Name, type, DLPack's code for its type or -1, width, null count and address.
+_ColumnFields: TypeAlias = tuple[str, str, int, int, int, int]
 
 VERSION: str
 
@@ -157,3 +161,33 @@ def save(
 ) -> Any: ...
 def release_snapshot() -> None: ...
 def snapshot_in_use() -> int: ...
+
+# The options are the fields of hr_csv_options, in order, with None or a tuple for each list.
+def read_csv(
+    file: FileHandle,
+    device: str | None,
+    options: tuple[object, ...],
+    override: OverrideHandle | None,
+    /,
+) -> tuple[TableHandle, _ReportFields]: ...
+def open_csv(
+    file: FileHandle,
+    device: str | None,
+    options: tuple[object, ...],
+    override: OverrideHandle | None,
+    /,
+) -> tuple[ScanHandle, TableHandle]: ...
+def next_csv(scan: ScanHandle, /) -> tuple[TableHandle, _ReportFields] | None: ...
+def probe_csv(
+    scan: ScanHandle, start: int, end: int, /
+) -> tuple[tuple[int, int], tuple[int, int]]: ...
+
+# The device, the rows, the columns, the notes and the warnings.
+def describe_table(table: TableHandle, /) -> tuple[int, int, list[_ColumnFields], str, str]: ...
+def table_to_host(table: TableHandle, /) -> TableHandle: ...
+
+# A column of -1 is the whole table.
+def export_schema(table: TableHandle, column: int, /) -> object: ...
+def export_array(table: TableHandle, column: int, with_device: bool, /) -> object: ...
+def export_stream(table: TableHandle, /) -> object: ...
+def export_column(table: TableHandle, column: int, versioned: bool, /) -> object: ...

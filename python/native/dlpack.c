@@ -9,7 +9,6 @@
 enum {
     DEVICE_CPU = 1,
     DEVICE_CUDA = 2,
-    TYPE_UNSIGNED = 1,
     FLAG_READ_ONLY = 1,
     FLAG_PADDED = 4, /* each sub-byte element takes a whole byte */
 };
@@ -80,14 +79,13 @@ static PyObject *borrow_dlpack(PyObject *module, PyObject *capsule)
 struct loan {
     struct legacy_tensor legacy;
     struct versioned_tensor versioned;
-    int64_t length;
     int64_t stride;
-    struct shared_buffer *shared;
+    struct vector vector;
 };
 
 static void free_loan(struct loan *loan)
 {
-    shared_buffer_release(loan->shared);
+    loan->vector.release(loan->vector.owner);
     free(loan);
 }
 
@@ -111,44 +109,53 @@ static void free_if_unconsumed(PyObject *capsule)
     }
 }
 
-static PyObject *export_dlpack(PyObject *module, PyObject *arguments)
+PyObject *lend_vector(struct vector vector, bool is_versioned)
 {
-    (void)module;
-    PyObject *buffer;
-    int versioned;
-    if (!PyArg_ParseTuple(arguments, "Op", &buffer, &versioned)) {
-        return NULL;
-    }
     struct loan *loan = calloc(1, sizeof *loan);
     if (loan == NULL) {
+        vector.release(vector.owner);
         return PyErr_NoMemory();
     }
-    void *data = NULL;
-    size_t size = 0;
-    int device = 0;
-    loan->shared = shared_buffer_retain(buffer, &data, &size, &device);
-    loan->length = (int64_t)size;
+    loan->vector = vector;
     loan->stride = 1;
-    struct tensor tensor = {.data = data,
-                            .device_type = device >= 0 ? DEVICE_CUDA : DEVICE_CPU,
-                            .device_id = device >= 0 ? device : 0,
+    struct tensor tensor = {.data = vector.data,
+                            .device_type = vector.device >= 0 ? DEVICE_CUDA : DEVICE_CPU,
+                            .device_id = vector.device >= 0 ? vector.device : 0,
                             .dimensions = 1,
-                            .type_code = TYPE_UNSIGNED,
-                            .bits = 8,
+                            .type_code = vector.type,
+                            .bits = (uint8_t)(8 * vector.width),
                             .lanes = 1,
-                            .shape = &loan->length,
+                            .shape = &loan->vector.length,
                             .strides = &loan->stride};
     loan->legacy = (struct legacy_tensor){tensor, loan, delete_legacy};
     loan->versioned = (struct versioned_tensor){1, 0, loan, delete_versioned, 0, tensor};
-    PyObject *capsule = NULL;
-    if (loan->shared != NULL) {
-        capsule = versioned ? PyCapsule_New(&loan->versioned, VERSIONED_CAPSULE, free_if_unconsumed)
+    PyObject *capsule = is_versioned
+                            ? PyCapsule_New(&loan->versioned, VERSIONED_CAPSULE, free_if_unconsumed)
                             : PyCapsule_New(&loan->legacy, LEGACY_CAPSULE, free_if_unconsumed);
-    }
     if (capsule == NULL) {
         free_loan(loan);
     }
     return capsule;
+}
+
+static void release_buffer(void *shared)
+{
+    shared_buffer_release(shared);
+}
+
+static PyObject *export_dlpack(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    PyObject *buffer;
+    int is_versioned;
+    if (!PyArg_ParseTuple(arguments, "Op", &buffer, &is_versioned)) {
+        return NULL;
+    }
+    size_t size = 0;
+    struct vector vector = {.type = VECTOR_UNSIGNED, .width = 1, .release = release_buffer};
+    vector.owner = shared_buffer_retain(buffer, &vector.data, &size, &vector.device);
+    vector.length = (int64_t)size;
+    return vector.owner != NULL ? lend_vector(vector, is_versioned) : NULL;
 }
 
 PyMethodDef dlpack_methods[] = {

@@ -5,6 +5,7 @@
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
+#include <headrace/csv.h>
 #include <headrace/explain.h>
 #include <headrace/ranges.h>
 #include <headrace/tensors.h>
@@ -15,6 +16,7 @@
 extern PyMethodDef borrow_methods[];
 extern PyMethodDef checkpoint_methods[];
 extern PyMethodDef chunks_methods[];
+extern PyMethodDef csv_methods[];
 extern PyMethodDef file_list_methods[];
 extern PyMethodDef pin_methods[];
 extern PyMethodDef waker_methods[];
@@ -27,6 +29,7 @@ extern PyMethodDef request_methods[];
 extern PyMethodDef save_methods[];
 extern PyMethodDef settings_methods[];
 extern PyMethodDef stats_methods[];
+extern PyMethodDef table_methods[];
 
 /* Raises the thread's last Headrace error and returns NULL. `path` may be NULL. */
 PyObject *raise_last_error(const char *operation, PyObject *path);
@@ -112,5 +115,26 @@ struct shared_buffer;
 struct shared_buffer *shared_buffer_retain(PyObject *buffer, void **data, size_t *size,
                                            int *device);
 void shared_buffer_release(struct shared_buffer *shared);
+
+/* Numbers in a row, which `owner` keeps alive. The types are DLPack's codes. */
+struct vector {
+    void *data;
+    int64_t length;
+    enum {
+        VECTOR_SIGNED,
+        VECTOR_UNSIGNED,
+        VECTOR_FLOAT
+    } type;
+    unsigned width;
+    int device;
+    void *owner;
+    void (*release)(void *owner);
+};
+
+/* A DLPack capsule. Takes over the owner, also on failure. */
+PyObject *lend_vector(struct vector vector, bool is_versioned);
+
+/* A capsule. Takes over `table`, also on failure. */
+PyObject *adopt_table(hr_table *table);
 
 #endif

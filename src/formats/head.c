@@ -54,7 +54,7 @@ bool hr_head_is_safetensors(const struct hr_head *head)
 #define HTML "an HTML page, probably from a download that failed"
 #define XML "an XML document, probably from a download that failed"
 
-static const char *recognise(const struct hr_head *head)
+static const char *recognise(const struct hr_head *head, bool wants_text)
 {
     static const struct {
         const char *start;
@@ -65,12 +65,17 @@ static const char *recognise(const struct hr_head *head)
         {"<?xml", XML},
         {"<Error>", XML},
         {"<", HTML},
-        {"PK\3\4", "a ZIP archive, as torch.save and numpy.savez write"},
+        {"PK\3\4", "a ZIP archive, as torch.save, numpy.savez and Excel write"},
         {"\x80\2", "a pickle"},
         {"\x80\3", "a pickle"},
         {"\x80\4", "a pickle"},
         {"\x80\5", "a pickle"},
         {"\x1F\x8B", "compressed with gzip"},
+        {"\x28\xB5\x2F\xFD", "compressed with Zstandard"},
+        {"BZh91AY&SY", "compressed with bzip2"},
+        {"\3757zXZ", "compressed with xz"},
+        {"\xD0\xCF\x11\xE0", "an old Excel workbook, or another Office file"},
+        {"PAR1\x15", "a Parquet file"},
         {"\x89HDF", "an HDF5 file"},
         {"GGUF", "a GGUF file"},
         {HR_NPY_MAGIC, "a .npy file"},
@@ -90,16 +95,30 @@ static const char *recognise(const struct hr_head *head)
         skip_space(head->bytes + (strncmp(head->bytes, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0));
     for (size_t i = 0; i < HR_COUNT_OF(signs); i++) {
         /* A small length in front is no text, whatever its first byte. */
-        if (strncmp(text, signs[i].start, strlen(signs[i].start)) == 0 &&
-            (signs[i].start[1] != '\0' || strlen(head->bytes) >= 8)) {
-            return strcasestr(text, "<html") != NULL ? HTML : signs[i].what;
+        if (strncmp(text, signs[i].start, strlen(signs[i].start)) != 0 ||
+            (signs[i].start[1] == '\0' && strlen(head->bytes) < 8)) {
+            continue;
         }
+        if (strcasestr(text, "<html") != NULL) {
+            return HTML;
+        }
+        bool could_start_text = strspn(signs[i].start, "<{GUF") == strlen(signs[i].start);
+        return wants_text && could_start_text ? NULL : signs[i].what;
     }
     return NULL;
 }
 
+static int refuse(const char *what, const char *wanted)
+{
+    return what != NULL ? hr_fail_format("it is not %s: it is %s", wanted, what) : 0;
+}
+
 int hr_head_refuse_impostor(const struct hr_head *head, const char *wanted)
 {
-    const char *what = recognise(head);
-    return what != NULL ? hr_fail_format("it is not %s: it is %s", wanted, what) : 0;
+    return refuse(recognise(head, false), wanted);
+}
+
+int hr_head_refuse_impostor_of_text(const struct hr_head *head, const char *wanted)
+{
+    return refuse(recognise(head, true), wanted);
 }

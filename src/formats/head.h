@@ -23,6 +23,9 @@ bool hr_head_is_safetensors(const struct hr_head *head);
 /* If it is recognisably something else, fails saying what, and that it is not `wanted`. */
 int hr_head_refuse_impostor(const struct hr_head *head, const char *wanted);
 
+/* The same, but heeds no sign that free text could begin with. */
+int hr_head_refuse_impostor_of_text(const struct hr_head *head, const char *wanted);
+
 /* Reads text from the file into memory that the caller frees, and ends it with a zero. */
 int hr_head_read_text(const struct hr_head *head, uint64_t offset, size_t length, char **text);
 

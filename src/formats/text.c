@@ -5,27 +5,12 @@
 
 #include "base/arith.h"
 #include "base/error.h"
+#include "base/utf8.h"
 
 size_t hr_utf8_length(const char *at)
 {
-    static const uint32_t least[] = {0, 0, 0x80, 0x800, 0x10000};
-    const unsigned char *bytes = (const unsigned char *)at;
-    if (bytes[0] < 0x80) {
-        return 1;
-    }
-    if (bytes[0] < 0xC0 || bytes[0] >= 0xF8) {
-        return 0;
-    }
-    size_t length = 2 + (bytes[0] >= 0xE0) + (bytes[0] >= 0xF0);
-    uint32_t code = bytes[0] & (0x7F >> length);
-    for (size_t i = 1; i < length; i++) {
-        if ((bytes[i] & 0xC0) != 0x80) {
-            return 0;
-        }
-        code = (code << 6) | (bytes[i] & 0x3F);
-    }
-    bool is_surrogate = code >= 0xD800 && code < 0xE000;
-    return code >= least[length] && code <= 0x10FFFF && !is_surrogate ? length : 0;
+    /* The zero at the end stops a character that is cut short. */
+    return (uint8_t)*at < 0x80 ? 1 : hr_utf8_sequence((const uint8_t *)at, HR_UTF8_MAX);
 }
 
 char *hr_utf8_put(char *at, uint32_t code)

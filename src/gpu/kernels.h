@@ -2,18 +2,10 @@
 #ifndef HR_GPU_KERNELS_H
 #define HR_GPU_KERNELS_H
 
-#include "gpu/context.h"
 #include "gpu/gather.h"
+#include "gpu/module.h"
 
-struct hr_kernels {
-    CUfunction survey;
-    CUfunction gather;
-};
-
-/*
- * Returns NULL, with a static clause in `*obstacle`, if they cannot be had. The first call may wait
- * for all of the context's work, as any loading of kernels may.
- */
+/* As hr_module_load. */
 const struct hr_kernels *hr_kernels_for(const struct hr_context *context, const char **obstacle);
 
 /* These need the context to be entered. */

@@ -104,7 +104,7 @@ void hr_series_explain(struct hr_series *series, const char *sentence)
     }
 }
 
-static void absorb(struct hr_series *series, const hr_report *part)
+void hr_series_absorb(struct hr_series *series, const hr_report *part)
 {
     hr_report *whole = &series->report;
     whole->nbytes += part->nbytes;
@@ -175,7 +175,7 @@ int hr_series_move(struct hr_series *series, struct hr_transfer_arguments argume
         return hr_fail(HR_ERROR_SYSTEM, ENODATA, "the file was shortened after it was opened");
     }
     if (rc == 0) {
-        absorb(series, &report);
+        hr_series_absorb(series, &report);
     }
     return rc;
 }

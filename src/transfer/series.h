@@ -50,6 +50,9 @@ int hr_series_check(struct hr_series *series);
 int hr_series_move(struct hr_series *series, struct hr_transfer_arguments arguments,
                    struct hr_context *context, uint64_t nbytes);
 
+/* Counts a transfer that was run some other way. */
+void hr_series_absorb(struct hr_series *series, const hr_report *part);
+
 /* Adds a sentence to the report. */
 void hr_series_explain(struct hr_series *series, const char *sentence);
 

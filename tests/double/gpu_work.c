@@ -1,22 +1,21 @@
-/* What a stream runs besides copies: Headrace's kernels, done again in C, and waits on memory. */
+/* What a stream runs besides copies: kernels, of which gather.cu's are done again in C, and waits.
+ */
 #include <stdatomic.h>
+#include <stddef.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "double.h"
 #include "gpu/gather.h"
+#include "kernels.h"
 
 #define FATBIN_MAGIC 0xBA55ED50U
 
-struct CUfunc_st {
-    const char *name;
-    void (*run)(void *launch, bool is_poisoned);
-};
-
 struct launch {
-    struct hr_gather job;
-    uint64_t blocks;
+    CUfunction function;
+    unsigned blocks;
+    max_align_t argument[];
 };
 
 struct range {
@@ -34,7 +33,7 @@ static void *duplicate(const void *bytes, size_t size)
     return memcpy(copy, bytes, size);
 }
 
-static void *reach(uint64_t address, size_t size)
+void *reach(uint64_t address, size_t size)
 {
     bool is_pageable = false;
     void *bytes = resolve_range(address, size, &is_pageable);
@@ -65,12 +64,10 @@ static bool fits(const struct hr_gather *job, struct range range)
            range.length <= job->destination_size - range.position;
 }
 
-static void survey(void *argument, bool is_poisoned)
+static void survey(const void *argument, uint64_t blocks)
 {
-    const struct launch *launch = argument;
-    const struct hr_gather *job = &launch->job;
-    for (uint64_t i = 0; !is_poisoned && i < job->count && i < launch->blocks * HR_GATHER_THREADS;
-         i++) {
+    const struct hr_gather *job = argument;
+    for (uint64_t i = 0; i < job->count && i < blocks * HR_GATHER_THREADS; i++) {
         uint64_t *tile = element(job->tiles, i / HR_TILE_RANGES, sizeof *tile);
         struct range range = range_at(job, i);
         *tile = i % HR_TILE_RANGES == 0 ? 0 : *tile;
@@ -78,16 +75,13 @@ static void survey(void *argument, bool is_poisoned)
             *tile = fits(job, range) ? *tile + range.length : HR_TILE_IS_BAD | (i % HR_TILE_RANGES);
         }
     }
-    free(argument);
 }
 
-static void gather(void *argument, bool is_poisoned)
+static void gather(const void *argument, uint64_t blocks)
 {
-    const struct launch *launch = argument;
-    const struct hr_gather *job = &launch->job;
+    const struct hr_gather *job = argument;
     uint64_t packed = 0;
-    for (uint64_t i = 0; !is_poisoned && i < job->count && i < launch->blocks * HR_TILE_RANGES;
-         i++) {
+    for (uint64_t i = 0; i < job->count && i < blocks * HR_TILE_RANGES; i++) {
         struct range range = range_at(job, i);
         if (job->positions == 0) {
             range.position =
@@ -100,7 +94,6 @@ static void gather(void *argument, bool is_poisoned)
                    range.length);
         }
     }
-    free(argument);
 }
 
 CUresult cuModuleLoadData(CUmodule *module, const void *image)
@@ -115,10 +108,28 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
 {
     (void)module;
     DRIVER_CALL(NEEDS_CONTEXT)
-    static struct CUfunc_st kernels[] = {{"hr_survey_ranges", survey},
-                                         {"hr_gather_ranges", gather}};
-    *function = &kernels[strcmp(name, kernels[0].name) != 0];
-    return strcmp(name, (*function)->name) == 0 ? CUDA_SUCCESS : CUDA_ERROR_NOT_FOUND;
+    static struct CUfunc_st gather_kernels[] = {
+        {"hr_survey_ranges", survey, sizeof(struct hr_gather), HR_GATHER_THREADS},
+        {"hr_gather_ranges", gather, sizeof(struct hr_gather), HR_GATHER_THREADS},
+        {0}};
+    for (int table = 0; table < 2; table++) {
+        for (*function = table == 0 ? gather_kernels : csv_kernels; (*function)->name != NULL;
+             ++*function) {
+            if (strcmp(name, (*function)->name) == 0) {
+                return CUDA_SUCCESS;
+            }
+        }
+    }
+    return CUDA_ERROR_NOT_FOUND;
+}
+
+static void run_kernel(void *argument, bool is_poisoned)
+{
+    const struct launch *launch = argument;
+    if (!is_poisoned) {
+        launch->function->run(launch->argument, launch->blocks);
+    }
+    free(argument);
 }
 
 CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned blocks_y, unsigned blocks_z,
@@ -128,12 +139,17 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned blocks_y,
     (void)shared_size;
     (void)extra;
     DRIVER_CALL(NEEDS_CONTEXT)
-    if (blocks == 0 || threads != HR_GATHER_THREADS ||
+    if (blocks == 0 || threads != function->threads ||
         blocks_y * blocks_z * threads_y * threads_z != 1) {
         return CUDA_ERROR_INVALID_VALUE;
     }
-    struct launch launch = {*(const struct hr_gather *)arguments[0], blocks};
-    return queue_gpu_work(stream, function->run, duplicate(&launch, sizeof launch));
+    struct launch *launch = malloc(sizeof *launch + function->argument_size);
+    if (launch == NULL) {
+        misuse("out of memory");
+    }
+    *launch = (struct launch){function, blocks};
+    memcpy(launch->argument, arguments[0], function->argument_size);
+    return queue_gpu_work(stream, run_kernel, launch);
 }
 
 static void run_memory_operation(void *argument, bool is_poisoned)

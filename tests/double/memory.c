@@ -6,6 +6,7 @@
 #include "double.h"
 
 #define DEVICE_CAPACITY ((uint64_t)8 << 30)
+#define DIRTY_SIZE ((size_t)256 << 10)
 #define GRANULARITY ((size_t)2 << 20)
 
 enum kind {
@@ -134,6 +135,10 @@ static CUresult allocate(enum kind kind, size_t size, CUdeviceptr *address)
         return CUDA_ERROR_OUT_OF_MEMORY;
     }
     char *bytes = map(size, PROT_READ | PROT_WRITE);
+    if (kind == PLAIN) {
+        /* The real one's is not zeroed either. More than this would slow the tests down. */
+        memset(bytes, 0xA5, size < DIRTY_SIZE ? size : DIRTY_SIZE);
+    }
     *address =
         (CUdeviceptr)(kind == MANAGED || kind == ALLOCATED_HOST ? bytes : map(size, PROT_NONE));
     CUcontext context = current_context();

@@ -1,0 +1,132 @@
+/* headrace csv */
+#include <inttypes.h>
+#include <string.h>
+
+#include "csv_cells.h"
+#include "csv_options.h"
+
+static void print_json_sentences(const char *name, const char *sentences)
+{
+    printf(", \"%s\": [", name);
+    for (const char *at = sentences, *end; (end = strchr(at, '\n')) != NULL; at = end + 1) {
+        fputs(at > sentences ? ", " : "", stdout);
+        print_json_bytes(at, (size_t)(end - at));
+    }
+    putchar(']');
+}
+
+static enum status print_json(const struct csv_request *request, const hr_table *table,
+                              const hr_report *report)
+{
+    fputs("{\"path\": ", stdout);
+    print_json_string(request->path);
+    printf(", \"device\": \"%s\", \"num_rows\": %" PRIu64 ", \"columns\": [",
+           format_device(hr_table_device(table)).chars, hr_table_rows(table));
+    for (size_t i = 0; i < hr_table_column_count(table); i++) {
+        const hr_column *column = hr_table_column(table, i);
+        fputs(i > 0 ? ", {\"name\": " : "{\"name\": ", stdout);
+        print_json_string(column->name);
+        printf(", \"type\": \"%s\", \"null_count\": %" PRIu64 "}", column->type,
+               column->null_count);
+    }
+    fputs("], \"rows\": [", stdout);
+    enum status status = SUCCESS;
+    for (uint64_t row = 0; status == SUCCESS && row < request->rows; row++) {
+        fputs(row > 0 ? ", " : "", stdout);
+        status = print_json_row(table, row);
+    }
+    putchar(']');
+    print_json_sentences("notes", hr_table_notes(table));
+    print_json_sentences("warnings", hr_table_warnings(table));
+    printf(", \"nbytes\": %" PRIu64 ", \"seconds\": %.9f, \"routes\": ", report->nbytes,
+           report->seconds);
+    print_json_routes(report->routes);
+    fputs(", \"reasons\": ", stdout);
+    print_json_reasons(report->reasons, report->reason_count);
+    puts("}");
+    return status;
+}
+
+static void print_sentences(const char *label, const char *sentences)
+{
+    for (const char *at = sentences, *end; (end = strchr(at, '\n')) != NULL; at = end + 1) {
+        printf("%-10s%.*s\n", label, (int)(end - at), at);
+    }
+}
+
+static enum status print_text(const struct csv_request *request, const hr_table *table,
+                              const hr_report *report, uint64_t file_size)
+{
+    printf("table     %" PRIu64 " rows of %zu columns on %s (%s)\n", hr_table_rows(table),
+           hr_table_column_count(table), format_device(hr_table_device(table)).chars,
+           describe_device(hr_table_device(table)).chars);
+    for (size_t i = 0; i < hr_table_column_count(table); i++) {
+        const hr_column *column = hr_table_column(table, i);
+        fputs("column    ", stdout);
+        print_json_string(column->name);
+        printf(column->null_count > 0 ? ": %s, %" PRIu64 " null\n" : ": %s\n", column->type,
+               column->null_count);
+    }
+    enum status status = SUCCESS;
+    for (uint64_t row = 0; status == SUCCESS && row < request->rows; row++) {
+        fputs("row       ", stdout);
+        status = print_json_row(table, row);
+        putchar('\n');
+    }
+    print_sentences("note", hr_table_notes(table));
+    print_sentences("warning", hr_table_warnings(table));
+    printf("rate      %.2f GB/s: %s in %s\n", gigabytes_per(file_size, report->seconds),
+           format_size(file_size).chars, format_duration(report->seconds).chars);
+    print_routes_and_reasons(report->routes, report->reasons, report->reason_count);
+    return status;
+}
+
+/* An allocation makes CUDA's context, which takes longer than most files and is not the reading. */
+static enum status start_device(const char *text, int *device)
+{
+    hr_buffer *buffer;
+    if (hr_device_parse(text, device) < 0 || hr_buffer_alloc(*device, 1, &buffer) < 0) {
+        return library_failure("--device");
+    }
+    hr_buffer_free(buffer);
+    return SUCCESS;
+}
+
+static enum status read_and_print(struct csv_request *request)
+{
+    int device;
+    enum status status = start_device(request->device_text, &device);
+    if (status != SUCCESS) {
+        return status;
+    }
+    hr_file *file;
+    if (hr_open(request->path, "r", &file) < 0) {
+        library_failure(NULL);
+        return FAILURE;
+    }
+    hr_table *table = NULL;
+    hr_report report = HR_REPORT_INIT;
+    uint64_t size;
+    if (hr_file_size(file, &size) < 0 ||
+        hr_csv_read(file, device, &request->options, NULL, &table, &report) < 0) {
+        status = library_failure(NULL);
+    } else {
+        request->rows = smaller(request->rows, hr_table_rows(table));
+        status = request->json ? print_json(request, table, &report)
+                               : print_text(request, table, &report, size);
+    }
+    hr_table_free(table);
+    hr_close(file);
+    return status;
+}
+
+enum status run_csv(int argc, char **argv)
+{
+    struct csv_request request;
+    enum status status = parse_csv_request(argc, argv, &request);
+    if (status == SUCCESS && request.path != NULL) {
+        status = read_and_print(&request);
+    }
+    free_csv_request(&request);
+    return status;
+}

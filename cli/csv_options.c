@@ -1,0 +1,217 @@
+#include "csv_options.h"
+
+#include <getopt.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const char usage[] =
+    "usage: headrace csv FILE [OPTIONS]\n\n"
+    "Reads FILE into columns, and prints its schema, its row count, its first rows and the rate.\n"
+    "What is not given is found from the file.\n\n"
+    "  --device DEVICE              cuda, cuda:N or cpu\n"
+    "  --rows N                     how many rows to print (5)\n"
+    "  --column NAME                read only this column; may be repeated\n"
+    "  --dtypes [NAME=]TYPE         a column's type, or that of all others; may be repeated\n"
+    "  --names NAME                 the next column's name, in place of the header's\n"
+    "  --null-values TEXT           a spelling of null, in place of the usual; may be repeated\n"
+    "  --delimiter CHARACTER        also the word tab\n"
+    "  --quote CHARACTER|none\n"
+    "  --comment CHARACTER|none\n"
+    "  --decimal CHARACTER\n"
+    "  --thousands CHARACTER\n"
+    "  --header yes|no\n"
+    "  --trailing-separator yes|no\n"
+    "  --skip-spaces yes|no\n"
+    "  --day-first yes|no\n"
+    "  --skip-rows N                lines above the header\n"
+    "  --pad-short-rows             fill rows that have too few fields with nulls\n"
+    "  --encoding NAME\n"
+    "  --batch-bytes SIZE           how much text is parsed at a time\n"
+    "  --set NAME=VALUE             a setting, such as threads=4\n"
+    "  --json                       print the result as JSON\n";
+
+static enum status parse_character(const char *option, int *character)
+{
+    if (strcmp(optarg, "tab") == 0 || strcmp(optarg, "\\t") == 0) {
+        *character = '\t';
+    } else if (strcmp(optarg, "none") == 0 || strlen(optarg) == 1) {
+        *character = optarg[1] == '\0' ? (unsigned char)*optarg : 0;
+    } else {
+        complain("--%s takes one ASCII character, not '%s'", option, optarg);
+        return BAD_USAGE;
+    }
+    return SUCCESS;
+}
+
+static enum status parse_choice(const char *option, int *choice)
+{
+    *choice = strcmp(optarg, "yes") == 0;
+    if (*choice == 0 && strcmp(optarg, "no") != 0) {
+        complain("--%s takes yes or no, not '%s'", option, optarg);
+        return BAD_USAGE;
+    }
+    return SUCCESS;
+}
+
+static enum status parse_count(const char *option, uint64_t *count)
+{
+    size_t digits = strspn(optarg, "0123456789");
+    if (digits == 0 || digits > 18 || optarg[digits] != '\0') {
+        complain("--%s takes a whole number, not '%s'", option, optarg);
+        return BAD_USAGE;
+    }
+    *count = strtoull(optarg, NULL, 10);
+    return SUCCESS;
+}
+
+/* A name may have an equals sign in it. A type has one only within brackets. */
+static void add_type(struct csv_request *request)
+{
+    char *equals = strrchr(optarg, '=');
+    if (equals != NULL && strcmp(equals, "=UTC]") == 0) {
+        equals = memrchr(optarg, '=', (size_t)(equals - optarg));
+    }
+    if (equals == NULL) {
+        request->options.default_type = optarg;
+        return;
+    }
+    *equals = '\0';
+    request->types[request->options.type_count++] =
+        (hr_csv_column){.name = optarg, .type = equals + 1};
+    request->options.types = request->types;
+}
+
+static enum status parse_dialect(int letter, const char *name, char **argv, hr_csv_options *options)
+{
+    switch (letter) {
+    case 'D':
+        return parse_character(name, &options->delimiter);
+    case 'q':
+        return parse_character(name, &options->quote);
+    case 'C':
+        return parse_character(name, &options->comment);
+    case '.':
+        return parse_character(name, &options->decimal);
+    case 'T':
+        return parse_character(name, &options->thousands);
+    case 'H':
+        return parse_choice(name, &options->header);
+    case 'L':
+        return parse_choice(name, &options->trailing_separator);
+    case 'W':
+        return parse_choice(name, &options->skip_spaces);
+    case 'F':
+        return parse_choice(name, &options->day_first);
+    case 'k':
+        return parse_count(name, (uint64_t *)&options->skip_rows);
+    case 'p':
+        options->flags |= HR_CSV_PAD_SHORT_ROWS;
+        return SUCCESS;
+    case 'e':
+        options->encoding = optarg;
+        return SUCCESS;
+    default:
+        return bad_option(letter, argv);
+    }
+}
+
+static enum status parse_option(int letter, const char *name, char **argv,
+                                struct csv_request *request)
+{
+    hr_csv_options *options = &request->options;
+    switch (letter) {
+    case 'd':
+        request->device_text = optarg;
+        return SUCCESS;
+    case 'r':
+        return parse_count(name, &request->rows);
+    case 'c':
+        request->columns[options->column_count++].name = optarg;
+        options->columns = request->columns;
+        return SUCCESS;
+    case 't':
+        add_type(request);
+        return SUCCESS;
+    case 'n':
+        request->names[options->name_count++] = optarg;
+        options->names = request->names;
+        return SUCCESS;
+    case 'N':
+        request->nulls[options->null_count++] = optarg;
+        options->null_values = request->nulls;
+        return SUCCESS;
+    case 'b':
+        return parse_size_option("--batch-bytes", optarg, &options->batch_bytes);
+    case 'S':
+        return apply_setting_option(optarg);
+    case 'j':
+        request->json = true;
+        return SUCCESS;
+    default:
+        return parse_dialect(letter, name, argv, options);
+    }
+}
+
+enum status parse_csv_request(int argc, char **argv, struct csv_request *request)
+{
+    static const struct option options[] = {
+        {"device", required_argument, NULL, 'd'},
+        {"rows", required_argument, NULL, 'r'},
+        {"column", required_argument, NULL, 'c'},
+        {"dtypes", required_argument, NULL, 't'},
+        {"names", required_argument, NULL, 'n'},
+        {"null-values", required_argument, NULL, 'N'},
+        {"delimiter", required_argument, NULL, 'D'},
+        {"quote", required_argument, NULL, 'q'},
+        {"comment", required_argument, NULL, 'C'},
+        {"decimal", required_argument, NULL, '.'},
+        {"thousands", required_argument, NULL, 'T'},
+        {"header", required_argument, NULL, 'H'},
+        {"trailing-separator", required_argument, NULL, 'L'},
+        {"skip-spaces", required_argument, NULL, 'W'},
+        {"day-first", required_argument, NULL, 'F'},
+        {"skip-rows", required_argument, NULL, 'k'},
+        {"pad-short-rows", no_argument, NULL, 'p'},
+        {"encoding", required_argument, NULL, 'e'},
+        {"batch-bytes", required_argument, NULL, 'b'},
+        {"set", required_argument, NULL, 'S'},
+        {"json", no_argument, NULL, 'j'},
+        {"help", no_argument, NULL, 'h'},
+        {0},
+    };
+    *request = (struct csv_request){.rows = 5,
+                                    .options = HR_CSV_OPTIONS_INIT,
+                                    .columns = calloc((size_t)argc, sizeof *request->columns),
+                                    .types = calloc((size_t)argc, sizeof *request->types),
+                                    .names = (const char **)calloc((size_t)argc, sizeof(char *)),
+                                    .nulls = (const char **)calloc((size_t)argc, sizeof(char *))};
+    if (request->columns == NULL || request->types == NULL || request->names == NULL ||
+        request->nulls == NULL) {
+        complain("out of memory");
+        return FAILURE;
+    }
+    for (int letter, index = 0; (letter = getopt_long(argc, argv, ":h", options, &index)) != -1;) {
+        if (letter == 'h') {
+            fputs(usage, stdout);
+            return SUCCESS;
+        }
+        enum status status = parse_option(letter, options[index].name, argv, request);
+        if (status != SUCCESS) {
+            return status;
+        }
+    }
+    if (argc - optind != 1) {
+        complain("csv takes one file; see `headrace csv --help`");
+        return BAD_USAGE;
+    }
+    request->path = argv[optind];
+    return SUCCESS;
+}
+
+void free_csv_request(struct csv_request *request)
+{
+    free(request->columns);
+    free(request->types);
+    free((void *)request->names);
+    free((void *)request->nulls);
+}

@@ -1,0 +1,161 @@
+"""Columns in Arrow's layout, on the host or a GPU."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from headrace import _native
+from headrace._memory import device_name
+from headrace._report import Report
+from headrace._sharing import cuda_array_interface, dlpack_device, wants_versioned_dlpack
+
+_ALL_COLUMNS = -1
+# By DLPack's type code.
+_NUMPY_KINDS = {0: "i", 1: "u", 2: "f"}
+
+
+class _ArrowData:
+    """Arrow's Python protocol. Those of its methods that imply the host refuse a GPU's data."""
+
+    def __init__(self, handle: _native.TableHandle, index: int, ordinal: int, rows: int) -> None:
+        self._handle = handle
+        self._index = index
+        self._ordinal = ordinal
+        self._rows = rows
+
+    @property
+    def device(self) -> str:
+        """Where it is: "cpu" or "cuda:N"."""
+        return device_name(self._ordinal)
+
+    def __len__(self) -> int:
+        return self._rows
+
+    def __arrow_c_schema__(self) -> object:
+        return _native.export_schema(self._handle, self._index)
+
+    def __arrow_c_device_array__(
+        self, requested_schema: object = None, **options: object
+    ) -> tuple[object, object]:
+        if unknown := [name for name, value in options.items() if value is not None]:
+            raise NotImplementedError(f"unsupported keyword arguments: {unknown}")
+        return self.__arrow_c_schema__(), _native.export_array(self._handle, self._index, True)
+
+    def __arrow_c_array__(self, requested_schema: object = None) -> tuple[object, object]:
+        self._require_host()
+        return self.__arrow_c_schema__(), _native.export_array(self._handle, self._index, False)
+
+    def _require_host(self) -> None:
+        if self._ordinal >= 0:
+            raise ValueError(f"the data is on {self.device}; call the table's to_host() first")
+
+
+class Column(_ArrowData):
+    """One column of a Table. Thread-safe.
+
+    Integers and floats also offer DLPack and the CUDA array interface. There a missing float is
+    NaN, and integers with nulls are refused.
+    """
+
+    def __init__(self, table: Table, index: int, fields: _native._ColumnFields) -> None:
+        super().__init__(table._handle, index, table._ordinal, table._rows)
+        self.name, self.type, self._code, self._width, self.null_count, self._address = fields
+
+    def __repr__(self) -> str:
+        return f"<headrace.Column {self.name!r}: {len(self)} of {self.type} on {self.device}>"
+
+    def _obstacle_to_plain_array(self) -> str | None:
+        if self._code not in _NUMPY_KINDS:
+            return f"column {self.name!r} is {self.type}, which only Arrow can share"
+        if self.null_count and _NUMPY_KINDS[self._code] != "f":
+            return f"column {self.name!r} has nulls; read it as float64 to get NaN for them"
+        return None
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        if obstacle := self._obstacle_to_plain_array():
+            raise AttributeError(obstacle)
+        typestr = f"<{_NUMPY_KINDS[self._code]}{self._width}"
+        return cuda_array_interface(self._ordinal, self._address, len(self), typestr)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return dlpack_device(self._ordinal)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: object = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> object:
+        if obstacle := self._obstacle_to_plain_array():
+            raise BufferError(obstacle)
+        is_versioned = wants_versioned_dlpack(self._ordinal, max_version, dl_device, copy)
+        return _native.export_column(self._handle, self._index, is_versioned)
+
+
+class Table(_ArrowData):
+    """Named columns of one length, which other libraries take without a copy. Thread-safe.
+
+    The columns share their memory, which is freed when the last array that uses any is gone.
+    """
+
+    report: Report | None
+    """How its text was read. None for a scan's schema."""
+    notes: list[str]
+    """Sentences that say what was assumed about the file."""
+    warnings: list[str]
+    """Those that were also issued as warnings."""
+
+    def __init__(self, handle: _native.TableHandle, report: Report | None) -> None:
+        ordinal, rows, columns, notes, warnings = _native.describe_table(handle)
+        super().__init__(handle, _ALL_COLUMNS, ordinal, rows)
+        self.report = report
+        self.notes = notes.split("\n")[:-1]
+        self.warnings = warnings.split("\n")[:-1]
+        self.columns = [Column(self, index, fields) for index, fields in enumerate(columns)]
+        self._by_name = {column.name: column for column in self.columns}
+
+    @property
+    def num_rows(self) -> int:
+        return self._rows
+
+    @property
+    def num_columns(self) -> int:
+        return len(self.columns)
+
+    @property
+    def column_names(self) -> list[str]:
+        return list(self._by_name)
+
+    @property
+    def dtypes(self) -> dict[str, str]:
+        """Arrow's name for each column's type."""
+        return {column.name: column.type for column in self.columns}
+
+    def __getitem__(self, column: str | int) -> Column:
+        """A column, by its name or its position."""
+        return self._by_name[column] if isinstance(column, str) else self.columns[column]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._by_name
+
+    def __repr__(self) -> str:
+        return f"<headrace.Table of {len(self)} rows on {self.device}: {self.dtypes}>"
+
+    def to_host(self) -> Table:
+        """The table in host memory, for pyarrow.table, polars.DataFrame and the like."""
+        return (
+            self if self._ordinal < 0 else Table(_native.table_to_host(self._handle), self.report)
+        )
+
+    def to_pandas(self, **options: Any) -> Any:
+        """A pandas DataFrame. It needs pyarrow, whose to_pandas gets the options."""
+        import pyarrow
+
+        return pyarrow.table(self.to_host()).to_pandas(**options)
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        self._require_host()
+        return _native.export_stream(self._handle)

@@ -1,0 +1,203 @@
+/* Tables, and the capsules of Arrow's Python protocol. */
+#include "native.h"
+
+#include <stdlib.h>
+
+#define TABLE_CAPSULE "headrace.table"
+#define NO_VECTOR (-1)
+
+/* Freeing GPU memory waits for the GPU's work, so these all let go of the GIL. */
+static void free_table(PyObject *capsule)
+{
+    hr_table *table = PyCapsule_GetPointer(capsule, TABLE_CAPSULE);
+    PyThreadState *thread = PyEval_SaveThread();
+    hr_table_free(table);
+    PyEval_RestoreThread(thread);
+}
+
+/* A consumer moves the struct out, which clears its release. */
+union exported {
+    struct ArrowSchema schema;
+    struct ArrowDeviceArray array; /* it starts with a plain array */
+    struct ArrowArrayStream stream;
+};
+
+enum exported_kind {
+    SCHEMA,
+    ARRAY,
+    STREAM
+};
+
+struct loan {
+    union exported exported;
+    enum exported_kind kind;
+};
+
+static void end_loan(struct loan *loan)
+{
+    union exported *exported = &loan->exported;
+    PyThreadState *thread = PyEval_SaveThread();
+    if (loan->kind == SCHEMA && exported->schema.release != NULL) {
+        exported->schema.release(&exported->schema);
+    } else if (loan->kind == ARRAY && exported->array.array.release != NULL) {
+        exported->array.array.release(&exported->array.array);
+    } else if (loan->kind == STREAM && exported->stream.release != NULL) {
+        exported->stream.release(&exported->stream);
+    }
+    PyEval_RestoreThread(thread);
+    free(loan);
+}
+
+static void free_loan(PyObject *capsule)
+{
+    end_loan(PyCapsule_GetPointer(capsule, PyCapsule_GetName(capsule)));
+}
+
+PyObject *adopt_table(hr_table *table)
+{
+    PyObject *capsule = PyCapsule_New(table, TABLE_CAPSULE, free_table);
+    if (capsule == NULL) {
+        hr_table_free(table);
+    }
+    return capsule;
+}
+
+static int convert_table(PyObject *capsule, void *table)
+{
+    return (*(hr_table **)table = PyCapsule_GetPointer(capsule, TABLE_CAPSULE)) != NULL;
+}
+
+static int vector_type_of(const hr_column *column)
+{
+    switch (column->kind) {
+    case HR_COLUMN_INT:
+        return VECTOR_SIGNED;
+    case HR_COLUMN_UINT:
+        return VECTOR_UNSIGNED;
+    case HR_COLUMN_FLOAT:
+        return VECTOR_FLOAT;
+    default:
+        return NO_VECTOR;
+    }
+}
+
+static PyObject *describe_table(PyObject *module, PyObject *capsule)
+{
+    (void)module;
+    hr_table *table;
+    if (!convert_table(capsule, (void *)&table)) {
+        return NULL;
+    }
+    PyObject *columns = PyList_New((Py_ssize_t)hr_table_column_count(table));
+    for (size_t i = 0; columns != NULL && i < hr_table_column_count(table); i++) {
+        const hr_column *column = hr_table_column(table, i);
+        PyObject *fields = Py_BuildValue(
+            "ssiIKK", column->name, column->type, vector_type_of(column), column->width,
+            (unsigned long long)column->null_count, (unsigned long long)(uintptr_t)column->values);
+        if (fields == NULL || PyList_SetItem(columns, (Py_ssize_t)i, fields) < 0) {
+            Py_CLEAR(columns);
+        }
+    }
+    return Py_BuildValue("iKNss", hr_table_device(table), (unsigned long long)hr_table_rows(table),
+                         columns, hr_table_notes(table), hr_table_warnings(table));
+}
+
+static PyObject *table_to_host(PyObject *module, PyObject *capsule)
+{
+    (void)module;
+    hr_table *table;
+    if (!convert_table(capsule, (void *)&table)) {
+        return NULL;
+    }
+    PyThreadState *thread = PyEval_SaveThread();
+    int rc = hr_table_to_host(table, &table);
+    PyEval_RestoreThread(thread);
+    return rc < 0 ? raise_last_error("copy a table", NULL) : adopt_table(table);
+}
+
+static PyObject *lend(hr_table *table, Py_ssize_t column, enum exported_kind kind, const char *name)
+{
+    struct loan *loan = malloc(sizeof *loan);
+    if (loan == NULL) {
+        return PyErr_NoMemory();
+    }
+    loan->kind = kind;
+    union exported *exported = &loan->exported;
+    int rc = kind == STREAM ? hr_table_export_stream(table, &exported->stream)
+                            : hr_table_export(table, column < 0 ? HR_ALL_COLUMNS : (size_t)column,
+                                              kind == SCHEMA ? &exported->schema : NULL,
+                                              kind == ARRAY ? &exported->array : NULL);
+    if (rc < 0) {
+        free(loan);
+        return raise_last_error("export a table", NULL);
+    }
+    PyObject *capsule = PyCapsule_New(loan, name, free_loan);
+    if (capsule == NULL) {
+        end_loan(loan);
+    }
+    return capsule;
+}
+
+static PyObject *export_schema(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    hr_table *table;
+    Py_ssize_t column;
+    return PyArg_ParseTuple(arguments, "O&n", convert_table, &table, &column)
+               ? lend(table, column, SCHEMA, "arrow_schema")
+               : NULL;
+}
+
+static PyObject *export_array(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    hr_table *table;
+    Py_ssize_t column;
+    int with_device;
+    return PyArg_ParseTuple(arguments, "O&np", convert_table, &table, &column, &with_device)
+               ? lend(table, column, ARRAY, with_device ? "arrow_device_array" : "arrow_array")
+               : NULL;
+}
+
+static PyObject *export_stream(PyObject *module, PyObject *capsule)
+{
+    (void)module;
+    hr_table *table;
+    return convert_table(capsule, (void *)&table) ? lend(table, -1, STREAM, "arrow_array_stream")
+                                                  : NULL;
+}
+
+static void release_table(void *table)
+{
+    hr_table_free(table);
+}
+
+static PyObject *export_column(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    hr_table *table;
+    Py_ssize_t index;
+    int is_versioned;
+    if (!PyArg_ParseTuple(arguments, "O&np", convert_table, &table, &index, &is_versioned)) {
+        return NULL;
+    }
+    const hr_column *column = hr_table_column(table, (size_t)index);
+    if (column == NULL || vector_type_of(column) == NO_VECTOR) {
+        return PyErr_Format(PyExc_BufferError, "there is no column of numbers at %zd", index);
+    }
+    return lend_vector((struct vector){(void *)column->values, (int64_t)hr_table_rows(table),
+                                       vector_type_of(column), column->width,
+                                       hr_table_device(table), hr_table_retain(table),
+                                       release_table},
+                       is_versioned);
+}
+
+PyMethodDef table_methods[] = {
+    {"describe_table", describe_table, METH_O, NULL},
+    {"table_to_host", table_to_host, METH_O, NULL},
+    {"export_schema", export_schema, METH_VARARGS, NULL},
+    {"export_array", export_array, METH_VARARGS, NULL},
+    {"export_stream", export_stream, METH_O, NULL},
+    {"export_column", export_column, METH_VARARGS, NULL},
+    {0},
+};

@@ -1,0 +1,21 @@
+/* For headers that are compiled both as C and as CUDA. */
+#ifndef HR_BASE_PORTABLE_H
+#define HR_BASE_PORTABLE_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* The second is for rare paths, which should not swell their callers. */
+#ifdef __CUDACC__
+#define HR_INLINE static __device__ __forceinline__
+#define HR_OUTLINE static __device__ __noinline__
+#define hr_leading_zeros(word) __clzll(word)
+#else
+#define HR_INLINE static inline __attribute__((always_inline))
+#define HR_OUTLINE static __attribute__((noinline, unused))
+#define hr_leading_zeros(word) __builtin_clzll(word)
+#endif
+
+typedef unsigned __int128 hr_uint128;
+
+#endif

@@ -1,0 +1,48 @@
+#include "csv/block.h"
+
+#include <stdlib.h>
+
+#include "base/arith.h"
+#include "base/error.h"
+
+/* From here on, a mapping of its own gets huge pages, and costs nothing where it is untouched. */
+#define MAPPING_SIZE (2 * HR_MIB)
+
+int hr_block_alloc(struct hr_block *block, int device, size_t size)
+{
+    *block = (struct hr_block){0};
+    void *data = NULL;
+    if (device == HR_DEVICE_HOST && size < MAPPING_SIZE) {
+        if (posix_memalign(&data, HR_BLOCK_ALIGNMENT, hr_max(size, 1)) != 0) {
+            return hr_fail_no_memory();
+        }
+    } else {
+        int rc = hr_buffer_alloc(device, size, &block->buffer);
+        if (rc < 0) {
+            return rc;
+        }
+        data = hr_buffer_data(block->buffer);
+    }
+    block->data = data;
+    block->size = size;
+    return 0;
+}
+
+int hr_block_reserve(struct hr_block *block, int device, size_t size)
+{
+    if (block->data != NULL && block->size >= size) {
+        return 0;
+    }
+    hr_block_free(block);
+    return hr_block_alloc(block, device, size + (size / 8));
+}
+
+void hr_block_free(struct hr_block *block)
+{
+    if (block->buffer != NULL) {
+        hr_buffer_free(block->buffer);
+    } else {
+        free(block->data);
+    }
+    *block = (struct hr_block){0};
+}

@@ -1,0 +1,200 @@
+/* The engine for the host: threads share slices of the text, and then tiles of the columns. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/arith.h"
+#include "base/error.h"
+#include "base/parallel.h"
+#include "csv/engine.h"
+#include "csv/host_tiles.h"
+#include "csv/walker.h"
+
+#define MAX_SLICES 256
+#define LEAST_SLICE (64 * HR_KIB)
+#define COPY_GRAIN (256 * HR_KIB)
+#define ROW_GRAIN 4096
+
+/* A thread's tiles come from the same rows, so that their text stays in its cache. */
+#define TILE_GRAIN 32
+
+/* It starts just after a line end, so it starts either between rows or inside quotes. */
+struct slice {
+    uint32_t start;
+    uint32_t end;
+    struct hr_csv_walk walk; /* its own counts, and then those of all before it */
+    bool is_ascii;
+};
+
+struct host_engine {
+    struct hr_csv_engine engine;
+    struct hr_job_group *group;
+    unsigned threads;
+    struct slice slices[MAX_SLICES];
+    size_t slice_count;
+    uint32_t first_unsound;
+};
+
+static struct host_engine *host_of(struct hr_csv_engine *engine)
+{
+    return (struct host_engine *)engine;
+}
+
+static void share(struct hr_csv_engine *engine, struct hr_loop loop)
+{
+    hr_parallel_for(&loop, host_of(engine)->group, host_of(engine)->threads);
+}
+
+struct copy {
+    char *to;
+    const char *from;
+};
+
+static bool copy_part(void *argument, size_t first, size_t end)
+{
+    const struct copy *copy = argument;
+    memcpy(copy->to + first, copy->from + first, end - first);
+    return true;
+}
+
+static int copy_bytes(struct hr_csv_engine *engine, void *to, const void *from, size_t size)
+{
+    share(engine, (struct hr_loop){copy_part, &(struct copy){to, from}, size, COPY_GRAIN});
+    return 0;
+}
+
+static int wait_for_nothing(struct hr_csv_engine *engine)
+{
+    (void)engine;
+    return 0;
+}
+
+static void cut_slices(struct host_engine *host)
+{
+    const struct hr_csv_grid *grid = &host->engine.batch.grid;
+    uint64_t least = hr_max(LEAST_SLICE, hr_divide_up(grid->size, MAX_SLICES));
+    host->slice_count = 0;
+    for (uint32_t start = 0, end = 0; start < grid->size; start = end) {
+        end = (uint32_t)hr_min(start + least, grid->size);
+        while (end < grid->size && grid->text[end - 1] != '\n' && grid->text[end - 1] != '\r') {
+            end++;
+        }
+        host->slices[host->slice_count++] = (struct slice){.start = start, .end = end};
+    }
+}
+
+static bool count_slices(void *argument, size_t first, size_t end)
+{
+    struct host_engine *host = argument;
+    for (struct slice *slice = &host->slices[first]; slice < &host->slices[end]; slice++) {
+        slice->is_ascii =
+            hr_csv_count_text(&host->engine.batch.grid, slice->start, slice->end, &slice->walk);
+    }
+    return true;
+}
+
+/* Each slice is first taken to start between rows, and is counted again if it does not. */
+static int count(struct hr_csv_engine *engine)
+{
+    struct host_engine *host = host_of(engine);
+    struct hr_csv_walk *walk = &engine->walk;
+    cut_slices(host);
+    share(engine, (struct hr_loop){count_slices, host, host->slice_count, 1});
+    engine->batch.grid.is_ascii = true;
+    for (size_t i = 0; i < host->slice_count; i++) {
+        struct slice *slice = &host->slices[i];
+        if (walk->state != HR_AT_LINE) {
+            slice->walk = (struct hr_csv_walk){.state = walk->state};
+            count_slices(host, i, i + 1);
+        }
+        struct hr_csv_walk own = slice->walk;
+        slice->walk = *walk;
+        *walk = (struct hr_csv_walk){own.state, walk->fields + own.fields, walk->rows + own.rows,
+                                     (uint32_t)hr_max(walk->settled, own.settled)};
+        engine->batch.grid.is_ascii &= slice->is_ascii;
+    }
+    return 0;
+}
+
+static bool index_slices(void *argument, size_t first, size_t end)
+{
+    struct host_engine *host = argument;
+    for (struct slice *slice = &host->slices[first]; slice < &host->slices[end]; slice++) {
+        hr_csv_index_text(&host->engine.batch.grid, slice->start, slice->end, &slice->walk);
+    }
+    return true;
+}
+
+static bool check_rows(void *argument, size_t first, size_t end)
+{
+    struct host_engine *host = argument;
+    for (uint32_t row = (uint32_t)first; row < end; row++) {
+        if (!hr_csv_row_is_sound(&host->engine.batch.grid, row)) {
+            hr_csv_note_earliest(&host->first_unsound, row);
+            return false;
+        }
+    }
+    return true;
+}
+
+static int index_rows(struct hr_csv_engine *engine, uint32_t *first_unsound)
+{
+    struct host_engine *host = host_of(engine);
+    engine->batch.grid.index.rows[0].first_field = 0;
+    share(engine, (struct hr_loop){index_slices, host, host->slice_count, 1});
+    host->first_unsound = HR_CSV_NO_ROW;
+    share(engine, (struct hr_loop){check_rows, host, engine->batch.grid.row_count, ROW_GRAIN});
+    *first_unsound = host->first_unsound;
+    return 0;
+}
+
+static void share_tiles(struct hr_csv_engine *engine, bool (*body)(void *, size_t, size_t))
+{
+    struct hr_csv_batch *batch = &engine->batch;
+    share(engine,
+          (struct hr_loop){body, batch, (size_t)batch->tiles * batch->output_count, TILE_GRAIN});
+}
+
+static int convert(struct hr_csv_engine *engine)
+{
+    const struct hr_csv_batch *batch = &engine->batch;
+    share_tiles(engine, hr_csv_convert_tiles);
+    for (size_t column = 0; column < batch->output_count; column++) {
+        struct hr_csv_output *output = &batch->outputs[column];
+        uint64_t *tile_text = &batch->tile_text[column * batch->tiles];
+        for (size_t i = 0; output->type.kind == HR_COLUMN_STRING && i < batch->tiles; i++) {
+            uint32_t own = (uint32_t)tile_text[i];
+            tile_text[i] = output->text_added;
+            output->text_added += own;
+        }
+    }
+    return 0;
+}
+
+static int copy_strings(struct hr_csv_engine *engine)
+{
+    share_tiles(engine, hr_csv_copy_tiles);
+    return 0;
+}
+
+static void destroy(struct hr_csv_engine *engine)
+{
+    free(engine);
+}
+
+int hr_csv_host_engine(struct hr_job_group *group, unsigned threads, struct hr_csv_engine **engine)
+{
+    static const struct hr_csv_steps steps = {copy_bytes, wait_for_nothing, count,  index_rows,
+                                              convert,    copy_strings,     destroy};
+    struct host_engine *host = calloc(1, sizeof *host);
+    if (host == NULL) {
+        return hr_fail_no_memory();
+    }
+    host->engine.steps = &steps;
+    host->engine.device = HR_DEVICE_HOST;
+    /* Small enough to stay in the caches from one pass to the next. */
+    host->engine.preferred_batch_bytes = hr_clamp(threads, 4, 32) * HR_MIB;
+    host->group = group;
+    host->threads = threads;
+    *engine = &host->engine;
+    return 0;
+}

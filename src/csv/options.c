@@ -1,0 +1,98 @@
+#include "csv/options.h"
+
+#include <ctype.h>
+#include <string.h>
+
+#include "base/arith.h"
+#include "base/error.h"
+#include "formats/text.h"
+
+#define MAX_SAMPLE_BYTES (256 * HR_MIB)
+
+static int check_marks(const hr_csv_options *options)
+{
+    const struct {
+        const char *name;
+        int value;
+        bool may_be_guessed;
+        bool may_be_none;
+    } marks[] = {{"delimiter", options->delimiter, true, false},
+                 {"quote", options->quote, false, true},
+                 {"comment", options->comment, true, true},
+                 {"decimal", options->decimal, true, false},
+                 {"thousands", options->thousands, false, true}};
+    const size_t first_in_numbers = 3;
+    for (size_t i = 0; i < HR_COUNT_OF(marks); i++) {
+        int value = marks[i].value;
+        if ((value == HR_CSV_GUESS && marks[i].may_be_guessed) ||
+            (value == 0 && marks[i].may_be_none)) {
+            continue;
+        }
+        if (value <= 0 || value >= 0x80 || value == '\n' || value == '\r' ||
+            (i >= first_in_numbers && (isalnum(value) || value == '-' || value == '+')) ||
+            (i > 0 && i + 1 < HR_COUNT_OF(marks) && isblank(value))) {
+            return hr_fail_argument("%s must be an ASCII character that has no other meaning there",
+                                    marks[i].name);
+        }
+        /* A number's marks may be the delimiter, since it can be quoted. */
+        for (size_t other = i < first_in_numbers ? 0 : first_in_numbers; other < i; other++) {
+            if (marks[other].value == value) {
+                return hr_fail_argument("%s and %s must differ", marks[other].name, marks[i].name);
+            }
+        }
+    }
+    return 0;
+}
+
+static int check_lists(const hr_csv_options *options)
+{
+    if ((options->names == NULL) != (options->name_count == 0) ||
+        options->name_count > HR_CSV_MAX_COLUMNS) {
+        return hr_fail_argument("names must have from 1 to %d items", HR_CSV_MAX_COLUMNS);
+    }
+    for (size_t i = 0; options->names != NULL && i < options->name_count; i++) {
+        if (options->names[i] == NULL || !hr_utf8_is_valid(options->names[i], false)) {
+            return hr_fail_argument("name %zu is not UTF-8", i + 1);
+        }
+    }
+    if ((options->columns == NULL && options->column_count > 0) ||
+        (options->types == NULL && options->type_count > 0) ||
+        (options->null_values == NULL && options->null_count > 0)) {
+        return hr_fail_argument("a list in the CSV options is NULL, but has a count");
+    }
+    return 0;
+}
+
+static int check_numbers(const hr_csv_options *options)
+{
+    const int choices[] = {options->header, options->trailing_separator, options->skip_spaces,
+                           options->day_first};
+    for (size_t i = 0; i < HR_COUNT_OF(choices); i++) {
+        if (choices[i] < HR_CSV_GUESS || choices[i] > 1) {
+            return hr_fail_argument("a choice in the CSV options is not 1, 0 or HR_CSV_GUESS");
+        }
+    }
+    if (options->skip_rows < HR_CSV_GUESS) {
+        return hr_fail_argument("skip_rows cannot be negative");
+    }
+    if ((options->flags & ~(uint64_t)(HR_CSV_PAD_SHORT_ROWS | HR_CSV_FIXED_TYPES)) != 0) {
+        return hr_fail_argument("the CSV options have a flag that this version does not know");
+    }
+    if (options->batch_bytes > HR_CSV_MAX_BATCH_BYTES || options->sample_bytes > MAX_SAMPLE_BYTES) {
+        return hr_fail_argument("batch_bytes may be at most 1 GiB, and sample_bytes 256 MiB");
+    }
+    return options->start <= options->end ? 0 : hr_fail_argument("the start is after the end");
+}
+
+int hr_csv_options_copy(const hr_csv_options *given, hr_csv_options *options)
+{
+    if (given != NULL && given->size != sizeof *given) {
+        return hr_fail_argument("the CSV options were not started with HR_CSV_OPTIONS_INIT");
+    }
+    *options = given != NULL ? *given : (hr_csv_options)HR_CSV_OPTIONS_INIT;
+    int rc = check_marks(options);
+    if (rc == 0) {
+        rc = check_lists(options);
+    }
+    return rc < 0 ? rc : check_numbers(options);
+}

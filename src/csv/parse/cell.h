@@ -1,0 +1,158 @@
+/* Turns one field into a value of a column's type. */
+#ifndef HR_CSV_PARSE_CELL_H
+#define HR_CSV_PARSE_CELL_H
+
+#include "calendar.h"
+#include "characters.h"
+#include "real.h"
+
+/* Up to here a double holds every integer. */
+#define HR_MAX_EXACT_INTEGER ((uint64_t)1 << 53)
+
+enum hr_csv_verdict {
+    HR_CELL_VALUE,
+    HR_CELL_NULL,
+    HR_CELL_MISFIT
+};
+
+/* What every cell of a column is read by. It is passed by value, to stay in registers. */
+struct hr_csv_reading {
+    const struct hr_csv_rules *rules;
+    struct hr_csv_type type;
+    struct hr_csv_notation notation;
+    uint8_t quote;
+    bool has_given_nulls;
+    bool is_ascii;
+};
+
+HR_INLINE struct hr_csv_reading hr_csv_reading_of(const struct hr_csv_rules *rules,
+                                                  struct hr_csv_type type, bool is_ascii)
+{
+    struct hr_csv_reading reading = {
+        rules, type, rules->notation, rules->quote, rules->has_given_nulls, is_ascii};
+    return reading;
+}
+
+HR_OUTLINE bool hr_spells_null(const struct hr_csv_rules *rules, struct hr_cursor text)
+{
+    for (const uint8_t *entry = rules->nulls; *entry != 0; entry += 1 + *entry) {
+        uint8_t same = 0;
+        while (*entry == text.end - text.at && same < *entry && entry[1 + same] == text.at[same]) {
+            same++;
+        }
+        if (same == *entry) {
+            return true;
+        }
+    }
+    return false;
+}
+
+HR_INLINE bool hr_parse_bool(struct hr_cursor text, bool is_guess, uint64_t *value)
+{
+    *value = hr_is_word(text, "true");
+    if (*value != 0 || hr_is_word(text, "false")) {
+        return true;
+    }
+    uint8_t digit = text.end - text.at == 1 ? *text.at : 0;
+    *value =
+        digit == '1' || hr_is_word(text, "t") || hr_is_word(text, "y") || hr_is_word(text, "yes");
+    return !is_guess && (*value != 0 || digit == '0' || hr_is_word(text, "f") ||
+                         hr_is_word(text, "n") || hr_is_word(text, "no"));
+}
+
+HR_INLINE bool hr_parse_real(struct hr_cursor text, struct hr_csv_reading reading, uint64_t *bits)
+{
+    struct hr_real_format format = hr_real_format_of(reading.type.width);
+    struct hr_number number;
+    if (!hr_scan_number(text, reading.notation, &number)) {
+        return hr_parse_special_real(text, format, bits);
+    }
+    if (reading.type.is_guess &&
+        (number.is_code || (number.is_integer && number.leading > HR_MAX_EXACT_INTEGER))) {
+        return false;
+    }
+    *bits = hr_round_size(&number, format, reading.rules->powers) |
+            (number.is_negative ? format.sign : 0);
+    return true;
+}
+
+HR_INLINE bool hr_parse_value(struct hr_cursor text, struct hr_csv_reading reading,
+                              hr_uint128 *value)
+{
+    struct hr_csv_type type = reading.type;
+    struct hr_number number;
+    uint64_t word = 0;
+    int32_t days = 0;
+    bool fits = false;
+    switch (type.kind) {
+    case HR_COLUMN_BOOL:
+        fits = hr_parse_bool(text, type.is_guess, &word);
+        break;
+    case HR_COLUMN_INT:
+    case HR_COLUMN_UINT:
+        fits = hr_scan_number(text, reading.notation, &number) &&
+               !(type.is_guess && number.is_code) &&
+               hr_number_to_integer(&number, type.kind == HR_COLUMN_INT, type.width, &word);
+        break;
+    case HR_COLUMN_FLOAT:
+        fits = hr_parse_real(text, reading, &word);
+        break;
+    case HR_COLUMN_DECIMAL:
+        return hr_scan_number(text, reading.notation, &number) &&
+               !(type.is_guess && number.is_code) && hr_number_to_decimal(&number, type, value);
+    case HR_COLUMN_DATE:
+        fits = hr_take_date(&text, reading.notation.date_order, &days) && text.at == text.end;
+        word = (uint32_t)days;
+        break;
+    case HR_COLUMN_TIMESTAMP:
+    case HR_COLUMN_TIMESTAMP_UTC:
+        fits = hr_parse_timestamp(text, reading.notation.date_order, type.scale,
+                                  type.kind == HR_COLUMN_TIMESTAMP_UTC, &word);
+        break;
+    default:
+        break;
+    }
+    *value = word;
+    return fits;
+}
+
+/* NA may be Namibia, so here only the user's own spellings are null. */
+HR_INLINE enum hr_csv_verdict hr_convert_string(struct hr_csv_field field,
+                                                struct hr_csv_reading reading, hr_uint128 *value)
+{
+    uint64_t length = 0;
+    *value = 0;
+    if (field.quoting == HR_UNQUOTED &&
+        (field.text.at == field.text.end ||
+         (reading.has_given_nulls && hr_spells_null(reading.rules, hr_trim(field.text))))) {
+        return HR_CELL_NULL;
+    }
+    if (!hr_measure_string(field, reading.quote, reading.is_ascii, &length)) {
+        return HR_CELL_MISFIT;
+    }
+    *value = length;
+    return HR_CELL_VALUE;
+}
+
+/* `*value` is what to store, whatever the verdict. For a string it is the length. */
+HR_INLINE enum hr_csv_verdict hr_csv_convert(struct hr_csv_field field,
+                                             struct hr_csv_reading reading, hr_uint128 *value)
+{
+    if (reading.type.kind == HR_COLUMN_STRING) {
+        return hr_convert_string(field, reading, value);
+    }
+    /* The usual spellings are no values, so they need looking for only after a failure. */
+    struct hr_cursor text = hr_trim(field.text);
+    bool is_null = reading.has_given_nulls && hr_spells_null(reading.rules, text);
+    if (!is_null && hr_parse_value(text, reading, value)) {
+        return HR_CELL_VALUE;
+    }
+    *value = reading.type.kind == HR_COLUMN_FLOAT
+                 ? hr_not_a_number(hr_real_format_of(reading.type.width))
+                 : 0;
+    return is_null || hr_csv_is_empty(field) || hr_spells_null(reading.rules, text)
+               ? HR_CELL_NULL
+               : HR_CELL_MISFIT;
+}
+
+#endif

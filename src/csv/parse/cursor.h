@@ -1,0 +1,66 @@
+/* Reads text byte by byte. */
+#ifndef HR_CSV_PARSE_CURSOR_H
+#define HR_CSV_PARSE_CURSOR_H
+
+#include "base/portable.h"
+
+/* Text that is yet to be read. */
+struct hr_cursor {
+    const uint8_t *at;
+    const uint8_t *end;
+};
+
+HR_INLINE bool hr_is_blank(uint8_t byte)
+{
+    return byte == ' ' || byte == '\t';
+}
+
+HR_INLINE bool hr_is_digit(uint8_t byte)
+{
+    return (uint8_t)(byte - '0') < 10;
+}
+
+/* 0 at the end. */
+HR_INLINE uint8_t hr_peek(struct hr_cursor text)
+{
+    return text.at < text.end ? *text.at : 0;
+}
+
+/* `byte` is not 0. */
+HR_INLINE bool hr_take(struct hr_cursor *text, uint8_t byte)
+{
+    bool is_there = hr_peek(*text) == byte;
+    text->at += is_there;
+    return is_there;
+}
+
+/* Takes a word of lower-case letters, in any case. */
+HR_INLINE bool hr_take_word(struct hr_cursor *text, const char *word)
+{
+    const uint8_t *at = text->at;
+    for (; *word != '\0'; word++, at++) {
+        if (at == text->end || (*at | 0x20) != *word) {
+            return false;
+        }
+    }
+    text->at = at;
+    return true;
+}
+
+HR_INLINE bool hr_is_word(struct hr_cursor text, const char *word)
+{
+    return hr_take_word(&text, word) && text.at == text.end;
+}
+
+HR_INLINE struct hr_cursor hr_trim(struct hr_cursor text)
+{
+    while (text.at < text.end && hr_is_blank(*text.at)) {
+        text.at++;
+    }
+    while (text.at < text.end && hr_is_blank(text.end[-1])) {
+        text.end--;
+    }
+    return text;
+}
+
+#endif

@@ -1,0 +1,156 @@
+#include "csv/reader.h"
+
+#include <string.h>
+
+#include "base/arith.h"
+#include "base/error.h"
+#include "csv/faults.h"
+
+/* A table for each would be too small to be worth a caller's while. */
+#define LEAST_SCAN_BATCH (16 * HR_MIB)
+
+int hr_csv_reader_new_engine(const struct hr_csv_reader *reader, int device,
+                             struct hr_csv_engine **engine)
+{
+    const struct hr_csv_input *input = &reader->input;
+    unsigned threads = hr_settings_threads(&input->series->settings);
+    int rc = device == HR_DEVICE_HOST ? hr_csv_host_engine(&input->file->jobs, threads, engine)
+                                      : hr_csv_gpu_engine(device, engine);
+    return rc < 0 ? rc : hr_csv_engine_set_rules(*engine, &reader->layout.rules);
+}
+
+int hr_csv_reader_open(struct hr_csv_reader *reader, int device, const hr_csv_options *options,
+                       bool is_scan)
+{
+    struct hr_csv_input *input = &reader->input;
+    if (device < HR_DEVICE_HOST) {
+        return hr_fail_argument("the device must be a GPU or HR_DEVICE_HOST");
+    }
+    reader->start = options->start;
+    reader->end = options->end;
+    reader->may_widen = !is_scan && (options->flags & HR_CSV_FIXED_TYPES) == 0;
+    int rc = hr_override_new(input->series->options.override, &input->override);
+    if (rc == 0) {
+        rc = hr_csv_layout_make(&reader->layout, input, options, reader->may_widen,
+                                is_scan ? 0 : options->end - options->start);
+    }
+    if (rc == 0 && hr_csv_is_decoded(input) &&
+        (reader->start > 0 || reader->end < input->file_size)) {
+        return hr_fail_argument("only a file in UTF-8 can be read in parts");
+    }
+    if (rc == 0) {
+        rc = hr_csv_reader_new_engine(reader, device, &reader->engine);
+    }
+    if (rc != 0) {
+        return rc;
+    }
+    reader->filling = (struct hr_csv_filling){.layout = &reader->layout, .engine = reader->engine};
+    reader->batch_bytes = options->batch_bytes > 0 ? options->batch_bytes
+                                                   : hr_max(reader->engine->preferred_batch_bytes,
+                                                            is_scan ? LEAST_SCAN_BATCH : 0);
+    return 0;
+}
+
+void hr_csv_reader_rewind(struct hr_csv_reader *reader)
+{
+    hr_csv_source_close(&reader->source);
+    hr_csv_filling_discard(&reader->filling);
+}
+
+int hr_csv_reader_fetch(struct hr_csv_reader *reader, uint32_t start, uint32_t end,
+                        struct hr_block *block, struct hr_cursor *text)
+{
+    int rc = hr_block_reserve(block, HR_DEVICE_HOST, end - start);
+    if (rc < 0) {
+        return rc;
+    }
+    *text = (struct hr_cursor){block->data, block->data + (end - start)};
+    return hr_csv_engine_transfer(reader->engine, block->data, reader->source.text.data + start,
+                                  end - start);
+}
+
+int hr_csv_reader_line(const struct hr_csv_reader *reader, uint32_t offset, uint64_t *line)
+{
+    return hr_csv_find_line(&reader->input, reader->source.position + offset, line);
+}
+
+static int fail_row(struct hr_csv_reader *reader, uint32_t row)
+{
+    struct hr_csv_engine *engine = reader->engine;
+    const struct hr_csv_index *index = &engine->batch.grid.index;
+    struct hr_csv_row rows[2] = {{0}};
+    uint32_t end = 0;
+    uint64_t line = 0;
+    int rc = hr_csv_engine_transfer(engine, rows, &index->rows[row], sizeof rows);
+    if (rc == 0) {
+        rc =
+            hr_csv_engine_transfer(engine, &end, &index->ends[rows[1].first_field - 1], sizeof end);
+    }
+    if (rc == 0) {
+        rc = hr_csv_reader_line(reader, rows[0].start, &line);
+    }
+    if (rc != 0 || end - rows[0].start > HR_CSV_MAX_ROW_BYTES) {
+        return rc < 0 ? rc : hr_csv_fail_unfinished(line, HR_IN_FIELD, false);
+    }
+    struct hr_block block = {0};
+    struct hr_cursor text;
+    rc = hr_csv_reader_fetch(reader, rows[0].start, end, &block, &text);
+    if (rc == 0) {
+        rc = hr_csv_fail_row(line, &reader->layout.rules, rows[1].first_field - rows[0].first_field,
+                             text);
+    }
+    hr_block_free(&block);
+    return rc;
+}
+
+/* What keeps the batch that has been read from being followed by another. */
+static int check_rest(struct hr_csv_reader *reader)
+{
+    const struct hr_csv_source *source = &reader->source;
+    struct hr_csv_walk walk = reader->engine->walk;
+    if (reader->engine->batch.grid.row_count < walk.rows) {
+        return fail_row(reader, reader->engine->batch.grid.row_count);
+    }
+    if (source->size - walk.settled > (source->is_last ? 0 : HR_CSV_MAX_ROW_BYTES)) {
+        uint64_t line;
+        int rc = hr_csv_reader_line(reader, walk.settled, &line);
+        return rc < 0 ? rc : hr_csv_fail_unfinished(line, walk.state, source->is_last);
+    }
+    return source->is_last ? HR_END : 0;
+}
+
+static int index_next(struct hr_csv_reader *reader)
+{
+    struct hr_csv_source *source = &reader->source;
+    struct hr_csv_engine *engine = reader->engine;
+    bool is_first = source->engine == NULL;
+    int rc = is_first
+                 ? hr_csv_source_open(source, &reader->input, engine, reader->start, reader->end,
+                                      reader->layout.data_start, reader->batch_bytes)
+                 : check_rest(reader);
+    if (rc == 0) {
+        rc = hr_csv_source_advance(source, is_first ? 0 : engine->walk.settled);
+    }
+    if (rc == 0) {
+        rc = hr_csv_engine_count(engine, source->text.data, source->size, HR_AT_LINE);
+    }
+    return rc != 0 ? rc : hr_csv_engine_index(engine);
+}
+
+int hr_csv_reader_next(struct hr_csv_reader *reader)
+{
+    int rc;
+    do {
+        rc = index_next(reader);
+    } while (rc == 0 && reader->engine->batch.grid.row_count == 0);
+    return rc;
+}
+
+void hr_csv_reader_close(struct hr_csv_reader *reader)
+{
+    hr_csv_reader_rewind(reader);
+    hr_csv_engine_close(reader->engine);
+    hr_csv_layout_free(&reader->layout);
+    hr_override_free(reader->input.override);
+    memset(reader, 0, sizeof *reader);
+}

@@ -1,0 +1,105 @@
+#include "csv/sample.h"
+
+#include <stdlib.h>
+
+#include "base/arith.h"
+#include "base/error.h"
+#include "csv/lines.h"
+#include "csv/walker.h"
+
+#define PIECE_SIZE (128 * HR_KIB)
+
+/* From here on, two rows will do. */
+#define PLENTY (4 * HR_MIB)
+
+#define MAX_PREAMBLE HR_GIB
+
+int hr_csv_sample_open(struct hr_csv_sample *sample, const struct hr_csv_input *input)
+{
+    *sample = (struct hr_csv_sample){0};
+    return hr_csv_feed_open(&sample->feed, input, HR_DEVICE_HOST, 0, UINT64_MAX, PIECE_SIZE);
+}
+
+int hr_csv_sample_load(struct hr_csv_sample *sample, uint64_t size)
+{
+    static const char padding[HR_CSV_BLOCK];
+    while (!sample->is_whole && sample->size < size) {
+        sample->text.length = sample->size;
+        if (sample->feed.left > 0) {
+            struct hr_cursor piece;
+            int rc = hr_csv_feed_next(&sample->feed, NULL, &piece);
+            if (rc < 0) {
+                return rc;
+            }
+            hr_text_append(&sample->text, piece.at, (size_t)(piece.end - piece.at));
+        }
+        sample->is_whole = sample->feed.left == 0;
+        hr_text_add(&sample->text, sample->is_whole ? "\n" : "");
+        sample->size = (uint32_t)sample->text.length;
+        hr_text_append(&sample->text, padding, sizeof padding);
+        if (sample->text.has_failed) {
+            return hr_fail_no_memory();
+        }
+    }
+    return 0;
+}
+
+int hr_csv_sample_skip_line(struct hr_csv_sample *sample, uint32_t *offset)
+{
+    for (;; ++*offset) {
+        int rc = *offset < MAX_PREAMBLE ? hr_csv_sample_load(sample, *offset + 2ULL)
+                                        : hr_fail_format("over 1 GiB comes before its header");
+        if (rc < 0 || *offset >= sample->size) {
+            return rc;
+        }
+        const uint8_t *at = hr_csv_sample_bytes(sample) + *offset;
+        if (hr_is_line_end(*at)) {
+            *offset += at[0] == '\r' && at[1] == '\n' ? 2 : 1;
+            return 0;
+        }
+    }
+}
+
+static bool is_enough(struct hr_csv_walk walk, uint32_t start, uint32_t end, uint32_t rows)
+{
+    return walk.rows >= rows || (walk.rows >= 2 && end - start >= PLENTY) ||
+           end - hr_max(walk.settled, start) > HR_CSV_MAX_ROW_BYTES || end >= MAX_PREAMBLE;
+}
+
+int hr_csv_sample_index(struct hr_csv_sample *sample, const struct hr_csv_rules *rules,
+                        uint32_t start, uint32_t rows, uint64_t bytes)
+{
+    struct hr_csv_grid *grid = &sample->grid;
+    struct hr_csv_walk walk = {0};
+    uint32_t end = start;
+    do {
+        int rc = hr_csv_sample_load(sample, end + bytes);
+        if (rc < 0) {
+            return rc;
+        }
+        *grid = (struct hr_csv_grid){.rules = rules,
+                                     .text = hr_csv_sample_bytes(sample),
+                                     .size = (uint32_t)hr_min(end + bytes, sample->size)};
+        hr_csv_count_text(grid, end, grid->size, &walk);
+        end = grid->size;
+        bytes = hr_min(end - start, PLENTY);
+    } while (!(sample->is_whole && end == sample->size) && !is_enough(walk, start, end, rows));
+
+    int rc = hr_block_reserve(&sample->index, HR_DEVICE_HOST, hr_csv_index_size(walk));
+    if (rc == 0) {
+        grid->index = hr_csv_index_in(sample->index.data, walk);
+        grid->index.rows[0].first_field = 0;
+        grid->row_count = walk.rows;
+        sample->walk = (struct hr_csv_walk){.settled = start};
+        hr_csv_index_text(grid, start, end, &sample->walk);
+    }
+    return rc;
+}
+
+void hr_csv_sample_close(struct hr_csv_sample *sample)
+{
+    hr_csv_feed_close(&sample->feed);
+    hr_block_free(&sample->index);
+    free(sample->text.data);
+    *sample = (struct hr_csv_sample){0};
+}

@@ -1,0 +1,45 @@
+/* The start of a file on the host, which grows as far as the guesses need. */
+#ifndef HR_CSV_SAMPLE_H
+#define HR_CSV_SAMPLE_H
+
+#include "csv/block.h"
+#include "csv/feed.h"
+#include "csv/parse/grid.h"
+#include "formats/text.h"
+
+/* Zeroed, it is closed. */
+struct hr_csv_sample {
+    struct hr_csv_feed feed;
+    struct hr_text text;
+    uint32_t size; /* of the text, without what pads it */
+    bool is_whole; /* and then it ends in a line end of our own */
+
+    /* From the last indexing. Loading more moves the text, and so ends them. */
+    struct hr_block index;
+    struct hr_csv_grid grid;
+    struct hr_csv_walk walk;
+};
+
+int hr_csv_sample_open(struct hr_csv_sample *sample, const struct hr_csv_input *input);
+
+/* Makes it at least so large, unless the file is smaller. */
+int hr_csv_sample_load(struct hr_csv_sample *sample, uint64_t size);
+
+static inline const uint8_t *hr_csv_sample_bytes(const struct hr_csv_sample *sample)
+{
+    return (const uint8_t *)sample->text.data;
+}
+
+/* Moves `*offset` to the start of the next line, or to the end of the file. */
+int hr_csv_sample_skip_line(struct hr_csv_sample *sample, uint32_t *offset);
+
+/*
+ * Indexes the rows in at least `bytes` from `start`. It goes on until there are `rows`, or fewer if
+ * they are very long; there may be none, if the first is too long or never ends.
+ */
+int hr_csv_sample_index(struct hr_csv_sample *sample, const struct hr_csv_rules *rules,
+                        uint32_t start, uint32_t rows, uint64_t bytes);
+
+void hr_csv_sample_close(struct hr_csv_sample *sample);
+
+#endif

@@ -1,0 +1,34 @@
+/* Makes batches of text for an engine: the last one's unfinished row, and then the next piece. */
+#ifndef HR_CSV_SOURCE_H
+#define HR_CSV_SOURCE_H
+
+#include "csv/engine.h"
+#include "csv/feed.h"
+
+/* Zeroed, it is closed. */
+struct hr_csv_source {
+    struct hr_csv_feed feed;
+    struct hr_csv_engine *engine;
+    struct hr_block text; /* the batch */
+    struct hr_block spare;
+    uint32_t size;
+    uint64_t position; /* of the batch in the file's text */
+    uint64_t to_skip;
+    bool is_last; /* and then it ends in a line end of our own */
+};
+
+/* Reads from `start` to `end`, and drops what comes before `data_start`. */
+int hr_csv_source_open(struct hr_csv_source *source, const struct hr_csv_input *input,
+                       struct hr_csv_engine *engine, uint64_t start, uint64_t end,
+                       uint64_t data_start, size_t batch_bytes);
+
+/* Drops the first `used` bytes, and adds more. Call it only if this batch is not the last. */
+int hr_csv_source_advance(struct hr_csv_source *source, uint32_t used);
+
+/* How much of its text there has been, up to 1. */
+double hr_csv_source_share(const struct hr_csv_source *source);
+
+/* It first waits for the engine, which may still be at work after a failure. */
+void hr_csv_source_close(struct hr_csv_source *source);
+
+#endif

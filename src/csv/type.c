@@ -1,0 +1,118 @@
+#include "csv/type.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "base/arith.h"
+#include "base/error.h"
+#include "csv/parse/calendar.h"
+
+/* A type's first entry has the name that it is shown by. */
+static const struct entry {
+    const char *name;
+    const char *format;
+    hr_column_kind kind;
+    uint8_t width;
+    uint8_t scale;
+} entries[] = {
+    {"null", "n", HR_COLUMN_NULL, 0, 0},
+    {"bool", "b", HR_COLUMN_BOOL, 0, 0},
+    {"int8", "c", HR_COLUMN_INT, 1, 0},
+    {"int16", "s", HR_COLUMN_INT, 2, 0},
+    {"int32", "i", HR_COLUMN_INT, 4, 0},
+    {"int64", "l", HR_COLUMN_INT, 8, 0},
+    {"uint8", "C", HR_COLUMN_UINT, 1, 0},
+    {"uint16", "S", HR_COLUMN_UINT, 2, 0},
+    {"uint32", "I", HR_COLUMN_UINT, 4, 0},
+    {"uint64", "L", HR_COLUMN_UINT, 8, 0},
+    {"float32", "f", HR_COLUMN_FLOAT, 4, 0},
+    {"float64", "g", HR_COLUMN_FLOAT, 8, 0},
+    {"date32", "tdD", HR_COLUMN_DATE, 4, 0},
+    {"timestamp[s]", "tss:", HR_COLUMN_TIMESTAMP, 8, 0},
+    {"timestamp[ms]", "tsm:", HR_COLUMN_TIMESTAMP, 8, 3},
+    {"timestamp[us]", "tsu:", HR_COLUMN_TIMESTAMP, 8, 6},
+    {"timestamp[ns]", "tsn:", HR_COLUMN_TIMESTAMP, 8, 9},
+    {"timestamp[s, tz=UTC]", "tss:UTC", HR_COLUMN_TIMESTAMP_UTC, 8, 0},
+    {"timestamp[ms, tz=UTC]", "tsm:UTC", HR_COLUMN_TIMESTAMP_UTC, 8, 3},
+    {"timestamp[us, tz=UTC]", "tsu:UTC", HR_COLUMN_TIMESTAMP_UTC, 8, 6},
+    {"timestamp[ns, tz=UTC]", "tsn:UTC", HR_COLUMN_TIMESTAMP_UTC, 8, 9},
+    {"string", "u", HR_COLUMN_STRING, 4, 0},
+    {"large_string", "U", HR_COLUMN_STRING, 8, 0},
+    {"boolean", NULL, HR_COLUMN_BOOL, 0, 0},
+    {"float", NULL, HR_COLUMN_FLOAT, 4, 0},
+    {"double", NULL, HR_COLUMN_FLOAT, 8, 0},
+    {"date32[day]", NULL, HR_COLUMN_DATE, 4, 0},
+    {"utf8", NULL, HR_COLUMN_STRING, 4, 0},
+    {"str", NULL, HR_COLUMN_STRING, 4, 0},
+    {"large_utf8", NULL, HR_COLUMN_STRING, 8, 0},
+};
+
+static bool is_same_but_for_spaces(const char *one, const char *other)
+{
+    for (;; one++, other++) {
+        one += strspn(one, " ");
+        other += strspn(other, " ");
+        if (*one != *other || *one == '\0') {
+            return *one == *other;
+        }
+    }
+}
+
+/* decimal128(15, 2) or decimal(15,2) */
+static bool parse_decimal(const char *name, struct hr_csv_type *type)
+{
+    struct hr_cursor text = {(const uint8_t *)name, (const uint8_t *)name + strlen(name)};
+    int32_t bits = hr_take_word(&text, "decimal") ? hr_take_part(&text, 0, 3) : -1;
+    int32_t precision = hr_take(&text, '(') ? hr_take_part(&text, 1, 2) : -1;
+    bool has_comma = hr_take(&text, ',');
+    text = hr_trim(text);
+    int32_t scale = hr_take_part(&text, 1, 2);
+    *type = (struct hr_csv_type){HR_COLUMN_DECIMAL, 16, (uint8_t)scale, (uint8_t)precision, false};
+    return (bits == 0 || bits == 128) && has_comma && hr_take(&text, ')') && text.at == text.end &&
+           precision >= 1 && precision <= HR_MAX_PRECISION && scale >= 0 && scale <= precision;
+}
+
+int hr_csv_type_parse(const char *name, struct hr_csv_type *type)
+{
+    for (const struct entry *entry = entries; entry < entries + HR_COUNT_OF(entries); entry++) {
+        if (is_same_but_for_spaces(name, entry->name)) {
+            *type = (struct hr_csv_type){entry->kind, entry->width, entry->scale, 0, false};
+            return 0;
+        }
+    }
+    if (parse_decimal(name, type)) {
+        return 0;
+    }
+    return hr_fail_argument(
+        "there is no column type '%.64s'; there are bool, int8 to int64, uint8 to uint64, float32, "
+        "float64, decimal128(P, S) up to 38 digits, date32, timestamp[s, ms, us or ns] with or "
+        "without tz=UTC, string and large_string",
+        name);
+}
+
+static struct hr_type_text describe(struct hr_csv_type type, bool as_format)
+{
+    struct hr_type_text result = {""};
+    if (type.kind == HR_COLUMN_DECIMAL) {
+        snprintf(result.text, sizeof result.text, as_format ? "d:%u,%u" : "decimal128(%u, %u)",
+                 type.precision, type.scale);
+    }
+    for (size_t i = 0; result.text[0] == '\0' && i < HR_COUNT_OF(entries); i++) {
+        const struct entry *entry = &entries[i];
+        if (entry->kind == type.kind && entry->width == type.width && entry->scale == type.scale) {
+            snprintf(result.text, sizeof result.text, "%s",
+                     as_format ? entry->format : entry->name);
+        }
+    }
+    return result;
+}
+
+struct hr_type_text hr_csv_type_name(struct hr_csv_type type)
+{
+    return describe(type, false);
+}
+
+struct hr_type_text hr_csv_type_format(struct hr_csv_type type)
+{
+    return describe(type, true);
+}

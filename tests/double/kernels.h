@@ -1,0 +1,20 @@
+/* The kernels that the double knows. They run with its lock held. */
+#ifndef DOUBLE_KERNELS_H
+#define DOUBLE_KERNELS_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+struct CUfunc_st {
+    const char *name; /* NULL ends a table */
+    void (*run)(const void *argument, uint64_t blocks);
+    size_t argument_size;
+    unsigned threads;
+};
+
+extern struct CUfunc_st csv_kernels[];
+
+/* Where the CPU can reach memory that a kernel touches. It aborts if the GPU could not. */
+void *reach(uint64_t address, size_t size);
+
+#endif
