@@ -17,8 +17,8 @@ C_BUILDS := plain address thread
 SANITIZE_address := address,undefined
 SANITIZE_thread := thread
 
-.PHONY: demo test test-python $(C_BUILDS:%=test-%) fuzz lint format wheel bench bench-counters clean \
-     system-packages
+.PHONY: demo test test-python $(C_BUILDS:%=test-%) fuzz fuzz-headers fuzz-csv lint format wheel bench \
+     bench-counters clean system-packages
 
 demo: $(VENV)/has-headrace build/demo.bin
 	$(BIN)/headrace read build/demo.bin --verify
@@ -35,13 +35,15 @@ test-python: $(VENV)/has-headrace $(VENV)/has-tools build/plain/CMakeCache.txt
 	$(BIN)/python -m pytest -n 2 --dist loadfile --basetemp=build/pytest $(PYTEST_FLAGS)
 
 # Needs clang and its runtime.
-fuzz: | $(VENV)/has-headers
+fuzz: fuzz-headers fuzz-csv
+
+fuzz-headers fuzz-csv: fuzz-%: | $(VENV)/has-headers
 	cmake -S . -B build/fuzz -DCMAKE_C_COMPILER=clang -DHEADRACE_TESTS=ON \
 	    -DHEADRACE_SANITIZE=fuzzer-no-link,address,undefined -DPython_EXECUTABLE=$(abspath $(BIN)/python)
-	cmake --build build/fuzz -j $(JOBS) --target fuzz_headers
-	mkdir -p build/fuzz/corpus
-	build/fuzz/tests/fuzz_headers -max_total_time=$(FUZZ_SECONDS) -max_len=1024 \
-	    -dict=tests/fuzz/headers.dict -artifact_prefix=build/fuzz/ build/fuzz/corpus
+	cmake --build build/fuzz -j $(JOBS) --target fuzz_$*
+	mkdir -p build/fuzz/corpus/$*
+	build/fuzz/tests/fuzz_$* -max_total_time=$(FUZZ_SECONDS) -max_len=1024 \
+	    -dict=tests/fuzz/$*.dict -artifact_prefix=build/fuzz/ build/fuzz/corpus/$*
 
 lint: $(VENV)/has-tools build/plain/CMakeCache.txt
 	$(BIN)/clang-format --dry-run --Werror $(C_FILES)

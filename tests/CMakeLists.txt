@@ -35,7 +35,7 @@ target_link_libraries(bench_counters PRIVATE headrace_static Threads::Threads)
 # The comparison builds its own copy; this one is for the compiler's and the linter's checks.
 add_library(raw_random OBJECT ${PROJECT_SOURCE_DIR}/bench/raw_random.c)
 
-add_library(test_support OBJECT c/support/faults.c c/support/files.c c/support/gpu.c
+add_library(test_support OBJECT c/support/damage.c c/support/faults.c c/support/files.c c/support/gpu.c
             c/support/model.c c/support/ranges.c)
 set_target_properties(test_support PROPERTIES C_VISIBILITY_PRESET default)
 target_include_directories(test_support PUBLIC c . ${PROJECT_SOURCE_DIR}/src)
@@ -51,7 +51,7 @@ set(search_path $<TARGET_FILE_DIR:cufile_double>)
 if(NOT HEADRACE_TEST_REAL_GPU)
   string(APPEND search_path :$<TARGET_FILE_DIR:cuda_double>)
 endif()
-foreach(name contexts cufile_buffers cufile_evidence cufile_route driver_failures files
+foreach(name contexts csv cufile_buffers cufile_evidence cufile_route driver_failures files
         file_lists headers io_failures observing ordering pins plan process ranges requests resources
         round_trip routes saves settings staging stream_order stress tensors)
   add_executable(test_${name} c/test_${name}.c)
@@ -68,9 +68,12 @@ foreach(name contexts cufile_buffers cufile_evidence cufile_route driver_failure
   endif()
 endforeach()
 target_sources(test_headers PRIVATE fuzz/headers.c)
+target_sources(test_csv PRIVATE fuzz/csv.c)
 
 if(HEADRACE_SANITIZE MATCHES fuzzer)
-  add_executable(fuzz_headers fuzz/headers.c)
-  target_link_libraries(fuzz_headers PRIVATE headrace_static)
-  target_link_options(fuzz_headers PRIVATE -fsanitize=fuzzer)
+  foreach(name csv headers)
+    add_executable(fuzz_${name} fuzz/${name}.c)
+    target_link_libraries(fuzz_${name} PRIVATE headrace_static)
+    target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
+  endforeach()
 endif()

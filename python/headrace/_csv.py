@@ -1,5 +1,7 @@
 """Reading CSV into tables."""
 
+from __future__ import annotations
+
 import contextlib
 import warnings
 from collections.abc import Generator, Iterator

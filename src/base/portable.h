@@ -10,6 +10,7 @@
 #define HR_INLINE static __device__ __forceinline__
 #define HR_OUTLINE static __device__ __noinline__
 #define hr_leading_zeros(word) __clzll(word)
+#define HR_NEEDS_ALIGNED_LOADS
 #else
 #define HR_INLINE static inline __attribute__((always_inline))
 #define HR_OUTLINE static __attribute__((noinline, unused))

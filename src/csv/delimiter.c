@@ -16,6 +16,7 @@ struct vote {
     double typed;    /* the share of those rows' fields that are no mere text */
 };
 
+/* A quote may follow at once, since a space would hide it from most readers. */
 static bool has_space_after_each_delimiter(const struct hr_csv_grid *grid, uint32_t rows)
 {
     bool has_any = false;
@@ -23,10 +24,11 @@ static bool has_space_after_each_delimiter(const struct hr_csv_grid *grid, uint3
         uint32_t count = hr_csv_field_count(grid, row);
         for (uint32_t position = 1; position < count; position++) {
             struct hr_cursor raw = hr_csv_raw_field(grid, row, position);
-            if (hr_peek(raw) != ' ' && (raw.at < raw.end || position + 1 < count)) {
+            bool is_quoted = hr_peek(raw) == grid->rules->quote;
+            if (hr_peek(raw) != ' ' && !is_quoted && (raw.at < raw.end || position + 1 < count)) {
                 return false;
             }
-            has_any |= hr_trim(raw).at < raw.end;
+            has_any |= !is_quoted && hr_trim(raw).at < raw.end;
         }
     }
     return has_any;
@@ -86,6 +88,18 @@ static int index_under(struct hr_csv_survey *survey, const struct vote *vote, ui
     return rc;
 }
 
+/* Such as 1,5 where that is known to be one. */
+static bool starts_with_lone_number(const struct hr_csv_grid *grid)
+{
+    if (grid->row_count == 0) {
+        return false;
+    }
+    uint32_t row = hr_csv_count_titles(grid);
+    struct hr_cursor line = {grid->text + hr_csv_row_start(grid, row),
+                             grid->text + hr_csv_row_end(grid, row)};
+    return hr_csv_look_of(grid->rules, (struct hr_csv_field){line, HR_UNQUOTED}) == HR_LOOKS_NUMBER;
+}
+
 static int take_vote(struct hr_csv_survey *survey, uint8_t delimiter, struct vote *vote)
 {
     int skip_spaces = survey->options->skip_spaces;
@@ -99,6 +113,11 @@ static int take_vote(struct hr_csv_survey *survey, uint8_t delimiter, struct vot
     }
     if (rc == 0) {
         count_votes(&survey->sample.grid, rows, vote);
+    }
+    if (rc == 0 && delimiter == survey->options->decimal &&
+        starts_with_lone_number(&survey->sample.grid)) {
+        vote->agreeing = 0;
+        vote->typed = 0;
     }
     return rc;
 }

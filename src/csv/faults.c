@@ -37,6 +37,9 @@ static const char *remedy_for_row(const struct hr_csv_rules *rules, uint32_t fie
     if (field_count == rules->width + 1 && text.end[-1] == rules->delimiter) {
         return "if its last delimiter starts no column, set trailing_separator";
     }
+    if (rules->width == 1 && field_count == 2 && rules->delimiter == ',') {
+        return "set decimal for decimal commas, or skip_rows for lines above the table";
+    }
     return "quote a value that has the delimiter in it, or set delimiter, or skip_rows for lines "
            "above the table";
 }

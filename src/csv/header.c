@@ -62,6 +62,7 @@ static enum hr_csv_look look_below(const struct hr_csv_grid *grid, uint32_t firs
 struct contrast {
     uint32_t unlike;
     uint32_t alike;
+    uint32_t missing;  /* not counting the empty name that pandas gives its index */
     uint32_t years;    /* of the alike: such as 2024, above a value that is none */
     uint32_t ordinals; /* such as 0, 1, 2, which pandas writes for names */
 };
@@ -91,7 +92,11 @@ static struct contrast contrast_of(const struct hr_csv_grid *grid, uint32_t row)
         enum hr_csv_look own = look_at(grid, row, position);
         enum hr_csv_look below = has_rows_below ? look_below(grid, row + 1, position) : own;
         below = below == HR_LOOKS_NULL ? own : below;
-        if (own == HR_LOOKS_NULL || below == HR_LOOKS_TEXT) {
+        if (below == HR_LOOKS_NULL || below == HR_LOOKS_TEXT) {
+            continue;
+        }
+        if (own == HR_LOOKS_NULL) {
+            contrast.missing += position > 0 || !unnamed;
             continue;
         }
         contrast.unlike += own != below;
@@ -118,11 +123,12 @@ static int guess_header(const struct hr_csv_survey *survey, uint32_t row, bool *
     /* Where all is text there is no sign either way, and most files have a header. */
     *is_header = contrast.unlike > 0 || has_given_names(survey, row) ||
                  (contrast.alike == 0 && survey->options->names == NULL);
-    if (!*is_header && contrast.alike > 0 &&
-        (contrast.years == contrast.alike || (contrast.ordinals == contrast.alike &&
-                                              contrast.alike > 1 && row + 1 < grid->row_count))) {
-        return hr_fail_format("the numbers on line %" PRIu64
-                              " could be names or values; set header",
+    bool has_labels =
+        contrast.years == contrast.alike ||
+        (contrast.ordinals == contrast.alike && contrast.alike > 1 && row + 1 < grid->row_count);
+    bool is_unclear = contrast.alike > 0 ? has_labels : contrast.missing > 0;
+    if (contrast.unlike == 0 && is_unclear && survey->options->names == NULL) {
+        return hr_fail_format("line %" PRIu64 " could have names or values; set header",
                               hr_csv_line_of_row(grid, row));
     }
     return 0;
@@ -155,7 +161,7 @@ static int find_header(struct hr_csv_survey *survey, uint32_t *first, bool *is_h
         *first = is_above_values || *first + 1 == grid->row_count ? 0 : *first;
     }
     int rc = options->header == HR_CSV_GUESS ? guess_header(survey, *first, is_header) : 0;
-    if (rc == 0 && *is_header && options->header == HR_CSV_GUESS) {
+    if (rc == 0 && *is_header && options->header == HR_CSV_GUESS && options->default_type == NULL) {
         rc = refuse_second_header(grid, *first + 1);
     }
     return rc;

@@ -5,6 +5,8 @@
 #include "base/arith.h"
 #include "csv/parse/cell.h"
 
+#define SHORT_STRING 48
+
 struct tile {
     struct hr_csv_output *output;
     uint64_t *text;
@@ -32,45 +34,86 @@ void hr_csv_note_earliest(uint32_t *earliest, uint32_t row)
     }
 }
 
-/* Inlined for each kind, so that the loop has one parser in it. */
+/* Notes a misfit, which then counts as missing. */
+HR_OUTLINE bool convert_any(const struct hr_csv_grid *grid, struct hr_csv_output *output,
+                            uint32_t row, hr_uint128 *value)
+{
+    enum hr_csv_verdict verdict =
+        hr_csv_convert(hr_csv_field_at(grid, row, output->position),
+                       hr_csv_reading_of(grid->rules, output->type, grid->is_ascii), value);
+    if (verdict == HR_CELL_MISFIT) {
+        hr_csv_note_earliest(&output->first_misfit, row);
+    }
+    return verdict == HR_CELL_VALUE;
+}
+
+/* What a tile's loop keeps in registers. */
+struct column {
+    struct hr_csv_grid grid;
+    struct hr_csv_reading reading;
+    uint32_t position;
+    bool may_be_bare;
+};
+
+/* Most fields are a value as they stand, with no quotes, spaces or spelling of null to look for. */
+HR_INLINE bool convert_bare(const struct column *column, uint32_t row, hr_uint128 *value)
+{
+    struct hr_cursor raw = hr_csv_raw_field(&column->grid, row, column->position);
+    if (column->reading.type.kind != HR_COLUMN_STRING) {
+        return hr_parse_value(raw, column->reading, value);
+    }
+    *value = (uint64_t)(raw.end - raw.at);
+    return raw.at < raw.end && *raw.at != column->reading.quote &&
+           (column->grid.is_ascii || hr_skip_plain_words(raw, 0) == raw.end);
+}
+
+/* The rows from `first` to `end` share a word of the bitmaps. */
+HR_INLINE void convert_word(const struct hr_csv_batch *batch, const struct column *column,
+                            struct tile tile, uint32_t first, uint32_t end, uint64_t *text,
+                            uint32_t *nulls)
+{
+    struct hr_csv_type type = column->reading.type;
+    uint64_t place = batch->first_row + first;
+    unsigned skew = place % HR_CSV_WORD_BITS;
+    uint32_t present = (UINT32_MAX >> (HR_CSV_WORD_BITS - (end - first))) << skew;
+    uint32_t truths = 0;
+    void *values =
+        (char *)tile.output->values + ((place + (type.kind == HR_COLUMN_STRING)) * type.width);
+    for (uint32_t i = 0; i < end - first; i++) {
+        hr_uint128 value;
+        if (!column->may_be_bare || !convert_bare(column, first + i, &value)) {
+            hr_uint128 other; /* so that `value` needs no address */
+            bool is_missing = !convert_any(&batch->grid, tile.output, first + i, &other);
+            present ^= (uint32_t)is_missing << (skew + i);
+            *nulls += is_missing;
+            value = other;
+        }
+        hr_csv_store(values, type.width, i, value);
+        *text += type.kind == HR_COLUMN_STRING ? (uint64_t)value : 0;
+        truths |= type.kind == HR_COLUMN_BOOL ? (uint32_t)value << (skew + i) : 0;
+    }
+    hr_csv_store_bits(tile.output->validity, place, batch->first_row, present);
+    if (type.kind == HR_COLUMN_BOOL) {
+        hr_csv_store_bits(tile.output->values, place, batch->first_row, truths);
+    }
+}
+
+/* Inlined for each common type, so that the loop has one parser in it. */
 HR_INLINE void convert_tile(const struct hr_csv_batch *batch, struct tile tile, uint8_t kind,
                             uint8_t width)
 {
-    struct hr_csv_grid grid = batch->grid;
-    struct hr_csv_reading reading = hr_csv_reading_of(grid.rules, tile.output->type, grid.is_ascii);
-    reading.type.kind = kind;
-    reading.type.width = width;
-    bool skips_spaces = grid.rules->skips_spaces;
-    uint32_t position = tile.output->position;
-    void *values = tile.output->values;
-    uint64_t first_row = batch->first_row;
-    uint32_t present = 0;
-    uint32_t truths = 0;
+    const struct hr_csv_rules *rules = batch->grid.rules;
+    struct column column = {batch->grid,
+                            hr_csv_reading_of(rules, tile.output->type, batch->grid.is_ascii),
+                            tile.output->position, !rules->has_given_nulls && !rules->skips_spaces};
+    column.reading.type.kind = kind;
+    column.reading.type.width = width;
     uint32_t nulls = 0;
     uint64_t text = 0;
-    for (uint32_t row = tile.first; row < tile.end; row++) {
-        hr_uint128 value;
-        struct hr_csv_field field =
-            hr_csv_unwrap(hr_csv_raw_field(&grid, row, position), reading.quote, skips_spaces);
-        enum hr_csv_verdict verdict = hr_csv_convert(field, reading, &value);
-        if (verdict == HR_CELL_MISFIT) {
-            hr_csv_note_earliest(&tile.output->first_misfit, row);
-            break;
-        }
-        uint64_t place = first_row + row;
-        hr_csv_store(values, width, place + (kind == HR_COLUMN_STRING), value);
-        nulls += verdict == HR_CELL_NULL;
-        text += (uint64_t)value;
-        present |= (uint32_t)(verdict == HR_CELL_VALUE) << (place % HR_CSV_WORD_BITS);
-        truths |= (uint32_t)value << (place % HR_CSV_WORD_BITS);
-        if ((place + 1) % HR_CSV_WORD_BITS == 0 || row + 1 == tile.end) {
-            hr_csv_store_bits(tile.output->validity, place, first_row, present);
-            if (kind == HR_COLUMN_BOOL) {
-                hr_csv_store_bits(values, place, first_row, truths);
-            }
-            present = 0;
-            truths = 0;
-        }
+    for (uint32_t row = tile.first, end; row < tile.end; row = end) {
+        end = (uint32_t)hr_min(hr_align_up(row + batch->skew + 1, HR_CSV_WORD_BITS) - batch->skew,
+                               tile.end);
+        convert_word(batch, &column, tile, row, end, &text, &nulls);
     }
     if (kind == HR_COLUMN_STRING) {
         *tile.text = text;
@@ -91,8 +134,10 @@ bool hr_csv_convert_tiles(void *batch, size_t first, size_t end)
             convert_tile(batch, tile, HR_COLUMN_FLOAT, 8);
         } else if (type.kind == HR_COLUMN_DATE) {
             convert_tile(batch, tile, HR_COLUMN_DATE, 4);
+        } else if (type.kind == HR_COLUMN_STRING && type.width == 4) {
+            convert_tile(batch, tile, HR_COLUMN_STRING, 4);
         } else if (type.kind == HR_COLUMN_STRING) {
-            convert_tile(batch, tile, HR_COLUMN_STRING, type.width);
+            convert_tile(batch, tile, HR_COLUMN_STRING, 8);
         } else {
             convert_tile(batch, tile, type.kind, type.width);
         }
@@ -106,16 +151,21 @@ static void copy_tile(const struct hr_csv_batch *batch, struct tile tile)
     struct hr_csv_output output = *tile.output;
     uint64_t first_row = batch->first_row;
     uint64_t offset = output.text_size + *tile.text;
+    uint64_t end =
+        output.text_size + (tile.end < grid.row_count ? tile.text[1] : output.text_added);
     if (first_row + tile.first == 0) {
         hr_csv_store(output.values, output.type.width, 0, 0);
     }
     for (uint32_t row = tile.first; row < tile.end; row++) {
         uint64_t length = hr_csv_string_length(output.values, output.type.width, first_row + row);
         struct hr_csv_field field = hr_csv_field_at(&grid, row, output.position);
-        if (length > 1 && hr_string_is_verbatim(field, length)) {
-            memcpy(output.text + offset, field.text.at, length);
-        } else {
+        if (!hr_string_is_verbatim(field, length)) {
             hr_copy_string(field, grid.rules->quote, length, output.text + offset);
+        } else if (length <= SHORT_STRING && end - offset >= SHORT_STRING) {
+            /* The next strings overwrite the excess, and a fixed size needs no call. */
+            memcpy(output.text + offset, field.text.at, SHORT_STRING);
+        } else {
+            memcpy(output.text + offset, field.text.at, length);
         }
         offset += length;
         hr_csv_store(output.values, output.type.width, first_row + row + 1, offset);

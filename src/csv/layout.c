@@ -34,7 +34,7 @@ void hr_csv_warn_of_text(struct hr_csv_layout *layout, uint32_t position,
 {
     hr_csv_remark(&layout->warnings,
                   "Column %s is read as text because of the value %s; null_values, thousands, "
-                  "decimal, comment or dtypes may settle that.",
+                  "decimal, comment, skip_rows or dtypes may settle that.",
                   hr_excerpt_of(layout->names[position]).text, hr_excerpt(culprit.text).text);
 }
 

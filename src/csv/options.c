@@ -11,32 +11,37 @@
 
 static int check_marks(const hr_csv_options *options)
 {
+    enum {
+        IN_ROWS,
+        IN_NUMBERS /* these may equal the delimiter, since a number can be quoted */
+    };
     const struct {
         const char *name;
         int value;
         bool may_be_guessed;
         bool may_be_none;
-    } marks[] = {{"delimiter", options->delimiter, true, false},
-                 {"quote", options->quote, false, true},
-                 {"comment", options->comment, true, true},
-                 {"decimal", options->decimal, true, false},
-                 {"thousands", options->thousands, false, true}};
-    const size_t first_in_numbers = 3;
+        int place;
+        const char *forbidden;
+    } marks[] = {{"delimiter", options->delimiter, true, false, IN_ROWS, ""},
+                 {"quote", options->quote, false, true, IN_ROWS, " \t+-.,"},
+                 {"comment", options->comment, true, true, IN_ROWS, " \t"},
+                 {"decimal", options->decimal, true, false, IN_NUMBERS, " \t+-"},
+                 {"thousands", options->thousands, false, true, IN_NUMBERS, "+-"}};
     for (size_t i = 0; i < HR_COUNT_OF(marks); i++) {
         int value = marks[i].value;
         if ((value == HR_CSV_GUESS && marks[i].may_be_guessed) ||
             (value == 0 && marks[i].may_be_none)) {
             continue;
         }
-        if (value <= 0 || value >= 0x80 || value == '\n' || value == '\r' ||
-            (i >= first_in_numbers && (isalnum(value) || value == '-' || value == '+')) ||
-            (i > 0 && i + 1 < HR_COUNT_OF(marks) && isblank(value))) {
-            return hr_fail_argument("%s must be an ASCII character that has no other meaning there",
+        if (value <= 0 || value >= 0x80 || isalnum(value) || value == '\n' || value == '\r' ||
+            strchr(marks[i].forbidden, value) != NULL) {
+            return hr_fail_argument("%s must be an ASCII mark that has no other meaning there",
                                     marks[i].name);
         }
-        /* A number's marks may be the delimiter, since it can be quoted. */
-        for (size_t other = i < first_in_numbers ? 0 : first_in_numbers; other < i; other++) {
-            if (marks[other].value == value) {
+        for (size_t other = 0; other < i; other++) {
+            bool could_meet =
+                marks[other].place == marks[i].place || marks[other].value == options->quote;
+            if (marks[other].value == value && could_meet) {
                 return hr_fail_argument("%s and %s must differ", marks[other].name, marks[i].name);
             }
         }

@@ -34,8 +34,9 @@ int hr_csv_reader_open(struct hr_csv_reader *reader, int device, const hr_csv_op
         rc = hr_csv_layout_make(&reader->layout, input, options, reader->may_widen,
                                 is_scan ? 0 : options->end - options->start);
     }
-    if (rc == 0 && hr_csv_is_decoded(input) &&
-        (reader->start > 0 || reader->end < input->file_size)) {
+    bool is_part =
+        (reader->start > 0 || reader->end < input->file_size) && reader->start < reader->end;
+    if (rc == 0 && is_part && hr_csv_is_decoded(input)) {
         return hr_fail_argument("only a file in UTF-8 can be read in parts");
     }
     if (rc == 0) {
@@ -60,7 +61,7 @@ void hr_csv_reader_rewind(struct hr_csv_reader *reader)
 int hr_csv_reader_fetch(struct hr_csv_reader *reader, uint32_t start, uint32_t end,
                         struct hr_block *block, struct hr_cursor *text)
 {
-    int rc = hr_block_reserve(block, HR_DEVICE_HOST, end - start);
+    int rc = hr_block_reserve(block, HR_DEVICE_HOST, end - start + HR_CSV_BLOCK);
     if (rc < 0) {
         return rc;
     }

@@ -121,6 +121,13 @@ static int move(hr_table *table, struct hr_block *block, uint64_t capacity,
     }
     hr_block_free(block);
     *block = placer.block;
+    if (placer.rc == -ENOMEM) {
+        /* That code would invite another try, and the contents are lost. */
+        struct hr_saved_error error;
+        hr_error_save(&error);
+        error.code = -EIO;
+        return hr_error_restore(&error);
+    }
     return placer.rc;
 }
 

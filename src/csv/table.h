@@ -39,8 +39,9 @@ int hr_table_describe(hr_table *table, size_t index, const char *name, struct hr
 int hr_table_annotate(hr_table *table, const char *notes, const char *warnings);
 
 /*
- * Move what it holds to a new block: for `capacity` rows, or for each column's text_capacity. Lack
- * of memory leaves it as it was. Without an engine they use hr_copy.
+ * Move what it holds to a new block: for `capacity` rows, or for each column's text_capacity. After
+ * -ENOMEM it is as it was, and after another error it can only be freed. Without an engine they use
+ * hr_copy.
  */
 int hr_table_move_values(hr_table *table, uint64_t capacity, struct hr_csv_engine *engine);
 int hr_table_move_text(hr_table *table, struct hr_csv_engine *engine);

@@ -18,7 +18,8 @@ HR_INLINE struct marks mark(const uint8_t *block, uint8_t delimiter, uint8_t quo
     struct marks marks = {0};
 #ifdef __SSE2__
     __m128i all = _mm_setzero_si128();
-    for (int i = 0; i < HR_CSV_BLOCK; i += sizeof all) {
+#pragma GCC unroll 4
+    for (int i = 0; i < HR_CSV_BLOCK; i += 16) {
         __m128i bytes = _mm_loadu_si128((const __m128i *)(block + i));
         __m128i stops = _mm_or_si128(_mm_cmpeq_epi8(bytes, _mm_set1_epi8('\n')),
                                      _mm_cmpeq_epi8(bytes, _mm_set1_epi8('\r')));
@@ -41,15 +42,22 @@ HR_INLINE struct marks mark(const uint8_t *block, uint8_t delimiter, uint8_t quo
     return marks;
 }
 
+/* The builtin is a call, unless the build may assume an instruction for it. */
+HR_INLINE uint32_t count_bits(uint64_t bits)
+{
+    bits -= (bits >> 1) & HR_EACH_BYTE(0x55);
+    bits = (bits & HR_EACH_BYTE(0x33)) + ((bits >> 2) & HR_EACH_BYTE(0x33));
+    return (uint32_t)((((bits + (bits >> 4)) & HR_EACH_BYTE(0x0F)) * HR_EACH_BYTE(1)) >> 56);
+}
+
 /* Passes unquoted text with no stop in it. `delimiters` counts from `start`. */
 HR_INLINE void pass_fields(const struct hr_csv_grid *grid, uint32_t start, uint32_t end,
                            uint64_t delimiters, bool records, struct hr_csv_walk *walk)
 {
-    for (uint64_t left = delimiters; left != 0; left &= left - 1) {
-        if (records) {
-            grid->index.ends[walk->fields] = start + (uint32_t)__builtin_ctzll(left);
-        }
-        walk->fields++;
+    uint32_t *next = records ? &grid->index.ends[walk->fields] : NULL;
+    walk->fields += count_bits(delimiters);
+    for (; records && delimiters != 0; delimiters &= delimiters - 1) {
+        *next++ = start + (uint32_t)__builtin_ctzll(delimiters);
     }
     const struct hr_csv_rules *rules = grid->rules;
     const uint8_t *text = grid->text;

@@ -1,30 +1,12 @@
 /* Damages good headers at random, so that the sanitizers see the parsers' error paths. */
 #include "fuzz/headers.h"
+#include "support/damage.h"
 #include "support/files.h"
 
 #define ROUNDS 6000
 #define ROOM 512
 
-static size_t damage(uint64_t *random, char *text, size_t length)
-{
-    static const char letters[] = "\"'\\{}[](),:u019-.eLO<>| \n\xC3\xED\xF4";
-    size_t at = 1 + random_below(random, length - 1);
-    size_t span = 1 + random_below(random, hr_min(length - at, 24));
-    switch (random_below(random, 4)) {
-    case 0:
-        memmove(text + at, text + at + span, length - at - span);
-        return hr_max(length - span, 2);
-    case 1:
-        memmove(text + at + span, text + at, length - at);
-        return length + span;
-    case 2:
-        text[at] = letters[random_below(random, sizeof letters)];
-        return length;
-    default:
-        text[at] = (char)random_below(random, 256);
-        return length;
-    }
-}
+static const char letters[] = "\"'\\{}[](),:u019-.eLO<>| \n\xC3\xED\xF4";
 
 static void damage_often(const char *good)
 {
@@ -36,7 +18,7 @@ static void damage_often(const char *good)
         char text[ROOM];
         size_t length = (size_t)(stpcpy(text, good) - text);
         for (uint64_t left = 1 + random_below(&random, 3); left > 0; left--) {
-            length = damage(&random, text, length);
+            length = damage(&random, letters, text, length);
         }
         LLVMFuzzerTestOneInput((const uint8_t *)text, length);
     }

@@ -6,6 +6,7 @@
 #include "kernels.h"
 #include "threads.h"
 
+#define HR_NEEDS_ALIGNED_LOADS
 #define KERNEL static void
 #include "csv/kernels.cu" /* NOLINT(bugprone-suspicious-include) */
 
@@ -26,7 +27,7 @@ static void translate_job(struct hr_csv_job *job)
     TRANSLATE(job->stretch_maps, stretches);
     TRANSLATE(job->stretch_counts, stretches);
     TRANSLATE(grid->rules, sizeof *grid->rules);
-    TRANSLATE(grid->text, grid->size + sizeof(uint64_t));
+    TRANSLATE(grid->text, grid->size + HR_CSV_BLOCK);
     TRANSLATE(grid->index.ends, job->totals->walk.fields * sizeof *grid->index.ends);
     TRANSLATE(grid->index.rows, (job->totals->walk.rows + 1ULL) * sizeof *grid->index.rows);
     TRANSLATE(batch->tile_text, sizeof *batch->tile_text * batch->tiles * batch->output_count);

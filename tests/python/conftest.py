@@ -51,3 +51,11 @@ def cuda():
     cuda = driver.start()
     yield cuda
     cuda.release()
+
+
+@pytest.fixture(scope="module")
+def read(tmp_path_factory):
+    """Reads the given CSV text on the host and on the GPU."""
+    from tables import Reader
+
+    return Reader(tmp_path_factory.mktemp("csv"))

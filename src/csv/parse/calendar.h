@@ -105,11 +105,11 @@ HR_INLINE bool hr_take_iso_date(struct hr_cursor *text, struct hr_date *date)
         return false;
     }
     /* Eight digits side by side, each checked and then joined to its neighbour at once. */
-    uint64_t digits = (uint64_t)at[0] | (uint64_t)at[1] << 8 | (uint64_t)at[2] << 16 |
-                      (uint64_t)at[3] << 24 | (uint64_t)at[5] << 32 | (uint64_t)at[6] << 40 |
+    uint64_t head = hr_load_word(at);
+    uint64_t digits = (head & 0xFFFFFFFFU) | ((head >> 8) & 0xFFFF00000000U) |
                       (uint64_t)at[8] << 48 | (uint64_t)at[9] << 56;
-    digits ^= 0x3030303030303030U;
-    if (((digits | (digits + 0x0606060606060606U)) & 0xF0F0F0F0F0F0F0F0U) != 0) {
+    digits ^= HR_EACH_BYTE('0');
+    if (hr_above_nine(digits) != 0) {
         return false;
     }
     uint64_t pairs = (digits * 10) + (digits >> 8);

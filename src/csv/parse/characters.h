@@ -5,18 +5,20 @@
 #include "base/utf8.h"
 #include "grid.h"
 
-/* Passes whole words that have only ASCII and no quote. On a GPU they would be misaligned. */
+/* Passes words that have only ASCII and no quote. It may stop early, but never late. */
 HR_INLINE const uint8_t *hr_skip_plain_words(struct hr_cursor text, uint8_t quote)
 {
-#ifndef __CUDACC__
-    const uint64_t ones = 0x0101010101010101U;
-    for (uint64_t word; text.end - text.at >= (long)sizeof word; text.at += sizeof word) {
-        __builtin_memcpy(&word, text.at, sizeof word);
-        if (((word | ((word ^ (ones * quote)) - ones)) & (ones * 0x80)) != 0) {
+    for (; text.at < text.end; text.at += 8) {
+        uint64_t word = hr_load_word(text.at);
+        uint64_t marks =
+            (word | ((word ^ HR_EACH_BYTE(quote)) - HR_EACH_BYTE(1))) & HR_EACH_BYTE(0x80);
+        if (text.end - text.at <= 8) {
+            return marks << (64 - (8 * (text.end - text.at))) == 0 ? text.end : text.at;
+        }
+        if (marks != 0) {
             break;
         }
     }
-#endif
     return text.at;
 }
 

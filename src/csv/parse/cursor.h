@@ -20,6 +20,31 @@ HR_INLINE bool hr_is_digit(uint8_t byte)
     return (uint8_t)(byte - '0') < 10;
 }
 
+/* Text is read in blocks and words, so this much must be readable after its end. */
+#define HR_CSV_BLOCK 64
+
+#define HR_EACH_BYTE(byte) (0x0101010101010101U * (byte))
+
+/* The eight bytes from `at`, with the first lowest. */
+HR_INLINE uint64_t hr_load_word(const uint8_t *at)
+{
+#ifdef HR_NEEDS_ALIGNED_LOADS
+    unsigned skew = (uintptr_t)at % 8;
+    const uint64_t *words = (const uint64_t *)(at - skew);
+    return skew == 0 ? words[0] : (words[0] >> (8 * skew)) | (words[1] << (64 - (8 * skew)));
+#else
+    uint64_t word;
+    __builtin_memcpy(&word, at, sizeof word);
+    return word;
+#endif
+}
+
+/* The top bit of each byte that is not from 0 to 9. */
+HR_INLINE uint64_t hr_above_nine(uint64_t word)
+{
+    return (((word & HR_EACH_BYTE(0x7F)) + HR_EACH_BYTE(0x76)) | word) & HR_EACH_BYTE(0x80);
+}
+
 /* 0 at the end. */
 HR_INLINE uint8_t hr_peek(struct hr_cursor text)
 {

@@ -6,9 +6,6 @@
 #include "machine.h"
 #include "rules.h"
 
-/* Text is read in blocks of this size, so that much must be readable after its end. */
-#define HR_CSV_BLOCK 64
-
 struct hr_csv_grid {
     const struct hr_csv_rules *rules;
     const uint8_t *text;

@@ -21,8 +21,23 @@ struct hr_number {
     bool is_code;    /* has a zero in front, as 007 has */
 };
 
+/* Eight digits of a byte each, joined in pairs, then fours, then all. */
+HR_INLINE uint64_t hr_join_digits(uint64_t digits)
+{
+    digits = ((digits * 10) + (digits >> 8)) & 0x00FF00FF00FF00FFU;
+    digits = ((digits * 100) + (digits >> 16)) & 0x0000FFFF0000FFFFU;
+    return (uint32_t)((digits * 10000) + (digits >> 32));
+}
+
 HR_INLINE void hr_take_digits(struct hr_cursor *text, uint64_t *value)
 {
+    for (; text->end - text->at >= 8; text->at += 8) {
+        uint64_t digits = hr_load_word(text->at) ^ HR_EACH_BYTE('0');
+        if (hr_above_nine(digits) != 0) {
+            break;
+        }
+        *value = (*value * 100000000) + hr_join_digits(digits);
+    }
     for (; text->at < text->end && hr_is_digit(*text->at); text->at++) {
         *value = (*value * 10) + (uint8_t)(*text->at - '0');
     }
@@ -32,7 +47,7 @@ HR_INLINE void hr_take_digits(struct hr_cursor *text, uint64_t *value)
 HR_INLINE bool hr_take_sign(struct hr_cursor *text)
 {
     uint8_t sign = hr_peek(*text);
-    text->at += sign == '-' || sign == '+';
+    text->at += (sign == '-') | (sign == '+');
     return sign == '-';
 }
 
@@ -100,6 +115,34 @@ HR_INLINE void hr_keep_first_digits(struct hr_number *number)
     }
 }
 
+/* Up to eight digits, or seven and a decimal mark, with no loop whose end could be mispredicted. */
+HR_INLINE bool hr_scan_short_number(uint8_t decimal, struct hr_number *number)
+{
+    struct hr_cursor text = number->digits;
+    uint64_t length = (uint64_t)(text.end - text.at);
+    if (length - 1 >= 8) {
+        return false;
+    }
+    uint64_t word = hr_load_word(text.at) ^ HR_EACH_BYTE('0');
+    uint64_t digits = word << (64 - (8 * length));
+    uint64_t marks = hr_above_nine(digits);
+    number->count = (int32_t)length;
+    if (marks != 0) {
+        int32_t after = hr_leading_zeros(marks) / 8;
+        if ((marks & (marks - 1)) != 0 || text.end[-1 - after] != decimal || length == 1) {
+            return false;
+        }
+        uint64_t before = (marks >> 7) - 1;
+        digits = ((digits & before) << 8) | (digits & ~(marks | (marks - 1)));
+        number->count--;
+        number->exponent = -after;
+        number->is_integer = false;
+    }
+    number->leading = hr_join_digits(digits);
+    number->is_code = ((uint8_t)word == 0) & (number->count + number->exponent > 1);
+    return true;
+}
+
 HR_INLINE bool hr_scan_number(struct hr_cursor text, struct hr_csv_notation notation,
                               struct hr_number *number)
 {
@@ -108,6 +151,9 @@ HR_INLINE bool hr_scan_number(struct hr_cursor text, struct hr_csv_notation nota
     number->leading = 0;
     number->exponent = 0;
     number->is_integer = true;
+    if (hr_scan_short_number(notation.decimal, number)) {
+        return true;
+    }
     hr_take_digits(&text, &number->leading);
     number->count = (int32_t)(text.at - number->digits.at);
     number->is_code = number->count > 1 && *number->digits.at == '0';
