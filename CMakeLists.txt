@@ -18,8 +18,9 @@ set(CMAKE_C_STANDARD_REQUIRED ON)
 set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 add_compile_definitions(_GNU_SOURCE)
-add_compile_options(-Wall -Wextra -Wshadow -Wvla -Wformat=2 -Wundef -Wstrict-prototypes
-                    -Wmissing-prototypes $<$<BOOL:${HEADRACE_WERROR}>:-Werror>)
+add_compile_options(-Wall -Wextra -Wshadow -Wvla -Wformat=2 -Wundef
+                    "$<$<COMPILE_LANGUAGE:C>:-Wstrict-prototypes;-Wmissing-prototypes>"
+                    $<$<BOOL:${HEADRACE_WERROR}>:-Werror>)
 if(HEADRACE_SANITIZE)
   add_compile_options(-fsanitize=${HEADRACE_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)

@@ -11,13 +11,15 @@ FUZZ_SECONDS ?= 60
 MAKEFLAGS += --no-print-directory
 VENV := .venv
 BIN := $(VENV)/bin
+TOOLKIT := $(abspath build/toolkit/nvidia/cu13)
 SOURCES := CMakeLists.txt pyproject.toml $(shell find cli cmake include python src -type f ! -name '*.pyc')
-C_FILES = $(shell find bench cli examples include python src tests -name '*.[ch]' -o -name '*.cu')
+C_FILES = $(shell find bench cli examples include python src tests -name '*.[ch]' -o -name '*.cu*' \
+     -o -name '*.hpp')
 C_BUILDS := plain address thread
 SANITIZE_address := address,undefined
 SANITIZE_thread := thread
 
-.PHONY: demo test test-python $(C_BUILDS:%=test-%) fuzz fuzz-headers fuzz-csv lint format wheel bench \
+.PHONY: demo test test-python $(C_BUILDS:%=test-%) fuzz fuzz-headers fuzz-csv lint format wheel examples bench \
      bench-counters clean system-packages
 
 demo: $(VENV)/has-headrace build/demo.bin
@@ -60,10 +62,20 @@ format: $(VENV)/has-tools
 wheel: $(VENV)/has-headers
 	$(BIN)/pip wheel --quiet --no-deps --wheel-dir dist .
 
-bench: $(VENV)/has-headrace
+# The examples that have kernels. CUB needs headers of nvcc's own version, which .venv may not have.
+examples: build/plain/CMakeCache.txt build/toolkit
+	cmake --build build/plain -j $(JOBS) --target headrace headrace_static headrace_cli
+	cmake --install build/plain --prefix build/prefix
+	LIBRARY_PATH=$(TOOLKIT)/lib cmake -S examples -B build/examples -DHEADRACE_CUDA_EXAMPLES=ON \
+	    -DCMAKE_PREFIX_PATH=$(abspath build/prefix) -DCMAKE_BUILD_TYPE=Release \
+	    -DCMAKE_CUDA_COMPILER=$(TOOLKIT)/bin/nvcc -DCMAKE_CUDA_ARCHITECTURES="80;90"
+	LIBRARY_PATH=$(TOOLKIT)/lib cmake --build build/examples -j $(JOBS)
+
+bench: $(VENV)/has-headrace examples
 	$(BIN)/pip install --quiet -r bench/requirements.txt
 	$(BIN)/python bench/compare.py --dir build --out build/bench
 	$(BIN)/python bench/compare_checkpoints.py --dir build --out build/bench/checkpoints.json
+	$(BIN)/python bench/compare_analytics.py --dir build --out build/bench/analytics.json
 
 bench-counters: build/plain/CMakeCache.txt
 	cmake --build build/plain -j $(JOBS) --target bench_counters
@@ -94,6 +106,9 @@ build/%/CMakeCache.txt: | $(VENV)/has-headers
 	cmake -S . -B $(@D) -DHEADRACE_TESTS=ON -DHEADRACE_WERROR=ON -DHEADRACE_SANITIZE=$(SANITIZE_$*) \
 	    -DHEADRACE_PYTHON=$(if $(SANITIZE_$*),OFF,ON) -DPython_EXECUTABLE=$(abspath $(BIN)/python) \
 	    -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
+
+build/toolkit: | $(VENV)/has-headers
+	$(BIN)/pip install --quiet --target $@ 'cuda-toolkit[cccl,crt,cudart,nvcc,nvvm]==13.0.*'
 
 build/demo.bin:
 	mkdir -p $(@D)

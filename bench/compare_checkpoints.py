@@ -25,7 +25,7 @@ import loaders
 import models
 from headrace import safetensors
 from loaders import Loader
-from measure import Results, interleave
+from measure import Results, interleave, print_table
 from models import Model
 from rig import MIB, scratch_folder
 
@@ -114,12 +114,7 @@ class Bench:
 
     def show(self, title: str, results: Results) -> None:
         self.tables[title] = {name: dataclasses.asdict(result) for name, result in results.items()}
-        print(f"\n### {title}\n\n| | GB/s | Range | Seconds |\n|---|---|---|---|")
-        for name, result in results.items():
-            low, high = result.rate_range
-            print(
-                f"| {name} | {result.rate:.2f} | {low:.2f} to {high:.2f} | {result.latency:.3f} |"
-            )
+        print_table(title, results)
 
     def warm(self, model: Model) -> dict[str, Loader | None]:
         """Returns the tuned peers."""

@@ -73,6 +73,13 @@ def interleave(
     return results
 
 
+def print_table(title: str, results: Results) -> None:
+    print(f"\n### {title}\n\n| | GB/s | Range | Seconds |\n|---|---|---|---|")
+    for name, result in results.items():
+        low, high = result.rate_range
+        print(f"| {name} | {result.rate:.2f} | {low:.2f} to {high:.2f} | {result.latency:.3f} |")
+
+
 class Experiments:
     def __init__(self, device: Device, path: Path, repeats: int) -> None:
         self.device = device

@@ -35,6 +35,23 @@ target_link_libraries(bench_counters PRIVATE headrace_static Threads::Threads)
 # The comparison builds its own copy; this one is for the compiler's and the linter's checks.
 add_library(raw_random OBJECT ${PROJECT_SOURCE_DIR}/bench/raw_random.c)
 
+# The examples that have kernels, which the C++ compiler builds for the double.
+if(NOT HEADRACE_SANITIZE)
+  enable_language(CXX)
+  include(${PROJECT_SOURCE_DIR}/examples/sources.cmake)
+  foreach(name tpch_q4 external_sort)
+    set(kernels ${PROJECT_SOURCE_DIR}/examples/${${name}_kernels})
+    add_custom_command(OUTPUT ${name}.cpp DEPENDS ${kernels} VERBATIM
+      COMMAND sed -E "s/(\\w+)<<<(.*)>>>/launch(\\1, \\2)/" ${kernels} > ${name}.cpp)
+    set_source_files_properties(${CMAKE_CURRENT_BINARY_DIR}/${name}.cpp PROPERTIES
+                                COMPILE_OPTIONS "-std=c++17;-O1;-include;launch.hpp")
+    list(TRANSFORM ${name}_sources PREPEND ${PROJECT_SOURCE_DIR}/examples/)
+    add_executable(${name} ${${name}_sources} ${name}.cpp double/runtime/runtime.c)
+    target_include_directories(${name} PRIVATE . double/runtime ${PROJECT_SOURCE_DIR}/examples/${name})
+    target_link_libraries(${name} PRIVATE headrace_static cuda_double)
+  endforeach()
+endif()
+
 add_library(test_support OBJECT c/support/damage.c c/support/faults.c c/support/files.c c/support/gpu.c
             c/support/model.c c/support/ranges.c)
 set_target_properties(test_support PROPERTIES C_VISIBILITY_PRESET default)

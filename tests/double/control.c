@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "double.h"
+#include "kernels.h"
 
 pthread_mutex_t double_lock = PTHREAD_MUTEX_INITIALIZER;
 struct double_counters double_totals;
@@ -52,6 +53,14 @@ void double_count(struct double_counters *counters)
     pthread_mutex_lock(&double_lock);
     *counters = double_totals;
     pthread_mutex_unlock(&double_lock);
+}
+
+void *double_bytes_at(const void *address)
+{
+    pthread_mutex_lock(&double_lock);
+    void *bytes = address != NULL ? reach((uintptr_t)address, 1) : NULL;
+    pthread_mutex_unlock(&double_lock);
+    return bytes;
 }
 
 CUresult injected_failure(const char *name)

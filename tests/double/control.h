@@ -20,6 +20,9 @@ int double_failures(void);
 /* Makes every copy take this much longer. */
 void double_delay_copies(unsigned microseconds);
 
+/* Where the CPU can reach the bytes of device memory, for code that stands in for a kernel. */
+void *double_bytes_at(const void *address);
+
 struct double_counters {
     uint64_t pinned_bytes;
     uint64_t device_bytes;

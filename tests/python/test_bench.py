@@ -44,6 +44,14 @@ def test_the_comparison_of_checkpoints_runs_on_the_host(cold_path):
     ].keys()
 
 
+def test_the_comparison_of_csv_readers_runs_on_the_host(tmp_path):
+    out = tmp_path / "out.json"
+    options = ["--device=cpu", "--shrink=3000", "--repeats=1", f"--dir={tmp_path}", f"--out={out}"]
+    subprocess.run([sys.executable, ROOT / "bench/compare_analytics.py", *options], check=True)
+    for results in json.loads(out.read_text()).values():
+        assert {"headrace cpu", "pyarrow", "polars", "duckdb"} < results.keys()
+
+
 def test_one_wrong_byte_stops_the_comparison(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "bench")
     from rig import Device

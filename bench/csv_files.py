@@ -1,0 +1,72 @@
+"""The text that the CSV readers are timed on, and the checking of what they make of it."""
+
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+_ROWS_A_PIECE = 1 << 20
+_WORDS = 'the quick brown fox, jumps over "a" lazy dog while naïve parsers wait'
+
+
+@dataclass
+class CsvFile:
+    path: Path
+    delimiter: str
+    has_header: bool
+
+
+def generate_tpch(folder: Path, scale: float, tables: str) -> None:
+    search_path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    generator = shutil.which("tpchgen-cli", path=search_path) or "tpchgen-cli"
+    options = ["-s", str(scale), f"--tables={tables}", f"--output-dir={folder}"]
+    subprocess.run([generator, "tbl", *options], check=True)
+
+
+def lineitem(folder: Path, scale: float) -> CsvFile:
+    generate_tpch(folder, scale, "lineitem")
+    return CsvFile(folder / "lineitem.tbl", "|", has_header=False)
+
+
+def _mixed_piece(rng: np.random.Generator, rows: int) -> Any:
+    words = pa.array(_WORDS.split())
+    phrases = [words.take(rng.integers(0, len(words), rows)) for _ in range(5)]
+    seconds = rng.integers(1_500_000_000, 1_800_000_000, rows)
+    return pa.table(
+        {
+            "id": rng.integers(0, 10**12, rows),
+            "count": pa.array(rng.integers(-999, 999, rows), mask=rng.random(rows) < 0.05),
+            "price": rng.integers(0, 10**6, rows) / 100,
+            "score": rng.standard_normal(rows),
+            "at": pa.array(seconds, pa.timestamp("s")),
+            "word": phrases[0],
+            "text": pc.binary_join_element_wise(*phrases, " "),
+        }
+    )
+
+
+def mixed(folder: Path, size: int) -> CsvFile:
+    """Numbers and quoted text. It has no quoted newline, for which the peers would slow down."""
+    rng = np.random.default_rng()
+    path = folder / "mixed.csv"
+    with path.open("wb") as file:
+        while file.tell() < size:
+            piece = _mixed_piece(rng, min(_ROWS_A_PIECE, size // 500))
+            options = pyarrow.csv.WriteOptions(include_header=file.tell() == 0)
+            pyarrow.csv.write_csv(piece, file, options)
+    return CsvFile(path, ",", has_header=True)
+
+
+def check(table: Any, expected: Any, who: str) -> None:
+    """Readers differ in their types, and in whether a trailing separator makes a column."""
+    for position, column in enumerate(expected.columns):
+        if column.null_count < len(column) and not table[position].cast(column.type).equals(column):
+            raise SystemExit(f"{who} gave wrong values in column {position}")

@@ -1,0 +1,67 @@
+"""The CSV readers. Each finds the types itself, and has all of the machine's cores."""
+
+import functools
+import importlib.util
+from collections.abc import Callable
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.csv
+
+import headrace
+from csv_files import CsvFile
+
+# Reads the file, and returns what turns its result into a pyarrow table, which is not timed.
+Reader = Callable[[CsvFile], Callable[[], Any]]
+
+
+def with_headrace(file: CsvFile, device: str, batch_bytes: str | None = None) -> Callable[[], Any]:
+    table = headrace.read_csv(file.path, device, batch_bytes=batch_bytes)
+    return lambda: pa.table(table.to_host())
+
+
+def with_pyarrow(file: CsvFile, block_size: int | None = None) -> Callable[[], Any]:
+    table = pyarrow.csv.read_csv(
+        file.path,
+        pyarrow.csv.ReadOptions(
+            block_size=block_size, autogenerate_column_names=not file.has_header
+        ),
+        pyarrow.csv.ParseOptions(delimiter=file.delimiter),
+    )
+    return lambda: table
+
+
+def _with_polars(file: CsvFile, parses_dates: bool) -> Callable[[], Any]:
+    import polars
+
+    frame = polars.read_csv(
+        file.path,
+        separator=file.delimiter,
+        has_header=file.has_header,
+        try_parse_dates=parses_dates,
+    )
+    return frame.to_arrow
+
+
+def _with_duckdb(file: CsvFile, as_table: bool) -> Callable[[], Any]:
+    import duckdb
+
+    rows = duckdb.connect().read_csv(str(file.path), sep=file.delimiter, header=file.has_header)
+    if as_table:
+        rows.create("loaded")
+        return lambda: rows.query("unused", "FROM loaded").to_arrow_table()
+    table = rows.to_arrow_table()
+    return lambda: table
+
+
+def peers() -> dict[str, Reader]:
+    """Those that are installed. The first of each has its defaults."""
+    readers: dict[str, Reader] = {
+        "pyarrow": with_pyarrow,
+        "pyarrow, blocks of 8 MiB": functools.partial(with_pyarrow, block_size=8 << 20),
+        "polars": functools.partial(_with_polars, parses_dates=False),
+        "polars, parsing dates": functools.partial(_with_polars, parses_dates=True),
+        "duckdb": functools.partial(_with_duckdb, as_table=True),
+        "duckdb, to Arrow": functools.partial(_with_duckdb, as_table=False),
+    }
+    return {name: readers[name] for name in readers if importlib.util.find_spec(name.split(",")[0])}

@@ -1,0 +1,29 @@
+/* What the two analytics examples share. Being programs, they exit at the first failure. */
+#ifndef EXAMPLES_COMMON_H
+#define EXAMPLES_COMMON_H
+
+#include <cuda_runtime_api.h>
+
+#include <headrace/io.h>
+
+_Noreturn void die(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* Pass on a result that is no failure. */
+int must(int headrace_result);
+void *must_have(void *memory);
+
+void must_cuda(cudaError_t result);
+
+double seconds_now(void);
+
+/* Makes GPU 0 ready, which takes longer than the work and is no part of it. */
+cudaStream_t start_gpu(void);
+
+/* The most GPU memory that has been in use at any call, beyond what was at the first. */
+size_t watch_gpu_memory(void);
+
+/* The baselines' way: allocate host memory, read or write with it, copy, and free it. */
+void read_the_usual_way(int fd, void *on_gpu, size_t size, uint64_t offset);
+void write_the_usual_way(int fd, const void *on_gpu, size_t size, uint64_t offset);
+
+#endif

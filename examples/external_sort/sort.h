@@ -1,0 +1,44 @@
+/* Both passes of the sort are lists of one kind of step: read some ranges, sort, write a part. */
+#ifndef EXAMPLES_SORT_H
+#define EXAMPLES_SORT_H
+
+#include "../common.h"
+#include "sort_kernels.h"
+
+struct step {
+    size_t range_count;
+    int64_t *offsets; /* in bytes, as are the sizes */
+    int64_t *sizes;
+    uint32_t count;    /* the records in those ranges */
+    uint32_t dropped;  /* of the sorted ones, from the front */
+    uint32_t kept;     /* after those */
+    uint64_t position; /* where they go, in records */
+};
+
+struct pass {
+    struct step *steps;
+    size_t count;
+};
+
+/* sort_plan.c. A batch is a whole number of blocks. */
+struct pass plan_runs(uint64_t records, uint32_t batch);
+struct pass plan_merge(uint64_t records, uint32_t batch, const uint64_t *first_keys);
+void free_pass(struct pass pass);
+
+/* The merge reads up to two blocks of each run again, and those must leave room in a batch. */
+bool can_merge(uint64_t records, uint32_t batch);
+
+/* sort_verify.c: exits unless `output` has the records of `input`, in order. */
+void verify(const char *input, const char *output);
+
+static inline uint64_t divide_up(uint64_t value, uint64_t divisor)
+{
+    return (value + divisor - 1) / divisor;
+}
+
+static inline uint64_t smaller(uint64_t one, uint64_t other)
+{
+    return one < other ? one : other;
+}
+
+#endif

@@ -1,0 +1,103 @@
+"""TPC-H query 4 and the external sort. Without a GPU they run on doubles of CUDA and of CUB."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from driver import BUILD, ROOT, environment, has_real_gpu
+
+MIB = 1 << 20
+PRIORITIES = ["1-URGENT", "2-HIGH", "3-MEDIUM", "4-NOT SPECIFIED", "5-LOW"]
+# 1 and 10 are the official answers. DuckDB gives the first.
+ANSWERS = {
+    "0.01": [93, 103, 109, 102, 128],
+    "1": [10594, 10476, 10410, 10556, 10487],
+    "10": [105214, 104821, 105227, 105422, 105356],
+}
+SCALE = os.environ.get("HEADRACE_TEST_TPCH_SCALE", "0.01")
+# A real GPU gives memory in pages of 2 MiB, and takes some for streams and kernels.
+OVERHEAD = 32 * MIB if has_real_gpu() else 0
+
+
+def run(name, *arguments, status=0):
+    program = BUILD.parent / "examples" / name if has_real_gpu() else BUILD / "tests" / name
+    if has_real_gpu() and not program.exists():
+        pytest.skip("on a GPU they need `make examples` first")
+    done = subprocess.run(
+        [program, *map(str, arguments)], env=environment(gpu=True), capture_output=True, text=True
+    )
+    assert done.returncode == status, done.stderr
+    return done.stdout + done.stderr
+
+
+def bytes_and_memory(output):
+    return map(int, re.search(r"(\d+) bytes in .* with (\d+) bytes", output).groups())
+
+
+@pytest.fixture(scope="module")
+def tpch(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tpch")
+    generator = shutil.which(
+        "tpchgen-cli", path=f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    )
+    subprocess.run(
+        [generator, "tbl", "-s", SCALE, "--tables=lineitem,orders", f"--output-dir={folder}"],
+        check=True,
+    )
+    subprocess.run([sys.executable, ROOT / "examples/tpch_q4/to_npy.py", folder], check=True)
+    yield folder
+    shutil.rmtree(folder)
+
+
+@pytest.mark.parametrize("mode", [[], ["--baseline"]], ids=["headrace", "baseline"])
+@pytest.mark.parametrize(("form", "share"), [("tbl", 2), ("npy", 4)])
+def test_query_4_gives_the_known_answer_within_its_cap(tpch, form, share, mode):
+    cap = sum(path.stat().st_size for path in tpch.glob(f"*.{form}")) // share
+    output = run("tpch_q4", tpch, form, cap, *mode)
+    expected = [f"{name}|{count}" for name, count in zip(PRIORITIES, ANSWERS[SCALE], strict=True)]
+    assert output.splitlines()[:-1] == expected
+    nbytes, memory = bytes_and_memory(output)
+    assert memory - OVERHEAD <= cap < nbytes
+
+
+KEYS = {
+    "random": lambda rng, count: rng.integers(0, 2**64, count, "u8"),
+    "few": lambda rng, count: rng.integers(0, 3, count, "u8"),
+    "equal": lambda _, count: np.zeros(count, "u8"),
+    "rising": lambda _, count: np.arange(count, dtype="u8"),
+    "falling": lambda _, count: np.arange(count, dtype="u8")[::-1],
+}
+
+
+@pytest.mark.parametrize(
+    ("keys", "count", "mode"),
+    [(keys, 131_101, []) for keys in KEYS]
+    + [("random", 131_101, ["--baseline"]), ("random", 1, []), ("random", 0, [])],
+)
+def test_the_sort_is_numpys_stable_one(tmp_path, keys, count, mode):
+    rng = np.random.default_rng(count)
+    records = rng.integers(0, 2**64, (count, 16), "u8")
+    records[:, 0] = KEYS[keys](rng, count)
+    records.tofile(tmp_path / "in")
+    output = run("external_sort", tmp_path / "in", tmp_path / "out", "4MiB", *mode)
+    expected = records[np.argsort(records[:, 0], kind="stable")]
+    assert (tmp_path / "out").read_bytes() == expected.tobytes()
+    assert f"verified {count} records" in output
+    assert max(list(bytes_and_memory(output))[1] - OVERHEAD, 0) <= 4 * MIB
+    assert {path.name for path in tmp_path.iterdir()} == {"in", "out"}
+
+
+def test_the_sort_refuses_what_it_cannot_do(tmp_path):
+    source, target = tmp_path / "in", tmp_path / "out"
+    source.write_bytes(bytes(MIB + 1))
+    assert "whole number of records" in run("external_sort", source, target, "4MiB", status=1)
+    source.write_bytes(bytes(MIB))
+    assert "too small" in run("external_sort", source, target, "64KiB", status=1)
+    assert "exists" in run("external_sort", source, source, "4MiB", status=1)
+    assert source.stat().st_size == MIB
