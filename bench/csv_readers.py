@@ -46,10 +46,11 @@ def _with_polars(file: CsvFile, parses_dates: bool) -> Callable[[], Any]:
 def _with_duckdb(file: CsvFile, as_table: bool) -> Callable[[], Any]:
     import duckdb
 
-    rows = duckdb.connect().read_csv(str(file.path), sep=file.delimiter, header=file.has_header)
+    connection = duckdb.connect()
+    rows = connection.read_csv(str(file.path), sep=file.delimiter, header=file.has_header)
     if as_table:
         rows.create("loaded")
-        return lambda: rows.query("unused", "FROM loaded").to_arrow_table()
+        return lambda: connection.table("loaded").to_arrow_table()
     table = rows.to_arrow_table()
     return lambda: table
 

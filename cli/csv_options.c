@@ -22,6 +22,7 @@ static const char usage[] =
     "  --header yes|no\n"
     "  --trailing-separator yes|no\n"
     "  --skip-spaces yes|no\n"
+    "  --keep-blank-lines yes|no    as nulls, in a file of one column\n"
     "  --day-first yes|no\n"
     "  --skip-rows N                lines above the header\n"
     "  --pad-short-rows             fill rows that have too few fields with nulls\n"
@@ -100,6 +101,8 @@ static enum status parse_dialect(int letter, const char *name, char **argv, hr_c
         return parse_choice(name, &options->trailing_separator);
     case 'W':
         return parse_choice(name, &options->skip_spaces);
+    case 'B':
+        return parse_choice(name, &options->keep_blank_lines);
     case 'F':
         return parse_choice(name, &options->day_first);
     case 'k':
@@ -169,6 +172,7 @@ enum status parse_csv_request(int argc, char **argv, struct csv_request *request
         {"header", required_argument, NULL, 'H'},
         {"trailing-separator", required_argument, NULL, 'L'},
         {"skip-spaces", required_argument, NULL, 'W'},
+        {"keep-blank-lines", required_argument, NULL, 'B'},
         {"day-first", required_argument, NULL, 'F'},
         {"skip-rows", required_argument, NULL, 'k'},
         {"pad-short-rows", no_argument, NULL, 'p'},

@@ -13,6 +13,7 @@ add_library(headrace_objects OBJECT
   csv/arrow.c
   csv/block.c
   csv/columns.c
+  csv/contrast.c
   csv/decoder.c
   csv/delimiter.c
   csv/dialect.c

@@ -47,6 +47,7 @@ typedef struct hr_csv_options {
     int header;
     int trailing_separator; /* rows may end in a delimiter that starts no column */
     int skip_spaces;        /* those at the start of a field are not part of it */
+    int keep_blank_lines;   /* as nulls, in a file of one column; the guess is no, with a warning */
     int day_first;          /* in dates such as 01/02/2024 */
 
     int64_t skip_rows;    /* lines above the header; HR_CSV_GUESS skips titles */
@@ -74,8 +75,8 @@ typedef struct hr_csv_options {
 
 /* clang-format off */
 #define HR_CSV_OPTIONS_INIT {sizeof(hr_csv_options), HR_CSV_GUESS, '"', HR_CSV_GUESS, HR_CSV_GUESS, \
-    0, HR_CSV_GUESS, HR_CSV_GUESS, HR_CSV_GUESS, HR_CSV_GUESS, HR_CSV_GUESS, NULL, 0, NULL, 0,      \
-    NULL, 0, NULL, 0, NULL, NULL, 0, 0, 0, 0, UINT64_MAX}
+    0, HR_CSV_GUESS, HR_CSV_GUESS, HR_CSV_GUESS, HR_CSV_GUESS, HR_CSV_GUESS, HR_CSV_GUESS, NULL, 0, \
+    NULL, 0, NULL, 0, NULL, 0, NULL, NULL, 0, 0, 0, 0, UINT64_MAX}
 /* clang-format on */
 
 /*

@@ -43,6 +43,8 @@ class CsvOptions(TypedDict, total=False):
     trailing_separator: bool | None
     skip_spaces: bool | None
     """Whether spaces at the start of a field are dropped, so that a quote may follow them."""
+    keep_blank_lines: bool | None
+    """Whether they are nulls, in a file of one column. By default they get a warning."""
     pad_short_rows: bool
     """Fill a row that has too few fields with nulls. By default it is an error."""
     encoding: str | None
@@ -120,7 +122,13 @@ def to_native(options: CsvOptions, part: Part | None = None) -> tuple[object, ..
         _mark("thousands", given.get("thousands"), 0),
         *(
             _choice(name, given.get(name))
-            for name in ("header", "trailing_separator", "skip_spaces", "day_first")
+            for name in (
+                "header",
+                "trailing_separator",
+                "skip_spaces",
+                "keep_blank_lines",
+                "day_first",
+            )
         ),
         _GUESS if skip_rows is None else parse_size(operator.index(skip_rows), "rows to skip"),
         given.get("encoding"),

@@ -61,12 +61,12 @@ static bool parse_options(PyObject *tuple, hr_csv_options *csv)
     PyObject *columns;
     PyObject *types;
     PyObject *nulls;
-    return PyArg_ParseTuple(tuple, "iiiiiiiiiLzKOOOzOKKKK", &csv->delimiter, &csv->quote,
+    return PyArg_ParseTuple(tuple, "iiiiiiiiiiLzKOOOzOKKKK", &csv->delimiter, &csv->quote,
                             &csv->comment, &csv->decimal, &csv->thousands, &csv->header,
-                            &csv->trailing_separator, &csv->skip_spaces, &csv->day_first,
-                            &csv->skip_rows, &csv->encoding, &csv->flags, &names, &columns, &types,
-                            &csv->default_type, &nulls, &csv->sample_bytes, &csv->batch_bytes,
-                            &csv->start, &csv->end) &&
+                            &csv->trailing_separator, &csv->skip_spaces, &csv->keep_blank_lines,
+                            &csv->day_first, &csv->skip_rows, &csv->encoding, &csv->flags, &names,
+                            &columns, &types, &csv->default_type, &nulls, &csv->sample_bytes,
+                            &csv->batch_bytes, &csv->start, &csv->end) &&
            parse_texts(names, &csv->names, &csv->name_count) &&
            parse_columns(columns, &csv->columns, &csv->column_count) &&
            parse_columns(types, &csv->types, &csv->type_count) &&

@@ -108,6 +108,7 @@ int hr_csv_survey_types(struct hr_csv_survey *survey)
     }
     rows.fields = calloc(rows.count + 1, sizeof *rows.fields);
     int rc = rows.fields != NULL ? settle_notation(layout, &rows) : hr_fail_no_memory();
+    survey->is_in_doubt = rc == -EBADMSG;
     for (size_t i = 0; rc == 0 && i < layout->column_count; i++) {
         if (layout->columns[i].may_widen) {
             guess_type(survey, &rows, &layout->columns[i]);

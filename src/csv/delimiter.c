@@ -1,6 +1,7 @@
 /* Finds the delimiter: the one under which the most rows have as many fields as the first. */
 #include "base/arith.h"
 #include "base/error.h"
+#include "csv/contrast.h"
 #include "csv/excerpt.h"
 #include "csv/rules.h"
 #include "csv/survey.h"
@@ -12,8 +13,9 @@ struct vote {
     uint8_t delimiter;
     bool skips_spaces;
     uint32_t width;
-    double agreeing; /* the share of rows */
-    double typed;    /* the share of those rows' fields that are no mere text */
+    double agreeing;   /* the share of rows */
+    double typed;      /* the share of those rows' fields that are no mere text */
+    bool cuts_numbers; /* as a comma would in 1,5 */
 };
 
 /* A quote may follow at once, since a space would hide it from most readers. */
@@ -52,6 +54,18 @@ static bool agrees(const struct hr_csv_grid *grid, uint32_t first, uint32_t row)
     return true;
 }
 
+static bool is_always_between_digits(const struct hr_csv_grid *grid, uint32_t first, uint32_t rows)
+{
+    const struct hr_csv_row *index = grid->index.rows;
+    for (uint32_t field = index[first].first_field; field < index[rows].first_field; field++) {
+        const uint8_t *end = grid->text + grid->index.ends[field];
+        if (!hr_is_line_end(*end) && !(hr_is_digit(end[-1]) && hr_is_digit(end[1]))) {
+            return false;
+        }
+    }
+    return first < rows;
+}
+
 static void count_votes(const struct hr_csv_grid *grid, uint32_t rows, struct vote *vote)
 {
     uint32_t titles = hr_csv_count_titles(grid);
@@ -72,6 +86,8 @@ static void count_votes(const struct hr_csv_grid *grid, uint32_t rows, struct vo
     bool is_table = titles == 0 || (agreeing >= 2 && 2 * agreeing > rows - titles);
     if (agreeing > 0 && is_table) {
         vote->agreeing = (double)agreeing / rows;
+        vote->cuts_numbers =
+            vote->delimiter == ',' && is_always_between_digits(grid, titles + 1, rows);
         vote->typed = (double)typed / ((double)agreeing * fields);
     }
 }
@@ -126,7 +142,7 @@ static int compare(const struct vote *one, const struct vote *other)
 {
     double lead = one->agreeing != other->agreeing ? one->agreeing - other->agreeing
                                                    : one->typed - other->typed;
-    return (lead > 0) - (lead < 0);
+    return lead != 0 ? (lead > 0) - (lead < 0) : other->cuts_numbers - one->cuts_numbers;
 }
 
 static bool is_taken(const hr_csv_options *options, int byte)

@@ -3,11 +3,11 @@
 
 #include "base/arith.h"
 #include "base/error.h"
+#include "csv/contrast.h"
 #include "csv/excerpt.h"
 #include "csv/rules.h"
 #include "csv/survey.h"
 
-#define DEFAULT_SAMPLE_BYTES (256 * HR_KIB)
 #define LEAST_SAMPLE_ROWS 16
 #define BYTE_ORDER_MARK "\xEF\xBB\xBF"
 
@@ -43,18 +43,20 @@ static int skip_preamble(struct hr_csv_survey *survey, int *delimiter)
 
 static int index_sample(struct hr_csv_survey *survey)
 {
-    uint64_t bytes = survey->options->sample_bytes;
     hr_csv_rules_set_moves(&survey->layout->rules);
     return hr_csv_sample_index(&survey->sample, &survey->layout->rules, survey->start,
-                               LEAST_SAMPLE_ROWS, bytes > 0 ? bytes : DEFAULT_SAMPLE_BYTES);
+                               LEAST_SAMPLE_ROWS, survey->sample_bytes);
 }
 
-/* #ff0000,red and #id,name are rows, since they have the table's shape. */
-static bool could_be_row(const struct hr_csv_rules *rules, const uint8_t *line)
+/* What the sample's lines that start with # have shown. */
+struct hashes {
+    bool has_rows;
+    bool has_comments_above;
+    bool has_comments_within;
+};
+
+static bool has_width_of_table(const struct hr_csv_rules *rules, const uint8_t *line)
 {
-    if (line[1] == ' ' || line[1] == '#') {
-        return false;
-    }
     struct hr_csv_walk walk = {.state = HR_IN_FIELD};
     for (; !hr_is_line_end(*line); line++) {
         hr_csv_step(&walk, rules->moves[*line], 0, false, (struct hr_csv_index){0});
@@ -62,34 +64,68 @@ static bool could_be_row(const struct hr_csv_rules *rules, const uint8_t *line)
     return walk.state == HR_IN_QUOTES || walk.fields + 1 == rules->width;
 }
 
+/*
+ * #ff0000,red and #id,name are rows, since they have the table's width. With a space after the #,
+ * such a line is one only where it is needed: as the header of values, or in a column of text.
+ */
+static bool is_row(const struct hr_csv_grid *grid, uint32_t next_row, const uint8_t *line)
+{
+    if (!has_width_of_table(grid->rules, line)) {
+        return false;
+    }
+    if ((line[1] != ' ' && line[1] != '#') || grid->row_count == 0) {
+        return true;
+    }
+    if (next_row > 0) {
+        return hr_csv_look_of(grid->rules, hr_csv_field_at(grid, grid->row_count - 1, 0)) ==
+               HR_LOOKS_TEXT;
+    }
+    const uint8_t *after = line + strcspn((const char *)line, "\r\n");
+    return grid->rules->width > 1 &&
+           after + strspn((const char *)after, "\r\n") == grid->text + grid->index.rows[0].start &&
+           hr_csv_role_of(grid, 0, NULL) == HR_VALUES;
+}
+
+/* Looks at the lines from `at` up to a row. Returns where the first that is no comment starts. */
+static uint32_t pass_comments(const struct hr_csv_grid *grid, uint32_t next_row, uint32_t at,
+                              uint32_t end, struct hashes *hashes)
+{
+    for (bool at_line = true; at < end; at_line = hr_is_line_end(grid->text[at++])) {
+        if (!at_line || grid->text[at] != '#') {
+            continue;
+        }
+        if (is_row(grid, next_row, grid->text + at)) {
+            hashes->has_rows = true;
+            break;
+        }
+        *(next_row > 0 ? &hashes->has_comments_within : &hashes->has_comments_above) = true;
+    }
+    return at;
+}
+
 /* The sample was indexed as if # began comments, so they lie between its rows. */
 static void settle_comments(struct hr_csv_survey *survey)
 {
-    const struct hr_csv_grid *grid = &survey->sample.grid;
-    struct hr_csv_rules *rules = &survey->layout->rules;
-    bool has_comments = false;
-    bool has_rows = false;
-    for (uint32_t row = 0, at = survey->start; row <= grid->row_count && !has_rows; row++) {
-        bool is_past_last = row == grid->row_count;
-        uint32_t end = is_past_last ? survey->sample.walk.settled : grid->index.rows[row].start;
-        for (bool at_line = true; at < end && !has_rows;
-             at_line = hr_is_line_end(grid->text[at++])) {
-            if (at_line && grid->text[at] == '#') {
-                has_rows = could_be_row(rules, grid->text + at);
-                has_comments |= !has_rows;
-            }
-            survey->start = row == 0 && at_line ? at : survey->start;
+    const struct hr_csv_sample *sample = &survey->sample;
+    const struct hr_csv_grid *grid = &sample->grid;
+    struct hr_csv_layout *layout = survey->layout;
+    struct hashes hashes = {0};
+    for (uint32_t row = 0; row <= grid->row_count && !hashes.has_rows; row++) {
+        uint32_t end = row < grid->row_count ? hr_csv_row_start(grid, row) : sample->walk.settled;
+        if (row == 0) {
+            survey->start = pass_comments(grid, row, survey->start, end, &hashes);
+        } else {
+            pass_comments(grid, row, hr_csv_row_end(grid, row - 1) + 1, end, &hashes);
         }
-        if (row == 0 && !has_rows) {
-            survey->start = is_past_last ? end : hr_csv_row_start(grid, 0);
-        }
-        at = is_past_last ? end : hr_csv_row_end(grid, row) + 1;
     }
-    /* In a single column nothing tells a comment from a value, so only those on top are skipped. */
-    rules->comment = has_comments && !has_rows && rules->width > 1 ? '#' : 0;
-    if (has_comments) {
-        hr_csv_remark(&survey->layout->notes, "Lines that start with # are skipped%s.",
-                      rules->comment != 0 ? "" : " above the table");
+    /* Comments on top say nothing of the rows, where a later # may well start a value. */
+    layout->rules.comment = hashes.has_comments_within && !hashes.has_rows ? '#' : 0;
+    if (layout->rules.comment != 0 && !hr_csv_sample_has_all(sample)) {
+        hr_csv_remark(&layout->warnings, "All lines that start with # are skipped, since some are "
+                                         "comments; set comment to confirm or change that.");
+    } else if (layout->rules.comment != 0 || hashes.has_comments_above) {
+        hr_csv_remark(&layout->notes, "Lines that start with # are skipped%s.",
+                      layout->rules.comment != 0 ? "" : " above the table");
     }
 }
 

@@ -28,7 +28,7 @@ static const char *remedy_for_row(const struct hr_csv_rules *rules, uint32_t fie
         return "if it is a comment, set comment to #";
     }
     if (field_count < rules->width) {
-        return "set pad_short_rows to fill such rows with nulls";
+        return "set pad_short_rows to fill such rows with nulls, or delimiter if that is wrong";
     }
     if (field_count <= rules->width + rules->spare_fields) {
         return "if the delimiter at the end of the first rows starts a column, turn "
@@ -41,7 +41,7 @@ static const char *remedy_for_row(const struct hr_csv_rules *rules, uint32_t fie
         return "set decimal for decimal commas, or skip_rows for lines above the table";
     }
     return "quote a value that has the delimiter in it, or set delimiter, or skip_rows for lines "
-           "above the table";
+           "above the table, with names if the header lacks some";
 }
 
 int hr_csv_fail_row(uint64_t line, const struct hr_csv_rules *rules, uint32_t field_count,

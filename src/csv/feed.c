@@ -89,11 +89,13 @@ int hr_csv_find_line_start(const struct hr_csv_input *input, uint64_t offset, ui
     }
     struct hr_csv_feed feed;
     int rc = hr_csv_feed_open(&feed, input, HR_DEVICE_HOST, --*start, UINT64_MAX, 64 * HR_KIB);
+    uint8_t before = 0;
     bool is_found = false;
     for (struct hr_cursor piece; rc == 0 && !is_found && feed.left > 0;) {
         rc = hr_csv_feed_next(&feed, NULL, &piece);
-        for (; rc == 0 && !is_found && piece.at < piece.end; ++*start) {
-            is_found = hr_is_line_end(*piece.at++);
+        for (; rc == 0 && !is_found && piece.at < piece.end; before = *piece.at++) {
+            is_found = before == '\n' || (before == '\r' && *piece.at != '\n');
+            *start += !is_found;
         }
     }
     hr_csv_feed_close(&feed);

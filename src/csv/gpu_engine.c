@@ -47,7 +47,7 @@ static int wait_for_stream(struct hr_csv_engine *engine)
 {
     struct hr_fence fence = {0};
     int rc = hr_fence_after_work(&fence, gpu_of(engine)->context,
-                                 (struct hr_stream_work){HR_STREAM_KERNELS, queue_nothing, NULL});
+                                 (struct hr_stream_work){HR_STREAM_PARSER, queue_nothing, NULL});
     return rc < 0 ? rc : hr_fence_wait(&fence, KERNEL_SPIN, HR_NEVER);
 }
 
@@ -172,7 +172,7 @@ static int attach(struct gpu_engine *gpu)
     rc = hr_context_enter(gpu->context, &scope);
     if (rc == 0) {
         CUstream stream;
-        rc = hr_context_stream(gpu->context, HR_STREAM_KERNELS, &stream);
+        rc = hr_context_stream(gpu->context, HR_STREAM_PARSER, &stream);
         gpu->engine.stream = stream;
         hr_context_leave(&scope);
     }

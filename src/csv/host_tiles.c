@@ -64,7 +64,7 @@ HR_INLINE bool convert_bare(const struct column *column, uint32_t row, hr_uint12
     }
     *value = (uint64_t)(raw.end - raw.at);
     return raw.at < raw.end && *raw.at != column->reading.quote &&
-           (column->grid.is_ascii || hr_skip_plain_words(raw, 0) == raw.end);
+           (column->grid.is_ascii || hr_skip_plain_bytes(raw, 0) == raw.end);
 }
 
 /* The rows from `first` to `end` share a word of the bitmaps. */

@@ -14,7 +14,8 @@
 #include "formats/head.h"
 
 #define MAX_REMARKS_SIZE 4096
-#define ENCODING_SAMPLE (256 * HR_KIB)
+#define USUAL_SAMPLE (256 * HR_KIB)
+#define LARGEST_SAMPLE (64 * HR_MIB)
 
 void hr_csv_remark(struct hr_text *remarks, const char *format, ...)
 {
@@ -61,7 +62,7 @@ static int open_sample(struct hr_csv_survey *survey, struct hr_csv_input *input)
     struct hr_csv_sample *sample = &survey->sample;
     int rc = hr_csv_sample_open(sample, input);
     if (rc == 0) {
-        rc = hr_csv_sample_load(sample, ENCODING_SAMPLE);
+        rc = hr_csv_sample_load(sample, USUAL_SAMPLE);
     }
     if (rc < 0 || input->encoding.is_given || hr_csv_is_decoded(input)) {
         return rc;
@@ -121,11 +122,20 @@ static int take_survey(struct hr_csv_survey *survey, struct hr_csv_input *input,
 int hr_csv_layout_make(struct hr_csv_layout *layout, struct hr_csv_input *input,
                        const hr_csv_options *options, bool may_widen, uint64_t text_size)
 {
-    memset(layout, 0, sizeof *layout);
-    struct hr_csv_survey survey = {.layout = layout, .options = options, .may_widen = may_widen};
-    int rc = take_survey(&survey, input, text_size);
-    hr_csv_sample_close(&survey.sample);
-    return rc;
+    /* In a file sorted by date, the first day above 12 may be far down. */
+    for (uint64_t bytes = options->sample_bytes > 0 ? options->sample_bytes : USUAL_SAMPLE;;
+         bytes *= 16) {
+        struct hr_csv_survey survey = {
+            .layout = layout, .options = options, .sample_bytes = bytes, .may_widen = may_widen};
+        int rc = take_survey(&survey, input, text_size);
+        bool has_seen_all = hr_csv_sample_has_all(&survey.sample);
+        hr_csv_sample_close(&survey.sample);
+        if (!survey.is_in_doubt || has_seen_all || options->sample_bytes > 0 ||
+            bytes >= LARGEST_SAMPLE) {
+            return rc;
+        }
+        hr_csv_layout_free(layout);
+    }
 }
 
 void hr_csv_layout_free(struct hr_csv_layout *layout)

@@ -10,6 +10,7 @@ struct hr_csv_wanted {
     uint32_t position;
     struct hr_csv_type type;
     bool may_widen;
+    bool has_met_stranger; /* a value of another sort, for which it will end as text */
 };
 
 /* Zeroed, it is empty. */
@@ -28,8 +29,9 @@ struct hr_csv_layout {
 };
 
 /*
- * Reads the sample, and settles the input's encoding unless it has one. `may_widen` is whether
- * guessed types can change later, and `text_size` how much text a table may get.
+ * Fills an empty one. It reads the sample, and settles the input's encoding unless it has one.
+ * `may_widen` is whether guessed types can change later, and `text_size` how much text a table may
+ * get.
  */
 int hr_csv_layout_make(struct hr_csv_layout *layout, struct hr_csv_input *input,
                        const hr_csv_options *options, bool may_widen, uint64_t text_size);

@@ -151,7 +151,7 @@ static int want(const struct hr_csv_survey *survey, struct listing *entry,
     entry->is_picked = true;
     const hr_csv_column *typing = pick != NULL && pick->type != NULL ? pick : entry->typing;
     const char *type = typing != NULL ? typing->type : survey->options->default_type;
-    *wanted = (struct hr_csv_wanted){entry->position, HR_LOWEST_TYPE, type == NULL};
+    *wanted = (struct hr_csv_wanted){entry->position, HR_LOWEST_TYPE, .may_widen = type == NULL};
     int rc = type != NULL ? hr_csv_type_parse(type, &wanted->type) : 0;
     wanted->type.is_guess = type == NULL || (typing != NULL && typing->is_guess);
     return rc;

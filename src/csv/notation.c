@@ -134,9 +134,10 @@ int hr_csv_notation_settle(struct hr_csv_layout *layout, const struct hr_csv_evi
             "could have a decimal mark or one between thousands; set decimal or thousands");
     }
     if (!shows_order && evidence->order.exists) {
-        return refuse(layout, &evidence->order,
-                      "is a date, but the file does not show whether the day or the month comes "
-                      "first; set day_first");
+        return refuse(
+            layout, &evidence->order,
+            "is a date, but the rows so far do not show whether the day or the month comes "
+            "first; set day_first");
     }
     layout->knows_decimal |= shows_decimal;
     bool takes_commas = shows_decimal && !evidence->has_points;

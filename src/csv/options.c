@@ -71,7 +71,7 @@ static int check_lists(const hr_csv_options *options)
 static int check_numbers(const hr_csv_options *options)
 {
     const int choices[] = {options->header, options->trailing_separator, options->skip_spaces,
-                           options->day_first};
+                           options->keep_blank_lines, options->day_first};
     for (size_t i = 0; i < HR_COUNT_OF(choices); i++) {
         if (choices[i] < HR_CSV_GUESS || choices[i] > 1) {
             return hr_fail_argument("a choice in the CSV options is not 1, 0 or HR_CSV_GUESS");

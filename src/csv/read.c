@@ -5,6 +5,9 @@
 #include "csv/options.h"
 #include "csv/reader.h"
 
+/* As a share of the file. */
+#define MAX_WASTE 0.5
+
 /* Converts the batch until its values fit. Rows of earlier batches are then of no use. */
 static int convert(struct hr_csv_reader *reader, bool is_first, bool *is_spoiled)
 {
@@ -26,12 +29,13 @@ static int convert(struct hr_csv_reader *reader, bool is_first, bool *is_spoiled
 }
 
 /*
- * Once a column has widened, the rest of the file is converted only to find any others that must.
- * So however many do, it is usually read twice.
+ * After a column has widened, it starts again, unless that has wasted too much. Then it first goes
+ * through the rest to find any others that must, so that the file is not read once for each.
  */
 static int read_all(struct hr_csv_reader *reader, hr_table **table)
 {
     int rc = HR_END;
+    double wasted = 0;
     for (bool is_spoiled = true; is_spoiled && rc == HR_END;) {
         hr_csv_reader_rewind(reader);
         is_spoiled = false;
@@ -39,7 +43,12 @@ static int read_all(struct hr_csv_reader *reader, hr_table **table)
         for (bool is_first = true; rc == 0; is_first = false) {
             rc = hr_csv_reader_next(reader);
             rc = rc != 0 ? rc : convert(reader, is_first, &is_spoiled);
+            if (rc == 0 && is_spoiled &&
+                wasted + hr_csv_source_share(&reader->source) < MAX_WASTE) {
+                rc = HR_END;
+            }
         }
+        wasted += hr_csv_source_share(&reader->source);
     }
     if (rc == HR_END) {
         rc = hr_csv_filling_finish(&reader->filling, table);

@@ -112,7 +112,8 @@ static int check_rest(struct hr_csv_reader *reader)
     if (reader->engine->batch.grid.row_count < walk.rows) {
         return fail_row(reader, reader->engine->batch.grid.row_count);
     }
-    if (source->size - walk.settled > (source->is_last ? 0 : HR_CSV_MAX_ROW_BYTES)) {
+    if (reader->engine->batch.grid.size - walk.settled >
+        (source->is_last ? 0 : HR_CSV_MAX_ROW_BYTES)) {
         uint64_t line;
         int rc = hr_csv_reader_line(reader, walk.settled, &line);
         return rc < 0 ? rc : hr_csv_fail_unfinished(line, walk.state, source->is_last);
@@ -132,8 +133,14 @@ static int index_next(struct hr_csv_reader *reader)
     if (rc == 0) {
         rc = hr_csv_source_advance(source, is_first ? 0 : engine->walk.settled);
     }
+    enum hr_csv_state state =
+        !is_first && engine->walk.state == HR_AFTER_RETURN ? HR_AFTER_RETURN : HR_AT_LINE;
     if (rc == 0) {
-        rc = hr_csv_engine_count(engine, source->text.data, source->size, HR_AT_LINE);
+        rc = hr_csv_engine_count(engine, source->text.data, source->size - source->is_last, state);
+    }
+    /* The source's own line end counts only if the last line lacks one. */
+    if (rc == 0 && source->is_last && engine->walk.state > HR_AFTER_RETURN) {
+        rc = hr_csv_engine_count(engine, source->text.data, source->size, state);
     }
     return rc != 0 ? rc : hr_csv_engine_index(engine);
 }

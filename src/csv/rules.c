@@ -89,6 +89,15 @@ static uint32_t move_from_field_start(const struct hr_csv_rules *rules, uint8_t 
     return rules->skips_spaces && hr_is_blank(byte) ? HR_AT_FIELD : HR_IN_FIELD;
 }
 
+static uint32_t move_at_line_end(const struct hr_csv_rules *rules, enum hr_csv_state state,
+                                 uint8_t byte)
+{
+    bool keeps_blanks = rules->keeps_blank_lines && rules->width == 1;
+    bool is_blank = state == HR_AT_LINE || (state == HR_AFTER_RETURN && byte == '\r');
+    return (keeps_blanks && byte == '\r' ? HR_AFTER_RETURN : HR_AT_LINE) |
+           (state >= HR_AT_FIELD || (keeps_blanks && is_blank) ? HR_ENDS_FIELD : 0);
+}
+
 static uint32_t move(const struct hr_csv_rules *rules, enum hr_csv_state state, uint8_t byte)
 {
     bool is_quote = byte == rules->quote && byte != 0;
@@ -96,8 +105,9 @@ static uint32_t move(const struct hr_csv_rules *rules, enum hr_csv_state state, 
         return is_quote ? HR_AFTER_QUOTE : HR_IN_QUOTES;
     }
     if (byte == '\n' || byte == '\r') {
-        return HR_AT_LINE | (state >= HR_AT_FIELD ? HR_ENDS_FIELD : 0);
+        return move_at_line_end(rules, state, byte);
     }
+    state = state == HR_AFTER_RETURN ? HR_AT_LINE : state;
     if (state == HR_IN_COMMENT || (state == HR_AT_LINE && byte == rules->comment && byte != 0)) {
         return HR_IN_COMMENT;
     }

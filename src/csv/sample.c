@@ -73,7 +73,7 @@ int hr_csv_sample_index(struct hr_csv_sample *sample, const struct hr_csv_rules 
     struct hr_csv_walk walk = {0};
     uint32_t end = start;
     do {
-        int rc = hr_csv_sample_load(sample, end + bytes);
+        int rc = hr_csv_sample_load(sample, end + bytes + 1); /* one more shows a CRLF whole */
         if (rc < 0) {
             return rc;
         }
@@ -83,7 +83,7 @@ int hr_csv_sample_index(struct hr_csv_sample *sample, const struct hr_csv_rules 
         hr_csv_count_text(grid, end, grid->size, &walk);
         end = grid->size;
         bytes = hr_min(end - start, PLENTY);
-    } while (!(sample->is_whole && end == sample->size) && !is_enough(walk, start, end, rows));
+    } while (!hr_csv_sample_has_all(sample) && !is_enough(walk, start, end, rows));
 
     int rc = hr_block_reserve(&sample->index, HR_DEVICE_HOST, hr_csv_index_size(walk));
     if (rc == 0) {

@@ -40,6 +40,12 @@ int hr_csv_sample_skip_line(struct hr_csv_sample *sample, uint32_t *offset);
 int hr_csv_sample_index(struct hr_csv_sample *sample, const struct hr_csv_rules *rules,
                         uint32_t start, uint32_t rows, uint64_t bytes);
 
+/* Whether the last indexing reached the end of the file. */
+static inline bool hr_csv_sample_has_all(const struct hr_csv_sample *sample)
+{
+    return sample->is_whole && sample->grid.size == sample->size;
+}
+
 void hr_csv_sample_close(struct hr_csv_sample *sample);
 
 #endif

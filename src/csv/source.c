@@ -24,7 +24,11 @@ static int make_room(struct hr_csv_source *source, uint32_t used, size_t more)
     if (used == 0 && needed <= source->text.size) {
         return 0;
     }
-    int rc = hr_block_reserve(&source->spare, engine->device, needed);
+    /* A copy out of the spare may still be queued. */
+    int rc = needed > source->spare.size ? engine->steps->wait(engine) : 0;
+    if (rc == 0) {
+        rc = hr_block_reserve(&source->spare, engine->device, needed);
+    }
     if (rc == 0 && kept > 0) {
         rc = engine->steps->copy(engine, source->spare.data, source->text.data + used, kept);
     }

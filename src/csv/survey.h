@@ -20,7 +20,9 @@ struct hr_csv_survey {
     struct hr_csv_sample sample;
     uint32_t start;     /* what comes before it in the text has been dealt with */
     uint32_t first_row; /* the same in the sample's grid */
+    uint64_t sample_bytes;
     bool may_widen;
+    bool is_in_doubt; /* it has failed on values that later ones might explain */
 };
 
 /* dialect.c: the rules but for the width. It leaves the whole sample indexed. */
@@ -31,9 +33,6 @@ int hr_csv_survey_delimiter(struct hr_csv_survey *survey, int given);
 
 /* header.c: the titles, the header and the width. `*header` is its row, or HR_CSV_NO_ROW. */
 int hr_csv_survey_header(struct hr_csv_survey *survey, uint32_t *header);
-
-/* header.c: how many of the grid's first rows have the form of titles. */
-uint32_t hr_csv_count_titles(const struct hr_csv_grid *grid);
 
 /* names.c: the names, and the columns that are wanted, with any types that are given. */
 int hr_csv_survey_names(struct hr_csv_survey *survey, uint32_t header);

@@ -30,17 +30,22 @@ static int fetch_field(struct hr_csv_reader *reader, struct misfit misfit, struc
     const struct hr_csv_rules *rules = &reader->layout.rules;
     struct hr_csv_row row = {0};
     int rc = hr_csv_engine_transfer(engine, &row, &index->rows[misfit.row], sizeof row);
-    bool is_first = misfit.position == 0;
-    uint32_t ends[2] = {row.start - 1, 0}; /* the field before's, and its own */
+    uint32_t number = row.first_field + misfit.position;
+    uint32_t ends[2] = {UINT32_MAX, 0}; /* the field before's, and its own */
     if (rc == 0) {
-        rc = hr_csv_engine_transfer(engine, &ends[is_first],
-                                    &index->ends[row.first_field + misfit.position - !is_first],
-                                    sizeof ends[0] * (2 - is_first));
+        rc = hr_csv_engine_transfer(engine, &ends[number == 0], &index->ends[number - (number > 0)],
+                                    sizeof ends[0] * (1 + (number > 0)));
     }
     *offset = ends[0] + 1;
     struct hr_cursor raw;
     if (rc == 0) {
         rc = hr_csv_reader_fetch(reader, *offset, ends[1], block, &raw);
+    }
+    if (rc == 0 && misfit.position == 0) {
+        /* That has the lines between the rows in it too. */
+        row.start -= *offset;
+        raw.at += hr_csv_row_start(&(struct hr_csv_grid){.text = raw.at, .index.rows = &row}, 0);
+        *offset += row.start;
     }
     if (rc == 0) {
         *field = hr_csv_unwrap(raw, rules->quote, rules->skips_spaces);
@@ -66,14 +71,19 @@ static bool widen(struct hr_csv_layout *layout, struct hr_csv_wanted *column,
     if (!column->may_widen || column->type.kind == HR_COLUMN_STRING) {
         return false;
     }
-    bool had_values = column->type.kind != HR_COLUMN_NULL;
+    unsigned last = column->type.kind;
     column->type =
         hr_csv_climb(rules, rules->notation, hr_csv_next_type(column->type), fields, NULL);
-    if (column->type.kind == HR_COLUMN_STRING) {
+    unsigned next = column->type.kind;
+    /* A date among numbers makes them text, though it is one of the numbers that ends the climb. */
+    bool is_akin = last == HR_COLUMN_NULL || (hr_is_number_kind(last) && hr_is_number_kind(next)) ||
+                   (hr_is_time_kind(last) && hr_is_time_kind(next));
+    if (!is_akin && !column->has_met_stranger && !hr_csv_is_code(rules, fields.items[0])) {
+        hr_csv_warn_of_text(layout, column->position, fields.items[0]);
+    }
+    column->has_met_stranger |= !is_akin;
+    if (next == HR_COLUMN_STRING) {
         column->type.width = layout->string_width;
-        if (had_values && !hr_csv_is_code(rules, fields.items[0])) {
-            hr_csv_warn_of_text(layout, column->position, fields.items[0]);
-        }
     }
     return true;
 }

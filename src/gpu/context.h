@@ -16,6 +16,7 @@ enum hr_stream_role {
     /* Kernels, which may have to wait for room on the GPU, and long copies. Neither delays those.
      */
     HR_STREAM_KERNELS,
+    HR_STREAM_PARSER, /* the CSV kernels, which must overlap those long copies too */
     /*
      * A blocking stream, so what is put on it follows the legacy default stream's work. Touching
      * that stream itself would also wait for every other blocking stream, and break their captures.

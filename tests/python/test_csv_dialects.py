@@ -102,7 +102,14 @@ def test_it_gives_the_clean_table(read, variant):
         ('a,b\n" ",1\n', {"a": [" "], "b": [1]}),
         ('a,b\n"x" , y \n"",\nNA,z\n', {"a": ["x", "", "NA"], "b": [" y ", None, "z"]}),
         ("a\n10\n20\n30", {"a": [10, 20, 30]}),
-        ("a\nx\n \n\ny\n", {"a": ["x", " ", "y"]}),
+        ("a\nx\n \ny\n\n", {"a": ["x", " ", "y"]}),
+        (",0\n0,1.5\n1,2.5\n", {"f0": [0, 1], "0": [1.5, 2.5]}),
+        ("t,n\na,1\n# heading,2\nb,3\n", {"t": ["a", "# heading", "b"], "n": [1, 2, 3]}),
+        ("a,b\n1,2\n# well, no\n3,4\n", {"a": [1, 3], "b": [2, 4]}),
+        ("a\n1\n# note\n3\n", {"a": [1, 3]}),
+        ("a,b\n1,2\n#N/A,4\n", {"a": [1, None], "b": [2, 4]}),
+        ("# x, y\n# of items,b\n1,2\n3,4\n", {"# of items": [1, 3], "b": [2, 4]}),
+        ("Name;Preis, EUR\nx;1,5\ny;2,5\n", {"Name": ["x", "y"], "Preis, EUR": [1.5, 2.5]}),
         ("a\n2021-03-04 05:06:07.089\n", {"a": [datetime(2021, 3, 4, 5, 6, 7, 89000)]}),
         ("a;b\n1,5;2\n", {"a": [1.5], "b": [2]}),
         ("1,5;2,5\n3,5;4,5\n", {"f0": [1.5, 3.5], "f1": [2.5, 4.5]}),
@@ -150,6 +157,12 @@ def test_a_batch_may_end_at_any_byte(read, device):
         ("a,b;c\nd,e;f\n", "set delimiter", {"delimiter": ";"}, [["d,e"], ["f"]]),
         ("land,2024,2025\nx,1,2\n", "set header", {"header": True}, [["x"], [1], [2]]),
         ("x,\ny,2\n", "set header", {"header": False}, [["x", "y"], [None, 2]]),
+        ("T\nc,2024,2025\nx,1950,2\n", "line 2 could", {"header": True}, [["x"], [1950], [2]]),
+        ("0\n1.5\n2.5\n", "set header", {"header": True}, [[1.5, 2.5]]),
+        ("?,2.5\n2,3.5\n", "set header", {"header": False}, [["?", "2"], [2.5, 3.5]]),
+        ("10:30,a\n11:30,b\n", "set header", {"header": False}, [["10:30", "11:30"], ["a", "b"]]),
+        ("1 2\n3 4\n", "delimiter", {"delimiter": " "}, [[1, 3], [2, 4]]),
+        ("By,Jo\n,\nt,n\nx,1\ny,2\n", "line 3 looks", {"skip_rows": 2}, [["x", "y"], [1, 2]]),
         ("0,1\n0.5,7\n", "set header", {"header": False}, [[0.0, 0.5], [1, 7]]),
         ("a;b\n1,234;2\n", "'1,234' could have", {"thousands": ","}, [[1234], [2]]),
         ("a;b\n1.234;2\n", "set decimal", {"decimal": "."}, [[1.234], [2]]),
@@ -192,6 +205,37 @@ def test_a_late_value_in_a_column_taken_for_a_trailing_separator_is_not_lost(rea
     content = "1,x,\n" * 40 + "2,y,z\n"
     assert "line 41" in read.refusal(content, sample_bytes=1)
     assert read(content, sample_bytes=1, trailing_separator=False)["f2"][40].as_py() == "z"
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_blank_lines_in_a_single_column_may_be_nulls(read, end):
+    content = end.join(["a", "", "1", "", "", "3", "", ""])
+    with pytest.warns(UserWarning, match="keep_blank_lines"):
+        assert read(content)["a"].to_pylist() == [1, 3]
+    assert read(content, keep_blank_lines=False)["a"].to_pylist() == [1, 3]
+    for size in (1, 2, 3, None):
+        table = read(content, keep_blank_lines=True, batch_bytes=size)
+        assert table["a"].to_pylist() == [None, 1, None, None, 3, None]
+
+
+def test_a_guess_that_drops_lines_without_proof_gets_a_warning(read):
+    with pytest.warns(UserWarning, match="skipped as a title; set skip_rows"):
+        assert read("Staff\nname,town\nJo,Ely\n").column_names == ["name", "town"]
+    rows = "x,1\n" * 100
+    with pytest.warns(UserWarning, match="set comment"):
+        assert len(read(f"t,n\n# note\n{rows}", sample_bytes=1)) == 100
+    assert len(read(f"# note\nt,n\n{rows}#1 seller,2\n", sample_bytes=1)) == 101
+
+
+def test_the_sample_grows_until_the_dates_show_their_order(read):
+    path = read.write("a\n" + "01/02/2024\n" * 30000 + "01/13/2024\n")
+    assert scan_all(path, "cpu")["a"][0].as_py() == date(2024, 1, 2)
+
+
+def test_messages_name_the_value_that_is_to_blame(read):
+    assert """'  "5"' does not""" in read.refusal('a,b\n1,1\n\n  "5",2\n', dtypes=int, header=True)
+    with pytest.warns(UserWarning, match="because of the value '2024-01-01'"):
+        read("a\n" + "1\n" * 100 + "2024-01-01\n", sample_bytes=1)
 
 
 def test_windows_1252_is_read_with_a_warning(read):

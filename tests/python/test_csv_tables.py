@@ -141,7 +141,7 @@ def test_threads_read_at_once(read):
 def test_long_rows_and_many_columns_are_read(read):
     assert read("a,b\n1,%s\n" % ("é" * MIB), batch_bytes=MIB)["b"][0].as_py() == "é" * MIB
     row = ",".join(map(str, range(5, 50005)))
-    table = headrace.read_csv(read.write(f"{',' * 49999}x\n{row}\n"), "cpu")
+    table = headrace.read_csv(read.write(f"{',' * 49999}x\n{row}\n"), "cpu", header=True)
     assert [np.from_dlpack(table[name]).tolist() for name in ("f123", "x")] == [[128], [50004]]
 
 

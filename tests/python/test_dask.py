@@ -37,6 +37,14 @@ def test_partitions_of_any_size_have_each_row_once(tmp_path, cuda, device, sizes
         )
 
 
+def test_no_cut_parts_a_return_from_its_line_feed(tmp_path):
+    path = tmp_path / "a.csv"
+    path.write_bytes(b"a\r\n1\r\n\r\n2\r\n")
+    for size in (1, 2, 3):
+        parts = headrace.dask.map_csv(rows_of, path, "cpu", size, keep_blank_lines=True)
+        assert compute_here(parts) == [[1], [None], [2]]
+
+
 def test_a_cluster_of_processes_reads_many_files(tmp_path):
     rows = write(tmp_path / "a.csv", range(300)) + write(tmp_path / "b.csv", [])
     rows += write(tmp_path / "c.csv", range(300, 350), "utf-16")

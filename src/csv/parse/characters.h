@@ -5,21 +5,19 @@
 #include "base/utf8.h"
 #include "grid.h"
 
-/* Passes words that have only ASCII and no quote. It may stop early, but never late. */
-HR_INLINE const uint8_t *hr_skip_plain_words(struct hr_cursor text, uint8_t quote)
+/* Finds the first byte that is a quote or is not ASCII, or else the end. */
+HR_INLINE const uint8_t *hr_skip_plain_bytes(struct hr_cursor text, uint8_t quote)
 {
     for (; text.at < text.end; text.at += 8) {
         uint64_t word = hr_load_word(text.at);
         uint64_t marks =
             (word | ((word ^ HR_EACH_BYTE(quote)) - HR_EACH_BYTE(1))) & HR_EACH_BYTE(0x80);
-        if (text.end - text.at <= 8) {
-            return marks << (64 - (8 * (text.end - text.at))) == 0 ? text.end : text.at;
-        }
         if (marks != 0) {
+            text.at += 7 - (hr_leading_zeros(marks & (0 - marks)) / 8);
             break;
         }
     }
-    return text.at;
+    return text.at < text.end ? text.at : text.end;
 }
 
 /* False if it is not UTF-8, or has a quote that should have been doubled. */
@@ -31,7 +29,7 @@ HR_INLINE bool hr_measure_string(struct hr_csv_field field, uint8_t quote, bool 
     if (field.quoting == HR_UNQUOTED && is_ascii) {
         return true;
     }
-    for (text.at = hr_skip_plain_words(text, quote); text.at < text.end;) {
+    while ((text.at = hr_skip_plain_bytes(text, quote)) < text.end) {
         uint32_t step = 1;
         if (*text.at >= 0x80) {
             step = hr_utf8_sequence(text.at, (uint64_t)(text.end - text.at));

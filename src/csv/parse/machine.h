@@ -9,6 +9,7 @@
 
 enum hr_csv_state {
     HR_AT_LINE,
+    HR_AFTER_RETURN, /* the same, but an LF is no blank line; only where those are rows */
     HR_IN_INDENT,
     HR_IN_COMMENT,
     HR_AT_FIELD, /* from here on, a row has begun */
@@ -46,7 +47,9 @@ HR_INLINE void hr_csv_step(struct hr_csv_walk *walk, uint32_t moves, uint32_t at
 {
     uint32_t move = moves >> (HR_MOVE_BITS * walk->state);
     uint32_t next = move & HR_NEXT_STATE;
-    if (records && walk->state < HR_AT_FIELD && next >= HR_AT_FIELD) {
+    bool is_between_rows = next <= HR_AFTER_RETURN;
+    if (records && walk->state < HR_AT_FIELD &&
+        (next >= HR_AT_FIELD || (move & HR_ENDS_FIELD) != 0)) {
         index.rows[walk->rows].start = at;
     }
     if ((move & HR_ENDS_FIELD) != 0) {
@@ -54,12 +57,12 @@ HR_INLINE void hr_csv_step(struct hr_csv_walk *walk, uint32_t moves, uint32_t at
             index.ends[walk->fields] = at;
         }
         walk->fields++;
-        walk->rows += next == HR_AT_LINE;
-        if (records && next == HR_AT_LINE) {
+        walk->rows += is_between_rows;
+        if (records && is_between_rows) {
             index.rows[walk->rows].first_field = walk->fields;
         }
     }
-    walk->settled = next == HR_AT_LINE ? at + 1 : walk->settled;
+    walk->settled = is_between_rows ? at + 1 : walk->settled;
     walk->state = next;
 }
 

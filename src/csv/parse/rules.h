@@ -43,6 +43,7 @@ struct hr_csv_rules {
     uint8_t quote;   /* or 0 */
     uint8_t comment; /* or 0 */
     bool skips_spaces;
+    bool keeps_blank_lines; /* if there is one column */
     bool pads_short_rows;
     bool has_given_nulls;
     struct hr_csv_notation notation;
