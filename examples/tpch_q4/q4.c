@@ -69,7 +69,8 @@ static uint64_t run_query(const struct form *form, struct plan plan, cudaStream_
 
 int main(int argc, char **argv)
 {
-    struct plan plan = {.is_baseline = argc > 1 && strcmp(argv[argc - 1], "--baseline") == 0};
+    struct plan plan = {.is_baseline =
+                            argc > 4 && strcmp(argv[argc > 5 ? 5 : 4], "--baseline") == 0};
     argc -= plan.is_baseline;
     if (argc < 4 || argc > 5 || (strcmp(argv[2], "tbl") != 0 && strcmp(argv[2], "npy") != 0)) {
         die("usage: %s FOLDER tbl|npy GPU_MEMORY_CAP [REPEATS] [--baseline]", argv[0]);

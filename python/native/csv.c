@@ -90,10 +90,12 @@ static PyObject *start(PyObject *arguments, hr_table **table, struct scanner *sc
     PyObject *options;
     struct outcome outcome;
     PyObject *report = NULL;
-    if (PyArg_ParseTuple(arguments, "O&zO!O&", convert_open_file, &call.handle, &device_text,
+    bool is_parsed =
+        PyArg_ParseTuple(arguments, "O&zO!O&", convert_open_file, &call.handle, &device_text,
                          &PyTuple_Type, &options, convert_override, &call.options.override) &&
-        parse_options(options, &csv) && (call.file = retain_file(call.handle, "read")) != NULL &&
-        begin_outcome(&call, false, &outcome)) {
+        parse_options(options, &csv);
+    call.file = is_parsed ? retain_file(call.handle, "read") : NULL;
+    if (call.file != NULL && begin_outcome(&call, false, &outcome)) {
         int device;
         int rc = hr_device_parse(device_text, &device);
         if (rc == 0) {

@@ -99,7 +99,8 @@ static int grow_text(struct hr_csv_filling *filling, double share)
         all += foresee(filling, text_needed(filling, i), share);
     }
     /* For columns that have been nearly empty so far. */
-    uint64_t slack = share < 1 ? (uint64_t)((double)all * margin(filling)) / table->count : 0;
+    uint64_t slack =
+        share < 1 ? (uint64_t)((double)all * margin(filling)) / hr_max(table->count, 1) : 0;
     for (size_t i = 0; i < table->count; i++) {
         table->columns[i].text_capacity = foresee(filling, text_needed(filling, i), share) + slack;
     }

@@ -35,7 +35,7 @@ struct hr_csv_type hr_csv_next_type(struct hr_csv_type type)
         type.scale = HR_FRACTION_DIGITS;
         return type;
     }
-    return first_of_kind[type.kind + 1];
+    return first_of_kind[hr_min(type.kind + 1, HR_COLUMN_STRING)];
 }
 
 struct hr_csv_type hr_csv_climb(const struct hr_csv_rules *rules, struct hr_csv_notation notation,

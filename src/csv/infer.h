@@ -20,7 +20,7 @@ struct hr_csv_fields {
 
 #define HR_LOWEST_TYPE ((struct hr_csv_type){.kind = HR_COLUMN_NULL, .is_guess = true})
 
-/* The one above, which a string does not have. */
+/* The one above, or a string again. */
 struct hr_csv_type hr_csv_next_type(struct hr_csv_type type);
 
 /*

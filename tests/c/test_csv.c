@@ -1,5 +1,6 @@
 /* The CSV reader's C interface, its memory and its failures. The Python tests cover the format. */
 #include <stdio.h>
+#include <sys/mman.h>
 
 #include "fuzz/csv.h"
 #include "support/damage.h"
@@ -9,13 +10,11 @@
 
 static hr_file *file_of(const char *text, size_t size)
 {
-    FILE *stream = tmpfile();
-    assert_non_null(stream);
-    assert_int_equal(fwrite(text, 1, size, stream), size);
-    assert_int_equal(fflush(stream), 0);
+    int fd = memfd_create("csv", 0);
+    assert_int_equal(write(fd, text, size), size);
     hr_file *file;
-    assert_ok(hr_open_fd(fileno(stream), "r", &file));
-    fclose(stream);
+    assert_ok(hr_open_fd(fd, "r", &file));
+    close(fd);
     return file;
 }
 

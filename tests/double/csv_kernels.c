@@ -13,15 +13,19 @@
 static struct hr_csv_job current;
 
 /* The size is how much of it a kernel may touch, as far as that is known here. */
-#define TRANSLATE(pointer, size)                                                                   \
-    ((pointer) = (pointer) != NULL && (size) > 0 ? reach((uintptr_t)(pointer), size) : NULL)
+static void *translated(const void *pointer, size_t size)
+{
+    return pointer != NULL && size > 0 ? reach((uintptr_t)pointer, size) : NULL;
+}
+
+#define TRANSLATE(pointer, size) ((pointer) = translated(pointer, size))
 
 static void translate_job(struct hr_csv_job *job)
 {
     struct hr_csv_batch *batch = &job->batch;
     struct hr_csv_grid *grid = &batch->grid;
     size_t stretches = job->stretches * sizeof(uint64_t);
-    TRANSLATE(job->totals, sizeof *job->totals);
+    job->totals = reach((uintptr_t)job->totals, sizeof *job->totals);
     TRANSLATE(job->piece_maps, stretches * HR_CSV_THREADS);
     TRANSLATE(job->piece_counts, stretches * HR_CSV_THREADS);
     TRANSLATE(job->stretch_maps, stretches);

@@ -70,7 +70,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *input, size_t size)
         return 0;
     }
     int fd = memfd_create("fuzz", 0);
-    hr_file *file;
+    hr_file *file = NULL;
     require(write(fd, input + 1, size - 1) == (ssize_t)size - 1 && hr_open_fd(fd, "r", &file) == 0,
             "no file");
     hr_csv_options options = options_from(input[0]);

@@ -168,7 +168,7 @@ def test_a_batch_may_end_at_any_byte(read, device):
         ("a;b\n1.234;2\n", "set decimal", {"decimal": "."}, [[1.234], [2]]),
         ("a\n01/02/2024\n", "set day_first", {"day_first": True}, [[date(2024, 2, 1)]]),
         ("a\n1,5\n2,5\n", "set decimal", {"decimal": ","}, [[1.5, 2.5]]),
-        ("a\nМосква\n".encode("cp1251"), "set encoding", {"encoding": "cp1251"}, [["Москва"]]),
+        (("a\n" + "жизнь").encode("cp1251"), "set encoding", {"encoding": "cp1251"}, [["жизнь"]]),
         ("a\n東京\n".encode("shift_jis"), "set encoding", {"encoding": "shift_jis"}, [["東京"]]),
         (b"a\n\xc3\xa9\n\xe9x\n", r"line 3, column 1 ('a'): '\xE9x'", {"columns": []}, []),
     ],

@@ -182,7 +182,8 @@ def test_a_read_can_be_interrupted(tmp_path):
 @pytest.mark.parametrize("gpu", [False, True])
 def test_the_command_prints_the_schema_the_rows_and_the_rate(read, gpu):
     path = read.write(
-        'Title\n"n\x1b";x;d;t;s;b\n-1;0,1;-0,05;1969-12-31 23:59:59.5;"a\0""\n";true\n2;;1;;é;\n3;;;;;\n'
+        'Title\n"n\x1b";x;d;t;s;b\n'
+        '-1;0,1;-0,05;1969-12-31 23:59:59.5;"a\0""\n";true\n2;;1;;é;\n3;;;;;\n'
     )
     options = ["--dtypes", "d=decimal(4,2)", "--dtypes=n\x1b=int8", "--rows=2"]
     result = json.loads(command.run("csv", path, *options, "--json", gpu=gpu).stdout)
