@@ -10,11 +10,13 @@
 #define HR_INLINE static __device__ __forceinline__
 #define HR_OUTLINE static __device__ __noinline__
 #define hr_leading_zeros(word) __clzll(word)
+#define hr_trailing_zeros(word) (__ffsll((long long)(word)) - 1)
 #define HR_NEEDS_ALIGNED_LOADS
 #else
 #define HR_INLINE static inline __attribute__((always_inline))
 #define HR_OUTLINE static __attribute__((noinline, unused))
 #define hr_leading_zeros(word) __builtin_clzll(word)
+#define hr_trailing_zeros(word) __builtin_ctzll(word)
 #endif
 
 typedef unsigned __int128 hr_uint128;

@@ -192,7 +192,7 @@ int hr_csv_host_engine(struct hr_job_group *group, unsigned threads, struct hr_c
     host->engine.steps = &steps;
     host->engine.device = HR_DEVICE_HOST;
     /* Small enough to stay in the caches from one pass to the next. */
-    host->engine.preferred_batch_bytes = hr_clamp(threads, 4, 32) * HR_MIB;
+    host->engine.preferred_batch_bytes = hr_clamp(threads, 2, 64) * 512 * HR_KIB;
     host->group = group;
     host->threads = threads;
     *engine = &host->engine;

@@ -55,16 +55,15 @@ struct column {
     bool may_be_bare;
 };
 
-/* Most fields are a value as they stand, with no quotes, spaces or spelling of null to look for. */
+/* Most fields are a value as they stand, with no spaces or spelling of null to look for. */
 HR_INLINE bool convert_bare(const struct column *column, uint32_t row, hr_uint128 *value)
 {
     struct hr_cursor raw = hr_csv_raw_field(&column->grid, row, column->position);
     if (column->reading.type.kind != HR_COLUMN_STRING) {
         return hr_parse_value(raw, column->reading, value);
     }
-    *value = (uint64_t)(raw.end - raw.at);
-    return raw.at < raw.end && *raw.at != column->reading.quote &&
-           (column->grid.is_ascii || hr_skip_plain_bytes(raw, 0) == raw.end);
+    return hr_convert_string(hr_csv_unwrap(raw, column->reading.quote, false), column->reading,
+                             value) == HR_CELL_VALUE;
 }
 
 /* The rows from `first` to `end` share a word of the bitmaps. */
@@ -106,6 +105,7 @@ HR_INLINE void convert_tile(const struct hr_csv_batch *batch, struct tile tile, 
     struct column column = {batch->grid,
                             hr_csv_reading_of(rules, tile.output->type, batch->grid.is_ascii),
                             tile.output->position, !rules->has_given_nulls && !rules->skips_spaces};
+    column.reading.has_given_nulls = false; /* for bare fields */
     column.reading.type.kind = kind;
     column.reading.type.width = width;
     uint32_t nulls = 0;
@@ -134,6 +134,8 @@ bool hr_csv_convert_tiles(void *batch, size_t first, size_t end)
             convert_tile(batch, tile, HR_COLUMN_FLOAT, 8);
         } else if (type.kind == HR_COLUMN_DATE) {
             convert_tile(batch, tile, HR_COLUMN_DATE, 4);
+        } else if (type.kind == HR_COLUMN_TIMESTAMP) {
+            convert_tile(batch, tile, HR_COLUMN_TIMESTAMP, 8);
         } else if (type.kind == HR_COLUMN_STRING && type.width == 4) {
             convert_tile(batch, tile, HR_COLUMN_STRING, 4);
         } else if (type.kind == HR_COLUMN_STRING) {

@@ -1,4 +1,4 @@
-/* Runs the machine on the host, passing over the bytes that cannot change its course. */
+/* Runs the machine on the host, a block at a time where the text is regular. */
 #ifndef HR_CSV_WALKER_H
 #define HR_CSV_WALKER_H
 

@@ -42,9 +42,15 @@ def test_what_the_csv_module_writes_comes_back(read, rows, delimiter, quoting, s
 
 
 @settings(max_examples=600)
-@given(text=st.text('a,"\r\n', max_size=14), size=st.integers(1, 16))
-def test_any_text_is_split_or_refused_as_the_csv_module_does(read, text, size):
-    path = read.write("x" + ",x" * 15 + "\n" + text)
+@given(
+    text=st.text('a,"\r\n', max_size=14),
+    size=st.integers(1, 16) | st.none(),
+    shift=st.integers(15, 35),
+)
+def test_any_text_is_split_or_refused_as_the_csv_module_does(read, text, size, shift):
+    # The rest lets the text fall anywhere in the host's blocks of 64 bytes.
+    text += "\n" + "a" * 64
+    path = read.write("x" * shift + ",x" * 15 + "\n" + text)
     options = {"delimiter": ",", "pad_short_rows": True, "batch_bytes": size, **AS_TEXT}
     try:
         rows = [row for row in csv.reader(io.StringIO(text, newline=""), strict=True) if row]

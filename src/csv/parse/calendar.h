@@ -168,12 +168,26 @@ HR_INLINE int64_t hr_take_fraction(struct hr_cursor *text, int32_t scale)
 HR_INLINE bool hr_take_time(struct hr_cursor *text, int32_t scale, int32_t *seconds,
                             int64_t *fraction)
 {
-    int32_t hour = hr_take_part(text, 1, 2);
-    int32_t minute = hr_take(text, ':') ? hr_take_part(text, 2, 2) : -1;
+    int32_t hour;
+    int32_t minute;
     int32_t second = 0;
-    if (hr_take(text, ':')) {
-        second = hr_take_part(text, 2, 2);
-        *fraction = hr_take(text, '.') || hr_take(text, ',') ? hr_take_fraction(text, scale) : 0;
+    bool has_second = true;
+    /* In 17:06:07, the colons become zeros and the digits their values. */
+    uint64_t digits = hr_load_word(text->at) ^ 0x30303A30303A3030U;
+    if (text->end - text->at >= 8 && (hr_above_nine(digits) | (digits & 0xFF0000FF0000U)) == 0) {
+        uint64_t pairs = (digits * 10) + (digits >> 8);
+        hour = (uint8_t)pairs;
+        minute = (uint8_t)(pairs >> 24);
+        second = (uint8_t)(pairs >> 48);
+        text->at += 8;
+    } else {
+        hour = hr_take_part(text, 1, 2);
+        minute = hr_take(text, ':') ? hr_take_part(text, 2, 2) : -1;
+        has_second = hr_take(text, ':');
+        second = has_second ? hr_take_part(text, 2, 2) : 0;
+    }
+    if (has_second && (hr_take(text, '.') || hr_take(text, ','))) {
+        *fraction = hr_take_fraction(text, scale);
     }
     hr_take(text, ' ');
     bool is_afternoon = hr_take_word(text, "pm");

@@ -13,7 +13,7 @@ HR_INLINE const uint8_t *hr_skip_plain_bytes(struct hr_cursor text, uint8_t quot
         uint64_t marks =
             (word | ((word ^ HR_EACH_BYTE(quote)) - HR_EACH_BYTE(1))) & HR_EACH_BYTE(0x80);
         if (marks != 0) {
-            text.at += 7 - (hr_leading_zeros(marks & (0 - marks)) / 8);
+            text.at += hr_bytes_before_mark(marks);
             break;
         }
     }

@@ -45,6 +45,12 @@ HR_INLINE uint64_t hr_above_nine(uint64_t word)
     return (((word & HR_EACH_BYTE(0x7F)) + HR_EACH_BYTE(0x76)) | word) & HR_EACH_BYTE(0x80);
 }
 
+/* Where the first of some bytes' top bits is, or 8 if none is set. */
+HR_INLINE uint32_t hr_bytes_before_mark(uint64_t marks)
+{
+    return marks != 0 ? (uint32_t)hr_trailing_zeros(marks) / 8 : 8;
+}
+
 /* 0 at the end. */
 HR_INLINE uint8_t hr_peek(struct hr_cursor text)
 {

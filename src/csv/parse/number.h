@@ -29,17 +29,18 @@ HR_INLINE uint64_t hr_join_digits(uint64_t digits)
     return (uint32_t)((digits * 10000) + (digits >> 32));
 }
 
+/* Adds them to the end of `*value`, a word at a time. */
 HR_INLINE void hr_take_digits(struct hr_cursor *text, uint64_t *value)
 {
-    for (; text->end - text->at >= 8; text->at += 8) {
+    for (uint32_t count = 8; count == 8; text->at += count) {
         uint64_t digits = hr_load_word(text->at) ^ HR_EACH_BYTE('0');
-        if (hr_above_nine(digits) != 0) {
-            break;
-        }
-        *value = (*value * 100000000) + hr_join_digits(digits);
-    }
-    for (; text->at < text->end && hr_is_digit(*text->at); text->at++) {
-        *value = (*value * 10) + (uint8_t)(*text->at - '0');
+        count = hr_bytes_before_mark(hr_above_nine(digits));
+        count = text->end - text->at < count ? (uint32_t)(text->end - text->at) : count;
+        uint64_t power = (uint64_t)((count & 1) != 0 ? 10 : 1) * ((count & 2) != 0 ? 100 : 1) *
+                         ((count & 4) != 0 ? 10000 : 1) * ((count & 8) != 0 ? 100000000 : 1);
+        /* In two shifts, since one by 64 is undefined. */
+        *value =
+            (*value * power) + hr_join_digits(digits << (32 - (4 * count)) << (32 - (4 * count)));
     }
 }
 
