@@ -65,7 +65,7 @@ class Bench:
                 readers[f"headrace cuda, batches of {size}"] = functools.partial(
                     ours, device="cuda", batch_bytes=size
                 )
-        readers |= csv_readers.peers()
+        readers |= csv_readers.peers(self.arguments.peers)
         expected = csv_readers.with_pyarrow(file)()
 
         def timed(name: str) -> float:
@@ -160,6 +160,7 @@ def _parse_arguments() -> argparse.Namespace:
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda")
     parser.add_argument("--parts", nargs="+", choices=_PARTS, help="all; on the cpu, the first two")
+    parser.add_argument("--peers", nargs="*", default=["pyarrow", "polars", "duckdb"])
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--shrink", type=int, default=1, help="divides the sizes")
     parser.add_argument("--batch-bytes", nargs="*", default=[], help="further sizes to try")
@@ -171,7 +172,7 @@ def main() -> None:
     arguments = _parse_arguments()
     parts = arguments.parts or (_PARTS if arguments.device == "cuda" else _PARTS[:2])
     bench = Bench(arguments)
-    peers = [name for name in csv_readers.peers() if "," not in name]
+    peers = [name for name in csv_readers.peers(arguments.peers) if "," not in name]
     print(len(os.sched_getaffinity(0)), "cores", {n: importlib.metadata.version(n) for n in peers})
     try:
         if "lineitem" in parts:

@@ -55,7 +55,7 @@ def _with_duckdb(file: CsvFile, as_table: bool) -> Callable[[], Any]:
     return lambda: table
 
 
-def peers() -> dict[str, Reader]:
+def peers(wanted: list[str]) -> dict[str, Reader]:
     """Those that are installed. The first of each has its defaults."""
     readers: dict[str, Reader] = {
         "pyarrow": with_pyarrow,
@@ -65,4 +65,5 @@ def peers() -> dict[str, Reader]:
         "duckdb": functools.partial(_with_duckdb, as_table=True),
         "duckdb, to Arrow": functools.partial(_with_duckdb, as_table=False),
     }
-    return {name: readers[name] for name in readers if importlib.util.find_spec(name.split(",")[0])}
+    installed = [package for package in wanted if importlib.util.find_spec(package)]
+    return {name: reader for name, reader in readers.items() if name.split(",")[0] in installed}

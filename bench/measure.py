@@ -77,7 +77,10 @@ def print_table(title: str, results: Results) -> None:
     print(f"\n### {title}\n\n| | GB/s | Range | Seconds |\n|---|---|---|---|")
     for name, result in results.items():
         low, high = result.rate_range
-        print(f"| {name} | {result.rate:.2f} | {low:.2f} to {high:.2f} | {result.latency:.3f} |")
+        print(
+            f"| {name} | {result.rate:.2f} | {low:.2f} to {high:.2f} | {result.latency:.3f} |",
+            flush=True,
+        )
 
 
 class Experiments:

@@ -14,16 +14,18 @@ int hr_csv_feed_open(struct hr_csv_feed *feed, const struct hr_csv_input *input,
 {
     end = hr_min(end, input->file_size);
     uint64_t size = end - hr_min(start, end);
-    *feed = (struct hr_csv_feed){.input = input, .size = size, .left = size};
+    *feed = (struct hr_csv_feed){
+        .input = input, .is_on_the_side = device == HR_ON_THE_SIDE, .size = size, .left = size};
+    device = feed->is_on_the_side || hr_csv_is_decoded(input) ? HR_DEVICE_HOST : device;
     if (hr_csv_is_decoded(input)) {
-        device = HR_DEVICE_HOST;
         piece_size = hr_min(piece_size, MAX_DECODED_PIECE);
         int rc = hr_decoder_open(&input->encoding, &feed->decoder);
         if (rc < 0) {
             return rc;
         }
     }
-    return hr_chunks_open(input->file, piece_size, device, start, size, input->override,
+    return hr_chunks_open(input->file, piece_size, device, start, size,
+                          feed->is_on_the_side ? input->side_override : input->override,
                           &feed->chunks);
 }
 
@@ -41,7 +43,7 @@ int hr_csv_feed_next(struct hr_csv_feed *feed, void *stream, struct hr_cursor *p
     if (rc != 0) {
         return rc < 0 ? rc : hr_fail(HR_ERROR_SYSTEM, ENODATA, "the file was shortened");
     }
-    if (feed->is_reported) {
+    if (!feed->is_on_the_side) {
         hr_series_absorb(series, &report);
     }
     feed->left -= report.nbytes;
@@ -66,7 +68,7 @@ int hr_csv_find_line(const struct hr_csv_input *input, uint64_t offset, uint64_t
 {
     struct hr_csv_feed feed;
     struct hr_lines lines = {0};
-    int rc = hr_csv_feed_open(&feed, input, HR_DEVICE_HOST, 0,
+    int rc = hr_csv_feed_open(&feed, input, HR_ON_THE_SIDE, 0,
                               hr_csv_is_decoded(input) ? UINT64_MAX : offset, 4 * HR_MIB);
     for (struct hr_cursor piece; rc == 0 && offset > 0 && feed.left > 0;) {
         rc = hr_csv_feed_next(&feed, NULL, &piece);
@@ -88,7 +90,7 @@ int hr_csv_find_line_start(const struct hr_csv_input *input, uint64_t offset, ui
         return 0;
     }
     struct hr_csv_feed feed;
-    int rc = hr_csv_feed_open(&feed, input, HR_DEVICE_HOST, --*start, UINT64_MAX, 64 * HR_KIB);
+    int rc = hr_csv_feed_open(&feed, input, HR_ON_THE_SIDE, --*start, UINT64_MAX, 64 * HR_KIB);
     uint8_t before = 0;
     bool is_found = false;
     for (struct hr_cursor piece; rc == 0 && !is_found && feed.left > 0;) {

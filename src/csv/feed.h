@@ -11,6 +11,7 @@ struct hr_csv_input {
     hr_file *file;
     uint64_t file_size;
     hr_override *override;
+    hr_override *side_override; /* the same, but for the sample and the like, which need no GDS */
     struct hr_encoding encoding;
     struct hr_series *series; /* of the call that is running */
 };
@@ -23,13 +24,16 @@ static inline bool hr_csv_is_decoded(const struct hr_csv_input *input)
 /* Zeroed, it is closed. */
 struct hr_csv_feed {
     const struct hr_csv_input *input;
-    bool is_reported; /* its reads count in the call's report */
+    bool is_on_the_side;
     hr_chunks *chunks;
     hr_buffer *chunk;
     struct hr_decoder *decoder;
     uint64_t size; /* of its part of the file */
     uint64_t left;
 };
+
+/* In place of a device: on the host, for a look that is no part of the reading or its report. */
+#define HR_ON_THE_SIDE (-100)
 
 /* Pieces come on `device`, unless they are decoded; then they are on the host, and start at 0. */
 int hr_csv_feed_open(struct hr_csv_feed *feed, const struct hr_csv_input *input, int device,

@@ -147,6 +147,27 @@ bool hr_csv_convert_tiles(void *batch, size_t first, size_t end)
     return true;
 }
 
+/* Where there is `room`, what follows overwrites the excess, and a fixed size needs no call. */
+HR_INLINE void copy_run(const uint8_t *from, uint64_t length, uint8_t *to, uint64_t room)
+{
+    if (length <= SHORT_STRING && room >= SHORT_STRING) {
+        memcpy(to, from, SHORT_STRING);
+    } else {
+        memcpy(to, from, length);
+    }
+}
+
+/* As hr_copy_string, but from quote to quote. */
+static void copy_undoubled(const uint8_t *from, uint8_t quote, uint64_t length, uint8_t *to,
+                           uint64_t room)
+{
+    for (uint64_t done = 0, run; done < length; done += run, from += run + 1) {
+        const uint8_t *found = memchr(from, quote, length - done);
+        run = found != NULL ? (uint64_t)(found - from) + 1 : length - done;
+        copy_run(from, run, to + done, room - done);
+    }
+}
+
 static void copy_tile(const struct hr_csv_batch *batch, struct tile tile)
 {
     struct hr_csv_grid grid = batch->grid;
@@ -162,12 +183,10 @@ static void copy_tile(const struct hr_csv_batch *batch, struct tile tile)
         uint64_t length = hr_csv_string_length(output.values, output.type.width, first_row + row);
         struct hr_csv_field field = hr_csv_field_at(&grid, row, output.position);
         if (!hr_string_is_verbatim(field, length)) {
-            hr_copy_string(field, grid.rules->quote, length, output.text + offset);
-        } else if (length <= SHORT_STRING && end - offset >= SHORT_STRING) {
-            /* The next strings overwrite the excess, and a fixed size needs no call. */
-            memcpy(output.text + offset, field.text.at, SHORT_STRING);
+            copy_undoubled(field.text.at, grid.rules->quote, length, output.text + offset,
+                           end - offset);
         } else {
-            memcpy(output.text + offset, field.text.at, length);
+            copy_run(field.text.at, length, output.text + offset, end - offset);
         }
         offset += length;
         hr_csv_store(output.values, output.type.width, first_row + row + 1, offset);

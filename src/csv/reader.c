@@ -19,6 +19,15 @@ int hr_csv_reader_new_engine(const struct hr_csv_reader *reader, int device,
     return rc < 0 ? rc : hr_csv_engine_set_rules(*engine, &reader->layout.rules);
 }
 
+static int copy_overrides(struct hr_csv_input *input)
+{
+    int rc = hr_override_new(input->series->options.override, &input->override);
+    if (rc == 0) {
+        rc = hr_override_new(input->override, &input->side_override);
+    }
+    return rc < 0 ? rc : hr_override_set(input->side_override, "require_gds", "false");
+}
+
 int hr_csv_reader_open(struct hr_csv_reader *reader, int device, const hr_csv_options *options,
                        bool is_scan)
 {
@@ -29,7 +38,7 @@ int hr_csv_reader_open(struct hr_csv_reader *reader, int device, const hr_csv_op
     reader->start = options->start;
     reader->end = options->end;
     reader->may_widen = !is_scan && (options->flags & HR_CSV_FIXED_TYPES) == 0;
-    int rc = hr_override_new(input->series->options.override, &input->override);
+    int rc = copy_overrides(input);
     if (rc == 0) {
         rc = hr_csv_layout_make(&reader->layout, input, options, reader->may_widen,
                                 is_scan ? 0 : options->end - options->start);
@@ -160,5 +169,6 @@ void hr_csv_reader_close(struct hr_csv_reader *reader)
     hr_csv_engine_close(reader->engine);
     hr_csv_layout_free(&reader->layout);
     hr_override_free(reader->input.override);
+    hr_override_free(reader->input.side_override);
     memset(reader, 0, sizeof *reader);
 }

@@ -17,7 +17,7 @@
 int hr_csv_sample_open(struct hr_csv_sample *sample, const struct hr_csv_input *input)
 {
     *sample = (struct hr_csv_sample){0};
-    return hr_csv_feed_open(&sample->feed, input, HR_DEVICE_HOST, 0, UINT64_MAX, PIECE_SIZE);
+    return hr_csv_feed_open(&sample->feed, input, HR_ON_THE_SIDE, 0, UINT64_MAX, PIECE_SIZE);
 }
 
 int hr_csv_sample_load(struct hr_csv_sample *sample, uint64_t size)

@@ -10,9 +10,7 @@ int hr_csv_source_open(struct hr_csv_source *source, const struct hr_csv_input *
     uint64_t position = hr_max(start, data_start);
     *source =
         (struct hr_csv_source){.engine = engine, .position = position, .to_skip = position - start};
-    int rc = hr_csv_feed_open(&source->feed, input, engine->device, start, end, batch_bytes);
-    source->feed.is_reported = true;
-    return rc;
+    return hr_csv_feed_open(&source->feed, input, engine->device, start, end, batch_bytes);
 }
 
 /* Moves what is left after `used` to the front, with room for `more` after it. */

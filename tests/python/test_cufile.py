@@ -111,6 +111,16 @@ def test_a_machine_without_gds_never_loads_cufile(evaluate, machine, removed, va
     assert not loaded
 
 
+def test_csv_text_can_be_required_to_come_by_gds(evaluate, tmp_path):
+    path = tmp_path / "table.csv"
+    path.write_text("a,b\n" + "1,x\n" * 5000)
+    routes, rows = evaluate(
+        f"headrace.configure(require_gds=True); table = headrace.read_csv({str(path)!r})",
+        "[table.report.routes, len(table)]",
+    )
+    assert (routes, rows) == ({"gds": path.stat().st_size}, 5000)
+
+
 def test_cached_data_never_loads_cufile(evaluate):
     report, loaded = evaluate("[read(cold=False), is_loaded()]")
     assert (report["routes"], loaded) == (["buffered"], False)

@@ -56,7 +56,10 @@ uint64_t test_seed(void)
     return seed;
 }
 
-static uint64_t next_random(uint64_t *state)
+/* Watching the loop of random_bytes would take most of the thread sanitizer's time. */
+#define UNWATCHED __attribute__((no_sanitize("address", "thread", "undefined")))
+
+static UNWATCHED uint64_t next_random(uint64_t *state)
 {
     uint64_t mixed = *state += 0x9E3779B97F4A7C15U;
     mixed = (mixed ^ (mixed >> 32)) * 0xD6E8FEB86659FD93U;
@@ -78,7 +81,7 @@ uint64_t random_size(uint64_t *state, uint64_t limit)
     return hr_min(size, limit);
 }
 
-char *random_bytes(size_t size)
+UNWATCHED char *random_bytes(size_t size)
 {
     static _Atomic uint64_t calls;
     uint64_t state = ++calls << 40;
