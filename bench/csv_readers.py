@@ -40,7 +40,7 @@ def _with_polars(file: CsvFile, parses_dates: bool) -> Callable[[], Any]:
         has_header=file.has_header,
         try_parse_dates=parses_dates,
     )
-    return frame.to_arrow
+    return lambda: frame.to_arrow()
 
 
 def _with_duckdb(file: CsvFile, as_table: bool) -> Callable[[], Any]:

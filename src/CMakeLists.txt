@@ -146,14 +146,17 @@ if(HEADRACE_HAS_URING)
 endif()
 
 # Machine code for the data centres' GPUs, and PTX that the driver compiles for the others.
+set(targets -gencode=arch=compute_75,code=compute_75)
+if(NOT HEADRACE_SANITIZE)
+  list(APPEND targets -gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_90,code=sm_90)
+endif()
 function(embed_kernels source host_source)
   get_filename_component(name ${source} NAME_WE)
   set(fatbin ${CMAKE_CURRENT_BINARY_DIR}/${name}.fatbin)
   add_custom_command(OUTPUT ${fatbin} DEPENDS ${source} ${ARGN} VERBATIM
     COMMAND ${HEADRACE_NVCC} --fatbin --allow-unsupported-compiler
             -I${CMAKE_CURRENT_SOURCE_DIR} -I${PROJECT_SOURCE_DIR}/include
-            -gencode=arch=compute_75,code=compute_75 -gencode=arch=compute_80,code=sm_80
-            -gencode=arch=compute_90,code=sm_90 ${CMAKE_CURRENT_SOURCE_DIR}/${source} -o ${fatbin})
+            ${targets} ${CMAKE_CURRENT_SOURCE_DIR}/${source} -o ${fatbin})
   set_source_files_properties(${host_source} PROPERTIES OBJECT_DEPENDS ${fatbin}
                               COMPILE_DEFINITIONS HR_FATBIN_PATH="${fatbin}")
 endfunction()

@@ -59,7 +59,7 @@ static void storage_runs_ahead_of_a_slow_link_by_a_bounded_amount(void **state)
     struct double_counters before;
     struct double_counters after;
     assert_ok(hr_configure("threads", "1"));
-    driver->delay_copies(5000);
+    driver->delay_copies(40000); /* slower than a read, also under the thread sanitizer */
     driver->count(&before);
     assert_ok(hr_read(sample.file, memory.data, SIZE, 0, NULL, NULL));
     driver->count(&after);

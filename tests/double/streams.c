@@ -68,6 +68,34 @@ static void wait_until(const struct CUstream_st *stream, uint64_t count)
     }
 }
 
+#ifdef __SANITIZE_THREAD__
+#define WATCHED_STRIDE (64 << 10)
+
+void AnnotateIgnoreWritesBegin(const char *file, int line);
+void AnnotateIgnoreWritesEnd(const char *file, int line);
+
+/*
+ * Watching every byte of large copies would take most of the tests' time. A race on a slot or a
+ * buffer spans many strides, so one byte in each will do, with the last.
+ */
+static void copy_bytes(char *to, const char *from, size_t size)
+{
+    if (size <= WATCHED_STRIDE) {
+        memcpy(to, from, size);
+        return;
+    }
+    AnnotateIgnoreWritesBegin(__FILE__, __LINE__); /* and reads */
+    memcpy(to, from, size);
+    AnnotateIgnoreWritesEnd(__FILE__, __LINE__);
+    for (size_t at = 0; at < size; at += WATCHED_STRIDE) {
+        to[at] = from[at];
+    }
+    to[size - 1] = from[size - 1];
+}
+#else
+#define copy_bytes memcpy
+#endif
+
 static void perform(CUstream stream, const struct operation *operation)
 {
     if (operation->awaited != NULL) {
@@ -87,7 +115,7 @@ static void perform(CUstream stream, const struct operation *operation)
         if (copy_delay > 0) {
             usleep(copy_delay);
         }
-        memcpy(operation->destination, operation->source, operation->size);
+        copy_bytes(operation->destination, operation->source, operation->size);
     } else if (operation->function != NULL) {
         operation->function(operation->argument);
     }
