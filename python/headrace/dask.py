@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, Unpack
 
-import dask
+from dask import delayed
 
 from headrace import _native
 from headrace._csv import open_scan, read_table, warn_of
@@ -26,8 +26,6 @@ Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 # For a block that starts outside quotes, and inside: its last cut or 0, and whether it ends inside.
 _Probe = tuple[tuple[int, int], tuple[int, int]]
-
-_delayed: Any = vars(dask)["delayed"]
 
 
 def _expand(paths: Paths) -> list[Path]:
@@ -78,9 +76,9 @@ def _partitions(
     partitions = []
     for path in paths:
         starts = range(0, max(path.stat().st_size, 1), step)
-        probes = [_delayed(reading.probe)(path, *block) for block in itertools.pairwise(starts)]
-        cuts = _delayed(_choose_cuts)(*probes)
-        partitions += [_delayed(reading.read)(function, path, cuts, i) for i in range(len(starts))]
+        probes = [delayed(reading.probe)(path, *block) for block in itertools.pairwise(starts)]
+        cuts = delayed(_choose_cuts)(*probes)
+        partitions += [delayed(reading.read)(function, path, cuts, i) for i in range(len(starts))]
     return partitions
 
 

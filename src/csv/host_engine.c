@@ -7,6 +7,7 @@
 #include "base/parallel.h"
 #include "csv/engine.h"
 #include "csv/host_tiles.h"
+#include "csv/lines.h"
 #include "csv/walker.h"
 
 #define MAX_SLICES 256
@@ -75,7 +76,7 @@ static void cut_slices(struct host_engine *host)
     host->slice_count = 0;
     for (uint32_t start = 0, end = 0; start < grid->size; start = end) {
         end = (uint32_t)hr_min(start + least, grid->size);
-        while (end < grid->size && grid->text[end - 1] != '\n' && grid->text[end - 1] != '\r') {
+        while (end < grid->size && !hr_is_line_end(grid->text[end - 1])) {
             end++;
         }
         host->slices[host->slice_count++] = (struct slice){.start = start, .end = end};

@@ -9,7 +9,7 @@
 #define MAX_WASTE 0.5
 
 /* Converts the batch until its values fit. Rows of earlier batches are then of no use. */
-static int convert(struct hr_csv_reader *reader, bool is_first, bool *is_spoiled)
+static int convert(struct hr_csv_reader *reader, bool *is_spoiled)
 {
     int rc = 0;
     while (rc == 0) {
@@ -21,8 +21,8 @@ static int convert(struct hr_csv_reader *reader, bool is_first, bool *is_spoiled
         if (rc != HR_WIDENED) {
             return rc < 0 || *is_spoiled ? rc : hr_csv_filling_keep(&reader->filling, share);
         }
+        *is_spoiled |= reader->filling.table->rows > 0;
         hr_csv_filling_discard(&reader->filling);
-        *is_spoiled |= !is_first;
         rc = hr_series_check(reader->input.series);
     }
     return rc;
@@ -40,9 +40,9 @@ static int read_all(struct hr_csv_reader *reader, hr_table **table)
         hr_csv_reader_rewind(reader);
         is_spoiled = false;
         rc = 0;
-        for (bool is_first = true; rc == 0; is_first = false) {
+        while (rc == 0) {
             rc = hr_csv_reader_next(reader);
-            rc = rc != 0 ? rc : convert(reader, is_first, &is_spoiled);
+            rc = rc != 0 ? rc : convert(reader, &is_spoiled);
             if (rc == 0 && is_spoiled &&
                 wasted + hr_csv_source_share(&reader->source) < MAX_WASTE) {
                 rc = HR_END;

@@ -5,6 +5,7 @@
 
 #include "base/arith.h"
 #include "base/error.h"
+#include "csv/lines.h"
 #include "csv/parse/machine.h"
 
 /* Enough for 10^308, and for 128 bits to be left of the top one after division by 10^342. */
@@ -104,7 +105,7 @@ static uint32_t move(const struct hr_csv_rules *rules, enum hr_csv_state state, 
     if (state == HR_IN_QUOTES) {
         return is_quote ? HR_AFTER_QUOTE : HR_IN_QUOTES;
     }
-    if (byte == '\n' || byte == '\r') {
+    if (hr_is_line_end(byte)) {
         return move_at_line_end(rules, state, byte);
     }
     state = state == HR_AFTER_RETURN ? HR_AT_LINE : state;
