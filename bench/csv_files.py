@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-_ROWS_A_PIECE = 1 << 20
+_ROWS_A_PIECE = 1 << 16
 _WORDS = 'the quick brown fox, jumps over "a" lazy dog while naïve parsers wait'
 
 
@@ -53,15 +54,21 @@ def _mixed_piece(rng: np.random.Generator, rows: int) -> Any:
     )
 
 
+def _mixed_text(rows: int, has_header: bool) -> Any:
+    text = pa.BufferOutputStream()
+    options = pyarrow.csv.WriteOptions(include_header=has_header)
+    pyarrow.csv.write_csv(_mixed_piece(np.random.default_rng(), rows), text, options)
+    return text.getvalue()
+
+
 def mixed(folder: Path, size: int) -> CsvFile:
     """Numbers and quoted text. It has no quoted newline, for which the peers would slow down."""
-    rng = np.random.default_rng()
     path = folder / "mixed.csv"
-    with path.open("wb") as file:
+    rows = min(_ROWS_A_PIECE, size // 5000)
+    with path.open("wb") as file, ThreadPoolExecutor() as pool:
+        file.write(_mixed_text(rows, has_header=True))
         while file.tell() < size:
-            piece = _mixed_piece(rng, min(_ROWS_A_PIECE, size // 500))
-            options = pyarrow.csv.WriteOptions(include_header=file.tell() == 0)
-            pyarrow.csv.write_csv(piece, file, options)
+            file.writelines(pool.map(_mixed_text, [rows] * 16, [False] * 16))
     return CsvFile(path, ",", has_header=True)
 
 
