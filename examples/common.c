@@ -41,6 +41,16 @@ void must_cuda(cudaError_t result)
     }
 }
 
+void finish_whole(hr_request *request, size_t size)
+{
+    hr_report report = HR_REPORT_INIT;
+    must(hr_request_wait(request, HR_FOREVER, &report));
+    if (report.nbytes < size) {
+        die("a file ends early");
+    }
+    hr_request_free(request);
+}
+
 double seconds_now(void)
 {
     struct timespec now;

@@ -31,14 +31,4 @@ bool can_merge(uint64_t records, uint32_t batch);
 /* sort_verify.c: exits unless `output` has the records of `input`, in order. */
 void verify(const char *input, const char *output);
 
-static inline uint64_t divide_up(uint64_t value, uint64_t divisor)
-{
-    return (value + divisor - 1) / divisor;
-}
-
-static inline uint64_t smaller(uint64_t one, uint64_t other)
-{
-    return one < other ? one : other;
-}
-
 #endif

@@ -8,8 +8,11 @@
 
 #include "q4.h"
 
-/* Four of each column's chunks are in use. The rest is for the rounding of their sizes. */
-#define BATCHES_IN_MEMORY 5
+/* While the query has one batch, the others are being read. */
+#define BATCHES_IN_MEMORY 4
+
+/* Batches of a multiple of this many rows keep every column aligned. */
+#define ROW_GRAIN 256
 
 struct column {
     char path[PATH_MAX];
@@ -42,84 +45,123 @@ static uint64_t most_rows(const struct plan *plan, const struct relation *relati
     return find_column(plan, relation, 0).rows;
 }
 
-static void stream_with_headrace(const struct column columns[COLUMNS], uint64_t batch_rows,
-                                 const struct relation *relation, const struct query *query)
+/* One allocation holds all batches, since each call of the allocator stalls the copies. */
+struct batches {
+    struct column columns[COLUMNS];
+    uint64_t count;
+    uint64_t rows; /* in each but the last */
+    char *memory;
+};
+
+static uint64_t rows_in(const struct batches *batches, uint64_t batch)
 {
-    hr_chunks *readers[COLUMNS];
-    for (size_t i = 0; i < COLUMNS; i++) {
-        hr_file *file;
-        must(hr_open(columns[i].path, "r", &file));
-        must(hr_chunks_open(file, batch_rows * columns[i].width, 0, columns[i].offset,
-                            columns[i].rows * columns[i].width, NULL, &readers[i]));
-        hr_close(file);
+    return smaller(batches->rows, batches->columns[0].rows - (batch * batches->rows));
+}
+
+/* One column of one batch. */
+struct part {
+    void *memory;
+    size_t size;
+    uint64_t offset;
+};
+
+static struct part part_of(const struct batches *batches, uint64_t batch, size_t i)
+{
+    char *memory = batches->memory;
+    for (size_t before = 0; before < i; before++) {
+        memory += BATCHES_IN_MEMORY * batches->rows * batches->columns[before].width;
     }
-    for (uint64_t row = 0; row < columns[0].rows; row += batch_rows) {
-        hr_buffer *chunks[COLUMNS];
-        const void *data[COLUMNS];
-        hr_report report = HR_REPORT_INIT;
-        for (size_t i = 0; i < COLUMNS; i++) {
-            if (must(hr_chunks_next(readers[i], query->stream, HR_FOREVER, &chunks[i], &report)) !=
-                0) {
-                die("%s ends early", columns[i].path);
+    const struct column *column = &batches->columns[i];
+    size_t whole = batches->rows * column->width;
+    return (struct part){memory + (batch % BATCHES_IN_MEMORY * whole),
+                         rows_in(batches, batch) * column->width, column->offset + (batch * whole)};
+}
+
+static void consume(const struct batches *batches, uint64_t batch, const struct relation *relation,
+                    const struct query *query)
+{
+    const void *data[COLUMNS];
+    for (size_t i = 0; i < COLUMNS; i++) {
+        data[i] = part_of(batches, batch, i).memory;
+    }
+    relation->consume(query, data, NULL, rows_in(batches, batch));
+}
+
+static void stream_with_headrace(const struct batches *batches, const struct relation *relation,
+                                 const struct query *query)
+{
+    hr_file *files[COLUMNS];
+    for (size_t i = 0; i < COLUMNS; i++) {
+        must(hr_open(batches->columns[i].path, "r", &files[i]));
+    }
+    /* A read starts after the kernel that had its memory, so no kernel is waited for here. */
+    hr_options options = HR_OPTIONS_INIT;
+    options.stream = query->stream;
+    hr_request *reads[BATCHES_IN_MEMORY][COLUMNS];
+    for (uint64_t batch = 0, next = 0; batch < batches->count; batch++) {
+        for (; next < smaller(batch + BATCHES_IN_MEMORY, batches->count); next++) {
+            for (size_t i = 0; i < COLUMNS; i++) {
+                struct part part = part_of(batches, next, i);
+                must(hr_submit_read(files[i], part.memory, part.size, part.offset, &options,
+                                    &reads[next % BATCHES_IN_MEMORY][i]));
             }
-            data[i] = hr_buffer_data(chunks[i]);
         }
-        relation->consume(query, data, NULL, report.nbytes / columns[COLUMNS - 1].width);
-        /* They are filled again only after that kernel, so nothing waits here. */
         for (size_t i = 0; i < COLUMNS; i++) {
-            hr_buffer_free(chunks[i]);
+            finish_whole(reads[batch % BATCHES_IN_MEMORY][i], part_of(batches, batch, i).size);
         }
+        consume(batches, batch, relation, query);
     }
-    watch_gpu_memory();
-    must_cuda(cudaStreamSynchronize(query->stream));
     for (size_t i = 0; i < COLUMNS; i++) {
-        hr_chunks_close(readers[i]);
+        hr_close(files[i]);
     }
 }
 
-static void stream_the_usual_way(const struct column columns[COLUMNS], uint64_t batch_rows,
-                                 const struct relation *relation, const struct query *query)
+static void stream_the_usual_way(const struct batches *batches, const struct relation *relation,
+                                 const struct query *query)
 {
     int fds[COLUMNS];
-    hr_buffer *buffers[COLUMNS];
     for (size_t i = 0; i < COLUMNS; i++) {
-        fds[i] = open(columns[i].path, O_RDONLY | O_CLOEXEC);
-        must(hr_buffer_alloc(0, batch_rows * columns[i].width, &buffers[i]));
+        fds[i] = open(batches->columns[i].path, O_RDONLY | O_CLOEXEC);
     }
-    for (uint64_t row = 0; row < columns[0].rows; row += batch_rows) {
-        uint64_t rows = columns[0].rows - row < batch_rows ? columns[0].rows - row : batch_rows;
-        const void *data[COLUMNS];
+    for (uint64_t batch = 0; batch < batches->count; batch++) {
         for (size_t i = 0; i < COLUMNS; i++) {
-            read_the_usual_way(fds[i], hr_buffer_data(buffers[i]), rows * columns[i].width,
-                               columns[i].offset + (row * columns[i].width));
-            data[i] = hr_buffer_data(buffers[i]);
+            struct part part = part_of(batches, batch, i);
+            read_the_usual_way(fds[i], part.memory, part.size, part.offset);
         }
-        relation->consume(query, data, NULL, rows);
+        consume(batches, batch, relation, query);
     }
-    watch_gpu_memory();
-    must_cuda(cudaStreamSynchronize(query->stream));
     for (size_t i = 0; i < COLUMNS; i++) {
         close(fds[i]);
-        hr_buffer_free(buffers[i]);
     }
 }
 
 static uint64_t stream(const struct plan *plan, const struct relation *relation,
                        const struct query *query)
 {
-    struct column columns[COLUMNS];
+    struct batches batches;
     size_t row_size = 0;
     for (size_t i = 0; i < COLUMNS; i++) {
-        columns[i] = find_column(plan, relation, i);
-        row_size += columns[i].width;
-        if (columns[i].rows != columns[0].rows) {
+        batches.columns[i] = find_column(plan, relation, i);
+        row_size += batches.columns[i].width;
+        if (batches.columns[i].rows != batches.columns[0].rows) {
             die("the columns of %s differ in length", relation->name);
         }
     }
-    uint64_t batch_rows = plan->memory / BATCHES_IN_MEMORY / row_size;
-    (plan->is_baseline ? stream_the_usual_way : stream_with_headrace)(columns, batch_rows, relation,
-                                                                      query);
-    return columns[0].rows * row_size;
+    uint64_t rows = batches.columns[0].rows;
+    uint64_t fitting = plan->memory / BATCHES_IN_MEMORY / row_size;
+    batches.rows = smaller(fitting, rows + ROW_GRAIN) / ROW_GRAIN * ROW_GRAIN;
+    if (batches.rows == 0) {
+        die("the cap is too small for a batch of %s", relation->name);
+    }
+    batches.count = divide_up(rows, batches.rows);
+    hr_buffer *buffer;
+    must(hr_buffer_alloc(0, BATCHES_IN_MEMORY * batches.rows * row_size, &buffer));
+    batches.memory = hr_buffer_data(buffer);
+    (plan->is_baseline ? stream_the_usual_way : stream_with_headrace)(&batches, relation, query);
+    watch_gpu_memory();
+    must_cuda(cudaStreamSynchronize(query->stream));
+    hr_buffer_free(buffer);
+    return rows * row_size;
 }
 
 const struct form binary_form = {most_rows, stream};

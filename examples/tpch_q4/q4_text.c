@@ -10,7 +10,7 @@
 
 /* A scan takes about eight times its batch. */
 #define BATCHES_IN_MEMORY 10
-#define LARGEST_BATCH (32 << 20)
+#define LARGEST_BATCH (128 << 20)
 
 static hr_file *open_table(const struct plan *plan, const struct relation *relation, uint64_t *size)
 {
@@ -89,8 +89,7 @@ static uint64_t stream(const struct plan *plan, const struct relation *relation,
     options.decimal = '.';
     options.columns = columns;
     options.column_count = COLUMNS;
-    options.batch_bytes = plan->memory / BATCHES_IN_MEMORY;
-    options.batch_bytes = options.batch_bytes < LARGEST_BATCH ? options.batch_bytes : LARGEST_BATCH;
+    options.batch_bytes = smaller(plan->memory / BATCHES_IN_MEMORY, LARGEST_BATCH);
 
     uint64_t size;
     hr_file *file = open_table(plan, relation, &size);

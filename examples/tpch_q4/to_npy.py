@@ -5,6 +5,7 @@ Usage: python to_npy.py FOLDER
 
 import sys
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -18,12 +19,19 @@ COLUMNS = {
 }
 
 
+def to_numpy(values: Any, dtype: str) -> Any:
+    if dtype.startswith("S"):
+        # Each distinct string is then converted only once.
+        coded = values.dictionary_encode()
+        return np.array(coded.dictionary.to_pylist(), dtype)[coded.indices.to_numpy()]
+    return values.to_numpy(zero_copy_only=False).astype(dtype)
+
+
 def main(folder: Path) -> None:
     for relation, columns in COLUMNS.items():
         table = headrace.read_csv(folder / f"{relation}.tbl", "cpu", columns=list(columns))
         for column, (name, dtype) in zip(table.columns, columns.values(), strict=True):
-            values = pa.array(column).to_numpy(zero_copy_only=False)
-            np.save(folder / f"{name}.npy", values.astype(dtype))
+            np.save(folder / f"{name}.npy", to_numpy(pa.array(column), dtype))
 
 
 if __name__ == "__main__":
