@@ -26,6 +26,7 @@ add_library(headrace_objects OBJECT
   csv/gpu_engine.c
   csv/header.c
   csv/host_engine.c
+  csv/host_pages.c
   csv/host_tiles.c
   csv/infer.c
   csv/layout.c
@@ -35,6 +36,7 @@ add_library(headrace_objects OBJECT
   csv/options.c
   csv/read.c
   csv/reader.c
+  csv/recognise.c
   csv/rules.c
   csv/sample.c
   csv/scan.c

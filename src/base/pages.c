@@ -13,7 +13,6 @@
 #include "base/arith.h"
 #include "base/error.h"
 
-#define HUGE_PAGE_SIZE (2 * HR_MIB)
 #define MAX_NODES 1024
 #define BITS_PER_WORD (sizeof(unsigned long) * CHAR_BIT)
 
@@ -39,7 +38,7 @@ void *hr_pages_map(size_t size, int node)
         return NULL;
     }
     size = hr_align_up(size, hr_page_size());
-    size_t slack = size >= HUGE_PAGE_SIZE ? HUGE_PAGE_SIZE : 0;
+    size_t slack = size >= HR_HUGE_PAGE_SIZE ? HR_HUGE_PAGE_SIZE : 0;
     char *mapping =
         mmap(NULL, size + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (mapping == MAP_FAILED) {
@@ -47,7 +46,7 @@ void *hr_pages_map(size_t size, int node)
     }
     char *memory = mapping;
     if (slack > 0) {
-        size_t head = hr_align_up((uintptr_t)mapping, HUGE_PAGE_SIZE) - (uintptr_t)mapping;
+        size_t head = hr_align_up((uintptr_t)mapping, HR_HUGE_PAGE_SIZE) - (uintptr_t)mapping;
         memory += head;
         if (head > 0) {
             munmap(mapping, head);

@@ -11,6 +11,8 @@
 #define MADV_POPULATE_READ 22
 #endif
 
+#define HR_HUGE_PAGE_SIZE ((size_t)2 << 20)
+
 #define HR_ANY_NODE (-1)
 
 size_t hr_page_size(void);

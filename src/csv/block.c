@@ -4,15 +4,14 @@
 
 #include "base/arith.h"
 #include "base/error.h"
-
-/* From here on, a mapping of its own gets huge pages, and costs nothing where it is untouched. */
-#define MAPPING_SIZE (2 * HR_MIB)
+#include "base/pages.h"
 
 int hr_block_alloc(struct hr_block *block, int device, size_t size)
 {
     *block = (struct hr_block){0};
     void *data = NULL;
-    if (device == HR_DEVICE_HOST && size < MAPPING_SIZE) {
+    /* A larger one gets huge pages from a mapping, and costs nothing where it is untouched. */
+    if (device == HR_DEVICE_HOST && size < HR_HUGE_PAGE_SIZE) {
         if (posix_memalign(&data, HR_BLOCK_ALIGNMENT, hr_max(size, 1)) != 0) {
             return hr_fail_no_memory();
         }

@@ -98,7 +98,7 @@ static void guess_type(const struct hr_csv_survey *survey, const struct rows *ro
 int hr_csv_survey_types(struct hr_csv_survey *survey)
 {
     struct hr_csv_layout *layout = survey->layout;
-    const struct hr_csv_grid *grid = &survey->sample.grid;
+    const struct hr_csv_grid *grid = &survey->sample->grid;
     hr_csv_notation_start(layout, survey->options);
     /* The reading stops at a row that is not sound, and says why. */
     struct rows rows = {.grid = grid, .first = survey->first_row};

@@ -98,9 +98,8 @@ static int index_under(struct hr_csv_survey *survey, const struct vote *vote, ui
     rules->delimiter = vote->delimiter;
     rules->skips_spaces = vote->skips_spaces;
     hr_csv_rules_set_moves(rules);
-    int rc =
-        hr_csv_sample_index(&survey->sample, rules, survey->start, HR_TELLING_ROWS, FIRST_LOOK);
-    *rows = (uint32_t)hr_min(survey->sample.grid.row_count, HR_TELLING_ROWS);
+    int rc = hr_csv_sample_index(survey->sample, rules, survey->start, HR_TELLING_ROWS, FIRST_LOOK);
+    *rows = (uint32_t)hr_min(survey->sample->grid.row_count, HR_TELLING_ROWS);
     return rc;
 }
 
@@ -123,15 +122,15 @@ static int take_vote(struct hr_csv_survey *survey, uint8_t delimiter, struct vot
     uint32_t rows;
     int rc = index_under(survey, vote, &rows);
     if (rc == 0 && skip_spaces == HR_CSV_GUESS &&
-        !has_space_after_each_delimiter(&survey->sample.grid, rows)) {
+        !has_space_after_each_delimiter(&survey->sample->grid, rows)) {
         vote->skips_spaces = false;
         rc = index_under(survey, vote, &rows);
     }
     if (rc == 0) {
-        count_votes(&survey->sample.grid, rows, vote);
+        count_votes(&survey->sample->grid, rows, vote);
     }
     if (rc == 0 && delimiter == survey->options->decimal &&
-        starts_with_lone_number(&survey->sample.grid)) {
+        starts_with_lone_number(&survey->sample->grid)) {
         vote->agreeing = 0;
         vote->typed = 0;
     }

@@ -61,6 +61,11 @@ struct hr_high_bytes hr_count_high_bytes(struct hr_cursor text)
     struct hr_high_bytes bytes = {0};
     size_t run = 0;
     while (text.at < text.end) {
+        if (text.end - text.at >= 8 && (hr_load_word(text.at) & HR_EACH_BYTE(0x80)) == 0) {
+            text.at += 8;
+            run = 0;
+            continue;
+        }
         size_t length =
             *text.at < 0x80 ? 1 : hr_utf8_sequence(text.at, (uint64_t)(text.end - text.at));
         run = length == 0 ? run + 1 : 0;

@@ -15,8 +15,9 @@
 struct hr_csv_engine {
     const struct hr_csv_steps *steps;
     int device;
-    void *stream; /* where its work is queued; NULL for the host */
-    size_t preferred_batch_bytes;
+    void *stream;       /* where its work is queued; NULL for the host */
+    size_t batch_bytes; /* what suits it, for a whole table and for a scan */
+    size_t scan_batch_bytes;
 
     struct hr_csv_batch batch; /* it points to the device's memory */
     struct hr_csv_walk walk;   /* over all of the batch's text */

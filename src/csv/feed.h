@@ -3,7 +3,7 @@
 #define HR_CSV_FEED_H
 
 #include "csv/decoder.h"
-#include "headrace/chunks.h"
+#include "transfer/chunks.h"
 #include "transfer/series.h"
 
 /* What a call reads, and how. Offsets into the text are those into the file, if that is UTF-8. */
@@ -13,6 +13,7 @@ struct hr_csv_input {
     hr_override *override;
     hr_override *side_override; /* the same, but for the sample and the like, which need no GDS */
     struct hr_encoding encoding;
+    bool has_utf8;            /* its sample had some besides ASCII */
     struct hr_series *series; /* of the call that is running */
 };
 

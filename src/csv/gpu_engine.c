@@ -9,7 +9,11 @@
 #include "gpu/fence.h"
 #include "gpu/module.h"
 
-#define PREFERRED_BATCH_BYTES (32 * HR_MIB)
+#define BATCH_BYTES (32 * HR_MIB)
+
+/* Allocating and freeing each table stalls the link for about as long as 16 MiB take to cross it.
+ */
+#define SCAN_BATCH_BYTES (128 * HR_MIB)
 
 /* A batch's kernels should take less, and a sleep would outlast them. */
 #define KERNEL_SPIN HR_MILLISECOND
@@ -187,8 +191,10 @@ int hr_csv_gpu_engine(int device, struct hr_csv_engine **engine)
     if (gpu == NULL) {
         return hr_fail_no_memory();
     }
-    gpu->engine = (struct hr_csv_engine){
-        .steps = &steps, .device = device, .preferred_batch_bytes = PREFERRED_BATCH_BYTES};
+    gpu->engine = (struct hr_csv_engine){.steps = &steps,
+                                         .device = device,
+                                         .batch_bytes = BATCH_BYTES,
+                                         .scan_batch_bytes = SCAN_BATCH_BYTES};
     /* First, since it starts the driver and says so if there is no such GPU. */
     int rc = hr_block_reserve(&gpu->engine.rules, device, sizeof(struct hr_csv_rules));
     if (rc == 0) {

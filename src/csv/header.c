@@ -14,7 +14,7 @@
 
 static bool has_given_names(const struct hr_csv_survey *survey, uint32_t row)
 {
-    struct hr_cursor text = hr_trim(hr_csv_field_at(&survey->sample.grid, row, 0).text);
+    struct hr_cursor text = hr_trim(hr_csv_field_at(&survey->sample->grid, row, 0).text);
     const char *name = survey->options->name_count > 0 ? survey->options->names[0] : "";
     return *name != '\0' && strlen(name) == (size_t)(text.end - text.at) &&
            memcmp(name, text.at, strlen(name)) == 0;
@@ -42,7 +42,7 @@ static int refuse_second_header(const struct hr_csv_grid *grid, uint32_t header)
 
 static int guess_header(const struct hr_csv_survey *survey, uint32_t row, bool *is_header)
 {
-    const struct hr_csv_grid *grid = &survey->sample.grid;
+    const struct hr_csv_grid *grid = &survey->sample->grid;
     const hr_csv_options *options = survey->options;
     enum hr_csv_role role =
         has_given_names(survey, row) ? HR_NAMES : hr_csv_role_of(grid, row, NULL);
@@ -60,7 +60,7 @@ static int guess_header(const struct hr_csv_survey *survey, uint32_t row, bool *
 /* A title is above names, and never above values. A lone last line is no table, either. */
 static uint32_t skip_titles(struct hr_csv_survey *survey)
 {
-    const struct hr_csv_grid *grid = &survey->sample.grid;
+    const struct hr_csv_grid *grid = &survey->sample->grid;
     bool may_have_titles =
         survey->options->skip_rows == HR_CSV_GUESS && survey->options->header != 0;
     uint32_t first = may_have_titles ? hr_csv_count_titles(grid) : 0;
@@ -83,7 +83,7 @@ static uint32_t skip_titles(struct hr_csv_survey *survey)
 /* Empty fields at the ends of all rows are no column. Without a header only the last is spare. */
 static void settle_width(struct hr_csv_survey *survey, uint32_t first, bool is_header)
 {
-    const struct hr_csv_grid *grid = &survey->sample.grid;
+    const struct hr_csv_grid *grid = &survey->sample->grid;
     const hr_csv_options *options = survey->options;
     struct hr_csv_rules *rules = &survey->layout->rules;
     uint32_t count = hr_csv_field_count(grid, first);
@@ -109,7 +109,7 @@ static void settle_width(struct hr_csv_survey *survey, uint32_t first, bool is_h
 
 static int settle_empty_file(struct hr_csv_survey *survey)
 {
-    const struct hr_csv_sample *sample = &survey->sample;
+    const struct hr_csv_sample *sample = survey->sample;
     if (sample->walk.state != HR_AT_LINE || !sample->is_whole) {
         return hr_csv_fail_unfinished(hr_line_at(sample->grid.text, sample->walk.settled),
                                       sample->walk.state, sample->is_whole);
@@ -121,7 +121,7 @@ static int settle_empty_file(struct hr_csv_survey *survey)
 
 static void take_notes(struct hr_csv_survey *survey, uint32_t first, bool is_header)
 {
-    const struct hr_csv_grid *grid = &survey->sample.grid;
+    const struct hr_csv_grid *grid = &survey->sample->grid;
     struct hr_csv_layout *layout = survey->layout;
     if (!is_header && survey->options->header == HR_CSV_GUESS) {
         hr_csv_remark(&layout->notes, "It has no header, as its first row looks like the others.");
@@ -141,7 +141,7 @@ static void take_notes(struct hr_csv_survey *survey, uint32_t first, bool is_hea
 
 int hr_csv_survey_header(struct hr_csv_survey *survey, uint32_t *header)
 {
-    const struct hr_csv_grid *grid = &survey->sample.grid;
+    const struct hr_csv_grid *grid = &survey->sample->grid;
     struct hr_csv_layout *layout = survey->layout;
     if (grid->row_count == 0) {
         return settle_empty_file(survey);

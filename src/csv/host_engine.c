@@ -4,8 +4,10 @@
 
 #include "base/arith.h"
 #include "base/error.h"
+#include "base/pages.h"
 #include "base/parallel.h"
 #include "csv/engine.h"
+#include "csv/host_pages.h"
 #include "csv/host_tiles.h"
 #include "csv/lines.h"
 #include "csv/walker.h"
@@ -14,6 +16,9 @@
 #define LEAST_SLICE (64 * HR_KIB)
 #define COPY_GRAIN (256 * HR_KIB)
 #define ROW_GRAIN 4096
+
+/* A smaller table would not be worth a caller's while. */
+#define LEAST_SCAN_BATCH (16 * HR_MIB)
 
 /* A thread's tiles come from the same rows, so that their text stays in its cache. */
 #define TILE_GRAIN 32
@@ -155,9 +160,19 @@ static void share_tiles(struct hr_csv_engine *engine, bool (*body)(void *, size_
           (struct hr_loop){body, batch, (size_t)batch->tiles * batch->output_count, TILE_GRAIN});
 }
 
+static void share_pages(struct hr_csv_engine *engine, bool (*body)(void *, size_t, size_t))
+{
+    struct hr_csv_batch *batch = &engine->batch;
+    size_t count = (size_t)batch->output_count * HR_CSV_TOUCHES_A_COLUMN;
+    if (batch->grid.size >= HR_HUGE_PAGE_SIZE) {
+        share(engine, (struct hr_loop){body, batch, count, hr_divide_up(count, MAX_SLICES)});
+    }
+}
+
 static int convert(struct hr_csv_engine *engine)
 {
     const struct hr_csv_batch *batch = &engine->batch;
+    share_pages(engine, hr_csv_touch_values);
     share_tiles(engine, hr_csv_convert_tiles);
     for (size_t column = 0; column < batch->output_count; column++) {
         struct hr_csv_output *output = &batch->outputs[column];
@@ -173,6 +188,7 @@ static int convert(struct hr_csv_engine *engine)
 
 static int copy_strings(struct hr_csv_engine *engine)
 {
+    share_pages(engine, hr_csv_touch_text);
     share_tiles(engine, hr_csv_copy_tiles);
     return 0;
 }
@@ -192,8 +208,9 @@ int hr_csv_host_engine(struct hr_job_group *group, unsigned threads, struct hr_c
     }
     host->engine.steps = &steps;
     host->engine.device = HR_DEVICE_HOST;
-    /* Small enough to stay in the caches from one pass to the next. */
-    host->engine.preferred_batch_bytes = hr_clamp(threads, 2, 64) * 512 * HR_KIB;
+    /* About a new huge page of the table for each thread, so that they can all clear one. */
+    host->engine.batch_bytes = hr_clamp(threads, 2, 32) * HR_HUGE_PAGE_SIZE;
+    host->engine.scan_batch_bytes = hr_max(host->engine.batch_bytes, LEAST_SCAN_BATCH);
     host->group = group;
     host->threads = threads;
     *engine = &host->engine;

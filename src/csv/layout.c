@@ -11,10 +11,8 @@
 #include "csv/excerpt.h"
 #include "csv/rules.h"
 #include "csv/survey.h"
-#include "formats/head.h"
 
 #define MAX_REMARKS_SIZE 4096
-#define USUAL_SAMPLE (256 * HR_KIB)
 #define LARGEST_SAMPLE (64 * HR_MIB)
 
 void hr_csv_remark(struct hr_text *remarks, const char *format, ...)
@@ -39,62 +37,12 @@ void hr_csv_warn_of_text(struct hr_csv_layout *layout, uint32_t position,
                   hr_excerpt_of(layout->names[position]).text, hr_excerpt(culprit.text).text);
 }
 
-static int recognise_file(struct hr_csv_input *input, const hr_csv_options *options)
-{
-    struct hr_head head;
-    int rc = hr_head_read(input->file, &head);
-    if (rc < 0) {
-        return rc;
-    }
-    input->file_size = head.file_size;
-    if (options->encoding != NULL) {
-        rc = hr_encoding_from_name(options->encoding, &input->encoding);
-    } else if (!input->encoding.is_last_resort) {
-        input->encoding = hr_encoding_from_head((const uint8_t *)head.bytes, head.length);
-    }
-    bool may_be_impostor = !hr_csv_is_decoded(input) && (head.length > 0 || options->names == NULL);
-    return rc == 0 && may_be_impostor ? hr_head_refuse_impostor_of_text(&head, "CSV") : rc;
-}
-
-/* Text that has some UTF-8 is taken for that, and any fault in it is found where it is. */
-static int open_sample(struct hr_csv_survey *survey, struct hr_csv_input *input)
-{
-    struct hr_csv_sample *sample = &survey->sample;
-    int rc = hr_csv_sample_open(sample, input);
-    if (rc == 0) {
-        rc = hr_csv_sample_load(sample, USUAL_SAMPLE);
-    }
-    if (rc < 0 || input->encoding.is_given || hr_csv_is_decoded(input)) {
-        return rc;
-    }
-    struct hr_cursor text = {hr_csv_sample_bytes(sample),
-                             hr_csv_sample_bytes(sample) + sample->size};
-    for (int i = 0; i < HR_UTF8_MAX && text.end > text.at && text.end[-1] >= 0x80; i++) {
-        if (*--text.end >= 0xC0) {
-            break; /* the sample may have cut that character */
-        }
-    }
-    struct hr_high_bytes bytes = hr_count_high_bytes(text);
-    survey->layout->has_utf8 = bytes.in_utf8 > 0;
-    if (!hr_looks_like_windows_1252(bytes)) {
-        return 0;
-    }
-    input->encoding = HR_LAST_RESORT_ENCODING;
-    hr_csv_sample_close(sample);
-    return open_sample(survey, input);
-}
-
-static int take_survey(struct hr_csv_survey *survey, struct hr_csv_input *input, uint64_t text_size)
+static int take_survey(struct hr_csv_survey *survey, uint64_t text_size)
 {
     struct hr_csv_layout *layout = survey->layout;
     const hr_csv_options *options = survey->options;
+    const struct hr_csv_input *input = survey->sample->feed.input;
     int rc = hr_csv_rules_start(&layout->rules, options->null_values, options->null_count);
-    if (rc == 0) {
-        rc = recognise_file(input, options);
-    }
-    if (rc == 0) {
-        rc = open_sample(survey, input);
-    }
     if (rc < 0) {
         return rc;
     }
@@ -119,18 +67,19 @@ static int take_survey(struct hr_csv_survey *survey, struct hr_csv_input *input,
     return rc < 0 ? rc : hr_csv_survey_types(survey);
 }
 
-int hr_csv_layout_make(struct hr_csv_layout *layout, struct hr_csv_input *input,
+int hr_csv_layout_make(struct hr_csv_layout *layout, struct hr_csv_sample *sample,
                        const hr_csv_options *options, bool may_widen, uint64_t text_size)
 {
     /* In a file sorted by date, the first day above 12 may be far down. */
-    for (uint64_t bytes = options->sample_bytes > 0 ? options->sample_bytes : USUAL_SAMPLE;;
+    for (uint64_t bytes = options->sample_bytes > 0 ? options->sample_bytes : HR_CSV_USUAL_SAMPLE;;
          bytes *= 16) {
-        struct hr_csv_survey survey = {
-            .layout = layout, .options = options, .sample_bytes = bytes, .may_widen = may_widen};
-        int rc = take_survey(&survey, input, text_size);
-        bool has_seen_all = hr_csv_sample_has_all(&survey.sample);
-        hr_csv_sample_close(&survey.sample);
-        if (!survey.is_in_doubt || has_seen_all || options->sample_bytes > 0 ||
+        struct hr_csv_survey survey = {.layout = layout,
+                                       .options = options,
+                                       .sample = sample,
+                                       .sample_bytes = bytes,
+                                       .may_widen = may_widen};
+        int rc = take_survey(&survey, text_size);
+        if (!survey.is_in_doubt || hr_csv_sample_has_all(sample) || options->sample_bytes > 0 ||
             bytes >= LARGEST_SAMPLE) {
             return rc;
         }

@@ -2,9 +2,7 @@
 #ifndef HR_CSV_LAYOUT_H
 #define HR_CSV_LAYOUT_H
 
-#include "csv/feed.h"
-#include "csv/parse/grid.h"
-#include "formats/text.h"
+#include "csv/sample.h"
 
 struct hr_csv_wanted {
     uint32_t position;
@@ -18,7 +16,6 @@ struct hr_csv_layout {
     struct hr_csv_rules rules;
     uint64_t data_start;
     bool knows_decimal;
-    bool has_utf8;        /* its sample had some besides ASCII */
     uint8_t string_width; /* of the offsets in a column that is guessed to be text */
     char **names;         /* one for each of the rules' width */
     size_t name_count;
@@ -29,11 +26,10 @@ struct hr_csv_layout {
 };
 
 /*
- * Fills an empty one. It reads the sample, and settles the input's encoding unless it has one.
- * `may_widen` is whether guessed types can change later, and `text_size` how much text a table may
- * get.
+ * Fills an empty one. `may_widen` is whether guessed types can change later, and `text_size` how
+ * much text a table may get.
  */
-int hr_csv_layout_make(struct hr_csv_layout *layout, struct hr_csv_input *input,
+int hr_csv_layout_make(struct hr_csv_layout *layout, struct hr_csv_sample *sample,
                        const hr_csv_options *options, bool may_widen, uint64_t text_size);
 
 void hr_csv_layout_free(struct hr_csv_layout *layout);

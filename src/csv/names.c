@@ -75,7 +75,7 @@ static int first_name(const struct hr_csv_survey *survey, uint32_t header, uint3
         *name = strdup(survey->options->names[position]);
         return *name != NULL ? 0 : hr_fail_no_memory();
     }
-    int rc = header != HR_CSV_NO_ROW ? read_name(&survey->sample.grid, header, position, name) : 0;
+    int rc = header != HR_CSV_NO_ROW ? read_name(&survey->sample->grid, header, position, name) : 0;
     if (rc == 0 && (*name == NULL || **name == '\0')) {
         free(*name);
         if (asprintf(name, "f%" PRIu32, position) < 0) {

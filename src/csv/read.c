@@ -37,7 +37,6 @@ static int read_all(struct hr_csv_reader *reader, hr_table **table)
     int rc = HR_END;
     double wasted = 0;
     for (bool is_spoiled = true; is_spoiled && rc == HR_END;) {
-        hr_csv_reader_rewind(reader);
         is_spoiled = false;
         rc = 0;
         while (rc == 0) {
@@ -49,6 +48,9 @@ static int read_all(struct hr_csv_reader *reader, hr_table **table)
             }
         }
         wasted += hr_csv_source_share(&reader->source);
+        if (is_spoiled) {
+            hr_csv_reader_rewind(reader);
+        }
     }
     if (rc == HR_END) {
         rc = hr_csv_filling_finish(&reader->filling, table);

@@ -5,18 +5,15 @@
 #include "base/arith.h"
 #include "base/error.h"
 #include "csv/faults.h"
-
-/* A table for each would be too small to be worth a caller's while. */
-#define LEAST_SCAN_BATCH (16 * HR_MIB)
+#include "csv/recognise.h"
 
 int hr_csv_reader_new_engine(const struct hr_csv_reader *reader, int device,
                              struct hr_csv_engine **engine)
 {
     const struct hr_csv_input *input = &reader->input;
     unsigned threads = hr_settings_threads(&input->series->settings);
-    int rc = device == HR_DEVICE_HOST ? hr_csv_host_engine(&input->file->jobs, threads, engine)
-                                      : hr_csv_gpu_engine(device, engine);
-    return rc < 0 ? rc : hr_csv_engine_set_rules(*engine, &reader->layout.rules);
+    return device == HR_DEVICE_HOST ? hr_csv_host_engine(&input->file->jobs, threads, engine)
+                                    : hr_csv_gpu_engine(device, engine);
 }
 
 static int copy_overrides(struct hr_csv_input *input)
@@ -28,37 +25,54 @@ static int copy_overrides(struct hr_csv_input *input)
     return rc < 0 ? rc : hr_override_set(input->side_override, "require_gds", "false");
 }
 
+static int open_source(struct hr_csv_reader *reader)
+{
+    return hr_csv_source_open(&reader->source, &reader->input, reader->engine, reader->start,
+                              reader->end, reader->batch_bytes);
+}
+
+static int start_engine(struct hr_csv_reader *reader, int device, size_t batch_bytes, bool is_scan)
+{
+    const struct hr_csv_input *input = &reader->input;
+    bool is_part =
+        (reader->start > 0 || reader->end < input->file_size) && reader->start < reader->end;
+    if (is_part && hr_csv_is_decoded(input)) {
+        return hr_fail_argument("only a file in UTF-8 can be read in parts");
+    }
+    int rc = hr_csv_reader_new_engine(reader, device, &reader->engine);
+    if (rc != 0) {
+        return rc;
+    }
+    reader->filling = (struct hr_csv_filling){.layout = &reader->layout, .engine = reader->engine};
+    size_t usual = is_scan ? reader->engine->scan_batch_bytes : reader->engine->batch_bytes;
+    reader->batch_bytes = batch_bytes > 0 ? batch_bytes : usual;
+    /* The first batches then arrive during the survey. A scan may only be asked for its schema. */
+    return is_scan ? 0 : open_source(reader);
+}
+
 int hr_csv_reader_open(struct hr_csv_reader *reader, int device, const hr_csv_options *options,
                        bool is_scan)
 {
-    struct hr_csv_input *input = &reader->input;
     if (device < HR_DEVICE_HOST) {
         return hr_fail_argument("the device must be a GPU or HR_DEVICE_HOST");
     }
     reader->start = options->start;
     reader->end = options->end;
     reader->may_widen = !is_scan && (options->flags & HR_CSV_FIXED_TYPES) == 0;
-    int rc = copy_overrides(input);
+    struct hr_csv_sample sample = {0};
+    int rc = copy_overrides(&reader->input);
     if (rc == 0) {
-        rc = hr_csv_layout_make(&reader->layout, input, options, reader->may_widen,
+        rc = hr_csv_recognise(&reader->input, options, &sample);
+    }
+    if (rc == 0) {
+        rc = start_engine(reader, device, options->batch_bytes, is_scan);
+    }
+    if (rc == 0) {
+        rc = hr_csv_layout_make(&reader->layout, &sample, options, reader->may_widen,
                                 is_scan ? 0 : options->end - options->start);
     }
-    bool is_part =
-        (reader->start > 0 || reader->end < input->file_size) && reader->start < reader->end;
-    if (rc == 0 && is_part && hr_csv_is_decoded(input)) {
-        return hr_fail_argument("only a file in UTF-8 can be read in parts");
-    }
-    if (rc == 0) {
-        rc = hr_csv_reader_new_engine(reader, device, &reader->engine);
-    }
-    if (rc != 0) {
-        return rc;
-    }
-    reader->filling = (struct hr_csv_filling){.layout = &reader->layout, .engine = reader->engine};
-    reader->batch_bytes = options->batch_bytes > 0 ? options->batch_bytes
-                                                   : hr_max(reader->engine->preferred_batch_bytes,
-                                                            is_scan ? LEAST_SCAN_BATCH : 0);
-    return 0;
+    hr_csv_sample_close(&sample);
+    return rc != 0 ? rc : hr_csv_engine_set_rules(reader->engine, &reader->layout.rules);
 }
 
 void hr_csv_reader_rewind(struct hr_csv_reader *reader)
@@ -130,15 +144,19 @@ static int check_rest(struct hr_csv_reader *reader)
     return source->is_last ? HR_END : 0;
 }
 
+static int start_source(struct hr_csv_reader *reader)
+{
+    int rc = reader->source.engine == NULL ? open_source(reader) : 0;
+    hr_csv_source_skip_to(&reader->source, reader->layout.data_start);
+    return rc;
+}
+
 static int index_next(struct hr_csv_reader *reader)
 {
     struct hr_csv_source *source = &reader->source;
     struct hr_csv_engine *engine = reader->engine;
-    bool is_first = source->engine == NULL;
-    int rc = is_first
-                 ? hr_csv_source_open(source, &reader->input, engine, reader->start, reader->end,
-                                      reader->layout.data_start, reader->batch_bytes)
-                 : check_rest(reader);
+    bool is_first = source->text.data == NULL;
+    int rc = is_first ? start_source(reader) : check_rest(reader);
     if (rc == 0) {
         rc = hr_csv_source_advance(source, is_first ? 0 : engine->walk.settled);
     }

@@ -23,7 +23,7 @@ struct hr_csv_reader {
 int hr_csv_reader_open(struct hr_csv_reader *reader, int device, const hr_csv_options *options,
                        bool is_scan);
 
-/* With the layout's rules. The caller closes it, also after a failure. */
+/* It has no rules yet. The caller closes it. */
 int hr_csv_reader_new_engine(const struct hr_csv_reader *reader, int device,
                              struct hr_csv_engine **engine);
 

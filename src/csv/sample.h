@@ -2,10 +2,13 @@
 #ifndef HR_CSV_SAMPLE_H
 #define HR_CSV_SAMPLE_H
 
+#include "base/arith.h"
 #include "csv/block.h"
 #include "csv/feed.h"
 #include "csv/parse/grid.h"
 #include "formats/text.h"
+
+#define HR_CSV_USUAL_SAMPLE (256 * HR_KIB)
 
 /* Zeroed, it is closed. */
 struct hr_csv_sample {

@@ -147,10 +147,14 @@ static int probe(const struct hr_csv_reader *reader, uint64_t start, uint64_t en
         rc = hr_csv_reader_new_engine(reader, reader->engine->device, &engine);
     }
     if (rc == 0) {
-        rc = hr_csv_source_open(&source, input, engine, start, end, reader->layout.data_start,
-                                reader->batch_bytes);
+        rc = hr_csv_engine_set_rules(engine, &reader->layout.rules);
     }
     if (rc == 0) {
+        rc = hr_csv_source_open(&source, input, engine, start, end,
+                                hr_min(reader->batch_bytes, engine->batch_bytes));
+    }
+    if (rc == 0) {
+        hr_csv_source_skip_to(&source, reader->layout.data_start);
         rc = follow_both_ways(&source, cuts);
     }
     hr_csv_source_close(&source);

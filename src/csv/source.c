@@ -5,12 +5,17 @@
 
 int hr_csv_source_open(struct hr_csv_source *source, const struct hr_csv_input *input,
                        struct hr_csv_engine *engine, uint64_t start, uint64_t end,
-                       uint64_t data_start, size_t batch_bytes)
+                       size_t batch_bytes)
 {
-    uint64_t position = hr_max(start, data_start);
-    *source =
-        (struct hr_csv_source){.engine = engine, .position = position, .to_skip = position - start};
-    return hr_csv_feed_open(&source->feed, input, engine->device, start, end, batch_bytes);
+    *source = (struct hr_csv_source){.engine = engine, .position = start};
+    int rc = hr_csv_feed_open(&source->feed, input, engine->device, start, end, batch_bytes);
+    return rc < 0 ? rc : hr_chunks_read_ahead(source->feed.chunks, engine->stream);
+}
+
+void hr_csv_source_skip_to(struct hr_csv_source *source, uint64_t data_start)
+{
+    source->to_skip = data_start - hr_min(data_start, source->position);
+    source->position += source->to_skip;
 }
 
 /* Moves what is left after `used` to the front, with room for `more` after it. */

@@ -17,10 +17,13 @@ struct hr_csv_source {
     bool is_last; /* and then it ends in a line end of our own */
 };
 
-/* Reads from `start` to `end`, and drops what comes before `data_start`. */
+/* Starts reading from `start` to `end`. It must be closed, also after a failure. */
 int hr_csv_source_open(struct hr_csv_source *source, const struct hr_csv_input *input,
                        struct hr_csv_engine *engine, uint64_t start, uint64_t end,
-                       uint64_t data_start, size_t batch_bytes);
+                       size_t batch_bytes);
+
+/* Drops what comes before `data_start`. Call it once, before the first batch. */
+void hr_csv_source_skip_to(struct hr_csv_source *source, uint64_t data_start);
 
 /* Drops the first `used` bytes, and adds more. Call it only if this batch is not the last. */
 int hr_csv_source_advance(struct hr_csv_source *source, uint32_t used);

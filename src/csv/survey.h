@@ -9,7 +9,6 @@
 #include "csv/layout.h"
 #include "csv/lines.h"
 #include "csv/parse/batch.h"
-#include "csv/sample.h"
 
 /* Enough to tell a dialect and a header by. */
 #define HR_TELLING_ROWS 64
@@ -17,7 +16,7 @@
 struct hr_csv_survey {
     struct hr_csv_layout *layout;
     const hr_csv_options *options;
-    struct hr_csv_sample sample;
+    struct hr_csv_sample *sample;
     uint32_t start;     /* what comes before it in the text has been dealt with */
     uint32_t first_row; /* the same in the sample's grid */
     uint64_t sample_bytes;

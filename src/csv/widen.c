@@ -99,7 +99,7 @@ static int refuse(struct hr_csv_reader *reader, const struct hr_csv_wanted *colu
     }
     const struct hr_csv_input *input = &reader->input;
     reader->wants_last_resort = !input->encoding.is_given && !hr_csv_is_decoded(input) &&
-                                !reader->layout.has_utf8 && reader->start == 0 &&
+                                !input->has_utf8 && reader->start == 0 &&
                                 reader->end >= input->file_size &&
                                 hr_looks_like_windows_1252(hr_count_high_bytes(field.text));
     return hr_csv_fail_string(line, column->position, name, field);

@@ -1,4 +1,4 @@
-#include "headrace/chunks.h"
+#include "transfer/chunks.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -78,7 +78,7 @@ int hr_chunks_open(hr_file *file, size_t chunk_size, int device, uint64_t offset
     return 0;
 }
 
-static int read_ahead(hr_chunks *chunks, void *stream)
+int hr_chunks_read_ahead(hr_chunks *chunks, void *stream)
 {
     hr_options options = HR_OPTIONS_INIT;
     options.stream = stream;
@@ -108,7 +108,7 @@ int hr_chunks_next(hr_chunks *chunks, void *stream, double timeout, hr_buffer **
         return hr_fail_argument("hr_chunks_next was given NULL");
     }
     *chunk = NULL;
-    int rc = read_ahead(chunks, stream);
+    int rc = hr_chunks_read_ahead(chunks, stream);
     if (rc < 0 || chunks->count == 0) {
         return rc < 0 ? rc : HR_END;
     }
