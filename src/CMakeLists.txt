@@ -107,6 +107,7 @@ add_library(headrace_objects OBJECT
   storage/draft.c
   storage/local.c
   storage/local_io.c
+  storage/mapping.c
   storage/page_cache.c
   storage/$<IF:$<BOOL:${HEADRACE_HAS_URING}>,ring.c,ring_absent.c>
   storage/spans.c

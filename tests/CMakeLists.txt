@@ -58,7 +58,7 @@ set_target_properties(test_support PROPERTIES C_VISIBILITY_PRESET default)
 target_include_directories(test_support PUBLIC c . ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(test_support PUBLIC headrace_static cuda_double ${CMOCKA_LIBRARY})
 foreach(function fallocate fsync io_uring_queue_init io_uring_submit linkat open openat pread
-        pthread_create pwrite renameat unlinkat)
+        process_vm_writev pthread_create pwrite renameat unlinkat)
   target_link_options(test_support INTERFACE LINKER:--wrap=${function})
 endforeach()
 
@@ -69,7 +69,7 @@ if(NOT HEADRACE_TEST_REAL_GPU)
   string(APPEND search_path :$<TARGET_FILE_DIR:cuda_double>)
 endif()
 foreach(name contexts csv cufile_buffers cufile_evidence cufile_route driver_failures files
-        file_lists headers io_failures observing ordering pins plan process ranges requests resources
+        file_lists headers in_memory io_failures observing ordering pins plan process ranges requests resources
         round_trip routes saves settings staging stream_order stress tensors)
   add_executable(test_${name} c/test_${name}.c)
   target_link_libraries(test_${name} PRIVATE test_support)

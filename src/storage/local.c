@@ -104,6 +104,7 @@ static int check_kind(int fd, const struct stat *status, bool readable)
 static int adopt(struct hr_local *file, int fd, int flags)
 {
     *file = (struct hr_local){.fd = fd,
+                              .mappable_fd = -1,
                               .direct_fd = -1,
                               .readable = (flags & O_ACCMODE) != O_WRONLY,
                               .writable = (flags & O_ACCMODE) != O_RDONLY};
@@ -171,7 +172,7 @@ void hr_local_reset_locks(struct hr_local *file)
 {
     pthread_rwlock_init(&file->write_lock, NULL);
     pthread_mutex_init(&file->write_turnstile, NULL);
-    pthread_mutex_init(&file->direct_lock, NULL);
+    pthread_mutex_init(&file->opening_lock, NULL);
 }
 
 /* Linux frees a descriptor even when close is interrupted. Returns 0 or an errno. */
@@ -182,6 +183,7 @@ static int close_descriptor(int fd)
 
 int hr_local_close(struct hr_local *file)
 {
+    close_descriptor(file->mappable_fd);
     int direct_errnum = close_descriptor(file->direct_fd);
     int errnum = close_descriptor(file->fd);
     errnum = errnum != 0 ? errnum : direct_errnum;
@@ -286,7 +288,7 @@ static void open_direct(struct hr_local *file)
 
 size_t hr_local_enable_direct(struct hr_local *file, int *refusal)
 {
-    pthread_mutex_lock(&file->direct_lock);
+    pthread_mutex_lock(&file->opening_lock);
     int earlier = atomic_load(&file->direct_refusal);
     bool may_have_passed = earlier == EMFILE || earlier == ENFILE || earlier == ENOMEM;
     if (file->direct_fd < 0 && (earlier == 0 || may_have_passed)) {
@@ -294,6 +296,21 @@ size_t hr_local_enable_direct(struct hr_local *file, int *refusal)
     }
     *refusal = atomic_load(&file->direct_refusal);
     size_t alignment = *refusal == 0 ? file->direct_alignment : 0;
-    pthread_mutex_unlock(&file->direct_lock);
+    pthread_mutex_unlock(&file->opening_lock);
     return alignment;
+}
+
+int hr_local_mappable_descriptor(struct hr_local *file)
+{
+    if (file->readable) {
+        return file->fd;
+    }
+    /* Closing it early would drop the process's locks, and tell watchers that the file is done. */
+    pthread_mutex_lock(&file->opening_lock);
+    if (file->mappable_fd < 0) {
+        file->mappable_fd = reopen(file->fd, O_RDWR);
+    }
+    int fd = file->mappable_fd;
+    pthread_mutex_unlock(&file->opening_lock);
+    return fd;
 }

@@ -1,4 +1,4 @@
-/* A local file: one descriptor through the page cache, and one with O_DIRECT opened on demand. */
+/* A local file: one descriptor through the page cache, and others that are opened on demand. */
 #ifndef HR_STORAGE_LOCAL_H
 #define HR_STORAGE_LOCAL_H
 
@@ -14,7 +14,8 @@ struct hr_local {
     bool writable;
     bool is_regular;
 
-    pthread_mutex_t direct_lock; /* for opening direct_fd */
+    pthread_mutex_t opening_lock; /* for the next two */
+    int mappable_fd;
     int direct_fd;
     size_t direct_alignment;
     _Atomic int direct_refusal; /* the errno that ruled O_DIRECT out */
@@ -58,6 +59,10 @@ int hr_local_reserve(const struct hr_local *file, uint64_t offset, uint64_t leng
 
 /* What O_DIRECT needs offsets and lengths to be multiples of, or 0 with the errno in `*refusal`. */
 size_t hr_local_enable_direct(struct hr_local *file, int *refusal);
+
+/* One that can read and write, as a shared mapping needs, or a negative errno. The file keeps it.
+ */
+int hr_local_mappable_descriptor(struct hr_local *file);
 
 /* With `may_lack_sync`, a descriptor whose kind has no fsync counts as synced. */
 int hr_sync_descriptor(int fd, bool may_lack_sync);

@@ -39,8 +39,9 @@ static int leave_cores_free(hr_override *override)
     }
     unsigned cores = hr_usable_cores();
     char threads[HR_SETTING_VALUE_MAX];
-    snprintf(threads, sizeof threads, "%u",
-             (unsigned)hr_min(cores - (cores / 4), HR_MAX_AUTO_THREADS));
+    snprintf(
+        threads, sizeof threads, "%u",
+        (unsigned)hr_min(cores - (cores >= 4 ? hr_divide_up(cores, 8) : 0), HR_MAX_AUTO_THREADS));
     return hr_override_set(override, "threads", threads);
 }
 

@@ -59,6 +59,7 @@ void hr_transfer_quiesce(struct hr_transfer *transfer)
     if (transfer->plan.cufile_chunk_count > 0 && hr_gds_end(transfer) < 0) {
         hr_transfer_fail(transfer);
     }
+    hr_mapping_close(&transfer->mapping);
     hr_transfer_collect_reasons(transfer);
     hr_plan_free(&transfer->plan);
     hr_range_list_free(&transfer->list);

@@ -150,8 +150,15 @@ static int run_operations(struct hr_transfer *transfer, struct hr_operation *ope
         nbytes += operations[i].needed;
     }
     hr_trace_push(hr_route_name(direct ? HR_ROUTE_ODIRECT : HR_ROUTE_BUFFERED), nbytes);
-    int rc = hr_local_run(&transfer->file->local, transfer->direction,
-                          direct && hr_transfer_uses_ring(transfer), operations, count);
+    struct hr_local *file = &transfer->file->local;
+    int rc = 0;
+    /* Only direct ones come several at a time. */
+    if (!direct && hr_mapping_write(&transfer->mapping, file, operations)) {
+        transfer->reasons |= HR_BECAUSE(MAPPED_WRITE);
+    } else {
+        rc = hr_local_run(file, transfer->direction, direct && hr_transfer_uses_ring(transfer),
+                          operations, count);
+    }
     hr_trace_pop();
     return rc;
 }

@@ -42,7 +42,9 @@ hr_file *hr_file_stand_in(const char *name)
     size_t name_size = strlen(name) + 1;
     hr_file *file = malloc(sizeof *file + name_size);
     if (file != NULL) {
-        *file = (hr_file){.references = 1, .local = {.fd = -1, .direct_fd = -1, .readable = true}};
+        *file =
+            (hr_file){.references = 1,
+                      .local = {.fd = -1, .mappable_fd = -1, .direct_fd = -1, .readable = true}};
         start_afresh(file);
         memcpy(file->path, name, name_size);
     }

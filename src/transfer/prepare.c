@@ -10,6 +10,11 @@
 #define MAX_WINDOW (256 * HR_MIB)
 #define MIN_WINDOW (2 * HR_MIB)
 
+/* Two threads on a mapping only match one pwrite, and more than eight only queue for new pages. */
+#define MIN_MAPPED_WRITERS 4
+#define MAX_MAPPED_WRITERS 8
+#define MIN_MAPPED_WRITE (16 * HR_MIB)
+
 static enum hr_residency residency_of_local(void *file, uint64_t offset, uint64_t length)
 {
     return hr_page_cache_residency(file, offset, length);
@@ -179,6 +184,28 @@ int hr_transfer_reserve(const struct hr_transfer *transfer)
                : 0;
 }
 
+static void consider_mapping(struct hr_transfer *transfer)
+{
+    struct hr_plan *plan = &transfer->plan;
+    if (transfer->direction != HR_WRITE || transfer->extent.length < MIN_MAPPED_WRITE ||
+        plan->workers < MIN_MAPPED_WRITERS || transfer->settings.prefer == HR_PREFER_LOW_CPU ||
+        !hr_local_is_in_memory(&transfer->file->local)) {
+        return;
+    }
+    uint64_t start = UINT64_MAX;
+    uint64_t end = 0;
+    for (const struct hr_chunk *chunk = plan->chunks; chunk < plan->chunks + plan->chunk_count;
+         chunk++) {
+        if (chunk->route == HR_ROUTE_BUFFERED && chunk->range_count == 0) {
+            start = hr_min(start, chunk->offset);
+            end = hr_max(end, chunk->offset + chunk->length);
+        }
+    }
+    if (start < end && hr_mapping_open(&transfer->mapping, &transfer->file->local, start, end)) {
+        plan->workers = (unsigned)hr_min(plan->workers, MAX_MAPPED_WRITERS);
+    }
+}
+
 bool hr_transfer_prepare(struct hr_transfer *transfer)
 {
     int rc = hr_transfer_is_running(transfer) ? hr_transfer_plan(transfer) : 0;
@@ -186,6 +213,7 @@ bool hr_transfer_prepare(struct hr_transfer *transfer)
         transfer->job.waits =
             transfer->plan.chunks[transfer->plan.chunk_count / 2].route == HR_ROUTE_ODIRECT;
         transfer->first_route = (int)transfer->plan.chunks[0].route;
+        consider_mapping(transfer);
         rc = hr_order_is_queued(&transfer->order) ? 0 : hr_transfer_reserve(transfer);
     }
     if (rc < 0) {

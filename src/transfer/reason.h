@@ -43,6 +43,7 @@
     X(UNALIGNED_EDGES, "O_DIRECT writes whole blocks, so parts of blocks go through the page "     \
                        "cache.")                                                                   \
     X(DIRECT_REFUSED, "O_DIRECT was refused for this file, so the page cache is used:")            \
+    X(MAPPED_WRITE, "The file is in memory, so several threads write it through a mapping.")       \
     X(DIRECT_RETRIED, "Some O_DIRECT calls could not finish, and were repeated through the page "  \
                       "cache.")                                                                    \
     X(RESIDENCY_HIDDEN, "The kernel does not tell this user what is cached of the file, so that "  \

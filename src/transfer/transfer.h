@@ -9,6 +9,7 @@
 #ifndef HR_TRANSFER_TRANSFER_H
 #define HR_TRANSFER_TRANSFER_H
 
+#include "storage/mapping.h"
 #include "transfer/file.h"
 #include "transfer/gds.h"
 #include "transfer/live.h"
@@ -83,6 +84,7 @@ struct hr_transfer {
     struct hr_source_facts facts;
     struct hr_plan plan;
     struct hr_arena_client staging;
+    struct hr_mapping mapping;
     int first_route; /* or HR_NO_ROUTE */
 
     atomic_size_t next_chunk;

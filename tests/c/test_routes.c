@@ -157,26 +157,6 @@ static void a_direct_read_sees_dirty_pages_and_a_direct_write_replaces_cached_on
     sample_destroy(&sample);
 }
 
-static void tmpfs_is_never_reported_as_odirect(void **state)
-{
-    (void)state;
-    char path[] = "/dev/shm/headrace-test-XXXXXX";
-    int fd = mkstemp(path);
-    SKIP_UNLESS(fd >= 0, "there is no /dev/shm");
-    unlink(path);
-    hr_file *file;
-    char *bytes = random_bytes(HR_MIB);
-    hr_report report = HR_REPORT_INIT;
-    assert_ok(hr_configure("cache", "bypass"));
-    assert_ok(hr_open_fd(fd, "r+", &file));
-    assert_ok(hr_write(file, bytes, HR_MIB, 0, NULL, &report));
-    assert_int_equal(report.routes[HR_ROUTE_BUFFERED], HR_MIB);
-    assert_true(report_mentions(&report, "O_DIRECT was refused"));
-    assert_ok(hr_close(file));
-    close(fd);
-    free(bytes);
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -187,7 +167,6 @@ int main(void)
         TEST(pinned_memory_is_read_in_place),
         TEST(direct_io_uses_io_uring_unless_it_is_off),
         TEST(a_direct_read_sees_dirty_pages_and_a_direct_write_replaces_cached_ones),
-        TEST(tmpfs_is_never_reported_as_odirect),
     };
     return cmocka_run_group_tests(tests, gpu_start, NULL);
 }

@@ -41,6 +41,29 @@ def run_script(script, *arguments, gpu=False, **variables):
     return done
 
 
+def run_on_own_mount(script, folder, kind, options, **arguments):
+    """Its output, run in `folder` with a file system on `mounted` that no other process sees."""
+    (folder / "mounted").mkdir()
+    mounting = f"""
+        import ctypes, os, sys
+        os.chdir(sys.argv[1])
+        libc, new_namespace, all_private = ctypes.CDLL(None), 0x20000, 0x44000
+        if (
+            libc.unshare(new_namespace)
+            or libc.mount(None, b"/", None, all_private, None)
+            or libc.mount(b"{kind}", b"mounted", b"{kind}", 0, b"{options}")
+        ):
+            sys.exit(print("refused"))
+    """
+    whole = textwrap.dedent(mounting) + textwrap.dedent(script)
+    output = run_script(whole, folder, **arguments).stdout
+    if output == "refused\n":
+        import pytest
+
+        pytest.skip(f"this user may not mount {kind} in a namespace of its own")
+    return output
+
+
 class Driver:
     def __init__(self):
         self.library = ctypes.CDLL("libcuda.so.1" if has_real_gpu() else DOUBLE / "libcuda.so.1")

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import headrace
+from driver import run_on_own_mount
 
 
 def test_a_read_reports_its_count_route_and_reason(path, data):
@@ -93,6 +94,21 @@ def test_a_full_disk_raises_enospc():
             with pytest.raises(OSError, match="/dev/full") as raised:
                 write(b"abc", 0)
             assert raised.value.errno == errno.ENOSPC
+
+
+def test_a_tmpfs_that_fills_up_under_a_mapping_raises_enospc(tmp_path):
+    script = """
+        import headrace
+        headrace.configure(threads=4)
+        with headrace.open("mounted/file", "w") as file:
+            print("mapping" in str(file.write(bytes(16 << 20), 0).reasons))
+            try:
+                file.write(bytes(16 << 20), 16 << 20)
+            except OSError as error:
+                print(error.errno)
+    """
+    outcome = run_on_own_mount(script, tmp_path, "tmpfs", "size=22m")
+    assert outcome.split() == ["True", str(errno.ENOSPC)]
 
 
 def test_a_second_close_spares_a_reused_descriptor(path):

@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import headrace
-from driver import run_script
+from driver import run_on_own_mount
 
 
 @pytest.fixture
@@ -157,29 +157,18 @@ def test_a_long_list_keeps_its_order_and_its_first_bad_range_is_named(file, data
 
 
 def test_a_pin_follows_an_overlays_file_to_the_upper_layer(tmp_path):
-    for name in ("lower", "upper", "work", "merged"):
+    for name in ("lower", "upper", "work"):
         (tmp_path / name).mkdir()
     (tmp_path / "lower/file").write_bytes(b"old")
     script = """
-        import ctypes, os, sys
-        libc, layers = ctypes.CDLL(None), b"lowerdir=lower,upperdir=upper,workdir=work"
-        os.chdir(sys.argv[1])
-        new_namespace, all_private = 0x20000, 0x44000
-        if (
-            libc.unshare(new_namespace)
-            or libc.mount(None, b"/", None, all_private, None)
-            or libc.mount(b"overlay", b"merged", b"overlay", 0, layers)
-        ):
-            sys.exit(print("refused"))
         import driver, headrace
-        array, file = driver.start().array(bytes(3)), headrace.open("merged/file")
+        array, file = driver.start().array(bytes(3)), headrace.open("mounted/file")
         file.pin()
-        with open("merged/file", "r+") as writer:
+        with open("mounted/file", "r+") as writer:
             writer.write("new")
         file.read_into(array)
         print(array.tobytes().decode())
     """
-    outcome = run_script(script, tmp_path, gpu=True).stdout
-    if outcome == "refused\n":
-        pytest.skip("this user may not mount an overlay in a namespace of its own")
+    layers = "lowerdir=lower,upperdir=upper,workdir=work"
+    outcome = run_on_own_mount(script, tmp_path, "overlay", layers, gpu=True)
     assert outcome == "new\n"

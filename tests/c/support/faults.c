@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 static struct {
@@ -153,6 +154,7 @@ WRAPPED(fallocate)
 WRAPPED(fsync)
 WRAPPED(io_uring_queue_init)
 WRAPPED(io_uring_submit)
+WRAPPED(process_vm_writev)
 WRAPPED(pthread_create)
 
 ssize_t __wrap_pread(int fd, void *memory, size_t size, off_t offset)
@@ -208,6 +210,15 @@ int __wrap_unlinkat(int folder, const char *path, int flags)
 int __wrap_fallocate(int fd, int mode, off_t offset, off_t length)
 {
     return should_fail(CALL_FALLOCATE) ? -1 : __real_fallocate(fd, mode, offset, length);
+}
+
+ssize_t __wrap_process_vm_writev(pid_t pid, const struct iovec *from, unsigned long from_count,
+                                 const struct iovec *to, unsigned long to_count,
+                                 unsigned long flags)
+{
+    return should_fail(CALL_MAPPED_COPY)
+               ? -1
+               : __real_process_vm_writev(pid, from, from_count, to, to_count, flags);
 }
 
 int __wrap_fsync(int fd)
