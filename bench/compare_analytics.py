@@ -10,6 +10,7 @@ import gc
 import importlib.metadata
 import importlib.util
 import json
+import math
 import os
 import re
 import subprocess
@@ -24,13 +25,14 @@ import numpy as np
 import contestants
 import csv_files
 import csv_readers
+import headrace
 from csv_files import CsvFile
 from csv_readers import Reader
 from measure import Results, interleave, print_table, time_move
 from rig import GIB, MIB, evict, scratch_folder, write_random_file
 
 _ROOT = Path(__file__).resolve().parents[1]
-_PARTS = ("lineitem", "mixed", "q4", "sort")
+_PARTS = ("lineitem", "mixed", "q4", "sort-tmpfs", "sort-disk")
 _Q4 = """
     SELECT o.column5, count(*) FROM read_csv($orders, header = false, sep = '|') o
     WHERE o.column4 >= DATE '1993-07-01' AND o.column4 < DATE '1993-10-01' AND EXISTS (
@@ -44,12 +46,21 @@ _OFFICIAL_AT_10 = [105214, 104821, 105227, 105422, 105356]
 Job = Callable[[], float]
 
 
+def _time_load(path: Path) -> float:
+    start = time.perf_counter()
+    loaded = headrace.load(path, device="cuda")
+    seconds = time.perf_counter() - start
+    del loaded
+    return seconds
+
+
 class Bench:
     def __init__(self, arguments: argparse.Namespace) -> None:
         self.arguments = arguments
         self.tables: dict[str, Any] = {}
 
     def compare(self, title: str, nbytes: int, jobs: dict[str, Job]) -> None:
+        os.sync()  # or the new files would be written back meanwhile
         results: Results = interleave(
             nbytes, jobs, lambda _, job: (job(), 0), self.arguments.repeats
         )
@@ -61,6 +72,7 @@ class Bench:
         readers: dict[str, Reader] = {"headrace cpu": functools.partial(ours, device="cpu")}
         if self.arguments.device == "cuda":
             readers["headrace cuda"] = functools.partial(ours, device="cuda")
+            readers["headrace cuda, scan"] = csv_readers.scanning_with_headrace
             for size in self.arguments.batch_bytes:
                 readers[f"headrace cuda, batches of {size}"] = functools.partial(
                     ours, device="cuda", batch_bytes=size
@@ -76,9 +88,10 @@ class Bench:
             csv_files.check(to_arrow(), expected, name)
             return seconds
 
-        self.compare(
-            title, file.path.stat().st_size, {n: functools.partial(timed, n) for n in readers}
-        )
+        jobs: dict[str, Job] = {name: functools.partial(timed, name) for name in readers}
+        if self.arguments.device == "cuda":
+            jobs["its bytes alone"] = functools.partial(_time_load, file.path)
+        self.compare(title, file.path.stat().st_size, jobs)
 
     def run_example(self, name: str, *arguments: object) -> tuple[float, list[str]]:
         """The seconds of its last repeat, and the lines of its answer."""
@@ -97,9 +110,10 @@ class Bench:
             if counts != answers[0]:
                 raise SystemExit(f"{who} gave {counts}, not {answers[0]}")
 
-        def example(form: str, *mode: str) -> float:
+        cap = 512 * MIB // self.arguments.shrink
+
+        def example(form: str, cap: int, *mode: str) -> float:
             # The second repeat, since the first also loads the kernels and pins the staging memory.
-            cap = 512 * MIB // self.arguments.shrink
             seconds, answer = self.run_example("tpch_q4", folder, form, cap, 2, *mode)
             agree([int(line.split("|")[1]) for line in answer], f"tpch_q4 {form} {mode}")
             return seconds
@@ -116,9 +130,14 @@ class Bench:
 
         for form in ("npy", "tbl"):
             jobs: dict[str, Job] = {
-                "headrace": functools.partial(example, form),
-                "baseline": functools.partial(example, form, "--baseline"),
+                "headrace": functools.partial(example, form, cap),
+                "baseline": functools.partial(example, form, cap, "--baseline"),
             }
+            # With small batches, malloc reuses the baseline's memory and the CPU's cache holds it.
+            for smaller in (cap // 4, cap // 16) if form == "npy" else ():
+                jobs[f"baseline, cap of {smaller // MIB} MiB"] = functools.partial(
+                    example, form, smaller, "--baseline"
+                )
             if form == "tbl" and importlib.util.find_spec("duckdb"):
                 jobs["duckdb"] = with_duckdb
             size = sum(path.stat().st_size for path in folder.glob(f"*.{form}"))
@@ -130,9 +149,9 @@ class Bench:
             source, target = folder / "records", folder / "sorted"
             write_random_file(source, size)
 
-            def example(*mode: str) -> float:
+            def example(cap: int, *mode: str) -> float:
                 evict(source)
-                seconds = self.run_example("external_sort", source, target, size // 4, *mode)[0]
+                seconds = self.run_example("external_sort", source, target, cap, *mode)[0]
                 target.unlink()
                 return seconds
 
@@ -148,10 +167,17 @@ class Bench:
                 return seconds
 
             jobs: dict[str, Job] = {
-                "headrace": example,
-                "baseline": functools.partial(example, "--baseline"),
+                "headrace": functools.partial(example, size // 4),
+                "baseline": functools.partial(example, size // 4, "--baseline"),
             }
-            self.compare(title, size, jobs | ({"its reads and writes": raw_io} if is_disk else {}))
+            if is_disk:
+                jobs["its reads and writes"] = raw_io
+            else:
+                smaller = max(size // 32, 1000 * math.isqrt(size))
+                jobs[f"baseline, cap of {smaller // MIB} MiB"] = functools.partial(
+                    example, smaller, "--baseline"
+                )
+            self.compare(title, size, jobs)
 
 
 def _parse_arguments() -> argparse.Namespace:
@@ -186,8 +212,9 @@ def main() -> None:
         if "q4" in parts:
             with scratch_folder(arguments.dir) as folder:
                 bench.q4(folder)
-        if "sort" in parts:
+        if "sort-tmpfs" in parts:
             bench.sort("Sort on tmpfs", Path("/dev/shm"), is_disk=False)
+        if "sort-disk" in parts:
             bench.sort("Sort on the disk", arguments.dir, is_disk=True)
     finally:
         arguments.out.write_text(json.dumps(bench.tables, indent=1))

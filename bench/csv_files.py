@@ -74,6 +74,12 @@ def mixed(folder: Path, size: int) -> CsvFile:
 
 def check(table: Any, expected: Any, who: str) -> None:
     """Readers differ in their types, and in whether a trailing separator makes a column."""
-    for position, column in enumerate(expected.columns):
-        if column.null_count < len(column) and not table[position].cast(column.type).equals(column):
-            raise SystemExit(f"{who} gave wrong values in column {position}")
+
+    def is_right(position: int) -> bool:
+        column = expected[position]
+        return column.null_count == len(column) or table[position].cast(column.type).equals(column)
+
+    with ThreadPoolExecutor() as pool:
+        verdicts = list(pool.map(is_right, range(expected.num_columns)))
+    if not all(verdicts):
+        raise SystemExit(f"{who} gave wrong values in column {verdicts.index(False)}")

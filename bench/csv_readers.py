@@ -20,6 +20,17 @@ def with_headrace(file: CsvFile, device: str, batch_bytes: str | None = None) ->
     return lambda: pa.table(table.to_host())
 
 
+def scanning_with_headrace(file: CsvFile) -> Callable[[], Any]:
+    """Drops each batch, as a stream's consumer would, so the values come from a second scan."""
+    rows = sum(len(batch) for batch in headrace.scan_csv(file.path, "cuda"))
+
+    def scan_again() -> Any:
+        batches = headrace.scan_csv(file.path, "cuda")
+        return pa.concat_tables(pa.table(batch.to_host()) for batch in batches).slice(0, rows)
+
+    return scan_again
+
+
 def with_pyarrow(file: CsvFile, block_size: int | None = None) -> Callable[[], Any]:
     table = pyarrow.csv.read_csv(
         file.path,

@@ -36,8 +36,10 @@ def run(name, *arguments, status=0):
     return done.stdout + done.stderr
 
 
-def bytes_and_memory(output):
-    return map(int, re.search(r"(\d+) bytes in .* with (\d+) bytes", output).groups())
+def assert_within_cap(output, cap):
+    # The examples can only see what all processes together take of a real GPU.
+    if not (has_real_gpu() and "PYTEST_XDIST_WORKER" in os.environ):
+        assert int(re.search(r"with (\d+) bytes", output)[1]) <= cap + OVERHEAD
 
 
 @pytest.fixture(scope="module")
@@ -62,8 +64,8 @@ def test_query_4_gives_the_known_answer_within_its_cap(tpch, form, share, mode):
     output = run("tpch_q4", tpch, form, cap, *mode)
     expected = [f"{name}|{count}" for name, count in zip(PRIORITIES, ANSWERS[SCALE], strict=True)]
     assert output.splitlines()[:-1] == expected
-    nbytes, memory = bytes_and_memory(output)
-    assert memory - OVERHEAD <= cap < nbytes
+    assert cap < int(re.search(r"(\d+) bytes in", output)[1])
+    assert_within_cap(output, cap)
 
 
 KEYS = {
@@ -89,7 +91,7 @@ def test_the_sort_is_numpys_stable_one(tmp_path, keys, count, mode):
     expected = records[np.argsort(records[:, 0], kind="stable")]
     assert (tmp_path / "out").read_bytes() == expected.tobytes()
     assert f"verified {count} records" in output
-    assert max(list(bytes_and_memory(output))[1] - OVERHEAD, 0) <= 4 * MIB
+    assert_within_cap(output, 4 * MIB)
     assert {path.name for path in tmp_path.iterdir()} == {"in", "out"}
 
 
