@@ -64,7 +64,9 @@ struct hr_descriptor_path hr_path_of_descriptor(int fd)
 /* The same file, even if it was renamed or deleted since, with flags of its own. */
 static int reopen(int fd, int flags)
 {
-    return open_path(hr_path_of_descriptor(fd).text, flags);
+    /* Opening would break the caller's lease, whose signal ends a process by default. */
+    bool is_leased = fcntl(fd, F_GETLEASE) == F_WRLCK;
+    return is_leased ? -EBUSY : open_path(hr_path_of_descriptor(fd).text, flags);
 }
 
 int hr_local_reopen_for_reading(const struct hr_local *file)
@@ -158,6 +160,10 @@ int hr_local_open_fd(struct hr_local *file, int fd, const char *mode)
     /* With O_APPEND a write ignores its offset, and with O_DIRECT odd ones fail. */
     if ((given & (O_APPEND | O_DIRECT)) != 0) {
         int plain = reopen(fd, access | (given & DURABILITY_FLAGS) | O_NONBLOCK);
+        if (plain == -EBUSY) {
+            return hr_fail(HR_ERROR_SYSTEM, EBUSY,
+                           "a descriptor with a lease must have neither O_APPEND nor O_DIRECT");
+        }
         if (plain < 0) {
             return hr_fail_errno(-plain);
         }

@@ -60,8 +60,7 @@ int hr_local_reserve(const struct hr_local *file, uint64_t offset, uint64_t leng
 /* What O_DIRECT needs offsets and lengths to be multiples of, or 0 with the errno in `*refusal`. */
 size_t hr_local_enable_direct(struct hr_local *file, int *refusal);
 
-/* One that can read and write, as a shared mapping needs, or a negative errno. The file keeps it.
- */
+/* One that reads and writes, as a shared mapping needs, or a negative errno. The file keeps it. */
 int hr_local_mappable_descriptor(struct hr_local *file);
 
 /* With `may_lack_sync`, a descriptor whose kind has no fsync counts as synced. */

@@ -14,13 +14,17 @@ bool hr_mapping_open(struct hr_mapping *mapping, struct hr_local *file, uint64_t
 {
     start = hr_align_down(start, hr_page_size());
     int fd = hr_local_mappable_descriptor(file);
-    char *pages =
-        fd < 0 ? MAP_FAILED
-               : mmap(NULL, end - start, PROT_READ | PROT_WRITE, MAP_SHARED, fd, (off_t)start);
+    size_t size = end - start;
+    /* Without access until it is unlocked: after mlockall, Linux would fill the file's holes. */
+    char *pages = fd < 0 ? MAP_FAILED : mmap(NULL, size, PROT_NONE, MAP_SHARED, fd, (off_t)start);
     if (pages == MAP_FAILED) {
         return false;
     }
-    madvise(pages, end - start, MADV_DONTFORK);
+    if (munlock(pages, size) < 0 || mprotect(pages, size, PROT_READ | PROT_WRITE) < 0) {
+        munmap(pages, size);
+        return false;
+    }
+    madvise(pages, size, MADV_DONTFORK);
     *mapping = (struct hr_mapping){pages, start, end};
     return true;
 }

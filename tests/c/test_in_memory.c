@@ -3,7 +3,7 @@
 #include <sys/mman.h>
 
 #include "headrace/ranges.h"
-#include "storage/local.h"
+#include "storage/mapping.h"
 #include "support/faults.h"
 #include "support/gpu.h"
 
@@ -107,6 +107,43 @@ static void ranges_leave_the_bytes_between_them_alone(void **state)
     free(fresh);
 }
 
+static void a_process_that_locks_its_memory_fills_no_holes(void **state)
+{
+    (void)state;
+    const size_t size = 32 * HR_KIB;
+    int fd = memfd_create("holes", 0);
+    struct hr_local file;
+    struct hr_mapping mapping = {0};
+    assert_int_equal(ftruncate(fd, size), 0);
+    assert_ok(hr_local_open_fd(&file, fd, "r+"));
+    assert_int_equal(mlockall(MCL_FUTURE), 0);
+    bool is_mapped = hr_mapping_open(&mapping, &file, 0, size);
+    munlockall();
+    assert_true(is_mapped);
+    assert_int_equal(lseek(fd, 0, SEEK_DATA), -1);
+    hr_mapping_close(&mapping);
+    assert_ok(hr_local_close(&file));
+    close(fd);
+}
+
+static void a_callers_lease_is_kept(void **state)
+{
+    (void)state;
+    struct sample sample = create_in_memory(O_RDWR);
+    struct hr_descriptor_path path = hr_path_of_descriptor(sample.fd);
+    assert_ok(hr_close(sample.file));
+    int fd = open(path.text, O_WRONLY | O_APPEND);
+    SKIP_UNLESS(fcntl(fd, F_SETLEASE, F_WRLCK) == 0, "this kernel gives no lease on a memfd");
+    assert_error(hr_open_fd(fd, "w", &sample.file), EBUSY, "lease");
+    assert_int_equal(fcntl(fd, F_SETFL, 0), 0);
+    assert_ok(hr_open_fd(fd, "w", &sample.file));
+    assert_ok(hr_write(sample.file, sample.bytes, SIZE, 0, NULL, NULL));
+    assert_int_equal(fcntl(fd, F_GETLEASE), F_WRLCK);
+    assert_int_equal(fcntl(fd, F_SETLEASE, F_UNLCK), 0);
+    close(fd);
+    check_and_destroy(&sample, SIZE);
+}
+
 static void a_buffer_that_cannot_be_read_is_an_error_and_no_signal(void **state)
 {
     (void)state;
@@ -125,6 +162,8 @@ int main(void)
         TEST(few_threads_or_low_cpu_leave_it_to_pwrite),
         TEST(a_refused_copy_is_made_up_for),
         TEST(ranges_leave_the_bytes_between_them_alone),
+        TEST(a_process_that_locks_its_memory_fills_no_holes),
+        TEST(a_callers_lease_is_kept),
         TEST(a_buffer_that_cannot_be_read_is_an_error_and_no_signal),
     };
     return cmocka_run_group_tests(tests, gpu_start, NULL);
