@@ -153,10 +153,13 @@ int hr_csv_survey_dialect(struct hr_csv_survey *survey)
         rc = index_sample(survey);
     }
     if (rc == 0 && guesses_comments) {
+        uint32_t indexed_start = survey->start;
         settle_comments(survey);
         hr_csv_rules_set_moves(rules);
         const struct hr_csv_grid *grid = &survey->sample->grid;
-        rc = memchr(grid->text, '#', grid->size) != NULL ? index_sample(survey) : 0;
+        bool is_stale =
+            survey->start != indexed_start || memchr(grid->text, '#', grid->size) != NULL;
+        rc = is_stale ? index_sample(survey) : 0;
     }
     if (rc == 0 && options->delimiter == HR_CSV_GUESS && rules->delimiter != ',') {
         hr_csv_remark(&survey->layout->notes, "Its delimiter is %s.",

@@ -7,7 +7,7 @@
 void hr_csv_engine_close(struct hr_csv_engine *engine)
 {
     if (engine != NULL) {
-        hr_block_free(&engine->rules);
+        hr_block_free(&engine->constants);
         hr_block_free(&engine->index);
         hr_block_free(&engine->outputs);
         hr_block_free(&engine->tile_text);
@@ -34,9 +34,16 @@ static int upload(struct hr_csv_engine *engine, struct hr_block *block, const vo
 
 int hr_csv_engine_set_rules(struct hr_csv_engine *engine, const struct hr_csv_rules *rules)
 {
-    int rc = upload(engine, &engine->rules, rules, sizeof *rules);
-    engine->batch.grid.rules = (const struct hr_csv_rules *)engine->rules.data;
+    struct hr_csv_constants constants = {*rules, "\n"};
+    int rc = upload(engine, &engine->constants, &constants, sizeof constants);
+    engine->batch.grid.rules = (const struct hr_csv_rules *)engine->constants.data;
     return rc;
+}
+
+int hr_csv_engine_end_text(struct hr_csv_engine *engine, uint8_t *at)
+{
+    const uint8_t *ending = engine->constants.data + offsetof(struct hr_csv_constants, ending);
+    return engine->steps->copy(engine, at, ending, HR_CSV_ENDING_SIZE);
 }
 
 int hr_csv_engine_count(struct hr_csv_engine *engine, const uint8_t *text, uint32_t size,

@@ -12,6 +12,14 @@
 #include "csv/block.h"
 #include "csv/parse/batch.h"
 
+#define HR_CSV_ENDING_SIZE (1 + HR_CSV_BLOCK)
+
+/* What stays on the device from batch to batch. */
+struct hr_csv_constants {
+    struct hr_csv_rules rules;
+    uint8_t ending[HR_CSV_ENDING_SIZE];
+};
+
 struct hr_csv_engine {
     const struct hr_csv_steps *steps;
     int device;
@@ -22,7 +30,7 @@ struct hr_csv_engine {
     struct hr_csv_batch batch; /* it points to the device's memory */
     struct hr_csv_walk walk;   /* over all of the batch's text */
 
-    struct hr_block rules;
+    struct hr_block constants;
     struct hr_block index;
     struct hr_block outputs;
     struct hr_block tile_text;
@@ -51,6 +59,9 @@ void hr_csv_engine_close(struct hr_csv_engine *engine);
 int hr_csv_engine_transfer(struct hr_csv_engine *engine, void *to, const void *from, size_t size);
 
 int hr_csv_engine_set_rules(struct hr_csv_engine *engine, const struct hr_csv_rules *rules);
+
+/* Queues a line end and a block of zeros for `at`, on the device. The rules must be set. */
+int hr_csv_engine_end_text(struct hr_csv_engine *engine, uint8_t *at);
 
 /* `text` is in a block on the device, and stays there until the next count. */
 int hr_csv_engine_count(struct hr_csv_engine *engine, const uint8_t *text, uint32_t size,

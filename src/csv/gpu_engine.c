@@ -11,8 +11,7 @@
 
 #define BATCH_BYTES (32 * HR_MIB)
 
-/* Allocating and freeing each table stalls the link for about as long as 16 MiB take to cross it.
- */
+/* Allocating and freeing each table stalls the link about as long as 16 MiB take to cross it. */
 #define SCAN_BATCH_BYTES (128 * HR_MIB)
 
 /* A batch's kernels should take less, and a sleep would outlast them. */
@@ -196,7 +195,7 @@ int hr_csv_gpu_engine(int device, struct hr_csv_engine **engine)
                                          .batch_bytes = BATCH_BYTES,
                                          .scan_batch_bytes = SCAN_BATCH_BYTES};
     /* First, since it starts the driver and says so if there is no such GPU. */
-    int rc = hr_block_reserve(&gpu->engine.rules, device, sizeof(struct hr_csv_rules));
+    int rc = hr_block_reserve(&gpu->engine.constants, device, sizeof(struct hr_csv_constants));
     if (rc == 0) {
         rc = attach(gpu);
     }

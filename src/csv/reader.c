@@ -135,11 +135,12 @@ static int check_rest(struct hr_csv_reader *reader)
     if (reader->engine->batch.grid.row_count < walk.rows) {
         return fail_row(reader, reader->engine->batch.grid.row_count);
     }
-    if (reader->engine->batch.grid.size - walk.settled >
-        (source->is_last ? 0 : HR_CSV_MAX_ROW_BYTES)) {
+    uint32_t rest = reader->engine->batch.grid.size - walk.settled;
+    bool is_too_long = rest > HR_CSV_MAX_ROW_BYTES;
+    if (is_too_long || (source->is_last && rest > 0)) {
         uint64_t line;
         int rc = hr_csv_reader_line(reader, walk.settled, &line);
-        return rc < 0 ? rc : hr_csv_fail_unfinished(line, walk.state, source->is_last);
+        return rc < 0 ? rc : hr_csv_fail_unfinished(line, walk.state, !is_too_long);
     }
     return source->is_last ? HR_END : 0;
 }

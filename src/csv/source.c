@@ -23,7 +23,7 @@ static int make_room(struct hr_csv_source *source, uint32_t used, size_t more)
 {
     struct hr_csv_engine *engine = source->engine;
     uint32_t kept = source->size - used;
-    size_t needed = kept + more + 1 + HR_CSV_BLOCK;
+    size_t needed = kept + more + HR_CSV_ENDING_SIZE;
     if (used == 0 && needed <= source->text.size) {
         return 0;
     }
@@ -63,9 +63,6 @@ static int add_piece(struct hr_csv_source *source, uint32_t used)
         source->size += (uint32_t)size;
     }
     source->is_last = source->feed.left == 0;
-    if (rc == 0 && source->is_last) {
-        rc = engine->steps->copy(engine, source->text.data + source->size++, "\n", 1);
-    }
     return rc;
 }
 
@@ -76,6 +73,11 @@ int hr_csv_source_advance(struct hr_csv_source *source, uint32_t used)
     int rc = add_piece(source, used);
     while (rc == 0 && !source->is_last && source->size < least) {
         rc = add_piece(source, 0);
+    }
+    /* After every batch, so that no word that a parser loads is uninitialised. */
+    if (rc == 0) {
+        rc = hr_csv_engine_end_text(source->engine, source->text.data + source->size);
+        source->size += source->is_last;
     }
     return rc;
 }

@@ -157,10 +157,11 @@ def test_long_rows_and_many_columns_are_read(read):
 def test_the_limits_are_refused_quickly(tmp_path, start, filler, count, words):
     path = tmp_path / "huge.csv"
     path.write_bytes(start + filler * count)
-    began = time.process_time()
-    with pytest.raises(headrace.FormatError, match=words):
-        headrace.read_csv(path, "cpu")
-    assert time.process_time() - began < 10
+    for batch_bytes in ("4MiB", "128MiB"):
+        began = time.process_time()
+        with pytest.raises(headrace.FormatError, match=words):
+            headrace.read_csv(path, "cpu", batch_bytes=batch_bytes)
+        assert time.process_time() - began < 10
     path.unlink()
 
 
