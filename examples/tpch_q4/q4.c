@@ -14,6 +14,8 @@
 /* TPC-H uses 8 of every 32 order keys. */
 #define KEYS_PER_ORDER 4
 
+#define GPU_PAGE ((uint64_t)2 << 20)
+
 static void consume_items(const struct query *query, const void *const columns[COLUMNS],
                           const int32_t *offsets, uint64_t rows)
 {
@@ -50,6 +52,10 @@ static uint64_t run_query(const struct form *form, struct plan plan, cudaStream_
         die("the cap must be at least %zu bytes for this data", 2 * size);
     }
     plan.memory -= size;
+    /* The state and the batches each take whole pages. A tiny cap cannot allow for that. */
+    if (plan.memory >= 8 * GPU_PAGE) {
+        plan.memory = ((plan.memory / GPU_PAGE) - 1) * GPU_PAGE;
+    }
     hr_buffer *state;
     must(hr_buffer_alloc(0, size, &state));
     query.answer = hr_buffer_data(state);
