@@ -28,6 +28,7 @@ struct slice {
     uint32_t start;
     uint32_t end;
     struct hr_csv_walk walk; /* its own counts, and then those of all before it */
+    struct hr_csv_events *events;
     bool is_ascii;
 };
 
@@ -37,6 +38,7 @@ struct host_engine {
     unsigned threads;
     struct slice slices[MAX_SLICES];
     size_t slice_count;
+    struct hr_block events;
     uint32_t first_unsound;
 };
 
@@ -74,26 +76,35 @@ static int wait_for_nothing(struct hr_csv_engine *engine)
     return 0;
 }
 
-static void cut_slices(struct host_engine *host)
+static int cut_slices(struct host_engine *host)
 {
     const struct hr_csv_grid *grid = &host->engine.batch.grid;
     uint64_t least = hr_max(LEAST_SLICE, hr_divide_up(grid->size, MAX_SLICES));
+    int rc = hr_block_reserve(&host->events, HR_DEVICE_HOST,
+                              hr_csv_events_size(grid->size + ((size_t)MAX_SLICES * HR_CSV_BLOCK)));
+    if (rc < 0) {
+        return rc;
+    }
+    struct hr_csv_events *events = (struct hr_csv_events *)host->events.data;
     host->slice_count = 0;
     for (uint32_t start = 0, end = 0; start < grid->size; start = end) {
         end = (uint32_t)hr_min(start + least, grid->size);
         while (end < grid->size && !hr_is_line_end(grid->text[end - 1])) {
             end++;
         }
-        host->slices[host->slice_count++] = (struct slice){.start = start, .end = end};
+        host->slices[host->slice_count++] =
+            (struct slice){.start = start, .end = end, .events = events};
+        events += hr_divide_up(end - start, HR_CSV_BLOCK);
     }
+    return 0;
 }
 
 static bool count_slices(void *argument, size_t first, size_t end)
 {
     struct host_engine *host = argument;
     for (struct slice *slice = &host->slices[first]; slice < &host->slices[end]; slice++) {
-        slice->is_ascii =
-            hr_csv_count_text(&host->engine.batch.grid, slice->start, slice->end, &slice->walk);
+        slice->is_ascii = hr_csv_count_text(&host->engine.batch.grid, slice->start, slice->end,
+                                            &slice->walk, slice->events);
     }
     return true;
 }
@@ -103,7 +114,10 @@ static int count(struct hr_csv_engine *engine)
 {
     struct host_engine *host = host_of(engine);
     struct hr_csv_walk *walk = &engine->walk;
-    cut_slices(host);
+    int rc = cut_slices(host);
+    if (rc < 0) {
+        return rc;
+    }
     share(engine, (struct hr_loop){count_slices, host, host->slice_count, 1});
     engine->batch.grid.is_ascii = true;
     for (size_t i = 0; i < host->slice_count; i++) {
@@ -125,7 +139,8 @@ static bool index_slices(void *argument, size_t first, size_t end)
 {
     struct host_engine *host = argument;
     for (struct slice *slice = &host->slices[first]; slice < &host->slices[end]; slice++) {
-        hr_csv_index_text(&host->engine.batch.grid, slice->start, slice->end, &slice->walk);
+        hr_csv_index_events(host->engine.batch.grid.index, slice->start, slice->end, slice->walk,
+                            slice->events);
     }
     return true;
 }
@@ -195,6 +210,7 @@ static int copy_strings(struct hr_csv_engine *engine)
 
 static void destroy(struct hr_csv_engine *engine)
 {
+    hr_block_free(&host_of(engine)->events);
     free(engine);
 }
 

@@ -168,28 +168,30 @@ static void copy_undoubled(const uint8_t *from, uint8_t quote, uint64_t length, 
     }
 }
 
-static void copy_tile(const struct hr_csv_batch *batch, struct tile tile)
+HR_INLINE void copy_tile(const struct hr_csv_batch *batch, struct tile tile, unsigned width)
 {
     struct hr_csv_grid grid = batch->grid;
     struct hr_csv_output output = *tile.output;
-    uint64_t first_row = batch->first_row;
+    uint8_t quote = grid.rules->quote;
+    bool skips_spaces = grid.rules->skips_spaces;
+    void *offsets = (char *)output.values + (batch->first_row * width);
     uint64_t offset = output.text_size + *tile.text;
     uint64_t end =
         output.text_size + (tile.end < grid.row_count ? tile.text[1] : output.text_added);
-    if (first_row + tile.first == 0) {
-        hr_csv_store(output.values, output.type.width, 0, 0);
+    if (batch->first_row + tile.first == 0) {
+        hr_csv_store(offsets, width, 0, 0);
     }
-    for (uint32_t row = tile.first; row < tile.end; row++) {
-        uint64_t length = hr_csv_string_length(output.values, output.type.width, first_row + row);
-        struct hr_csv_field field = hr_csv_field_at(&grid, row, output.position);
+    for (uint64_t row = tile.first; row < tile.end; row++) {
+        uint64_t length = hr_csv_string_length(offsets, width, row);
+        struct hr_csv_field field = hr_csv_unwrap(
+            hr_csv_raw_field(&grid, (uint32_t)row, output.position), quote, skips_spaces);
         if (!hr_string_is_verbatim(field, length)) {
-            copy_undoubled(field.text.at, grid.rules->quote, length, output.text + offset,
-                           end - offset);
+            copy_undoubled(field.text.at, quote, length, output.text + offset, end - offset);
         } else {
             copy_run(field.text.at, length, output.text + offset, end - offset);
         }
         offset += length;
-        hr_csv_store(output.values, output.type.width, first_row + row + 1, offset);
+        hr_csv_store(offsets, width, row + 1, offset);
     }
 }
 
@@ -197,8 +199,11 @@ bool hr_csv_copy_tiles(void *batch, size_t first, size_t end)
 {
     for (size_t number = first; number < end; number++) {
         struct tile tile = tile_at(batch, number);
-        if (tile.output->type.kind == HR_COLUMN_STRING) {
-            copy_tile(batch, tile);
+        struct hr_csv_type type = tile.output->type;
+        if (type.kind == HR_COLUMN_STRING && type.width == 4) {
+            copy_tile(batch, tile, 4);
+        } else if (type.kind == HR_COLUMN_STRING) {
+            copy_tile(batch, tile, 8);
         }
     }
     return true;

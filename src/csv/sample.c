@@ -66,6 +66,29 @@ static bool is_enough(struct hr_csv_walk walk, uint32_t start, uint32_t end, uin
            end - hr_max(walk.settled, start) > HR_CSV_MAX_ROW_BYTES || end >= MAX_PREAMBLE;
 }
 
+static int make_index(struct hr_csv_sample *sample, uint32_t start)
+{
+    struct hr_csv_grid *grid = &sample->grid;
+    struct hr_block block;
+    int rc = hr_block_alloc(&block, HR_DEVICE_HOST, hr_csv_events_size(grid->size - start));
+    if (rc < 0) {
+        return rc;
+    }
+    struct hr_csv_events *events = (struct hr_csv_events *)block.data;
+    struct hr_csv_walk before = {.settled = start};
+    sample->walk = before;
+    hr_csv_count_text(grid, start, grid->size, &sample->walk, events);
+    rc = hr_block_reserve(&sample->index, HR_DEVICE_HOST, hr_csv_index_size(sample->walk));
+    if (rc == 0) {
+        grid->index = hr_csv_index_in(sample->index.data, sample->walk);
+        grid->index.rows[0].first_field = 0;
+        grid->row_count = sample->walk.rows;
+        hr_csv_index_events(grid->index, start, grid->size, before, events);
+    }
+    hr_block_free(&block);
+    return rc;
+}
+
 int hr_csv_sample_index(struct hr_csv_sample *sample, const struct hr_csv_rules *rules,
                         uint32_t start, uint32_t rows, uint64_t bytes)
 {
@@ -80,20 +103,11 @@ int hr_csv_sample_index(struct hr_csv_sample *sample, const struct hr_csv_rules 
         *grid = (struct hr_csv_grid){.rules = rules,
                                      .text = hr_csv_sample_bytes(sample),
                                      .size = (uint32_t)hr_min(end + bytes, sample->size)};
-        hr_csv_count_text(grid, end, grid->size, &walk);
+        hr_csv_count_text(grid, end, grid->size, &walk, NULL);
         end = grid->size;
         bytes = hr_min(end - start, PLENTY);
     } while (!hr_csv_sample_has_all(sample) && !is_enough(walk, start, end, rows));
-
-    int rc = hr_block_reserve(&sample->index, HR_DEVICE_HOST, hr_csv_index_size(walk));
-    if (rc == 0) {
-        grid->index = hr_csv_index_in(sample->index.data, walk);
-        grid->index.rows[0].first_field = 0;
-        grid->row_count = walk.rows;
-        sample->walk = (struct hr_csv_walk){.settled = start};
-        hr_csv_index_text(grid, start, end, &sample->walk);
-    }
-    return rc;
+    return make_index(sample, start);
 }
 
 void hr_csv_sample_close(struct hr_csv_sample *sample)

@@ -69,36 +69,12 @@ HR_INLINE uint32_t first_of(uint64_t bits)
     return (uint32_t)hr_trailing_zeros(bits);
 }
 
-/* What a block's bytes do. */
-struct events {
-    uint64_t row_starts;
-    uint64_t row_ends;
-    uint64_t field_ends;
-};
-
-HR_INLINE void record(struct hr_csv_index index, uint32_t base, struct events events,
-                      struct hr_csv_walk walk)
-{
-    struct hr_csv_row *row = &index.rows[walk.rows + (walk.state != HR_AT_LINE)];
-    for (uint64_t left = events.row_starts; left != 0; left &= left - 1) {
-        row++->start = base + first_of(left);
-    }
-    row = &index.rows[walk.rows];
-    for (uint64_t left = events.row_ends; left != 0; left &= left - 1) {
-        (++row)->first_field = walk.fields + count_bits(events.field_ends & (left ^ (left - 1)));
-    }
-    uint32_t *end = &index.ends[walk.fields];
-    for (uint64_t left = events.field_ends; left != 0; left &= left - 1) {
-        *end++ = base + first_of(left);
-    }
-}
-
 /*
  * Passes a whole block by counting its quotes. That is right if each opening one starts a field or
  * is doubled, and no line starts with a space or a comment. Otherwise it returns false.
  */
 HR_INLINE bool pass_regular_block(const struct hr_csv_grid *grid, uint32_t base, struct marks marks,
-                                  bool records, struct hr_csv_walk *walk)
+                                  struct hr_csv_walk *walk, struct hr_csv_events *found)
 {
     const uint8_t *block = grid->text + base;
     uint32_t state = walk->state;
@@ -109,7 +85,7 @@ HR_INLINE bool pass_regular_block(const struct hr_csv_grid *grid, uint32_t base,
     uint64_t line_starts = (line_ends << 1) | (state == HR_AT_LINE);
     uint64_t may_open = ((delimiters | closing) << 1) | line_starts | (state == HR_AT_FIELD) |
                         (state == HR_AFTER_QUOTE);
-    struct events events = {line_starts & ~line_ends, line_ends & ~line_starts, delimiters};
+    struct hr_csv_events events = {line_starts & ~line_ends, line_ends & ~line_starts, delimiters};
     events.field_ends |= events.row_ends;
     bool is_regular = (marks.quotes & inside & ~may_open) == 0 &&
                       (state == HR_AT_LINE || state >= HR_AT_FIELD) &&
@@ -120,9 +96,7 @@ HR_INLINE bool pass_regular_block(const struct hr_csv_grid *grid, uint32_t base,
     if (!is_regular) {
         return false;
     }
-    if (records) {
-        record(grid->index, base, events, *walk);
-    }
+    *found = events;
     walk->fields += count_bits(events.field_ends);
     walk->rows += count_bits(events.row_ends);
     walk->settled = line_ends != 0 ? base + 64 - hr_leading_zeros(line_ends | 1) : walk->settled;
@@ -134,9 +108,28 @@ HR_INLINE bool pass_regular_block(const struct hr_csv_grid *grid, uint32_t base,
     return true;
 }
 
-HR_INLINE bool walk_text(struct hr_csv_grid grid, uint32_t start, uint32_t end, bool records,
-                         struct hr_csv_walk *result)
+static struct hr_csv_events pass_bytes(const struct hr_csv_grid *grid, uint32_t base,
+                                       uint32_t count, struct hr_csv_walk *result)
 {
+    struct hr_csv_walk walk = *result;
+    struct hr_csv_events events = {0};
+    for (uint32_t i = 0; i < count; i++) {
+        struct hr_csv_walk before = walk;
+        hr_csv_step(&walk, grid->rules->moves[grid->text[base + i]], base + i, false, grid->index);
+        bool ends_field = walk.fields != before.fields;
+        bool starts_row = before.state < HR_AT_FIELD && (walk.state >= HR_AT_FIELD || ends_field);
+        events.row_starts |= (uint64_t)starts_row << i;
+        events.row_ends |= (uint64_t)(walk.rows - before.rows) << i;
+        events.field_ends |= (uint64_t)ends_field << i;
+    }
+    *result = walk;
+    return events;
+}
+
+bool hr_csv_count_text(const struct hr_csv_grid *whole, uint32_t start, uint32_t end,
+                       struct hr_csv_walk *result, struct hr_csv_events *events)
+{
+    struct hr_csv_grid grid = *whole;
     struct hr_csv_walk walk = *result;
     uint8_t delimiter = grid.rules->delimiter;
     uint8_t quote = grid.rules->quote;
@@ -144,29 +137,46 @@ HR_INLINE bool walk_text(struct hr_csv_grid grid, uint32_t start, uint32_t end, 
     bool is_ascii = true;
     for (uint32_t base = start; base < end; base += HR_CSV_BLOCK) {
         struct marks marks = mark(grid.text + base, delimiter, quote);
+        struct hr_csv_events found;
         is_ascii &= marks.is_ascii;
-        if (end - base >= HR_CSV_BLOCK && drops_blank_lines &&
-            pass_regular_block(&grid, base, marks, records, &walk)) {
-            continue;
+        if (end - base < HR_CSV_BLOCK || !drops_blank_lines ||
+            !pass_regular_block(&grid, base, marks, &walk, &found)) {
+            struct hr_csv_walk stepped = walk; /* so that `walk` needs no address */
+            found = pass_bytes(whole, base, (uint32_t)hr_min(HR_CSV_BLOCK, end - base), &stepped);
+            walk = stepped;
         }
-        for (uint32_t at = base; at < hr_min(base + HR_CSV_BLOCK, end); at++) {
-            hr_csv_step(&walk, grid.rules->moves[grid.text[at]], at, records, grid.index);
+        if (events != NULL) {
+            *events++ = found;
         }
     }
     *result = walk;
     return is_ascii;
 }
 
-bool hr_csv_count_text(const struct hr_csv_grid *grid, uint32_t start, uint32_t end,
-                       struct hr_csv_walk *walk)
+void hr_csv_index_events(struct hr_csv_index index, uint32_t start, uint32_t end,
+                         struct hr_csv_walk before, const struct hr_csv_events *events)
 {
-    return walk_text(*grid, start, end, false, walk);
+    struct hr_csv_row *started = &index.rows[before.rows + (before.state >= HR_AT_FIELD)];
+    struct hr_csv_row *ended = &index.rows[before.rows];
+    size_t fields = before.fields;
+    for (uint32_t base = start; base < end; base += HR_CSV_BLOCK) {
+        struct hr_csv_events own = *events++;
+        for (uint64_t left = own.row_starts; left != 0; left &= left - 1) {
+            started++->start = base + first_of(left);
+        }
+        for (uint64_t left = own.row_ends; left != 0; left &= left - 1) {
+            (++ended)->first_field =
+                (uint32_t)fields + count_bits(own.field_ends & (left ^ (left - 1)));
+        }
+        for (uint64_t left = own.field_ends; left != 0; left &= left - 1) {
+            index.ends[fields++] = base + first_of(left);
+        }
+    }
 }
 
-void hr_csv_index_text(const struct hr_csv_grid *grid, uint32_t start, uint32_t end,
-                       struct hr_csv_walk *walk)
+size_t hr_csv_events_size(size_t text_size)
 {
-    walk_text(*grid, start, end, true, walk);
+    return hr_divide_up(text_size, HR_CSV_BLOCK) * sizeof(struct hr_csv_events);
 }
 
 size_t hr_csv_index_size(struct hr_csv_walk walk)

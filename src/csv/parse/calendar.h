@@ -164,6 +164,18 @@ HR_INLINE int64_t hr_take_fraction(struct hr_cursor *text, int32_t scale)
     return hr_is_digit(hr_peek(*text)) ? -1 : fraction;
 }
 
+/* The hour from 0 to 23, after any AM or PM. */
+HR_INLINE int32_t hr_take_half_of_day(struct hr_cursor *text, int32_t hour)
+{
+    hr_take(text, ' ');
+    bool is_afternoon = hr_take_word(text, "pm");
+    if (!is_afternoon && !hr_take_word(text, "am")) {
+        return hour;
+    }
+    hr_take(text, ' ');
+    return hour >= 1 && hour <= 12 ? (hour % 12) + (is_afternoon ? 12 : 0) : -1;
+}
+
 /* 17:06, 5:06:07 PM or 17:06:07.089 */
 HR_INLINE bool hr_take_time(struct hr_cursor *text, int32_t scale, int32_t *seconds,
                             int64_t *fraction)
@@ -186,14 +198,11 @@ HR_INLINE bool hr_take_time(struct hr_cursor *text, int32_t scale, int32_t *seco
         has_second = hr_take(text, ':');
         second = has_second ? hr_take_part(text, 2, 2) : 0;
     }
-    if (has_second && (hr_take(text, '.') || hr_take(text, ','))) {
-        *fraction = hr_take_fraction(text, scale);
-    }
-    hr_take(text, ' ');
-    bool is_afternoon = hr_take_word(text, "pm");
-    if (is_afternoon || hr_take_word(text, "am")) {
-        hour = hour >= 1 && hour <= 12 ? (hour % 12) + (is_afternoon ? 12 : 0) : -1;
-        hr_take(text, ' ');
+    if (text->at < text->end) {
+        if (has_second && (hr_take(text, '.') || hr_take(text, ','))) {
+            *fraction = hr_take_fraction(text, scale);
+        }
+        hour = hr_take_half_of_day(text, hour);
     }
     *seconds = (hour * 3600) + (minute * 60) + second;
     return (uint32_t)hour < 24 && (uint32_t)minute < 60 && (uint32_t)second < 60 && *fraction >= 0;
@@ -230,10 +239,8 @@ HR_INLINE bool hr_parse_timestamp(struct hr_cursor text, uint8_t order, int32_t 
             return false;
         }
     }
-    int64_t per_second = 1;
-    for (int32_t place = 0; place < scale; place += 3) {
-        per_second *= 1000;
-    }
+    static const int32_t ticks_a_second[4] = {1, 1000, 1000000, 1000000000};
+    int64_t per_second = ticks_a_second[(uint32_t)scale / 3];
     __int128 ticks =
         ((__int128)(((int64_t)days * HR_SECONDS_A_DAY) + seconds) * per_second) + fraction;
     *value = (uint64_t)ticks;

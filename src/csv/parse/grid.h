@@ -29,7 +29,8 @@ struct hr_csv_field {
 
 HR_INLINE uint32_t hr_csv_field_count(const struct hr_csv_grid *grid, uint32_t row)
 {
-    return grid->index.rows[row + 1].first_field - grid->index.rows[row].first_field;
+    const struct hr_csv_row *rows = &grid->index.rows[row];
+    return rows[1].first_field - rows[0].first_field;
 }
 
 HR_INLINE uint32_t hr_csv_row_start(const struct hr_csv_grid *grid, uint32_t row)
@@ -67,7 +68,9 @@ HR_INLINE struct hr_csv_field hr_csv_unwrap(struct hr_cursor raw, uint8_t quote,
     }
     struct hr_csv_field field = {raw, HR_UNQUOTED};
     if (raw.at < raw.end && *raw.at == quote && quote != 0) {
-        raw = hr_trim(raw);
+        while (raw.end[-1] != quote && hr_is_blank(raw.end[-1])) {
+            raw.end--;
+        }
         field.quoting = raw.end - raw.at >= 2 && raw.end[-1] == quote ? HR_QUOTED : HR_MISQUOTED;
         if (field.quoting == HR_QUOTED) {
             field.text.at = raw.at + 1;

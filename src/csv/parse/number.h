@@ -24,24 +24,30 @@ struct hr_number {
 /* Eight digits of a byte each, joined in pairs, then fours, then all. */
 HR_INLINE uint64_t hr_join_digits(uint64_t digits)
 {
-    digits = ((digits * 10) + (digits >> 8)) & 0x00FF00FF00FF00FFU;
-    digits = ((digits * 100) + (digits >> 16)) & 0x0000FFFF0000FFFFU;
-    return (uint32_t)((digits * 10000) + (digits >> 32));
+    digits = ((digits * ((10 << 8) + 1)) >> 8) & 0x00FF00FF00FF00FFU;
+    digits = ((digits * ((100 << 16) + 1)) >> 16) & 0x0000FFFF0000FFFFU;
+    return (digits * (((uint64_t)10000 << 32) + 1)) >> 32;
 }
 
 /* Adds them to the end of `*value`, a word at a time. */
 HR_INLINE void hr_take_digits(struct hr_cursor *text, uint64_t *value)
 {
-    for (uint32_t count = 8; count == 8; text->at += count) {
-        uint64_t digits = hr_load_word(text->at) ^ HR_EACH_BYTE('0');
-        count = hr_bytes_before_mark(hr_above_nine(digits));
-        count = text->end - text->at < count ? (uint32_t)(text->end - text->at) : count;
-        uint64_t power = (uint64_t)((count & 1) != 0 ? 10 : 1) * ((count & 2) != 0 ? 100 : 1) *
-                         ((count & 4) != 0 ? 10000 : 1) * ((count & 8) != 0 ? 100000000 : 1);
-        /* In two shifts, since one by 64 is undefined. */
-        *value =
-            (*value * power) + hr_join_digits(digits << (32 - (4 * count)) << (32 - (4 * count)));
+    static const uint32_t powers[8] = {1, 10, 100, 1000, 10000, 100000, 1000000, 10000000};
+    uint64_t digits;
+    uint64_t marks;
+    for (;; text->at += 8) {
+        digits = hr_load_word(text->at) ^ HR_EACH_BYTE('0');
+        marks = hr_above_nine(digits);
+        if (marks != 0 || text->end - text->at < 8) {
+            break;
+        }
+        *value = (*value * 100000000) + hr_join_digits(digits);
     }
+    uint32_t count = hr_bytes_before_mark(marks);
+    count = text->end - text->at < count ? (uint32_t)(text->end - text->at) : count;
+    /* In two shifts, since one by 64 is undefined. */
+    *value = (*value * powers[count]) + hr_join_digits(digits << 8 << (56 - (8 * count)));
+    text->at += count;
 }
 
 /* Returns whether it is negative. */
