@@ -61,12 +61,22 @@ struct hr_descriptor_path hr_path_of_descriptor(int fd)
     return path;
 }
 
-/* The same file, even if it was renamed or deleted since, with flags of its own. */
+/*
+ * The same file, even if it was renamed or deleted since, with flags of its own. -EBUSY if that
+ * would break the caller's lease, whose signal ends a process by default, or wait for it to end.
+ */
 static int reopen(int fd, int flags)
 {
-    /* Opening would break the caller's lease, whose signal ends a process by default. */
-    bool is_leased = fcntl(fd, F_GETLEASE) == F_WRLCK;
-    return is_leased ? -EBUSY : open_path(hr_path_of_descriptor(fd).text, flags);
+    int lease = fcntl(fd, F_GETLEASE);
+    if (lease == F_WRLCK || (lease == F_RDLCK && (flags & O_ACCMODE) != O_RDONLY)) {
+        return -EBUSY;
+    }
+    /* A lease that is being broken already shows as what it will become. */
+    int copy = open_path(hr_path_of_descriptor(fd).text, flags | O_NONBLOCK);
+    if (copy >= 0) {
+        fcntl(copy, F_SETFL, flags);
+    }
+    return copy == -EWOULDBLOCK ? -EBUSY : copy;
 }
 
 int hr_local_reopen_for_reading(const struct hr_local *file)
@@ -159,7 +169,7 @@ int hr_local_open_fd(struct hr_local *file, int fd, const char *mode)
     }
     /* With O_APPEND a write ignores its offset, and with O_DIRECT odd ones fail. */
     if ((given & (O_APPEND | O_DIRECT)) != 0) {
-        int plain = reopen(fd, access | (given & DURABILITY_FLAGS) | O_NONBLOCK);
+        int plain = reopen(fd, access | (given & DURABILITY_FLAGS));
         if (plain == -EBUSY) {
             return hr_fail(HR_ERROR_SYSTEM, EBUSY,
                            "a descriptor with a lease must have neither O_APPEND nor O_DIRECT");
@@ -167,7 +177,6 @@ int hr_local_open_fd(struct hr_local *file, int fd, const char *mode)
         if (plain < 0) {
             return hr_fail_errno(-plain);
         }
-        fcntl(plain, F_SETFL, 0);
         return adopt(file, plain, flags);
     }
     int copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
@@ -296,7 +305,8 @@ size_t hr_local_enable_direct(struct hr_local *file, int *refusal)
 {
     pthread_mutex_lock(&file->opening_lock);
     int earlier = atomic_load(&file->direct_refusal);
-    bool may_have_passed = earlier == EMFILE || earlier == ENFILE || earlier == ENOMEM;
+    bool may_have_passed =
+        earlier == EMFILE || earlier == ENFILE || earlier == ENOMEM || earlier == EBUSY;
     if (file->direct_fd < 0 && (earlier == 0 || may_have_passed)) {
         open_direct(file);
     }

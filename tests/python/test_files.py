@@ -1,4 +1,5 @@
 import errno
+import fcntl
 import io
 import os
 import threading
@@ -121,6 +122,16 @@ def test_a_second_close_spares_a_reused_descriptor(path):
         file.read_into(bytearray(1))
     del file
     os.close(fd)
+
+
+def test_o_direct_waits_until_the_callers_lease_has_ended(cold_path):
+    with cold_path.open("rb") as leased, headrace.override(cache="bypass"):
+        fcntl.fcntl(leased, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+        with headrace.open(leased.fileno()) as file:
+            assert file.read_into(bytearray(4096)).routes == {"buffered": 4096}
+            assert fcntl.fcntl(leased, fcntl.F_GETLEASE) == fcntl.F_WRLCK
+            fcntl.fcntl(leased, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+            assert file.read_into(bytearray(4096), 8 << 20).routes == {"odirect": 4096}
 
 
 def test_a_close_during_another_threads_read_lets_it_finish(path, data, cuda):
