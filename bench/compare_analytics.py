@@ -78,6 +78,9 @@ class Bench:
                     ours, device="cuda", batch_bytes=size
                 )
         readers |= csv_readers.peers(self.arguments.peers)
+        warm_up = csv_files.start_of(file, 64 * MIB // self.arguments.shrink)
+        for reader in readers.values():
+            reader(warm_up)  # loads its library and starts its threads
         expected = csv_readers.with_pyarrow(file)()
 
         def timed(name: str) -> float:

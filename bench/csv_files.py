@@ -72,12 +72,21 @@ def mixed(folder: Path, size: int) -> CsvFile:
     return CsvFile(path, ",", has_header=True)
 
 
+def start_of(file: CsvFile, size: int) -> CsvFile:
+    """A file beside it, with the whole lines of its first bytes."""
+    path = file.path.with_stem("start")
+    with file.path.open("rb") as whole:
+        path.write_bytes(whole.read(size) + whole.readline())
+    return CsvFile(path, file.delimiter, file.has_header)
+
+
 def check(table: Any, expected: Any, who: str) -> None:
     """Readers differ in their types, and in whether a trailing separator makes a column."""
 
     def is_right(position: int) -> bool:
         column = expected[position]
-        return column.null_count == len(column) or table[position].cast(column.type).equals(column)
+        is_empty = column.null_count == len(column)
+        return bool(is_empty or table[position].cast(column.type).equals(column))
 
     with ThreadPoolExecutor() as pool:
         verdicts = list(pool.map(is_right, range(expected.num_columns)))
