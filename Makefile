@@ -44,7 +44,7 @@ fuzz-headers fuzz-csv: fuzz-%: | $(VENV)/has-headers
 	    -DHEADRACE_SANITIZE=fuzzer-no-link,address,undefined -DPython_EXECUTABLE=$(abspath $(BIN)/python)
 	cmake --build build/fuzz -j $(JOBS) --target fuzz_$*
 	mkdir -p build/fuzz/corpus/$*
-	build/fuzz/tests/fuzz_$* -max_total_time=$(FUZZ_SECONDS) -max_len=1024 \
+	build/fuzz/tests/fuzz_$* -max_total_time=$(FUZZ_SECONDS) -max_len=1024 -len_control=0 \
 	    -dict=tests/fuzz/$*.dict -artifact_prefix=build/fuzz/ build/fuzz/corpus/$*
 
 lint: $(VENV)/has-tools build/plain/CMakeCache.txt

@@ -44,8 +44,8 @@ HR_INLINE void hr_take_digits(struct hr_cursor *text, uint64_t *value)
         *value = (*value * 100000000) + hr_join_digits(digits);
     }
     uint32_t count = hr_bytes_before_mark(marks);
-    count = text->end - text->at < count ? (uint32_t)(text->end - text->at) : count;
-    /* In two shifts, since one by 64 is undefined. */
+    count = (text->end - text->at < count ? (uint32_t)(text->end - text->at) : count) % 8;
+    /* Fewer than eight are left. In two shifts, since one by 64 is undefined. */
     *value = (*value * powers[count]) + hr_join_digits(digits << 8 << (56 - (8 * count)));
     text->at += count;
 }
