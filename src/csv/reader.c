@@ -102,26 +102,30 @@ static int fail_row(struct hr_csv_reader *reader, uint32_t row)
 {
     struct hr_csv_engine *engine = reader->engine;
     const struct hr_csv_index *index = &engine->batch.grid.index;
-    struct hr_csv_row rows[2] = {{0}};
+    struct hr_csv_row own = {0};
+    uint32_t next_field = 0;
     uint32_t end = 0;
     uint64_t line = 0;
-    int rc = hr_csv_engine_transfer(engine, rows, &index->rows[row], sizeof rows);
+    int rc = hr_csv_engine_transfer(engine, &own, &index->rows[row], sizeof own);
     if (rc == 0) {
-        rc =
-            hr_csv_engine_transfer(engine, &end, &index->ends[rows[1].first_field - 1], sizeof end);
+        /* Apart, since the entry after the last row may have no start. */
+        rc = hr_csv_engine_transfer(engine, &next_field, &index->rows[row + 1].first_field,
+                                    sizeof next_field);
     }
     if (rc == 0) {
-        rc = hr_csv_reader_line(reader, rows[0].start, &line);
+        rc = hr_csv_engine_transfer(engine, &end, &index->ends[next_field - 1], sizeof end);
     }
-    if (rc != 0 || end - rows[0].start > HR_CSV_MAX_ROW_BYTES) {
+    if (rc == 0) {
+        rc = hr_csv_reader_line(reader, own.start, &line);
+    }
+    if (rc != 0 || end - own.start > HR_CSV_MAX_ROW_BYTES) {
         return rc < 0 ? rc : hr_csv_fail_unfinished(line, HR_IN_FIELD, false);
     }
     struct hr_block block = {0};
     struct hr_cursor text;
-    rc = hr_csv_reader_fetch(reader, rows[0].start, end, &block, &text);
+    rc = hr_csv_reader_fetch(reader, own.start, end, &block, &text);
     if (rc == 0) {
-        rc = hr_csv_fail_row(line, &reader->layout.rules, rows[1].first_field - rows[0].first_field,
-                             text);
+        rc = hr_csv_fail_row(line, &reader->layout.rules, next_field - own.first_field, text);
     }
     hr_block_free(&block);
     return rc;
