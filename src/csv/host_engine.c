@@ -17,9 +17,6 @@
 #define COPY_GRAIN (256 * HR_KIB)
 #define ROW_GRAIN 4096
 
-/* A smaller table would not be worth a caller's while. */
-#define LEAST_SCAN_BATCH (16 * HR_MIB)
-
 /* A thread's tiles come from the same rows, so that their text stays in its cache. */
 #define TILE_GRAIN 32
 
@@ -224,9 +221,9 @@ int hr_csv_host_engine(struct hr_job_group *group, unsigned threads, struct hr_c
     }
     host->engine.steps = &steps;
     host->engine.device = HR_DEVICE_HOST;
-    /* About a new huge page of the table for each thread, so that they can all clear one. */
-    host->engine.batch_bytes = hr_clamp(threads, 2, 32) * HR_HUGE_PAGE_SIZE;
-    host->engine.scan_batch_bytes = hr_max(host->engine.batch_bytes, LEAST_SCAN_BATCH);
+    /* At least a new huge page of the table for each thread, so that they can all clear one. */
+    host->engine.batch_bytes = hr_clamp(threads, 8, 32) * HR_HUGE_PAGE_SIZE;
+    host->engine.scan_batch_bytes = host->engine.batch_bytes;
     host->group = group;
     host->threads = threads;
     *engine = &host->engine;
