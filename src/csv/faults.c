@@ -10,9 +10,9 @@
 
 #define NO_QUOTING "if its quotes are plain text, set quote to none"
 
-int hr_csv_fail_unfinished(uint64_t line, enum hr_csv_state state, bool is_at_end)
+int hr_csv_fail_unfinished(uint64_t line, enum hr_csv_state state, bool blames_file_end)
 {
-    if (state == HR_IN_QUOTES && is_at_end) {
+    if (state == HR_IN_QUOTES && blames_file_end) {
         return hr_fail_format(
             "the row on line %" PRIu64 " has a quote that is never closed; " NO_QUOTING, line);
     }

@@ -5,7 +5,7 @@
 #include "csv/parse/grid.h"
 
 /* A row that has not ended: at the end of the file, or else within the limit. */
-int hr_csv_fail_unfinished(uint64_t line, enum hr_csv_state state, bool is_at_end);
+int hr_csv_fail_unfinished(uint64_t line, enum hr_csv_state state, bool blames_file_end);
 
 /* A row that is not sound. `text` is its start. */
 int hr_csv_fail_row(uint64_t line, const struct hr_csv_rules *rules, uint32_t field_count,
