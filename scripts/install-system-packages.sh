@@ -18,8 +18,11 @@ need g++ command -v g++
 need cmake command -v cmake
 need git command -v git
 need pkg-config command -v pkg-config
+need openssl command -v openssl
+need nginx-light env PATH="$PATH:/usr/sbin" nginx -v
 need liburing-dev has_header liburing.h
 need libjson-c-dev has_header json-c/json.h
+need libcurl4-openssl-dev has_header curl/curl.h
 need libcmocka-dev has_header cmocka.h
 need python3-venv "$python" -c 'import ensurepip'
 need python3-dev "$python" -c 'import sysconfig; open(sysconfig.get_path("include") + "/Python.h")'
