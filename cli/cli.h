@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <time.h>
 
-#include <headrace/io.h>
+#include <headrace/remote.h>
 
 #define KIB ((uint64_t)1 << 10)
 #define MIB ((uint64_t)1 << 20)
@@ -60,6 +60,9 @@ void print_json_string(const char *text);
 void print_json_bytes(const char *text, size_t size);
 
 /* An object of bytes by route. */
+/* The path without a URL's secrets. It lasts until the next call. */
+const char *shown_path(const char *path);
+
 void print_json_routes(const uint64_t routes[HR_MAX_ROUTES]);
 
 /* An array of sentences. */

@@ -19,7 +19,7 @@ static enum status print_json(const struct csv_request *request, const hr_table 
                               const hr_report *report)
 {
     fputs("{\"path\": ", stdout);
-    print_json_string(request->path);
+    print_json_string(shown_path(request->path));
     printf(", \"device\": \"%s\", \"num_rows\": %" PRIu64 ", \"columns\": [",
            format_device(hr_table_device(table)).chars, hr_table_rows(table));
     for (size_t i = 0; i < hr_table_column_count(table); i++) {

@@ -155,7 +155,7 @@ enum status run_explain(int argc, char **argv)
     if (hr_explain(file, NULL, size, question.offset, device, NULL, &plan) < 0) {
         status = library_failure(NULL);
     } else {
-        (question.json ? print_json : print_text)(question.path, &plan);
+        (question.json ? print_json : print_text)(shown_path(question.path), &plan);
     }
     hr_close(file);
     return status;

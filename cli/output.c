@@ -1,5 +1,6 @@
 /* Text for people, and JSON. */
 #include <inttypes.h>
+#include <limits.h>
 #include <stdarg.h>
 #include <string.h>
 
@@ -113,6 +114,13 @@ void print_json_bytes(const char *text, size_t size)
         }
     }
     putchar('"');
+}
+
+const char *shown_path(const char *path)
+{
+    static char text[PATH_MAX];
+    hr_redact(path, text, sizeof text);
+    return text;
 }
 
 void print_json_routes(const uint64_t routes[HR_MAX_ROUTES])

@@ -10,8 +10,8 @@
 
 static const char usage[] =
     "usage: headrace read FILE [OPTIONS]\n\n"
-    "Reads FILE into GPU memory, or host memory if there is no GPU, and reports the rate\n"
-    "and the route. A large file passes through one buffer, a part at a time.\n\n"
+    "Reads FILE, a path or a URL, into GPU memory, or host memory if there is no GPU, and\n"
+    "reports the rate and the route. A large file passes through one buffer, a part at a time.\n\n"
     "  --device DEVICE     cuda, cuda:N or cpu\n"
     "  --offset SIZE       where to start (0)\n"
     "  --size SIZE         how much to read (all)\n"
@@ -119,7 +119,7 @@ static enum status open_and_allocate(struct reading *reading)
         library_failure(NULL);
         return FAILURE;
     }
-    if (reading->verify) {
+    if (reading->verify && !hr_is_url(reading->path)) {
         reading->plain_fd = open(reading->path, O_RDONLY | O_CLOEXEC);
         if (reading->plain_fd < 0) {
             complain("cannot verify '%s': %s", reading->path, strerror(errno));
@@ -168,6 +168,8 @@ static void add_report(hr_report *total, const hr_report *part)
     total->seconds += part->seconds;
     total->staged_bytes += part->staged_bytes;
     total->io_uring_bytes += part->io_uring_bytes;
+    total->requests += part->requests;
+    total->retries += part->retries;
     total->cufile.n += part->cufile.n;
     total->cufile.nvfs += part->cufile.nvfs;
     total->cufile.p2p += part->cufile.p2p;
@@ -197,13 +199,14 @@ static enum status read_part(struct reading *reading)
         return library_failure(NULL);
     }
     if (part.nbytes < size) {
-        complain("cannot read '%s': the file was shortened", reading->path);
+        complain("cannot read '%s': the file was shortened", shown_path(reading->path));
         return FAILURE;
     }
     add_report(&reading->total, &part);
     bool was_uncached = part.routes[HR_ROUTE_BUFFERED] == 0;
     return reading->verify
-               ? verify_bytes(reading->plain_fd, reading->path, memory, size, offset, was_uncached)
+               ? verify_bytes(reading->plain_fd, reading->file, shown_path(reading->path), memory,
+                              size, offset, was_uncached)
                : SUCCESS;
 }
 
@@ -222,7 +225,7 @@ static void print_json(const struct reading *reading)
 {
     const hr_report *total = &reading->total;
     fputs("{\"path\": ", stdout);
-    print_json_string(reading->path);
+    print_json_string(shown_path(reading->path));
     printf(", \"device\": \"%s\", \"nbytes\": %" PRIu64
            ", \"seconds\": %.9f, \"gb_per_second\": %.3f"
            ", \"routes\": ",
@@ -234,19 +237,27 @@ static void print_json(const struct reading *reading)
     printf(", \"staged_bytes\": %" PRIu64 ", \"io_uring_bytes\": %" PRIu64 ", \"cufile\": ",
            total->staged_bytes, total->io_uring_bytes);
     print_json_counts(&total->cufile);
+    printf(", \"requests\": %" PRIu64 ", \"retries\": %" PRIu64 ", \"replicas\": []",
+           total->requests, total->retries);
     printf(", \"verified\": %s}\n", reading->verify ? "true" : "false");
 }
 
 static void print_text(const struct reading *reading)
 {
     const hr_report *total = &reading->total;
-    printf("read      %s of %s into %s (%s)\n", format_size(total->nbytes).chars, reading->path,
-           format_device(reading->device).chars, describe_device(reading->device).chars);
+    printf("read      %s of %s into %s (%s)\n", format_size(total->nbytes).chars,
+           shown_path(reading->path), format_device(reading->device).chars,
+           describe_device(reading->device).chars);
     printf("rate      %.2f GB/s (%s)\n", gigabytes_per(total->nbytes, total->seconds),
            format_duration(total->seconds).chars);
     print_routes_and_reasons(total->routes, total->reasons, total->reason_count);
+    if (total->requests > 0) {
+        printf("requests  %" PRIu64 ", of which %" PRIu64 " failed and were sent again\n",
+               total->requests, total->retries);
+    }
     if (reading->verify) {
-        puts("verified  every byte matches the file");
+        printf("verified  every byte matches %s\n",
+               reading->plain_fd >= 0 ? "the file" : "a second read");
     }
 }
 

@@ -125,7 +125,7 @@ enum status measure(const struct rig *rig, enum workload workload, uint64_t size
                   take_samples(&trial, measurement) < 0;
     enum status status =
         failed ? library_failure(rig->folder)
-               : verify_bytes(trial.fd, "the benchmark's file", rig->memory, size, 0, false);
+               : verify_bytes(trial.fd, NULL, "the benchmark's file", rig->memory, size, 0, false);
     hr_override_free(override);
     hr_close(trial.file);
     if (trial.fd != rig->fd) {

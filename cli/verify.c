@@ -38,7 +38,7 @@ static enum status compare(const char *name, const char *expected, const char *a
     return FAILURE;
 }
 
-enum status verify_bytes(int fd, const char *name, const char *memory, uint64_t size,
+enum status verify_bytes(int fd, hr_file *file, const char *name, const char *memory, uint64_t size,
                          uint64_t offset, bool leave_uncached)
 {
     char *expected = malloc(2 * PIECE_SIZE);
@@ -50,13 +50,17 @@ enum status verify_bytes(int fd, const char *name, const char *memory, uint64_t 
     enum status status = SUCCESS;
     for (uint64_t at = 0; status == SUCCESS && at < size; at += PIECE_SIZE) {
         size_t length = smaller(PIECE_SIZE, size - at);
-        status = read_fully(fd, name, expected, length, offset + at);
+        if (fd >= 0) {
+            status = read_fully(fd, name, expected, length, offset + at);
+        } else if (hr_read(file, expected, length, offset + at, NULL, NULL) < 0) {
+            status = library_failure("cannot verify");
+        }
         if (status == SUCCESS) {
             status = hr_copy(actual, memory + at, length) < 0
                          ? library_failure("cannot verify")
                          : compare(name, expected, actual, length, offset + at);
         }
-        if (leave_uncached) {
+        if (leave_uncached && fd >= 0) {
             posix_fadvise(fd, (off_t)(offset + at), (off_t)length, POSIX_FADV_DONTNEED);
         }
     }

@@ -41,6 +41,13 @@ if(NOT HEADRACE_JSON_INCLUDE_DIR OR NOT HEADRACE_JSON_LIBRARY)
   message(FATAL_ERROR "json-c was not found. Install libjson-c-dev (Debian, Ubuntu) or json-c-devel.")
 endif()
 
+# Only the headers: the system's libcurl is loaded when a URL is opened.
+find_path(HEADRACE_CURL_INCLUDE_DIR curl/curl.h)
+if(NOT HEADRACE_CURL_INCLUDE_DIR)
+  message(FATAL_ERROR "curl/curl.h was not found. Install libcurl4-openssl-dev (Debian, Ubuntu) or "
+                      "libcurl-devel.")
+endif()
+
 find_path(HEADRACE_URING_INCLUDE_DIR liburing.h)
 if(SKBUILD)
   find_library(HEADRACE_URING_LIBRARY liburing.a)

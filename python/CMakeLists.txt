@@ -12,6 +12,7 @@ Python_add_library(_native MODULE
   native/outcome.c
   native/pin.c
   native/registration.c
+  native/remote.c
   native/report.c
   native/request.c
   native/save.c

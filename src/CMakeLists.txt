@@ -1,6 +1,7 @@
 add_library(headrace_objects OBJECT
   base/error.c
   base/latch.c
+  base/location.c
   base/log.c
   base/pages.c
   base/parallel.c
@@ -9,6 +10,7 @@ add_library(headrace_objects OBJECT
   base/settings.c
   base/size.c
   base/sysfile.c
+  base/text.c
   base/thread.c
   csv/arrow.c
   csv/block.c
@@ -56,6 +58,7 @@ add_library(headrace_objects OBJECT
   cufile/registry.c
   cufile/session.c
   cufile/split.c
+  formats/bucket.c
   formats/checkpoint.c
   formats/dtype.c
   formats/head.c
@@ -72,7 +75,6 @@ add_library(headrace_objects OBJECT
   formats/scanner.c
   formats/selection.c
   formats/target.c
-  formats/text.c
   gpu/arena.c
   gpu/buffer.c
   gpu/context.c
@@ -104,6 +106,22 @@ add_library(headrace_objects OBJECT
   observe/counters.c
   observe/stats.c
   observe/trace.c
+  remote/access.c
+  remote/attempt.c
+  remote/aws.c
+  remote/cache.c
+  remote/cache_folder.c
+  remote/curl.c
+  remote/digest.c
+  remote/exchange.c
+  remote/keyring.c
+  remote/line.c
+  remote/multipart.c
+  remote/object.c
+  remote/probe.c
+  remote/reply.c
+  remote/signature.c
+  remote/url.c
   storage/draft.c
   storage/local.c
   storage/local_io.c
@@ -115,6 +133,9 @@ add_library(headrace_objects OBJECT
   transfer/byte_order.c
   transfer/chunks.c
   transfer/conclude.c
+  transfer/crew.c
+  transfer/dispatch.c
+  transfer/draw.c
   transfer/execute.c
   transfer/explain.c
   transfer/extent_list.c
@@ -125,25 +146,33 @@ add_library(headrace_objects OBJECT
   transfer/live.c
   transfer/order.c
   transfer/pack.c
+  transfer/part.c
   transfer/pin.c
   transfer/plan.c
   transfer/plan_cufile.c
   transfer/plan_packs.c
+  transfer/plan_sources.c
   transfer/prepare.c
+  transfer/put.c
   transfer/range_list.c
   transfer/register.c
+  transfer/replicas.c
   transfer/report.c
   transfer/request.c
   transfer/resident.c
   transfer/series.c
   transfer/sharing.c
+  transfer/sink.c
   transfer/snapshot.c
+  transfer/sources.c
   transfer/staging.c
   transfer/transfer.c
+  transfer/upload.c
   transfer/watcher.c)
 target_include_directories(headrace_objects PUBLIC . ${PROJECT_SOURCE_DIR}/include)
 target_include_directories(headrace_objects SYSTEM PUBLIC ${HEADRACE_CUDA_INCLUDE_DIR}
-  ${HEADRACE_CUFILE_INCLUDE_DIR} ${HEADRACE_NVTX_INCLUDE_DIR} ${HEADRACE_JSON_INCLUDE_DIR})
+  ${HEADRACE_CUFILE_INCLUDE_DIR} ${HEADRACE_NVTX_INCLUDE_DIR} ${HEADRACE_JSON_INCLUDE_DIR}
+  ${HEADRACE_CURL_INCLUDE_DIR})
 if(HEADRACE_HAS_URING)
   target_include_directories(headrace_objects SYSTEM PUBLIC ${HEADRACE_URING_INCLUDE_DIR})
 endif()

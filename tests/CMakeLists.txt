@@ -32,8 +32,9 @@ add_executable(bench_counters ${PROJECT_SOURCE_DIR}/bench/counters.c)
 target_include_directories(bench_counters PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(bench_counters PRIVATE headrace_static Threads::Threads)
 
-# The comparison builds its own copy; this one is for the compiler's and the linter's checks.
-add_library(raw_random OBJECT ${PROJECT_SOURCE_DIR}/bench/raw_random.c)
+# The comparisons build their own copies; these are for the compiler's and the linter's checks.
+add_library(bench_programs OBJECT ${PROJECT_SOURCE_DIR}/bench/raw_random.c
+                                  ${PROJECT_SOURCE_DIR}/bench/range_server.c)
 
 # The examples that have kernels, which the C++ compiler builds for the double.
 if(NOT HEADRACE_SANITIZE)
@@ -68,7 +69,7 @@ set(search_path $<TARGET_FILE_DIR:cufile_double>)
 if(NOT HEADRACE_TEST_REAL_GPU)
   string(APPEND search_path :$<TARGET_FILE_DIR:cuda_double>)
 endif()
-foreach(name contexts csv cufile_buffers cufile_evidence cufile_route driver_failures files
+foreach(name cache contexts csv cufile_buffers cufile_evidence cufile_route driver_failures files
         file_lists headers in_memory io_failures observing ordering pins plan process ranges requests resources
         round_trip routes saves settings staging stream_order stress tensors)
   add_executable(test_${name} c/test_${name}.c)

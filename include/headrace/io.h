@@ -24,11 +24,13 @@
 
 typedef struct hr_file hr_file;
 typedef struct hr_request hr_request;
+typedef struct hr_remote hr_remote; /* see remote.h */
 
 /*
- * Opens a regular file or a block device. `mode` is r, r+, w, w+, x or x+, as for fopen; a b is
- * ignored. The caller ends it with hr_close. Thread-safe.
- * Errors: -EINVAL for a bad mode or kind of file, -EISDIR, and those of open(2).
+ * Opens a regular file, a block device or a URL. `mode` is r, r+, w, w+, x or x+, as for fopen; a b
+ * is ignored. A URL takes r, and an s3 URL also w, after which each write at offset 0 replaces the
+ * whole object. The caller ends it with hr_close. Thread-safe.
+ * Errors: -EINVAL for a bad mode or kind of file, -EISDIR, and those of open(2) and of remote.h.
  */
 HR_API int hr_open(const char *path, const char *mode, hr_file **file);
 
@@ -51,7 +53,8 @@ HR_API hr_file *hr_file_retain(hr_file *file);
  */
 HR_API int hr_close(hr_file *file);
 
-/* The file's size now. Thread-safe. Errors: those of fstat(2). */
+/* The file's size now, or a remote one's when it was opened. Thread-safe. Errors: those of
+ * fstat(2). */
 HR_API int hr_file_size(hr_file *file, uint64_t *size);
 
 /* Makes the writes that have completed durable. Thread-safe. Errors: those of fsync(2). */
@@ -82,11 +85,16 @@ typedef struct hr_options {
      */
     void (*on_complete)(void *user_data, int status);
     void *user_data;
+    const hr_remote *remote; /* for the calls that open or save a URL; NULL for the environment's */
 } hr_options;
 
 /* clang-format off */
-#define HR_OPTIONS_INIT {sizeof(hr_options), NULL, 0, NULL, NULL, NULL, NULL}
+#define HR_OPTIONS_INIT {sizeof(hr_options), NULL, 0, NULL, NULL, NULL, NULL, NULL}
 /* clang-format on */
+
+/* As hr_open. For a URL the options' remote, override and on_progress count. They may be NULL. */
+HR_API int hr_open_with(const char *path, const char *mode, const hr_options *options,
+                        hr_file **file);
 
 /*
  * Reads `size` bytes at `offset`, or as many as the file has, and waits. Any offset, size and

@@ -92,6 +92,10 @@ typedef struct hr_checkpoint hr_checkpoint;
  */
 HR_API int hr_checkpoint_open(const char *path, hr_format format, hr_checkpoint **checkpoint);
 
+/* The same, with options as for hr_open_with. A later save to a URL does make its reads fail. */
+HR_API int hr_checkpoint_open_with(const char *path, hr_format format, const hr_options *options,
+                                   hr_checkpoint **checkpoint);
+
 /* Gives up the handle, or ignores NULL. Pending requests go on. Call it once, and last. */
 HR_API void hr_checkpoint_close(hr_checkpoint *checkpoint);
 
@@ -169,12 +173,14 @@ typedef struct hr_contents {
 /* clang-format on */
 
 /*
- * Replaces the checkpoint at `path`, atomically and durably, after any submitted save has ended.
- * Safetensors are sharded if `path` is an index (*.json) or a folder, or if max_shard_size is set,
- * which makes a missing `path` a folder. The report counts the tensors' bytes. Thread-safe.
+ * Replaces the checkpoint at `path`, which may be an s3 URL, atomically and durably, after any
+ * submitted save has ended. Safetensors are sharded if `path` is an index (*.json) or a folder, or
+ * if max_shard_size is set, which makes a missing `path` a folder. The report counts the tensors'
+ * bytes. Thread-safe.
  *
  * Errors: -EINVAL for what the format cannot hold, and those of hr_write, hr_sync and rename(2).
- * The old checkpoint is then intact, unless the message says that it has been replaced.
+ * The old checkpoint is then intact, unless the message says that it has, or may have, been
+ * replaced.
  */
 HR_API int hr_save(const char *path, const hr_contents *contents, const hr_options *options,
                    hr_report *report);

@@ -13,6 +13,7 @@ from headrace._file_list import read_files
 from headrace._gds import Registration, register
 from headrace._load import load
 from headrace._native import VERSION as _VERSION
+from headrace._remote import RemoteOptions, remote
 from headrace._report import FilesReport, RangesReport, Report
 from headrace._request import RangesRequest, Request
 from headrace._settings import configure, override, settings, staging_in_use
@@ -38,6 +39,7 @@ __all__ = [
     "RangesReport",
     "RangesRequest",
     "Registration",
+    "RemoteOptions",
     "Report",
     "Request",
     "Stats",
@@ -51,6 +53,7 @@ __all__ = [
     "read_csv",
     "read_files",
     "register",
+    "remote",
     "scan_csv",
     "settings",
     "staging_in_use",

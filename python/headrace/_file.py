@@ -5,18 +5,19 @@ from __future__ import annotations
 import itertools
 import os
 from collections.abc import Iterator
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 from headrace import _native, _ranges
 from headrace._buffer import Chunk
 from headrace._log import follow_level
 from headrace._memory import Region, about_file, locate, stream_in_use
+from headrace._remote import RemoteOptions, with_options
 from headrace._report import RangesReport, Report
 from headrace._request import RangesRequest, Request
 from headrace._settings import current_override
 from headrace._sizes import LARGEST_SIZE, parse_size
 
-Source = str | bytes | os.PathLike[str] | os.PathLike[bytes] | int
+Source = str | bytes | os.PathLike[str] | os.PathLike[bytes] | int | list[Any] | tuple[Any, ...]
 
 _pin_numbers = itertools.count()
 
@@ -60,19 +61,26 @@ class File:
 
     __slots__ = ("__weakref__", "_closed", "_handle", "_pins", "mode", "name")
 
-    def __init__(self, source: Source, mode: str = "r") -> None:
+    def __init__(self, source: Source, mode: str = "r", **options: Unpack[RemoteOptions]) -> None:
         if isinstance(source, bool):
             raise TypeError("a bool is not a path or a descriptor")
         follow_level()
-        self.name = source if isinstance(source, int) else os.fspath(source)
         self.mode = mode
-        self._handle = _native.open_file(self.name, mode)
+        self.name: str | bytes | int
+        context = current_override.get(), with_options(options)
+        if isinstance(source, list | tuple):
+            self.name, places = _describe_replicas(source, mode)
+            self._handle = _native.open_replicas(places, self.name, *context)
+        else:
+            path = source if isinstance(source, int) else os.fspath(source)
+            self.name = _native.redact(path)
+            self._handle = _native.open_file(path, self.name, mode, *context)
         self._closed = False
         self._pins: dict[int, _native.PinHandle] = {}
 
     @property
     def size(self) -> int:
-        """The size in bytes, as it is now."""
+        """The size in bytes, as it is now. A remote file keeps the size that it was opened with."""
         return _native.file_size(self._handle)
 
     @property
@@ -251,9 +259,28 @@ def _iterate_chunks(
         yield chunk
 
 
-def open(source: Source, mode: str = "r") -> File:
-    """Open a path or a descriptor in mode r, r+, w, w+, x or x+. A b is ignored.
+def _describe_replicas(
+    replicas: list[Any] | tuple[Any, ...], mode: str
+) -> tuple[str, tuple[bytes | Region, ...]]:
+    """Also gives the file's name, which is that of the first."""
+    places = tuple(
+        os.fsencode(place)
+        if isinstance(place, str | os.PathLike)
+        else locate(place, True, None, "<memory>")
+        for place in replicas
+    )
+    has_path = places and isinstance(places[0], bytes)
+    name = _native.redact(os.fsdecode(replicas[0])) if has_path else "<memory>"
+    if mode not in ("r", "rb"):
+        raise ValueError(f"cannot open {name!r}: the mode for replicas must be r, not {mode!r}")
+    return name, places
 
-    A descriptor stays the caller's, and its file is neither created nor truncated.
+
+def open(source: Source, mode: str = "r", **options: Unpack[RemoteOptions]) -> File:
+    """Open a path or a descriptor in mode r, r+, w, w+, x or x+, or a URL. A b is ignored.
+
+    A descriptor stays the caller's, and its file is neither created nor truncated. A URL takes r,
+    and an s3 URL also w; RemoteOptions describes the rest. A list is the replicas of one file, for
+    reading: paths, URLs and host buffers, where bytes count as a buffer.
     """
-    return File(source, mode)
+    return File(source, mode, **options)

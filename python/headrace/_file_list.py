@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from headrace import _native
 from headrace._log import follow_level
 from headrace._memory import locate
+from headrace._remote import current_remote
 from headrace._report import FilesReport
 from headrace._settings import current_override
 
@@ -30,7 +31,8 @@ def read_files(
     region = locate(buf, False, stream, f"{len(given)} files")
     offsets, sizes = (array.array("q", [0]) * len(given) for _ in range(2))
     addresses = offsets.buffer_info()[0], sizes.buffer_info()[0]
-    fields = _native.read_files(names, region, skip_missing, *addresses, current_override.get())
+    context = current_override.get(), current_remote.get()
+    fields = _native.read_files(names, region, skip_missing, *addresses, *context)
     report = FilesReport(*fields, offsets.tolist(), sizes.tolist(), [])
     if skip_missing:
         report.skipped = [path for path, size in zip(given, sizes, strict=True) if size < 0]

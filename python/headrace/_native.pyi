@@ -10,10 +10,20 @@ CheckpointHandle = NewType("CheckpointHandle", object)
 ScanHandle = NewType("ScanHandle", object)
 TableHandle = NewType("TableHandle", object)
 OverrideHandle = NewType("OverrideHandle", object)
+RemoteHandle = NewType("RemoteHandle", object)
 
 # The fields of Report, in order.
 _ReportFields: TypeAlias = tuple[
-    int, float, dict[str, int], list[str], int, int, dict[str, int] | None
+    int,
+    float,
+    dict[str, int],
+    list[str],
+    int,
+    int,
+    dict[str, int] | None,
+    int,
+    int,
+    tuple[int, ...],
 ]
 # The fields of CuFileSplit, and those of Explanation with an ordinal for the device.
 _SplitFields: TypeAlias = tuple[int, int, int, int, int, int, int, int, bool]
@@ -51,7 +61,32 @@ class Allocation:
 
 _Allocated = TypeVar("_Allocated", bound=Allocation)
 
-def open_file(path: str | bytes | int, mode: str, /) -> FileHandle: ...
+_Name = TypeVar("_Name", bound=str | bytes | int)
+
+def is_url(path: str | bytes, /) -> bool: ...
+def redact(path: _Name, /) -> _Name: ...
+def extend_remote(
+    parent: RemoteHandle | None,
+    options: list[tuple[str, str | None]],
+    headers: list[tuple[str, str | None]],
+    callback: Callable[[], tuple[bytes, ...]] | None,
+    /,
+) -> RemoteHandle: ...
+def open_file(
+    path: str | bytes | int,
+    name: str | bytes | int,
+    mode: str,
+    override: OverrideHandle | None,
+    remote: RemoteHandle | None,
+    /,
+) -> FileHandle: ...
+def open_replicas(
+    places: tuple[bytes | _Region, ...],
+    name: str,
+    override: OverrideHandle | None,
+    remote: RemoteHandle | None,
+    /,
+) -> FileHandle: ...
 def close_file(file: FileHandle, /) -> None: ...
 def file_size(file: FileHandle, /) -> int: ...
 def sync_file(file: FileHandle, /) -> None: ...
@@ -110,6 +145,7 @@ def read_files(
     offsets: int,
     sizes: int,
     override: OverrideHandle | None,
+    remote: RemoteHandle | None,
     /,
 ) -> _ReportFields: ...
 def pin_file(file: FileHandle, offset: int, size: int, /) -> PinHandle: ...
@@ -133,7 +169,7 @@ def parse_device(text: str | None, /) -> int: ...
 
 # Also gives the metadata, and the first tensor's flags and descr.
 def open_checkpoint(
-    path: str | bytes, format: int, /
+    path: str | bytes, format: int, override: OverrideHandle | None, remote: RemoteHandle | None, /
 ) -> tuple[CheckpointHandle, _Columns, list[tuple[str, str]] | None, int, str | None]: ...
 
 # These give the fields of a report, or a request if they have `memory` to keep or `is_submit`.
@@ -155,6 +191,7 @@ def save(
     max_shard_size: int,
     flags: int,
     override: OverrideHandle | None,
+    remote: RemoteHandle | None,
     progress: Callable[[int], object] | None,
     is_submit: bool,
     /,

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any
 
 
@@ -23,6 +24,12 @@ class Report:
     """The bytes that io_uring moved."""
     cufile: dict[str, int] | None
     """How far cuFile's counters n, nvfs, p2p, posix and unaligned rose, or None if they did not."""
+    requests: int
+    """The requests that were sent to servers."""
+    retries: int
+    """How many of those failed and were sent again."""
+    replicas: tuple[int, ...]
+    """The bytes from each replica, in the order given; empty for any other file."""
 
 
 def combine(reports: list[Report], seconds: float) -> Report:
@@ -40,6 +47,9 @@ def combine(reports: list[Report], seconds: float) -> Report:
         sum(report.staged_bytes for report in reports),
         sum(report.io_uring_bytes for report in reports),
         dict(cufile) or None,
+        sum(report.requests for report in reports),
+        sum(report.retries for report in reports),
+        tuple(map(sum, zip_longest(*(report.replicas for report in reports), fillvalue=0))),
     )
 
 

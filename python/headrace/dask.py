@@ -17,6 +17,7 @@ from headrace import _native
 from headrace._csv import open_scan, read_table, warn_of
 from headrace._csv_options import CsvOptions, Part
 from headrace._errors import FormatError
+from headrace._file import File
 from headrace._sizes import LARGEST_SIZE, parse_size
 from headrace._table import Table
 
@@ -28,16 +29,16 @@ Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 _Probe = tuple[tuple[int, int], tuple[int, int]]
 
 
-def _expand(paths: Paths) -> list[Path]:
+def _expand(paths: Paths) -> list[str]:
     if not isinstance(paths, str | os.PathLike):
-        found = [Path(path) for path in paths]
-    elif Path(paths).exists():
-        found = [Path(paths)]
+        found = [os.fspath(path) for path in paths]
+    elif _native.is_url(os.fspath(paths)) or Path(paths).exists():
+        found = [os.fspath(paths)]
     else:
-        found = sorted(map(Path, glob.glob(os.fspath(paths), recursive=True)))  # noqa: PTH207
+        found = sorted(glob.glob(os.fspath(paths), recursive=True))  # noqa: PTH207
     if not found:
         raise FileNotFoundError(f"no file matches {paths!r}")
-    return [path.absolute() for path in found]
+    return [path if _native.is_url(path) else str(Path(path).absolute()) for path in found]
 
 
 def _choose_cuts(*probes: _Probe) -> list[int]:
@@ -56,26 +57,27 @@ class _Reading:
         self.device = device
         self.options = options
 
-    def probe(self, path: Path, start: int, end: int) -> _Probe:
+    def probe(self, path: str, start: int, end: int) -> _Probe:
         return _native.probe_csv(open_scan(path, self.device, self.options)[0], start, end)
 
-    def read(self, function: Callable[[Table], Any], path: Path, cuts: list[int], i: int) -> Any:
+    def read(self, function: Callable[[Table], Any], path: str, cuts: list[int], i: int) -> Any:
         table = read_table(path, self.device, self.options, Part(cuts[i], cuts[i + 1], self.dtypes))
         if table.column_names != list(self.dtypes):
             raise FormatError(
-                f"cannot read '{path}': its columns are {table.column_names}, and the first file's "
-                f"are {list(self.dtypes)}; set columns"
+                f"cannot read '{_native.redact(path)}': its columns are {table.column_names}, "
+                f"and the first file's are {list(self.dtypes)}; set columns"
             )
         return function(table)
 
 
 def _partitions(
-    function: Callable[[Table], Any], paths: list[Path], blocksize: int | str, reading: _Reading
+    function: Callable[[Table], Any], paths: list[str], blocksize: int | str, reading: _Reading
 ) -> list[Any]:
     step = parse_size(blocksize, "block size", least=1)
     partitions = []
     for path in paths:
-        starts = range(0, max(path.stat().st_size, 1), step)
+        with File(path) as file:
+            starts = range(0, max(file.size, 1), step)
         probes = [delayed(reading.probe)(path, *block) for block in itertools.pairwise(starts)]
         cuts = delayed(_choose_cuts)(*probes)
         partitions += [delayed(reading.read)(function, path, cuts, i) for i in range(len(starts))]
@@ -91,8 +93,8 @@ def map_csv(
 ) -> list[Any]:
     """Return a Delayed for each partition: the result of `function` on its headrace.Table.
 
-    `paths` is a path, a pattern or a list. The table is on the worker's `device`, and only what
-    `function` returns leaves the worker. Types come from the start of the first file, as in
+    `paths` is a path, a URL, a pattern or a list. The table is on the worker's `device`, and only
+    what `function` returns leaves the worker. Types come from the start of the first file, as in
     scan_csv.
     """
     files = _expand(paths)

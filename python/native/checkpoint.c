@@ -103,16 +103,21 @@ static PyObject *open_checkpoint(PyObject *module, PyObject *arguments)
     PyObject *path;
     PyObject *encoded;
     int format;
-    if (!PyArg_ParseTuple(arguments, "Oi", &path, &format) ||
+    struct call call = {.options = HR_OPTIONS_INIT};
+    if (!PyArg_ParseTuple(arguments, "OiO&O&", &path, &format, convert_override,
+                          &call.options.override, convert_remote, &call.options.remote) ||
         !PyUnicode_FSConverter(path, (void *)&encoded)) {
         return NULL;
     }
     const char *name = PyBytes_AsString(encoded);
     hr_checkpoint *checkpoint = NULL;
-    PyThreadState *thread = PyEval_SaveThread();
-    int rc = hr_checkpoint_open(name, (hr_format)format, &checkpoint);
-    PyEval_RestoreThread(thread);
+    begin_blocking(&call);
+    int rc = hr_checkpoint_open_with(name, (hr_format)format, &call.options, &checkpoint);
+    PyEval_RestoreThread(call.thread);
     Py_DECREF(encoded);
+    if (PyErr_Occurred()) {
+        return NULL;
+    }
     return after_logging(rc < 0 ? raise_last_error("open", path) : describe(checkpoint));
 }
 

@@ -8,6 +8,7 @@ static int close_without_gil(hr_file *file)
     PyThreadState *thread = PyEval_SaveThread();
     int rc = hr_close(file);
     PyEval_RestoreThread(thread);
+    free_retired_objects();
     return rc;
 }
 
@@ -47,26 +48,11 @@ bool release_file(hr_file *file, const struct open_file *handle, const char *ope
     return !PyErr_Occurred();
 }
 
-static PyObject *open_file(PyObject *module, PyObject *arguments)
+/* Ends an open that returned `rc`. `name` is what errors call the file. */
+static PyObject *adopt_file(int rc, hr_file *file, PyObject *name)
 {
-    (void)module;
-    PyObject *path;
-    const char *mode;
-    int fd = -1;
-    PyObject *encoded = NULL;
-    if (!PyArg_ParseTuple(arguments, "Os", &path, &mode) ||
-        !(PyLong_Check(path) ? PyArg_Parse(path, "i", &fd)
-                             : PyUnicode_FSConverter(path, (void *)&encoded))) {
-        return NULL;
-    }
-    const char *name = encoded != NULL ? PyBytes_AsString(encoded) : NULL;
-    hr_file *file;
-    PyThreadState *thread = PyEval_SaveThread();
-    int rc = name != NULL ? hr_open(name, mode, &file) : hr_open_fd(fd, mode, &file);
-    PyEval_RestoreThread(thread);
-    Py_XDECREF(encoded);
     if (rc < 0) {
-        return raise_last_error("open", path);
+        return after_logging(PyErr_Occurred() ? NULL : raise_last_error("open", name));
     }
     struct open_file *handle = PyMem_Malloc(sizeof *handle);
     PyObject *capsule =
@@ -76,8 +62,85 @@ static PyObject *open_file(PyObject *module, PyObject *arguments)
         hr_close(file);
         return NULL;
     }
-    *handle = (struct open_file){.file = file, .path = Py_NewRef(path)};
-    return capsule;
+    *handle = (struct open_file){.file = file, .path = Py_NewRef(name)};
+    return after_logging(capsule);
+}
+
+static PyObject *open_file(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    PyObject *path;
+    PyObject *name;
+    const char *mode;
+    int fd = -1;
+    PyObject *encoded = NULL;
+    struct call call = {.options = HR_OPTIONS_INIT};
+    if (!PyArg_ParseTuple(arguments, "OOsO&O&", &path, &name, &mode, convert_override,
+                          &call.options.override, convert_remote, &call.options.remote) ||
+        !(PyLong_Check(path) ? PyArg_Parse(path, "i", &fd)
+                             : PyUnicode_FSConverter(path, (void *)&encoded))) {
+        return NULL;
+    }
+    const char *text = encoded != NULL ? PyBytes_AsString(encoded) : NULL;
+    hr_file *file = NULL;
+    begin_blocking(&call);
+    int rc =
+        text != NULL ? hr_open_with(text, mode, &call.options, &file) : hr_open_fd(fd, mode, &file);
+    PyEval_RestoreThread(call.thread);
+    Py_XDECREF(encoded);
+    return adopt_file(rc, file, name);
+}
+
+/* An encoded path, or a region. */
+static bool parse_replica(PyObject *place, hr_replica *replica)
+{
+    *replica = (hr_replica)HR_REPLICA_INIT;
+    if (PyBytes_Check(place)) {
+        return PyArg_Parse(place, "y", &replica->path);
+    }
+    struct call region;
+    if (!parse_region(place, &region)) {
+        return false;
+    }
+    replica->memory = region.address;
+    replica->memory_size = region.size;
+    replica->release = retire_object;
+    replica->user_data = keep_object(region.memory);
+    return replica->user_data != NULL;
+}
+
+static PyObject *open_replicas(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    PyObject *places;
+    PyObject *name;
+    struct call call = {.options = HR_OPTIONS_INIT};
+    if (!PyArg_ParseTuple(arguments, "O!OO&O&", &PyTuple_Type, &places, &name, convert_override,
+                          &call.options.override, convert_remote, &call.options.remote)) {
+        return NULL;
+    }
+    size_t count = (size_t)PyTuple_Size(places);
+    hr_replica *replicas = PyMem_Calloc(count + 1, sizeof *replicas);
+    if (replicas == NULL) {
+        return PyErr_NoMemory();
+    }
+    int rc = 0;
+    for (size_t i = 0; rc == 0 && i < count; i++) {
+        rc = parse_replica(PyTuple_GetItem(places, (Py_ssize_t)i), &replicas[i]) ? 0 : -1;
+    }
+    hr_file *file = NULL;
+    if (rc == 0) {
+        begin_blocking(&call);
+        rc = hr_open_replicas(replicas, count, &call.options, &file);
+        PyEval_RestoreThread(call.thread);
+    }
+    for (size_t i = 0; rc < 0 && i < count; i++) {
+        if (replicas[i].user_data != NULL) {
+            retire_object(replicas[i].user_data);
+        }
+    }
+    PyMem_Free(replicas);
+    return adopt_file(rc, file, name);
 }
 
 static PyObject *close_file(PyObject *module, PyObject *capsule)
@@ -126,6 +189,7 @@ static PyObject *sync_file(PyObject *module, PyObject *capsule)
 
 PyMethodDef file_methods[] = {
     {"open_file", open_file, METH_VARARGS, NULL},
+    {"open_replicas", open_replicas, METH_VARARGS, NULL},
     {"close_file", close_file, METH_O, NULL},
     {"file_size", file_size, METH_O, NULL},
     {"sync_file", sync_file, METH_O, NULL},

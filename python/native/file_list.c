@@ -20,9 +20,7 @@ static PyObject *encode_paths(PyObject *paths, const char **names)
 static PyObject *read_encoded(PyObject *paths, hr_file_list *files, struct call *call)
 {
     hr_report report = HR_REPORT_INIT;
-    call->options.on_progress = check_signals;
-    call->options.user_data = call;
-    call->thread = PyEval_SaveThread();
+    begin_blocking(call);
     int rc = hr_read_files(files, call->address, call->size, &call->options, &report);
     PyEval_RestoreThread(call->thread);
     if (PyErr_Occurred()) {
@@ -42,8 +40,9 @@ static PyObject *read_files(PyObject *module, PyObject *arguments)
     unsigned long long offsets;
     unsigned long long sizes;
     struct call call = {.options = HR_OPTIONS_INIT};
-    if (!PyArg_ParseTuple(arguments, "O!OpKKO&", &PyTuple_Type, &paths, &region, &skip_missing,
-                          &offsets, &sizes, convert_override, &call.options.override) ||
+    if (!PyArg_ParseTuple(arguments, "O!OpKKO&O&", &PyTuple_Type, &paths, &region, &skip_missing,
+                          &offsets, &sizes, convert_override, &call.options.override,
+                          convert_remote, &call.options.remote) ||
         !parse_region(region, &call)) {
         return NULL;
     }

@@ -76,6 +76,7 @@ static bool emit(PyObject *module, const struct message *message)
 
 PyObject *after_logging(PyObject *result)
 {
+    free_retired_objects();
     if (queue.length == 0) {
         return result;
     }

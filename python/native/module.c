@@ -7,17 +7,21 @@ PyObject *raise_last_error(const char *operation, PyObject *path)
     hr_error error = *hr_last_error();
     PyObject *message = PyUnicode_DecodeFSDefault(error.message);
     PyObject *cause = message != NULL ? PyUnicode_DecodeFSDefault(error.cause) : NULL;
-    PyObject *errors = cause != NULL ? PyImport_ImportModule("headrace._errors") : NULL;
+    PyObject *name = NULL;
+    if (cause != NULL) {
+        name = path != NULL && path != Py_None ? redact_path(path) : Py_NewRef(Py_None);
+    }
+    PyObject *errors = name != NULL ? PyImport_ImportModule("headrace._errors") : NULL;
     PyObject *exception =
-        errors != NULL
-            ? PyObject_CallMethod(errors, "from_native", "iiOOsO", (int)error.kind, -error.code,
-                                  message, cause, operation, path != NULL ? path : Py_None)
-            : NULL;
+        errors != NULL ? PyObject_CallMethod(errors, "from_native", "iiOOsO", (int)error.kind,
+                                             -error.code, message, cause, operation, name)
+                       : NULL;
     if (exception != NULL) {
         PyErr_SetObject((PyObject *)Py_TYPE(exception), exception);
     }
     Py_XDECREF(exception);
     Py_XDECREF(errors);
+    Py_XDECREF(name);
     Py_XDECREF(cause);
     Py_XDECREF(message);
     return NULL;
@@ -30,12 +34,25 @@ PyMODINIT_FUNC PyInit__native(void);
 
 PyMODINIT_FUNC PyInit__native(void)
 {
-    PyMethodDef *const parts[] = {borrow_methods,       chunks_methods,     file_list_methods,
-                                  pin_methods,          transfer_methods,   waker_methods,
-                                  dlpack_methods,       file_methods,       log_methods,
-                                  registration_methods, request_methods,    settings_methods,
-                                  stats_methods,        checkpoint_methods, save_methods,
-                                  csv_methods,          table_methods,      NULL};
+    PyMethodDef *const parts[] = {borrow_methods,
+                                  chunks_methods,
+                                  file_list_methods,
+                                  pin_methods,
+                                  transfer_methods,
+                                  waker_methods,
+                                  dlpack_methods,
+                                  file_methods,
+                                  log_methods,
+                                  registration_methods,
+                                  request_methods,
+                                  settings_methods,
+                                  stats_methods,
+                                  checkpoint_methods,
+                                  save_methods,
+                                  csv_methods,
+                                  table_methods,
+                                  remote_methods,
+                                  NULL};
     PyObject *module = PyModule_Create(&definition);
     for (PyMethodDef *const *part = parts; module != NULL && *part != NULL; part++) {
         if (PyModule_AddFunctions(module, *part) < 0) {

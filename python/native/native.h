@@ -8,6 +8,7 @@
 #include <headrace/csv.h>
 #include <headrace/explain.h>
 #include <headrace/ranges.h>
+#include <headrace/remote.h>
 #include <headrace/tensors.h>
 
 /* Seconds between looks at signals. */
@@ -25,6 +26,7 @@ extern PyMethodDef dlpack_methods[];
 extern PyMethodDef file_methods[];
 extern PyMethodDef log_methods[];
 extern PyMethodDef registration_methods[];
+extern PyMethodDef remote_methods[];
 extern PyMethodDef request_methods[];
 extern PyMethodDef save_methods[];
 extern PyMethodDef settings_methods[];
@@ -42,6 +44,22 @@ PyObject *explanation_to_tuple(const hr_explanation *explanation);
 
 /* An "O&" converter from None or a capsule to a `const hr_override *`. */
 int convert_override(PyObject *object, void *override);
+
+/* The same to a `const hr_remote *`. */
+int convert_remote(PyObject *object, void *remote);
+
+/* A path or a descriptor as messages may show it. */
+PyObject *redact_path(PyObject *path);
+
+/* A reference that the library can give up on any thread, without the GIL, by retire_object. */
+struct keepsake {
+    struct keepsake *next;
+    PyObject *object;
+};
+
+struct keepsake *keep_object(PyObject *object);
+void retire_object(void *keepsake);
+void free_retired_objects(void);
 
 /* Guarded by the GIL. A call takes its own reference to `file`, so a close cannot race it. */
 struct open_file {
@@ -77,6 +95,9 @@ bool parse_region(PyObject *region, struct call *call);
 
 /* The on_progress of a call. */
 bool check_signals(void *call, uint64_t nbytes);
+
+/* Releases the GIL for a call that blocks, which then looks at signals. */
+void begin_blocking(struct call *call);
 
 void signal_wakers(void);
 

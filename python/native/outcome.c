@@ -13,10 +13,8 @@ bool begin_outcome(struct call *call, bool is_submit, struct outcome *outcome)
     /* Nobody would wait for a write from a late exit handler. */
     outcome->must_wait = call->is_write && has_shut_down();
     call->progress = call->progress != Py_None ? call->progress : NULL;
-    call->options.on_progress = check_signals;
     call->options.on_complete = note_completion;
-    call->options.user_data = call;
-    call->thread = PyEval_SaveThread();
+    begin_blocking(call);
     return true;
 }
 

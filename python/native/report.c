@@ -57,14 +57,28 @@ static PyObject *counts_to_dict(const hr_cufile_counts *counts)
                          (K)counts->unaligned);
 }
 
+static PyObject *replicas_to_tuple(const hr_report *report)
+{
+    PyObject *replicas = PyTuple_New((Py_ssize_t)report->replica_count);
+    for (size_t i = 0; replicas != NULL && i < report->replica_count; i++) {
+        PyObject *count = PyLong_FromUnsignedLongLong(report->replicas[i]);
+        if (count == NULL || PyTuple_SetItem(replicas, (Py_ssize_t)i, count) < 0) {
+            Py_CLEAR(replicas);
+        }
+    }
+    return replicas;
+}
+
 PyObject *report_to_tuple(const hr_report *report)
 {
     PyObject *routes = routes_to_dict(report->routes);
     PyObject *reasons =
         routes != NULL ? reasons_to_list(report->reasons, report->reason_count) : NULL;
     PyObject *counts = reasons != NULL ? counts_to_dict(&report->cufile) : NULL;
-    return Py_BuildValue("KdNNKKN", (K)report->nbytes, report->seconds, routes, reasons,
-                         (K)report->staged_bytes, (K)report->io_uring_bytes, counts);
+    PyObject *replicas = counts != NULL ? replicas_to_tuple(report) : NULL;
+    return Py_BuildValue("KdNNKKNKKN", (K)report->nbytes, report->seconds, routes, reasons,
+                         (K)report->staged_bytes, (K)report->io_uring_bytes, counts,
+                         (K)report->requests, (K)report->retries, replicas);
 }
 
 PyObject *explanation_to_tuple(const hr_explanation *plan)

@@ -96,9 +96,9 @@ static PyObject *save(PyObject *module, PyObject *arguments)
     unsigned long long flags;
     int is_submit;
     struct call call = {.is_write = true, .memory = Py_None, .options = HR_OPTIONS_INIT};
-    if (!PyArg_ParseTuple(arguments, "OiO!OKKO&Op", &path, &format, &PyTuple_Type, &tensors, &pairs,
-                          &max_shard_size, &flags, convert_override, &call.options.override,
-                          &call.progress, &is_submit) ||
+    if (!PyArg_ParseTuple(arguments, "OiO!OKKO&O&Op", &path, &format, &PyTuple_Type, &tensors,
+                          &pairs, &max_shard_size, &flags, convert_override, &call.options.override,
+                          convert_remote, &call.options.remote, &call.progress, &is_submit) ||
         !PyUnicode_FSConverter(path, (void *)&encoded)) {
         return NULL;
     }

@@ -71,6 +71,13 @@ bool check_signals(void *user_data, uint64_t nbytes)
     return carry_on;
 }
 
+void begin_blocking(struct call *call)
+{
+    call->options.on_progress = check_signals;
+    call->options.user_data = call;
+    call->thread = PyEval_SaveThread();
+}
+
 /* Parsed by hand, since the format parser's time shows in a small read. */
 static bool begin_call(PyObject *const *arguments, Py_ssize_t count, struct call *call)
 {

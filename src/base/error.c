@@ -5,6 +5,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "headrace/remote.h"
+
 static _Thread_local struct {
     hr_error error;
     char cause[sizeof(((struct hr_saved_error *)NULL)->cause)];
@@ -46,8 +48,9 @@ int hr_fail_errno(int errnum)
 
 int hr_fail_during(const char *operation, const char *path)
 {
-    snprintf(last.message, sizeof last.message, "cannot %s '%.*s': %s", operation, PATH_MAX, path,
-             last.cause);
+    char name[PATH_MAX + 1];
+    hr_redact(path, name, sizeof name);
+    snprintf(last.message, sizeof last.message, "cannot %s '%s': %s", operation, name, last.cause);
     last.error.message = last.message;
     return last.error.code;
 }

@@ -15,11 +15,15 @@ void hr_error_set(hr_error_kind kind, int errnum, const char *format, ...)
 #define hr_fail_argument(...) hr_fail(HR_ERROR_ARGUMENT, EINVAL, __VA_ARGS__)
 #define hr_fail_format(...) hr_fail(HR_ERROR_FORMAT, EBADMSG, __VA_ARGS__)
 #define hr_fail_no_memory() hr_fail(HR_ERROR_SYSTEM, ENOMEM, "out of memory")
+#define hr_fail_cancelled() hr_fail(HR_ERROR_SYSTEM, ECANCELED, "it was cancelled")
+
+/* The error of work that a forked child inherited while it was running. */
+#define hr_fail_stranded() hr_fail(HR_ERROR_SYSTEM, ECHILD, "it belongs to the parent process")
 
 /* A system error whose cause is the system's own text. */
 int hr_fail_errno(int errnum);
 
-/* Puts "cannot OPERATION 'PATH': " before the cause of the calling thread's error. */
+/* Puts "cannot OPERATION 'PATH': " before the cause of the thread's error. A URL is redacted. */
 int hr_fail_during(const char *operation, const char *path);
 
 /* Makes "WHAT 'NAME': " the start of that cause. */

@@ -96,6 +96,12 @@ int hr_copy_from_caller(void *ours, const void *theirs, size_t size)
     return copy_in_kernel(ours, (void *)theirs, size, false);
 }
 
+bool hr_pages_prepare_write(void *theirs, size_t size)
+{
+    size_t skew = (uintptr_t)theirs % hr_page_size();
+    return madvise((char *)theirs - skew, size + skew, MADV_POPULATE_WRITE) == 0;
+}
+
 bool hr_pages_readable(const void *address)
 {
     /* A requeue of no waiters only reads the word, and no sandbox can afford to forbid futexes. */

@@ -9,6 +9,7 @@
 /* Newer than some C libraries' headers. */
 #ifndef MADV_POPULATE_READ
 #define MADV_POPULATE_READ 22
+#define MADV_POPULATE_WRITE 23
 #endif
 
 #define HR_HUGE_PAGE_SIZE ((size_t)2 << 20)
@@ -30,6 +31,9 @@ void hr_pages_touch(void *memory, size_t size);
  */
 int hr_copy_to_caller(void *theirs, const void *ours, size_t size);
 int hr_copy_from_caller(void *ours, const void *theirs, size_t size);
+
+/* Faults a caller's memory in. True if it can then be written, and false also before Linux 5.14. */
+bool hr_pages_prepare_write(void *theirs, size_t size);
 
 /* Whether the CPU can read the byte, found out without a fault. */
 bool hr_pages_readable(const void *address);

@@ -53,6 +53,16 @@ static const struct definition definitions[] = {
      .words = {"auto", "keep", "bypass"}},
     {SETTING(io_uring, "IO_URING"), .expected = "auto or off", .words = {"auto", "off"}},
     {SETTING(prefer, "PREFER"), .expected = "speed or low_cpu", .words = {"speed", "low_cpu"}},
+    {SETTING(remote_connections, "REMOTE_CONNECTIONS"),
+     .expected = "auto or a whole number from 1 to 4096", .words = {"auto"}, .number = COUNT,
+     .min = 1, .max = 4096},
+    {SETTING(remote_timeout, "REMOTE_TIMEOUT"),
+     .expected = "a whole number of seconds from 1 to 86400", .number = COUNT, .initial = 30,
+     .min = 1, .max = 86400},
+    {SETTING(remote_retries, "REMOTE_RETRIES"), .expected = "a whole number from 0 to 1000",
+     .number = COUNT, .initial = 6, .max = 1000},
+    {SETTING(remote_cache_size, "REMOTE_CACHE_SIZE"), .expected = "auto or a size of at least 2MiB",
+     .words = {"auto"}, .number = SIZE, .min = 2 * HR_MIB, .max = INT64_MAX},
 };
 
 #define SETTING_COUNT HR_COUNT_OF(definitions)

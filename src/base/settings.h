@@ -37,6 +37,10 @@ struct hr_settings {
     uint64_t cache;
     uint64_t io_uring;
     uint64_t prefer;
+    uint64_t remote_connections;
+    uint64_t remote_timeout; /* in seconds */
+    uint64_t remote_retries;
+    uint64_t remote_cache_size;
 };
 
 /* The process's settings under `override`, which may be NULL. Fails on a bad environment value. */

@@ -5,7 +5,7 @@
 
 #include "base/arith.h"
 #include "base/error.h"
-#include "formats/text.h"
+#include "base/text.h"
 
 #define MAX_SAMPLE_BYTES (256 * HR_MIB)
 

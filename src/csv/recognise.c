@@ -6,7 +6,7 @@
 static int read_head(struct hr_csv_input *input, const hr_csv_options *options)
 {
     struct hr_head head;
-    int rc = hr_head_read(input->file, &head);
+    int rc = hr_head_read(input->file, input->series, &head);
     if (rc < 0) {
         return rc;
     }

@@ -3,10 +3,10 @@
 #define HR_CSV_SAMPLE_H
 
 #include "base/arith.h"
+#include "base/text.h"
 #include "csv/block.h"
 #include "csv/feed.h"
 #include "csv/parse/grid.h"
-#include "formats/text.h"
 
 #define HR_CSV_USUAL_SAMPLE (256 * HR_KIB)
 

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "headrace/remote.h"
+
 #define DIMENSIONS_PER_BLOCK 1024
 
 hr_checkpoint *hr_checkpoint_new(const char *path)
@@ -11,7 +13,7 @@ hr_checkpoint *hr_checkpoint_new(const char *path)
     hr_checkpoint *checkpoint = calloc(1, sizeof *checkpoint + path_size);
     if (checkpoint != NULL) {
         atomic_init(&checkpoint->references, 1);
-        memcpy(checkpoint->path, path, path_size);
+        hr_redact(path, checkpoint->path, path_size);
     }
     return checkpoint;
 }
@@ -47,7 +49,9 @@ int hr_checkpoint_add_file(hr_checkpoint *checkpoint, const char *path, hr_file 
     if (place == NULL) {
         return hr_fail_no_memory();
     }
-    int rc = hr_open(path, "r", place);
+    struct hr_series *series = checkpoint->opening;
+    int rc = series != NULL ? hr_file_open_in(series, path, "r", series->options.remote, place)
+                            : hr_file_open(path, NULL, "r", place);
     *file = *place;
     return rc;
 }

@@ -4,7 +4,7 @@
 
 #include "base/array.h"
 #include "formats/dtype.h"
-#include "transfer/file.h"
+#include "transfer/series.h"
 
 struct hr_entry {
     hr_tensor tensor;
@@ -20,6 +20,7 @@ struct hr_checkpoint {
     struct hr_entry **by_name;
     uint64_t size; /* of all its files */
     bool is_sharded;
+    struct hr_series *opening; /* while a remote one is being opened */
 
     struct hr_array files;  /* of hr_file pointers */
     struct hr_array blocks; /* of pointers to what the entries refer to */

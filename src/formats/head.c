@@ -7,19 +7,24 @@
 #include "base/arith.h"
 #include "storage/local_io.h"
 
-static int read_bytes(hr_file *file, uint64_t offset, size_t length, void *bytes)
+static int read_bytes(const struct hr_head *head, uint64_t offset, size_t length, void *bytes)
 {
+    hr_file *file = head->file;
+    if (file->sources != NULL) {
+        return hr_series_peek(head->series,
+                              hr_arguments_at(HR_READ, file, bytes, length, offset, NULL), length);
+    }
     struct hr_operation operation = {
         .memory = bytes, .offset = offset, .length = length, .needed = length};
     return hr_local_run(&file->local, HR_READ, false, &operation, 1);
 }
 
-int hr_head_read(hr_file *file, struct hr_head *head)
+int hr_head_read(hr_file *file, struct hr_series *series, struct hr_head *head)
 {
-    *head = (struct hr_head){.file = file};
-    int rc = hr_local_size(&file->local, &head->file_size);
+    *head = (struct hr_head){.file = file, .series = series};
+    int rc = hr_file_measure(file, &head->file_size);
     head->length = hr_min(head->file_size, sizeof head->bytes - 1);
-    return rc < 0 ? rc : read_bytes(file, 0, head->length, head->bytes);
+    return rc < 0 ? rc : read_bytes(head, 0, head->length, head->bytes);
 }
 
 int hr_head_read_text(const struct hr_head *head, uint64_t offset, size_t length, char **text)
@@ -29,7 +34,7 @@ int hr_head_read_text(const struct hr_head *head, uint64_t offset, size_t length
         return hr_fail_no_memory();
     }
     (*text)[length] = '\0';
-    return read_bytes(head->file, offset, length, *text);
+    return read_bytes(head, offset, length, *text);
 }
 
 uint64_t hr_head_number(const struct hr_head *head, size_t offset, size_t size)

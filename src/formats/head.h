@@ -2,18 +2,20 @@
 #ifndef HR_FORMATS_HEAD_H
 #define HR_FORMATS_HEAD_H
 
-#include "transfer/file.h"
+#include "transfer/series.h"
 
 #define HR_NPY_MAGIC "\x93NUMPY"
 
 struct hr_head {
     hr_file *file;
+    struct hr_series *series;
     uint64_t file_size;
     size_t length;
     char bytes[256]; /* zeros after `length` */
 };
 
-int hr_head_read(hr_file *file, struct hr_head *head);
+/* The series may be NULL for a local file. */
+int hr_head_read(hr_file *file, struct hr_series *series, struct hr_head *head);
 
 /* The little-endian number in those bytes. */
 uint64_t hr_head_number(const struct hr_head *head, size_t offset, size_t size);

@@ -63,10 +63,10 @@ static int compare_placements(const void *a, const void *b)
     return order != 0 ? order : strcmp(one->tensor, other->tensor);
 }
 
-int hr_index_read(hr_file *file, struct hr_index *index)
+int hr_index_read(hr_file *file, struct hr_series *series, struct hr_index *index)
 {
     struct hr_head head;
-    int rc = hr_head_read(file, &head);
+    int rc = hr_head_read(file, series, &head);
     if (rc == 0 && memchr(head.bytes, '{', strspn(head.bytes, " \t\r\n\xEF\xBB\xBF") + 1) == NULL) {
         rc = hr_head_refuse_impostor(&head, "an index");
     }

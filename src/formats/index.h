@@ -24,8 +24,8 @@ static inline bool hr_is_index_name(const char *path)
     return hr_ends_with(path, ".json");
 }
 
-/* Free it after a failure too. */
-int hr_index_read(hr_file *file, struct hr_index *index);
+/* Free it after a failure too. The series may be NULL for a local file. */
+int hr_index_read(hr_file *file, struct hr_series *series, struct hr_index *index);
 void hr_index_free(struct hr_index *index);
 
 /* Where the placements that share a shard with number `first` end. */

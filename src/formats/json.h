@@ -5,8 +5,8 @@
 #ifndef HR_FORMATS_JSON_H
 #define HR_FORMATS_JSON_H
 
+#include "base/text.h"
 #include "formats/scanner.h"
-#include "formats/text.h"
 
 /* Decodes it in place. After a fault it is "". */
 const char *hr_json_string(struct hr_scanner *json);

@@ -6,7 +6,7 @@
 #include <limits.h>
 
 #include "base/array.h"
-#include "formats/text.h"
+#include "base/text.h"
 #include "headrace/tensors.h"
 #include "transfer/snapshot.h"
 

@@ -158,7 +158,7 @@ int hr_npy_read(hr_checkpoint *checkpoint, hr_file *file)
     uint64_t offset = 0;
     uint64_t length = 0;
     char *text = NULL;
-    int rc = hr_head_read(file, &head);
+    int rc = hr_head_read(file, checkpoint->opening, &head);
     if (rc == 0) {
         rc = find_text(&head, &offset, &length);
     }

@@ -2,9 +2,9 @@
 #ifndef HR_FORMATS_NPY_H
 #define HR_FORMATS_NPY_H
 
+#include "base/text.h"
 #include "formats/checkpoint.h"
 #include "formats/scanner.h"
-#include "formats/text.h"
 
 /* Adds the file's one tensor. */
 int hr_npy_read(hr_checkpoint *checkpoint, hr_file *file);

@@ -7,6 +7,7 @@
 
 #include "formats/index.h"
 #include "formats/npy.h"
+#include "remote/url.h"
 
 /* Each is lost only to a whole save that commits while the headers are being read. */
 #define MAX_ATTEMPTS 16
@@ -119,18 +120,29 @@ static int keep_listed(hr_checkpoint *checkpoint, size_t first, const struct hr_
     return rc;
 }
 
+static int open_shard(hr_checkpoint *checkpoint, const char *index_path, const char *name,
+                      hr_file **file)
+{
+    struct hr_text path = {0};
+    if (hr_is_url(index_path)) {
+        hr_url_add_child(&path, index_path, hr_url_folder_length(index_path), name);
+    } else {
+        const char *slash = strrchr(index_path, '/');
+        hr_text_append(&path, index_path, slash != NULL ? (size_t)(slash + 1 - index_path) : 0);
+        hr_text_add(&path, name);
+    }
+    int rc = hr_text_check(&path);
+    rc = rc != 0 ? rc : hr_checkpoint_add_file(checkpoint, path.data, file);
+    free(path.data);
+    return rc;
+}
+
 static int read_shard(hr_checkpoint *checkpoint, const char *index_path,
                       const struct hr_placement *listed, size_t count)
 {
-    const char *slash = strrchr(index_path, '/');
     size_t first = checkpoint->entries.count;
-    char path[PATH_MAX];
     hr_file *file = NULL;
-    int rc =
-        join(path, index_path, slash != NULL ? (size_t)(slash + 1 - index_path) : 0, listed->shard);
-    if (rc == 0) {
-        rc = hr_checkpoint_add_file(checkpoint, path, &file);
-    }
+    int rc = open_shard(checkpoint, index_path, listed->shard, &file);
     if (rc == 0) {
         rc = hr_safetensors_read(checkpoint, file);
     }
@@ -148,14 +160,14 @@ static bool has_been_replaced(const hr_file *file)
            (opened.st_ino != now.st_ino || opened.st_dev != now.st_dev);
 }
 
-static int read_sharded(hr_checkpoint *checkpoint, hr_file *index_file)
+static int read_sharded(hr_checkpoint *checkpoint, hr_file *index_file, const char *index_path)
 {
     struct hr_index index = {0};
-    int rc = hr_index_read(index_file, &index);
+    int rc = hr_index_read(index_file, checkpoint->opening, &index);
     const struct hr_placement *placements = index.placements.items;
     for (size_t first = 0, end; rc == 0 && first < index.placements.count; first = end) {
         end = hr_index_end_of_shard(&index, first);
-        rc = read_shard(checkpoint, index_file->path, placements + first, end - first);
+        rc = read_shard(checkpoint, index_path, placements + first, end - first);
     }
     hr_index_free(&index);
     return rc;
@@ -169,9 +181,9 @@ static int read_headers(hr_checkpoint *checkpoint, const char *path, hr_format f
     if (rc != 0) {
         return rc;
     }
-    checkpoint->is_sharded = format == HR_FORMAT_SAFETENSORS && hr_is_index_name(path);
+    checkpoint->is_sharded = format == HR_FORMAT_SAFETENSORS && hr_is_index_name(file->path);
     if (checkpoint->is_sharded) {
-        rc = read_sharded(checkpoint, file);
+        rc = read_sharded(checkpoint, file, path);
         *is_outdated = rc < 0 && has_been_replaced(file);
     } else {
         rc = format == HR_FORMAT_NPY ? hr_npy_read(checkpoint, file)
@@ -180,14 +192,8 @@ static int read_headers(hr_checkpoint *checkpoint, const char *path, hr_format f
     return rc < 0 ? rc : hr_checkpoint_sort_names(checkpoint);
 }
 
-int hr_checkpoint_open(const char *path, hr_format format, hr_checkpoint **opened)
+static int open_local(const char *path, hr_format format, hr_checkpoint **opened)
 {
-    if (path == NULL || opened == NULL ||
-        (format != HR_FORMAT_SAFETENSORS && format != HR_FORMAT_NPY)) {
-        return hr_fail_argument(
-            "cannot open: the path or the result's address is NULL, or the format is unknown");
-    }
-    *opened = NULL;
     char resolved[PATH_MAX];
     int rc = format == HR_FORMAT_NPY ? join(resolved, "", 0, path) : resolve(path, resolved);
     if (rc != 0) {
@@ -206,4 +212,98 @@ int hr_checkpoint_open(const char *path, hr_format format, hr_checkpoint **opene
         hr_checkpoint_close(checkpoint);
     }
     return hr_fail_during("open", resolved);
+}
+
+/* `*is_absent` tells that the URL itself is no file. S3 may say so with a refusal. */
+static int open_url(struct hr_series *series, const char *url, hr_format format,
+                    hr_checkpoint **opened, bool *is_absent)
+{
+    hr_checkpoint *checkpoint = hr_checkpoint_new(url);
+    *is_absent = false;
+    if (checkpoint == NULL) {
+        return hr_fail_no_memory();
+    }
+    bool is_outdated;
+    checkpoint->opening = series;
+    int rc = read_headers(checkpoint, url, format, &is_outdated);
+    checkpoint->opening = NULL;
+    if (rc == 0) {
+        *opened = checkpoint;
+        return 0;
+    }
+    *is_absent = !checkpoint->is_sharded && (rc == -ENOENT || rc == -EACCES || rc == -EISDIR);
+    hr_checkpoint_close(checkpoint);
+    return rc;
+}
+
+/* Servers have no common way to list a folder, so only the usual names are found in one. */
+static int open_in_remote_folder(struct hr_series *series, const char *url, hr_checkpoint **opened,
+                                 bool *is_absent)
+{
+    static const char *const names[] = {HR_USUAL_STEM HR_INDEX_SUFFIX,
+                                        HR_USUAL_STEM HR_SAFETENSORS_SUFFIX};
+    int rc = 0;
+    *is_absent = true;
+    for (size_t i = 0; *is_absent && i < HR_COUNT_OF(names); i++) {
+        struct hr_text child = {0};
+        hr_url_add_child(&child, url, (size_t)(hr_locate(url).path_end - url), names[i]);
+        *is_absent = false;
+        rc = hr_text_check(&child);
+        rc = rc != 0 ? rc : open_url(series, child.data, HR_FORMAT_SAFETENSORS, opened, is_absent);
+        rc = rc < 0 ? hr_fail_within(*is_absent ? "no index, and no" : "file", names[i]) : 0;
+        free(child.data);
+    }
+    return rc;
+}
+
+static bool path_ends_with(const struct hr_location *url, const char *suffix)
+{
+    size_t length = strlen(suffix);
+    return (size_t)(url->path_end - url->path) >= length &&
+           memcmp(url->path_end - length, suffix, length) == 0;
+}
+
+/* A name that says neither is tried as a file, and then as a folder. */
+static int open_remote(struct hr_series *series, const char *url, hr_format format,
+                       hr_checkpoint **opened)
+{
+    struct hr_location location = hr_locate(url);
+    bool may_be_folder = format == HR_FORMAT_SAFETENSORS && !path_ends_with(&location, ".json") &&
+                         !path_ends_with(&location, HR_SAFETENSORS_SUFFIX);
+    bool is_absent;
+    if (may_be_folder && (location.path == location.path_end || path_ends_with(&location, "/"))) {
+        return open_in_remote_folder(series, url, opened, &is_absent);
+    }
+    int rc = open_url(series, url, format, opened, &is_absent);
+    /* A web server may answer for a folder with a page. */
+    if (!may_be_folder || !(is_absent || rc == -EBADMSG)) {
+        return rc;
+    }
+    struct hr_saved_error as_file;
+    hr_error_save(&as_file);
+    rc = open_in_remote_folder(series, url, opened, &is_absent);
+    return is_absent ? hr_error_restore(&as_file) : rc;
+}
+
+int hr_checkpoint_open_with(const char *path, hr_format format, const hr_options *options,
+                            hr_checkpoint **opened)
+{
+    if (path == NULL || opened == NULL ||
+        (format != HR_FORMAT_SAFETENSORS && format != HR_FORMAT_NPY)) {
+        return hr_fail_argument(
+            "cannot open: the path or the result's address is NULL, or the format is unknown");
+    }
+    *opened = NULL;
+    if (!hr_is_url(path)) {
+        return open_local(path, format, opened);
+    }
+    struct hr_series series;
+    int rc = hr_series_begin(&series, HR_READ, options);
+    rc = rc < 0 ? rc : open_remote(&series, path, format, opened);
+    return hr_series_end(&series, rc, NULL) < 0 ? hr_fail_during("open", path) : 0;
+}
+
+int hr_checkpoint_open(const char *path, hr_format format, hr_checkpoint **opened)
+{
+    return hr_checkpoint_open_with(path, format, NULL, opened);
 }

@@ -2,8 +2,8 @@
 #ifndef HR_FORMATS_SAFETENSORS_H
 #define HR_FORMATS_SAFETENSORS_H
 
+#include "base/text.h"
 #include "formats/checkpoint.h"
-#include "formats/text.h"
 
 /* The reference reader's limit. */
 #define HR_MAX_HEADER 100000000

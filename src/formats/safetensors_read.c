@@ -229,7 +229,7 @@ static int check_length(const struct hr_head *head, uint64_t length)
 int hr_safetensors_read(hr_checkpoint *checkpoint, hr_file *file)
 {
     struct hr_head head;
-    int rc = hr_head_read(file, &head);
+    int rc = hr_head_read(file, checkpoint->opening, &head);
     uint64_t length = hr_head_number(&head, 0, LENGTH_SIZE);
     if (rc == 0) {
         rc = check_length(&head, length);

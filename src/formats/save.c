@@ -1,8 +1,8 @@
-/* Writes a layout into drafts, from the caller's memory or a snapshot of it, and commits them. */
+/* Writes a layout into drafts or a bucket, from the caller's memory or a snapshot of it, and
+ * commits them. */
 #include <string.h>
 
-#include "formats/layout.h"
-#include "formats/target.h"
+#include "formats/bucket.h"
 #include "storage/local_io.h"
 #include "transfer/extent_list.h"
 
@@ -13,6 +13,7 @@ struct save {
     const char *snapshot;    /* NULL to write from the caller's memory */
     struct hr_draft *drafts; /* one for each output, and then the index's */
     size_t draft_count;
+    struct hr_object *object; /* in place of the folder and the drafts, for a URL */
     char path[];
 };
 
@@ -41,6 +42,7 @@ static void free_save(struct save *save)
         hr_draft_discard(&save->drafts[i]);
     }
     free(save->drafts);
+    hr_object_free(save->object);
     hr_layout_free(&save->layout);
     hr_folder_close(&save->folder);
     free(save);
@@ -49,6 +51,9 @@ static void free_save(struct save *save)
 /* All of them now, so that a lack of descriptors or of permission shows before the long part. */
 static int create_drafts(struct save *save)
 {
+    if (save->object != NULL) {
+        return 0;
+    }
     const struct hr_output *outputs = save->layout.outputs.items;
     size_t count = save->layout.outputs.count + save->target.is_sharded;
     save->drafts = calloc(save->layout.outputs.count + 1, sizeof *save->drafts);
@@ -76,7 +81,9 @@ static int accept_save(struct hr_series *series, const hr_contents *contents, st
         rc = hr_layout_make(series, contents, target->is_sharded ? target->shard_prefix : NULL,
                             &save->layout);
     }
-    if (rc == 0) {
+    if (rc == 0 && hr_is_url(save->path)) {
+        rc = hr_bucket_accept(target, series->options.remote, &save->object);
+    } else if (rc == 0) {
         rc = hr_folder_open(&save->folder, target->folder_path,
                             target->is_sharded || (contents->flags & HR_MAKE_FOLDERS) != 0,
                             (contents->flags & HR_NO_SYNC) == 0);
@@ -146,7 +153,9 @@ static int run_save(struct hr_series *series, void *argument)
     for (size_t i = 0; rc == 0 && i < save->draft_count; i++) {
         rc = write_draft(series, save, i);
     }
-    if (rc == 0) {
+    if (rc == 0 && save->object != NULL) {
+        rc = hr_bucket_save(series, &save->target, &save->layout, save->snapshot, save->object);
+    } else if (rc == 0) {
         rc = hr_target_commit(&save->target, series, save->drafts, save->draft_count);
     }
     free_save(save);

@@ -8,7 +8,9 @@
 #include <unistd.h>
 
 #include "base/log.h"
+#include "base/random.h"
 #include "formats/index.h"
+#include "headrace/remote.h"
 
 #define MAX_STEM 128
 #define TOKEN_BITS 48
@@ -21,7 +23,7 @@ static void choose_shard_prefix(struct hr_target *target)
     bool has_stem = length > 0 && length <= MAX_STEM && hr_utf8_is_valid(target->name, false);
     snprintf(target->shard_prefix, sizeof target->shard_prefix, "%.*s-%012" PRIx64,
              (int)(has_stem ? length : strlen(HR_USUAL_STEM)),
-             has_stem ? target->name : HR_USUAL_STEM, hr_draft_token() >> (64 - TOKEN_BITS));
+             has_stem ? target->name : HR_USUAL_STEM, hr_random() >> (64 - TOKEN_BITS));
 }
 
 static int place(struct hr_target *target, const char *folder, size_t length, const char *name)
@@ -45,8 +47,8 @@ int hr_target_find(struct hr_target *target, const char *path, const hr_contents
 {
     struct stat status;
     bool may_shard = contents->format == HR_FORMAT_SAFETENSORS && *path != '\0';
-    bool is_folder =
-        hr_ends_with(path, "/") || (stat(path, &status) == 0 && S_ISDIR(status.st_mode));
+    bool is_folder = hr_ends_with(path, "/") ||
+                     (!hr_is_url(path) && stat(path, &status) == 0 && S_ISDIR(status.st_mode));
     bool is_index = !is_folder && hr_is_index_name(path);
     target->is_sharded = may_shard && (is_folder || is_index || contents->max_shard_size > 0);
     if (!target->is_sharded || is_index) {
@@ -64,13 +66,19 @@ int hr_target_find(struct hr_target *target, const char *path, const hr_contents
 static void read_old_index(const struct hr_target *target, int fd, struct hr_index *index)
 {
     hr_file *file = NULL;
-    if (hr_file_open(target->name, &fd, "r", &file) == 0 && hr_index_read(file, index) < 0) {
+    if (hr_file_open(target->name, &fd, "r", &file) == 0 && hr_index_read(file, NULL, index) < 0) {
         hr_index_free(index);
     }
     hr_close(file);
 }
 
 /* An index may be anybody's, so only safetensors files right beside it are taken for its own. */
+bool hr_target_supersedes(const struct hr_target *target, const char *shard)
+{
+    return strchr(shard, '/') == NULL && hr_ends_with(shard, HR_SAFETENSORS_SUFFIX) &&
+           strncmp(shard, target->shard_prefix, strlen(target->shard_prefix)) != 0;
+}
+
 static void delete_old_shards(const struct hr_target *target, int folder, int old_index)
 {
     struct hr_index index = {0};
@@ -78,9 +86,8 @@ static void delete_old_shards(const struct hr_target *target, int folder, int ol
     const struct hr_placement *placements = index.placements.items;
     for (size_t i = 0; i < index.placements.count; i = hr_index_end_of_shard(&index, i)) {
         const char *name = placements[i].shard;
-        bool is_own = strchr(name, '/') == NULL && hr_ends_with(name, HR_SAFETENSORS_SUFFIX) &&
-                      strncmp(name, target->shard_prefix, strlen(target->shard_prefix)) != 0;
-        if (is_own && unlinkat(folder, name, 0) < 0 && errno != ENOENT) {
+        if (hr_target_supersedes(target, name) && unlinkat(folder, name, 0) < 0 &&
+            errno != ENOENT) {
             hr_log(HR_LOG_WARNING, "the old shard '%s' in '%s' could not be deleted: %s", name,
                    target->folder_path, hr_errno_text(errno));
         }

@@ -16,6 +16,9 @@ struct hr_target {
 /* Changes nothing. */
 int hr_target_find(struct hr_target *target, const char *path, const hr_contents *contents);
 
+/* Whether a shard that the old index names should go once the new index is in place. */
+bool hr_target_supersedes(const struct hr_target *target, const char *shard);
+
 /*
  * Takes written drafts, of which the last is the file or the index, and commits them. Until the one
  * rename the old checkpoint is untouched, and by then all of the new one is durable.

@@ -4,12 +4,11 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/random.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/clock.h"
 #include "base/error.h"
+#include "base/random.h"
 #include "storage/local.h"
 
 int hr_folder_sync(const struct hr_folder *folder)
@@ -73,15 +72,6 @@ void hr_folder_close(const struct hr_folder *folder)
     }
 }
 
-uint64_t hr_draft_token(void)
-{
-    /* Where getrandom is forbidden, a clash is still only an error. */
-    uint64_t token = 0;
-    return getrandom(&token, sizeof token, GRND_NONBLOCK) == sizeof token
-               ? token
-               : (hr_now() * 0x9E3779B97F4A7C15U) ^ (uint64_t)getpid();
-}
-
 static int open_draft(struct hr_draft *draft, mode_t mode)
 {
     int folder = draft->folder->fd;
@@ -125,7 +115,7 @@ int hr_draft_create(struct hr_draft *draft, const struct hr_folder *folder, cons
     if (name != NULL) {
         snprintf(draft->name, sizeof draft->name, "%s", name);
     } else {
-        snprintf(draft->name, sizeof draft->name, ".headrace-%016" PRIx64 ".tmp", hr_draft_token());
+        snprintf(draft->name, sizeof draft->name, ".headrace-%016" PRIx64 ".tmp", hr_random());
     }
     int rc = open_draft(draft, has_model ? S_IRUSR | S_IWUSR : DEFFILEMODE);
     if (draft->fd >= 0 && has_model) {

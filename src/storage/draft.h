@@ -32,9 +32,6 @@ struct hr_draft {
     char name[NAME_MAX + 1];
 };
 
-/* For names that no other save has. */
-uint64_t hr_draft_token(void);
-
 /*
  * `name` is one that does not exist, or NULL for a hidden one. The draft will have the owner and
  * mode of `model` if that exists. Fails if it is anything but a regular file.

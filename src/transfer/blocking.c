@@ -6,6 +6,7 @@
 #include "base/latch.h"
 #include "base/resources.h"
 #include "base/thread.h"
+#include "transfer/upload.h"
 
 /* Long enough for a helper to finish a cached chunk. */
 #define HELPER_SPIN (500 * HR_MICROSECOND)
@@ -119,6 +120,9 @@ static int transfer_and_wait(const struct hr_transfer_arguments *arguments, hr_r
 {
     struct hr_transfer transfer;
     int rc = hr_report_check(report);
+    if (rc == 0 && hr_is_upload(arguments)) {
+        return hr_put(arguments, report);
+    }
     if (rc == 0) {
         rc = hr_transfer_accept(&transfer, arguments);
     }

@@ -84,7 +84,7 @@ int hr_swap_bytes(struct hr_series *series, hr_file *file, struct hr_context *co
                   uint64_t nbytes, size_t unit)
 {
     struct swap swap = {.series = series,
-                        .like = hr_staging_client(file, context, &series->settings),
+                        .like = hr_staging_client(&file->staging, context, &series->settings),
                         .buffer = buffer,
                         .unit = unit};
     struct hr_loop loop = {swap_part, &swap, nbytes, swap.like.slot_size};

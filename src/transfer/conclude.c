@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "headrace/remote.h"
 #include "observe/counters.h"
 #include "observe/trace.h"
 #include "storage/ring.h"
@@ -50,6 +51,9 @@ void hr_transfer_collect_reasons(struct hr_transfer *transfer)
 void hr_transfer_quiesce(struct hr_transfer *transfer)
 {
     hr_fence_clear(&transfer->fence);
+    if (transfer->drawn.run != NULL && hr_draw_end(transfer) < 0) {
+        hr_transfer_fail(transfer);
+    }
     if (transfer->staging.context != NULL && hr_arena_drain(&transfer->staging) < 0) {
         hr_transfer_fail(transfer);
     }
@@ -94,6 +98,8 @@ size_t hr_transfer_write_reasons(const struct hr_transfer *transfer,
     hr_reasons reasons = transfer->reasons;
     char counts_text[128];
     const char *details[HR_REASON_COUNT] = {
+        [HR_REASON_REPLICA_DROPPED] = transfer->drawn.trouble,
+        [HR_REASON_CACHE_REFUSED] = transfer->drawn.trouble,
         [HR_REASON_GDS_CONFIRMED] = counts_text,
         [HR_REASON_CUFILE_POSIX] = counts_text,
         [HR_REASON_CUFILE_UNVERIFIED] = transfer->gds.verdict.doubt,
@@ -125,7 +131,7 @@ size_t hr_transfer_write_reasons(const struct hr_transfer *transfer,
 int hr_transfer_final_route(const struct hr_transfer *transfer, int route)
 {
     bool has_verdict = route == HR_ROUTE_CUFILE_UNVERIFIED && transfer->files == NULL &&
-                       transfer->route_bytes[route] > 0;
+                       transfer->facts.drawn_because == 0 && transfer->route_bytes[route] > 0;
     return has_verdict ? (int)transfer->gds.verdict.route : route;
 }
 
@@ -140,6 +146,10 @@ static void fill_report(const struct hr_transfer *transfer, uint64_t elapsed, hr
     report->staged_bytes = transfer->staged_bytes;
     report->io_uring_bytes = transfer->ring_bytes;
     report->cufile = transfer->gds.verdict.counts;
+    report->requests = transfer->drawn.requests;
+    report->retries = transfer->drawn.retries;
+    report->replica_count = transfer->drawn.replica_count;
+    memcpy(report->replicas, transfer->drawn.replicas, sizeof report->replicas);
     report->reason_count = hr_transfer_write_reasons(transfer, report->reasons);
 }
 
@@ -181,7 +191,9 @@ int hr_transfer_conclude(struct hr_transfer *transfer, hr_report *report)
     }
     hr_count_error(transfer->memory.device, transfer->direction == HR_WRITE,
                    hr_transfer_final_route(transfer, transfer->first_route));
-    hr_log(HR_LOG_DEBUG, "cannot %s '%s': %s", hr_direction_name(transfer->direction),
-           transfer->path, transfer->error.cause);
+    char name[HR_REASON_MAX];
+    hr_redact(transfer->path, name, sizeof name);
+    hr_log(HR_LOG_DEBUG, "cannot %s '%s': %s", hr_direction_name(transfer->direction), name,
+           transfer->error.cause);
     return hr_error_restore(&transfer->error);
 }

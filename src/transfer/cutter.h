@@ -46,6 +46,9 @@ int hr_cut_extent(struct hr_cutter *cutter);
 int hr_cut_for_cufile(struct hr_cutter *cutter, uint64_t offset, uint64_t end);
 void hr_cutter_give_to_cufile(const struct hr_cutter *cutter, struct hr_chunk *chunk);
 
+/* In plan_sources.c. */
+int hr_cut_for_sources(const struct hr_cutter *cutter);
+
 /* In plan_packs.c. */
 int hr_cut_list(const struct hr_cutter *cutter);
 

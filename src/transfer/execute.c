@@ -316,6 +316,9 @@ static void claim_and_run_pieces(struct hr_transfer *transfer)
 
 bool hr_transfer_advance(struct hr_transfer *transfer)
 {
+    if (transfer->drawn.run != NULL) {
+        return hr_draw_advance(transfer);
+    }
     if (hr_plan_has_pieces(&transfer->plan)) {
         claim_and_run_pieces(transfer);
     } else {

@@ -64,7 +64,7 @@ static void describe_plan(struct hr_transfer *transfer, hr_explanation *explanat
     for (size_t i = 0; i < plan->chunk_count; i++) {
         const struct hr_chunk *chunk = &plan->chunks[i];
         explanation->routes[hr_chunk_is_for_cufile(chunk) ? cufile_route : chunk->route] +=
-            chunk->length;
+            plan->parts != NULL ? hr_plan_wanted(plan, chunk) : chunk->length;
         explanation->task_size = hr_max(explanation->task_size, chunk->length);
     }
     explanation->tasks = plan->chunk_count;
@@ -83,7 +83,7 @@ static int explain(struct hr_transfer *transfer, hr_explanation *explanation)
         explanation->refused = true;
         snprintf(explanation->reasons[explanation->reason_count++], HR_REASON_MAX,
                  "The read would fail: %.*s.", HR_REASON_MAX - 32, hr_last_error()->cause);
-        rc = hr_local_size(&transfer->file->local, &transfer->facts.size);
+        rc = hr_file_measure(transfer->file, &transfer->facts.size);
     }
     if (rc < 0) {
         return rc;
@@ -96,7 +96,7 @@ static int explain(struct hr_transfer *transfer, hr_explanation *explanation)
     if (!explanation->refused) {
         describe_plan(transfer, explanation);
     }
-    return predict_split(transfer, &explanation->cufile);
+    return transfer->file->sources == NULL ? predict_split(transfer, &explanation->cufile) : 0;
 }
 
 /* Stands for a buffer that is yet to be allocated: aligned to any page, and nobody's memory. */

@@ -5,6 +5,8 @@
 #include <string.h>
 
 #include "base/thread.h"
+#include "headrace/remote.h"
+#include "transfer/sources.h"
 
 static pthread_mutex_t claim_lock = PTHREAD_MUTEX_INITIALIZER;
 
@@ -74,9 +76,42 @@ int hr_file_open(const char *name, const int *fd, const char *mode, hr_file **op
     return 0;
 }
 
+int hr_file_open_in(struct hr_series *series, const char *path, const char *mode,
+                    const hr_remote *remote, hr_file **opened)
+{
+    if (!hr_is_url(path)) {
+        return hr_file_open(path, NULL, mode, opened);
+    }
+    *opened = NULL;
+    hr_file *file = hr_file_stand_in(path);
+    if (file != NULL) {
+        hr_redact(path, file->path, strlen(path) + 1);
+    }
+    int rc =
+        file != NULL ? hr_sources_open_url(file, series, path, mode, remote) : hr_fail_no_memory();
+    if (rc < 0) {
+        hr_close(file);
+        return hr_fail_during("open", path);
+    }
+    *opened = file;
+    return 0;
+}
+
+int hr_open_with(const char *path, const char *mode, const hr_options *options, hr_file **file)
+{
+    if (!hr_is_url(path) || mode == NULL || file == NULL) {
+        return hr_file_open(path, NULL, mode, file);
+    }
+    *file = NULL;
+    struct hr_series series;
+    int rc = hr_series_begin(&series, HR_READ, options);
+    rc = rc < 0 ? rc : hr_file_open_in(&series, path, mode, series.options.remote, file);
+    return hr_series_end(&series, rc, NULL) < 0 ? hr_fail_during("open", path) : 0;
+}
+
 int hr_open(const char *path, const char *mode, hr_file **file)
 {
-    return hr_file_open(path, NULL, mode, file);
+    return hr_open_with(path, mode, NULL, file);
 }
 
 int hr_open_fd(int fd, const char *mode, hr_file **file)
@@ -98,9 +133,19 @@ int hr_close(hr_file *file)
         return 0;
     }
     hr_cufile_detach(file->cufile);
+    hr_sources_free(file->sources);
     int rc = hr_local_close(&file->local) < 0 ? hr_fail_during("close", file->path) : 0;
     free(file);
     return rc;
+}
+
+int hr_file_measure(const hr_file *file, uint64_t *size)
+{
+    if (file->sources == NULL) {
+        return hr_local_size(&file->local, size);
+    }
+    *size = file->sources->size;
+    return 0;
 }
 
 int hr_file_size(hr_file *file, uint64_t *size)
@@ -108,7 +153,7 @@ int hr_file_size(hr_file *file, uint64_t *size)
     if (file == NULL || size == NULL) {
         return hr_fail_argument("hr_file_size was given NULL");
     }
-    return hr_local_size(&file->local, size) < 0 ? hr_fail_during("measure", file->path) : 0;
+    return hr_file_measure(file, size) < 0 ? hr_fail_during("measure", file->path) : 0;
 }
 
 int hr_sync(hr_file *file)
@@ -116,5 +161,8 @@ int hr_sync(hr_file *file)
     if (file == NULL) {
         return hr_fail_argument("hr_sync was given NULL");
     }
-    return hr_local_sync(&file->local) < 0 ? hr_fail_during("sync", file->path) : 0;
+    /* An upload is durable once it has completed. */
+    return file->sources == NULL && hr_local_sync(&file->local) < 0
+               ? hr_fail_during("sync", file->path)
+               : 0;
 }

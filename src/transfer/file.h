@@ -1,4 +1,4 @@
-/* The public file handle: a local file, and its share of the workers and the arena. */
+/* The public file handle: a local file or sources, and its share of the workers and the arena. */
 #ifndef HR_TRANSFER_FILE_H
 #define HR_TRANSFER_FILE_H
 
@@ -21,7 +21,8 @@ enum hr_writer {
 struct hr_file {
     atomic_uint references;
     atomic_uint fork_generation;
-    struct hr_local local;
+    struct hr_local local;                   /* with sources, only its modes count */
+    struct hr_sources *sources;              /* NULL for a local file */
     struct hr_cufile_handle *_Atomic cufile; /* NULL until a transfer wants cuFile */
     struct hr_job_group jobs;
     struct hr_arena_share staging;
@@ -45,7 +46,16 @@ static inline bool hr_file_choose_writer(hr_file *file, enum hr_writer writer)
 /* A readable handle with no file, to share workers and staging memory by. NULL without memory. */
 hr_file *hr_file_stand_in(const char *name);
 
-/* As hr_open, or as hr_open_fd unless `fd` is NULL. Messages call it `name`. */
+/* As hr_file_size, with the cause alone. */
+int hr_file_measure(const hr_file *file, uint64_t *size);
+
+struct hr_series;
+
+/* As hr_open_with, as a step of the series. */
+int hr_file_open_in(struct hr_series *series, const char *path, const char *mode,
+                    const hr_remote *remote, hr_file **file);
+
+/* As hr_open for a local path, or as hr_open_fd unless `fd` is NULL. Messages call it `name`. */
 int hr_file_open(const char *name, const int *fd, const char *mode, hr_file **file);
 
 #endif

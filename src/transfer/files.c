@@ -6,15 +6,18 @@
 #include <unistd.h>
 
 #include "base/parallel.h"
+#include "headrace/remote.h"
 #include "observe/trace.h"
+#include "remote/line.h"
 #include "storage/local_io.h"
-#include "transfer/blocking.h"
+#include "transfer/part.h"
 #include "transfer/staging.h"
 
 #define FILES_PER_TURN 32
 
 /* In a surveyed range's offset, which is otherwise 0. */
 #define NEEDS_A_CLOSER_LOOK 1
+#define IS_SKIPPED 2
 
 /* Stops the transfer with the thread's error, which then names this file. */
 static int blame(struct hr_transfer *transfer, size_t index)
@@ -26,10 +29,39 @@ static int blame(struct hr_transfer *transfer, size_t index)
     return hr_last_error()->code;
 }
 
+static int open_member(struct hr_transfer *transfer, const char *path, hr_file **file)
+{
+    hr_options options = hr_part_options(transfer);
+    options.override = transfer->options.override;
+    options.remote = transfer->options.remote;
+    return hr_open_with(path, "r", &options, file);
+}
+
+/* It is opened again for its read, so that a long list holds few descriptors and little memory. */
+static void measure_url(struct hr_transfer *transfer, size_t index)
+{
+    struct hr_range *range = &transfer->list.items[index];
+    *range = (struct hr_range){0};
+    hr_file *file;
+    int rc = open_member(transfer, transfer->files->paths[index], &file);
+    if (rc == 0) {
+        hr_file_measure(file, &range->length);
+        hr_close(file);
+    } else if (rc == -ENOENT && transfer->files->skip_missing) {
+        range->offset = IS_SKIPPED;
+    } else {
+        blame(transfer, index);
+    }
+}
+
 static bool measure(void *argument, size_t first, size_t end)
 {
     struct hr_transfer *transfer = argument;
     for (size_t i = first; i < end; i++) {
+        if (transfer->has_urls && hr_is_url(transfer->files->paths[i])) {
+            measure_url(transfer, i);
+            continue;
+        }
         struct stat status;
         bool is_plain = stat(transfer->files->paths[i], &status) == 0 && S_ISREG(status.st_mode) &&
                         status.st_blocks > 0;
@@ -57,8 +89,10 @@ static int lay_out(struct hr_transfer *transfer)
     uint64_t total = 0;
     for (size_t i = 0; i < files->count; i++) {
         struct hr_range *range = &transfer->list.items[i];
-        int rc =
-            range->offset == NEEDS_A_CLOSER_LOOK ? look_closer(files->paths[i], &range->length) : 0;
+        int rc = range->offset == IS_SKIPPED ? -ENOENT : 0;
+        if (range->offset == NEEDS_A_CLOSER_LOOK) {
+            rc = look_closer(files->paths[i], &range->length);
+        }
         if (rc < 0 && !(files->skip_missing && (rc == -ENOENT || rc == -ENOTDIR))) {
             return blame(transfer, i);
         }
@@ -86,7 +120,17 @@ int hr_files_survey(struct hr_transfer *transfer)
     if (rc < 0) {
         return rc;
     }
-    struct hr_loop loop = {measure, transfer, transfer->files->count, FILES_PER_TURN};
+    for (size_t i = 0; !transfer->has_urls && i < transfer->files->count; i++) {
+        transfer->has_urls = hr_is_url(transfer->files->paths[i]);
+    }
+    if (transfer->has_urls) {
+        transfer->threads =
+            (unsigned)hr_min(HR_WAITING_WORKERS, hr_connection_limit(&transfer->settings));
+        transfer->job.pool_size = HR_WAITING_WORKERS;
+        transfer->job.waits = true;
+    }
+    struct hr_loop loop = {measure, transfer, transfer->files->count,
+                           transfer->has_urls ? 1 : FILES_PER_TURN};
     hr_parallel_for(&loop, &transfer->file->jobs, transfer->threads);
     return hr_transfer_is_running(transfer) ? lay_out(transfer) : -ECANCELED;
 }
@@ -114,61 +158,14 @@ static int read_small(const char *path, char *memory, size_t size)
     return rc;
 }
 
-/* A large file may keep the caller's own thread for long, so its progress is passed up. */
-static bool is_still_wanted(void *list_transfer, uint64_t nbytes)
-{
-    struct hr_transfer *transfer = list_transfer;
-    const hr_options *options = &transfer->options;
-    if (options->on_progress != NULL && pthread_equal(pthread_self(), transfer->caller) &&
-        hr_transfer_is_running(transfer) &&
-        !options->on_progress(options->user_data, hr_transfer_progress(transfer) + nbytes)) {
-        hr_transfer_cancel(transfer);
-    }
-    return hr_transfer_is_running(transfer);
-}
-
-/* Only the sentences that need no detail of their own can be passed up. */
-static void absorb(struct hr_transfer *transfer, const struct hr_transfer *part)
-{
-    for (int route = 0; route < HR_MAX_ROUTES; route++) {
-        transfer->route_bytes[hr_transfer_final_route(part, route)] += part->route_bytes[route];
-    }
-    transfer->staged_bytes += part->staged_bytes;
-    transfer->ring_bytes += part->ring_bytes;
-    transfer->reasons |= part->reasons & ~hr_reasons_with_details();
-}
-
-/* As a transfer of its own, so that it gets every route and all the threads. */
 static int read_large(struct hr_transfer *transfer, const char *path, char *memory, size_t size)
 {
     hr_file *file;
-    int rc = hr_open(path, "r", &file);
-    if (rc < 0) {
-        return rc;
-    }
-    hr_options options = HR_OPTIONS_INIT;
-    options.on_progress = is_still_wanted;
-    options.user_data = transfer;
-    struct hr_transfer_arguments arguments =
-        hr_arguments_at(HR_READ, file, memory, size, 0, &options);
-    arguments.settings = &transfer->settings;
-    struct hr_transfer part;
-    rc = hr_transfer_describe(&part, &arguments);
-    part.memory = transfer->memory;
+    int rc = open_member(transfer, path, &file);
     if (rc == 0) {
-        rc = hr_gds_check(&part);
+        rc = hr_part_read_file(transfer, file, memory, size);
+        hr_close(file);
     }
-    if (rc == 0) {
-        hr_run_blocking(&part);
-        hr_transfer_quiesce(&part);
-        absorb(transfer, &part);
-        if (part.outcome == HR_OUTCOME_FAILED) {
-            rc = hr_error_restore(&part.error);
-        } else if (part.outcome == HR_OUTCOME_RUNNING && part.facts.size != size) {
-            rc = fail_changed();
-        }
-    }
-    hr_close(file);
     return rc;
 }
 

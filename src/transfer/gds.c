@@ -71,6 +71,8 @@ int hr_gds_check(struct hr_transfer *transfer)
     bool is_on_host = transfer->memory.kind != HR_MEMORY_GPU && transfer->extent.length > 0;
     add_obstacle(transfer, transfer->settings.compat_mode == HR_COMPAT_ON ? COMPAT_MODE_ON : NULL);
     add_obstacle(transfer, is_on_host ? HOST_MEMORY : NULL);
+    add_obstacle(transfer,
+                 transfer->file->sources != NULL ? "the file is remote or has replicas" : NULL);
     add_platform_obstacle(transfer);
     add_file_system_obstacle(transfer);
     return has_obstacle(transfer) ? fail_required(transfer) : 0;

@@ -183,6 +183,9 @@ static void queue_all(struct hr_transfer *transfer)
 
 static const char *find_obstacle(const struct hr_transfer *transfer)
 {
+    if (transfer->file->sources != NULL) {
+        return "the file is remote or has replicas";
+    }
     if (transfer->memory.kind == HR_MEMORY_GPU && hr_gds_is_demanded(&transfer->settings)) {
         return "the settings demand cuFile";
     }

@@ -70,6 +70,9 @@ int hr_open_window_on(hr_file *file, uint64_t start, uint64_t end, struct hr_con
 static int take_stamp(const hr_file *file, struct stamp *stamp)
 {
     struct stat status;
+    if (file->sources != NULL) {
+        return hr_fail(HR_ERROR_ROUTE, ENOTSUP, "the file is remote or has replicas");
+    }
     if (fstat(file->local.fd, &status) < 0) {
         return hr_fail_errno(errno);
     }

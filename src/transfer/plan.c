@@ -261,7 +261,12 @@ int hr_plan_make(const struct hr_plan_input *input, struct hr_plan *plan)
                                    .scale = is_list ? extent->length
                                                     : hr_plan_length(input->direction, extent),
                                    .alignment = 1};
-        int rc = is_list ? hr_cut_list(&cutter) : hr_cut_extent(&cutter);
+        int rc;
+        if (extent->facts->drawn_because != 0) {
+            rc = hr_cut_for_sources(&cutter);
+        } else {
+            rc = is_list ? hr_cut_list(&cutter) : hr_cut_extent(&cutter);
+        }
         if (rc < 0) {
             return rc;
         }
@@ -276,5 +281,6 @@ int hr_plan_make(const struct hr_plan_input *input, struct hr_plan *plan)
 void hr_plan_free(struct hr_plan *plan)
 {
     free(plan->chunks);
+    free(plan->parts);
     *plan = (struct hr_plan){0};
 }

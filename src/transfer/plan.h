@@ -34,7 +34,16 @@ struct hr_source_facts {
     enum hr_resident_use resident;
     uint64_t window_size;
     hr_reasons kept_because; /* if not 0, why nothing may bypass the page cache */
+
+    /* For a file with sources. Its residency is that in the cache folder, or NULL without one. */
+    hr_reasons drawn_because; /* 0 for any other file */
+    hr_route source_route;
+    bool fills_cache;
 };
+
+/* A connection reads a gap of this size in about a millisecond, which is less than a request takes.
+ */
+#define HR_MERGED_GAP (128 * HR_KIB)
 
 struct hr_extent {
     const struct hr_source_facts *facts;
@@ -58,6 +67,7 @@ struct hr_plan_input {
     const struct hr_range *ranges; /* inside the source; NULL if only the GPU knows them */
     uint64_t longest_range;
     bool are_files; /* each is all of a file of its own */
+    bool has_urls;  /* among those */
     bool may_join;  /* a chunk may span several ranges */
 };
 
@@ -76,7 +86,8 @@ struct hr_chunk {
     /* A pack of small ranges has their bytes as its length, and their buffer as its address. */
     uint32_t range_count;
     /* A joined chunk is one stretch of the file in several ranges. It is staged, and has their
-     * buffer as its address too. */
+     * buffer as its address too. So is one from sources, whose ranges are the plan's parts and may
+     * leave gaps or overlap. */
     uint32_t joined_count;
     size_t first_range;
 };
@@ -114,7 +125,19 @@ struct hr_plan {
     unsigned workers;   /* how many threads can be kept busy; at least 1 */
     unsigned batch;     /* how many direct chunks each should have in flight */
     hr_reasons reasons;
+    struct hr_range *parts; /* for a file with sources, sorted by offset */
+    size_t part_count;
 };
+
+/* The bytes of such a chunk that the caller asked for. */
+static inline uint64_t hr_plan_wanted(const struct hr_plan *plan, const struct hr_chunk *chunk)
+{
+    uint64_t total = 0;
+    for (size_t i = 0; i < chunk->joined_count; i++) {
+        total += plan->parts[chunk->first_range + i].length;
+    }
+    return total;
+}
 
 static inline bool hr_plan_has_pieces(const struct hr_plan *plan)
 {

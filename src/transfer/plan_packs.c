@@ -40,7 +40,7 @@ static struct limits find_limits(const struct hr_cutter *cutter)
     cost = hr_max(cost / input->threads / PACKS_PER_THREAD, MIN_PACK_COST);
     cost = input->settings->task_size != HR_AUTO ? input->settings->task_size : cost;
     if (input->are_files) {
-        bool each_alone = cutter->extent->facts->cufile == HR_CUFILE_ALWAYS;
+        bool each_alone = input->has_urls || cutter->extent->facts->cufile == HR_CUFILE_ALWAYS;
         return (struct limits){each_alone ? 0 : slot, UINT32_MAX, hr_min(cost, slot), CALL_COST};
     }
     /* The overhead also covers a range's padding and its entry in the table. */

@@ -38,8 +38,8 @@ static void gather_cache_facts(struct hr_transfer *transfer)
 void hr_transfer_set_staging(struct hr_transfer *transfer)
 {
     bool on_gpu = transfer->memory.kind == HR_MEMORY_GPU;
-    transfer->staging = hr_staging_client(transfer->file, on_gpu ? transfer->memory.context : NULL,
-                                          &transfer->settings);
+    transfer->staging = hr_staging_client(
+        &transfer->file->staging, on_gpu ? transfer->memory.context : NULL, &transfer->settings);
 }
 
 int hr_transfer_make_plan(struct hr_transfer *transfer)
@@ -58,6 +58,7 @@ int hr_transfer_make_plan(struct hr_transfer *transfer)
         .ranges = transfer->list.items,
         .longest_range = transfer->list.longest,
         .are_files = transfer->files != NULL,
+        .has_urls = transfer->has_urls,
         .may_join = transfer->files == NULL && !hr_order_is_queued(&transfer->order),
     };
     int rc = hr_plan_make(&input, &transfer->plan);
@@ -126,7 +127,7 @@ static hr_reasons reason_to_keep(const struct hr_transfer *transfer)
 static int gather_facts(struct hr_transfer *transfer)
 {
     struct hr_source_facts *facts = &transfer->facts;
-    int rc = hr_local_size(&transfer->file->local, &facts->size);
+    int rc = hr_file_measure(transfer->file, &facts->size);
     if (rc < 0) {
         return rc;
     }
@@ -151,6 +152,9 @@ int hr_transfer_plan(struct hr_transfer *transfer)
         return plan_files(transfer);
     }
     int rc = gather_facts(transfer);
+    if (rc == 0 && transfer->file->sources != NULL) {
+        return hr_draw_plan(transfer);
+    }
     if (rc < 0 || facts->resident == HR_RESIDENT_PINNED) {
         return rc < 0 ? rc : hr_transfer_make_plan(transfer);
     }
@@ -210,11 +214,13 @@ bool hr_transfer_prepare(struct hr_transfer *transfer)
 {
     int rc = hr_transfer_is_running(transfer) ? hr_transfer_plan(transfer) : 0;
     if (rc == 0 && transfer->plan.chunk_count > 0) {
-        transfer->job.waits =
-            transfer->plan.chunks[transfer->plan.chunk_count / 2].route == HR_ROUTE_ODIRECT;
+        if (transfer->plan.chunks[transfer->plan.chunk_count / 2].route == HR_ROUTE_ODIRECT) {
+            transfer->job.waits = true;
+        }
         transfer->first_route = (int)transfer->plan.chunks[0].route;
         consider_mapping(transfer);
         rc = hr_order_is_queued(&transfer->order) ? 0 : hr_transfer_reserve(transfer);
+        rc = rc == 0 && transfer->file->sources != NULL ? hr_draw_begin(transfer) : rc;
     }
     if (rc < 0) {
         hr_transfer_fail(transfer);

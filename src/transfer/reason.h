@@ -6,6 +6,15 @@
 
 /* A sentence that ends in a colon is followed by a detail. */
 #define HR_REASONS(X)                                                                              \
+    X(REMOTE, "The file is on a server, so it is read with many range requests at once.")          \
+    X(UPLOAD, "The file is on a server, so it is uploaded whole.")                                 \
+    X(RANGES_IGNORED,                                                                              \
+      "The server ignores ranges, so each read is one stream from the file's start.")              \
+    X(REPLICAS, "Each replica takes chunks as fast as it delivers them.")                          \
+    X(REPLICA_DROPPED, "A replica was dropped:")                                                   \
+    X(FROM_CACHE_FOLDER, "Blocks that the cache folder has are read from there.")                  \
+    X(FILLS_CACHE_FOLDER, "Blocks that the cache folder lacks are fetched whole, and kept there.") \
+    X(CACHE_REFUSED, "The cache folder was passed over:")                                          \
     X(FILE_PINNED,                                                                                 \
       "The file is pinned, so the GPU takes it from the page cache with no CPU copy.")             \
     X(LOW_CPU,                                                                                     \

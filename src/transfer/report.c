@@ -11,6 +11,8 @@ static const char *const route_names[] = {
     [HR_ROUTE_CUFILE_COMPAT] = "cufile_compat",
     [HR_ROUTE_CUFILE_UNVERIFIED] = "cufile_unverified",
     [HR_ROUTE_RESIDENT] = "resident",
+    [HR_ROUTE_REMOTE] = "remote",
+    [HR_ROUTE_MEMORY] = "memory",
 };
 
 #define CHECK_LENGTH(name, sentence)                                                               \

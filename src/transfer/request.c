@@ -8,6 +8,7 @@
 #include "base/thread.h"
 #include "transfer/blocking.h"
 #include "transfer/series.h"
+#include "transfer/upload.h"
 #include "transfer/watcher.h"
 
 /* A small request is done sooner than a sleeping waiter would wake. */
@@ -167,6 +168,9 @@ static int submit(struct hr_transfer_arguments given, hr_request **handle)
     hr_request *unwanted;
     hr_request **stored = handle != NULL ? handle : &unwanted;
     *stored = NULL;
+    if (hr_is_upload(arguments)) {
+        return hr_submit_put(arguments, handle);
+    }
     const char *path = arguments->file != NULL ? arguments->file->path : "";
     hr_request *request = new_request(arguments->direction, path, handle != NULL);
     if (request == NULL) {

@@ -51,8 +51,9 @@ enum hr_resident_use hr_resident_choose(struct hr_transfer *transfer, uint64_t s
     bool wants_windows = transfer->settings.prefer == HR_PREFER_LOW_CPU &&
                          !hr_range_list_is_given(&transfer->list) &&
                          end - start >= MIN_WINDOWED_READ;
-    if ((!has_pins && !wants_windows) || transfer->memory.kind != HR_MEMORY_GPU ||
-        transfer->direction != HR_READ || start >= end || hr_gds_is_demanded(&transfer->settings)) {
+    if ((!has_pins && !wants_windows) || transfer->file->sources != NULL ||
+        transfer->memory.kind != HR_MEMORY_GPU || transfer->direction != HR_READ || start >= end ||
+        hr_gds_is_demanded(&transfer->settings)) {
         return HR_RESIDENT_NEVER;
     }
     transfer->resident.obstacle[0] = '\0';

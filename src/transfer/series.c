@@ -118,6 +118,12 @@ void hr_series_absorb(struct hr_series *series, const hr_report *part)
     whole->cufile.p2p += part->cufile.p2p;
     whole->cufile.posix += part->cufile.posix;
     whole->cufile.unaligned += part->cufile.unaligned;
+    whole->requests += part->requests;
+    whole->retries += part->retries;
+    whole->replica_count = hr_max(whole->replica_count, part->replica_count);
+    for (size_t i = 0; i < part->replica_count; i++) {
+        whole->replicas[i] += part->replicas[i];
+    }
     for (size_t i = 0; i < part->reason_count; i++) {
         hr_series_explain(series, part->reasons[i]);
     }
@@ -140,7 +146,7 @@ static int start_part(struct hr_series *series, struct hr_transfer *part,
     }
     uint64_t own_size = 0;
     if (rc == 0 && series->source_size > 0) {
-        rc = hr_local_size(&part->file->local, &own_size);
+        rc = hr_file_measure(part->file, &own_size);
     }
     part->siblings_size = series->source_size - hr_min(own_size, series->source_size);
     if (rc == 0) {
@@ -152,8 +158,8 @@ static int start_part(struct hr_series *series, struct hr_transfer *part,
     return rc;
 }
 
-int hr_series_move(struct hr_series *series, struct hr_transfer_arguments arguments,
-                   struct hr_context *context, uint64_t nbytes)
+static int run_part(struct hr_series *series, struct hr_transfer_arguments arguments,
+                    struct hr_context *context, uint64_t nbytes, hr_report *report)
 {
     hr_options options = HR_OPTIONS_INIT;
     options.on_progress = pass_progress_up;
@@ -168,16 +174,39 @@ int hr_series_move(struct hr_series *series, struct hr_transfer_arguments argume
     if (rc != 0) {
         return rc;
     }
-    part.trace_range = hr_trace_start(hr_direction_name(series->direction), part.path, nbytes);
+    part.trace_range = hr_trace_start(hr_direction_name(part.direction), part.path, nbytes);
+    rc = hr_run_to_end(&part, report);
+    return rc == 0 && report->nbytes != nbytes
+               ? hr_fail(HR_ERROR_SYSTEM, ENODATA, "the file was shortened after it was opened")
+               : rc;
+}
+
+int hr_series_move(struct hr_series *series, struct hr_transfer_arguments arguments,
+                   struct hr_context *context, uint64_t nbytes)
+{
     hr_report report = HR_REPORT_INIT;
-    rc = hr_run_to_end(&part, &report);
-    if (rc == 0 && report.nbytes != nbytes) {
-        return hr_fail(HR_ERROR_SYSTEM, ENODATA, "the file was shortened after it was opened");
-    }
+    int rc = run_part(series, arguments, context, nbytes, &report);
     if (rc == 0) {
         hr_series_absorb(series, &report);
     }
     return rc;
+}
+
+int hr_series_peek(struct hr_series *series, struct hr_transfer_arguments arguments,
+                   uint64_t nbytes)
+{
+    hr_report report = HR_REPORT_INIT;
+    return run_part(series, arguments, NULL, nbytes, &report);
+}
+
+static int keep_vigil(void *series)
+{
+    return hr_series_check(series);
+}
+
+struct hr_vigil hr_series_vigil(struct hr_series *series)
+{
+    return (struct hr_vigil){keep_vigil, series};
 }
 
 int hr_series_commit(struct hr_series *series)

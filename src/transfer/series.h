@@ -10,6 +10,7 @@
 #define HR_TRANSFER_SERIES_H
 
 #include "base/array.h"
+#include "remote/vigil.h"
 #include "transfer/transfer.h"
 
 struct hr_series {
@@ -49,6 +50,13 @@ int hr_series_check(struct hr_series *series);
 /* Runs one transfer, which must move `nbytes`. Its options and settings are the series'. */
 int hr_series_move(struct hr_series *series, struct hr_transfer_arguments arguments,
                    struct hr_context *context, uint64_t nbytes);
+
+/* The same for a read into host memory that the report should not count, as of a header. */
+int hr_series_peek(struct hr_series *series, struct hr_transfer_arguments arguments,
+                   uint64_t nbytes);
+
+/* For a wait on a server: it does hr_series_check. */
+struct hr_vigil hr_series_vigil(struct hr_series *series);
 
 /* Counts a transfer that was run some other way. */
 void hr_series_absorb(struct hr_series *series, const hr_report *part);

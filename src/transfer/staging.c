@@ -7,11 +7,11 @@
 /* A launch costs about as much as this many copies. */
 #define MAX_SEPARATE_COPIES 4
 
-struct hr_arena_client hr_staging_client(hr_file *file, struct hr_context *context,
+struct hr_arena_client hr_staging_client(struct hr_arena_share *share, struct hr_context *context,
                                          const struct hr_settings *settings)
 {
     return (struct hr_arena_client){
-        .share = &file->staging,
+        .share = share,
         .context = context,
         .cap = settings->staging_size,
         .slot_size = hr_arena_slot_size(settings->staging_size),

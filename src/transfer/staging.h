@@ -8,7 +8,7 @@
 #include "transfer/transfer.h"
 
 /* `context` is NULL for host memory. */
-struct hr_arena_client hr_staging_client(hr_file *file, struct hr_context *context,
+struct hr_arena_client hr_staging_client(struct hr_arena_share *share, struct hr_context *context,
                                          const struct hr_settings *settings);
 
 /* Gives a slot back that has nothing to send. */

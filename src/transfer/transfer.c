@@ -87,6 +87,10 @@ int hr_transfer_describe(struct hr_transfer *transfer,
     transfer->threads = hr_settings_threads(&transfer->settings);
     transfer->job.group = &file->jobs;
     transfer->job.pool_size = transfer->threads;
+    if (file->sources != NULL) {
+        transfer->job.pool_size = (unsigned)hr_max(transfer->threads, HR_WAITING_WORKERS);
+        transfer->job.waits = true;
+    }
     if (!arguments->has_ranges) {
         return 0;
     }

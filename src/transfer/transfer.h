@@ -10,6 +10,7 @@
 #define HR_TRANSFER_TRANSFER_H
 
 #include "storage/mapping.h"
+#include "transfer/draw.h"
 #include "transfer/file.h"
 #include "transfer/gds.h"
 #include "transfer/live.h"
@@ -66,7 +67,8 @@ struct hr_transfer {
     struct hr_extent extent; /* with ranges, from 0 and as long as all of them */
     struct hr_range_list list;
     hr_file_list *files;
-    pthread_t caller; /* with files */
+    bool has_urls; /* with files, like the next */
+    pthread_t caller;
     hr_options options;
     struct hr_settings settings;
     struct hr_memory memory;
@@ -92,6 +94,7 @@ struct hr_transfer {
     struct hr_gds gds;
     struct hr_resident resident;
     struct hr_order order;
+    struct hr_drawn drawn;
     _Atomic(const char *) kernel_obstacle;
     _Atomic uint64_t route_bytes[HR_MAX_ROUTES];
     _Atomic uint64_t staged_bytes;
@@ -166,11 +169,6 @@ static inline bool hr_transfer_is_running(const struct hr_transfer *transfer)
 }
 
 uint64_t hr_transfer_progress(const struct hr_transfer *transfer);
-
-#define hr_fail_cancelled() hr_fail(HR_ERROR_SYSTEM, ECANCELED, "it was cancelled")
-
-/* The error of a transfer that a forked child inherited while it was running. */
-#define hr_fail_stranded() hr_fail(HR_ERROR_SYSTEM, ECHILD, "it belongs to the parent process")
 
 /* "read" or "write", for messages. */
 const char *hr_direction_name(enum hr_direction direction);

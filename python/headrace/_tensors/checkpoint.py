@@ -12,6 +12,7 @@ from headrace import _native
 from headrace._errors import FormatError
 from headrace._file_list import Path
 from headrace._log import follow_level
+from headrace._remote import current_remote
 from headrace._report import Report
 from headrace._request import Request
 from headrace._settings import current_override
@@ -40,9 +41,9 @@ class Checkpoint:
 
     def __init__(self, path: Path, file_format: int = SAFETENSORS) -> None:
         follow_level()
-        self.path = os.fspath(path)
+        self.path = _native.redact(os.fspath(path))
         self._handle, columns, pairs, self.flags, self.descr = _native.open_checkpoint(
-            self.path, file_format
+            os.fspath(path), file_format, current_override.get(), current_remote.get()
         )
         self.names, self.dtypes, self.shapes, self.sizes = columns
         self.metadata = None if pairs is None else dict(pairs)

@@ -10,6 +10,7 @@ from headrace import _native
 from headrace._file_list import Path
 from headrace._log import follow_level
 from headrace._memory import about_file
+from headrace._remote import current_remote
 from headrace._report import Report
 from headrace._request import Request
 from headrace._settings import current_override
@@ -45,7 +46,8 @@ class Save:
 
     def __init__(self, path: Path, file_format: int, flags: int, max_shard_size: int = 0) -> None:
         follow_level()
-        self.path = os.fspath(path)
+        self._target = os.fspath(path)
+        self.path = _native.redact(self._target)
         self.tensors: tuple[_native._Tensor, ...] = ()
         self._metadata: tuple[tuple[bytes, bytes], ...] | None = None
         self._format = file_format
@@ -86,13 +88,14 @@ class Save:
 
     def _call(self, progress: Any, is_submit: bool) -> Any:
         return _native.save(
-            self.path,
+            self._target,
             self._format,
             self.tensors,
             self._metadata,
             self._max_shard_size,
             self._flags,
             current_override.get(),
+            current_remote.get(),
             progress,
             is_submit,
         )

@@ -1,6 +1,6 @@
 /* UTF-8, and text that grows. */
-#ifndef HR_FORMATS_TEXT_H
-#define HR_FORMATS_TEXT_H
+#ifndef HR_BASE_TEXT_H
+#define HR_BASE_TEXT_H
 
 #include <stdbool.h>
 #include <stddef.h>

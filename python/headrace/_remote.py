@@ -1,0 +1,110 @@
+"""How to reach servers."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
+from typing import Any, TypedDict, Unpack
+
+from headrace import _native
+
+current_remote: ContextVar[_native.RemoteHandle | None] = ContextVar(
+    "headrace.remote", default=None
+)
+
+_KEY_NAMES = ("access_key_id", "secret_access_key", "session_token")
+
+
+class RemoteOptions(TypedDict, total=False):
+    """What a URL may need. One that is left out, or is None, comes from the environment."""
+
+    access_key_id: str | None
+    secret_access_key: str | None
+    session_token: str | None
+    profile: str | None
+    """A profile in AWS's files."""
+    credentials: object
+    """A boto3 session, or a function that returns those three keys as a dict or a tuple."""
+    anonymous: bool | None
+    """Send S3 requests unsigned."""
+    region: str | None
+    endpoint: str | None
+    """The http or https URL of an S3 server other than AWS's."""
+    headers: Mapping[str, str | None] | None
+    """Sent with each request, but never after a redirect to another server."""
+    ca_file: str | os.PathLike[str] | None
+    """A PEM file of certificates to trust."""
+    cache_dir: str | os.PathLike[str] | None
+    """A folder that keeps what has been read; "" for none."""
+
+
+def _keys_of_session(session: Any) -> Any:
+    credentials = session.get_credentials()
+    return None if credentials is None else credentials.get_frozen_credentials()
+
+
+def _encode_keys(keys: object) -> list[bytes]:
+    if keys is None:
+        keys = ()
+    elif isinstance(keys, Mapping) and _KEY_NAMES[0] in keys:
+        keys = [keys.get(name) for name in _KEY_NAMES]
+    if not isinstance(keys, tuple | list) or not all(isinstance(key, str | None) for key in keys):
+        raise TypeError(f"it must return {', '.join(_KEY_NAMES)} as a dict or a tuple of str")
+    return [(key or "").encode() for key in (*keys, "", "", "")[:3]]
+
+
+def _fetch(function: Callable[[], object]) -> tuple[bytes, ...]:
+    try:
+        return *_encode_keys(function()), b""
+    except Exception as error:
+        failure = f"the callback raised {type(error).__name__}: {error}"
+        return b"", b"", b"", failure.encode(errors="replace").replace(b"\0", b" ")
+
+
+def _to_text(name: str, value: object) -> str | None:
+    if isinstance(value, bool) and name == "anonymous":
+        return str(value)
+    if isinstance(value, str | os.PathLike):
+        return os.fsdecode(value)
+    raise TypeError(f"the remote option {name} cannot be a {type(value).__name__}")
+
+
+def with_options(options: RemoteOptions) -> _native.RemoteHandle | None:
+    """This thread's or task's, with those options on top."""
+    if not options:
+        return current_remote.get()
+    if unknown := options.keys() - RemoteOptions.__annotations__.keys():
+        raise TypeError(f"there is no remote option named {min(unknown)!r}")
+    given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
+    headers = list(dict(given.pop("headers", {})).items())
+    source = given.pop("credentials", None)
+    if hasattr(source, "get_credentials"):
+        if region := getattr(source, "region_name", None):
+            given.setdefault("region", region)
+        source = functools.partial(_keys_of_session, source)
+    if source is not None and not callable(source):
+        raise TypeError("credentials must be a boto3 session or a function")
+    texts = {name: _to_text(name, value) for name, value in given.items()}
+    if "access_key_id" in texts:
+        # An outer block's token belongs to its keys.
+        texts.setdefault("session_token", None)
+    callback = None if source is None else functools.partial(_fetch, source)
+    # In the order of the class, so that anonymous has the last word.
+    pairs = [(name, texts[name]) for name in RemoteOptions.__annotations__ if name in texts]
+    return _native.extend_remote(current_remote.get(), pairs, headers, callback)
+
+
+@contextlib.contextmanager
+def remote(**options: Unpack[RemoteOptions]) -> Iterator[None]:
+    """Give options to every URL that this thread or asyncio task opens or saves in a `with` block.
+
+    A file keeps them once it is open. Raises TypeError or ValueError for a bad option.
+    """
+    token = current_remote.set(with_options(options))
+    try:
+        yield
+    finally:
+        current_remote.reset(token)

@@ -1,0 +1,15 @@
+/* Asks a server what an object is. */
+#ifndef HR_REMOTE_PROBE_H
+#define HR_REMOTE_PROBE_H
+
+#include "remote/line.h"
+
+/* Finds its size and its version, and keeps its first bytes. */
+int hr_object_probe(struct hr_object *object, const struct hr_settings *settings,
+                    const struct hr_vigil *vigil);
+
+/* For WebHDFS, whose data does not say what it is from: fails unless the file is still the same. */
+int hr_object_confirm(struct hr_object *object, const struct hr_settings *settings,
+                      const struct hr_vigil *vigil);
+
+#endif

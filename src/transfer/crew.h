@@ -1,0 +1,35 @@
+/*
+ * One thread's worth of a read's requests to servers. Between turns it belongs to no thread, and
+ * holds no staging memory.
+ */
+#ifndef HR_TRANSFER_CREW_H
+#define HR_TRANSFER_CREW_H
+
+#include "transfer/dispatch.h"
+#include "transfer/sink.h"
+
+/* Zero at first, but for the dispatch, the fill and `most`. */
+struct hr_crew {
+    struct hr_dispatch *dispatch;
+    struct hr_cache_fill *fill; /* NULL if the cache takes nothing */
+    size_t stored_end;          /* it takes the whole blocks among the chunks before this one */
+    unsigned most;              /* requests at once */
+    struct hr_list link;        /* its holder's */
+
+    /* Its own. */
+    struct hr_line *line;
+    struct hr_list fetches;
+    struct hr_sink sink;
+    unsigned window; /* requests at once, for now */
+    uint64_t window_set_at;
+};
+
+bool hr_crew_is_busy(const struct hr_crew *crew);
+
+/* Works until the deadline, or until there is nothing to do. A failure stops the transfer. */
+void hr_crew_work(struct hr_crew *crew, uint64_t deadline);
+
+/* Abandons any requests. */
+void hr_crew_end(struct hr_crew *crew);
+
+#endif

@@ -1,0 +1,33 @@
+/* Replaces an S3 object with bytes from any memory, as a step of a series. */
+#ifndef HR_TRANSFER_UPLOAD_H
+#define HR_TRANSFER_UPLOAD_H
+
+#include "transfer/snapshot.h"
+
+struct hr_upload {
+    struct hr_object *object;
+    const char *header; /* it comes first, and the report does not count it */
+    size_t header_size;
+    const struct hr_snapshot_item
+        *items; /* each follows the last with no gap, whatever its position */
+    size_t item_count;
+    bool commits; /* its last step is the series' point of no return */
+
+    bool may_be_done; /* set by a failure that may have replaced the object all the same */
+};
+
+/* After the series' streams. A failure aborts the upload. */
+int hr_upload_run(struct hr_series *series, struct hr_upload *upload);
+
+static inline bool hr_is_upload(const struct hr_transfer_arguments *arguments)
+{
+    const hr_file *file = arguments->file;
+    return arguments->direction == HR_WRITE && file != NULL && file->sources != NULL &&
+           file->local.writable;
+}
+
+/* hr_write and its submit, for such arguments. In put.c. */
+int hr_put(const struct hr_transfer_arguments *arguments, hr_report *report);
+int hr_submit_put(const struct hr_transfer_arguments *arguments, hr_request **request);
+
+#endif
