@@ -177,6 +177,8 @@ static size_t on_header(char *line, size_t size, size_t count, void *argument)
     exchange->heard_at = hr_now();
     if (!exchange->attempt.is_judged) {
         hr_reply_take_line(&exchange->reply, line, size * count);
+        exchange->attempt.has_headers =
+            count <= 2 && line[count - 1] == '\n' && exchange->reply.status >= 200;
     }
     return count;
 }

@@ -222,7 +222,9 @@ static bool hides_an_error(const struct hr_exchange *exchange)
 void hr_exchange_settle(struct hr_exchange *exchange, CURLcode result)
 {
     struct hr_attempt *attempt = &exchange->attempt;
-    unsigned status = exchange->reply.status;
+    unsigned status = attempt->has_headers ? exchange->reply.status : 0;
+    /* Some releases of libcurl take a reply that ends among its headers for a whole one. */
+    result = result == CURLE_OK && status == 0 ? CURLE_PARTIAL_FILE : result;
     bool has_all = exchange->want == HR_WANT_RANGE && exchange->offset == exchange->end;
     /* A server that refuses an upload may hang up without reading the rest of it. */
     bool is_answered = result == CURLE_OK || attempt->has_enough || has_all || status >= 400;

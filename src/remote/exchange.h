@@ -70,10 +70,12 @@ struct hr_exchange {
         CURL *handle;
         struct curl_slist *headers;
         struct hr_text url;
+        bool has_headers; /* all of them */
         bool is_judged;
         bool is_accepted;
         bool has_enough; /* so it broke the reply off */
         uint64_t given;
+        uint64_t sent;
         uint64_t position; /* of the body's next byte: in the object for a range */
         uint64_t body_end;
         char trouble[CURL_ERROR_SIZE];

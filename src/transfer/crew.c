@@ -197,19 +197,20 @@ static uint64_t adjust_window(struct hr_crew *crew, uint64_t now)
 
 static int work_a_round(struct hr_crew *crew, uint64_t deadline)
 {
+    /* Silence is judged by the time before the round, which may wait long for staging memory. */
+    uint64_t now = hr_now();
     if (crew->line->count > 0) {
-        deadline = hr_min(deadline, adjust_window(crew, hr_now()));
+        deadline = hr_min(deadline, adjust_window(crew, now));
         hr_line_run(crew->line,
                     crew->sink.slot != NULL ? hr_min(deadline, crew->sink.due) : deadline);
     }
-    uint64_t now = hr_now();
     HR_LIST_FOR_EACH (link, &crew->fetches) {
         struct fetch *fetch = HR_CONTAINER_OF(link, struct fetch, link);
         if (review(fetch, now)) {
             free_fetch(fetch);
         }
     }
-    return now >= crew->sink.due ? hr_sink_flush(&crew->sink) : 0;
+    return hr_now() >= crew->sink.due ? hr_sink_flush(&crew->sink) : 0;
 }
 
 bool hr_crew_is_busy(const struct hr_crew *crew)

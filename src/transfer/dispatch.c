@@ -11,6 +11,9 @@
 #define MAX_CLAIM (32 * HR_MIB)
 #define MEMORY_CLAIM (4 * HR_MIB)
 
+/* At 100 MB/s each, these are more than a thread can take, and more would only cost it time. */
+#define REQUESTS_PER_THREAD 48
+
 /* One keeps a disk busy while the next is planned. */
 #define FILE_DEPTH 2
 
@@ -128,9 +131,11 @@ void hr_dispatch_end(struct hr_dispatch *dispatch)
     for (size_t i = 0; i < dispatch->sources->count; i++) {
         const struct hr_supply *supply = &dispatch->supplies[i];
         struct hr_source *source = &dispatch->sources->items[i];
-        if (supply->received > 0) {
+        if (supply->received >= HR_MIB) {
             source->rate = (uint64_t)rate_of(supply, now);
             source->measured_at = now;
+        }
+        if (supply->received > 0) {
             source->tolerated = supply->limit < supply->most ? supply->limit : 0;
         }
     }
@@ -138,6 +143,24 @@ void hr_dispatch_end(struct hr_dispatch *dispatch)
 }
 
 /* The functions from here to hr_dispatch_claim are called with the lock. */
+
+/* Each request to a server that ignores ranges starts from the first byte, so it is a last resort.
+ */
+static bool should_stand_by(const struct hr_dispatch *dispatch, size_t index)
+{
+    const struct hr_source *items = dispatch->sources->items;
+    if (items[index].kind != HR_SOURCE_REMOTE || !items[index].object->ignores_ranges ||
+        !dispatch->sources->are_replicas) {
+        return false;
+    }
+    for (size_t i = 0; i < dispatch->sources->count; i++) {
+        bool is_better = items[i].object == NULL || !items[i].object->ignores_ranges || i < index;
+        if (dispatch->supplies[i].state == HR_SUPPLY_LIVE && is_better) {
+            return true;
+        }
+    }
+    return false;
+}
 
 /* How much a replica may owe. The fastest is never left idle, so that every chunk finds a taker. */
 static uint64_t credit_of(const struct hr_dispatch *dispatch, const struct hr_supply *own,
@@ -149,7 +172,8 @@ static uint64_t credit_of(const struct hr_dispatch *dispatch, const struct hr_su
     uint64_t left = dispatch->unclaimed;
     for (size_t i = 0; i < dispatch->sources->count; i++) {
         const struct hr_supply *supply = &dispatch->supplies[i];
-        bool counts = supply->state == HR_SUPPLY_LIVE && now >= supply->paused_until;
+        bool counts = supply->state == HR_SUPPLY_LIVE && now >= supply->paused_until &&
+                      !should_stand_by(dispatch, i);
         double other = counts ? rate_of(supply, now) : 0;
         sum += other;
         is_fastest &= other <= rate;
@@ -168,10 +192,12 @@ static uint64_t request_size(const struct hr_dispatch *dispatch, const struct hr
 {
     uint64_t task_size = dispatch->transfer->settings.task_size;
     /* Toward the end they shrink, so that the connections finish together. */
-    uint64_t tail = (dispatch->unclaimed + supply->owed) / (2 * ((uint64_t)supply->claims + 1));
+    uint64_t tail = (dispatch->unclaimed + supply->owed) / ((uint64_t)supply->claims + 1);
+    uint64_t count =
+        hr_min(supply->most, (uint64_t)dispatch->transfer->threads * REQUESTS_PER_THREAD);
     return task_size != HR_AUTO
                ? task_size
-               : hr_clamp(hr_min(dispatch->total / supply->most, tail), HR_MIB, MAX_CLAIM);
+               : hr_clamp(hr_min(hr_divide_up(dispatch->total, count), tail), HR_MIB, MAX_CLAIM);
 }
 
 /* The most bytes that the source's next claim should span. With 0 it must wait. */
@@ -185,7 +211,8 @@ static uint64_t claim_size(const struct hr_dispatch *dispatch, size_t index, uin
     if (is_remote) {
         size = source->object->ignores_ranges ? UINT64_MAX : request_size(dispatch, supply);
     }
-    if (!dispatch->sources->are_replicas) {
+    if (!dispatch->sources->are_replicas || size == UINT64_MAX ||
+        dispatch->transfer->plan.chunk_count == 1) {
         return size;
     }
     uint64_t credit = credit_of(dispatch, supply, next_chunk, now);
@@ -215,24 +242,6 @@ static void take_run(struct hr_dispatch *dispatch, struct hr_claim *claim, uint6
         claim->owed += chunk->length;
         end = chunk->offset + chunk->length;
     }
-}
-
-/* Each request to a server that ignores ranges starts from the first byte, so it is a last resort.
- */
-static bool should_stand_by(const struct hr_dispatch *dispatch, size_t index)
-{
-    const struct hr_source *items = dispatch->sources->items;
-    if (items[index].kind != HR_SOURCE_REMOTE || !items[index].object->ignores_ranges ||
-        !dispatch->sources->are_replicas) {
-        return false;
-    }
-    for (size_t i = 0; i < dispatch->sources->count; i++) {
-        bool is_better = items[i].object == NULL || !items[i].object->ignores_ranges || i < index;
-        if (dispatch->supplies[i].state == HR_SUPPLY_LIVE && is_better) {
-            return true;
-        }
-    }
-    return false;
 }
 
 static bool claim_for(struct hr_dispatch *dispatch, size_t index, struct hr_claim *claim)
