@@ -196,6 +196,19 @@ static size_t on_read(char *bytes, size_t size, size_t count, void *argument)
     return length;
 }
 
+/* On a slow link one buffer can take longer to send than the timeout. */
+static int on_traffic(void *argument, curl_off_t to_get, curl_off_t got, curl_off_t to_send,
+                      curl_off_t sent)
+{
+    (void)to_get;
+    (void)got;
+    (void)to_send;
+    struct hr_exchange *exchange = argument;
+    exchange->heard_at = (uint64_t)sent != exchange->attempt.sent ? hr_now() : exchange->heard_at;
+    exchange->attempt.sent = (uint64_t)sent;
+    return 0;
+}
+
 /* libcurl sends a request again if a kept connection turns out to be closed. */
 static int on_seek(void *argument, curl_off_t offset, int origin)
 {
@@ -334,8 +347,15 @@ static int set_options(struct hr_exchange *exchange, long buffer_size)
         SET(READDATA, exchange);
         SET(SEEKFUNCTION, on_seek);
         SET(SEEKDATA, exchange);
+        SET(NOPROGRESS, 0L);
+        SET(XFERINFOFUNCTION, on_traffic);
+        SET(XFERINFODATA, exchange);
     }
 #undef SET
+#if LIBCURL_VERSION_NUM >= 0x075700
+    /* Otherwise the end of an attempt waits for its name lookup. An older library just refuses. */
+    hr_curl.easy_setopt(attempt->handle, CURLOPT_QUICK_EXIT, 1L);
+#endif
     return refusals == 0 ? 0 : hr_fail(HR_ERROR_SYSTEM, ELIBACC, "libcurl refused an option");
 }
 

@@ -229,7 +229,8 @@ void hr_exchange_settle(struct hr_exchange *exchange, CURLcode result)
     /* A server that refuses an upload may hang up without reading the rest of it. */
     bool is_answered = result == CURLE_OK || attempt->has_enough || has_all || status >= 400;
     exchange->may_have_arrived |=
-        attempt->given == exchange->body_size && (!is_answered || (status >= 500 && status != 503));
+        attempt->given == exchange->body_size && result != CURLE_COULDNT_CONNECT &&
+        result != CURLE_COULDNT_RESOLVE_HOST && (!is_answered || (status >= 500 && status != 503));
     exchange->state = HR_EXCHANGE_PAUSED;
     exchange->resume_at = 0;
     if (exchange->error.code < 0 || (is_answered && hr_attempt_judge(exchange) < 0)) {

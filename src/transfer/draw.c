@@ -1,6 +1,7 @@
 #include "transfer/draw.h"
 
 #include <stdio.h>
+#include <string.h>
 
 #include "base/clock.h"
 #include "base/log.h"
@@ -300,5 +301,9 @@ int hr_draw_end(struct hr_transfer *transfer)
     }
     free(draw);
     transfer->drawn.run = NULL;
-    return confirm_versions(transfer, transfer->file->sources);
+    int rc = confirm_versions(transfer, transfer->file->sources);
+    if (transfer->drawn.replica_count == 0) {
+        memset(transfer->drawn.replicas, 0, sizeof transfer->drawn.replicas);
+    }
+    return rc;
 }

@@ -11,7 +11,7 @@
 static struct {
     pthread_mutex_t lock;
     struct hr_list transfers;
-    bool has_exit_handler[2]; /* by whether CUDA was in use */
+    bool has_exit_handler[4]; /* by the libraries in use */
 } live = {.lock = PTHREAD_MUTEX_INITIALIZER, .transfers = HR_LIST_INIT(live.transfers)};
 
 static void reset_live(void)
@@ -43,11 +43,11 @@ static void stop_at_exit(void)
     }
 }
 
-void hr_live_add(struct hr_live *entry, _Atomic enum hr_outcome *outcome, bool uses_cuda)
+void hr_live_add(struct hr_live *entry, _Atomic enum hr_outcome *outcome, unsigned libraries)
 {
     entry->outcome = outcome;
-    /* Handlers run last to first, so one registered after CUDA's start runs before its end. */
-    bool *has_handler = &live.has_exit_handler[uses_cuda];
+    /* Handlers run last to first, so one registered after a library's start runs before its end. */
+    bool *has_handler = &live.has_exit_handler[libraries];
     pthread_mutex_lock(&live.lock);
     hr_list_append(&live.transfers, &entry->link);
     if (!*has_handler) {

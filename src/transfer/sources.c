@@ -82,6 +82,18 @@ static void consider_cache(struct hr_sources *sources, const char *name)
     }
 }
 
+static int probe(struct hr_object *object, struct hr_series *series)
+{
+    struct hr_vigil vigil = hr_series_vigil(series);
+    struct hr_live live;
+    hr_live_add(&live, &series->outcome, HR_USES_CURL);
+    int rc = hr_object_probe(object, &series->settings, &vigil);
+    if (rc != -ECHILD) {
+        hr_live_remove(&live);
+    }
+    return rc;
+}
+
 int hr_sources_open_url(hr_file *file, struct hr_series *series, const char *url, const char *mode,
                         const hr_remote *remote)
 {
@@ -100,9 +112,8 @@ int hr_sources_open_url(hr_file *file, struct hr_series *series, const char *url
     if (!is_read) {
         return hr_object_new_for_upload(url, remote, &source->object);
     }
-    struct hr_vigil vigil = hr_series_vigil(series);
     int rc = hr_object_new(url, remote, &source->object);
-    rc = rc != 0 ? rc : hr_object_probe(source->object, &series->settings, &vigil);
+    rc = rc != 0 ? rc : probe(source->object, series);
     if (rc == 0) {
         sources->size = source->object->size;
         consider_cache(sources, file->path);

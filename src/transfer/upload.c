@@ -206,7 +206,13 @@ int hr_upload_run(struct hr_series *series, struct hr_upload *upload)
     sender->series = series;
     sender->upload = upload;
     sender->starts = starts;
+    struct hr_live live;
+    hr_live_add(&live, &series->outcome,
+                HR_USES_CURL | (series->streams.count > 0 ? HR_USES_CUDA : 0));
     int rc = send_object(sender, starts[upload->item_count]);
+    if (rc != -ECHILD) {
+        hr_live_remove(&live);
+    }
     account(sender, rc, hr_now() - started);
     upload->may_be_done = sender->multipart.may_be_done;
     for (size_t i = 0; i < MAX_PARTS_AT_ONCE; i++) {
