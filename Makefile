@@ -76,6 +76,7 @@ bench: $(VENV)/has-headrace examples
 	$(BIN)/python bench/compare.py --dir build --out build/bench
 	$(BIN)/python bench/compare_checkpoints.py --dir build --out build/bench/checkpoints.json
 	$(BIN)/python bench/compare_analytics.py --dir build --out build/bench/analytics.json
+	$(BIN)/python bench/compare_remote.py --dir build --out build/bench/remote.json
 
 bench-counters: build/plain/CMakeCache.txt
 	cmake --build build/plain -j $(JOBS) --target bench_counters

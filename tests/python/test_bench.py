@@ -52,6 +52,15 @@ def test_the_comparison_of_csv_readers_runs_on_the_host(tmp_path):
         assert {"headrace cpu", "pyarrow", "polars", "duckdb"} < results.keys()
 
 
+def test_the_comparison_of_remote_reads_runs_on_the_host(cold_path):
+    out = cold_path.with_name("out.json")
+    options = ["--device=cpu", "--size=8", "--repeats=1", f"--dir={out.parent}", f"--out={out}"]
+    subprocess.run([sys.executable, ROOT / "bench/compare_remote.py", *options], check=True)
+    (report,) = json.loads(out.read_text())["Rate-limited replicas"]["reports"]["together"]
+    assert len(report["replicas"]) == 3
+    assert sum(report["replicas"]) == 8 << 20
+
+
 def test_one_wrong_byte_stops_the_comparison(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "bench")
     from rig import Device
