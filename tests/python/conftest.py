@@ -1,10 +1,15 @@
+import importlib.util
 import os
+import re
+import socket
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
 
 import driver
 import headrace
+import servers
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -59,3 +64,140 @@ def read(tmp_path_factory):
     from tables import Reader
 
     return Reader(tmp_path_factory.mktemp("csv"))
+
+
+class Guarded:
+    """A buffer of `FILL` bytes at an odd address, with more of them on both sides."""
+
+    FILL = b"\xa5"
+    MARGIN = 4099
+
+    def __init__(self, size, cuda):
+        whole = self.FILL * (size + 2 * self.MARGIN)
+        if cuda is None:
+            self.whole = memoryview(bytearray(whole))
+            self.buffer = self.whole[self.MARGIN : -self.MARGIN]
+        else:
+            self.whole = cuda.array(whole)
+            part = {"shape": (size,), "data": (self.whole.address + self.MARGIN, False)}
+            interface = self.whole.__cuda_array_interface__ | part
+            self.buffer = SimpleNamespace(__cuda_array_interface__=interface)
+
+    def contents(self):
+        whole = self.whole.tobytes()
+        assert whole[: self.MARGIN] == whole[-self.MARGIN :] == self.FILL * self.MARGIN
+        return whole[self.MARGIN : -self.MARGIN]
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request, cuda):
+    return request.param
+
+
+@pytest.fixture
+def guarded(device, cuda):
+    """Makes a Guarded of the given size, on the host and on the GPU."""
+    return lambda size: Guarded(size, cuda if device == "cuda" else None)
+
+
+@pytest.fixture(scope="session")
+def blob(data):
+    """Enough for a remote read to take several requests."""
+    return data[: 3 * MIB + 123]
+
+
+@pytest.fixture(scope="session")
+def dead_url():
+    """A port that refuses connections, and is held so that nobody else is given it."""
+    with socket.socket() as holder:
+        holder.bind((servers.HOST, 0))
+        yield f"http://{servers.HOST}:{holder.getsockname()[1]}"
+
+
+@pytest.fixture
+def isolated(monkeypatch, tmp_path, dead_url):
+    """Hides the user's keys, proxies and certificates. Any other host leads to `dead_url`."""
+    foreign = r"(AWS|BOTO|HADOOP|HEADRACE_REMOTE|SSL_CERT)_.*|.*_(PROXY|CA_BUNDLE)"
+    for name in list(os.environ):
+        if re.fullmatch(foreign, name.upper()):
+            monkeypatch.delenv(name)
+    for name in ("AWS_ENDPOINT_URL", "http_proxy", "https_proxy"):
+        monkeypatch.setenv(name, dead_url)
+    monkeypatch.setenv("no_proxy", servers.HOST)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("BOTO_CONFIG", os.devnull)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    headrace.configure(threads=2, remote_retries=2)
+
+
+@pytest.fixture
+def small_requests(isolated, monkeypatch):
+    """Each request is for 1 MiB, also in a child process, so that a fault can pick one."""
+    monkeypatch.setenv("HEADRACE_TASK_SIZE", str(MIB))
+    headrace.configure(task_size=MIB)
+
+
+@pytest.fixture
+def server(isolated, monkeypatch, blob):
+    """A Faulty that has `blob` at /data.bin and at s3://bucket/data.bin."""
+    with servers.Faulty() as server:
+        server.objects["/data.bin"] = server.objects["/bucket/data.bin"] = blob
+        monkeypatch.setenv("AWS_ENDPOINT_URL", server.url)
+        yield server
+
+
+@pytest.fixture
+def url(server):
+    return f"{server.url}/data.bin"
+
+
+@pytest.fixture
+def other_server(isolated, blob):
+    with servers.Faulty() as server:
+        server.objects["/data.bin"] = blob
+        yield server
+
+
+@pytest.fixture(scope="session")
+def certificates(tmp_path_factory):
+    """A folder with ca.pem, and the server's certificate that it has signed."""
+    if not servers.has_openssl():
+        pytest.skip("the command openssl is not installed")
+    folder = tmp_path_factory.mktemp("certificates")
+    servers.make_certificates(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def _nginx(tmp_path_factory, blob):
+    if not servers.find_nginx() or not servers.has_openssl():
+        pytest.skip("nginx or the command openssl is not installed")
+    with servers.Nginx(tmp_path_factory.mktemp("nginx")) as nginx:
+        (nginx.root / "data.bin").write_bytes(blob)
+        yield nginx
+
+
+@pytest.fixture
+def nginx(_nginx, isolated):
+    """It has `blob` at /data.bin."""
+    _nginx.requests()
+    return _nginx
+
+
+@pytest.fixture(scope="session")
+def _s3(tmp_path_factory, blob):
+    s3 = servers.S3(tmp_path_factory.mktemp("s3"))
+    for package in ["boto3"] if s3.weed else ["boto3", "moto", "flask", "flask_cors"]:
+        if not importlib.util.find_spec(package):
+            pytest.skip(f"{package} is not installed")
+    with s3:
+        for bucket in (s3.bucket, s3.public_bucket):
+            s3.client.put_object(Bucket=bucket, Key="data.bin", Body=blob)
+        yield s3
+
+
+@pytest.fixture
+def s3(_s3, isolated, monkeypatch):
+    """The environment's endpoint. It has `blob` at data.bin in the buckets bucket and public."""
+    monkeypatch.setenv("AWS_ENDPOINT_URL", _s3.endpoint)
+    return _s3

@@ -2,6 +2,7 @@
 
 import itertools
 import socket
+import ssl
 import threading
 import time
 from contextlib import suppress
@@ -59,10 +60,15 @@ class Faulty:
 
     `fault(request, reply)` may change a reply before it is sent. It runs on the connection's
     thread, and what it raises is raised again on exit. `total_rate` limits the bytes a second of
-    all bodies together.
+    all bodies together. With `certificates`, a folder from make_certificates, it speaks TLS.
     """
 
-    def __init__(self):
+    def __init__(self, port=0, certificates=None):
+        self.port = port
+        self.tls = None
+        if certificates:
+            self.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            self.tls.load_cert_chain(certificates / "server.pem", certificates / "server.key")
         self.store = Store()
         self.objects = self.store.objects
         self.uploads = self.store.uploads
@@ -75,8 +81,9 @@ class Faulty:
         self.errors = []
 
     def __enter__(self):
-        self.listener = socket.create_server((HOST, 0), backlog=2048)
-        self.url = f"http://{HOST}:{self.listener.getsockname()[1]}"
+        self.listener = socket.create_server((HOST, self.port), backlog=2048)
+        self.address = f"{HOST}:{self.listener.getsockname()[1]}"
+        self.url = self.store.url = f"{'https' if self.tls else 'http'}://{self.address}"
         self.acceptor = threading.Thread(target=self.accept, daemon=True)
         self.acceptor.start()
         return self
@@ -88,7 +95,8 @@ class Faulty:
         self.listener.close()
         for connection in self.threads:
             with suppress(OSError):
-                connection.shutdown(socket.SHUT_RDWR)
+                # An SSLSocket's own method would drop the TLS state under the thread that uses it.
+                socket.socket.shutdown(connection, socket.SHUT_RDWR)
         # A fault function may be waiting for something that a failed test never did.
         deadline = time.monotonic() + 2
         for thread in self.threads.values():
@@ -104,13 +112,18 @@ class Faulty:
                 if not self.stopping.is_set():
                     self.errors.append(error)
                 return
+            if self.tls:
+                connection = self.tls.wrap_socket(
+                    connection, server_side=True, do_handshake_on_connect=False
+                )
             thread = threading.Thread(target=self.serve, args=(connection, number), daemon=True)
             self.threads[connection] = thread
             thread.start()
 
     def serve(self, connection, number):
+        hang_ups = ConnectionError, ssl.SSLError
         try:
-            with connection, connection.makefile("rb") as stream, suppress(ConnectionError):
+            with connection, connection.makefile("rb") as stream, suppress(*hang_ups):
                 connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 while request := read_head(stream, number):
                     self.log.append(request)

@@ -83,6 +83,14 @@ class Record(NamedTuple):
     path: str
 
 
+def find_nginx():
+    return shutil.which("nginx") or shutil.which("/usr/sbin/nginx")
+
+
+def has_openssl():
+    return shutil.which("openssl") is not None
+
+
 def make_certificates(folder):
     (folder / "openssl.cnf").write_text(OPENSSL_CONFIG)
     for name, signer in ("ca", ""), ("server", "-CA ca.pem -CAkey ca.key"):
@@ -115,7 +123,7 @@ class Nginx(ProcessServer):
         self.access_log = self.cleanup.enter_context(
             (self.folder / "access.log").open("w+", errors="replace")
         )
-        nginx = shutil.which("nginx") or "/usr/sbin/nginx"
+        nginx = find_nginx() or "nginx"
         self.launch([nginx, "-p", self.folder, "-c", "nginx.conf", "-e", "stderr"], self.folder)
         self.wait_until_works(self.round_trip)
 

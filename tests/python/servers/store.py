@@ -124,6 +124,7 @@ class Store:
         self.objects = Objects()
         self.uploads = {}
         self.upload_numbers = itertools.count(1)
+        self.url = None  # Where WebHDFS sends a reader for the data.
 
     def answer(self, request):
         """Changes nothing: a write is left in the reply's `effect`."""
@@ -178,7 +179,7 @@ class Store:
             return remote_exception(403, "java.io.IOException", message)
         if node == NAMENODE:
             target = DATANODE + request.target.removeprefix(NAMENODE)
-            return Reply(307, headers={"Location": f"http://{request.headers['host']}{target}"})
+            return Reply(307, headers={"Location": self.url + target})
         span = range(offset, size)[: int(request.query.get("length", size))]
         headers = {"Content-Type": "application/octet-stream"}
         return Reply(200, body_of(version.content, span), headers)
