@@ -1,0 +1,242 @@
+"""Memory, Ctrl-C, fork and exit while files are remote."""
+
+import signal
+import threading
+import time
+
+import numpy as np
+import pytest
+
+import headrace
+from driver import run_script
+from headrace import npy, safetensors
+from servers.faults import after, change, each, first, refuse, silence, when
+
+pytestmark = pytest.mark.usefixtures("isolated")
+
+MIB = 1 << 20
+
+
+@pytest.fixture
+def ctrl_c():
+    """A fault that interrupts this thread once, and leaves it waiting."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    thread, started = threading.get_ident(), time.monotonic()
+    yield each(first(1, lambda *_: signal.pthread_kill(thread, signal.SIGINT)), silence)
+    signal.signal(signal.SIGINT, previous)
+    assert time.monotonic() - started < headrace.settings()["remote_timeout"] / 2
+
+
+class Repeated:
+    """An object of any size that takes no memory."""
+
+    def __init__(self, block, count):
+        self.twice, self.size = block * 2, len(block) * count
+
+    def __len__(self):
+        return self.size
+
+    def __getitem__(self, bounds):
+        start = bounds.start % (len(self.twice) // 2)
+        return memoryview(self.twice)[start : start + bounds.stop - bounds.start]
+
+
+def test_a_tiny_staging_size_is_kept_to(server, url, blob, cuda):
+    headrace.configure(staging_size="64KiB", task_size="256KiB")
+    source, peaks = cuda.array(bytes(len(blob))), []
+    with headrace.open(url) as file, headrace.open("s3://bucket/copy", "w") as copy:
+        # The cap applies from the next staged transfer.
+        file.read_into(cuda.array(bytes(1)))
+        server.fault = lambda *_: peaks.append(headrace.staging_in_use())
+        for request in [file.submit_read(source) for _ in range(3)]:
+            request.result()
+        copy.write(source, 0)
+    assert server.objects["/bucket/copy"] == blob
+    assert 0 < max(peaks) <= 64 << 10
+
+
+def test_memory_does_not_grow_with_the_object(server, blob):
+    script = """
+        import sys, driver, headrace
+        def peak():
+            return int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) << 10
+        headrace.configure(staging_size="4MiB", threads=2)
+        buffer = driver.start().array(bytes(2 << 20))
+        with headrace.open(sys.argv[1]) as file:
+            file.read_into(buffer)
+            before = peak()
+            # The gaps are small, so all of the object is fetched.
+            file.read_ranges(buffer, list(range(0, file.size, 1 << 16)), 1024)
+            print(peak() - before, buffer.tobytes()[-1024:].hex())
+    """
+    server.objects["/large"] = Repeated(blob[: 2 * MIB], 64)
+    growth, last = run_script(script, f"{server.url}/large", gpu=True).stdout.split()
+    assert bytes.fromhex(last) == blob[2 * MIB - 65536 :][:1024]
+    assert int(growth) < 16 * MIB
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        headrace.open,
+        lambda url: headrace.open([url, url]),
+        lambda url: headrace.read_files([url] * 3, bytearray(1)),
+        lambda url: safetensors.load_file(url, "cpu", "numpy"),
+        lambda url: npy.load(url, "cpu", "numpy"),
+    ],
+    ids=["open", "replicas", "read_files", "safetensors", "npy"],
+)
+def test_ctrl_c_ends_an_open(server, url, ctrl_c, call):
+    server.fault = ctrl_c
+    with pytest.raises(KeyboardInterrupt):
+        call(url)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda file: file.read_into(bytearray(100), MIB),
+        lambda file: file.read_into(bytearray(file.size)),
+        lambda file: file.read_ranges(bytearray(2), [MIB, 2 * MIB], 1),
+        lambda file: list(file.chunks(MIB, "cpu")),
+        lambda file: headrace.read_csv(file, "cpu"),
+        lambda file: list(headrace.scan_csv(file, "cpu")),
+    ],
+    ids=["small", "large", "ranges", "chunks", "read_csv", "scan_csv"],
+)
+def test_ctrl_c_ends_a_read_and_the_file_stays_usable(server, url, blob, ctrl_c, call):
+    buffer = bytearray(len(blob))
+    with headrace.open(url) as file:
+        server.fault = ctrl_c
+        with pytest.raises(KeyboardInterrupt):
+            call(file)
+        server.fault = None
+        file.read_into(buffer)
+    assert buffer == blob
+
+
+def test_ctrl_c_ends_a_read_into_the_gpu_with_a_stream(server, url, blob, ctrl_c, cuda):
+    with headrace.open(url) as file:
+        server.fault = ctrl_c
+        with pytest.raises(KeyboardInterrupt):
+            file.submit_read(cuda.array(blob), stream=cuda.stream())
+
+
+def test_ctrl_c_ends_the_read_of_a_checkpoint(server, ctrl_c):
+    safetensors.save_file({"a": np.zeros(MIB, "u1")}, "s3://bucket/a.safetensors")
+    server.fault = after(1, ctrl_c)
+    with pytest.raises(KeyboardInterrupt):
+        safetensors.load_file("s3://bucket/a.safetensors", "cpu", "numpy")
+
+
+def test_ctrl_c_ends_the_pause_before_a_retry(server, url, ctrl_c):
+    server.fault = each(refuse(503, Retry_After=60), ctrl_c, change(delay=0))
+    with pytest.raises(KeyboardInterrupt):
+        headrace.open(url)
+
+
+@pytest.mark.parametrize("way", ["write", "save"])
+def test_ctrl_c_aborts_an_upload(server, blob, data, ctrl_c, way):
+    server.fault = when(lambda request: "partNumber" in request.query, ctrl_c)
+    url = "s3://bucket/data.bin"
+    calls = {
+        "write": lambda: headrace.open(url, "w").write(data, 0),
+        "save": lambda: npy.save(url, np.frombuffer(data, "u1")),
+    }
+    with pytest.raises(KeyboardInterrupt):
+        calls[way]()
+    assert (server.objects["/bucket/data.bin"], server.uploads) == (blob, {})
+
+
+def test_libcurl_is_loaded_only_for_a_url(url, path):
+    script = """
+        import sys, headrace
+        for source in sys.argv[1:]:
+            headrace.load(source, "cpu")
+            print("libcurl" in open("/proc/self/maps").read())
+    """
+    assert run_script(script, path, url).stdout == "False\nTrue\n"
+
+
+@pytest.mark.parametrize("is_cached", [False, True])
+def test_a_forked_child_reads_over_connections_of_its_own(server, blob, tmp_path, is_cached):
+    script = """
+        import os, sys, headrace
+        expected = open(sys.argv[1], "rb").read()
+        def check(file):
+            buffer = bytearray(len(expected))
+            file.read_into(buffer)
+            assert buffer == expected
+        with headrace.remote(credentials=lambda: ("id", "secret"), cache_dir=sys.argv[2]):
+            file = headrace.open("s3://bucket/data.bin", headers={"Who": "both"})
+            headrace.load("s3://bucket/data.bin", "cpu")
+            stuck = headrace.open("s3://bucket/stuck").submit_read(bytearray(1), 1 << 20)
+            child = os.fork()
+            check(file)
+            check(headrace.open("s3://bucket/data.bin", headers={"Who": str(child > 0)}))
+        if child == 0:
+            check(headrace.open("s3://bucket/data.bin", credentials=lambda: ("new", "secret")))
+        else:
+            assert os.wait()[1] == 0
+            check(file)
+    """
+    (tmp_path / "expected").write_bytes(blob)
+    server.objects["/bucket/stuck"] = blob
+    server.fault = when(lambda request: request.path == "/bucket/stuck", after(1, silence))
+    run_script(script, tmp_path / "expected", tmp_path / "cache" if is_cached else "")
+    parents, childs = (
+        {request.connection for request in server.log if request.headers.get("who") == who}
+        for who in ("True", "False")
+    )
+    assert parents
+    assert childs
+    assert not parents & childs
+
+
+@pytest.mark.parametrize("gpu", [False, True])
+def test_exit_abandons_reads_opens_and_callbacks_that_hang(server, url, gpu):
+    script = """
+        import sys, threading, time, headrace
+        file = headrace.open(sys.argv[1])
+        kept = file.submit_read(headrace.load([bytes(file.size)]))
+        chunks = file.chunks(1 << 20)
+        called = threading.Event()
+        def hang():
+            called.set()
+            time.sleep(600)
+        for call in (
+            lambda: next(chunks),
+            lambda: file.read_into(bytearray(file.size)),
+            lambda: headrace.open(sys.argv[1]),
+            lambda: headrace.open("s3://bucket/data.bin", credentials=hang),
+        ):
+            threading.Thread(target=call, daemon=True).start()
+        called.wait()
+    """
+    server.fault = after(1, silence)
+    started = time.monotonic()
+    assert run_script(script, url, gpu=gpu).stderr == ""
+    assert time.monotonic() - started < 25
+
+
+def test_exit_finishes_a_submitted_save_and_write_whose_keys_come_from_a_callback(server):
+    script = """
+        import time, driver, headrace
+        def fetch():
+            time.sleep(0.1)
+            return "id", "secret"
+        tensors = {name: driver.start().array(name.encode() * 1000) for name in "ab"}
+        with headrace.remote(credentials=fetch):
+            headrace.safetensors.submit_save(tensors, "s3://bucket/run/", max_shard_size=1000)
+            headrace.open("s3://bucket/object", "w").submit_write(b"x" * 9_000_000, 0)
+    """
+    assert run_script(script, gpu=True).stderr == ""
+    tensors = safetensors.load_file("s3://bucket/run/", "cpu", "numpy")
+    assert {name: bytes(tensors[name]) for name in tensors} == {"a": b"a" * 1000, "b": b"b" * 1000}
+    assert server.objects["/bucket/object"] == b"x" * 9_000_000
+
+
+def test_exit_reports_a_failed_upload_that_nobody_checked(server):
+    server.fault = refuse(403)
+    script = "import headrace; kept = headrace.open('s3://bucket/a', 'w').submit_write(b'x', 0)"
+    assert run_script(script).stderr.count("403") == 1
