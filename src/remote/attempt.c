@@ -58,9 +58,8 @@ static int accept_part(struct hr_exchange *exchange)
 static int accept_whole(struct hr_exchange *exchange)
 {
     const struct hr_object *object = exchange->object;
-    if (exchange->reply.length == HR_UNKNOWN && !object->ignores_ranges &&
-        object->etag[0] == '\0') {
-        return fail_protocol("the reply has no range, length or ETag to show what it is");
+    if (exchange->reply.length == HR_UNKNOWN && !object->ignores_ranges) {
+        return fail_protocol("the reply has neither a range nor a length to show what it is");
     }
     exchange->attempt.body_end = object->size;
     return check_version(object, &exchange->reply, exchange->reply.length);
@@ -267,7 +266,9 @@ static int address_request(struct hr_exchange *exchange, struct hr_text *headers
         exchange->redirect = hr_object_shortcut(object);
         exchange->is_on_shortcut = exchange->redirect != NULL;
     }
-    if (exchange->redirect == NULL || hr_url_same_origin(exchange->redirect, url->data)) {
+    bool is_own_server =
+        exchange->redirect == NULL || hr_url_same_origin(exchange->redirect, url->data);
+    if (is_own_server) {
         for (size_t i = 0; i < object->access->headers.count; i++) {
             hr_text_add(headers, hr_access_header(object->access, i));
             hr_text_add(headers, "\n");
@@ -276,8 +277,10 @@ static int address_request(struct hr_exchange *exchange, struct hr_text *headers
     if (exchange->redirect == NULL) {
         return object->keyring != NULL ? add_signature(exchange, region, headers) : 0;
     }
-    url->length = 0;
-    hr_url_add(url, exchange->redirect, HR_ESCAPE_STRAYS);
+    /* On the same server, the URL's user and password still hold. */
+    url->length = is_own_server ? (size_t)(hr_locate(url->data).host - url->data) : 0;
+    hr_url_add(url, is_own_server ? hr_locate(exchange->redirect).host : exchange->redirect,
+               HR_ESCAPE_STRAYS);
     return hr_text_check(url);
 }
 

@@ -94,7 +94,8 @@ static void read_profile_file(FILE *file, bool is_config, struct profile *profil
             is_inside = starts_profile(text + 1, profile->name, is_config);
             profile->exists |= is_inside;
             block_indent = SIZE_MAX;
-        } else if (is_inside && equals != NULL && indent <= block_indent) {
+        } else if (is_inside && equals != NULL && *text != '#' && *text != ';' &&
+                   indent <= block_indent) {
             *equals = '\0';
             const char *value = trim(equals + 1);
             block_indent = *value == '\0' ? indent : SIZE_MAX;

@@ -1,6 +1,7 @@
 #include "remote/curl.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 
 #include "base/arith.h"
 #include "base/error.h"
@@ -9,6 +10,7 @@
 struct hr_curl hr_curl;
 
 static const char *obstacle;
+static atomic_bool is_loaded;
 
 static void *open_first(const char *const *names, size_t count)
 {
@@ -49,6 +51,7 @@ static void load(void)
         obstacle = "libcurl could not start";
     } else {
         find_digest(library);
+        is_loaded = true;
     }
 }
 
@@ -57,4 +60,9 @@ int hr_curl_load(void)
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, load);
     return obstacle == NULL ? 0 : hr_fail(HR_ERROR_SYSTEM, ELIBACC, "%s", obstacle);
+}
+
+bool hr_curl_is_loaded(void)
+{
+    return is_loaded;
 }

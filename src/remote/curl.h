@@ -4,6 +4,7 @@
 
 #define CURL_DISABLE_TYPECHECK /* its macros would capture the names below */
 #include <curl/curl.h>
+#include <stdbool.h>
 
 #undef curl_easy_setopt
 #undef curl_easy_getinfo
@@ -43,5 +44,6 @@ struct hr_curl {
 extern struct hr_curl hr_curl;
 
 int hr_curl_load(void);
+bool hr_curl_is_loaded(void);
 
 #endif

@@ -31,6 +31,20 @@ static int take_size(struct hr_object *object, const struct hr_reply *reply)
     return 0;
 }
 
+/* A whole object of just the size asked for may be a range that lacks its header. */
+static int check_wholeness(struct hr_object *object, const struct hr_settings *settings,
+                           const struct hr_vigil *vigil)
+{
+    struct hr_exchange exchange = {
+        .object = object, .settings = settings, .want = HR_WANT_START, .end = HEAD_SIZE - 1};
+    int rc = hr_exchange_run(&exchange, vigil);
+    if (rc == 0 && exchange.reply.length != HEAD_SIZE && exchange.reply.total != HEAD_SIZE) {
+        rc = hr_fail(HR_ERROR_SYSTEM, EPROTO, "the server sends ranges without a Content-Range");
+    }
+    hr_reply_clear(&exchange.reply);
+    return rc;
+}
+
 /* A GET, because a presigned URL allows no HEAD. */
 static int read_start(struct hr_object *object, const struct hr_settings *settings,
                       const struct hr_vigil *vigil)
@@ -41,6 +55,9 @@ static int read_start(struct hr_object *object, const struct hr_settings *settin
     int rc = hr_exchange_run(&exchange, vigil);
     rc = rc < 0 ? rc : hr_text_check(&reply->text);
     rc = rc < 0 ? rc : take_size(object, reply);
+    if (rc == 0 && object->size == HEAD_SIZE && reply->total == HR_UNKNOWN) {
+        rc = check_wholeness(object, settings, vigil);
+    }
     if (rc == 0) {
         memcpy(object->etag, reply->etag, sizeof object->etag);
         memcpy(object->modified, reply->modified, sizeof object->modified);

@@ -48,6 +48,11 @@ unsigned hr_source_depth(const struct hr_transfer *transfer, const struct hr_sou
     }
 }
 
+void hr_source_rest(struct hr_source *source)
+{
+    source->dropped_until = hr_now() + REST;
+}
+
 static const struct hr_chunk *chunk_at(const struct hr_dispatch *dispatch, size_t index)
 {
     return &dispatch->transfer->plan.chunks[index];
@@ -362,7 +367,7 @@ static bool drop(struct hr_dispatch *dispatch, const struct hr_claim *claim, boo
         forget_cache(dispatch);
     } else if (dispatch->sources->are_replicas) {
         hr_fail_within("replica", source->file != NULL ? source->file->path : "<memory>");
-        source->dropped_until = hr_now() + REST;
+        hr_source_rest(source);
         goes_on = revive_if_needed(dispatch);
     }
     if (is_news) {

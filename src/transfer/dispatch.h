@@ -80,6 +80,9 @@ bool hr_dispatch_yield(struct hr_dispatch *dispatch, struct hr_claim *claim, uin
 /* For a server that is silent. False, with the claim kept, unless another replica is idle. */
 bool hr_dispatch_reassign(struct hr_dispatch *dispatch, struct hr_claim *claim);
 
+/* Keeps a replica out of the reads that begin soon. */
+void hr_source_rest(struct hr_source *source);
+
 /* Sleeps until `changes` is no longer `seen`, which may mean new work, or until the deadline. */
 void hr_dispatch_await(struct hr_dispatch *dispatch, unsigned seen, uint64_t deadline);
 

@@ -272,22 +272,25 @@ static int check_running(void *transfer)
     return hr_transfer_is_running(transfer) ? 0 : hr_fail_cancelled();
 }
 
-static int confirm_versions(struct hr_transfer *transfer, const struct hr_sources *sources)
+/* Gives the source that fails, or NULL. */
+static struct hr_source *confirm_versions(struct hr_transfer *transfer)
 {
+    struct hr_sources *sources = transfer->file->sources;
     struct hr_vigil vigil = {check_running, transfer};
-    int rc = 0;
-    for (size_t i = 0; rc == 0 && i < sources->count; i++) {
+    for (size_t i = 0; i < sources->count && hr_transfer_is_running(transfer); i++) {
         struct hr_object *object = sources->items[i].object;
         if (object != NULL && object->protocol == HR_PROTOCOL_WEBHDFS &&
             transfer->drawn.replicas[i] > 0) {
             transfer->drawn.requests++;
-            rc = hr_object_confirm(object, &transfer->settings, &vigil);
+            if (hr_object_confirm(object, &transfer->settings, &vigil) < 0) {
+                return &sources->items[i];
+            }
         }
     }
-    return rc;
+    return NULL;
 }
 
-int hr_draw_end(struct hr_transfer *transfer)
+static void end_run(struct hr_transfer *transfer)
 {
     struct hr_draw *draw = transfer->drawn.run;
     for (size_t i = 0; i < draw->crew_count; i++) {
@@ -301,9 +304,44 @@ int hr_draw_end(struct hr_transfer *transfer)
     }
     free(draw);
     transfer->drawn.run = NULL;
-    int rc = confirm_versions(transfer, transfer->file->sources);
-    if (transfer->drawn.replica_count == 0) {
-        memset(transfer->drawn.replicas, 0, sizeof transfer->drawn.replicas);
+}
+
+/* Any of the replica's bytes may be wrong. That is rare enough to read all again, on one thread. */
+static int draw_again_without(struct hr_transfer *transfer, struct hr_source *suspect)
+{
+    struct hr_saved_error cause;
+    hr_fail_within("replica", suspect->file->path);
+    hr_error_save(&cause);
+    hr_source_rest(suspect);
+    for (int route = 0; route < HR_MAX_ROUTES; route++) {
+        transfer->route_bytes[route] = 0;
+    }
+    transfer->staged_bytes = 0;
+    transfer->ring_bytes = 0;
+    memset(transfer->drawn.replicas, 0, sizeof transfer->drawn.replicas);
+    int rc = hr_arena_drain(&transfer->staging);
+    rc = rc < 0 ? rc : hr_draw_begin(transfer);
+    if (rc == 0) {
+        hr_transfer_note_trouble(transfer, cause.cause);
+        while (hr_draw_advance(transfer)) {
+        }
+        end_run(transfer);
+    }
+    return rc;
+}
+
+int hr_draw_end(struct hr_transfer *transfer)
+{
+    struct hr_drawn *drawn = &transfer->drawn;
+    end_run(transfer);
+    int rc = 0;
+    struct hr_source *suspect;
+    for (size_t tries = 1; rc == 0 && (suspect = confirm_versions(transfer)) != NULL; tries++) {
+        bool has_others = tries < drawn->replica_count && hr_transfer_is_running(transfer);
+        rc = has_others ? draw_again_without(transfer, suspect) : hr_last_error()->code;
+    }
+    if (drawn->replica_count == 0) {
+        drawn->replicas[0] = drawn->replicas[1] = 0;
     }
     return rc;
 }

@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/thread.h"
+#include "remote/curl.h"
 
 /* A chunk stuck on a dead server must not keep the process alive. */
 #define EXIT_PATIENCE (2 * HR_SECOND)
@@ -11,7 +12,7 @@
 static struct {
     pthread_mutex_t lock;
     struct hr_list transfers;
-    bool has_exit_handler[4]; /* by the libraries in use */
+    bool has_exit_handler[2][2]; /* by whether CUDA was in use, and libcurl loaded */
 } live = {.lock = PTHREAD_MUTEX_INITIALIZER, .transfers = HR_LIST_INIT(live.transfers)};
 
 static void reset_live(void)
@@ -43,11 +44,11 @@ static void stop_at_exit(void)
     }
 }
 
-void hr_live_add(struct hr_live *entry, _Atomic enum hr_outcome *outcome, unsigned libraries)
+void hr_live_add(struct hr_live *entry, _Atomic enum hr_outcome *outcome, bool uses_cuda)
 {
     entry->outcome = outcome;
     /* Handlers run last to first, so one registered after a library's start runs before its end. */
-    bool *has_handler = &live.has_exit_handler[libraries];
+    bool *has_handler = &live.has_exit_handler[uses_cuda][hr_curl_is_loaded()];
     pthread_mutex_lock(&live.lock);
     hr_list_append(&live.transfers, &entry->link);
     if (!*has_handler) {

@@ -10,11 +10,7 @@ struct hr_live {
     _Atomic enum hr_outcome *outcome;
 };
 
-/* The libraries that it uses, which have started and have exit handlers of their own. */
-#define HR_USES_CUDA 0x1U
-#define HR_USES_CURL 0x2U
-
-void hr_live_add(struct hr_live *entry, _Atomic enum hr_outcome *outcome, unsigned libraries);
+void hr_live_add(struct hr_live *entry, _Atomic enum hr_outcome *outcome, bool uses_cuda);
 void hr_live_remove(struct hr_live *entry);
 
 #endif

@@ -216,8 +216,7 @@ int hr_series_submit(const struct hr_series *series, const char *path, struct hr
     hr_request *unwanted;
     hr_request **stored = handle != NULL ? handle : &unwanted;
     *stored = request;
-    hr_live_add(&request->series.live, &request->series.outcome,
-                series->streams.count > 0 ? HR_USES_CUDA : 0);
+    hr_live_add(&request->series.live, &request->series.outcome, series->streams.count > 0);
     int rc = hr_thread_start("headrace-series", run_series, request);
     if (rc < 0) {
         hr_live_remove(&request->series.live);

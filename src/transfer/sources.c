@@ -86,7 +86,7 @@ static int probe(struct hr_object *object, struct hr_series *series)
 {
     struct hr_vigil vigil = hr_series_vigil(series);
     struct hr_live live;
-    hr_live_add(&live, &series->outcome, HR_USES_CURL);
+    hr_live_add(&live, &series->outcome, false);
     int rc = hr_object_probe(object, &series->settings, &vigil);
     if (rc != -ECHILD) {
         hr_live_remove(&live);

@@ -120,9 +120,7 @@ void hr_transfer_go_live(struct hr_transfer *transfer)
     bool uses_cuda = transfer->memory.kind != HR_MEMORY_PAGEABLE ||
                      transfer->options.stream != NULL || transfer->order.context != NULL ||
                      transfer->list.arrays.kind == HR_MEMORY_GPU;
-    hr_live_add(&transfer->live, &transfer->outcome,
-                (uses_cuda ? HR_USES_CUDA : 0) |
-                    (transfer->file->sources != NULL ? HR_USES_CURL : 0));
+    hr_live_add(&transfer->live, &transfer->outcome, uses_cuda);
 }
 
 /* Even pageable memory can be in the order of the current context's default stream. */

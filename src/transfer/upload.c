@@ -207,8 +207,7 @@ int hr_upload_run(struct hr_series *series, struct hr_upload *upload)
     sender->upload = upload;
     sender->starts = starts;
     struct hr_live live;
-    hr_live_add(&live, &series->outcome,
-                HR_USES_CURL | (series->streams.count > 0 ? HR_USES_CUDA : 0));
+    hr_live_add(&live, &series->outcome, series->streams.count > 0);
     int rc = send_object(sender, starts[upload->item_count]);
     if (rc != -ECHILD) {
         hr_live_remove(&live);
