@@ -63,7 +63,7 @@ def test_memory_does_not_grow_with_the_object(server, blob):
         headrace.configure(staging_size="4MiB", threads=2)
         buffer = driver.start().array(bytes(2 << 20))
         with headrace.open(sys.argv[1]) as file:
-            file.read_into(buffer)
+            file.read_ranges(buffer, list(range(0, 4 << 20, 1 << 16)), 1024)
             before = peak()
             # The gaps are small, so all of the object is fetched.
             file.read_ranges(buffer, list(range(0, file.size, 1 << 16)), 1024)

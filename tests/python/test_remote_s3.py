@@ -1,10 +1,13 @@
 """Against an S3 server that checks signatures."""
 
+import errno
+import mmap
+
 import numpy as np
 import pytest
 
 import headrace
-from headrace import npy, safetensors
+from headrace import safetensors
 
 MIB = 1 << 20
 URL = "s3://bucket/data.bin"
@@ -141,15 +144,20 @@ def test_a_large_write_from_the_gpu_goes_up_in_parts(s3, signed, data, cuda):
     assert "Uploads" not in s3.client.list_multipart_uploads(Bucket="bucket")
 
 
-def test_an_interrupted_upload_leaves_the_old_object_and_no_parts(s3, signed, data):
-    def interrupt(done, total):
-        if done > 0:
-            raise InterruptedError
-
-    s3.client.put_object(Bucket="bucket", Key="kept.npy", Body=b"old")
-    with headrace.override(remote_connections=1), pytest.raises(InterruptedError):
-        npy.save("s3://bucket/kept.npy", np.frombuffer(data * 2, "u1"), progress=interrupt)
-    assert fetch(s3, "kept.npy") == b"old"
+def test_a_failed_upload_leaves_the_old_object_and_no_parts(s3, signed, path):
+    s3.client.put_object(Bucket="bucket", Key="kept", Body=b"old")
+    with path.open("r+b") as source:
+        memory = mmap.mmap(source.fileno(), 0)
+        # The second part's memory then cannot be read.
+        source.truncate(8 * MIB)
+    with (
+        headrace.override(remote_connections=1),
+        headrace.open("s3://bucket/kept", "w") as file,
+        pytest.raises(OSError, match="kept") as raised,
+    ):
+        file.write(memory, 0)
+    assert raised.value.errno == errno.EFAULT
+    assert fetch(s3, "kept") == b"old"
     assert "Uploads" not in s3.client.list_multipart_uploads(Bucket="bucket")
 
 

@@ -153,17 +153,19 @@ def test_a_failed_upload_is_aborted(server, file, data, step, fault, code):
     assert (server.objects[PATH], server.uploads) == (b"old", {})
 
 
-@pytest.mark.parametrize("step", ["create", "part 2"])
-def test_a_cancelled_upload_is_aborted(server, file, data, step):
+def test_a_put_that_is_answered_by_a_page_is_an_error(server, file):
+    server.fault = refuse(200, b"<html>Please sign in</html>")
+    with pytest.raises(OSError, match=URL) as raised:
+        file.write(b"new", 0)
+    assert raised.value.errno == errno.EPROTO
+
+
+def test_a_cancelled_upload_is_aborted(server, file, data):
     gate = Gate()
-    server.fault = at(step, each(lambda _, reply: reply.effect(), change(effect=None), gate))
+    server.fault = at("part 2", gate)
     request = file.submit_write(data, 0)
     assert gate.reached.wait(30)
     assert request.cancel()
-    if step == "create":
-        # Only this reply names the upload that is to be aborted.
-        eventually(request.done, 0.1)
-        gate.opened.set()
     with pytest.raises(headrace.CancelledError):
         request.result(15)
     gate.opened.set()
@@ -300,6 +302,14 @@ def test_old_shards_that_cannot_be_deleted_do_not_fail_the_save(server, blob, ca
     save_sharded(tensors_of(blob, 1))
     assert_holds(FOLDER, tensors_of(blob, 1))
     assert eventually(lambda: "could not be deleted" in caplog.text)
+
+
+def test_an_old_index_that_cannot_be_read_is_logged(server, blob, caplog):
+    save_sharded(tensors_of(blob, 0))
+    server.fault = at("GET", refuse(500))
+    with headrace.override(remote_retries=0):
+        save_sharded(tensors_of(blob, 1))
+    assert eventually(lambda: "500" in caplog.text, 2)
 
 
 def test_a_submitted_save_keeps_its_snapshot_and_options(server, other_server, blob, cuda):

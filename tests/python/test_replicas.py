@@ -98,6 +98,24 @@ def test_the_faster_server_takes_the_larger_share(server, other_server, urls, da
     assert fast > 1.5 * slow > 0
 
 
+def test_a_crawling_server_does_not_hold_up_the_others(server, urls, data):
+    buffer = bytearray(len(data))
+    with headrace.open(urls) as file:
+        server.total_rate = 50e3
+        request = file.submit_read(buffer)
+        eventually(request.done)
+        request.cancel()
+        request.result()
+    assert buffer == data
+
+
+def test_small_reads_avoid_a_server_that_is_known_to_be_slow(server, urls, data):
+    with headrace.open(urls) as file:
+        server.total_rate = 10e6
+        read_all(file, data)
+        assert read_all(file, data[:MIB]).replicas == (0, MIB)
+
+
 def test_all_servers_are_asked_at_the_same_time(server, other_server, urls, data):
     buffer = bytearray(len(data))
     with headrace.open(urls) as file:
