@@ -25,7 +25,7 @@ struct hr_draw {
 
 void hr_transfer_note_trouble(struct hr_transfer *transfer, const char *clause)
 {
-    snprintf(transfer->drawn.trouble, sizeof transfer->drawn.trouble, "%s", clause);
+    snprintf(transfer->drawn.trouble, HR_REASON_MAX, "%.*s", HR_REASON_MAX - 1, clause);
     transfer->reasons |=
         transfer->drawn.replica_count > 0 ? HR_BECAUSE(REPLICA_DROPPED) : HR_BECAUSE(CACHE_REFUSED);
 }
