@@ -90,10 +90,16 @@ static bool delete_shard(const struct saving *saving, const char *name)
 static void read_old_index(const struct saving *saving, struct hr_index *index)
 {
     hr_file *file = NULL;
-    if (hr_file_open_in(saving->series, saving->object->url, "r", saving->object->access, &file) ==
-            0 &&
-        hr_index_read(file, saving->series, index) < 0) {
+    int rc =
+        hr_file_open_in(saving->series, saving->object->url, "r", saving->object->access, &file);
+    rc = rc < 0 ? rc : hr_index_read(file, saving->series, index);
+    if (rc < 0) {
         hr_index_free(index);
+    }
+    /* S3 answers for a missing object with a refusal, unless the keys may list the bucket. */
+    if (rc < 0 && rc != -ENOENT && rc != -EACCES && rc != -ECANCELED) {
+        hr_log(HR_LOG_WARNING, "the old index '%s' could not be read, so its shards stay: %s",
+               saving->object->url, hr_last_error()->cause);
     }
     hr_close(file);
 }

@@ -115,10 +115,12 @@ int hr_multipart_address(const struct hr_multipart *upload, size_t part,
 int hr_multipart_note(struct hr_multipart *upload, size_t part, struct hr_exchange *exchange)
 {
     int rc = exchange->error.code < 0 ? hr_error_restore(&exchange->error) : 0;
+    /* Such a success is a page from something other than S3. */
+    if (rc == 0 && exchange->reply.etag[0] == '\0') {
+        rc = hr_fail(HR_ERROR_SYSTEM, EPROTO, "the server answered a PUT with no ETag");
+    }
     if (upload->part_count == 1) {
         upload->may_be_done = rc < 0 && exchange->may_have_arrived;
-    } else if (rc == 0 && exchange->reply.etag[0] == '\0') {
-        rc = hr_fail(HR_ERROR_SYSTEM, EPROTO, "the server gave a part no ETag");
     } else if (rc == 0) {
         memcpy(upload->etags[part], exchange->reply.etag, HR_VALIDATOR_MAX);
     }

@@ -92,6 +92,7 @@ bool hr_run_blocking(struct hr_transfer *transfer)
     struct call call = {.transfer = transfer,
                         .fork_generation = hr_fork_generation(),
                         .next_progress = transfer->started + HR_PROGRESS_INTERVAL};
+    transfer->is_blocking = true;
     wait_for_stream(&call);
     if (!was_forked(&call) && hr_transfer_prepare(transfer)) {
         move_chunks(&call);

@@ -12,7 +12,7 @@
 #define WINDOW_GROWTH 4
 #define WINDOW_PERIOD (2 * HR_MILLISECOND)
 
-/* After this long without a byte, an idle replica is the better bet. */
+/* After this long, an idle replica may be the better bet. */
 #define PATIENCE HR_SECOND
 
 struct fetch {
@@ -21,6 +21,7 @@ struct fetch {
     struct hr_crew *crew;
     struct hr_claim claim;
     struct hr_sink_cursor cursor;
+    uint64_t started;
     size_t chunk;      /* that is arriving */
     uint64_t unstated; /* bytes that the dispatch has not been told of */
 };
@@ -117,8 +118,9 @@ static bool review(struct fetch *fetch, uint64_t now)
         return true;
     }
     if (exchange->state != HR_EXCHANGE_FAILED) {
-        return now > exchange->progressed_at + PATIENCE &&
-               hr_dispatch_reassign(dispatch, &fetch->claim);
+        return now > fetch->started + PATIENCE &&
+               hr_dispatch_reassign(dispatch, &fetch->claim,
+                                    now > exchange->progressed_at + PATIENCE);
     }
     hr_error_restore(&exchange->error);
     if (exchange->is_owners_fault) {
@@ -154,6 +156,7 @@ static int start_fetch(struct hr_crew *crew, const struct hr_claim *claim)
                                          .yields = yields},
                             .crew = crew,
                             .claim = *claim,
+                            .started = hr_now(),
                             .chunk = claim->first};
     struct hr_exchange *exchange = &fetch->exchange;
     hr_list_append(&crew->fetches, &fetch->link);

@@ -26,6 +26,9 @@
 #define KNOWN_RATE_WEIGHT 0.05
 #define KNOWN_RATE_LIFE (10 * HR_SECOND)
 
+/* A replica is not worth waiting for beside one that is this many times as fast. */
+#define OUTCLASSED 8
+
 #define REST (30 * HR_SECOND)
 
 enum chunk_state {
@@ -98,7 +101,8 @@ int hr_dispatch_begin(struct hr_dispatch *dispatch, struct hr_transfer *transfer
                                      .transfer = transfer,
                                      .sources = sources,
                                      .states = malloc(count),
-                                     .undelivered = count};
+                                     .undelivered = count,
+                                     .next_source = sources->reads++};
     if (dispatch->states == NULL) {
         return hr_fail_no_memory();
     }
@@ -136,7 +140,9 @@ void hr_dispatch_end(struct hr_dispatch *dispatch)
     for (size_t i = 0; i < dispatch->sources->count; i++) {
         const struct hr_supply *supply = &dispatch->supplies[i];
         struct hr_source *source = &dispatch->sources->items[i];
-        if (supply->received >= HR_MIB) {
+        /* A quick small read shows only latency. */
+        if (supply->received >= HR_MIB ||
+            (supply->received > 0 && supply->busy_time > HR_SECOND / 4)) {
             source->rate = (uint64_t)rate_of(supply, now);
             source->measured_at = now;
         }
@@ -167,6 +173,28 @@ static bool should_stand_by(const struct hr_dispatch *dispatch, size_t index)
     return false;
 }
 
+static bool is_available(const struct hr_dispatch *dispatch, size_t index, uint64_t now)
+{
+    const struct hr_supply *supply = &dispatch->supplies[index];
+    return supply->state == HR_SUPPLY_LIVE && now >= supply->paused_until &&
+           !should_stand_by(dispatch, index);
+}
+
+/* A lone chunk goes to the nearest kind of source, and among those to any that is not far slower.
+ */
+static bool suits_lone_chunk(const struct hr_dispatch *dispatch, size_t index, uint64_t now)
+{
+    const struct hr_source *items = dispatch->sources->items;
+    uint64_t rate = dispatch->supplies[index].known_rate;
+    for (size_t i = 0; rate > 0 && i < dispatch->sources->count; i++) {
+        if (items[i].kind == items[index].kind && is_available(dispatch, i, now) &&
+            dispatch->supplies[i].known_rate > OUTCLASSED * rate) {
+            return false;
+        }
+    }
+    return true;
+}
+
 /* How much a replica may owe. The fastest is never left idle, so that every chunk finds a taker. */
 static uint64_t credit_of(const struct hr_dispatch *dispatch, const struct hr_supply *own,
                           uint64_t next_chunk, uint64_t now)
@@ -177,9 +205,7 @@ static uint64_t credit_of(const struct hr_dispatch *dispatch, const struct hr_su
     uint64_t left = dispatch->unclaimed;
     for (size_t i = 0; i < dispatch->sources->count; i++) {
         const struct hr_supply *supply = &dispatch->supplies[i];
-        bool counts = supply->state == HR_SUPPLY_LIVE && now >= supply->paused_until &&
-                      !should_stand_by(dispatch, i);
-        double other = counts ? rate_of(supply, now) : 0;
+        double other = is_available(dispatch, i, now) ? rate_of(supply, now) : 0;
         sum += other;
         is_fastest &= other <= rate;
         left += supply->owed;
@@ -216,9 +242,11 @@ static uint64_t claim_size(const struct hr_dispatch *dispatch, size_t index, uin
     if (is_remote) {
         size = source->object->ignores_ranges ? UINT64_MAX : request_size(dispatch, supply);
     }
-    if (!dispatch->sources->are_replicas || size == UINT64_MAX ||
-        dispatch->transfer->plan.chunk_count == 1) {
+    if (!dispatch->sources->are_replicas || size == UINT64_MAX) {
         return size;
+    }
+    if (dispatch->transfer->plan.chunk_count == 1) {
+        return suits_lone_chunk(dispatch, index, now) ? size : 0;
     }
     uint64_t credit = credit_of(dispatch, supply, next_chunk, now);
     uint64_t portion = hr_max(credit / hr_min(supply->most, REQUESTS_PER_CREDIT), HR_MIB);
@@ -260,9 +288,8 @@ static bool claim_for(struct hr_dispatch *dispatch, size_t index, struct hr_clai
         ++*cursor;
     }
     uint64_t now = hr_now();
-    bool may_claim = *cursor < count && supply->state == HR_SUPPLY_LIVE &&
-                     supply->claims < supply->limit && now >= supply->paused_until &&
-                     !should_stand_by(dispatch, index);
+    bool may_claim =
+        *cursor < count && supply->claims < supply->limit && is_available(dispatch, index, now);
     uint64_t size =
         may_claim ? claim_size(dispatch, index, chunk_at(dispatch, *cursor)->length, now) : 0;
     if (size == 0) {
@@ -404,19 +431,25 @@ bool hr_dispatch_yield(struct hr_dispatch *dispatch, struct hr_claim *claim, uin
     return true;
 }
 
-bool hr_dispatch_reassign(struct hr_dispatch *dispatch, struct hr_claim *claim)
+bool hr_dispatch_reassign(struct hr_dispatch *dispatch, struct hr_claim *claim, bool is_silent)
 {
-    bool has_idle = false;
+    const struct hr_supply *own = &dispatch->supplies[claim->source];
     pthread_mutex_lock(&dispatch->lock);
+    uint64_t now = hr_now();
+    bool moves = own->state != HR_SUPPLY_LIVE;
     for (size_t i = 0; dispatch->sources->are_replicas && i < dispatch->sources->count; i++) {
-        has_idle |=
-            dispatch->supplies[i].state == HR_SUPPLY_LIVE && dispatch->supplies[i].claims == 0;
+        const struct hr_supply *other = &dispatch->supplies[i];
+        double rate = rate_of(other, now);
+        bool is_better = is_silent || (is_available(dispatch, i, now) &&
+                                       (rate == 0 || rate > OUTCLASSED * rate_of(own, now)));
+        moves |= other->state == HR_SUPPLY_LIVE && other->claims == 0 && is_better;
     }
-    if (!has_idle && dispatch->supplies[claim->source].state == HR_SUPPLY_LIVE) {
+    if (!moves) {
         pthread_mutex_unlock(&dispatch->lock);
         return false;
     }
-    hr_error_set(HR_ERROR_SYSTEM, ETIMEDOUT, "it stopped delivering");
+    hr_error_set(HR_ERROR_SYSTEM, ETIMEDOUT,
+                 is_silent ? "it stopped delivering" : "it is too slow");
     drop(dispatch, claim, false);
     return true;
 }

@@ -77,8 +77,9 @@ void hr_dispatch_fail(struct hr_dispatch *dispatch, struct hr_claim *claim);
 /* For a server that is too busy. False, with the claim kept, if that is its last. */
 bool hr_dispatch_yield(struct hr_dispatch *dispatch, struct hr_claim *claim, uint64_t pause);
 
-/* For a server that is silent. False, with the claim kept, unless another replica is idle. */
-bool hr_dispatch_reassign(struct hr_dispatch *dispatch, struct hr_claim *claim);
+/* For a server that is late. False, with the claim kept, unless an idle replica should do better.
+ */
+bool hr_dispatch_reassign(struct hr_dispatch *dispatch, struct hr_claim *claim, bool is_silent);
 
 /* Keeps a replica out of the reads that begin soon. */
 void hr_source_rest(struct hr_source *source);

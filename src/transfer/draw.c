@@ -8,6 +8,7 @@
 #include "observe/trace.h"
 #include "remote/cache.h"
 #include "remote/probe.h"
+#include "transfer/blocking.h"
 #include "transfer/crew.h"
 #include "transfer/part.h"
 
@@ -267,8 +268,18 @@ bool hr_draw_advance(struct hr_transfer *transfer)
     return has_work(transfer);
 }
 
-static int check_running(void *transfer)
+/* These waits come after the turns, so a blocking call's progress is reported from here. */
+static int check_running(void *argument)
 {
+    struct hr_transfer *transfer = argument;
+    const hr_options *options = &transfer->options;
+    if (transfer->is_blocking && options->on_progress != NULL && hr_transfer_is_running(transfer) &&
+        hr_now() >= transfer->drawn.next_progress) {
+        transfer->drawn.next_progress = hr_now() + HR_PROGRESS_INTERVAL;
+        if (!options->on_progress(options->user_data, hr_transfer_progress(transfer))) {
+            hr_transfer_cancel(transfer);
+        }
+    }
     return hr_transfer_is_running(transfer) ? 0 : hr_fail_cancelled();
 }
 
@@ -280,7 +291,7 @@ static struct hr_source *confirm_versions(struct hr_transfer *transfer)
     for (size_t i = 0; i < sources->count && hr_transfer_is_running(transfer); i++) {
         struct hr_object *object = sources->items[i].object;
         if (object != NULL && object->protocol == HR_PROTOCOL_WEBHDFS &&
-            transfer->drawn.replicas[i] > 0) {
+            transfer->drawn.has_delivered[i]) {
             transfer->drawn.requests++;
             if (hr_object_confirm(object, &transfer->settings, &vigil) < 0) {
                 return &sources->items[i];
@@ -295,6 +306,9 @@ static void end_run(struct hr_transfer *transfer)
     struct hr_draw *draw = transfer->drawn.run;
     for (size_t i = 0; i < draw->crew_count; i++) {
         hr_crew_end(&draw->crews[i]);
+    }
+    for (size_t i = 0; i < HR_MAX_REPLICAS; i++) {
+        transfer->drawn.has_delivered[i] = draw->dispatch.supplies[i].received > 0;
     }
     hr_dispatch_end(&draw->dispatch);
     if (draw->fill != NULL && hr_cache_end_fill(draw->fill) < 0) {
@@ -323,7 +337,7 @@ static int draw_again_without(struct hr_transfer *transfer, struct hr_source *su
     rc = rc < 0 ? rc : hr_draw_begin(transfer);
     if (rc == 0) {
         hr_transfer_note_trouble(transfer, cause.cause);
-        while (hr_draw_advance(transfer)) {
+        while (hr_draw_advance(transfer) && check_running(transfer) == 0) {
         }
         end_run(transfer);
     }
@@ -334,6 +348,7 @@ int hr_draw_end(struct hr_transfer *transfer)
 {
     struct hr_drawn *drawn = &transfer->drawn;
     end_run(transfer);
+    drawn->next_progress = hr_now() + HR_PROGRESS_INTERVAL;
     int rc = 0;
     struct hr_source *suspect;
     for (size_t tries = 1; rc == 0 && (suspect = confirm_versions(transfer)) != NULL; tries++) {

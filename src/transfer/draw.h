@@ -16,6 +16,8 @@ struct hr_drawn {
     struct hr_draw *run; /* from begin to end */
     size_t replica_count;
     uint64_t replicas[HR_MAX_REPLICAS];
+    bool has_delivered[HR_MAX_REPLICAS]; /* any byte, if only of a chunk that it did not finish */
+    uint64_t next_progress;
     _Atomic uint64_t requests;
     _Atomic uint64_t retries;
     char trouble[HR_REASON_MAX]; /* why a replica or the cache was left out, as a clause, or "" */

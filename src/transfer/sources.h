@@ -31,6 +31,7 @@ struct hr_source {
 struct hr_sources {
     _Atomic uint64_t size; /* only a write changes it */
     bool are_replicas;     /* or else an object, and perhaps its cache */
+    atomic_size_t reads;   /* each starts with another replica, so that small ones share the load */
     struct hr_cache *cache;
     char trouble[HR_REASON_MAX]; /* why a replica or the cache is absent, as a clause, or "" */
     size_t count;

@@ -78,6 +78,7 @@ struct hr_transfer {
     uint64_t trace_range;
 
     struct hr_fence fence; /* the work that it must follow */
+    bool is_blocking;      /* so the caller's own thread quiesces it */
     struct hr_job job;
     struct hr_list watch_link;
     struct hr_live live;
