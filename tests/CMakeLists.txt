@@ -63,6 +63,9 @@ foreach(function fallocate fsync io_uring_queue_init io_uring_submit linkat open
   target_link_options(test_support INTERFACE LINKER:--wrap=${function})
 endforeach()
 
+add_library(test_remote_support OBJECT c/support/readers.c c/support/server.c)
+target_link_libraries(test_remote_support PRIVATE test_support)
+
 # Without a run path, LD_LIBRARY_PATH alone decides which driver a binary gets.
 set(CMAKE_SKIP_BUILD_RPATH ON)
 set(search_path $<TARGET_FILE_DIR:cufile_double>)
@@ -70,8 +73,9 @@ if(NOT HEADRACE_TEST_REAL_GPU)
   string(APPEND search_path :$<TARGET_FILE_DIR:cuda_double>)
 endif()
 foreach(name cache contexts csv cufile_buffers cufile_evidence cufile_route driver_failures files
-        file_lists headers in_memory io_failures observing ordering pins plan process ranges requests resources
-        round_trip routes saves settings staging stream_order stress tensors)
+        file_lists headers in_memory io_failures observing ordering pins plan process ranges remote
+        replicas requests resources round_trip routes s3 saves settings staging stream_order stress
+        tensors)
   add_executable(test_${name} c/test_${name}.c)
   target_link_libraries(test_${name} PRIVATE test_support)
   add_test(NAME ${name} COMMAND test_${name})
@@ -87,6 +91,9 @@ foreach(name cache contexts csv cufile_buffers cufile_evidence cufile_route driv
     # Their routes must be the same on a machine that has GDS.
     set_tests_properties(${name} PROPERTIES ENVIRONMENT HEADRACE_SYSTEM_ROOT=/nonexistent)
   endif()
+endforeach()
+foreach(name remote replicas s3)
+  target_link_libraries(test_${name} PRIVATE test_remote_support)
 endforeach()
 target_sources(test_headers PRIVATE fuzz/headers.c)
 target_sources(test_csv PRIVATE fuzz/csv.c)
