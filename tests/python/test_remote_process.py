@@ -129,6 +129,13 @@ def test_ctrl_c_ends_the_read_of_a_checkpoint(server, ctrl_c):
         safetensors.load_file("s3://bucket/a.safetensors", "cpu", "numpy")
 
 
+def test_ctrl_c_ends_the_check_that_follows_a_webhdfs_read(server, ctrl_c):
+    with headrace.open(f"webhdfs://{server.address}/data.bin") as file:
+        server.fault = when(lambda request: request.query["op"] == "GETFILESTATUS", ctrl_c)
+        with pytest.raises(KeyboardInterrupt):
+            file.read_into(bytearray(100))
+
+
 def test_ctrl_c_ends_the_pause_before_a_retry(server, url, ctrl_c):
     server.fault = each(refuse(503, Retry_After=60), ctrl_c, change(delay=0))
     with pytest.raises(KeyboardInterrupt):

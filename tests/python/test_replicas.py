@@ -111,9 +111,15 @@ def test_a_crawling_server_does_not_hold_up_the_others(server, urls, data):
 
 def test_small_reads_avoid_a_server_that_is_known_to_be_slow(server, urls, data):
     with headrace.open(urls) as file:
-        server.total_rate = 10e6
-        read_all(file, data)
-        assert read_all(file, data[:MIB]).replicas == (0, MIB)
+        server.total_rate = 1.5e6
+        shares = [read_all(file, data[:MIB]).replicas for _ in range(4)]
+    assert shares[2:] == [(0, MIB)] * 2
+
+
+def test_small_reads_take_replicas_of_one_kind_in_turn(urls, data):
+    with headrace.open(urls) as file:
+        shares = {read_all(file, data[:50_000]).replicas for _ in range(2)}
+    assert shares == {(50_000, 0), (0, 50_000)}
 
 
 def test_all_servers_are_asked_at_the_same_time(server, other_server, urls, data):
