@@ -9,7 +9,7 @@
  * distant one leaves it asleep, and then the window grows.
  */
 #define FIRST_WINDOW 2
-#define WINDOW_GROWTH 4
+#define WINDOW_GROWTH 16
 #define WINDOW_PERIOD (2 * HR_MILLISECOND)
 
 /* After this long, an idle replica may be the better bet. */
@@ -22,6 +22,7 @@ struct fetch {
     struct hr_claim claim;
     struct hr_sink_cursor cursor;
     uint64_t started;
+    uint64_t size;
     size_t chunk;      /* that is arriving */
     uint64_t unstated; /* bytes that the dispatch has not been told of */
 };
@@ -101,6 +102,7 @@ static void free_fetch(struct fetch *fetch)
     drawn->retries += fetch->exchange.retries;
     hr_reply_clear(&fetch->exchange.reply);
     hr_list_remove(&fetch->link);
+    fetch->crew->claimed -= fetch->size;
     free(fetch);
 }
 
@@ -156,10 +158,12 @@ static int start_fetch(struct hr_crew *crew, const struct hr_claim *claim)
                                          .yields = yields},
                             .crew = crew,
                             .claim = *claim,
+                            .size = claim->owed,
                             .started = hr_now(),
                             .chunk = claim->first};
     struct hr_exchange *exchange = &fetch->exchange;
     hr_list_append(&crew->fetches, &fetch->link);
+    crew->claimed += fetch->size;
     if (exchange->end > object->head_size) {
         hr_line_add(crew->line, exchange);
         return 0;
@@ -168,13 +172,17 @@ static int start_fetch(struct hr_crew *crew, const struct hr_claim *claim)
     return take(exchange, object->head + exchange->offset, exchange->end - exchange->offset);
 }
 
+static bool has_room(const struct hr_crew *crew)
+{
+    return crew->line == NULL || (crew->line->count < crew->window && crew->claimed < crew->share &&
+                                  hr_line_has_room(crew->line));
+}
+
 static int start_fetches(struct hr_crew *crew)
 {
     struct hr_claim claim;
     int rc = 0;
-    while (rc == 0 &&
-           (crew->line == NULL ||
-            (crew->line->count < crew->window && hr_line_has_room(crew->line))) &&
+    while (rc == 0 && has_room(crew) &&
            hr_dispatch_claim(crew->dispatch, HR_SOURCE_REMOTE, &claim)) {
         rc = start_fetch(crew, &claim);
     }

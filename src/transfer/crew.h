@@ -8,13 +8,14 @@
 #include "transfer/dispatch.h"
 #include "transfer/sink.h"
 
-/* Zero at first, but for the dispatch, the fill and `most`. */
+/* Zero at first, but for the dispatch, the fill and the limits. */
 struct hr_crew {
     struct hr_dispatch *dispatch;
     struct hr_cache_fill *fill; /* NULL if the cache takes nothing */
     size_t stored_end;          /* it takes the whole blocks among the chunks before this one */
     unsigned most;              /* requests at once */
-    struct hr_list link;        /* its holder's */
+    uint64_t share;      /* bytes at once; with more, its thread would finish after the others */
+    struct hr_list link; /* its holder's */
 
     /* Its own. */
     struct hr_line *line;
@@ -22,6 +23,7 @@ struct hr_crew {
     struct hr_sink sink;
     unsigned window; /* requests at once, for now */
     uint64_t window_set_at;
+    uint64_t claimed;
 };
 
 bool hr_crew_is_busy(const struct hr_crew *crew);

@@ -12,7 +12,7 @@
 #define MEMORY_CLAIM (4 * HR_MIB)
 
 /* At 100 MB/s each, these are more than a thread can take, and more would only cost it time. */
-#define REQUESTS_PER_THREAD 48
+#define REQUESTS_PER_THREAD 32
 
 /* One keeps a disk busy while the next is planned. */
 #define FILE_DEPTH 2

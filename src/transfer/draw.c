@@ -164,6 +164,7 @@ int hr_draw_begin(struct hr_transfer *transfer)
             .dispatch = &draw->dispatch,
             .fill = fill,
             .stored_end = stored_end,
+            .share = hr_divide_up(draw->dispatch.total, crew_count),
             .most = (unsigned)hr_divide_up(hr_connection_limit(&transfer->settings), crew_count)};
         hr_list_append(&draw->idle_crews, &crew->link);
     }
@@ -335,10 +336,15 @@ static int draw_again_without(struct hr_transfer *transfer, struct hr_source *su
     memset(transfer->drawn.replicas, 0, sizeof transfer->drawn.replicas);
     int rc = hr_arena_drain(&transfer->staging);
     rc = rc < 0 ? rc : hr_draw_begin(transfer);
-    if (rc == 0) {
-        hr_transfer_note_trouble(transfer, cause.cause);
-        while (hr_draw_advance(transfer) && check_running(transfer) == 0) {
-        }
+    if (rc != 0) {
+        return rc;
+    }
+    hr_transfer_note_trouble(transfer, cause.cause);
+    struct hr_vigil vigil = {check_running, transfer};
+    while (rc == 0 && hr_draw_advance(transfer)) {
+        rc = hr_vigil_check(&vigil);
+    }
+    if (rc != -ECHILD) {
         end_run(transfer);
     }
     return rc;
@@ -352,8 +358,10 @@ int hr_draw_end(struct hr_transfer *transfer)
     int rc = 0;
     struct hr_source *suspect;
     for (size_t tries = 1; rc == 0 && (suspect = confirm_versions(transfer)) != NULL; tries++) {
-        bool has_others = tries < drawn->replica_count && hr_transfer_is_running(transfer);
-        rc = has_others ? draw_again_without(transfer, suspect) : hr_last_error()->code;
+        rc = hr_last_error()->code;
+        if (rc != -ECHILD && rc != -ECANCELED && tries < drawn->replica_count) {
+            rc = draw_again_without(transfer, suspect);
+        }
     }
     if (drawn->replica_count == 0) {
         drawn->replicas[0] = drawn->replicas[1] = 0;
