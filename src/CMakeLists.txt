@@ -69,6 +69,7 @@ add_library(headrace_objects OBJECT
   formats/npy.c
   formats/npy_type.c
   formats/open.c
+  formats/open_url.c
   formats/safetensors_read.c
   formats/safetensors_write.c
   formats/save.c
@@ -119,6 +120,7 @@ add_library(headrace_objects OBJECT
   remote/multipart.c
   remote/object.c
   remote/probe.c
+  remote/receive.c
   remote/reply.c
   remote/signature.c
   remote/url.c
@@ -133,6 +135,7 @@ add_library(headrace_objects OBJECT
   transfer/byte_order.c
   transfer/chunks.c
   transfer/conclude.c
+  transfer/confirm.c
   transfer/crew.c
   transfer/dispatch.c
   transfer/draw.c
@@ -154,6 +157,7 @@ add_library(headrace_objects OBJECT
   transfer/plan_sources.c
   transfer/prepare.c
   transfer/put.c
+  transfer/quota.c
   transfer/range_list.c
   transfer/register.c
   transfer/replicas.c

@@ -1,4 +1,6 @@
 /* Finds a checkpoint's files from the path that was given, and reads their headers. */
+#include "formats/open.h"
+
 #include <dirent.h>
 #include <limits.h>
 #include <stdio.h>
@@ -173,8 +175,8 @@ static int read_sharded(hr_checkpoint *checkpoint, hr_file *index_file, const ch
     return rc;
 }
 
-static int read_headers(hr_checkpoint *checkpoint, const char *path, hr_format format,
-                        bool *is_outdated)
+int hr_checkpoint_read_headers(hr_checkpoint *checkpoint, const char *path, hr_format format,
+                               bool *is_outdated)
 {
     hr_file *file = NULL;
     int rc = hr_checkpoint_add_file(checkpoint, path, &file);
@@ -203,8 +205,9 @@ static int open_local(const char *path, hr_format format, hr_checkpoint **opened
     for (int attempt = 0; is_outdated && attempt < MAX_ATTEMPTS; attempt++) {
         is_outdated = false;
         hr_checkpoint *checkpoint = hr_checkpoint_new(resolved);
-        rc = checkpoint != NULL ? read_headers(checkpoint, resolved, format, &is_outdated)
-                                : hr_fail_no_memory();
+        rc = checkpoint != NULL
+                 ? hr_checkpoint_read_headers(checkpoint, resolved, format, &is_outdated)
+                 : hr_fail_no_memory();
         if (rc == 0) {
             *opened = checkpoint;
             return 0;
@@ -212,77 +215,6 @@ static int open_local(const char *path, hr_format format, hr_checkpoint **opened
         hr_checkpoint_close(checkpoint);
     }
     return hr_fail_during("open", resolved);
-}
-
-/* `*is_absent` tells that the URL itself is no file. S3 may say so with a refusal. */
-static int open_url(struct hr_series *series, const char *url, hr_format format,
-                    hr_checkpoint **opened, bool *is_absent)
-{
-    hr_checkpoint *checkpoint = hr_checkpoint_new(url);
-    *is_absent = false;
-    if (checkpoint == NULL) {
-        return hr_fail_no_memory();
-    }
-    bool is_outdated;
-    checkpoint->opening = series;
-    int rc = read_headers(checkpoint, url, format, &is_outdated);
-    checkpoint->opening = NULL;
-    if (rc == 0) {
-        *opened = checkpoint;
-        return 0;
-    }
-    *is_absent = !checkpoint->is_sharded && (rc == -ENOENT || rc == -EACCES || rc == -EISDIR);
-    hr_checkpoint_close(checkpoint);
-    return rc;
-}
-
-/* Servers have no common way to list a folder, so only the usual names are found in one. */
-static int open_in_remote_folder(struct hr_series *series, const char *url, hr_checkpoint **opened,
-                                 bool *is_absent)
-{
-    static const char *const names[] = {HR_USUAL_STEM HR_INDEX_SUFFIX,
-                                        HR_USUAL_STEM HR_SAFETENSORS_SUFFIX};
-    int rc = 0;
-    *is_absent = true;
-    for (size_t i = 0; *is_absent && i < HR_COUNT_OF(names); i++) {
-        struct hr_text child = {0};
-        hr_url_add_child(&child, url, (size_t)(hr_locate(url).path_end - url), names[i]);
-        *is_absent = false;
-        rc = hr_text_check(&child);
-        rc = rc != 0 ? rc : open_url(series, child.data, HR_FORMAT_SAFETENSORS, opened, is_absent);
-        rc = rc < 0 ? hr_fail_within(*is_absent ? "no index, and no" : "file", names[i]) : 0;
-        free(child.data);
-    }
-    return rc;
-}
-
-static bool path_ends_with(const struct hr_location *url, const char *suffix)
-{
-    size_t length = strlen(suffix);
-    return (size_t)(url->path_end - url->path) >= length &&
-           memcmp(url->path_end - length, suffix, length) == 0;
-}
-
-/* A name that says neither is tried as a file, and then as a folder. */
-static int open_remote(struct hr_series *series, const char *url, hr_format format,
-                       hr_checkpoint **opened)
-{
-    struct hr_location location = hr_locate(url);
-    bool may_be_folder = format == HR_FORMAT_SAFETENSORS && !path_ends_with(&location, ".json") &&
-                         !path_ends_with(&location, HR_SAFETENSORS_SUFFIX);
-    bool is_absent;
-    if (may_be_folder && (location.path == location.path_end || path_ends_with(&location, "/"))) {
-        return open_in_remote_folder(series, url, opened, &is_absent);
-    }
-    int rc = open_url(series, url, format, opened, &is_absent);
-    /* A web server may answer for a folder with a page. */
-    if (!may_be_folder || !(is_absent || rc == -EBADMSG)) {
-        return rc;
-    }
-    struct hr_saved_error as_file;
-    hr_error_save(&as_file);
-    rc = open_in_remote_folder(series, url, opened, &is_absent);
-    return is_absent ? hr_error_restore(&as_file) : rc;
 }
 
 int hr_checkpoint_open_with(const char *path, hr_format format, const hr_options *options,
@@ -299,7 +231,7 @@ int hr_checkpoint_open_with(const char *path, hr_format format, const hr_options
     }
     struct hr_series series;
     int rc = hr_series_begin(&series, HR_READ, options);
-    rc = rc < 0 ? rc : open_remote(&series, path, format, opened);
+    rc = rc < 0 ? rc : hr_checkpoint_open_url(&series, path, format, opened);
     return hr_series_end(&series, rc, NULL) < 0 ? hr_fail_during("open", path) : 0;
 }
 

@@ -93,6 +93,13 @@ static inline bool hr_exchange_is_over(const struct hr_exchange *exchange)
 int hr_attempt_begin(struct hr_exchange *exchange, long buffer_size);
 void hr_attempt_end(struct hr_exchange *exchange);
 
+/* In receive.c. The first two are libcurl's callbacks. */
+size_t hr_attempt_take_header(char *line, size_t size, size_t count, void *argument);
+size_t hr_attempt_take_body(char *bytes, size_t size, size_t count, void *argument);
+
+/* Saves the calling thread's error as one from `take` or `give`. */
+void hr_attempt_blame_owner(struct hr_exchange *exchange);
+
 /* Decides once whether the reply is what was asked for. An error is saved, and is final. */
 int hr_attempt_judge(struct hr_exchange *exchange);
 

@@ -51,8 +51,11 @@ void hr_transfer_collect_reasons(struct hr_transfer *transfer)
 void hr_transfer_quiesce(struct hr_transfer *transfer)
 {
     hr_fence_clear(&transfer->fence);
-    if (transfer->drawn.run != NULL && hr_draw_end(transfer) < 0) {
-        hr_transfer_fail(transfer);
+    if (transfer->drawn.run != NULL) {
+        hr_draw_end(transfer);
+        if (hr_draw_confirm(transfer) < 0) {
+            hr_transfer_fail(transfer);
+        }
     }
     if (transfer->staging.context != NULL && hr_arena_drain(&transfer->staging) < 0) {
         hr_transfer_fail(transfer);

@@ -2,8 +2,7 @@
  * Deals a read's chunks out to its sources, and takes back those that a source fails to deliver. It
  * moves nothing. Everything is thread-safe between begin and end.
  *
- * A source claims a run of chunks at a time. A replica may owe only what it can deliver soon, and
- * only its share of what is left, so that all finish together whatever their rates.
+ * A source claims a run of chunks at a time, as long as quota.h allows.
  */
 #ifndef HR_TRANSFER_DISPATCH_H
 #define HR_TRANSFER_DISPATCH_H
@@ -50,9 +49,6 @@ struct hr_dispatch {
     size_t next_source;
     struct hr_supply supplies[HR_MAX_REPLICAS];
 };
-
-/* How many claims at once keep that source busy. */
-unsigned hr_source_depth(const struct hr_transfer *transfer, const struct hr_source *source);
 
 int hr_dispatch_begin(struct hr_dispatch *dispatch, struct hr_transfer *transfer);
 

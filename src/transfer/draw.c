@@ -1,16 +1,15 @@
 #include "transfer/draw.h"
 
 #include <stdio.h>
-#include <string.h>
 
 #include "base/clock.h"
 #include "base/log.h"
 #include "observe/trace.h"
 #include "remote/cache.h"
-#include "remote/probe.h"
-#include "transfer/blocking.h"
+#include "remote/line.h"
 #include "transfer/crew.h"
 #include "transfer/part.h"
+#include "transfer/quota.h"
 
 #define TURN (20 * HR_MILLISECOND)
 
@@ -269,40 +268,7 @@ bool hr_draw_advance(struct hr_transfer *transfer)
     return has_work(transfer);
 }
 
-/* These waits come after the turns, so a blocking call's progress is reported from here. */
-static int check_running(void *argument)
-{
-    struct hr_transfer *transfer = argument;
-    const hr_options *options = &transfer->options;
-    if (transfer->is_blocking && options->on_progress != NULL && hr_transfer_is_running(transfer) &&
-        hr_now() >= transfer->drawn.next_progress) {
-        transfer->drawn.next_progress = hr_now() + HR_PROGRESS_INTERVAL;
-        if (!options->on_progress(options->user_data, hr_transfer_progress(transfer))) {
-            hr_transfer_cancel(transfer);
-        }
-    }
-    return hr_transfer_is_running(transfer) ? 0 : hr_fail_cancelled();
-}
-
-/* Gives the source that fails, or NULL. */
-static struct hr_source *confirm_versions(struct hr_transfer *transfer)
-{
-    struct hr_sources *sources = transfer->file->sources;
-    struct hr_vigil vigil = {check_running, transfer};
-    for (size_t i = 0; i < sources->count && hr_transfer_is_running(transfer); i++) {
-        struct hr_object *object = sources->items[i].object;
-        if (object != NULL && object->protocol == HR_PROTOCOL_WEBHDFS &&
-            transfer->drawn.has_delivered[i]) {
-            transfer->drawn.requests++;
-            if (hr_object_confirm(object, &transfer->settings, &vigil) < 0) {
-                return &sources->items[i];
-            }
-        }
-    }
-    return NULL;
-}
-
-static void end_run(struct hr_transfer *transfer)
+void hr_draw_end(struct hr_transfer *transfer)
 {
     struct hr_draw *draw = transfer->drawn.run;
     for (size_t i = 0; i < draw->crew_count; i++) {
@@ -319,52 +285,4 @@ static void end_run(struct hr_transfer *transfer)
     }
     free(draw);
     transfer->drawn.run = NULL;
-}
-
-/* Any of the replica's bytes may be wrong. That is rare enough to read all again, on one thread. */
-static int draw_again_without(struct hr_transfer *transfer, struct hr_source *suspect)
-{
-    struct hr_saved_error cause;
-    hr_fail_within("replica", suspect->file->path);
-    hr_error_save(&cause);
-    hr_source_rest(suspect);
-    for (int route = 0; route < HR_MAX_ROUTES; route++) {
-        transfer->route_bytes[route] = 0;
-    }
-    transfer->staged_bytes = 0;
-    transfer->ring_bytes = 0;
-    memset(transfer->drawn.replicas, 0, sizeof transfer->drawn.replicas);
-    int rc = hr_arena_drain(&transfer->staging);
-    rc = rc < 0 ? rc : hr_draw_begin(transfer);
-    if (rc != 0) {
-        return rc;
-    }
-    hr_transfer_note_trouble(transfer, cause.cause);
-    struct hr_vigil vigil = {check_running, transfer};
-    while (rc == 0 && hr_draw_advance(transfer)) {
-        rc = hr_vigil_check(&vigil);
-    }
-    if (rc != -ECHILD) {
-        end_run(transfer);
-    }
-    return rc;
-}
-
-int hr_draw_end(struct hr_transfer *transfer)
-{
-    struct hr_drawn *drawn = &transfer->drawn;
-    end_run(transfer);
-    drawn->next_progress = hr_now() + HR_PROGRESS_INTERVAL;
-    int rc = 0;
-    struct hr_source *suspect;
-    for (size_t tries = 1; rc == 0 && (suspect = confirm_versions(transfer)) != NULL; tries++) {
-        rc = hr_last_error()->code;
-        if (rc != -ECHILD && rc != -ECANCELED && tries < drawn->replica_count) {
-            rc = draw_again_without(transfer, suspect);
-        }
-    }
-    if (drawn->replica_count == 0) {
-        drawn->replicas[0] = drawn->replicas[1] = 0;
-    }
-    return rc;
 }

@@ -33,7 +33,10 @@ int hr_draw_begin(struct hr_transfer *transfer);
 bool hr_draw_advance(struct hr_transfer *transfer);
 
 /* Once no thread advances it. */
-int hr_draw_end(struct hr_transfer *transfer);
+void hr_draw_end(struct hr_transfer *transfer);
+
+/* In confirm.c, after that. It may read everything again. */
+int hr_draw_confirm(struct hr_transfer *transfer);
 
 /* One thread at a time. */
 void hr_transfer_note_trouble(struct hr_transfer *transfer, const char *clause);
