@@ -32,4 +32,19 @@ unsigned hr_fork_generation(void);
         pthread_atfork(NULL, NULL, reset);                                                         \
     }
 
+/* Holds a mutex across each fork, so that the child finds what it guards whole. One for a file. */
+#define HR_HOLD_ACROSS_FORK(mutex)                                                                 \
+    static void take_for_fork(void)                                                                \
+    {                                                                                              \
+        pthread_mutex_lock(&(mutex));                                                              \
+    }                                                                                              \
+    static void free_after_fork(void)                                                              \
+    {                                                                                              \
+        pthread_mutex_unlock(&(mutex));                                                            \
+    }                                                                                              \
+    __attribute__((constructor)) static void register_fork_handlers(void)                          \
+    {                                                                                              \
+        pthread_atfork(take_for_fork, free_after_fork, free_after_fork);                           \
+    }
+
 #endif

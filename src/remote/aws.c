@@ -34,7 +34,9 @@ struct profile {
 
 static char *trim(char *text)
 {
-    text += strspn(text, " \t");
+    while (*text == ' ' || *text == '\t') {
+        text++;
+    }
     char *end = strchr(text, '\0');
     while (end > text && strchr(" \t\r\n", end[-1]) != NULL) {
         *--end = '\0';

@@ -24,21 +24,7 @@ struct hr_keyring {
 
 /* One for all, so that a fork finds every keyring whole. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-
-static void lock_keyrings(void)
-{
-    pthread_mutex_lock(&lock);
-}
-
-static void unlock_keyrings(void)
-{
-    pthread_mutex_unlock(&lock);
-}
-
-__attribute__((constructor)) static void register_fork_handlers(void)
-{
-    pthread_atfork(lock_keyrings, unlock_keyrings, unlock_keyrings);
-}
+HR_HOLD_ACROSS_FORK(lock)
 
 struct hr_keyring *hr_keyring_new(struct hr_key_source source)
 {
@@ -111,9 +97,9 @@ static void *fetch_on_thread(void *argument)
     struct hr_keyring *keyring = argument;
     hr_credentials keys;
     bool has_keys = ask_source(&keyring->source, &keys);
-    lock_keyrings();
+    pthread_mutex_lock(&lock);
     publish(keyring, &keys, has_keys);
-    unlock_keyrings();
+    pthread_mutex_unlock(&lock);
     hr_keyring_release(keyring);
     return NULL;
 }
@@ -139,7 +125,7 @@ static int renew(struct hr_keyring *keyring, hr_credentials *scratch)
 
 int hr_keyring_get(struct hr_keyring *keyring, struct hr_key_claim *claim, hr_credentials *keys)
 {
-    lock_keyrings();
+    pthread_mutex_lock(&lock);
     bool has_answer = hr_now() - keyring->fetched_at < MAX_AGE &&
                       (claim->wants_newer ? keyring->edition != claim->edition : keyring->has_keys);
     int rc = has_answer ? 0 : renew(keyring, keys);
@@ -150,6 +136,6 @@ int hr_keyring_get(struct hr_keyring *keyring, struct hr_key_claim *claim, hr_cr
         rc =
             hr_fail(HR_ERROR_SYSTEM, EACCES, "there are no credentials: %s", keyring->keys.failure);
     }
-    unlock_keyrings();
+    pthread_mutex_unlock(&lock);
     return rc;
 }

@@ -17,21 +17,7 @@
 
 /* For every object's region and shortcut. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-
-static void lock_objects(void)
-{
-    pthread_mutex_lock(&lock);
-}
-
-static void unlock_objects(void)
-{
-    pthread_mutex_unlock(&lock);
-}
-
-__attribute__((constructor)) static void register_fork_handlers(void)
-{
-    pthread_atfork(lock_objects, unlock_objects, unlock_objects);
-}
+HR_HOLD_ACROSS_FORK(lock)
 
 static bool is_http(const struct hr_location *url)
 {
@@ -222,9 +208,9 @@ static void add_web_address(const struct hr_object *object, const struct hr_loca
 void hr_object_address(const struct hr_object *object, const char *parameters, struct hr_text *url,
                        char region[HR_REGION_MAX])
 {
-    lock_objects();
+    pthread_mutex_lock(&lock);
     memcpy(region, object->region, HR_REGION_MAX);
-    unlock_objects();
+    pthread_mutex_unlock(&lock);
     struct hr_location given = hr_locate(object->url);
     if (object->protocol == HR_PROTOCOL_S3) {
         add_s3_address(object, region, url);
@@ -287,25 +273,25 @@ bool hr_object_move_to_region(struct hr_object *object, const char *region)
     if (length == 0 || length >= HR_REGION_MAX || region[length] != '\0') {
         return false;
     }
-    lock_objects();
+    pthread_mutex_lock(&lock);
     memcpy(object->region, region, length + 1);
-    unlock_objects();
+    pthread_mutex_unlock(&lock);
     return true;
 }
 
 char *hr_object_shortcut(const struct hr_object *object)
 {
-    lock_objects();
+    pthread_mutex_lock(&lock);
     char *url = object->shortcut != NULL ? strdup(object->shortcut) : NULL;
-    unlock_objects();
+    pthread_mutex_unlock(&lock);
     return url;
 }
 
 void hr_object_set_shortcut(struct hr_object *object, const char *url)
 {
     char *copy = url != NULL ? strdup(url) : NULL;
-    lock_objects();
+    pthread_mutex_lock(&lock);
     free(object->shortcut);
     object->shortcut = copy;
-    unlock_objects();
+    pthread_mutex_unlock(&lock);
 }

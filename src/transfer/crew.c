@@ -252,8 +252,10 @@ void hr_crew_work(struct hr_crew *crew, uint64_t deadline)
 
 void hr_crew_end(struct hr_crew *crew)
 {
-    while (hr_crew_is_busy(crew)) {
-        free_fetch(HR_CONTAINER_OF(crew->fetches.next, struct fetch, link));
+    if (hr_crew_is_busy(crew)) {
+        HR_LIST_FOR_EACH (link, &crew->fetches) {
+            free_fetch(HR_CONTAINER_OF(link, struct fetch, link));
+        }
     }
     hr_line_return(crew->line);
 }

@@ -12,6 +12,8 @@ struct put {
 static int accept_put(struct hr_series *series, const struct hr_transfer_arguments *arguments,
                       struct put *put, bool *is_ordered)
 {
+    *put = (struct put){.file = arguments->file,
+                        .item = {.data = arguments->buffer, .nbytes = arguments->size}};
     hr_options options = HR_OPTIONS_INIT;
     int copied = hr_options_copy(arguments->options, &options);
     *is_ordered = (options.flags & HR_STREAM_ORDERED) != 0;
@@ -23,7 +25,6 @@ static int accept_put(struct hr_series *series, const struct hr_transfer_argumen
     if (arguments->offset != 0 || arguments->has_ranges) {
         return hr_fail_argument("an object is written whole, by one write at offset 0");
     }
-    *put = (struct put){.file = arguments->file, .item = {arguments->buffer, arguments->size}};
     return hr_series_follow(series, arguments->buffer, arguments->size, NULL, &put->item.context);
 }
 

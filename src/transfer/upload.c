@@ -129,7 +129,8 @@ static int send_parts(struct sender *sender, struct hr_line *line, const struct 
                 rc = start_part(sender, line, part, next++);
             }
         }
-        if (rc < 0 || line->count == 0 || (rc = hr_vigil_check(vigil)) < 0) {
+        rc = rc == 0 && line->count > 0 ? hr_vigil_check(vigil) : rc;
+        if (rc < 0 || line->count == 0) {
             return rc;
         }
         hr_line_run(line, hr_now() + TURN);
