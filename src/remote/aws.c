@@ -46,7 +46,7 @@ static char *trim(char *text)
 
 static bool starts_profile(char *section, const char *name, bool is_config)
 {
-    section[strcspn(section, "]")] = '\0';
+    *strchrnul(section, ']') = '\0';
     section = trim(section);
     size_t prefix = strlen("profile ");
     if (is_config && strncmp(section, "profile ", prefix) == 0) {
