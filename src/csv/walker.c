@@ -115,12 +115,11 @@ static struct hr_csv_events pass_bytes(const struct hr_csv_grid *grid, uint32_t 
     struct hr_csv_events events = {0};
     for (uint32_t i = 0; i < count; i++) {
         struct hr_csv_walk before = walk;
-        hr_csv_step(&walk, grid->rules->moves[grid->text[base + i]], base + i, false, grid->index);
-        bool ends_field = walk.fields != before.fields;
-        bool starts_row = before.state < HR_AT_FIELD && (walk.state >= HR_AT_FIELD || ends_field);
-        events.row_starts |= (uint64_t)starts_row << i;
+        uint32_t moves = grid->rules->moves[grid->text[base + i]];
+        hr_csv_step(&walk, moves, base + i, false, grid->index);
+        events.row_starts |= (uint64_t)hr_csv_starts_row(before.state, moves) << i;
         events.row_ends |= (uint64_t)(walk.rows - before.rows) << i;
-        events.field_ends |= (uint64_t)ends_field << i;
+        events.field_ends |= (uint64_t)(walk.fields - before.fields) << i;
     }
     *result = walk;
     return events;

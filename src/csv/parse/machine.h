@@ -41,6 +41,13 @@ struct hr_csv_walk {
     uint32_t settled; /* where the last line that it finished ends, or 0 */
 };
 
+HR_INLINE bool hr_csv_starts_row(uint32_t state, uint32_t moves)
+{
+    uint32_t move = moves >> (HR_MOVE_BITS * state);
+    return state < HR_AT_FIELD &&
+           ((move & HR_NEXT_STATE) >= HR_AT_FIELD || (move & HR_ENDS_FIELD) != 0);
+}
+
 /* Passes the byte at `at`. Without `records`, it only counts. */
 HR_INLINE void hr_csv_step(struct hr_csv_walk *walk, uint32_t moves, uint32_t at, bool records,
                            struct hr_csv_index index)
@@ -48,8 +55,7 @@ HR_INLINE void hr_csv_step(struct hr_csv_walk *walk, uint32_t moves, uint32_t at
     uint32_t move = moves >> (HR_MOVE_BITS * walk->state);
     uint32_t next = move & HR_NEXT_STATE;
     bool is_between_rows = next <= HR_AFTER_RETURN;
-    if (records && walk->state < HR_AT_FIELD &&
-        (next >= HR_AT_FIELD || (move & HR_ENDS_FIELD) != 0)) {
+    if (records && hr_csv_starts_row(walk->state, moves)) {
         index.rows[walk->rows].start = at;
     }
     if ((move & HR_ENDS_FIELD) != 0) {
