@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/pages.h"
+#include "base/uncached.h"
 #include "gpu/scatter.h"
 #include "transfer/staging.h"
 
@@ -81,7 +82,8 @@ static int stage(struct hr_sink *sink, const struct hr_range *part, struct hr_ra
         }
         struct hr_range *segment = segment_for(sink, part, piece.position + done);
         count = hr_min(piece.length - done, hr_pack_layout(sink->slot->size).table_at - sink->used);
-        memcpy(sink->slot->memory + sink->used, bytes + done, count);
+        /* A slot for each thread is more than the cache holds, and the sockets need it. */
+        hr_copy_uncached(sink->slot->memory + sink->used, bytes + done, count);
         segment->length += count;
         sink->used += count;
     }
