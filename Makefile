@@ -12,8 +12,8 @@ MAKEFLAGS += --no-print-directory
 VENV := .venv
 BIN := $(VENV)/bin
 TOOLKIT := $(abspath build/toolkit/nvidia/cu13)
-SOURCES := CMakeLists.txt pyproject.toml $(shell find cli cmake include python src -type f ! -name '*.pyc')
-C_FILES = $(shell find bench cli examples include python src tests -name '*.[ch]' -o -name '*.cu*' \
+SOURCES := CMakeLists.txt pyproject.toml $(shell find cli cmake compat include python src -type f ! -name '*.pyc')
+C_FILES = $(shell find bench cli compat examples include python src tests -name '*.[ch]' -o -name '*.cu*' \
      -o -name '*.hpp')
 C_BUILDS := plain address thread
 SANITIZE_address := address,undefined
@@ -77,6 +77,7 @@ bench: $(VENV)/has-headrace examples
 	$(BIN)/python bench/compare_checkpoints.py --dir build --out build/bench/checkpoints.json
 	$(BIN)/python bench/compare_analytics.py --dir build --out build/bench/analytics.json
 	$(BIN)/python bench/compare_remote.py --dir build --out build/bench/remote.json
+	$(BIN)/python bench/compare_unchanged.py --dir build --out build/bench/unchanged.json
 
 bench-counters: build/plain/CMakeCache.txt
 	cmake --build build/plain -j $(JOBS) --target bench_counters

@@ -15,7 +15,9 @@
 enum status {
     SUCCESS,
     FAILURE,
-    BAD_USAGE
+    BAD_USAGE,
+    CANNOT_RUN = 126, /* these two as in a shell */
+    NOT_FOUND = 127
 };
 
 enum status run_read(int argc, char **argv);
@@ -24,6 +26,7 @@ enum status run_check(int argc, char **argv);
 enum status run_explain(int argc, char **argv);
 enum status run_stats(int argc, char **argv);
 enum status run_csv(int argc, char **argv);
+enum status run_program(int argc, char **argv);
 
 void complain(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
@@ -59,10 +62,10 @@ void print_json_string(const char *text);
 /* The same for text that may have zeros in it. One must also follow it. */
 void print_json_bytes(const char *text, size_t size);
 
-/* An object of bytes by route. */
 /* The path without a URL's secrets. It lasts until the next call. */
 const char *shown_path(const char *path);
 
+/* An object of bytes by route. */
 void print_json_routes(const uint64_t routes[HR_MAX_ROUTES]);
 
 /* An array of sentences. */

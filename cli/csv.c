@@ -21,7 +21,7 @@ static enum status print_json(const struct csv_request *request, const hr_table 
     fputs("{\"path\": ", stdout);
     print_json_string(shown_path(request->path));
     printf(", \"device\": \"%s\", \"num_rows\": %" PRIu64 ", \"columns\": [",
-           format_device(hr_table_device(table)).chars, hr_table_rows(table));
+           format_device(hr_table_device(table)).chars, hr_table_row_count(table));
     for (size_t i = 0; i < hr_table_column_count(table); i++) {
         const hr_column *column = hr_table_column(table, i);
         fputs(i > 0 ? ", {\"name\": " : "{\"name\": ", stdout);
@@ -57,7 +57,7 @@ static void print_sentences(const char *label, const char *sentences)
 static enum status print_text(const struct csv_request *request, const hr_table *table,
                               const hr_report *report, uint64_t file_size)
 {
-    printf("table     %" PRIu64 " rows of %zu columns on %s (%s)\n", hr_table_rows(table),
+    printf("table     %" PRIu64 " rows of %zu columns on %s (%s)\n", hr_table_row_count(table),
            hr_table_column_count(table), format_device(hr_table_device(table)).chars,
            describe_device(hr_table_device(table)).chars);
     for (size_t i = 0; i < hr_table_column_count(table); i++) {
@@ -108,10 +108,10 @@ static enum status read_and_print(struct csv_request *request)
     hr_report report = HR_REPORT_INIT;
     uint64_t size;
     if (hr_file_size(file, &size) < 0 ||
-        hr_csv_read(file, device, &request->options, NULL, &table, &report) < 0) {
+        hr_read_csv(file, device, &request->options, NULL, &table, &report) < 0) {
         status = library_failure(NULL);
     } else {
-        request->rows = smaller(request->rows, hr_table_rows(table));
+        request->rows = smaller(request->rows, hr_table_row_count(table));
         status = request->json ? print_json(request, table, &report)
                                : print_text(request, table, &report, size);
     }

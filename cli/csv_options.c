@@ -140,7 +140,7 @@ static enum status parse_option(int letter, const char *name, char **argv,
         options->names = request->names;
         return SUCCESS;
     case 'N':
-        request->nulls[options->null_count++] = optarg;
+        request->nulls[options->null_value_count++] = optarg;
         options->null_values = request->nulls;
         return SUCCESS;
     case 'b':

@@ -17,6 +17,7 @@ static const struct {
     {"explain", run_explain, "print the route and the tasks that a read would have, and why"},
     {"stats", run_stats, "print what a running process has moved, by GPU and route"},
     {"csv", run_csv, "read a CSV file into columns, and print its schema, first rows and rate"},
+    {"run", run_program, "run a program that was written for KvikIO or cuFile on Headrace"},
 };
 
 #define COMMAND_COUNT (sizeof commands / sizeof commands[0])
@@ -83,8 +84,10 @@ static enum status dispatch(int argc, char **argv)
 
 int main(int argc, char **argv)
 {
-    /* A file size limit should be an error with a message, not a death. */
-    signal(SIGXFSZ, SIG_IGN);
+    /* A file size limit should be an error, not a death. Another program would inherit that. */
+    if (argc < 2 || strcmp(argv[1], "run") != 0) {
+        signal(SIGXFSZ, SIG_IGN);
+    }
     enum status status = dispatch(argc, argv);
     if (fflush(stdout) != 0 || ferror(stdout)) {
         complain("cannot write the output: %s", strerror(errno));

@@ -3,6 +3,8 @@ include(CMakePackageConfigHelpers)
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/headrace)
 install(TARGETS headrace headrace_static EXPORT headrace)
 install(TARGETS headrace_cli)
+# In a folder that the loader does not search, so that only `headrace run` brings them in.
+install_front_ends(${CMAKE_INSTALL_LIBDIR}/headrace)
 install(DIRECTORY include/headrace TYPE INCLUDE)
 install(EXPORT headrace NAMESPACE headrace:: FILE headrace-targets.cmake DESTINATION ${package_dir})
 

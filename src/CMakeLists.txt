@@ -217,6 +217,10 @@ endforeach()
 
 # nodelete: the workers outlive a dlclose.
 set(version_script ${CMAKE_CURRENT_SOURCE_DIR}/headrace.map)
-target_link_options(headrace PRIVATE LINKER:--version-script=${version_script} LINKER:-z,nodelete)
-set_target_properties(headrace PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
-                      LINK_DEPENDS ${version_script})
+target_link_options(headrace PRIVATE LINKER:--version-script=${version_script} LINKER:-z,nodelete
+                    LINKER:-Bsymbolic-functions)
+set_target_properties(headrace PROPERTIES SOVERSION 0 LINK_DEPENDS ${version_script})
+# A wheel cannot hold the symbolic link.
+if(NOT SKBUILD)
+  set_target_properties(headrace PROPERTIES VERSION ${PROJECT_VERSION})
+endif()

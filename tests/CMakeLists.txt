@@ -73,7 +73,7 @@ if(NOT HEADRACE_TEST_REAL_GPU)
   string(APPEND search_path :$<TARGET_FILE_DIR:cuda_double>)
 endif()
 foreach(name cache contexts csv cufile_buffers cufile_evidence cufile_route driver_failures files
-        file_lists headers in_memory io_failures observing ordering pins plan process ranges remote
+        file_lists front_batches front_calls front_streams headers in_memory io_failures observing ordering pins plan process ranges remote
         replicas requests resources round_trip routes s3 saves settings staging stream_order stress
         tensors)
   add_executable(test_${name} c/test_${name}.c)
@@ -94,6 +94,9 @@ foreach(name cache contexts csv cufile_buffers cufile_evidence cufile_route driv
 endforeach()
 foreach(name remote replicas s3)
   target_link_libraries(test_${name} PRIVATE test_remote_support)
+endforeach()
+foreach(name front_batches front_calls front_streams)
+  target_link_libraries(test_${name} PRIVATE cufile_calls)
 endforeach()
 target_sources(test_headers PRIVATE fuzz/headers.c)
 target_sources(test_csv PRIVATE fuzz/csv.c)

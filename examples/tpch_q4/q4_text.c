@@ -50,7 +50,7 @@ static const void *on_gpu(const hr_table *table, const void *data, size_t size,
 static void consume(const hr_table *table, const struct relation *relation,
                     const struct query *query)
 {
-    uint64_t rows = hr_table_rows(table);
+    uint64_t rows = hr_table_row_count(table);
     struct uploads uploads = {0};
     const void *columns[COLUMNS];
     const int32_t *offsets = NULL;

@@ -15,8 +15,6 @@ typedef struct hr_chunks hr_chunks;
 HR_API int hr_chunks_open(hr_file *file, size_t chunk_size, int device, uint64_t offset,
                           uint64_t size, const hr_override *override, hr_chunks **chunks);
 
-#define HR_END 2
-
 /*
  * Waits as hr_request_wait does for the next chunk, whose size is the report's nbytes. Returns 0,
  * HR_PENDING, or HR_END after the last.

@@ -5,7 +5,7 @@
 #ifndef HEADRACE_CSV_H
 #define HEADRACE_CSV_H
 
-#include "chunks.h"
+#include "io.h"
 #include "table.h"
 
 #define HR_CSV_MAX_COLUMNS 1000000
@@ -29,7 +29,7 @@ typedef struct hr_csv_column {
 
 /* A row with too few fields is an error, unless this fills it with nulls. */
 #define HR_CSV_PAD_SHORT_ROWS 0x1U
-/* For hr_csv_read: keep the first types, as a scan does. */
+/* For hr_read_csv: keep the first types, as a scan does. */
 #define HR_CSV_FIXED_TYPES 0x2U
 
 /* The caller owns it and all that it points to, and starts it with HR_CSV_OPTIONS_INIT. */
@@ -63,7 +63,7 @@ typedef struct hr_csv_options {
     const char *default_type; /* for the others; NULL to guess each */
     /* In place of NA, NULL and so on. These count in string columns too, unless they are quoted. */
     const char *const *null_values;
-    size_t null_count;
+    size_t null_value_count;
 
     uint64_t sample_bytes; /* how much the guesses look at; 0 for 256 KiB */
     uint64_t batch_bytes;  /* how much text is parsed at a time; 0 to suit the device */
@@ -76,7 +76,7 @@ typedef struct hr_csv_options {
 /* clang-format off */
 #define HR_CSV_OPTIONS_INIT {sizeof(hr_csv_options), HR_CSV_GUESS, '"', HR_CSV_GUESS, HR_CSV_GUESS, \
     0, HR_CSV_GUESS, HR_CSV_GUESS, HR_CSV_GUESS, HR_CSV_GUESS, HR_CSV_GUESS, HR_CSV_GUESS, NULL, 0, \
-    NULL, 0, NULL, 0, NULL, 0, NULL, NULL, 0, 0, 0, 0, UINT64_MAX}
+    NULL, 0, NULL, 0, NULL, 0, NULL, NULL, 0, 0, 0, 0, HR_TO_THE_END}
 /* clang-format on */
 
 /*
@@ -86,7 +86,7 @@ typedef struct hr_csv_options {
  * Errors: -EINVAL for a bad option, the kind HR_ERROR_FORMAT, and those of hr_buffer_alloc and
  * hr_read.
  */
-HR_API int hr_csv_read(hr_file *file, int device, const hr_csv_options *csv,
+HR_API int hr_read_csv(hr_file *file, int device, const hr_csv_options *csv,
                        const hr_options *options, hr_table **table, hr_report *report);
 
 typedef struct hr_csv_scan hr_csv_scan;
@@ -94,7 +94,7 @@ typedef struct hr_csv_scan hr_csv_scan;
 /*
  * Settles the dialect and the types, to read the file in batches in bounded memory. It holds a
  * reference to the file and a copy of the options' override, and nothing of `csv`. The caller ends
- * it with hr_csv_close. Thread-safe. Errors: those of hr_csv_read.
+ * it with hr_csv_close. Thread-safe. Errors: those of hr_read_csv.
  */
 HR_API int hr_csv_open(hr_file *file, int device, const hr_csv_options *csv,
                        const hr_options *options, hr_csv_scan **scan);
@@ -105,7 +105,7 @@ HR_API hr_table *hr_csv_schema(const hr_csv_scan *scan);
 /*
  * Waits for the next batch, which has at least one row and which the caller frees. Returns HR_END
  * after the last. Of `options` only on_progress counts. One thread at a time.
- * Errors: those of hr_csv_read, also for a value that does not fit its column. Any is final.
+ * Errors: those of hr_read_csv, also for a value that does not fit its column. Any is final.
  */
 HR_API int hr_csv_next(hr_csv_scan *scan, const hr_options *options, hr_table **table,
                        hr_report *report);
@@ -119,7 +119,7 @@ typedef struct hr_csv_cuts {
 /*
  * Looks at the lines that start from `start` up to `end`, so that many processes can find where to
  * cut one file. The stretch from 0 starts outside quotes. A file that is not UTF-8 has no cuts.
- * It does not move the scan. One thread at a time. Errors: those of hr_csv_read.
+ * It does not move the scan. One thread at a time. Errors: those of hr_read_csv.
  */
 HR_API int hr_csv_probe(hr_csv_scan *scan, uint64_t start, uint64_t end, const hr_options *options,
                         hr_csv_cuts *cuts);

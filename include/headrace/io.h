@@ -53,8 +53,7 @@ HR_API hr_file *hr_file_retain(hr_file *file);
  */
 HR_API int hr_close(hr_file *file);
 
-/* The file's size now, or a remote one's when it was opened. Thread-safe. Errors: those of
- * fstat(2). */
+/* Its size now, or a remote one's when it was opened. Thread-safe. Errors: those of fstat(2). */
 HR_API int hr_file_size(hr_file *file, uint64_t *size);
 
 /* Makes the writes that have completed durable. Thread-safe. Errors: those of fsync(2). */
@@ -86,10 +85,17 @@ typedef struct hr_options {
     void (*on_complete)(void *user_data, int status);
     void *user_data;
     const hr_remote *remote; /* for the calls that open or save a URL; NULL for the environment's */
+    /*
+     * Called once, on any thread, when the outcome of a submitted read or write is known: before it
+     * completes, and with HR_STREAM_ORDERED before the stream's later work starts. It must not
+     * block, nor call CUDA or any of the library but hr_last_error. A later cancellation, or an
+     * error from closing the file, shows only in the request. Tensors and uploads refuse it.
+     */
+    void (*on_outcome)(void *user_data, int status, uint64_t nbytes);
 } hr_options;
 
 /* clang-format off */
-#define HR_OPTIONS_INIT {sizeof(hr_options), NULL, 0, NULL, NULL, NULL, NULL, NULL}
+#define HR_OPTIONS_INIT {sizeof(hr_options), NULL, 0, NULL, NULL, NULL, NULL, NULL, NULL}
 /* clang-format on */
 
 /* As hr_open. For a URL the options' remote, override and on_progress count. They may be NULL. */
@@ -121,8 +127,13 @@ HR_API int hr_submit_read(hr_file *file, void *buffer, size_t size, uint64_t off
 HR_API int hr_submit_write(hr_file *file, const void *buffer, size_t size, uint64_t offset,
                            const hr_options *options, hr_request **request);
 
+/* What some calls return besides 0 and an error: a wait's time is up, or an iteration is over. */
 #define HR_PENDING 1
+#define HR_END 2
+
+/* A timeout, and the size or end of a range to pin, stream or parse. */
 #define HR_FOREVER (-1.0)
+#define HR_TO_THE_END UINT64_MAX
 
 /*
  * Waits up to `timeout` seconds: 0 polls, and a negative one has no limit. Returns HR_PENDING if

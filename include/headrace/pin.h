@@ -6,8 +6,6 @@
 
 typedef struct hr_pin hr_pin;
 
-#define HR_TO_THE_END UINT64_MAX
-
 /*
  * Reads the range into the page cache and pins it. Reads into GPU memory through this handle then
  * take it from there, and its writes go through the page cache. Each read checks the file's size
@@ -20,7 +18,7 @@ typedef struct hr_pin hr_pin;
 HR_API int hr_pin_file(hr_file *file, uint64_t offset, uint64_t size, hr_pin **pin);
 
 /* The bytes of the file that it has pinned now; 0 after a refusal. Thread-safe; cannot fail. */
-HR_API uint64_t hr_pinned_size(hr_pin *pin);
+HR_API uint64_t hr_pin_size(hr_pin *pin);
 
 /*
  * Ends it, or ignores NULL. Reads that are using it finish first, and CUDA may wait for the GPU's

@@ -1,5 +1,4 @@
-/* Many ranges of one file, or many files, in one transfer. Ordering and completion are as in io.h.
- */
+/* Many ranges of a file, or many files, in one transfer. Order and completion are as in io.h. */
 #ifndef HEADRACE_RANGES_H
 #define HEADRACE_RANGES_H
 

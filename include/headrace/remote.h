@@ -57,10 +57,10 @@ typedef struct hr_credentials {
 } hr_credentials;
 
 /*
- * Takes S3 keys from a callback. `fetch` fills the empty strings
- * and returns true. It is called on a thread of its own, one call at a time: when keys are first
- * needed, when they are a minute old, and after a server has refused them. `release`, which may be
- * NULL, is called on any thread once nothing needs `user_data`, and must not block.
+ * Takes S3 keys from a callback. `fetch` fills the empty strings and returns true. It is called on
+ * a thread of its own, one call at a time: when keys are first needed, when they are a minute old,
+ * and after a server has refused them. `release`, which may be NULL, is called on any thread once
+ * nothing needs `user_data`, and must not block.
  * Errors: -EINVAL if `fetch` is NULL, and -ENOMEM. `release` is not called then.
  */
 HR_API int hr_remote_set_credentials(hr_remote *remote,

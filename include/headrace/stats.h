@@ -14,7 +14,10 @@
 /* The route of a transfer that had nothing to move, or failed before it had a route. */
 #define HR_NO_ROUTE (-1)
 
-/* A transfer that took several routes counts under each, with its bytes there and all its time. */
+/*
+ * A transfer that took several routes counts under each, with its bytes there and all its time.
+ * Only the library makes one, so later versions may add members at the end.
+ */
 typedef struct hr_stats_row {
     int device; /* a GPU's ordinal in that process, or HR_DEVICE_HOST */
     int route;  /* an hr_route, or HR_NO_ROUTE */

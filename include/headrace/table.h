@@ -23,7 +23,7 @@ typedef enum hr_column_kind {
     HR_COLUMN_STRING = 9,        /* offsets into `text`, one more than there are rows */
 } hr_column_kind;
 
-/* The table owns it. Its buffers are on the table's device. */
+/* The table owns it, so later versions may add members. Its buffers are on the table's device. */
 typedef struct hr_column {
     const char *name; /* UTF-8, and unique in the table */
     const char *type; /* Arrow's name, such as "int64" or "timestamp[us]" */
@@ -46,7 +46,7 @@ HR_API void hr_table_free(hr_table *table);
 /* The next six cannot fail. What they return is the table's. */
 
 HR_API int hr_table_device(const hr_table *table);
-HR_API uint64_t hr_table_rows(const hr_table *table);
+HR_API uint64_t hr_table_row_count(const hr_table *table);
 HR_API size_t hr_table_column_count(const hr_table *table);
 
 /* NULL past the last. */

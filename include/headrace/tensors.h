@@ -101,7 +101,7 @@ HR_API void hr_checkpoint_close(hr_checkpoint *checkpoint);
 
 /* The next four are thread-safe and cannot fail. What they return is the checkpoint's. */
 
-HR_API size_t hr_checkpoint_count(const hr_checkpoint *checkpoint);
+HR_API size_t hr_checkpoint_tensor_count(const hr_checkpoint *checkpoint);
 
 /* In the order of their bytes, shard by shard. NULL past the last. */
 HR_API const hr_tensor *hr_checkpoint_tensor(const hr_checkpoint *checkpoint, size_t index);

@@ -63,6 +63,6 @@ __all__ = [
 
 def __getattr__(name: str) -> _ModuleType:
     # On demand, so that importing the package stays quick and needs no framework.
-    if name in ("dask", "dcp", "npy", "safetensors"):
+    if name in ("compat", "dask", "dcp", "npy", "safetensors", "zarr"):
         return _importlib.import_module(f"headrace.{name}")
     raise AttributeError(f"module 'headrace' has no attribute {name!r}")

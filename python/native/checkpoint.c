@@ -50,7 +50,7 @@ static PyObject *shape_to_tuple(const hr_tensor *tensor)
 /* A list each of the names, the dtypes, the shapes and the sizes. */
 static PyObject *tensors_to_columns(const hr_checkpoint *checkpoint)
 {
-    Py_ssize_t count = (Py_ssize_t)hr_checkpoint_count(checkpoint);
+    Py_ssize_t count = (Py_ssize_t)hr_checkpoint_tensor_count(checkpoint);
     PyObject *columns = Py_BuildValue("NNNN", PyList_New(count), PyList_New(count),
                                       PyList_New(count), PyList_New(count));
     for (size_t i = 0; columns != NULL && i < (size_t)count; i++) {

@@ -70,7 +70,7 @@ static bool parse_options(PyObject *tuple, hr_csv_options *csv)
            parse_texts(names, &csv->names, &csv->name_count) &&
            parse_columns(columns, &csv->columns, &csv->column_count) &&
            parse_columns(types, &csv->types, &csv->type_count) &&
-           parse_texts(nulls, &csv->null_values, &csv->null_count);
+           parse_texts(nulls, &csv->null_values, &csv->null_value_count);
 }
 
 static void free_options(const hr_csv_options *csv)
@@ -100,7 +100,7 @@ static PyObject *start(PyObject *arguments, hr_table **table, struct scanner *sc
         int rc = hr_device_parse(device_text, &device);
         if (rc == 0) {
             rc = table != NULL
-                     ? hr_csv_read(call.file, device, &csv, &call.options, table, &outcome.report)
+                     ? hr_read_csv(call.file, device, &csv, &call.options, table, &outcome.report)
                      : hr_csv_open(call.file, device, &csv, &call.options, &scanner->scan);
         }
         report = end_outcome(&call, &outcome, rc, call.handle->path);

@@ -45,7 +45,7 @@ static PyObject *pinned_size(PyObject *module, PyObject *capsule)
         return NULL;
     }
     PyThreadState *thread = PyEval_SaveThread();
-    uint64_t size = hr_pinned_size(pin);
+    uint64_t size = hr_pin_size(pin);
     PyEval_RestoreThread(thread);
     return PyLong_FromUnsignedLongLong(size);
 }

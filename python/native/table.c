@@ -98,8 +98,9 @@ static PyObject *describe_table(PyObject *module, PyObject *capsule)
             Py_CLEAR(columns);
         }
     }
-    return Py_BuildValue("iKNss", hr_table_device(table), (unsigned long long)hr_table_rows(table),
-                         columns, hr_table_notes(table), hr_table_warnings(table));
+    return Py_BuildValue("iKNss", hr_table_device(table),
+                         (unsigned long long)hr_table_row_count(table), columns,
+                         hr_table_notes(table), hr_table_warnings(table));
 }
 
 static PyObject *table_to_host(PyObject *module, PyObject *capsule)
@@ -185,7 +186,7 @@ static PyObject *export_column(PyObject *module, PyObject *arguments)
     if (column == NULL || vector_type_of(column) == NO_VECTOR) {
         return PyErr_Format(PyExc_BufferError, "there is no column of numbers at %zd", index);
     }
-    return lend_vector((struct vector){(void *)column->values, (int64_t)hr_table_rows(table),
+    return lend_vector((struct vector){(void *)column->values, (int64_t)hr_table_row_count(table),
                                        vector_type_of(column), column->width,
                                        hr_table_device(table), hr_table_retain(table),
                                        release_table},

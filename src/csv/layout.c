@@ -42,7 +42,7 @@ static int take_survey(struct hr_csv_survey *survey, uint64_t text_size)
     struct hr_csv_layout *layout = survey->layout;
     const hr_csv_options *options = survey->options;
     const struct hr_csv_input *input = survey->sample->feed.input;
-    int rc = hr_csv_rules_start(&layout->rules, options->null_values, options->null_count);
+    int rc = hr_csv_rules_start(&layout->rules, options->null_values, options->null_value_count);
     if (rc < 0) {
         return rc;
     }

@@ -62,7 +62,7 @@ static int check_lists(const hr_csv_options *options)
     }
     if ((options->columns == NULL && options->column_count > 0) ||
         (options->types == NULL && options->type_count > 0) ||
-        (options->null_values == NULL && options->null_count > 0)) {
+        (options->null_values == NULL && options->null_value_count > 0)) {
         return hr_fail_argument("a list in the CSV options is NULL, but has a count");
     }
     return 0;

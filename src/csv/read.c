@@ -78,11 +78,11 @@ static int read_as(struct hr_csv_input input, int device, const hr_csv_options *
     return tries_again ? read_as(input, device, options, table) : rc;
 }
 
-int hr_csv_read(hr_file *file, int device, const hr_csv_options *csv, const hr_options *options,
+int hr_read_csv(hr_file *file, int device, const hr_csv_options *csv, const hr_options *options,
                 hr_table **table, hr_report *report)
 {
     if (file == NULL || table == NULL) {
-        return hr_fail_argument("hr_csv_read needs a file and a place for the result");
+        return hr_fail_argument("hr_read_csv needs a file and a place for the result");
     }
     *table = NULL;
     hr_file_claim_for_process(file);

@@ -181,7 +181,7 @@ int hr_table_device(const hr_table *table)
     return table->device;
 }
 
-uint64_t hr_table_rows(const hr_table *table)
+uint64_t hr_table_row_count(const hr_table *table)
 {
     return table->rows;
 }

@@ -13,6 +13,8 @@
 struct hr_cufile_library hr_cufile;
 static struct hr_saved_error load_error;
 
+#define fail_to_load(cause) hr_fail(HR_ERROR_ROUTE, ENOTSUP, "cuFile cannot be loaded (%s)", cause)
+
 /* By name comes first, so that a copy which the program has loaded already is the one we share. */
 static int open_library(void **library)
 {
@@ -22,17 +24,29 @@ static int open_library(void **library)
         *library = dlopen(names[i], RTLD_LAZY | RTLD_LOCAL);
         const char *cause = *library == NULL ? dlerror() : NULL;
         if (i == 0 && *library == NULL) {
-            rc = hr_fail(HR_ERROR_ROUTE, ENOTSUP, "cuFile cannot be loaded (%s)",
-                         cause != NULL ? cause : names[i]);
+            rc = fail_to_load(cause != NULL ? cause : names[i]);
         }
     }
     return *library != NULL ? 0 : rc;
+}
+
+/* Under `headrace run` that is our own front end, which knows where NVIDIA's is. */
+static int look_behind_front_end(void **library)
+{
+    void *(*load_real)(const char **cause);
+    if (!hr_find_function(*library, "hr_load_real_cufile", (void *)&load_real)) {
+        return 0;
+    }
+    const char *cause;
+    *library = load_real(&cause);
+    return *library != NULL ? 0 : fail_to_load(cause);
 }
 
 static int load(void)
 {
     void *library = NULL;
     int rc = open_library(&library);
+    rc = rc < 0 ? rc : look_behind_front_end(&library);
     if (rc < 0) {
         return rc;
     }

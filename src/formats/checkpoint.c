@@ -126,7 +126,7 @@ int hr_checkpoint_sort_names(hr_checkpoint *checkpoint)
     return 0;
 }
 
-size_t hr_checkpoint_count(const hr_checkpoint *checkpoint)
+size_t hr_checkpoint_tensor_count(const hr_checkpoint *checkpoint)
 {
     return checkpoint->entries.count;
 }

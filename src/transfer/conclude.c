@@ -95,6 +95,25 @@ uint64_t hr_transfer_progress(const struct hr_transfer *transfer)
     return total;
 }
 
+void hr_transfer_tell_outcome(struct hr_transfer *transfer)
+{
+    hr_options *options = &transfer->options;
+    if (options->on_outcome == NULL) {
+        return;
+    }
+    int status = 0;
+    if (transfer->outcome == HR_OUTCOME_CANCELLED) {
+        status = hr_fail_cancelled();
+    } else if (transfer->outcome == HR_OUTCOME_FAILED) {
+        status = hr_error_restore(&transfer->error);
+    }
+    if (status < 0) {
+        (void)hr_fail_during(hr_direction_name(transfer->direction), transfer->path);
+    }
+    options->on_outcome(options->user_data, status, hr_transfer_progress(transfer));
+    options->on_outcome = NULL;
+}
+
 size_t hr_transfer_write_reasons(const struct hr_transfer *transfer,
                                  char sentences[HR_MAX_REASONS][HR_REASON_MAX])
 {

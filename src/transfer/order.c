@@ -89,12 +89,16 @@ static void run(struct hr_lane_task *task)
     }
     hr_latch_open(&order->has_left_slots);
     uint32_t last_step = order->first_step + (uint32_t)order->copy_count;
-    for (int gate = 0; gate < HR_GATE_COUNT; gate++) {
+    for (int gate = 0; gate < (order->tells_outcome ? HR_END_GATE : HR_GATE_COUNT); gate++) {
         hr_gates_open(&order->lane->gates, gate, last_step);
     }
     hr_latch_wait(&order->queued, STEP_SPIN, HR_NEVER);
     if (!order->was_synchronised) {
         await_step(transfer, last_step, TO_THE_END, HR_NEVER);
+    }
+    if (order->tells_outcome) {
+        hr_transfer_tell_outcome(transfer);
+        hr_gates_open(&order->lane->gates, HR_END_GATE, last_step);
     }
 }
 
@@ -118,7 +122,8 @@ static int queue_gate(const struct hr_transfer *transfer, size_t chunk)
     int gate = HR_NO_GATE;
     uint32_t awaited = step;
     if (chunk == order->copy_count) {
-        gate = chunk == 0 || transfer->direction == HR_WRITE ? HR_END_GATE : HR_NO_GATE;
+        bool waits = chunk == 0 || transfer->direction == HR_WRITE || order->tells_outcome;
+        gate = waits ? HR_END_GATE : HR_NO_GATE;
     } else if (transfer->direction == HR_READ || chunk >= order->ring_size) {
         /* NOLINTNEXTLINE(clang-analyzer-core.DivideZero): a transfer with copies has a slot. */
         gate = (int)(chunk % order->ring_size);
@@ -167,18 +172,18 @@ static void queue_all(struct hr_transfer *transfer)
         /* No mark follows what was queued, so only CUDA can tell when that is over. */
         hr_transfer_fail(transfer);
         order->was_synchronised = true;
-    }
-    if (entered) {
-        if (rc < 0) {
+        if (entered) {
             hr_cuda.cuStreamSynchronize(order->stream);
         }
+        /* Nor does any gate keep the next transfer's copies out of the slots. */
+        hr_latch_wait(&order->has_left_slots, 0, HR_NEVER);
+        hr_transfer_tell_outcome(transfer);
+    }
+    /* The last gate may wait for this, so no call to CUDA comes between the two. */
+    hr_latch_open(&order->queued);
+    if (entered) {
         hr_context_leave(&scope);
     }
-    /* Nor does any gate keep the next transfer's copies out of the slots. */
-    if (rc < 0) {
-        hr_latch_wait(&order->has_left_slots, 0, HR_NEVER);
-    }
-    hr_latch_open(&order->queued);
 }
 
 static const char *find_obstacle(const struct hr_transfer *transfer)
@@ -233,6 +238,7 @@ static void start(struct hr_transfer *transfer)
     order->ring_size = lane->ring_size;
     order->first_step = lane->last_step + 1;
     lane->last_step = order->first_step + (uint32_t)order->copy_count;
+    order->tells_outcome = transfer->options.on_outcome != NULL;
     order->task.run = run;
     order->task.retire = retire;
     /* The lane comes first, since CUDA's queue may be full until it opens some gates. */

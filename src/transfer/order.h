@@ -34,6 +34,7 @@ struct hr_order {
     struct hr_latch queued;
     struct hr_latch has_left_slots;
     bool was_synchronised; /* after a failure to queue it all */
+    bool tells_outcome;    /* the stream waits at the end until on_outcome has returned */
 };
 
 /*

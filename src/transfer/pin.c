@@ -169,7 +169,7 @@ int hr_pin_file(hr_file *file, uint64_t offset, uint64_t size, hr_pin **result)
     return 0;
 }
 
-uint64_t hr_pinned_size(hr_pin *pin)
+uint64_t hr_pin_size(hr_pin *pin)
 {
     if (pin->fork_generation != hr_fork_generation()) {
         return 0;

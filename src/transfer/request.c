@@ -88,6 +88,7 @@ static void complete(void *argument)
         hr_transfer_fail(transfer);
     }
     int status = hr_transfer_conclude(transfer, &request->report);
+    hr_transfer_tell_outcome(transfer);
     announce(request, status, &transfer->options, &transfer->live);
 }
 

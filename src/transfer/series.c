@@ -29,6 +29,9 @@ int hr_series_begin(struct hr_series *series, enum hr_direction direction,
     if (rc == 0 && (series->options.flags & HR_STREAM_ORDERED) != 0) {
         return hr_fail_argument("this call cannot be stream-ordered");
     }
+    if (rc == 0 && series->options.on_outcome != NULL) {
+        return hr_fail_argument("this call takes no on_outcome");
+    }
     return rc < 0 ? rc : hr_settings_resolve(series->options.override, &series->settings);
 }
 

@@ -124,6 +124,9 @@ void hr_transfer_quiesce(struct hr_transfer *transfer);
 /* Settles the outcome. Returns 0 with `report` filled, or the error with its cause alone. */
 int hr_transfer_conclude(struct hr_transfer *transfer, hr_report *report);
 
+/* Calls on_outcome unless that has been done. No other thread may be able to fail the transfer. */
+void hr_transfer_tell_outcome(struct hr_transfer *transfer);
+
 /* Parts of those steps, for explaining a transfer without running it. */
 
 /* Checks and copies the arguments, but leaves the memory taken for the host's. */

@@ -54,12 +54,12 @@ static void threads_and_kernels_give_the_same_table(void **state)
     hr_table *gpu;
     hr_report report = HR_REPORT_INIT;
     assert_ok(hr_configure("threads", "4"));
-    assert_ok(hr_csv_read(file, HR_DEVICE_HOST, &options, NULL, &host, NULL));
-    assert_ok(hr_csv_read(file, 0, &options, NULL, &gpu, &report));
+    assert_ok(hr_read_csv(file, HR_DEVICE_HOST, &options, NULL, &host, NULL));
+    assert_ok(hr_read_csv(file, 0, &options, NULL, &gpu, &report));
     assert_true(tables_are_equal(host, gpu));
     assert_int_equal(hr_table_device(gpu), 0);
     assert_int_equal(report.routes[HR_ROUTE_BUFFERED], report.nbytes);
-    assert_int_equal(hr_table_rows(host), rows);
+    assert_int_equal(hr_table_row_count(host), rows);
     assert_string_equal(hr_table_column(host, 1)->type, "float64");
     for (unsigned i = 0; i < rows; i++) {
         assert_int_equal(((const int64_t *)hr_table_column(host, 0)->values)[i], i);
@@ -77,7 +77,7 @@ static void a_child_outlives_the_array_that_it_was_moved_from(void **state)
     hr_table *table;
     struct ArrowSchema schema;
     struct ArrowDeviceArray array;
-    assert_ok(hr_csv_read(file, HR_DEVICE_HOST, NULL, NULL, &table, NULL));
+    assert_ok(hr_read_csv(file, HR_DEVICE_HOST, NULL, NULL, &table, NULL));
     assert_error(hr_table_export(table, 3, &schema, &array), EINVAL, "no such");
     assert_ok(hr_table_export(table, HR_ALL_COLUMNS, &schema, &array));
     hr_table_free(table);
@@ -105,7 +105,7 @@ static void a_scan_gives_the_rows_before_a_fault_and_then_repeats_it(void **stat
     uint64_t rows = 0;
     hr_table *table;
     while (hr_csv_next(scan, NULL, &table, NULL) == 0) {
-        rows += hr_table_rows(table);
+        rows += hr_table_row_count(table);
         hr_table_free(table);
     }
     assert_in_range(rows, 70, 99);
@@ -129,11 +129,11 @@ static void a_read_can_be_cancelled_and_bad_options_are_refused(void **state)
     hr_options options = HR_OPTIONS_INIT;
     options.on_progress = refuse;
     hr_table *table;
-    assert_error(hr_csv_read(file, 0, &csv, &options, &table, NULL), ECANCELED, "cancelled");
+    assert_error(hr_read_csv(file, 0, &csv, &options, &table, NULL), ECANCELED, "cancelled");
     assert_null(table);
-    assert_error(hr_csv_read(file, 0, &(hr_csv_options){0}, NULL, &table, NULL), EINVAL, "_INIT");
-    assert_error(hr_csv_read(file, HR_DEVICE_PINNED, NULL, NULL, &table, NULL), EINVAL, "device");
-    assert_error(hr_csv_read(file, 99, NULL, NULL, &table, NULL), ENODEV, "no GPU 99");
+    assert_error(hr_read_csv(file, 0, &(hr_csv_options){0}, NULL, &table, NULL), EINVAL, "_INIT");
+    assert_error(hr_read_csv(file, HR_DEVICE_PINNED, NULL, NULL, &table, NULL), EINVAL, "device");
+    assert_error(hr_read_csv(file, 99, NULL, NULL, &table, NULL), ENODEV, "no GPU 99");
     hr_close(file);
 }
 
@@ -145,13 +145,13 @@ static void a_failure_of_any_driver_call_is_an_error_or_harmless_and_leaks_nothi
     hr_file *file = numbered_file(30);
     hr_csv_options options = in_batches_of(400);
     hr_table *expected;
-    assert_ok(hr_csv_read(file, HR_DEVICE_HOST, &options, NULL, &expected, NULL));
+    assert_ok(hr_read_csv(file, HR_DEVICE_HOST, &options, NULL, &expected, NULL));
     for (size_t call = 0; call < HR_COUNT_OF(calls); call++) {
         bool has_failed = true;
         for (int skip = 0; has_failed; skip++) {
             controls->fail_call(calls[call], skip, 1, CUDA_ERROR_OUT_OF_MEMORY);
             hr_table *table;
-            int rc = hr_csv_read(file, 0, &options, NULL, &table, NULL);
+            int rc = hr_read_csv(file, 0, &options, NULL, &table, NULL);
             has_failed = controls->failures() > 0;
             controls->fail_call(NULL, 0, 0, 0);
             assert_true(rc == 0 ? tables_are_equal(table, expected)

@@ -39,7 +39,7 @@ static void a_pinned_range_is_read_with_no_staging_and_the_rest_as_usual(void **
 {
     (void)state;
     start(5000, 4 * HR_MIB);
-    assert_int_equal(hr_pinned_size(pin), 4 * HR_MIB);
+    assert_int_equal(hr_pin_size(pin), 4 * HR_MIB);
     hr_report report = read_part(5001, HR_MIB);
     assert_int_equal(report.routes[HR_ROUTE_RESIDENT], HR_MIB);
     assert_int_equal(report.staged_bytes, 0);
@@ -167,7 +167,7 @@ static void a_refused_pin_falls_back_with_the_reason(void **state)
     hr_file *first_file = sample.file;
     assert_ok(hr_open(sample.path, "r", &sample.file));
     assert_ok(hr_pin_file(sample.file, 0, HR_TO_THE_END, &pin));
-    assert_int_equal(hr_pinned_size(pin), 0);
+    assert_int_equal(hr_pin_size(pin), 0);
     hr_report report = read_part(0, SIZE);
     assert_int_equal(report.routes[HR_ROUTE_BUFFERED], SIZE);
     assert_true(report_mentions(&report, "exceed pin_limit"));
@@ -221,7 +221,7 @@ static void low_cpu_pins_windows_on_the_fly_within_the_limit(void **state)
 
 static bool read_on_the_host_and_unpin(void *bytes)
 {
-    bool is_well = hr_pinned_size(pin) == 0 && hr_read(sample.file, bytes, 100, 0, NULL, NULL) == 0;
+    bool is_well = hr_pin_size(pin) == 0 && hr_read(sample.file, bytes, 100, 0, NULL, NULL) == 0;
     hr_unpin(pin);
     return is_well && memcmp(bytes, sample.bytes, 100) == 0;
 }

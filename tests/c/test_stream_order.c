@@ -3,6 +3,7 @@
 #include <stdatomic.h>
 
 #include "headrace/pin.h"
+#include "headrace/remote.h"
 #include "support/faults.h"
 #include "support/ranges.h"
 
@@ -319,6 +320,72 @@ static void a_callback_that_waits_for_the_gpu_does_not_stop_the_next_transfer(vo
     finish();
 }
 
+struct told {
+    atomic_int calls;
+    int status;
+    uint64_t nbytes;
+};
+
+static void note_outcome(void *argument, int status, uint64_t nbytes)
+{
+    struct told *told = argument;
+    usleep(20000);
+    told->status = status;
+    told->nbytes = nbytes;
+    told->calls++;
+}
+
+static void the_outcome_is_told_once_and_before_the_stream_goes_on(void **state)
+{
+    (void)state;
+    enum {
+        WELL,
+        BAD_DISK,
+        CANCELLED,
+        NOT_QUEUED,
+        BY_BLOCKING,
+        WAY_COUNT
+    };
+    for (int way = 0; way < WAY_COUNT; way++) {
+        if (way == NOT_QUEUED && find_double() == NULL) {
+            continue;
+        }
+        start(PLAIN);
+        struct told told = {0};
+        hr_options options = ordered;
+        options.on_outcome = note_outcome;
+        options.user_data = &told;
+        if (way == BAD_DISK) {
+            fault_fail(CALL_BUFFERED_IO, 2, 1, EIO);
+        } else if (way == CANCELLED) {
+            stream_hold(ordered.stream);
+        } else if (way == NOT_QUEUED) {
+            find_double()->fail_call("cuStreamBatchMemOp", 1, 1, CUDA_ERROR_OUT_OF_MEMORY);
+        } else if (way == BY_BLOCKING) {
+            hr_replica replica = HR_REPLICA_INIT;
+            replica.path = sample.path;
+            assert_ok(hr_close(sample.file));
+            assert_ok(hr_open_replicas(&replica, 1, NULL, &sample.file));
+        }
+        hr_request *request;
+        assert_ok(hr_submit_read(sample.file, memory.data, SIZE, 5, &options, &request));
+        if (way == CANCELLED) {
+            assert_true(hr_request_cancel(request));
+            stream_release();
+        }
+        assert_cuda(cuStreamSynchronize(ordered.stream));
+        assert_int_equal(told.calls, 1);
+        assert_int_equal(told.status, hr_request_wait(request, 60, NULL));
+        assert_int_equal(told.status == 0, way == WELL || way == BY_BLOCKING);
+        assert_true(told.status < 0 || told.nbytes == SIZE - 5);
+        assert_int_equal(told.calls, 1);
+        hr_request_free(request);
+        faults_clear();
+        gpu_restore();
+        finish();
+    }
+}
+
 static void a_fault_on_the_gpu_ends_the_request(void **state)
 {
     (void)state;
@@ -346,6 +413,7 @@ int main(void)
         TEST(without_a_share_of_staging_the_submit_blocks_and_says_so),
         TEST(a_write_leaves_the_file_alone_until_its_turn_and_growth_is_not_hidden),
         TEST(a_callback_that_waits_for_the_gpu_does_not_stop_the_next_transfer),
+        TEST(the_outcome_is_told_once_and_before_the_stream_goes_on),
         TEST(a_fault_on_the_gpu_ends_the_request),
     };
     return cmocka_run_group_tests(tests, set_up, NULL);

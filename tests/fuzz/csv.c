@@ -38,11 +38,11 @@ static bool columns_are_equal(const hr_column *one, const hr_column *other, uint
 bool tables_are_equal(hr_table *one, hr_table *other)
 {
     require(hr_table_to_host(one, &one) == 0 && hr_table_to_host(other, &other) == 0, "no copy");
-    bool are_equal = hr_table_rows(one) == hr_table_rows(other) &&
+    bool are_equal = hr_table_row_count(one) == hr_table_row_count(other) &&
                      hr_table_column_count(one) == hr_table_column_count(other);
     for (size_t i = 0; are_equal && i < hr_table_column_count(one); i++) {
         are_equal = columns_are_equal(hr_table_column(one, i), hr_table_column(other, i),
-                                      hr_table_rows(one));
+                                      hr_table_row_count(one));
     }
     hr_table_free(one);
     hr_table_free(other);
@@ -77,13 +77,13 @@ int LLVMFuzzerTestOneInput(const uint8_t *input, size_t size)
     hr_table *whole;
     hr_table *batched;
     char fault[1024] = "";
-    int rc = hr_csv_read(file, HR_DEVICE_HOST, &options, NULL, &whole, NULL);
+    int rc = hr_read_csv(file, HR_DEVICE_HOST, &options, NULL, &whole, NULL);
     if (rc < 0) {
         require(hr_last_error()->kind == HR_ERROR_FORMAT, "the fault is not the file's");
         snprintf(fault, sizeof fault, "%s", hr_last_error()->message);
     }
     options.batch_bytes = 1 + (size / 4);
-    require(hr_csv_read(file, fuzz_device, &options, NULL, &batched, NULL) == rc, "one has failed");
+    require(hr_read_csv(file, fuzz_device, &options, NULL, &batched, NULL) == rc, "one has failed");
     require(rc < 0 ? strcmp(fault, hr_last_error()->message) == 0
                    : tables_are_equal(whole, batched),
             rc < 0 ? fault : "the tables differ");

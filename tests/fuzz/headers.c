@@ -21,7 +21,7 @@ static void require(bool condition)
 static void read_all(hr_checkpoint *checkpoint, size_t data_size)
 {
     char data[128];
-    for (size_t i = 0; i < hr_checkpoint_count(checkpoint); i++) {
+    for (size_t i = 0; i < hr_checkpoint_tensor_count(checkpoint); i++) {
         const hr_tensor *tensor = hr_checkpoint_tensor(checkpoint, i);
         hr_tensor_read read = {sizeof read, i, data, data_size, NULL, NULL, 0};
         require(hr_checkpoint_find(checkpoint, tensor->name) == (int64_t)i);

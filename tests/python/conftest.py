@@ -51,6 +51,16 @@ def cold_path(path):
 
 
 @pytest.fixture
+def machine(tmp_path):
+    """The root of a machine that has nvidia-fs."""
+    root = tmp_path / "machine"
+    for name in ("proc/driver/nvidia-fs/devcount", "dev/nvidia-fs0", "etc/hostname"):
+        (root / name).parent.mkdir(parents=True)
+        (root / name).touch()
+    return root
+
+
+@pytest.fixture
 def cuda():
     """The real driver where there is a GPU, and its double elsewhere."""
     cuda = driver.start()

@@ -49,16 +49,6 @@ int main(int argc, char **argv) {
 
 
 @pytest.fixture
-def machine(tmp_path):
-    """The root of a machine that has nvidia-fs."""
-    root = tmp_path / "machine"
-    for name in ("proc/driver/nvidia-fs/devcount", "dev/nvidia-fs0", "etc/hostname"):
-        (root / name).parent.mkdir(parents=True)
-        (root / name).touch()
-    return root
-
-
-@pytest.fixture
 def evaluate(cold_path, machine, tmp_path, monkeypatch):
     """Runs statements and gives the last one's value. The working folder must stay empty."""
     folder = tmp_path / "work"

@@ -49,7 +49,7 @@ hr_report model_load(const struct model *model, const char *path, enum memory_ki
     size_t count = model->contents.count;
     hr_checkpoint *checkpoint;
     assert_ok(hr_checkpoint_open(path, HR_FORMAT_SAFETENSORS, &checkpoint));
-    assert_int_equal(hr_checkpoint_count(checkpoint), count);
+    assert_int_equal(hr_checkpoint_tensor_count(checkpoint), count);
     struct memory memory[MAX_TEST_TENSORS];
     char *expected[MAX_TEST_TENSORS];
     hr_tensor_read reads[MAX_TEST_TENSORS];

@@ -99,6 +99,8 @@ static void log_line(const char *level, const char *text)
 CUfileError_t cuFileDriverOpen(void)
 {
     current_gpu();
+    /* NVIDIA's library calls its own public functions too. */
+    insist(cuFileGetStatsLevel(&(int){0}).err == CU_FILE_SUCCESS, "its own call went elsewhere");
     pthread_mutex_lock(&cufile_lock);
     if (use_count++ == 0) {
         const char *path = getenv("CUFILE_LOGFILE_PATH");

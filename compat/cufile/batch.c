@@ -1,0 +1,256 @@
+/* A batch has a fixed number of places. Each holds one request, from its submit to its event. */
+#include <errno.h>
+#include <pthread.h>
+#include <time.h>
+
+#include "front.h"
+
+#define NS_PER_SECOND 1000000000L
+
+/* A longer timeout would overflow the clock. */
+#define LONGEST_TIMEOUT INT32_MAX
+
+struct place {
+    struct batch *batch;
+    enum {
+        FREE,
+        RUNNING,
+        ENDED
+    } state;
+    hr_request *request; /* NULL if it was refused */
+    CUfileIOEvents_t event;
+};
+
+struct batch {
+    /* Guards the places' requests. One may complete under it, so it comes before the other. */
+    pthread_mutex_t requests_lock;
+    bool was_cancelled;
+
+    pthread_mutex_t lock;
+    pthread_cond_t has_news;
+    unsigned running;
+    unsigned ended;
+    unsigned capacity;
+    struct place places[];
+};
+
+CUfileError_t cuFileBatchIOSetUp(CUfileBatchHandle_t *batch_idp, unsigned nr)
+{
+    lock_driver();
+    CUfileError_t status = use_driver(NULL);
+    size_t most = size_parameter(CUFILE_PARAM_PROPERTIES_IO_BATCHSIZE);
+    unlock_driver();
+    if (status.err != CU_FILE_SUCCESS) {
+        return status;
+    }
+    if (batch_idp == NULL || nr == 0 || nr > most) {
+        return refuse(CU_FILE_INVALID_VALUE, "the batch is NULL, empty or above io_batchsize");
+    }
+    struct batch *batch = calloc(1, sizeof *batch + (nr * sizeof(struct place)));
+    if (batch == NULL) {
+        return refuse(CU_FILE_INTERNAL_ERROR, "there is no memory");
+    }
+    pthread_condattr_t attributes;
+    pthread_condattr_init(&attributes);
+    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
+    pthread_cond_init(&batch->has_news, &attributes);
+    pthread_condattr_destroy(&attributes);
+    pthread_mutex_init(&batch->requests_lock, NULL);
+    pthread_mutex_init(&batch->lock, NULL);
+    batch->capacity = nr;
+    *batch_idp = batch;
+    return OK;
+}
+
+/* An event has no errno, so a system's error is given in its place, negated. */
+static void note_outcome(void *argument, int status, uint64_t nbytes)
+{
+    CUfileIOEvents_t *event = &((struct place *)argument)->event;
+    if (status == 0 || status == -ECANCELED) {
+        event->status = status == 0 ? CUFILE_COMPLETE : CUFILE_CANCELED;
+        event->ret = status == 0 ? nbytes : 0;
+        return;
+    }
+    ssize_t failure = transfer_failure();
+    event->status = CUFILE_FAILED;
+    event->ret = (size_t)(failure == -1 ? status : failure);
+}
+
+static void note_end(void *argument, int status)
+{
+    (void)status;
+    struct place *place = argument;
+    struct batch *batch = place->batch;
+    pthread_mutex_lock(&batch->lock);
+    place->state = ENDED;
+    batch->running--;
+    batch->ended++;
+    pthread_cond_broadcast(&batch->has_news);
+    pthread_mutex_unlock(&batch->lock);
+}
+
+/* These two need both locks. */
+
+static CUfileIOEvents_t vacate(struct place *place)
+{
+    hr_request_free(place->request);
+    place->request = NULL;
+    place->state = FREE;
+    place->batch->ended--;
+    return place->event;
+}
+
+static void discard_events(struct batch *batch)
+{
+    for (struct place *place = batch->places; batch->ended > 0; place++) {
+        if (place->state == ENDED) {
+            vacate(place);
+        }
+    }
+}
+
+/* Takes the first free place from `place` on. There must be one. */
+static struct place *occupy(struct batch *batch, struct place *place, void *cookie)
+{
+    pthread_mutex_lock(&batch->lock);
+    while (place->state != FREE) {
+        place++;
+    }
+    *place = (struct place){.batch = batch, .state = RUNNING, .event.cookie = cookie};
+    batch->running++;
+    pthread_mutex_unlock(&batch->lock);
+    return place;
+}
+
+static void start(struct place *place, const CUfileIOParams_t *given)
+{
+    struct operation operation = {given->fh,
+                                  given->opcode,
+                                  given->u.batch.devPtr_base,
+                                  given->u.batch.size,
+                                  given->u.batch.file_offset,
+                                  given->u.batch.devPtr_offset};
+    hr_options how = HR_OPTIONS_INIT;
+    how.on_outcome = note_outcome;
+    how.on_complete = note_end;
+    how.user_data = place;
+    ssize_t refusal = given->mode == CUFILE_BATCH
+                          ? submit_operation(&operation, &how, &place->request)
+                          : -(ssize_t)refuse(CU_FILE_INVALID_VALUE, "the mode is unknown").err;
+    if (refusal < 0) {
+        place->event.status = refusal == -1 ? CUFILE_FAILED : CUFILE_INVALID;
+        place->event.ret = (size_t)(refusal == -1 ? -errno : refusal);
+        note_end(place, 0);
+    }
+}
+
+CUfileError_t cuFileBatchIOSubmit(CUfileBatchHandle_t batch_idp, unsigned nr,
+                                  CUfileIOParams_t *iocbp, unsigned int flags)
+{
+    struct batch *batch = batch_idp;
+    if (batch == NULL || iocbp == NULL || nr == 0 || flags != 0) {
+        return refuse(CU_FILE_INVALID_VALUE, "the batch is NULL or empty, or has flags");
+    }
+    pthread_mutex_lock(&batch->requests_lock);
+    pthread_mutex_lock(&batch->lock);
+    if (batch->was_cancelled) {
+        discard_events(batch);
+        batch->was_cancelled = false;
+    }
+    bool fits = nr <= batch->capacity - batch->running - batch->ended;
+    pthread_mutex_unlock(&batch->lock);
+    struct place *place = batch->places;
+    for (unsigned i = 0; fits && i < nr; i++) {
+        place = occupy(batch, place, iocbp[i].cookie);
+        start(place++, &iocbp[i]);
+    }
+    pthread_mutex_unlock(&batch->requests_lock);
+    return fits ? OK : refuse(CU_FILE_BATCH_FULL, "the batch has too few free places");
+}
+
+static struct timespec deadline_after(const struct timespec *timeout)
+{
+    struct timespec deadline;
+    clock_gettime(CLOCK_MONOTONIC, &deadline);
+    bool is_limited = timeout != NULL && timeout->tv_sec < LONGEST_TIMEOUT;
+    long nanoseconds = deadline.tv_nsec + (is_limited ? timeout->tv_nsec : 0);
+    deadline.tv_sec +=
+        (is_limited ? timeout->tv_sec : LONGEST_TIMEOUT) + (nanoseconds / NS_PER_SECOND);
+    deadline.tv_nsec = nanoseconds % NS_PER_SECOND;
+    return deadline;
+}
+
+CUfileError_t cuFileBatchIOGetStatus(CUfileBatchHandle_t batch_idp, unsigned min_nr, unsigned *nr,
+                                     CUfileIOEvents_t *iocbp, struct timespec *timeout)
+{
+    struct batch *batch = batch_idp;
+    if (batch == NULL || nr == NULL || iocbp == NULL || min_nr > *nr) {
+        return refuse(CU_FILE_INVALID_VALUE, "an argument is NULL, or min_nr is above nr");
+    }
+    if (timeout != NULL && (timeout->tv_sec < 0 || timeout->tv_nsec < 0)) {
+        return refuse(CU_FILE_INVALID_VALUE, "the timeout is negative");
+    }
+    struct timespec deadline = deadline_after(timeout);
+    pthread_mutex_lock(&batch->lock);
+    while (batch->ended < min_nr && batch->running > 0 &&
+           pthread_cond_timedwait(&batch->has_news, &batch->lock, &deadline) == 0) {
+    }
+    pthread_mutex_unlock(&batch->lock);
+    pthread_mutex_lock(&batch->requests_lock);
+    pthread_mutex_lock(&batch->lock);
+    unsigned count = 0;
+    for (struct place *place = batch->places; batch->ended > 0 && count < *nr; place++) {
+        if (place->state == ENDED) {
+            iocbp[count++] = vacate(place);
+        }
+    }
+    pthread_mutex_unlock(&batch->lock);
+    pthread_mutex_unlock(&batch->requests_lock);
+    *nr = count;
+    return OK;
+}
+
+static void await_all(struct batch *batch)
+{
+    pthread_mutex_lock(&batch->lock);
+    while (batch->running > 0) {
+        pthread_cond_wait(&batch->has_news, &batch->lock);
+    }
+    pthread_mutex_unlock(&batch->lock);
+}
+
+/* It waits, so that the caller may reuse the memory. */
+CUfileError_t cuFileBatchIOCancel(CUfileBatchHandle_t batch_idp)
+{
+    struct batch *batch = batch_idp;
+    if (batch == NULL) {
+        return refuse(CU_FILE_INVALID_VALUE, "the batch is NULL");
+    }
+    pthread_mutex_lock(&batch->requests_lock);
+    batch->was_cancelled = true;
+    for (unsigned i = 0; i < batch->capacity; i++) {
+        if (batch->places[i].request != NULL) {
+            hr_request_cancel(batch->places[i].request);
+        }
+    }
+    await_all(batch);
+    pthread_mutex_unlock(&batch->requests_lock);
+    return OK;
+}
+
+/* What is running is finished and not cancelled, since a write would be lost. */
+void cuFileBatchIODestroy(CUfileBatchHandle_t batch_idp)
+{
+    struct batch *batch = batch_idp;
+    if (batch == NULL) {
+        return;
+    }
+    await_all(batch);
+    for (unsigned i = 0; i < batch->capacity; i++) {
+        hr_request_free(batch->places[i].request);
+    }
+    pthread_cond_destroy(&batch->has_news);
+    pthread_mutex_destroy(&batch->lock);
+    pthread_mutex_destroy(&batch->requests_lock);
+    free(batch);
+}
