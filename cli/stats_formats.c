@@ -119,7 +119,7 @@ void print_stats_json(const struct sample *sample)
     const hr_stats_row *row;
     for (size_t index = 0; (row = hr_stats_row_at(sample->stats, index)) != NULL; index++) {
         printf("%s{\"device\": \"%s\", \"direction\": \"%s\", \"route\": \"%s\", \"operations\": "
-               "%" PRIu64 ", \"errors\": %" PRIu64 ", \"bytes\": %" PRIu64
+               "%" PRIu64 ", \"errors\": %" PRIu64 ", \"nbytes\": %" PRIu64
                ", \"seconds\": %.9f, \"bytes_per_second\": %.0f",
                index > 0 ? ", " : "", format_device(row->device).chars, direction_of(row),
                route_of(row).chars, row->operations, row->errors, row->nbytes, seconds_of(row),
@@ -135,7 +135,7 @@ void print_stats_json(const struct sample *sample)
         total.errors += row->errors;
         total.nbytes += row->nbytes;
     }
-    printf("], \"operations\": %" PRIu64 ", \"errors\": %" PRIu64 ", \"bytes\": %" PRIu64 "}\n",
+    printf("], \"operations\": %" PRIu64 ", \"errors\": %" PRIu64 ", \"nbytes\": %" PRIu64 "}\n",
            total.operations, total.errors, total.nbytes);
 }
 

@@ -15,7 +15,7 @@ class StatsRow(TypedDict):
     route: str
     operations: int
     errors: int
-    bytes: int
+    nbytes: int
     seconds: float
     bytes_per_second: int
     size_histogram: list[list[int]]
@@ -31,7 +31,7 @@ class Stats(TypedDict):
     rows: list[StatsRow]
     operations: int
     errors: int
-    bytes: int
+    nbytes: int
 
 
 def _histogram(counts: list[int]) -> list[list[int]]:
@@ -52,7 +52,7 @@ def stats(pid: int | None = None) -> Stats:
             route=route or "none",
             operations=operations,
             errors=errors,
-            bytes=nbytes,
+            nbytes=nbytes,
             seconds=nanoseconds / 1e9,
             bytes_per_second=round(nbytes / (nanoseconds / 1e9)) if nanoseconds else 0,
             size_histogram=_histogram(sizes),
@@ -67,5 +67,5 @@ def stats(pid: int | None = None) -> Stats:
         rows=rows,
         operations=sum(row["operations"] for row in rows),
         errors=sum(row["errors"] for row in rows),
-        bytes=sum(row["bytes"] for row in rows),
+        nbytes=sum(row["nbytes"] for row in rows),
     )

@@ -82,9 +82,9 @@ def test_a_gather_reads_only_its_rows_and_refuses_others(file):
     table = np.random.default_rng(0).random((5000, 300)).astype(">f4")
     np.save(file, table)
     rows = np.random.default_rng(1).integers(0, 5000, 700, "u4")
-    before = headrace.stats()["bytes"]
+    before = headrace.stats()["nbytes"]
     assert (npy.gather(file, rows, "cpu").numpy() == table[rows]).all()
-    assert headrace.stats()["bytes"] - before == 700 * 1200
+    assert headrace.stats()["nbytes"] - before == 700 * 1200
     for bad in ([5000], [-5001], np.array([2**64 - 1], "u8")):
         with pytest.raises(IndexError, match=f"row {bad[0]} is outside"):
             npy.gather(file, bad, "cpu")

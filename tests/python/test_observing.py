@@ -43,7 +43,7 @@ def test_python_and_the_command_see_the_same_counters(worker):
     assert json.loads(run("stats", str(worker.pid), "--json").stdout) == stats
     (row,) = stats["rows"]
     assert (row["device"], row["direction"], row["route"]) == ("cpu", "read", "buffered")
-    assert (stats["operations"], stats["bytes"], stats["errors"]) == (3, 13192, 0)
+    assert (stats["operations"], stats["nbytes"], stats["errors"]) == (3, 13192, 0)
     assert row["size_histogram"] == [[4096, 2], [8192, 1]]
     assert sum(count for _, count in row["latency_histogram"]) == 3
     text = run("stats", str(worker.pid)).stdout
@@ -76,7 +76,7 @@ def test_watch_follows_a_process_until_it_is_killed_and_nothing_is_left(worker):
         samples = map(json.loads, watcher.stdout)
         assert next(samples)["operations"] == 3
         worker.read(1 << 20)
-        risen = next(sample for sample in samples if sample["bytes"] > 1 << 20)
+        risen = next(sample for sample in samples if sample["nbytes"] > 1 << 20)
         assert risen["rows"][0]["bytes_per_second_now"] > 0
         worker.kill()
         watcher.communicate(timeout=10)

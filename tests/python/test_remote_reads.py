@@ -259,7 +259,7 @@ def test_explain_plans_a_remote_read_and_moves_nothing(server, url, blob, device
 
 def test_the_counters_have_a_row_for_the_remote_route(url, blob):
     def counted():
-        return sum(row["bytes"] for row in headrace.stats()["rows"] if row["route"] == "remote")
+        return sum(row["nbytes"] for row in headrace.stats()["rows"] if row["route"] == "remote")
 
     before = counted()
     headrace.load(url, "cpu")

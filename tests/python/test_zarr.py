@@ -257,12 +257,12 @@ def test_arrays_make_the_round_trip(store, place, shards):
     # Zarr's search for empty chunks would have CuPy compile kernels for seconds.
     config = {"write_empty_chunks": True}
     array = zarr.create_array(store, shape=expected.shape, dtype="f4", config=config, **layout)
-    written, read = counted(place, "write", "bytes"), counted(place, "read", "bytes")
+    written, read = counted(place, "write", "nbytes"), counted(place, "read", "bytes")
     array[:] = to_place(expected)
     array = zarr.open_array(Store(store.root, read_only=True), mode="r")
     assert (to_host(array[:]) == expected).all()
-    assert counted(place, "write", "bytes") - written >= expected.nbytes
-    assert counted(place, "read", "bytes") - read >= expected.nbytes
+    assert counted(place, "write", "nbytes") - written >= expected.nbytes
+    assert counted(place, "read", "nbytes") - read >= expected.nbytes
     assert (to_host(array[100:300, 250:520]) == expected[100:300, 250:520]).all()
     assert (to_host(zarr.open_array(store.root, mode="r")[:]) == expected).all()
 
@@ -296,7 +296,7 @@ async def test_kvikios_name_is_the_same_store(tmp_path):
 @pytest.mark.parametrize("is_direct", [False, True])
 async def test_kvikios_store_follows_its_settings(cold_path, is_direct):
     def direct_bytes():
-        return sum(row["bytes"] for row in headrace.stats()["rows"] if row["route"] == "odirect")
+        return sum(row["nbytes"] for row in headrace.stats()["rows"] if row["route"] == "odirect")
 
     before = direct_bytes()
     with defaults.set("auto_direct_io_read", is_direct):
