@@ -68,7 +68,9 @@ def _compare(device: Device, path: Path, repeats: int, stack: contextlib.ExitSta
     expected = device.upload(path)
     words = expected.view("int64")
     checksum = int((words * device.arrays.arange(1, 2 * words.size, 2)).sum())
-    copy = stack.enter_context(contestants.link(device, expected)(path, device.empty(expected.size)))
+    copy = stack.enter_context(
+        contestants.link(device, expected)(path, device.empty(expected.size))
+    )
     timers: dict[str, Callable[[], float]] = {"Link (pinned copy)": lambda: time_move(copy, 0)[0]}
     programs, firsts = {}, {}
     print("\n| | First read, s | From the start to its check, s |\n|---|---|---|")

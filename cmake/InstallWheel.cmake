@@ -1,5 +1,5 @@
 install(TARGETS headrace_cli DESTINATION ${SKBUILD_SCRIPTS_DIR})
-install(TARGETS _native headrace LIBRARY DESTINATION headrace NAMELINK_SKIP)
+install(TARGETS _native headrace LIBRARY DESTINATION headrace)
 install_front_ends(headrace/_run)
 set_target_properties(_native PROPERTIES INSTALL_RPATH $ORIGIN)
 

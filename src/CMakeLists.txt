@@ -215,12 +215,18 @@ foreach(library headrace headrace_static)
   endif()
 endforeach()
 
-# nodelete: the workers outlive a dlclose.
 set(version_script ${CMAKE_CURRENT_SOURCE_DIR}/headrace.map)
+if(SKBUILD)
+  # Names of its own, so that a copy which `headrace run` preloads displaces no other release's.
+  file(READ ${version_script} exports)
+  string(REPLACE HEADRACE_ HEADRACE_WHEEL_${PROJECT_VERSION}_ exports "${exports}")
+  set(version_script ${CMAKE_CURRENT_BINARY_DIR}/headrace.map)
+  file(WRITE ${version_script} "${exports}")
+  set_target_properties(headrace PROPERTIES OUTPUT_NAME headrace-${PROJECT_VERSION})
+else()
+  set_target_properties(headrace PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+endif()
+# nodelete: the workers outlive a dlclose.
 target_link_options(headrace PRIVATE LINKER:--version-script=${version_script} LINKER:-z,nodelete
                     LINKER:-Bsymbolic-functions)
-set_target_properties(headrace PROPERTIES SOVERSION 0 LINK_DEPENDS ${version_script})
-# A wheel cannot hold the symbolic link.
-if(NOT SKBUILD)
-  set_target_properties(headrace PROPERTIES VERSION ${PROJECT_VERSION})
-endif()
+set_target_properties(headrace PROPERTIES LINK_DEPENDS ${version_script})

@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <pthread.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "front.h"
 
@@ -22,6 +23,8 @@ struct place {
 };
 
 struct batch {
+    pid_t owner;
+
     /* Guards the places' requests. One may complete under it, so it comes before the other. */
     pthread_mutex_t requests_lock;
     bool was_cancelled;
@@ -57,6 +60,7 @@ CUfileError_t cuFileBatchIOSetUp(CUfileBatchHandle_t *batch_idp, unsigned nr)
     pthread_condattr_destroy(&attributes);
     pthread_mutex_init(&batch->requests_lock, NULL);
     pthread_mutex_init(&batch->lock, NULL);
+    batch->owner = getpid();
     batch->capacity = nr;
     *batch_idp = batch;
     return OK;
@@ -192,7 +196,9 @@ CUfileError_t cuFileBatchIOGetStatus(CUfileBatchHandle_t batch_idp, unsigned min
     }
     struct timespec deadline = deadline_after(timeout);
     pthread_mutex_lock(&batch->lock);
-    while (batch->ended < min_nr && batch->running > 0 &&
+    /* It waits for no more than were submitted, except that another thread may be about to. */
+    while (batch->ended < min_nr &&
+           (batch->running > 0 || (batch->ended == 0 && timeout != NULL)) &&
            pthread_cond_timedwait(&batch->has_news, &batch->lock, &deadline) == 0) {
     }
     pthread_mutex_unlock(&batch->lock);
@@ -242,7 +248,8 @@ CUfileError_t cuFileBatchIOCancel(CUfileBatchHandle_t batch_idp)
 void cuFileBatchIODestroy(CUfileBatchHandle_t batch_idp)
 {
     struct batch *batch = batch_idp;
-    if (batch == NULL) {
+    /* A forked child's destructors may come here, and it has none of the threads. */
+    if (batch == NULL || batch->owner != getpid()) {
         return;
     }
     await_all(batch);

@@ -66,7 +66,8 @@ static bool bind_to_itself(void *library)
 void *hr_load_real_cufile(const char **cause)
 {
     const char *path = secure_getenv("HEADRACE_REAL_CUFILE");
-    void *library = plain_dlopen(path != NULL ? path : TOOLKITS_COPY, RTLD_LAZY | RTLD_LOCAL);
+    /* Global, since its plug-in for RDMA needs symbols that we lack. Ours still come first. */
+    void *library = plain_dlopen(path != NULL ? path : TOOLKITS_COPY, RTLD_LAZY | RTLD_GLOBAL);
     if (library == NULL) {
         *cause = dlerror();
     } else if (dlsym(library, __func__) != NULL) {

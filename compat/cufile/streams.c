@@ -11,6 +11,7 @@
 static struct {
     __typeof__(cuStreamIsCapturing) *is_capturing;
     __typeof__(cuStreamSynchronize) *synchronise;
+    __typeof__(cuThreadExchangeStreamCaptureMode) *exchange_mode;
 } cuda;
 
 static void load_cuda(void)
@@ -19,7 +20,20 @@ static void load_cuda(void)
     if (library != NULL) {
         *(void **)&cuda.is_capturing = dlsym(library, "cuStreamIsCapturing");
         *(void **)&cuda.synchronise = dlsym(library, "cuStreamSynchronize");
+        *(void **)&cuda.exchange_mode = dlsym(library, "cuThreadExchangeStreamCaptureMode");
     }
+}
+
+/* In the usual mode, the wait would spoil a graph that another thread is capturing. */
+static CUresult synchronise(CUstream stream)
+{
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    CUresult result = cuda.exchange_mode(&mode);
+    if (result == CUDA_SUCCESS) {
+        result = cuda.synchronise(stream);
+        cuda.exchange_mode(&mode);
+    }
+    return result;
 }
 
 static bool has_fixed_values(CUstream stream)
@@ -38,14 +52,15 @@ static CUfileError_t await_values(CUstream stream)
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, load_cuda);
     CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
-    CUresult result = cuda.is_capturing != NULL && cuda.synchronise != NULL
-                          ? cuda.is_capturing(stream, &capture)
-                          : CUDA_ERROR_NO_DEVICE;
+    CUresult result =
+        cuda.is_capturing != NULL && cuda.synchronise != NULL && cuda.exchange_mode != NULL
+            ? cuda.is_capturing(stream, &capture)
+            : CUDA_ERROR_NO_DEVICE;
     if (capture != CU_STREAM_CAPTURE_STATUS_NONE) {
         return refuse(CU_FILE_ASYNC_NOT_SUPPORTED, "the stream is capturing a graph");
     }
     if (result == CUDA_SUCCESS && !has_fixed_values(stream)) {
-        result = cuda.synchronise(stream);
+        result = synchronise(stream);
     }
     CUfileError_t status =
         result == CUDA_SUCCESS ? OK : refuse(CU_FILE_CUDA_DRIVER_ERROR, "CUDA refuses the stream");
@@ -80,6 +95,10 @@ static CUfileError_t enqueue(struct operation operation, const size_t *size,
     /* cuFile makes the call a blocking one if it has no stream. */
     ssize_t returned =
         stream != NULL ? submit_operation(&operation, &how, NULL) : run_operation(&operation);
+    /* Earlier work on the stream may yet store to the same place. */
+    if (stream != NULL && returned == -1) {
+        synchronise(stream);
+    }
     if (stream == NULL || returned < 0) {
         *result = returned;
     }

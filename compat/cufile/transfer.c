@@ -8,6 +8,8 @@
 static ssize_t accept_operation(const struct operation *operation, hr_file **file,
                                 hr_options *options)
 {
+    /* A program's destructors may still wait for it. */
+    options->flags |= HR_NO_CANCEL_AT_EXIT;
     const char *fault = NULL;
     if (operation->opcode != CUFILE_READ && operation->opcode != CUFILE_WRITE) {
         fault = "the opcode is unknown";

@@ -13,6 +13,15 @@ from types import ModuleType
 _PREFIX = "headrace.compat."
 
 
+def _replace(stand_in: ModuleType) -> None:
+    module = importlib.import_module(_PREFIX + stand_in.__name__)
+    # A thread that was waiting for this import keeps the stand-in.
+    public = [name for name in vars(module) if not name.startswith("_")]
+    exported = getattr(module, "__all__", public)
+    vars(stand_in).update(__getattr__=module.__getattribute__, __all__=exported)
+    sys.modules[stand_in.__name__] = module
+
+
 class _Aliases:
     """Without it, `import kvikio.defaults` would make a second copy of the settings."""
 
@@ -25,7 +34,7 @@ class _Aliases:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
-        sys.modules[module.__name__] = importlib.import_module(_PREFIX + module.__name__)
+        _replace(module)
 
 
 def _borrow_headrace() -> None:
@@ -40,7 +49,8 @@ def _borrow_headrace() -> None:
 
 if sys.version_info < (3, 11):  # noqa: UP036
     raise ImportError("KvikIO under `headrace run` needs Python 3.11 or later")
-if importlib.util.find_spec("headrace") is None:
+# A mere folder of that name has a spec too, but no origin.
+if getattr(importlib.util.find_spec("headrace"), "origin", None) is None:
     _borrow_headrace()
 sys.meta_path.insert(0, _Aliases())  # type: ignore[arg-type]
-sys.modules[__name__] = importlib.import_module(_PREFIX + "kvikio")
+_replace(sys.modules[__name__])

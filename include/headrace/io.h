@@ -67,11 +67,17 @@ HR_API int hr_sync(hr_file *file);
  */
 #define HR_STREAM_ORDERED 0x1U
 
+/*
+ * For a read or write of a local file: exit() gives it up to 2 seconds and does not cancel it, so
+ * that the program's own exit handlers can still wait for it.
+ */
+#define HR_NO_CANCEL_AT_EXIT 0x2U
+
 /* The caller owns it, starts it with HR_OPTIONS_INIT, and may reuse it once the call returns. */
 typedef struct hr_options {
     size_t size;                 /* sizeof(hr_options) */
     void *stream;                /* a CUstream or cudaStream_t; one that is capturing is refused */
-    uint64_t flags;              /* HR_STREAM_ORDERED or 0 */
+    uint64_t flags;              /* any of the two above */
     const hr_override *override; /* NULL for the process's settings */
     /*
      * Called about every 50 ms on the calling thread while a call blocks, with the bytes moved so
@@ -87,8 +93,8 @@ typedef struct hr_options {
     const hr_remote *remote; /* for the calls that open or save a URL; NULL for the environment's */
     /*
      * Called once, on any thread, when the outcome of a submitted read or write is known: before it
-     * completes, and with HR_STREAM_ORDERED before the stream's later work starts. It must not
-     * block, nor call CUDA or any of the library but hr_last_error. A later cancellation, or an
+     * completes, and with HR_STREAM_ORDERED between the stream's earlier and later work. It must
+     * not block, nor call CUDA or any of the library but hr_last_error. A later cancellation, or an
      * error from closing the file, shows only in the request. Tensors and uploads refuse it.
      */
     void (*on_outcome)(void *user_data, int status, uint64_t nbytes);

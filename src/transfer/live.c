@@ -29,7 +29,10 @@ static bool cancel_all(void)
         return false;
     }
     HR_LIST_FOR_EACH (link, &live.transfers) {
-        hr_outcome_cancel(HR_CONTAINER_OF(link, struct hr_live, link)->outcome);
+        _Atomic enum hr_outcome *outcome = HR_CONTAINER_OF(link, struct hr_live, link)->outcome;
+        if (outcome != NULL) {
+            hr_outcome_cancel(outcome);
+        }
     }
     bool none_left = hr_list_is_empty(&live.transfers);
     pthread_mutex_unlock(&live.lock);

@@ -10,6 +10,7 @@ struct hr_live {
     _Atomic enum hr_outcome *outcome;
 };
 
+/* Without an `outcome` it is waited for, but not cancelled. */
 void hr_live_add(struct hr_live *entry, _Atomic enum hr_outcome *outcome, bool uses_cuda);
 void hr_live_remove(struct hr_live *entry);
 

@@ -156,6 +156,15 @@ static int queue_copies(const struct hr_transfer *transfer, size_t index)
     return rc;
 }
 
+static void synchronise(const struct hr_order *order)
+{
+    struct hr_context_scope scope;
+    if (hr_context_enter(order->context, &scope) == 0) {
+        hr_cuda.cuStreamSynchronize(order->stream);
+        hr_context_leave(&scope);
+    }
+}
+
 static void queue_all(struct hr_transfer *transfer)
 {
     struct hr_order *order = &transfer->order;
@@ -172,9 +181,7 @@ static void queue_all(struct hr_transfer *transfer)
         /* No mark follows what was queued, so only CUDA can tell when that is over. */
         hr_transfer_fail(transfer);
         order->was_synchronised = true;
-        if (entered) {
-            hr_cuda.cuStreamSynchronize(order->stream);
-        }
+        synchronise(order);
         /* Nor does any gate keep the next transfer's copies out of the slots. */
         hr_latch_wait(&order->has_left_slots, 0, HR_NEVER);
         hr_transfer_tell_outcome(transfer);
@@ -278,6 +285,10 @@ bool hr_order_submit(struct hr_transfer *transfer, void (*complete)(void *), voi
     }
     hr_lane_leave(lane);
     if (!is_planned) {
+        /* Or the outcome would be told ahead of the stream's earlier ones. */
+        if (transfer->options.on_outcome != NULL) {
+            synchronise(order);
+        }
         complete(argument);
     }
     return true;

@@ -29,7 +29,7 @@ int hr_options_copy(const hr_options *given, hr_options *options)
         return hr_fail_argument("the options were not started with HR_OPTIONS_INIT");
     }
     /* Ignoring what a later version's caller asks for could break an ordering that it relies on. */
-    bool asks_more = (given->flags & ~(uint64_t)HR_STREAM_ORDERED) != 0;
+    bool asks_more = (given->flags & ~(uint64_t)(HR_STREAM_ORDERED | HR_NO_CANCEL_AT_EXIT)) != 0;
     for (size_t i = sizeof *given; i < given->size && !asks_more; i++) {
         asks_more = ((const char *)given)[i] != 0;
     }
@@ -120,7 +120,8 @@ void hr_transfer_go_live(struct hr_transfer *transfer)
     bool uses_cuda = transfer->memory.kind != HR_MEMORY_PAGEABLE ||
                      transfer->options.stream != NULL || transfer->order.context != NULL ||
                      transfer->list.arrays.kind == HR_MEMORY_GPU;
-    hr_live_add(&transfer->live, &transfer->outcome, uses_cuda);
+    bool is_spared = (transfer->options.flags & HR_NO_CANCEL_AT_EXIT) != 0;
+    hr_live_add(&transfer->live, is_spared ? NULL : &transfer->outcome, uses_cuda);
 }
 
 /* Even pageable memory can be in the order of the current context's default stream. */

@@ -85,6 +85,12 @@ static void destroying_a_batch_finishes_its_writes(void **state)
     finish();
 }
 
+static bool destroy_batch(void *unused)
+{
+    cuFileBatchIODestroy(batch);
+    return unused == NULL;
+}
+
 static void a_bad_entry_fails_alone(void **state)
 {
     (void)state;
@@ -124,6 +130,7 @@ static void a_wait_times_out_and_a_cancelled_batch_can_be_used_again(void **stat
     uint64_t started = hr_now();
     assert_int_equal(collect(1, COUNT, &(struct timespec){.tv_nsec = 20 * HR_MILLISECOND}), 0);
     assert_true(hr_now() - started >= 20 * HR_MILLISECOND);
+    assert_in_child(destroy_batch, NULL);
     assert_cufile(cuFileBatchIOCancel(batch));
     stream_release();
     assert_int_equal(collect(0, 1, NULL), 1);

@@ -1,4 +1,6 @@
 /* The cuFile front end's stream calls. */
+#include <pthread.h>
+
 #include "support/front.h"
 
 #define SIZE ((9 * HR_MIB) + 1)
@@ -124,10 +126,51 @@ static void a_files_error_is_in_the_result_and_a_bad_call_is_refused(void **stat
                  CU_FILE_INVALID_VALUE);
     assert_gives(cuFileStreamRegister(stream, 16), CU_FILE_INVALID_VALUE);
 
+    /* An earlier call's result must not cover the failure. */
+    int read_only = open(sample.path, O_RDONLY);
+    handle = register_file(read_only);
+    assert_cufile(cuFileStreamRegister(stream, ALL_FIXED));
+    assert_cufile(enqueue(cuFileReadAsync, memory.data, &call));
+    assert_cufile(cuFileWriteAsync(handle, memory.data, &call.size, &call.file_offset,
+                                   &call.buffer_offset, &call.result, stream));
+    assert_cuda(cuStreamSynchronize(stream));
+    assert_int_equal(call.result, -1);
+    close(read_only);
+
     CUgraph graph;
     assert_cuda(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
     assert_gives(enqueue(cuFileReadAsync, memory.data, &call), CU_FILE_ASYNC_NOT_SUPPORTED);
     assert_cuda(cuStreamEndCapture(stream, &graph));
+    finish();
+}
+
+static void *read_in_the_context(void *context)
+{
+    struct values call = {.size = SIZE};
+    bool is_read = cuCtxSetCurrent(context) == CUDA_SUCCESS &&
+                   enqueue(cuFileReadAsync, memory.data, &call).err == CU_FILE_SUCCESS &&
+                   cuThreadExchangeStreamCaptureMode(
+                       &(CUstreamCaptureMode){CU_STREAM_CAPTURE_MODE_RELAXED}) == CUDA_SUCCESS &&
+                   cuStreamSynchronize(stream) == CUDA_SUCCESS && call.result == SIZE;
+    return is_read ? context : NULL;
+}
+
+static void another_threads_capture_survives(void **state)
+{
+    (void)state;
+    start(PLAIN);
+    CUstream captured = stream_create(CU_STREAM_NON_BLOCKING);
+    CUcontext context;
+    CUgraph graph;
+    pthread_t thread;
+    void *result;
+    assert_cuda(cuCtxGetCurrent(&context));
+    assert_cuda(cuStreamBeginCapture(captured, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    assert_int_equal(pthread_create(&thread, NULL, read_in_the_context, context), 0);
+    pthread_join(thread, &result);
+    assert_cuda(cuStreamEndCapture(captured, &graph));
+    assert_non_null(result);
+    assert_memory_holds(&memory, sample.bytes);
     finish();
 }
 
@@ -138,6 +181,7 @@ int main(void)
         FRONT_TEST(other_values_may_be_set_by_the_streams_earlier_work),
         FRONT_TEST(without_a_stream_the_call_blocks),
         FRONT_TEST(a_files_error_is_in_the_result_and_a_bad_call_is_refused),
+        FRONT_TEST(another_threads_capture_survives),
     };
     return cmocka_run_group_tests(tests, gpu_start, NULL);
 }

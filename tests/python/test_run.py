@@ -15,7 +15,7 @@ import pytest
 
 import headrace
 from command import COMMAND
-from driver import CUFILE_DOUBLE, environment, has_real_gpu
+from driver import BUILD, CUFILE_DOUBLE, environment, has_real_gpu
 
 PRELUDE = """
 import ctypes, json, os, subprocess, sys, driver
@@ -46,6 +46,25 @@ int main(int argc, char **argv) {
            || write(1, bytes, 100) != 100;
 }
 """
+LATE_WRITER = """
+#include <cufile.h>
+#include <fcntl.h>
+static CUfileBatchHandle_t batch;
+static void finish(void) { cuFileBatchIODestroy(batch); }
+int main(int argc, char **argv) {
+    CUfileDescr_t file = {.type = 1, .handle.fd = open(argv[1], O_WRONLY | O_CREAT, 0600)};
+    CUfileIOParams_t entry = {CUFILE_BATCH, {{calloc(32, 1 << 20), 0, 0, 32 << 20}}};
+    entry.opcode = CUFILE_WRITE;
+    return atexit(finish) || cuFileHandleRegister(&entry.fh, &file).err ||
+           cuFileBatchIOSetUp(&batch, 1).err || cuFileBatchIOSubmit(batch, 1, &entry, 0).err;
+}
+"""
+FRONT_END = Path(headrace.__file__).with_name("_run") / "libcufile.so.0"
+
+
+def nvidias_header():
+    folders = importlib.util.find_spec("nvidia").submodule_search_locations
+    return next(found for folder in folders for found in Path(folder).glob("*/include/cufile.h"))
 
 
 def run(*command, options=(), status=0, headrace=COMMAND, **variables):
@@ -108,6 +127,19 @@ def test_a_linked_program_gets_it_in_spite_of_its_own_run_path(path, data, tmp_p
 def test_a_program_that_loads_it_shows_in_the_counters(name, path, data):
     script = f"read_with(ctypes.CDLL({name!r})); routes()"
     assert evaluate(script, path, options=["--set", "cache=keep"]) == {"buffered": len(data)}
+
+
+def test_a_write_that_an_exit_handler_waits_for_is_whole(tmp_path):
+    flags = [FRONT_END, f"-I{nvidias_header().parent}"]
+    run(compile_c(LATE_WRITER, tmp_path / "writer", *flags), tmp_path / "written")
+    assert (tmp_path / "written").read_bytes() == bytes(32 << 20)
+
+
+def test_another_build_of_the_library_displaces_nothing(path, data):
+    script = "import headrace; print(len(headrace.load(sys.argv[1], 'cpu')))"
+    library = Path(headrace.__file__).with_name(f"libheadrace-{headrace.__version__}.so")
+    script += f"; assert {str(library)!r} in open('/proc/self/maps').read()"
+    assert evaluate(script, path, headrace=BUILD / "cli/headrace") == len(data)
 
 
 def test_other_libraries_are_still_found_from_their_loaders_folder(tmp_path):
@@ -187,11 +219,9 @@ def test_pytorchs_gds_file_saves_and_loads(tmp_path):
 
 
 def test_it_has_every_call_in_nvidias_header_and_no_others():
-    (nvidia,) = importlib.util.find_spec("nvidia").submodule_search_locations
-    header = next(Path(nvidia).glob("*/include/cufile.h")).read_text()
+    header = nvidias_header().read_text()
     declared = set(re.findall(r"^\w+ (cuFile\w+) ?\(", header, re.MULTILINE))
-    library = Path(headrace.__file__).with_name("_run") / "libcufile.so.0"
-    exported = set(subprocess.check_output(["nm", "-Dj", "--defined-only", library]).split())
+    exported = set(subprocess.check_output(["nm", "-Dj", "--defined-only", FRONT_END]).split())
     assert len(declared) > 40
     assert {name.encode() for name in declared} <= exported
     others = {name for name in exported if not name.startswith(b"cuFile")}
@@ -217,17 +247,32 @@ def test_kvikio_and_its_modules_are_headraces_in_children_too(path, data):
     assert evaluate(script, path) == {"buffered": 1000}
 
 
+def test_threads_may_import_kvikio_at_once():
+    script = """
+        from concurrent.futures import ThreadPoolExecutor
+        def work(_):
+            import kvikio
+            from kvikio.numpy import tofile
+            return kvikio.CuFile.__name__ + tofile.__name__
+        print(json.dumps(list(ThreadPoolExecutor(4).map(work, range(4)))))
+    """
+    assert evaluate(script) == ["CuFiletofile"] * 4
+
+
 def test_it_works_from_any_folder_and_for_an_interpreter_that_lacks_headrace(tmp_path, path):
     target = tmp_path / "odd [name] *"
     shutil.copytree(Path(headrace.__file__).parent, target / "headrace")
     (target / "bin").mkdir()
+    (tmp_path / "headrace").mkdir()
     command = shutil.copy(COMMAND, target / "bin")
     script = """
 import ctypes, sys, kvikio
 assert ctypes.CDLL("libcufile.so").hr_load_real_cufile
 print(kvikio.CuFile(sys.argv[1]).read(bytearray(5)), kvikio.__file__.startswith(sys.argv[2]))
 """
-    done = run(sys.executable, "-S", "-c", script, path, target, headrace=command, PYTHONPATH="")
+    done = run(
+        sys.executable, "-S", "-c", script, path, target, headrace=command, PYTHONPATH=str(tmp_path)
+    )
     assert done.stdout == b"5 True\n"
     shutil.rmtree(target / "headrace")
     assert b"install Headrace again" in run("true", headrace=command, status=1).stderr

@@ -257,7 +257,7 @@ def test_arrays_make_the_round_trip(store, place, shards):
     # Zarr's search for empty chunks would have CuPy compile kernels for seconds.
     config = {"write_empty_chunks": True}
     array = zarr.create_array(store, shape=expected.shape, dtype="f4", config=config, **layout)
-    written, read = counted(place, "write", "nbytes"), counted(place, "read", "bytes")
+    written, read = counted(place, "write", "nbytes"), counted(place, "read", "nbytes")
     array[:] = to_place(expected)
     array = zarr.open_array(Store(store.root, read_only=True), mode="r")
     assert (to_host(array[:]) == expected).all()
