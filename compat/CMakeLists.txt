@@ -1,6 +1,7 @@
 # What `headrace run` puts in the place of cuFile and KvikIO. Both go into one folder.
 add_library(cufile_calls OBJECT
   cufile/batch.c
+  cufile/batch_entries.c
   cufile/buffers.c
   cufile/driver.c
   cufile/errors.c

@@ -1,41 +1,13 @@
-/* A batch has a fixed number of places. Each holds one request, from its submit to its event. */
-#include <errno.h>
-#include <pthread.h>
+/* A batch's life, and the collecting of its events. */
+#include "batch.h"
+
 #include <time.h>
 #include <unistd.h>
-
-#include "front.h"
 
 #define NS_PER_SECOND 1000000000L
 
 /* A longer timeout would overflow the clock. */
 #define LONGEST_TIMEOUT INT32_MAX
-
-struct place {
-    struct batch *batch;
-    enum {
-        FREE,
-        RUNNING,
-        ENDED
-    } state;
-    hr_request *request; /* NULL if it was refused */
-    CUfileIOEvents_t event;
-};
-
-struct batch {
-    pid_t owner;
-
-    /* Guards the places' requests. One may complete under it, so it comes before the other. */
-    pthread_mutex_t requests_lock;
-    bool was_cancelled;
-
-    pthread_mutex_t lock;
-    pthread_cond_t has_news;
-    unsigned running;
-    unsigned ended;
-    unsigned capacity;
-    struct place places[];
-};
 
 CUfileError_t cuFileBatchIOSetUp(CUfileBatchHandle_t *batch_idp, unsigned nr)
 {
@@ -49,7 +21,8 @@ CUfileError_t cuFileBatchIOSetUp(CUfileBatchHandle_t *batch_idp, unsigned nr)
     if (batch_idp == NULL || nr == 0 || nr > most) {
         return refuse(CU_FILE_INVALID_VALUE, "the batch is NULL, empty or above io_batchsize");
     }
-    struct batch *batch = calloc(1, sizeof *batch + (nr * sizeof(struct place)));
+    struct batch *batch =
+        calloc(1, sizeof *batch + (nr * (sizeof(struct place) + sizeof(int64_t))));
     if (batch == NULL) {
         return refuse(CU_FILE_INTERNAL_ERROR, "there is no memory");
     }
@@ -62,35 +35,9 @@ CUfileError_t cuFileBatchIOSetUp(CUfileBatchHandle_t *batch_idp, unsigned nr)
     pthread_mutex_init(&batch->lock, NULL);
     batch->owner = getpid();
     batch->capacity = nr;
+    batch->counts = (int64_t *)(batch->places + nr);
     *batch_idp = batch;
     return OK;
-}
-
-/* An event has no errno, so a system's error is given in its place, negated. */
-static void note_outcome(void *argument, int status, uint64_t nbytes)
-{
-    CUfileIOEvents_t *event = &((struct place *)argument)->event;
-    if (status == 0 || status == -ECANCELED) {
-        event->status = status == 0 ? CUFILE_COMPLETE : CUFILE_CANCELED;
-        event->ret = status == 0 ? nbytes : 0;
-        return;
-    }
-    ssize_t failure = transfer_failure();
-    event->status = CUFILE_FAILED;
-    event->ret = (size_t)(failure == -1 ? status : failure);
-}
-
-static void note_end(void *argument, int status)
-{
-    (void)status;
-    struct place *place = argument;
-    struct batch *batch = place->batch;
-    pthread_mutex_lock(&batch->lock);
-    place->state = ENDED;
-    batch->running--;
-    batch->ended++;
-    pthread_cond_broadcast(&batch->has_news);
-    pthread_mutex_unlock(&batch->lock);
 }
 
 /* These two need both locks. */
@@ -113,41 +60,6 @@ static void discard_events(struct batch *batch)
     }
 }
 
-/* Takes the first free place from `place` on. There must be one. */
-static struct place *occupy(struct batch *batch, struct place *place, void *cookie)
-{
-    pthread_mutex_lock(&batch->lock);
-    while (place->state != FREE) {
-        place++;
-    }
-    *place = (struct place){.batch = batch, .state = RUNNING, .event.cookie = cookie};
-    batch->running++;
-    pthread_mutex_unlock(&batch->lock);
-    return place;
-}
-
-static void start(struct place *place, const CUfileIOParams_t *given)
-{
-    struct operation operation = {given->fh,
-                                  given->opcode,
-                                  given->u.batch.devPtr_base,
-                                  given->u.batch.size,
-                                  given->u.batch.file_offset,
-                                  given->u.batch.devPtr_offset};
-    hr_options how = HR_OPTIONS_INIT;
-    how.on_outcome = note_outcome;
-    how.on_complete = note_end;
-    how.user_data = place;
-    ssize_t refusal = given->mode == CUFILE_BATCH
-                          ? submit_operation(&operation, &how, &place->request)
-                          : -(ssize_t)refuse(CU_FILE_INVALID_VALUE, "the mode is unknown").err;
-    if (refusal < 0) {
-        place->event.status = refusal == -1 ? CUFILE_FAILED : CUFILE_INVALID;
-        place->event.ret = (size_t)(refusal == -1 ? -errno : refusal);
-        note_end(place, 0);
-    }
-}
-
 CUfileError_t cuFileBatchIOSubmit(CUfileBatchHandle_t batch_idp, unsigned nr,
                                   CUfileIOParams_t *iocbp, unsigned int flags)
 {
@@ -163,10 +75,8 @@ CUfileError_t cuFileBatchIOSubmit(CUfileBatchHandle_t batch_idp, unsigned nr,
     }
     bool fits = nr <= batch->capacity - batch->running - batch->ended;
     pthread_mutex_unlock(&batch->lock);
-    struct place *place = batch->places;
-    for (unsigned i = 0; fits && i < nr; i++) {
-        place = occupy(batch, place, iocbp[i].cookie);
-        start(place++, &iocbp[i]);
+    if (fits) {
+        start_entries(batch, iocbp, nr);
     }
     pthread_mutex_unlock(&batch->requests_lock);
     return fits ? OK : refuse(CU_FILE_BATCH_FULL, "the batch has too few free places");

@@ -14,9 +14,7 @@ CUfileError_t cuFileBufRegister(const void *bufPtr_base, size_t length, int flag
     if (bufPtr_base == NULL || length == 0) {
         return refuse(CU_FILE_INVALID_VALUE, "the buffer is NULL or empty");
     }
-    if ((flags & ~(CU_FILE_RDMA_REGISTER | CU_FILE_RDMA_RELAXED_ORDERING)) != 0) {
-        return refuse(CU_FILE_INVALID_VALUE, "the buffer's flags are unknown");
-    }
+    (void)flags; /* They serve user-space file systems. */
     hr_options options = HR_OPTIONS_INIT;
     lock_driver();
     CUfileError_t status = check_is_new(bufPtr_base, &options);
@@ -24,7 +22,7 @@ CUfileError_t cuFileBufRegister(const void *bufPtr_base, size_t length, int flag
     if (status.err != CU_FILE_SUCCESS) {
         return status;
     }
-    struct record record = {.key = (uintptr_t)bufPtr_base, .detail = length};
+    struct record record = {.key = (uintptr_t)bufPtr_base};
     if (hr_register((void *)bufPtr_base, length, options.override, &record.registration) < 0) {
         const hr_error *error = hr_last_error();
         if (error->kind == HR_ERROR_ARGUMENT) {

@@ -9,7 +9,7 @@
 
 #include <cufile.h>
 
-#include <headrace/io.h>
+#include <headrace/ranges.h>
 
 #define EXPORT __attribute__((visibility("default")))
 
@@ -61,9 +61,12 @@ struct operation {
 /* Returns as cuFileRead does. */
 ssize_t run_operation(const struct operation *operation);
 
-/* Takes the stream, flags and callbacks from `how`. Returns 0, or an error as cuFileRead does. */
-ssize_t submit_operation(const struct operation *operation, const hr_options *how,
-                         hr_request **request);
+/*
+ * Takes the stream, flags and callbacks from `how`. `ranges`, unless NULL, are parts of the
+ * operation's memory. Returns 0, or an error as cuFileRead does.
+ */
+ssize_t submit_operation(const struct operation *operation, const hr_ranges *ranges,
+                         const hr_options *how, hr_request **request);
 
 /* redirect.c. The C library's dlopen. */
 void *plain_dlopen(const char *name, int flags);

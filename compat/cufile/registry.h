@@ -13,7 +13,7 @@ enum registry {
 
 struct record {
     uintptr_t key;
-    uint64_t detail; /* a file's handle, a buffer's size or a stream's flags */
+    uint64_t detail; /* a file's handle or a stream's flags */
     hr_file *file;
     hr_registration *registration;
 };

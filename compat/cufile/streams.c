@@ -94,7 +94,7 @@ static CUfileError_t enqueue(struct operation operation, const size_t *size,
     how.user_data = result;
     /* cuFile makes the call a blocking one if it has no stream. */
     ssize_t returned =
-        stream != NULL ? submit_operation(&operation, &how, NULL) : run_operation(&operation);
+        stream != NULL ? submit_operation(&operation, NULL, &how, NULL) : run_operation(&operation);
     /* Earlier work on the stream may yet store to the same place. */
     if (stream != NULL && returned == -1) {
         synchronise(stream);
@@ -124,9 +124,6 @@ CUfileError_t cuFileWriteAsync(CUfileHandle_t fh, void *bufPtr_base, size_t *siz
 
 CUfileError_t cuFileStreamRegister(CUstream stream, unsigned flags)
 {
-    if ((flags & ~(unsigned)(ALL_FIXED | CU_FILE_STREAM_PAGE_ALIGNED_INPUTS)) != 0) {
-        return refuse(CU_FILE_INVALID_VALUE, "the stream's flags are unknown");
-    }
     lock_driver();
     CUfileError_t status = use_driver(NULL);
     struct record *record = registry_find(STREAMS, (uintptr_t)stream);

@@ -51,8 +51,8 @@ ssize_t run_operation(const struct operation *operation)
     return close_and_return(file, rc < 0 ? transfer_failure() : (ssize_t)report.nbytes);
 }
 
-ssize_t submit_operation(const struct operation *operation, const hr_options *how,
-                         hr_request **request)
+ssize_t submit_operation(const struct operation *operation, const hr_ranges *ranges,
+                         const hr_options *how, hr_request **request)
 {
     hr_file *file = NULL;
     hr_options options = *how;
@@ -61,10 +61,16 @@ ssize_t submit_operation(const struct operation *operation, const hr_options *ho
         return refusal;
     }
     char *buffer = operation->base + operation->buffer_offset;
+    size_t size = operation->size;
     uint64_t offset = operation->file_offset;
-    int rc = operation->opcode == CUFILE_READ
-                 ? hr_submit_read(file, buffer, operation->size, offset, &options, request)
-                 : hr_submit_write(file, buffer, operation->size, offset, &options, request);
+    int rc;
+    if (operation->opcode == CUFILE_READ) {
+        rc = ranges != NULL ? hr_submit_read_ranges(file, buffer, size, ranges, &options, request)
+                            : hr_submit_read(file, buffer, size, offset, &options, request);
+    } else {
+        rc = ranges != NULL ? hr_submit_write_ranges(file, buffer, size, ranges, &options, request)
+                            : hr_submit_write(file, buffer, size, offset, &options, request);
+    }
     return close_and_return(file, rc < 0 ? transfer_failure() : 0);
 }
 

@@ -11,7 +11,7 @@ static CUfileBatchHandle_t batch;
 static CUfileIOParams_t entries[COUNT];
 static CUfileIOEvents_t events[COUNT];
 
-/* Each entry is for one piece, at the same place in the file and the buffer. */
+/* Each entry is for one piece, at the same place in the file and the buffer. Some stand alone. */
 static void start(CUfileOpcode_t opcode)
 {
     sample = sample_create(SIZE);
@@ -23,6 +23,10 @@ static void start(CUfileOpcode_t opcode)
                                         .fh = handle,
                                         .opcode = opcode,
                                         .cookie = &events[i]};
+        if (i % 16 > 10) {
+            entries[i].u.batch.devPtr_base = memory.data + (i * PIECE);
+            entries[i].u.batch.devPtr_offset = 0;
+        }
     }
     assert_cufile(cuFileBatchIOSetUp(&batch, COUNT));
 }
@@ -106,6 +110,12 @@ static void a_bad_entry_fails_alone(void **state)
     assert_event(2, CUFILE_INVALID, -CU_FILE_INVALID_VALUE);
     assert_event(3, CUFILE_COMPLETE, 5);
     assert_event(4, CUFILE_COMPLETE, PIECE);
+    entries[7].u.batch.devPtr_offset = (off_t)1 << 30;
+    assert_cufile(cuFileBatchIOSubmit(batch, 3, &entries[6], 0));
+    assert_int_equal(collect(3, COUNT, NULL), 3);
+    assert_event(6, CUFILE_COMPLETE, PIECE);
+    assert_event(7, CUFILE_INVALID, -CU_FILE_CUDA_POINTER_RANGE_ERROR);
+    assert_event(8, CUFILE_COMPLETE, PIECE);
     fault_fail(CALL_BUFFERED_IO, 0, 1, EIO);
     assert_cufile(cuFileBatchIOSubmit(batch, 1, &entries[5], 0));
     assert_int_equal(collect(1, 1, NULL), 1);

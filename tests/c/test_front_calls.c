@@ -94,7 +94,6 @@ static void what_cannot_be_registered_gets_cufiles_code(void **state)
     assert_int_equal(count_entries("/proc/self/fd"), descriptors);
 
     assert_gives(cuFileBufRegister(NULL, 1, 0), CU_FILE_INVALID_VALUE);
-    assert_gives(cuFileBufRegister(memory.data, 1, 8), CU_FILE_INVALID_VALUE);
     assert_gives(cuFileBufRegister(memory.data, SIZE, 0), CU_FILE_CUDA_POINTER_RANGE_ERROR);
     assert_cufile(cuFileBufRegister(memory.data, memory.size, 0));
     assert_gives(cuFileBufRegister(memory.data, 1, 0), CU_FILE_MEMORY_ALREADY_REGISTERED);

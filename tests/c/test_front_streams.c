@@ -124,7 +124,6 @@ static void a_files_error_is_in_the_result_and_a_bad_call_is_refused(void **stat
     assert_int_equal(call.result, -CU_FILE_INVALID_VALUE);
     assert_gives(cuFileReadAsync(handle, memory.data, NULL, NULL, NULL, NULL, stream),
                  CU_FILE_INVALID_VALUE);
-    assert_gives(cuFileStreamRegister(stream, 16), CU_FILE_INVALID_VALUE);
 
     /* An earlier call's result must not cover the failure. */
     int read_only = open(sample.path, O_RDONLY);
