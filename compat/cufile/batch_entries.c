@@ -113,8 +113,9 @@ static unsigned occupy(struct batch *batch, struct place **first, const CUfileIO
     *first = place;
     unsigned length = 0;
     do {
-        *place++ = (struct place){
-            .batch = batch, .state = RUNNING, .event.cookie = entries[length++].cookie};
+        *place++ = (struct place){.batch = batch,
+                                  .state = RUNNING,
+                                  .event = {entries[length++].cookie, CUFILE_PENDING, 0}};
         /* More entries are left, so a free place is too. */
     } while (length < count && length < LONGEST_RUN && place->state == FREE &&
              can_join(entries, entries) && can_join(entries, &entries[length]));

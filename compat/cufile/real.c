@@ -30,6 +30,9 @@ static bool rebind_table(const struct link_map *module, Elf64_Sxword table, Elf6
     const Elf64_Sym *symbols = (const Elf64_Sym *)dynamic_value(module, DT_SYMTAB);
     const char *names = (const char *)dynamic_value(module, DT_STRTAB);
     const Elf64_Rela *relocations = (const Elf64_Rela *)dynamic_value(module, table);
+    if (symbols == NULL || names == NULL) {
+        return false;
+    }
     uintptr_t page_size = (uintptr_t)sysconf(_SC_PAGESIZE);
     for (size_t i = 0; i < dynamic_value(module, size) / sizeof *relocations; i++) {
         const Elf64_Sym *symbol = &symbols[ELF64_R_SYM(relocations[i].r_info)];

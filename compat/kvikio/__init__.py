@@ -52,5 +52,5 @@ if sys.version_info < (3, 11):  # noqa: UP036
 # A mere folder of that name has a spec too, but no origin.
 if getattr(importlib.util.find_spec("headrace"), "origin", None) is None:
     _borrow_headrace()
-sys.meta_path.insert(0, _Aliases())  # type: ignore[arg-type]
+sys.meta_path.insert(0, _Aliases())
 _replace(sys.modules[__name__])

@@ -100,8 +100,8 @@ static void a_bad_entry_fails_alone(void **state)
     (void)state;
     start(CUFILE_READ);
     entries[0].fh = NULL;
-    entries[1].opcode = 7;
-    entries[2].mode = 0;
+    memset(&entries[1].opcode, 7, sizeof entries[1].opcode);
+    memset(&entries[2].mode, 0, sizeof entries[2].mode);
     entries[3].u.batch.file_offset = SIZE - 5;
     assert_cufile(cuFileBatchIOSubmit(batch, 5, entries, 0));
     assert_int_equal(collect(5, COUNT, NULL), 5);
@@ -110,7 +110,7 @@ static void a_bad_entry_fails_alone(void **state)
     assert_event(2, CUFILE_INVALID, -CU_FILE_INVALID_VALUE);
     assert_event(3, CUFILE_COMPLETE, 5);
     assert_event(4, CUFILE_COMPLETE, PIECE);
-    entries[7].u.batch.devPtr_offset = (off_t)1 << 30;
+    entries[7].u.batch.devPtr_offset = SIZE - 5;
     assert_cufile(cuFileBatchIOSubmit(batch, 3, &entries[6], 0));
     assert_int_equal(collect(3, COUNT, NULL), 3);
     assert_event(6, CUFILE_COMPLETE, PIECE);

@@ -152,6 +152,7 @@ static void parameters_are_kept_and_fixed_by_the_open(void **state)
     assert_cufile(cuFileSetParameterSizeT(CUFILE_PARAM_PROPERTIES_IO_BATCHSIZE, 200));
     assert_cufile(cuFileSetParameterString(CUFILE_PARAM_LOGGING_LEVEL, "DEBUG"));
     assert_cufile(cuFileSetParameterPosixPoolSlabArray(&(size_t){8}, &(size_t){9}, 1));
+    /* NOLINTNEXTLINE(clang-analyzer-optin.core.EnumCastOutOfRange): that is the fault. */
     assert_gives(cuFileSetParameterSizeT(99, 1), CU_FILE_INVALID_VALUE);
     assert_cufile(cuFileDriverOpen());
     assert_gives(cuFileSetParameterSizeT(CUFILE_PARAM_PROPERTIES_IO_BATCHSIZE, 1),
