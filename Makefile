@@ -19,8 +19,8 @@ C_BUILDS := plain address thread
 SANITIZE_address := address,undefined
 SANITIZE_thread := thread
 
-.PHONY: demo test test-python $(C_BUILDS:%=test-%) fuzz fuzz-headers fuzz-csv lint format wheel examples bench \
-     bench-counters clean system-packages
+.PHONY: demo test test-python $(C_BUILDS:%=test-%) fuzz fuzz-headers fuzz-csv lint lint-c lint-python \
+     format wheel examples bench bench-counters clean system-packages
 
 demo: $(VENV)/has-headrace build/demo.bin
 	$(BIN)/headrace read build/demo.bin --verify
@@ -48,8 +48,13 @@ fuzz-headers fuzz-csv: fuzz-%: | $(VENV)/has-headers
 	    -dict=tests/fuzz/$*.dict -artifact_prefix=build/fuzz/ build/fuzz/corpus/$*
 
 lint: $(VENV)/has-tools build/plain/CMakeCache.txt
+	$(MAKE) -j 2 lint-c lint-python
+
+lint-c:
 	$(BIN)/clang-format --dry-run --Werror $(C_FILES)
 	printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P $(JOBS) -n 4 $(BIN)/clang-tidy --quiet -p build/plain
+
+lint-python:
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy --strict

@@ -11,6 +11,8 @@ import pytest
 
 from driver import BUILD, ROOT, environment
 
+LOADS_THE_FRONT_END = "import ctypes; assert ctypes.CDLL('libcufile.so.0').hr_load_real_cufile"
+
 
 def run(*command, **options):
     done = subprocess.run(command, capture_output=True, text=True, **options)
@@ -46,13 +48,17 @@ def prefix(tmp_path_factory):
     return prefix
 
 
-def install_and_use(requirement, folder, path):
+def install_and_use(requirement, folder, path, **variables):
     run(sys.executable, "-m", "venv", folder / "venv")
-    variables = os.environ | {"PATH": f"{folder}/venv/bin:{os.environ['PATH']}"}
+    variables |= os.environ | {"PATH": f"{folder}/venv/bin:{os.environ['PATH']}"}
     run("pip", "install", requirement, env=variables)
     assert "verified" in run("headrace", "read", path, "--verify", env=variables, cwd=folder)
     script = f"import headrace; print(len(headrace.load({str(path)!r})))"
     assert int(run("python", "-c", script, env=variables, cwd=folder)) == path.stat().st_size
+    script = f"import kvikio; print(kvikio.CuFile({str(path)!r}).read(bytearray(9)))"
+    command = ["python", "-c", f"{LOADS_THE_FRONT_END}; {script}"]
+    assert run("headrace", "run", "--", *command, env=variables, cwd=folder) == "9\n"
+    assert subprocess.run(["python", "-c", script], env=variables, cwd=folder).returncode == 1
 
 
 def test_a_wheel_built_from_the_sdist_is_self_contained(repository, tmp_path, path):
@@ -62,12 +68,13 @@ def test_a_wheel_built_from_the_sdist_is_self_contained(repository, tmp_path, pa
     assert {"headrace/py.typed", "headrace/_native.pyi"} <= set(names)
     assert not [name for name in names if "libcuda" in name or "tests" in name]
     install_and_use(wheel, tmp_path, path)
-    for binary in (tmp_path / "venv/bin/headrace", *tmp_path.glob("venv/lib/**/_native.abi3.so")):
-        assert not re.search("uring|json|cufile", run("ldd", binary))
+    for binary in (tmp_path / "venv/bin/headrace", *tmp_path.glob("venv/lib/**/headrace/*.so")):
+        assert not re.search("uring|json|cufile|not found", run("ldd", binary))
 
 
 def test_a_git_url_installs(repository, tmp_path, path):
-    install_and_use(f"git+{repository.as_uri()}", tmp_path, path)
+    # Unoptimised, to save time: the wheel's test has the usual build.
+    install_and_use(f"git+{repository.as_uri()}", tmp_path, path, SKBUILD_CMAKE_BUILD_TYPE="Debug")
 
 
 def assert_example_works(program, path, prefix):
@@ -101,6 +108,11 @@ def test_pkg_config_builds_c_and_cpp(prefix, tmp_path, path, language):
         tmp_path / "example",
     )
     assert_example_works(tmp_path / "example", path, prefix)
+
+
+def test_the_installed_command_finds_its_front_end_where_the_loader_does_not_look(prefix):
+    run(prefix / "bin/headrace", "run", "--", sys.executable, "-c", LOADS_THE_FRONT_END)
+    assert [file.parent.name for file in prefix.glob("**/libcufile*")] == ["headrace"]
 
 
 def test_the_library_exports_what_the_headers_declare_and_no_double_is_installed(prefix):
