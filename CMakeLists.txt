@@ -22,7 +22,7 @@ add_compile_options(-Wall -Wextra -Wshadow -Wvla -Wformat=2 -Wundef
                     "$<$<COMPILE_LANGUAGE:C>:-Wstrict-prototypes;-Wmissing-prototypes>"
                     $<$<BOOL:${HEADRACE_WERROR}>:-Werror>)
 if(HEADRACE_SANITIZE)
-  add_compile_options(-fsanitize=${HEADRACE_SANITIZE} -fno-sanitize-recover=all -O1
+  add_compile_options(-fsanitize=${HEADRACE_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${HEADRACE_SANITIZE})
 endif()
