@@ -20,7 +20,7 @@ SANITIZE_address := address,undefined
 SANITIZE_thread := thread
 
 .PHONY: demo test test-python $(C_BUILDS:%=test-%) fuzz fuzz-headers fuzz-csv lint lint-c lint-python \
-     format wheel examples bench bench-counters clean system-packages
+     format tools wheel examples bench bench-counters clean system-packages
 
 demo: $(VENV)/has-headrace build/demo.bin
 	$(BIN)/headrace read build/demo.bin --verify
@@ -47,12 +47,14 @@ fuzz-headers fuzz-csv: fuzz-%: | $(VENV)/has-headers
 	build/fuzz/tests/fuzz_$* -max_total_time=$(FUZZ_SECONDS) -max_len=1024 -len_control=0 \
 	    -dict=tests/fuzz/$*.dict -artifact_prefix=build/fuzz/ build/fuzz/corpus/$*
 
-lint: $(VENV)/has-tools build/plain/CMakeCache.txt
+tools: $(VENV)/has-tools build/plain/CMakeCache.txt
+
+lint: tools
 	$(MAKE) -j 2 lint-c lint-python
 
 lint-c:
-	$(BIN)/clang-format --dry-run --Werror $(C_FILES)
-	printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P $(JOBS) -n 4 $(BIN)/clang-tidy --quiet -p build/plain
+	@$(BIN)/clang-format --dry-run --Werror $(C_FILES)
+	@printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P $(JOBS) -n 4 $(BIN)/clang-tidy --quiet -p build/plain
 
 lint-python:
 	$(BIN)/ruff check
