@@ -102,6 +102,7 @@ static void free_fetch(struct fetch *fetch)
     drawn->retries += fetch->exchange.retries;
     hr_reply_clear(&fetch->exchange.reply);
     hr_list_remove(&fetch->link);
+    fetch->crew->dispatch->busy_crews -= hr_list_is_empty(&fetch->crew->fetches);
     fetch->crew->claimed -= fetch->size;
     free(fetch);
 }
@@ -162,6 +163,7 @@ static int start_fetch(struct hr_crew *crew, const struct hr_claim *claim)
                             .started = hr_now(),
                             .chunk = claim->first};
     struct hr_exchange *exchange = &fetch->exchange;
+    crew->dispatch->busy_crews += hr_list_is_empty(&crew->fetches);
     hr_list_append(&crew->fetches, &fetch->link);
     crew->claimed += fetch->size;
     if (exchange->end > object->head_size) {
@@ -172,10 +174,20 @@ static int start_fetch(struct hr_crew *crew, const struct hr_claim *claim)
     return take(exchange, object->head + exchange->offset, exchange->end - exchange->offset);
 }
 
+/* A crew that filled a wide window late in the read would be left to finish it alone. */
+static bool exceeds_its_part(const struct hr_crew *crew)
+{
+    uint64_t owed = 0;
+    HR_LIST_FOR_EACH (link, &crew->fetches) {
+        owed += HR_CONTAINER_OF(link, struct fetch, link)->claim.owed;
+    }
+    return owed * crew->dispatch->busy_crews > hr_dispatch_bytes_left(crew->dispatch);
+}
+
 static bool has_room(const struct hr_crew *crew)
 {
     return crew->line == NULL || (crew->line->count < crew->window && crew->claimed < crew->share &&
-                                  hr_line_has_room(crew->line));
+                                  hr_line_has_room(crew->line) && !exceeds_its_part(crew));
 }
 
 static int start_fetches(struct hr_crew *crew)

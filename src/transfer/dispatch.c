@@ -81,6 +81,14 @@ void hr_dispatch_end(struct hr_dispatch *dispatch)
     free(dispatch->states);
 }
 
+uint64_t hr_dispatch_bytes_left(struct hr_dispatch *dispatch)
+{
+    pthread_mutex_lock(&dispatch->lock);
+    uint64_t left = hr_quota_bytes_left(dispatch);
+    pthread_mutex_unlock(&dispatch->lock);
+    return left;
+}
+
 /* The functions from here to hr_dispatch_claim are called with the lock. */
 
 /* A request is one stretch of the object, so it reads the gaps between its chunks too. */
@@ -266,8 +274,8 @@ bool hr_dispatch_reassign(struct hr_dispatch *dispatch, struct hr_claim *claim, 
         pthread_mutex_unlock(&dispatch->lock);
         return false;
     }
-    hr_error_set(HR_ERROR_SYSTEM, ETIMEDOUT,
-                 is_silent ? "it stopped delivering" : "it is too slow");
+    /* One reason for both, since a server that stalls is slow just before it counts as silent. */
+    hr_error_set(HR_ERROR_SYSTEM, ETIMEDOUT, "it is silent or too slow");
     drop(dispatch, claim, false);
     return true;
 }

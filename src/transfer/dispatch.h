@@ -46,6 +46,7 @@ struct hr_dispatch {
     uint64_t total;
     uint64_t unclaimed;
     atomic_size_t undelivered; /* chunks */
+    atomic_size_t busy_crews;  /* those with a request, which count themselves */
     size_t next_source;
     struct hr_supply supplies[HR_MAX_REPLICAS];
 };
@@ -54,6 +55,9 @@ int hr_dispatch_begin(struct hr_dispatch *dispatch, struct hr_transfer *transfer
 
 /* Leaves what it has learnt with the sources. */
 void hr_dispatch_end(struct hr_dispatch *dispatch);
+
+/* Those that have yet to arrive, claimed or not. */
+uint64_t hr_dispatch_bytes_left(struct hr_dispatch *dispatch);
 
 /* For a source of that kind. False if there is nothing for one now. */
 bool hr_dispatch_claim(struct hr_dispatch *dispatch, enum hr_source_kind kind,

@@ -114,6 +114,15 @@ static bool suits_lone_chunk(const struct hr_dispatch *dispatch, size_t index, u
     return true;
 }
 
+uint64_t hr_quota_bytes_left(const struct hr_dispatch *dispatch)
+{
+    uint64_t left = dispatch->unclaimed;
+    for (size_t i = 0; i < dispatch->sources->count; i++) {
+        left += dispatch->supplies[i].owed;
+    }
+    return left;
+}
+
 /* How much a replica may owe. The fastest is never left idle, so that every chunk finds a taker. */
 static uint64_t credit_of(const struct hr_dispatch *dispatch, const struct hr_supply *own,
                           uint64_t next_chunk, uint64_t now)
@@ -121,13 +130,11 @@ static uint64_t credit_of(const struct hr_dispatch *dispatch, const struct hr_su
     double rate = rate_of(own, now);
     double sum = 0;
     bool is_fastest = true;
-    uint64_t left = dispatch->unclaimed;
     for (size_t i = 0; i < dispatch->sources->count; i++) {
         const struct hr_supply *supply = &dispatch->supplies[i];
         double other = is_available(dispatch, i, now) ? rate_of(supply, now) : 0;
         sum += other;
         is_fastest &= other <= rate;
-        left += supply->owed;
     }
     if (rate == 0) {
         return BASE_CREDIT;
@@ -135,6 +142,7 @@ static uint64_t credit_of(const struct hr_dispatch *dispatch, const struct hr_su
     /* Its first bytes may come in a burst, so its credit also grows no faster than its record. */
     uint64_t record = hr_max(own->received, (uint64_t)((double)own->known_rate * HORIZON));
     uint64_t soon = BASE_CREDIT + hr_min((uint64_t)(rate * HORIZON), record);
+    uint64_t left = hr_quota_bytes_left(dispatch);
     return hr_min(soon, (uint64_t)((double)left * (rate / sum)) + (is_fastest ? next_chunk : 0));
 }
 

@@ -15,7 +15,10 @@ struct hr_supply hr_quota_recall(const struct hr_transfer *transfer,
                                  const struct hr_source *source);
 void hr_quota_remember(const struct hr_supply *supply, struct hr_source *source);
 
-/* The next two are called with the dispatch's lock. */
+/* The rest are called with the dispatch's lock. */
+
+/* What there is to share out: the bytes that have yet to arrive, claimed or not. */
+uint64_t hr_quota_bytes_left(const struct hr_dispatch *dispatch);
 
 /* The most bytes that the source's next claim should span. With 0 it must wait. */
 uint64_t hr_quota_of(const struct hr_dispatch *dispatch, size_t index, uint64_t next_chunk,

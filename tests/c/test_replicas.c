@@ -171,9 +171,7 @@ static void a_silent_server_loses_its_chunks_long_before_the_timeout(void **stat
     assert_ok(open_places(&copies, SERVER, MIRROR));
     server_fail(copies.server, MISHAP_STALL, 0, ALWAYS);
     hr_report report = read_and_check(&copies.all, PLAIN, 0, SMALL);
-    /* It sent half of a reply first, so it is late a moment before it counts as silent. */
-    assert_true(report_mentions(&report, "stopped delivering") ||
-                report_mentions(&report, "too slow"));
+    assert_true(report_mentions(&report, "it is silent or too slow"));
     assert_int_equal(report.retries, 0);
     destroy_copies(&copies);
 }

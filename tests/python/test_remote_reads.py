@@ -311,6 +311,18 @@ def test_a_slow_server_gets_more_requests_at_once_than_there_are_threads(server,
     assert crowd.peak >= 32
 
 
+def test_small_ranges_behind_a_large_one_take_one_round_trip(server, data):
+    server.objects["/large"] = data
+    offsets = [MIB, *range(3 * MIB, 9 * MIB, 160 * KIB)]
+    sizes = [MIB] + [4 * KIB] * (len(offsets) - 1)
+    buffer = bytearray(sum(sizes))
+    with headrace.override(remote_connections=128), headrace.open(f"{server.url}/large") as file:
+        server.fault = crowd = Crowd(2, enough=len(offsets))
+        file.read_ranges(buffer, offsets, sizes)
+    assert buffer == pick(data, offsets, sizes)
+    assert crowd.peak == len(offsets)
+
+
 def test_remote_connections_caps_the_requests_in_flight(server, url, blob):
     server.fault = crowd = Crowd(0.02)
     with headrace.override(task_size="128KiB", remote_connections=4):

@@ -236,11 +236,9 @@ def test_a_stalled_or_throttling_server_loses_its_chunks(server, other_server, u
     server.fault = lambda request, reply: faults[request.path](request, reply)
     other_server.fault = change(delay=0.02)
     requests = [file.submit_read(buffer) for file, buffer in zip(files, buffers, strict=True)]
-    stalled, throttled = (why_dropped(request.result(15)) for request in requests)
-    # It sent part of a reply first, so it is late a moment before it counts as silent.
-    assert "stopped delivering" in stalled or "too slow" in stalled
-    assert "stopped delivering" in throttled
-    assert [buffer.tobytes() == data for buffer in buffers] == [True, True]
+    for request, buffer in zip(requests, buffers, strict=True):
+        assert "it is silent or too slow" in why_dropped(request.result(15))
+        assert buffer.tobytes() == data
 
 
 def test_the_last_server_may_take_longer_than_a_second(server, other_server, urls, data):
