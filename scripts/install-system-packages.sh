@@ -24,6 +24,8 @@ need liburing-dev has_header liburing.h
 need libjson-c-dev has_header json-c/json.h
 need libcurl4-openssl-dev has_header curl/curl.h
 need libcmocka-dev has_header cmocka.h
+need libfuse3-dev pkg-config --exists fuse3
+need fuse3 command -v fusermount3
 need python3-venv "$python" -c 'import ensurepip'
 need python3-dev "$python" -c 'import sysconfig; open(sysconfig.get_path("include") + "/Python.h")'
 [ -n "$missing" ] || exit 0

@@ -28,6 +28,16 @@ set_target_properties(profiler_double PROPERTIES OUTPUT_NAME profiler
                       LIBRARY_OUTPUT_DIRECTORY double C_VISIBILITY_PRESET default)
 target_include_directories(profiler_double SYSTEM PRIVATE ${HEADRACE_NVTX_INCLUDE_DIR})
 
+# Only the Python tests mount it.
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(FUSE IMPORTED_TARGET fuse3>=3.12)
+if(FUSE_FOUND AND NOT HEADRACE_SANITIZE)
+  add_executable(fuse_double double/fuse/control.c double/fuse/main.c double/fuse/passthrough.c
+                 double/fuse/sequential.c)
+  set_target_properties(fuse_double PROPERTIES RUNTIME_OUTPUT_DIRECTORY double)
+  target_link_libraries(fuse_double PRIVATE PkgConfig::FUSE Threads::Threads)
+endif()
+
 add_executable(bench_counters ${PROJECT_SOURCE_DIR}/bench/counters.c)
 target_include_directories(bench_counters PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(bench_counters PRIVATE headrace_static Threads::Threads)

@@ -1,3 +1,4 @@
+import contextlib
 import importlib.util
 import os
 import re
@@ -9,6 +10,7 @@ from hypothesis import settings
 
 import driver
 import headrace
+import mounts
 import servers
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -48,6 +50,20 @@ def cold_path(path):
         if "odirect" not in file.read_into(bytearray(1)).routes:
             pytest.skip("the temporary folder is not on a disk with O_DIRECT")
     return path
+
+
+@pytest.fixture
+def mount(tmp_path_factory):
+    """Makes a mounts.Mount with the given options, which lasts until the test ends."""
+    with contextlib.ExitStack() as stack:
+
+        def mount(**options):
+            try:
+                return stack.enter_context(mounts.Mount(tmp_path_factory.mktemp("fuse"), **options))
+            except mounts.CannotMount as reason:
+                pytest.skip(str(reason))
+
+        yield mount
 
 
 @pytest.fixture

@@ -1,0 +1,74 @@
+/* Delays, holds and counts requests, as the test commands. */
+#include <pthread.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "fuse_double.h"
+
+#define MAX_PAGES 4096
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t thawed = PTHREAD_COND_INITIALIZER;
+static bool is_frozen;
+static unsigned held;
+static unsigned reads_by_pages[MAX_PAGES + 1]; /* by size, in units of 4 KiB rounded up */
+
+void admit(void)
+{
+    if (options.latency_us > 0) {
+        usleep((useconds_t)options.latency_us);
+    }
+}
+
+void admit_write(void)
+{
+    pthread_mutex_lock(&lock);
+    held++;
+    while (is_frozen) {
+        pthread_cond_wait(&thawed, &lock);
+    }
+    held--;
+    pthread_mutex_unlock(&lock);
+    admit();
+}
+
+void admit_read(size_t size)
+{
+    size_t pages = (size + 4095) / 4096;
+    pthread_mutex_lock(&lock);
+    reads_by_pages[pages < MAX_PAGES ? pages : MAX_PAGES]++;
+    pthread_mutex_unlock(&lock);
+    admit_write();
+}
+
+static void obey(const char *command)
+{
+    pthread_mutex_lock(&lock);
+    if (strcmp(command, "freeze\n") == 0) {
+        is_frozen = true;
+    } else if (strcmp(command, "thaw\n") == 0) {
+        is_frozen = false;
+        pthread_cond_broadcast(&thawed);
+    } else if (strcmp(command, "held\n") == 0) {
+        printf("%u", held);
+    } else if (strcmp(command, "reads\n") == 0) {
+        for (size_t pages = 0; pages <= MAX_PAGES; pages++) {
+            for (; reads_by_pages[pages] > 0; reads_by_pages[pages]--) {
+                printf("%zu ", pages * 4096);
+            }
+        }
+    }
+    pthread_mutex_unlock(&lock);
+}
+
+void serve_commands(void)
+{
+    char command[32];
+    while (fgets(command, sizeof command, stdin) != NULL) {
+        obey(command);
+        puts("");
+        fflush(stdout);
+    }
+    obey("thaw\n");
+}
