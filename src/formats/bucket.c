@@ -76,7 +76,10 @@ static bool delete_shard(const struct saving *saving, const char *name)
     hr_error_save(&error);
     struct hr_object *object;
     int rc = object_named(saving->target, name, saving->object->access, &object);
-    rc = rc < 0 ? rc : hr_object_delete(object, &saving->series->settings);
+    rc = rc < 0 ? rc
+                : hr_object_delete(
+                      object, &saving->series->settings,
+                      hr_tidying_deadline(saving->series->outcome == HR_OUTCOME_CANCELLED));
     if (rc < 0) {
         hr_log(HR_LOG_WARNING, "unused shards such as '%s' in '%s' could not be deleted: %s", name,
                saving->target->folder_path, hr_last_error()->cause);

@@ -201,6 +201,7 @@ static void leave_if_over(struct hr_line *line, struct hr_exchange *exchange)
 void hr_line_abandon(struct hr_line *line, struct hr_exchange *exchange)
 {
     if (exchange->state == HR_EXCHANGE_SENT) {
+        exchange->may_have_arrived |= exchange->attempt.given == exchange->body_size;
         sigset_t before = block_sigpipe();
         hr_curl.multi_remove_handle(line->multi, exchange->attempt.handle);
         hr_attempt_end(exchange);

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/arith.h"
+#include "base/clock.h"
 #include "base/log.h"
 #include "remote/url.h"
 
@@ -13,16 +14,10 @@
 #define MAX_PART_SIZE (5 * HR_GIB)
 #define USUAL_PART_SIZE (8 * HR_MIB)
 
-#define TIDYING_RETRIES 2
-#define TIDYING_TIMEOUT 5
+#define TIDYING_PATIENCE (15 * HR_SECOND)
 
-static int go_on(void *unused)
-{
-    (void)unused;
-    return 0;
-}
-
-static const struct hr_vigil uninterrupted = {.check = go_on};
+/* Enough for a new connection and one request across an ocean. */
+#define PATIENCE_AFTER_CANCEL (500 * HR_MILLISECOND)
 
 struct text_exchange {
     struct hr_exchange exchange;
@@ -119,9 +114,7 @@ int hr_multipart_note(struct hr_multipart *upload, size_t part, struct hr_exchan
     if (rc == 0 && exchange->reply.etag[0] == '\0') {
         rc = hr_fail(HR_ERROR_SYSTEM, EPROTO, "the server answered a PUT with no ETag");
     }
-    if (upload->part_count == 1) {
-        upload->may_be_done = rc < 0 && exchange->may_have_arrived;
-    } else if (rc == 0) {
+    if (rc == 0 && upload->part_count > 1) {
         memcpy(upload->etags[part], exchange->reply.etag, HR_VALIDATOR_MAX);
     }
     count_and_clear(upload, exchange);
@@ -155,18 +148,15 @@ static int list_parts(const struct hr_multipart *upload, struct hr_text *xml)
     return hr_text_check(xml);
 }
 
-int hr_multipart_complete(struct hr_multipart *upload)
+int hr_multipart_complete(struct hr_multipart *upload, const struct hr_vigil *vigil)
 {
-    if (upload->part_count == 1) {
-        return 0;
-    }
     struct hr_text xml = {0};
     int rc = list_parts(upload, &xml);
     if (rc == 0) {
         struct text_exchange post = post_of(upload, upload->id.data, xml.data);
         const char *etag;
         size_t length;
-        rc = hr_exchange_run(&post.exchange, &uninterrupted);
+        rc = hr_exchange_run(&post.exchange, vigil);
         upload->may_be_done = rc < 0 && post.exchange.may_have_arrived;
         if (rc == 0 && !hr_reply_element(&post.exchange.reply, "ETag", &etag, &length)) {
             upload->may_be_done = true;
@@ -179,34 +169,61 @@ int hr_multipart_complete(struct hr_multipart *upload)
     return rc;
 }
 
-static int send_delete(struct hr_object *object, const struct hr_settings *settings,
-                       const char *parameters)
+uint64_t hr_tidying_deadline(bool is_cancelled)
 {
-    struct hr_settings impatient = *settings;
-    impatient.remote_retries = hr_min(settings->remote_retries, TIDYING_RETRIES);
-    impatient.remote_timeout = hr_min(settings->remote_timeout, TIDYING_TIMEOUT);
+    return hr_now() + (is_cancelled ? PATIENCE_AFTER_CANCEL : TIDYING_PATIENCE);
+}
+
+struct patience {
+    uint64_t deadline;
+    const struct hr_vigil *vigil; /* NULL, or what brings the deadline forward by failing */
+};
+
+static int check_patience(void *argument)
+{
+    struct patience *patience = argument;
+    if (patience->vigil != NULL && patience->vigil->check(patience->vigil->argument) < 0) {
+        patience->vigil = NULL;
+        patience->deadline = hr_min(patience->deadline, hr_tidying_deadline(true));
+    }
+    return hr_now() < patience->deadline
+               ? 0
+               : hr_fail(HR_ERROR_SYSTEM, ETIMEDOUT, "the server did not do it in time");
+}
+
+static int send_delete(struct hr_object *object, const struct hr_settings *settings,
+                       const char *parameters, struct patience patience)
+{
     struct hr_exchange exchange = {
-        .object = object, .settings = &impatient, .method = "DELETE", .parameters = parameters};
-    int rc = hr_exchange_run(&exchange, &uninterrupted);
+        .object = object, .settings = settings, .method = "DELETE", .parameters = parameters};
+    int rc = hr_exchange_run(&exchange, &(struct hr_vigil){check_patience, &patience});
     hr_reply_clear(&exchange.reply);
     return rc == -ENOENT ? 0 : rc;
 }
 
-void hr_multipart_end(struct hr_multipart *upload)
+int hr_multipart_end(struct hr_multipart *upload, const struct hr_vigil *vigil)
 {
     struct hr_saved_error error;
     hr_error_save(&error);
-    if (upload->id.length > 0 &&
-        send_delete(upload->object, upload->settings, upload->id.data) < 0) {
+    int rc = upload->id.length == 0
+                 ? 0
+                 : send_delete(upload->object, upload->settings, upload->id.data,
+                               (struct patience){hr_tidying_deadline(false), vigil});
+    free(upload->id.data);
+    free(upload->etags);
+    if (rc == -ECHILD) {
+        return rc;
+    }
+    if (rc < 0) {
         hr_log(HR_LOG_WARNING, "the upload to '%s' could not be aborted, so its parts remain: %s",
                upload->object->url, hr_last_error()->cause);
     }
     hr_error_restore(&error);
-    free(upload->id.data);
-    free(upload->etags);
+    return 0;
 }
 
-int hr_object_delete(struct hr_object *object, const struct hr_settings *settings)
+int hr_object_delete(struct hr_object *object, const struct hr_settings *settings,
+                     uint64_t deadline)
 {
-    return send_delete(object, settings, NULL);
+    return send_delete(object, settings, NULL, (struct patience){deadline, NULL});
 }

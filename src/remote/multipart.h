@@ -3,7 +3,7 @@
  *
  *   begin -> a PUT of each part -> complete -> end
  *
- * An object of one part has no upload: its PUT is the last step.
+ * An object of one part has no upload: its PUT is the last step, and it is not completed.
  */
 #ifndef HR_REMOTE_MULTIPART_H
 #define HR_REMOTE_MULTIPART_H
@@ -36,13 +36,20 @@ int hr_multipart_address(const struct hr_multipart *upload, size_t part,
 /* Takes the result of a part's exchange, and clears its reply. */
 int hr_multipart_note(struct hr_multipart *upload, size_t part, struct hr_exchange *exchange);
 
-/* Its outcome must be known, so it cannot be cancelled. */
-int hr_multipart_complete(struct hr_multipart *upload);
+/* A vigil that stops it leaves the outcome unknown; see `may_be_done`. */
+int hr_multipart_complete(struct hr_multipart *upload, const struct hr_vigil *vigil);
 
-/* Aborts an upload that was not completed. It leaves the calling thread's error alone. */
-void hr_multipart_end(struct hr_multipart *upload);
+/*
+ * Aborts an upload that was not completed. Once the vigil fails, the server has only a moment more.
+ * It leaves the calling thread's error alone, and fails only as hr_vigil_check does in a child.
+ */
+int hr_multipart_end(struct hr_multipart *upload, const struct hr_vigil *vigil);
 
-/* For tidying up, so it soon gives up on a server that fails. */
-int hr_object_delete(struct hr_object *object, const struct hr_settings *settings);
+/* When to give up on tidying that starts now. Whoever has cancelled is waiting, so that is soon. */
+uint64_t hr_tidying_deadline(bool is_cancelled);
+
+/* A missing object is no failure. Gives -ETIMEDOUT at `deadline`, which is a time of hr_now. */
+int hr_object_delete(struct hr_object *object, const struct hr_settings *settings,
+                     uint64_t deadline);
 
 #endif

@@ -7,12 +7,16 @@
 #include "gpu/scatter.h"
 #include "observe/counters.h"
 #include "remote/multipart.h"
+#include "transfer/blocking.h"
 #include "transfer/staging.h"
 
 /* At S3's rate for each, these are as much as one thread can feed. */
 #define MAX_PARTS_AT_ONCE 32
 
 #define TURN (20 * HR_MILLISECOND)
+
+/* A caller who wants to stop first waits this long to learn how the last step ended. */
+#define LAST_STEP_PATIENCE (400 * HR_MILLISECOND)
 
 struct sender {
     struct hr_series *series;
@@ -21,6 +25,8 @@ struct sender {
     uint64_t *starts; /* of the items in the object, and then its end */
     struct hr_arena_share staging;
     uint64_t sent;
+    uint64_t asks_caller_at; /* past the point of no return, whether to go on waiting */
+    bool is_interrupted;
     struct part {
         struct hr_exchange exchange;
         struct sender *sender; /* NULL while this place is free */
@@ -137,28 +143,51 @@ static int send_parts(struct sender *sender, struct hr_line *line, const struct 
     }
 }
 
+/* The last step cannot be cancelled, but a blocked caller may stop waiting for its answer. */
+static int keep_vigil(void *argument)
+{
+    struct sender *sender = argument;
+    struct hr_series *series = sender->series;
+    const hr_options *options = &series->options;
+    if (series->outcome != HR_OUTCOME_SUCCEEDED) {
+        return hr_series_check(series);
+    }
+    if (!sender->is_interrupted && options->on_progress != NULL &&
+        hr_now() >= sender->asks_caller_at) {
+        sender->asks_caller_at = hr_now() + HR_PROGRESS_INTERVAL;
+        sender->is_interrupted = !options->on_progress(options->user_data, series->progress);
+    }
+    return sender->is_interrupted ? hr_fail(HR_ERROR_SYSTEM, EINTR, "the wait was interrupted") : 0;
+}
+
+static int begin_last_step(struct sender *sender)
+{
+    sender->asks_caller_at = hr_now() + LAST_STEP_PATIENCE;
+    return sender->upload->commits ? hr_series_commit(sender->series) : 0;
+}
+
 static int send_object(struct sender *sender, uint64_t size)
 {
-    struct hr_series *series = sender->series;
+    const struct hr_settings *settings = &sender->series->settings;
     struct hr_multipart *multipart = &sender->multipart;
-    struct hr_vigil vigil = hr_series_vigil(series);
+    struct hr_vigil vigil = {keep_vigil, sender};
     struct hr_line *line = NULL;
-    int rc = hr_multipart_begin(multipart, sender->upload->object, size, &series->settings, &vigil);
-    if (rc == 0 && sender->upload->commits && multipart->part_count == 1) {
-        rc = hr_series_commit(series);
-    }
-    rc = rc < 0 ? rc : hr_line_take(multipart->object, &series->settings, &line);
+    int rc = hr_multipart_begin(multipart, sender->upload->object, size, settings, &vigil);
+    bool is_single = multipart->part_count == 1;
+    rc = rc == 0 && is_single ? begin_last_step(sender) : rc;
+    rc = rc < 0 ? rc : hr_line_take(multipart->object, settings, &line);
     rc = rc != 0 ? rc : send_parts(sender, line, &vigil);
     if (rc == -ECHILD) {
         return rc;
     }
     hr_line_return(line);
-    if (rc == 0 && sender->upload->commits) {
-        rc = hr_series_commit(series);
+    if (is_single) {
+        multipart->may_be_done = rc < 0 && sender->parts[0].exchange.may_have_arrived;
+    } else if (rc == 0) {
+        rc = begin_last_step(sender);
+        rc = rc < 0 ? rc : hr_multipart_complete(multipart, &vigil);
     }
-    rc = rc < 0 ? rc : hr_multipart_complete(multipart);
-    hr_multipart_end(multipart);
-    return rc;
+    return rc == -ECHILD || hr_multipart_end(multipart, &vigil) < 0 ? -ECHILD : rc;
 }
 
 static void account(const struct sender *sender, int rc, uint64_t elapsed)

@@ -322,6 +322,25 @@ static void the_last_step_cannot_be_cancelled(void **state)
     target_destroy(&target);
 }
 
+static bool until_stalled(void *server, uint64_t nbytes)
+{
+    (void)nbytes;
+    return server_counts(server).stalled == 0;
+}
+
+static void a_blocked_caller_may_stop_waiting_for_the_last_step(void **state)
+{
+    (void)state;
+    struct target target = target_create(PAGEABLE, 1000);
+    hr_options options = HR_OPTIONS_INIT;
+    options.on_progress = until_stalled;
+    options.user_data = target.server;
+    server_fail(target.server, MISHAP_STALL, 0, 1);
+    assert_error(hr_write(target.file, target.bytes, 1000, 0, &options, NULL), EINTR,
+                 "may or may not have been replaced");
+    target_destroy(&target);
+}
+
 static void a_lost_answer_to_the_last_step_is_reported_as_such(void **state)
 {
     (void)state;
@@ -422,6 +441,7 @@ int main(int argc, char **argv)
         REMOTE_TEST(a_failed_upload_is_aborted_and_leaves_the_old_object),
         REMOTE_TEST(a_cancelled_upload_is_aborted_and_leaves_the_old_object),
         REMOTE_TEST(the_last_step_cannot_be_cancelled),
+        REMOTE_TEST(a_blocked_caller_may_stop_waiting_for_the_last_step),
         REMOTE_TEST(a_lost_answer_to_the_last_step_is_reported_as_such),
         REMOTE_TEST(an_object_is_written_whole_or_not_at_all),
         REMOTE_TEST(returning_from_main_aborts_a_pending_upload),

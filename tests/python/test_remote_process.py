@@ -10,7 +10,7 @@ import pytest
 import headrace
 from driver import run_script
 from headrace import npy, safetensors
-from servers.faults import after, change, each, first, refuse, silence, when
+from servers.faults import Stopwatch, after, change, each, first, refuse, silence, when
 
 pytestmark = pytest.mark.usefixtures("isolated")
 
@@ -153,6 +153,38 @@ def test_ctrl_c_aborts_an_upload(server, blob, data, ctrl_c, way):
     with pytest.raises(KeyboardInterrupt):
         calls[way]()
     assert (server.objects["/bucket/data.bin"], server.uploads) == (blob, {})
+
+
+@pytest.mark.parametrize(
+    ("size", "answered"),
+    [(100, 0), (9 * MIB, 1), (9 * MIB, 3)],
+    ids=["only step", "parts", "last step"],
+)
+def test_ctrl_c_soon_ends_an_upload_to_a_stalled_server(server, data, ctrl_c, size, answered):
+    server.fault = after(answered, each(arrivals := Stopwatch(), ctrl_c))
+    with pytest.raises(KeyboardInterrupt):
+        headrace.open("s3://bucket/data.bin", "w").write(data[:size], 0)
+    assert time.monotonic() - arrivals.times[0] < 3
+
+
+def test_ctrl_c_soon_ends_a_sharded_save_to_a_stalled_server(server, data, ctrl_c):
+    stall = each(arrivals := Stopwatch(), ctrl_c)
+    server.fault = when(lambda request: arrivals.times or "partNumber" in request.query, stall)
+    tensors = {"a": np.zeros(100, "u1"), "b": np.frombuffer(data, "u1")}
+    with pytest.raises(KeyboardInterrupt):
+        safetensors.save_file(tensors, "s3://bucket/run/", max_shard_size=1000)
+    assert time.monotonic() - arrivals.times[0] < 3
+
+
+def test_ctrl_c_soon_ends_the_abort_of_a_failed_upload(server, data, ctrl_c):
+    stall = each(arrivals := Stopwatch(), ctrl_c)
+    server.fault = each(
+        when(lambda request: request.method == "PUT", refuse(400)),
+        when(lambda request: request.method == "DELETE", stall),
+    )
+    with pytest.raises(KeyboardInterrupt):
+        headrace.open("s3://bucket/data.bin", "w").write(data, 0)
+    assert time.monotonic() - arrivals.times[0] < 3
 
 
 def test_libcurl_is_loaded_only_for_a_url(url, path):
