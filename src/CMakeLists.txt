@@ -9,6 +9,7 @@ add_library(headrace_objects OBJECT
   base/resources.c
   base/settings.c
   base/size.c
+  base/sized.c
   base/sysfile.c
   base/text.c
   base/thread.c

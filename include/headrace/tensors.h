@@ -53,7 +53,10 @@ HR_API unsigned hr_dtype_bits(int dtype);
 #define HR_FORTRAN_ORDER 0x1U /* the first index runs fastest */
 #define HR_BIG_ENDIAN 0x2U    /* never with HR_DTYPE_OTHER */
 
-/* A checkpoint owns its own. The caller owns those for a save, and starts with HR_TENSOR_INIT. */
+/*
+ * A checkpoint owns its own. The caller owns those for a save, and starts each with HR_TENSOR_INIT,
+ * or copies a checkpoint's and then sets `size`.
+ */
 typedef struct hr_tensor {
     size_t size; /* sizeof(hr_tensor) */
     const char *name;

@@ -5,6 +5,7 @@
 
 #include "base/arith.h"
 #include "base/error.h"
+#include "base/sized.h"
 #include "base/text.h"
 
 #define MAX_SAMPLE_BYTES (256 * HR_MIB)
@@ -91,11 +92,11 @@ static int check_numbers(const hr_csv_options *options)
 
 int hr_csv_options_copy(const hr_csv_options *given, hr_csv_options *options)
 {
-    if (given != NULL && given->size != sizeof *given) {
-        return hr_fail_argument("the CSV options were not started with HR_CSV_OPTIONS_INIT");
+    *options = (hr_csv_options)HR_CSV_OPTIONS_INIT;
+    int rc = given != NULL ? hr_sized_read(&hr_sized_csv_options, given, options) : 0;
+    if (rc == 0) {
+        rc = check_marks(options);
     }
-    *options = given != NULL ? *given : (hr_csv_options)HR_CSV_OPTIONS_INIT;
-    int rc = check_marks(options);
     if (rc == 0) {
         rc = check_lists(options);
     }

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/sized.h"
 #include "headrace/remote.h"
 
 #define DIMENSIONS_PER_BLOCK 1024
@@ -91,6 +92,8 @@ int hr_checkpoint_add_entry(hr_checkpoint *checkpoint, const struct hr_entry *en
         return hr_fail_no_memory();
     }
     *added = *entry;
+    /* A program may copy it for a save, and its own hr_tensor may be no larger than this. */
+    added->tensor.size = hr_sized_tensor.first_size;
     added->tensor.shape = shape;
     added->tensor.file = entry->file->path;
     return 0;

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/sized.h"
 #include "formats/index.h"
 #include "formats/npy.h"
 
@@ -18,10 +19,11 @@
 #define CONTENTS_FLAGS (HR_NO_SYNC | HR_MAKE_FOLDERS)
 #define TENSOR_FLAGS (HR_FORTRAN_ORDER | HR_BIG_ENDIAN)
 
-int hr_contents_check(const hr_contents *contents)
+int hr_contents_copy(const hr_contents *given, hr_contents *contents)
 {
-    if (contents == NULL || contents->size != sizeof *contents) {
-        return hr_fail_argument("the contents were not started with HR_CONTENTS_INIT");
+    int rc = hr_sized_read(&hr_sized_contents, given, contents);
+    if (rc < 0) {
+        return rc;
     }
     if ((contents->format != HR_FORMAT_SAFETENSORS && contents->format != HR_FORMAT_NPY) ||
         (contents->flags & ~(uint64_t)CONTENTS_FLAGS) != 0) {
@@ -71,9 +73,6 @@ static int accept_tensors(struct hr_series *series, struct making *making)
 {
     for (size_t i = 0; i < making->contents->count; i++) {
         const hr_tensor *tensor = &making->contents->tensors[i];
-        if (tensor->size != sizeof *tensor) {
-            return hr_fail_argument("tensor %zu was not started with HR_TENSOR_INIT", i);
-        }
         int rc = check_tensor(tensor);
         if (rc == 0) {
             rc = hr_series_follow(series, tensor->data, tensor->nbytes, tensor->stream,
@@ -227,13 +226,21 @@ int hr_layout_make(struct hr_series *series, const hr_contents *contents, const 
                    struct hr_layout *layout)
 {
     size_t room = hr_max(contents->count, 1);
-    struct making making = {.contents = contents,
+    hr_tensor *tensors = calloc(room, sizeof *tensors);
+    hr_contents copy = *contents;
+    copy.tensors = tensors;
+    struct making making = {.contents = &copy,
                             .layout = layout,
                             .contexts =
                                 (struct hr_context **)calloc(room, sizeof(struct hr_context *))};
     layout->items = calloc(room, sizeof *layout->items);
-    bool has_room = making.contexts != NULL && layout->items != NULL;
-    int rc = has_room ? make(series, &making, prefix) : hr_fail_no_memory();
+    bool has_room = tensors != NULL && making.contexts != NULL && layout->items != NULL;
+    int rc = has_room ? 0 : hr_fail_no_memory();
+    for (size_t i = 0; rc == 0 && i < contents->count; i++) {
+        rc = hr_sized_read_at(&hr_sized_tensor, contents->tensors, i, &tensors[i]);
+    }
+    rc = rc != 0 ? rc : make(series, &making, prefix);
+    free(tensors);
     free((void *)making.contexts);
     return rc;
 }

@@ -36,7 +36,10 @@ int hr_layout_make(struct hr_series *series, const hr_contents *contents, const 
                    struct hr_layout *layout);
 void hr_layout_free(struct hr_layout *layout);
 
-/* Fails unless the struct itself can be read. */
-int hr_contents_check(const hr_contents *contents);
+/*
+ * Copies the caller's struct and checks it. Its `tensors` keep the caller's stride, so only
+ * hr_layout_make may index them.
+ */
+int hr_contents_copy(const hr_contents *given, hr_contents *contents);
 
 #endif

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/sized.h"
 #include "formats/selection.h"
 #include "transfer/byte_order.h"
 
@@ -99,18 +100,22 @@ static int accept_load(struct hr_series *series, hr_checkpoint *checkpoint,
     *accepted = load;
     load->checkpoint = hr_checkpoint_retain(checkpoint);
     series->source_size = checkpoint->size;
-    for (const hr_tensor_read *given = reads; load->count < count; given++) {
-        if (given->size != sizeof *given || (given->flags & ~(uint64_t)HR_KEEP_BYTE_ORDER) != 0) {
-            return hr_fail_argument(
-                "a read was not started with HR_TENSOR_READ_INIT, or has an unknown flag");
+    while (load->count < count) {
+        hr_tensor_read given;
+        int rc = hr_sized_read_at(&hr_sized_tensor_read, reads, load->count, &given);
+        if (rc < 0) {
+            return rc;
         }
-        if (given->index >= checkpoint->entries.count) {
-            return hr_fail_argument("there is no tensor %zu; it has %zu", given->index,
+        if ((given.flags & ~(uint64_t)HR_KEEP_BYTE_ORDER) != 0) {
+            return hr_fail_argument("a read has an unknown flag");
+        }
+        if (given.index >= checkpoint->entries.count) {
+            return hr_fail_argument("there is no tensor %zu; it has %zu", given.index,
                                     checkpoint->entries.count);
         }
         struct read *read = &load->reads[load->count++];
-        read->entry = &hr_checkpoint_entries(checkpoint)[given->index];
-        int rc = accept_read(series, given, is_submit, read);
+        read->entry = &hr_checkpoint_entries(checkpoint)[given.index];
+        rc = accept_read(series, &given, is_submit, read);
         if (rc < 0) {
             const char *name = read->entry->tensor.name;
             return *name != '\0' ? hr_fail_within("tensor", name) : rc;

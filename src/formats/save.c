@@ -69,9 +69,11 @@ static int create_drafts(struct save *save)
     return rc;
 }
 
-static int accept_save(struct hr_series *series, const hr_contents *contents, struct save *save)
+static int accept_save(struct hr_series *series, const hr_contents *given, struct save *save)
 {
-    int rc = hr_contents_check(contents);
+    hr_contents copy;
+    const hr_contents *contents = &copy;
+    int rc = hr_contents_copy(given, &copy);
     if (rc != 0) {
         return rc;
     }

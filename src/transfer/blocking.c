@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/latch.h"
 #include "base/resources.h"
+#include "base/sized.h"
 #include "base/thread.h"
 #include "transfer/upload.h"
 
@@ -166,37 +167,36 @@ int hr_write_ranges(hr_file *file, const void *buffer, size_t size, const hr_ran
     return transfer_and_wait(&arguments, report);
 }
 
-static bool is_sound(const hr_file_list *files)
+static int copy_file_list(const hr_file_list *given, hr_file_list *files)
 {
-    if (files == NULL || files->size < sizeof *files) {
-        return false;
-    }
-    for (size_t i = 0; i < files->count; i++) {
+    int rc = hr_sized_read(&hr_sized_file_list, given, files);
+    for (size_t i = 0; rc == 0 && i < files->count; i++) {
         if (files->paths == NULL || files->paths[i] == NULL) {
-            return false;
+            rc = hr_fail_argument("a path is NULL");
         }
     }
-    return true;
+    return rc;
 }
 
 int hr_read_files(hr_file_list *files, void *buffer, size_t size, const hr_options *options,
                   hr_report *report)
 {
-    if (!is_sound(files)) {
-        return hr_fail_argument(
-            "cannot read: the list was not started with HR_FILE_LIST_INIT, or a path is NULL");
+    hr_file_list list;
+    if (copy_file_list(files, &list) < 0) {
+        return hr_fail_during("read", "<files>");
     }
-    files->failed = files->count;
+    files->failed = list.failed = list.count;
     char name[40];
-    snprintf(name, sizeof name, "<%zu files>", files->count);
+    snprintf(name, sizeof name, "<%zu files>", list.count);
     hr_file *stand_in = hr_file_stand_in(name);
     if (stand_in == NULL) {
         return hr_fail_no_memory();
     }
     struct hr_transfer_arguments arguments =
         hr_arguments_at(HR_READ, stand_in, buffer, size, 0, options);
-    arguments.files = files;
+    arguments.files = &list;
     int rc = transfer_and_wait(&arguments, report);
+    hr_sized_write(&hr_sized_file_list, &list, files);
     hr_close(stand_in);
     return rc;
 }

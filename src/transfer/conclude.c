@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/sized.h"
 #include "headrace/remote.h"
 #include "observe/counters.h"
 #include "observe/trace.h"
@@ -203,8 +204,13 @@ int hr_transfer_conclude(struct hr_transfer *transfer, hr_report *report)
     if (hr_outcome_settle(&transfer->outcome, HR_OUTCOME_SUCCEEDED)) {
         uint64_t elapsed = hr_now() - transfer->started;
         record_success(transfer, elapsed);
-        if (report != NULL) {
+        /* In place where it fits: a copy would show in the time of a small read. */
+        if (report != NULL && report->size >= sizeof *report) {
             fill_report(transfer, elapsed, report);
+        } else if (report != NULL) {
+            hr_report whole = HR_REPORT_INIT;
+            fill_report(transfer, elapsed, &whole);
+            hr_sized_write(&hr_sized_report, &whole, report);
         }
         return 0;
     }

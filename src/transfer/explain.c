@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "base/arith.h"
+#include "base/sized.h"
 #include "cufile/registry.h"
 #include "cufile/split.h"
 #include "transfer/transfer.h"
@@ -118,11 +119,11 @@ static int describe_memory(struct hr_transfer *transfer, const void *buffer, int
 int hr_explain(hr_file *file, void *buffer, size_t size, uint64_t offset, int device,
                const hr_options *options, hr_explanation *explanation)
 {
-    if (file == NULL || explanation == NULL || explanation->size < sizeof *explanation) {
+    if (file == NULL || hr_sized_check(&hr_sized_explanation, explanation) < 0) {
         return hr_fail_argument("cannot explain: the file is NULL, or the explanation was not "
                                 "started with HR_EXPLANATION_INIT");
     }
-    *explanation = (hr_explanation){.size = explanation->size};
+    hr_explanation whole = HR_EXPLANATION_INIT;
     struct hr_transfer_arguments arguments =
         hr_arguments_at(HR_READ, file, buffer != NULL ? buffer : NEW_BUFFER, size, offset, options);
     struct hr_transfer transfer;
@@ -131,8 +132,9 @@ int hr_explain(hr_file *file, void *buffer, size_t size, uint64_t offset, int de
         rc = describe_memory(&transfer, buffer, device);
     }
     if (rc == 0) {
-        rc = explain(&transfer, explanation);
+        rc = explain(&transfer, &whole);
     }
+    hr_sized_write(&hr_sized_explanation, &whole, explanation);
     hr_plan_free(&transfer.plan);
     hr_window_release(transfer.resident.window);
     return rc < 0 ? hr_fail_during("explain", file->path) : 0;

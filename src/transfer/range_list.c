@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/pages.h"
 #include "base/parallel.h"
+#include "base/sized.h"
 #include "gpu/scatter.h"
 
 #define ARRAY_COUNT 3
@@ -194,18 +195,20 @@ static int find_arrays(struct hr_range_list *list)
 
 int hr_range_list_accept(struct hr_range_list *list, const hr_ranges *given)
 {
-    if (given->size < sizeof *given) {
-        return hr_fail_argument("the ranges were not started with HR_RANGES_INIT");
+    hr_ranges ranges;
+    int rc = hr_sized_read(&hr_sized_ranges, given, &ranges);
+    if (rc < 0) {
+        return rc;
     }
-    if ((given->offsets == NULL && given->count > 0) || given->count > SIZE_MAX / 128) {
+    if ((ranges.offsets == NULL && ranges.count > 0) || ranges.count > SIZE_MAX / 128) {
         return hr_fail_argument("the ranges have no offsets, or an impossible count");
     }
-    list->given = *given;
-    int rc = find_arrays(list);
+    list->given = ranges;
+    rc = find_arrays(list);
     if (rc < 0 || list->arrays.kind == HR_MEMORY_GPU) {
         return rc;
     }
-    return copy_and_check(list, given, INT64_MAX);
+    return copy_and_check(list, &ranges, INT64_MAX);
 }
 
 /* Points `*array` at a copy in `room`, if it is on the GPU. */

@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "base/pages.h"
+#include "base/sized.h"
 #include "remote/object.h"
 #include "transfer/sources.h"
 
@@ -38,9 +39,6 @@ static struct name name_of(const hr_replica *replica)
 
 static int check_replica(const hr_replica *replica)
 {
-    if (replica->size != sizeof *replica) {
-        return hr_fail_argument("a replica was not started with HR_REPLICA_INIT");
-    }
     if (replica->path != NULL) {
         return replica->memory == NULL ? 0 : hr_fail_argument("a replica has a path and memory");
     }
@@ -207,19 +205,21 @@ int hr_open_replicas(const hr_replica *replicas, size_t count, const hr_options 
             HR_MAX_REPLICAS);
     }
     *opened = NULL;
+    hr_replica copies[HR_MAX_REPLICAS];
     int rc = 0;
     for (size_t i = 0; rc == 0 && i < count; i++) {
-        rc = check_replica(&replicas[i]);
+        rc = hr_sized_read_at(&hr_sized_replica, replicas, i, &copies[i]);
+        rc = rc < 0 ? rc : check_replica(&copies[i]);
     }
     if (rc < 0) {
         return hr_fail_during("open", "<replicas>");
     }
-    struct name name = name_of(&replicas[0]);
+    struct name name = name_of(&copies[0]);
     struct hr_series series;
     hr_file *file = hr_file_stand_in(name.text);
     rc = hr_series_begin(&series, HR_READ, options);
     if (rc == 0) {
-        rc = file != NULL ? open_replicas(&series, replicas, count, file) : hr_fail_no_memory();
+        rc = file != NULL ? open_replicas(&series, copies, count, file) : hr_fail_no_memory();
     }
     if (hr_series_end(&series, rc, NULL) < 0) {
         hr_close(file);

@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/latch.h"
 #include "base/resources.h"
+#include "base/sized.h"
 #include "base/thread.h"
 #include "transfer/blocking.h"
 #include "transfer/series.h"
@@ -157,6 +158,7 @@ static hr_request *new_request(enum hr_direction direction, const char *path, bo
         atomic_init(&request->references, has_handle ? 2 : 1);
         request->fork_generation = hr_fork_generation();
         request->direction = direction;
+        request->report.size = sizeof request->report;
         memcpy(request->path, path, path_size);
     }
     return request;
@@ -284,9 +286,7 @@ int hr_request_wait(hr_request *request, double timeout, hr_report *report)
         return hr_fail_during(hr_direction_name(request->direction), request->path);
     }
     if (report != NULL) {
-        size_t size = report->size;
-        *report = request->report;
-        report->size = size;
+        hr_sized_write(&hr_sized_report, &request->report, report);
     }
     return 0;
 }

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/sized.h"
 #include "observe/trace.h"
 #include "transfer/blocking.h"
 
@@ -229,9 +230,8 @@ int hr_series_end(struct hr_series *series, int rc, hr_report *report)
         return hr_fail_cancelled();
     }
     if (rc == 0 && report != NULL) {
-        series->report.size = report->size;
         series->report.seconds = (double)(hr_now() - series->started) / (double)HR_SECOND;
-        *report = series->report;
+        hr_sized_write(&hr_sized_report, &series->report, report);
     }
     return rc;
 }

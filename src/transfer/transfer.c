@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/sized.h"
 #include "observe/counters.h"
 #include "observe/trace.h"
 
@@ -14,10 +15,7 @@ const char *hr_direction_name(enum hr_direction direction)
 
 int hr_report_check(const hr_report *report)
 {
-    if (report != NULL && report->size < sizeof *report) {
-        return hr_fail_argument("the report was not started with HR_REPORT_INIT");
-    }
-    return 0;
+    return report != NULL ? hr_sized_check(&hr_sized_report, report) : 0;
 }
 
 int hr_options_copy(const hr_options *given, hr_options *options)
@@ -25,19 +23,11 @@ int hr_options_copy(const hr_options *given, hr_options *options)
     if (given == NULL) {
         return 0;
     }
-    if (given->size < sizeof *given) {
-        return hr_fail_argument("the options were not started with HR_OPTIONS_INIT");
+    int rc = hr_sized_check(&hr_sized_options, given);
+    if (rc == 0 && (given->flags & ~(uint64_t)(HR_STREAM_ORDERED | HR_NO_CANCEL_AT_EXIT)) != 0) {
+        return hr_fail_argument("the options have a flag that version %s lacks", HR_VERSION);
     }
-    /* Ignoring what a later version's caller asks for could break an ordering that it relies on. */
-    bool asks_more = (given->flags & ~(uint64_t)(HR_STREAM_ORDERED | HR_NO_CANCEL_AT_EXIT)) != 0;
-    for (size_t i = sizeof *given; i < given->size && !asks_more; i++) {
-        asks_more = ((const char *)given)[i] != 0;
-    }
-    if (asks_more) {
-        return hr_fail_argument("the options ask for something that version %s lacks", HR_VERSION);
-    }
-    *options = *given;
-    return 0;
+    return rc < 0 ? rc : hr_sized_read(&hr_sized_options, given, options);
 }
 
 static int check_arguments(const struct hr_transfer_arguments *arguments)

@@ -1,0 +1,96 @@
+/*
+ * Files on servers, and files that are in several places at once.
+ *
+ * Every call that takes a path takes an http, https, s3, webhdfs or swebhdfs URL too. An open
+ * remote file is one version of its object: once that has changed, reads give -ESTALE.
+ *
+ * Errors from a server, after any retries: -ENOENT, -EACCES, -ETIMEDOUT, -ECONNREFUSED,
+ * -EHOSTUNREACH for a name that does not resolve, -EKEYREJECTED for an untrusted certificate,
+ * -EPROTO for a reply that is not what was asked for, -ELIBACC without libcurl, and otherwise -EIO.
+ */
+#ifndef HEADRACE_REMOTE_H
+#define HEADRACE_REMOTE_H
+
+#include "io.h"
+
+/* Whether it starts with one of those schemes. Thread-safe; cannot fail. */
+HR_API bool hr_is_url(const char *path);
+
+/*
+ * Writes the path as messages show it: a URL loses its user, password and query. That never makes
+ * it longer. Like snprintf, it cuts what does not fit. Thread-safe; cannot fail.
+ */
+HR_API void hr_redact(const char *path, char *text, size_t capacity);
+
+/*
+ * Starts a description of how to reach servers, as a copy of `parent` unless that is NULL. The
+ * caller frees it, and may do so once the calls that were given it have returned. Several threads
+ * may use one, but not while it is being changed. Errors: -ENOMEM.
+ */
+HR_API int hr_remote_new(const hr_remote *parent, hr_remote **remote);
+
+/* Ignores NULL. Files that were opened with it go on. */
+HR_API void hr_remote_free(hr_remote *remote);
+
+/*
+ * Copies an option, or with a NULL `value` leaves it to the environment. The names are
+ * access_key_id, secret_access_key, session_token, profile, anonymous, region, endpoint, ca_file
+ * and cache_dir. Of the ways to give keys, the last one counts. Errors: -EINVAL for an unknown name
+ * or a bad value, and -ENOMEM.
+ */
+HR_API int hr_remote_set(hr_remote *remote, const char *name, const char *value);
+
+/*
+ * Copies a header to send, in place of any of that name, or with a NULL `value` removes it. Headers
+ * follow no redirect to another scheme, host or port.
+ * Errors: -EINVAL for a control character or a header that Headrace must set itself, and -ENOMEM.
+ */
+HR_API int hr_remote_set_header(hr_remote *remote, const char *name, const char *value);
+
+/* Each string ends in a zero. */
+typedef struct hr_credentials {
+    size_t size;             /* sizeof(hr_credentials) in the library */
+    char access_key_id[256]; /* empty to send unsigned requests */
+    char secret_access_key[256];
+    char session_token[8192]; /* may be empty */
+    char failure[256];        /* why the callback has none */
+} hr_credentials;
+
+/*
+ * Takes S3 keys from a callback. `fetch` fills the empty strings and returns true. It is called on
+ * a thread of its own, one call at a time: when keys are first needed, when they are a minute old,
+ * and after a server has refused them. `release`, which may be NULL, is called on any thread once
+ * nothing needs `user_data`, and must not block.
+ * Errors: -EINVAL if `fetch` is NULL, and -ENOMEM. `release` is not called then.
+ */
+HR_API int hr_remote_set_credentials(hr_remote *remote,
+                                     bool (*fetch)(void *user_data, hr_credentials *credentials),
+                                     void (*release)(void *user_data), void *user_data);
+
+/* One place that has a file's bytes. The caller owns it, and starts it with HR_REPLICA_INIT. */
+typedef struct hr_replica {
+    size_t size;             /* sizeof(hr_replica) */
+    const char *path;        /* or a URL; NULL for a copy in memory */
+    const hr_remote *remote; /* NULL for the options' */
+    const void *memory;      /* host memory, which must not change or go until `release` */
+    size_t memory_size;
+    /* NULL, or called on any thread once the file is closed and idle. It must not block. */
+    void (*release)(void *user_data);
+    void *user_data;
+} hr_replica;
+
+/* clang-format off */
+#define HR_REPLICA_INIT {sizeof(hr_replica), NULL, NULL, NULL, 0, NULL, NULL}
+/* clang-format on */
+
+/*
+ * Opens one file for reading from up to HR_MAX_REPLICAS places. It compares their sizes and samples
+ * of their bytes; beyond that the caller vouches that they are the same. One that fails, now or in
+ * a read, is dropped while any other works. The caller ends it with hr_close. Thread-safe.
+ * Errors: -EINVAL if they differ, and those of hr_open_with if none opens. Nothing is released
+ * then.
+ */
+HR_API int hr_open_replicas(const hr_replica *replicas, size_t count, const hr_options *options,
+                            hr_file **file);
+
+#endif
