@@ -118,6 +118,7 @@ add_library(headrace_objects OBJECT
   remote/exchange.c
   remote/keyring.c
   remote/line.c
+  remote/md5.c
   remote/multipart.c
   remote/object.c
   remote/probe.c
@@ -134,6 +135,7 @@ add_library(headrace_objects OBJECT
   storage/spans.c
   transfer/blocking.c
   transfer/byte_order.c
+  transfer/checksums.c
   transfer/chunks.c
   transfer/conclude.c
   transfer/confirm.c
@@ -151,6 +153,7 @@ add_library(headrace_objects OBJECT
   transfer/order.c
   transfer/pack.c
   transfer/part.c
+  transfer/payload.c
   transfer/pin.c
   transfer/plan.c
   transfer/plan_cufile.c
@@ -181,6 +184,9 @@ target_include_directories(headrace_objects SYSTEM PUBLIC ${HEADRACE_CUDA_INCLUD
 if(HEADRACE_HAS_URING)
   target_include_directories(headrace_objects SYSTEM PUBLIC ${HEADRACE_URING_INCLUDE_DIR})
 endif()
+
+# Its vectors crawl unless they are kept in registers, which the sanitizers' builds would not do.
+set_source_files_properties(remote/md5.c PROPERTIES COMPILE_OPTIONS -O2)
 
 # Machine code for the data centres' GPUs, and PTX that the driver compiles for the others.
 set(targets -gencode=arch=compute_75,code=compute_75)

@@ -65,6 +65,18 @@ static void add_own_address(const struct hr_exchange *exchange, struct hr_text *
     hr_object_address(exchange->object, is_in_query ? query : exchange->parameters, url, region);
 }
 
+/* A caller's own takes the place of ours. */
+static const char *checksum_of(const struct hr_exchange *exchange)
+{
+    const hr_remote *access = exchange->object->access;
+    for (size_t i = 0; exchange->checksum != NULL && i < access->headers.count; i++) {
+        if (strncmp(hr_access_header(access, i), "content-md5:", strlen("content-md5:")) == 0) {
+            return NULL;
+        }
+    }
+    return exchange->checksum;
+}
+
 static int add_signature(struct hr_exchange *exchange, const char *region, struct hr_text *headers)
 {
     hr_credentials keys;
@@ -75,7 +87,6 @@ static int add_signature(struct hr_exchange *exchange, const char *region, struc
     struct hr_signing signing = {.method = exchange->method != NULL ? exchange->method : "GET",
                                  .url = exchange->attempt.url.data,
                                  .region = region,
-                                 .access = exchange->object->access,
                                  .keys = &keys,
                                  .now = time(NULL)};
     return hr_sign(&signing, headers);
@@ -103,6 +114,11 @@ static int address_request(struct hr_exchange *exchange, struct hr_text *headers
             hr_text_add(headers, hr_access_header(object->access, i));
             hr_text_add(headers, "\n");
         }
+    }
+    if (checksum_of(exchange) != NULL) {
+        hr_text_add(headers, "content-md5:");
+        hr_text_add(headers, checksum_of(exchange));
+        hr_text_add(headers, "\n");
     }
     if (exchange->redirect == NULL) {
         return object->keyring != NULL ? add_signature(exchange, region, headers) : 0;

@@ -38,6 +38,7 @@ struct hr_exchange {
     uint64_t end;
     int (*take)(struct hr_exchange *exchange, const char *bytes, size_t count);
     uint64_t body_size;
+    const char *checksum; /* NULL, or the body's for Content-MD5 */
     /* NULL if there is no body. A retry asks for the same bytes again. */
     int (*give)(struct hr_exchange *exchange, uint64_t position, char *bytes, size_t count);
     /* NULL, or asked when the server is too busy. True ends it, in place of a retry. */

@@ -29,7 +29,7 @@ struct hr_multipart {
 int hr_multipart_begin(struct hr_multipart *upload, struct hr_object *object, uint64_t size,
                        const struct hr_settings *settings, const struct hr_vigil *vigil);
 
-/* Sets all but `give`. The caller frees `parameters` once the exchange is over. */
+/* Sets all but `give` and `checksum`. The caller frees `parameters` once the exchange is over. */
 int hr_multipart_address(const struct hr_multipart *upload, size_t part,
                          struct hr_exchange *exchange, struct hr_text *parameters);
 

@@ -174,7 +174,7 @@ bool hr_reply_is_transient(const struct hr_reply *reply)
     return hr_reply_is_throttle(reply) || reply->status == 408 || reply->status == 500 ||
            reply->status == 502 || reply->status == 504 || has_code(reply, "RequestTimeout") ||
            has_code(reply, "InternalError") || has_code(reply, "SlowDown") ||
-           has_code(reply, "RetriableException");
+           has_code(reply, "RetriableException") || has_code(reply, "BadDigest");
 }
 
 bool hr_reply_refuses_keys(const struct hr_reply *reply)
@@ -215,6 +215,10 @@ int hr_reply_fail(const struct hr_reply *reply)
     int errnum = reply->status < 400 && *code == '\0' ? EPROTO : EIO;
     errnum = reply->status == 404 || reply->status == 410 ? ENOENT : errnum;
     errnum = hr_reply_refuses_keys(reply) ? EACCES : errnum;
-    return hr_fail(HR_ERROR_SYSTEM, errnum, "the server answered %u%s%s%s", reply->status,
-                   phrase_of(reply->status), *code != '\0' ? ": " : "", code);
+    const char *meaning =
+        strcmp(code, "BadDigest") == 0
+            ? ", so the bytes were damaged on the way, or changed during the write"
+            : "";
+    return hr_fail(HR_ERROR_SYSTEM, errnum, "the server answered %u%s%s%s%s", reply->status,
+                   phrase_of(reply->status), *code != '\0' ? ": " : "", code, meaning);
 }

@@ -3,13 +3,14 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/arith.h"
 #include "base/error.h"
 #include "base/location.h"
 #include "remote/digest.h"
 
 #define ALGORITHM "AWS4-HMAC-SHA256"
 
-/* Hashing a body first would mean fetching it from the GPU twice. */
+/* A body's Content-MD5 is signed in its place. */
 #define PAYLOAD "UNSIGNED-PAYLOAD"
 
 static void add_line(struct hr_text *text, const char *start, const char *rest, size_t length)
@@ -40,21 +41,29 @@ static int compare_names(const void *a, const void *b)
     return order != 0 ? order : (length > other_length) - (length < other_length);
 }
 
-/* `own` has up to four lines. S3 wants x-amz-* signed, and proxies may change the others. */
-static int add_signed_headers(const hr_remote *access, const char *own, struct hr_text *canonical,
-                              struct hr_text *names)
+/* S3 wants these signed, and proxies may change the others. */
+static bool is_signed(const char *line)
 {
-    const char **lines = (const char **)calloc(access->headers.count + 4, sizeof *lines);
+    static const char *const starts[] = {"host:", "content-md5:", "x-amz-"};
+    for (size_t i = 0; i < HR_COUNT_OF(starts); i++) {
+        if (strncmp(line, starts[i], strlen(starts[i])) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static int add_signed_headers(const char *headers, struct hr_text *canonical, struct hr_text *names)
+{
+    /* Each line has at least a letter, a colon and a newline. */
+    const char **lines = (const char **)calloc((strlen(headers) / 3) + 1, sizeof *lines);
     if (lines == NULL) {
         return hr_fail_no_memory();
     }
     size_t count = 0;
-    for (const char *line = own; *line != '\0'; line = strchr(line, '\n') + 1) {
-        lines[count++] = line;
-    }
-    for (size_t i = 0; i < access->headers.count; i++) {
-        if (strncmp(hr_access_header(access, i), "x-amz-", strlen("x-amz-")) == 0) {
-            lines[count++] = hr_access_header(access, i);
+    for (const char *line = headers; *line != '\0'; line = strchr(line, '\n') + 1) {
+        if (is_signed(line)) {
+            lines[count++] = line;
         }
     }
     qsort((void *)lines, count, sizeof *lines, compare_names);
@@ -67,7 +76,7 @@ static int add_signed_headers(const hr_remote *access, const char *own, struct h
     return hr_text_check(names);
 }
 
-static int digest_request(const struct hr_signing *request, const char *own_headers,
+static int digest_request(const struct hr_signing *request, const char *headers,
                           struct hr_text *names, struct hr_hex_digest *digest)
 {
     struct hr_location url = hr_locate(request->url);
@@ -76,7 +85,7 @@ static int digest_request(const struct hr_signing *request, const char *own_head
     add_line(&canonical, request->method, "", 0);
     add_line(&canonical, "", url.path, (size_t)(url.path_end - url.path));
     add_line(&canonical, query, "", 0);
-    int rc = add_signed_headers(request->access, own_headers, &canonical, names);
+    int rc = add_signed_headers(headers, &canonical, names);
     if (rc == 0) {
         add_line(&canonical, "\n", names->data, names->length);
         hr_text_add(&canonical, PAYLOAD);
@@ -127,7 +136,6 @@ int hr_sign(const struct hr_signing *request, struct hr_text *headers)
     strftime(moment, sizeof moment, "%Y%m%dT%H%M%SZ", gmtime_r(&request->now, &fields));
     struct hr_location url = hr_locate(request->url);
     const char *token = request->keys->session_token;
-    size_t start = headers->length;
     add_line(headers, "host:", url.host, (size_t)(url.path - url.host));
     add_line(headers, "x-amz-content-sha256:" PAYLOAD, "", 0);
     add_line(headers, "x-amz-date:", moment, strlen(moment));
@@ -138,7 +146,7 @@ int hr_sign(const struct hr_signing *request, struct hr_text *headers)
     struct hr_hex_digest digest;
     int rc = hr_digest_check();
     rc = rc < 0 ? rc : hr_text_check(headers);
-    rc = rc != 0 ? rc : digest_request(request, headers->data + start, &names, &digest);
+    rc = rc != 0 ? rc : digest_request(request, headers->data, &names, &digest);
     if (rc == 0) {
         add_authorization(request, moment, names.data, digest.text, headers);
         rc = hr_text_check(headers);

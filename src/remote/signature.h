@@ -14,12 +14,11 @@ struct hr_signing {
     const char *method;
     const char *url; /* in canonical form: escaped, with its parameters sorted and each with an = */
     const char *region;
-    const hr_remote *access; /* whose headers are signed too */
     const hr_credentials *keys;
     time_t now;
 };
 
-/* Adds the headers that make the signature, each as "name:value" and a newline. */
+/* Adds to the request's headers those that sign it. Each is "name:value" and a newline. */
 int hr_sign(const struct hr_signing *request, struct hr_text *headers);
 
 #endif

@@ -1,19 +1,16 @@
 #include "transfer/upload.h"
 
-#include <string.h>
-
 #include "base/clock.h"
-#include "base/pages.h"
-#include "gpu/scatter.h"
 #include "observe/counters.h"
 #include "remote/multipart.h"
 #include "transfer/blocking.h"
-#include "transfer/staging.h"
+#include "transfer/checksums.h"
 
 /* At S3's rate for each, these are as much as one thread can feed. */
 #define MAX_PARTS_AT_ONCE 32
 
 #define TURN (20 * HR_MILLISECOND)
+#define CHECKSUM_POLL_INTERVAL HR_MILLISECOND
 
 /* A caller who wants to stop first waits this long to learn how the last step ended. */
 #define LAST_STEP_PATIENCE (400 * HR_MILLISECOND)
@@ -22,8 +19,10 @@ struct sender {
     struct hr_series *series;
     const struct hr_upload *upload;
     struct hr_multipart multipart;
-    uint64_t *starts; /* of the items in the object, and then its end */
-    struct hr_arena_share staging;
+    struct hr_payload payload;
+    struct hr_checksums *checksums;
+    size_t next_part;
+    bool awaits_checksum; /* of the next part, for which there is room */
     uint64_t sent;
     uint64_t asks_caller_at; /* past the point of no return, whether to go on waiting */
     bool is_interrupted;
@@ -35,77 +34,29 @@ struct sender {
     } parts[MAX_PARTS_AT_ONCE];
 };
 
-static int fetch_from_gpu(struct sender *sender, const struct hr_snapshot_item *item,
-                          uint64_t skipped, char *bytes, size_t *count)
-{
-    struct hr_arena_client client =
-        hr_staging_client(&sender->staging, item->context, &sender->series->settings);
-    struct hr_slot *slot = NULL;
-    int rc = 0;
-    while (rc == 0 && slot == NULL) {
-        rc = sender->series->outcome == HR_OUTCOME_CANCELLED
-                 ? hr_fail_cancelled()
-                 : hr_arena_acquire(&client, hr_now() + HR_SLOT_PATIENCE, &slot);
-    }
-    if (slot == NULL) {
-        return rc;
-    }
-    *count = hr_min(*count, slot->size);
-    struct hr_scatter copy = {.to_host = true,
-                              .host = slot->memory,
-                              .host_end = slot->size,
-                              .buffer = (char *)item->data,
-                              .segments = &(struct hr_range){0, *count, skipped},
-                              .count = 1};
-    rc = hr_arena_fetch(&client, slot, hr_scatter_work(&copy));
-    if (rc == 0) {
-        memcpy(bytes, slot->memory, *count);
-    }
-    hr_arena_release(&client, slot);
-    return rc;
-}
-
-/* Copies some of the `*count` bytes at `offset` in the object, and says how many. */
-static int copy_some(struct sender *sender, uint64_t offset, char *bytes, size_t *count)
-{
-    const struct hr_upload *upload = sender->upload;
-    if (offset < upload->header_size) {
-        *count = hr_min(*count, upload->header_size - offset);
-        memcpy(bytes, upload->header + offset, *count);
-        return 0;
-    }
-    size_t index = 0;
-    for (size_t end = upload->item_count; end - index > 1;) {
-        size_t middle = index + ((end - index) / 2);
-        *(sender->starts[middle] <= offset ? &index : &end) = middle;
-    }
-    const struct hr_snapshot_item *item = &upload->items[index];
-    uint64_t skipped = offset - sender->starts[index];
-    *count = hr_min(*count, item->nbytes - skipped);
-    return item->context != NULL ? fetch_from_gpu(sender, item, skipped, bytes, count)
-                                 : hr_copy_from_caller(bytes, item->data + skipped, *count);
-}
-
 static int give(struct hr_exchange *exchange, uint64_t position, char *bytes, size_t count)
 {
     const struct part *part = HR_CONTAINER_OF(exchange, struct part, exchange);
     uint64_t offset = (part->number * part->sender->multipart.part_size) + position;
-    int rc = 0;
-    for (size_t done = 0, some; rc == 0 && done < count; done += some) {
-        some = count - done;
-        rc = copy_some(part->sender, offset + done, bytes + done, &some);
-    }
-    return rc;
+    return hr_payload_read(&part->sender->payload, offset, bytes, count);
 }
 
-static int start_part(struct sender *sender, struct hr_line *line, struct part *part, size_t number)
+/* Does nothing while the next part's checksum is not ready. */
+static int start_part(struct sender *sender, struct hr_line *line, struct part *part)
 {
+    const struct hr_md5 *checksum;
+    int rc = hr_checksums_get(sender->checksums, sender->next_part, &checksum);
+    sender->awaits_checksum = checksum == NULL;
+    if (rc < 0 || checksum == NULL) {
+        return rc;
+    }
     part->parameters.length = 0;
-    int rc = hr_multipart_address(&sender->multipart, number, &part->exchange, &part->parameters);
+    part->number = sender->next_part++;
+    rc = hr_multipart_address(&sender->multipart, part->number, &part->exchange, &part->parameters);
     if (rc == 0) {
         part->sender = sender;
-        part->number = number;
         part->exchange.give = give;
+        part->exchange.checksum = checksum->text;
         hr_line_add(line, &part->exchange);
     }
     return rc;
@@ -120,26 +71,37 @@ static int end_part(struct sender *sender, struct part *part)
     return hr_multipart_note(&sender->multipart, part->number, &part->exchange);
 }
 
+static int replace_ended_parts(struct sender *sender, struct hr_line *line)
+{
+    int rc = 0;
+    for (struct part *part = sender->parts; rc == 0 && part < sender->parts + MAX_PARTS_AT_ONCE;
+         part++) {
+        if (part->sender != NULL && hr_exchange_is_over(&part->exchange)) {
+            rc = end_part(sender, part);
+        }
+        if (rc == 0 && part->sender == NULL && sender->next_part < sender->multipart.part_count &&
+            hr_line_has_room(line)) {
+            rc = start_part(sender, line, part);
+        }
+    }
+    return rc;
+}
+
 static int send_parts(struct sender *sender, struct hr_line *line, const struct hr_vigil *vigil)
 {
-    size_t next = 0;
     for (;;) {
-        int rc = 0;
-        for (struct part *part = sender->parts; rc == 0 && part < sender->parts + MAX_PARTS_AT_ONCE;
-             part++) {
-            if (part->sender != NULL && hr_exchange_is_over(&part->exchange)) {
-                rc = end_part(sender, part);
-            }
-            if (rc == 0 && part->sender == NULL && next < sender->multipart.part_count &&
-                hr_line_has_room(line)) {
-                rc = start_part(sender, line, part, next++);
-            }
+        if (line->count == 0 && sender->next_part < sender->multipart.part_count) {
+            hr_checksums_help(sender->checksums, sender->next_part, vigil);
         }
-        rc = rc == 0 && line->count > 0 ? hr_vigil_check(vigil) : rc;
-        if (rc < 0 || line->count == 0) {
+        int rc = replace_ended_parts(sender, line);
+        if (rc < 0 || (line->count == 0 && !sender->awaits_checksum)) {
             return rc;
         }
-        hr_line_run(line, hr_now() + TURN);
+        rc = hr_vigil_check(vigil);
+        if (rc < 0) {
+            return rc;
+        }
+        hr_line_run(line, hr_now() + (sender->awaits_checksum ? CHECKSUM_POLL_INTERVAL : TURN));
     }
 }
 
@@ -166,14 +128,18 @@ static int begin_last_step(struct sender *sender)
     return sender->upload->commits ? hr_series_commit(sender->series) : 0;
 }
 
-static int send_object(struct sender *sender, uint64_t size)
+static int send_object(struct sender *sender)
 {
     const struct hr_settings *settings = &sender->series->settings;
     struct hr_multipart *multipart = &sender->multipart;
     struct hr_vigil vigil = {keep_vigil, sender};
     struct hr_line *line = NULL;
-    int rc = hr_multipart_begin(multipart, sender->upload->object, size, settings, &vigil);
+    int rc = hr_multipart_begin(multipart, sender->upload->object, sender->payload.size, settings,
+                                &vigil);
     bool is_single = multipart->part_count == 1;
+    rc = rc < 0 ? rc
+                : hr_checksums_start(&sender->payload, multipart->part_size, multipart->part_count,
+                                     hr_settings_threads(settings), &sender->checksums);
     rc = rc == 0 && is_single ? begin_last_step(sender) : rc;
     rc = rc < 0 ? rc : hr_line_take(multipart->object, settings, &line);
     rc = rc != 0 ? rc : send_parts(sender, line, &vigil);
@@ -181,6 +147,7 @@ static int send_object(struct sender *sender, uint64_t size)
         return rc;
     }
     hr_line_return(line);
+    hr_checksums_free(sender->checksums);
     if (is_single) {
         multipart->may_be_done = rc < 0 && sender->parts[0].exchange.may_have_arrived;
     } else if (rc == 0) {
@@ -223,22 +190,15 @@ int hr_upload_run(struct hr_series *series, struct hr_upload *upload)
     }
     uint64_t started = hr_now();
     struct sender *sender = calloc(1, sizeof *sender);
-    uint64_t *starts = calloc(upload->item_count + 1, sizeof *starts);
-    if (sender == NULL || starts == NULL) {
+    if (sender == NULL || hr_payload_init(&sender->payload, series, upload) < 0) {
         free(sender);
-        free(starts);
         return hr_fail_no_memory();
-    }
-    starts[0] = upload->header_size;
-    for (size_t i = 0; i < upload->item_count; i++) {
-        starts[i + 1] = starts[i] + upload->items[i].nbytes;
     }
     sender->series = series;
     sender->upload = upload;
-    sender->starts = starts;
     struct hr_live live;
     hr_live_add(&live, &series->outcome, series->streams.count > 0);
-    int rc = send_object(sender, starts[upload->item_count]);
+    int rc = send_object(sender);
     if (rc != -ECHILD) {
         hr_live_remove(&live);
     }
@@ -248,7 +208,7 @@ int hr_upload_run(struct hr_series *series, struct hr_upload *upload)
         hr_reply_clear(&sender->parts[i].exchange.reply);
         free(sender->parts[i].parameters.data);
     }
-    free(starts);
+    hr_payload_clear(&sender->payload);
     free(sender);
     if (upload->may_be_done && upload->commits) {
         struct hr_saved_error cause;

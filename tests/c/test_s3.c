@@ -5,17 +5,20 @@
 #include <sys/wait.h>
 
 #include "remote/curl.h"
+#include "remote/md5.h"
 #include "remote/signature.h"
 #include "support/readers.h"
 #include "support/server.h"
+#include "transfer/checksums.h"
 
 #define URL "s3://bucket/key"
 #define OLD "the old object"
 #define TWO_PARTS ((8 * HR_MIB) + 4321)
 
-static void assert_signs(const struct hr_signing *request, const char *words)
+static void assert_signs(const struct hr_signing *request, const char *lines, const char *words)
 {
     struct hr_text headers = {0};
+    hr_text_add(&headers, lines);
     assert_ok(hr_sign(request, &headers));
     assert_non_null(strstr(headers.data, "x-amz-date:20260102T030405Z\n"));
     assert_string_equal(strstr(headers.data, "authorization:"), words);
@@ -27,16 +30,13 @@ static void signatures_match_botocores(void **state)
 {
     (void)state;
     assert_ok(hr_curl_load());
-    hr_remote *remote;
-    assert_ok(hr_remote_new(NULL, &remote));
     hr_credentials keys = {.access_key_id = "DUMMYKEY", .secret_access_key = "dummy-secret"};
     struct hr_signing request = {.method = "GET",
                                  .url = "http://127.0.0.1:9000/bucket/a%20b%2B//c",
                                  .region = "us-east-1",
-                                 .access = remote,
                                  .keys = &keys,
                                  .now = 1767323045};
-    assert_signs(&request,
+    assert_signs(&request, "",
                  "authorization:AWS4-HMAC-SHA256 "
                  "Credential=DUMMYKEY/20260102/us-east-1/s3/aws4_request, "
                  "SignedHeaders=host;x-amz-content-sha256;x-amz-date, "
@@ -45,19 +45,93 @@ static void signatures_match_botocores(void **state)
     /* A secret that is longer than the hash's block, and a name that is the start of another. */
     keys = (hr_credentials){.access_key_id = "DUMMYKEY", .session_token = "dummy/token="};
     memset(keys.secret_access_key, 's', 100);
-    assert_ok(hr_remote_set_header(remote, "X-Amz-Meta-A-B", "one   two "));
-    assert_ok(hr_remote_set_header(remote, "x-amz-meta-a", "three"));
-    assert_ok(hr_remote_set_header(remote, "X-Unsigned", "four"));
     request.method = "PUT";
     request.url = "http://127.0.0.1:9000/bucket/key?partNumber=2&uploadId=a%2Bb";
     request.region = "eu-west-3";
-    assert_signs(&request,
+    assert_signs(&request, "x-amz-meta-a-b:one   two \nx-amz-meta-a:three\nx-unsigned:four\n",
                  "authorization:AWS4-HMAC-SHA256 "
                  "Credential=DUMMYKEY/20260102/eu-west-3/s3/aws4_request, "
                  "SignedHeaders=host;x-amz-content-sha256;x-amz-date;x-amz-meta-a;x-amz-meta-a-b;"
                  "x-amz-security-token, "
                  "Signature=f9819b44a055012c590a4fce837d5705daf47957282a424fa7f7692b8d771a31\n");
-    hr_remote_free(remote);
+}
+
+static int read_memory(void *memory, uint64_t offset, char *bytes, size_t count)
+{
+    memcpy(bytes, (const char *)memory + offset, count);
+    return 0;
+}
+
+static struct hr_md5 md5_of(const char *bytes, size_t size)
+{
+    struct hr_md5 digest;
+    assert_ok(hr_md5_compute(&(struct hr_md5_input){read_memory, (void *)bytes, 0, size, size, 1},
+                             &digest));
+    return digest;
+}
+
+static void md5_is_the_same_in_any_lane(void **state)
+{
+    (void)state;
+    /* From RFC 1321. */
+    assert_string_equal(md5_of("", 0).text, "1B2M2Y8AsgTpgAmY7PhCfg==");
+    assert_string_equal(md5_of("abc", 3).text, "kAFQmDzST7DWlj99KOF/cg==");
+    char *bytes = random_bytes(HR_MIB);
+    uint64_t random = test_seed();
+    for (int round = 0; round < 200; round++) {
+        size_t count = 1 + random_below(&random, round % 50 == 0 ? 3 : HR_MD5_LANES);
+        size_t size = 1 + random_below(&random, 200) + (round % 50 == 0 ? 131000 : 0);
+        size_t end = 7 + (count * size) - random_below(&random, size);
+        struct hr_md5 digests[HR_MD5_LANES];
+        assert_ok(hr_md5_compute(&(struct hr_md5_input){read_memory, bytes, 7, end, size, count},
+                                 digests));
+        for (size_t i = 0, at = 7; i < count; i++, at += size) {
+            assert_string_equal(digests[i].text, md5_of(bytes + at, hr_min(size, end - at)).text);
+        }
+    }
+    free(bytes);
+}
+
+static void the_pool_hashes_parts_from_any_memory(void **state)
+{
+    (void)state;
+    enum {
+        PART_SIZE = 1000,
+        PART_COUNT = (5 * HR_MD5_LANES) + 3,
+        SIZE = (PART_COUNT * PART_SIZE) - 1
+    };
+    for (enum memory_kind kind = 0; kind < MEMORY_KIND_COUNT; kind++) {
+        struct memory memory = memory_create(kind, SIZE);
+        char *bytes = memory_snapshot(&memory);
+        struct hr_snapshot_item item = {.data = memory.data, .nbytes = SIZE};
+        struct hr_upload upload = {.items = &item, .item_count = 1};
+        struct hr_series series;
+        struct hr_payload payload;
+        struct hr_checksums *checksums;
+        assert_ok(hr_series_begin(&series, HR_WRITE, NULL));
+        assert_ok(hr_series_follow(&series, memory.data, SIZE, NULL, &item.context));
+        assert_ok(hr_series_await_streams(&series));
+        assert_ok(hr_payload_init(&payload, &series, &upload));
+        assert_ok(hr_checksums_start(&payload, PART_SIZE, PART_COUNT, 4, &checksums));
+        for (size_t at = 0; at < SIZE; at += PART_SIZE) {
+            const struct hr_md5 *checksum = NULL;
+            while (hr_checksums_get(checksums, at / PART_SIZE, &checksum) == 0 &&
+                   checksum == NULL) {
+                usleep(100);
+            }
+            assert_string_equal(checksum->text,
+                                md5_of(bytes + at, hr_min(PART_SIZE, SIZE - at)).text);
+        }
+        hr_checksums_free(checksums);
+        /* These are stopped in mid-work. */
+        assert_ok(hr_checksums_start(&payload, PART_SIZE, PART_COUNT, 4, &checksums));
+        hr_checksums_help(checksums, 0, NULL);
+        hr_checksums_free(checksums);
+        hr_payload_clear(&payload);
+        assert_ok(hr_series_end(&series, 0, NULL));
+        memory_destroy(&memory);
+        free(bytes);
+    }
 }
 
 /* The state of a callback that gives the keys KEY0, KEY1 and so on. */
@@ -433,6 +507,8 @@ int main(int argc, char **argv)
     }
     const struct CMUnitTest tests[] = {
         REMOTE_TEST(signatures_match_botocores),
+        REMOTE_TEST(md5_is_the_same_in_any_lane),
+        REMOTE_TEST(the_pool_hashes_parts_from_any_memory),
         REMOTE_TEST(an_open_file_outlives_a_rotation_under_many_threads),
         REMOTE_TEST(without_keys_from_the_callback_nothing_is_sent),
         REMOTE_TEST(a_callback_is_released_when_the_last_copy_replaces_it),

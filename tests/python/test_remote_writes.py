@@ -10,7 +10,18 @@ import pytest
 import headrace
 from driver import eventually
 from headrace import npy, safetensors
-from servers.faults import Crowd, Gate, after, change, drop_headers, each, first, refuse, when
+from servers.faults import (
+    Crowd,
+    Gate,
+    after,
+    change,
+    drop_headers,
+    each,
+    first,
+    flip_a_bit,
+    refuse,
+    when,
+)
 
 pytestmark = pytest.mark.usefixtures("isolated")
 
@@ -151,6 +162,34 @@ def test_a_failed_upload_is_aborted(server, file, data, step, fault, code):
     assert raised.value.errno == code
     assert "replaced" not in str(raised.value)
     assert (server.objects[PATH], server.uploads) == (b"old", {})
+
+
+@pytest.mark.parametrize(("step", "size"), [("PUT", 100), ("part 2", 9 * MIB)])
+def test_a_flipped_bit_is_retried_or_refused(server, file, data, step, size):
+    server.fault = at(step, flip_a_bit(server))
+    with headrace.override(remote_retries=0), pytest.raises(OSError, match="damaged on the way"):
+        file.write(data[:size], 0)
+    assert (server.objects[PATH], server.uploads) == (b"old", {})
+    server.fault = at(step, first(1, flip_a_bit(server)))
+    assert file.write(data[:size], 0).retries == 1
+    assert server.objects[PATH] == data[:size]
+
+
+def test_every_body_carries_its_checksum(server, file, data):
+    server.fault = at("complete", change(effect=None))
+    # Around the ends of MD5's blocks and our slices, and with more parts than are hashed at once.
+    for size in (0, 55, 56, 63, 64, 119, 120, 131_063, 131_064, 131_072, 17 * 8 * MIB + 56):
+        file.write((data * (size // len(data) + 1))[:size], 0)
+    assert all(
+        "content-md5" in request.headers for request in server.log if request.method == "PUT"
+    )
+
+
+def test_a_callers_own_checksum_is_sent_in_place_of_ours(server):
+    with headrace.open(URL, "w", headers={"Content-MD5": "kAFQmDzST7DWlj99KOF/cg=="}) as file:
+        file.write(b"abc", 0)
+        with headrace.override(remote_retries=0), pytest.raises(OSError, match="BadDigest"):
+            file.write(b"abd", 0)
 
 
 def test_a_put_that_is_answered_by_a_page_is_an_error(server, file):

@@ -42,6 +42,18 @@ def replace(server, content):
     return lambda request, reply: server.objects.store(request.path, content)
 
 
+def flip_a_bit(server):
+    """The server gets a body that was damaged on the way."""
+
+    def fault(request, reply):
+        request.body = request.body[:-1] + bytes([request.body[-1] ^ 1])
+        answer = server.store.answer(request)
+        for name in ("status", "body", "headers", "effect"):
+            setattr(reply, name, getattr(answer, name))
+
+    return fault
+
+
 def each(*faults):
     def fault(request, reply):
         for one in faults:

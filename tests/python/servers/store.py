@@ -1,5 +1,6 @@
 """The well-behaved replies of the faulty server: ranges, WebHDFS reads and S3 writes."""
 
+import base64
 import hashlib
 import itertools
 import json
@@ -185,6 +186,9 @@ class Store:
         return Reply(200, body_of(version.content, span), headers)
 
     def write(self, request):
+        checksum = request.headers.get("content-md5")
+        if checksum and base64.b64decode(checksum) != hashlib.md5(request.body).digest():
+            return s3_error(400, "BadDigest")
         if "uploadId" in request.query:
             return self.continue_upload(request, request.query["uploadId"])
         path = request.path
