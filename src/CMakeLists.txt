@@ -116,6 +116,7 @@ add_library(headrace_objects OBJECT
   remote/curl.c
   remote/digest.c
   remote/exchange.c
+  remote/identity.c
   remote/keyring.c
   remote/line.c
   remote/md5.c
@@ -124,6 +125,7 @@ add_library(headrace_objects OBJECT
   remote/probe.c
   remote/receive.c
   remote/reply.c
+  remote/shortage.c
   remote/signature.c
   remote/url.c
   storage/draft.c

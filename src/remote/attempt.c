@@ -47,11 +47,17 @@ static int on_seek(void *argument, curl_off_t offset, int origin)
     return origin == SEEK_SET ? CURL_SEEKFUNC_OK : CURL_SEEKFUNC_FAIL;
 }
 
-static curl_socket_t open_socket(void *unused, curlsocktype purpose, struct curl_sockaddr *address)
+static curl_socket_t open_socket(void *argument, curlsocktype purpose,
+                                 struct curl_sockaddr *address)
 {
-    (void)unused;
     (void)purpose;
-    return socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
+    struct hr_attempt *attempt = argument;
+    int fd = socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
+    /* libcurl goes on to the host's addresses of another family. */
+    if (fd < 0 && errno != EAFNOSUPPORT) {
+        attempt->socket_error = errno;
+    }
+    return fd;
 }
 
 static void add_own_address(const struct hr_exchange *exchange, struct hr_text *url,
@@ -180,6 +186,7 @@ static int set_options(struct hr_exchange *exchange, long buffer_size)
     SET(ERRORBUFFER, attempt->trouble);
     SET(PRIVATE, exchange);
     SET(OPENSOCKETFUNCTION, open_socket);
+    SET(OPENSOCKETDATA, attempt);
     SET(HEADERFUNCTION, hr_attempt_take_header);
     SET(HEADERDATA, exchange);
     SET(WRITEFUNCTION, hr_attempt_take_body);

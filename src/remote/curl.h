@@ -36,14 +36,17 @@ struct hr_curl {
 #define HR_DECLARE(name) __typeof__(curl_##name) *(name);
     HR_CURL_FUNCTIONS(HR_DECLARE)
 #undef HR_DECLARE
-    /* OpenSSL's, or NULL. */
+    /* OpenSSL's, after hr_curl_load_sha256. */
     unsigned char *(*sha256)(const void *bytes, size_t count, unsigned char *digest);
 };
 
 /* Valid after hr_curl_load has succeeded. */
 extern struct hr_curl hr_curl;
 
+/* Thread-safe. The second needs the first to have succeeded. */
 int hr_curl_load(void);
+int hr_curl_load_sha256(void);
+
 bool hr_curl_is_loaded(void);
 
 #endif

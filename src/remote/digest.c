@@ -2,16 +2,7 @@
 
 #include <string.h>
 
-#include "base/error.h"
-
 #define BLOCK_SIZE 64
-
-int hr_digest_check(void)
-{
-    return hr_curl.sha256 != NULL
-               ? 0
-               : hr_fail(HR_ERROR_SYSTEM, ELIBACC, "OpenSSL's libcrypto was not found");
-}
 
 static struct hr_digest digest_of(const void *bytes, size_t count)
 {

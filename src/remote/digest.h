@@ -12,8 +12,7 @@ struct hr_hex_digest {
     char text[(2 * HR_DIGEST_SIZE) + 1];
 };
 
-/* The others need this to have succeeded, after hr_curl_load. */
-int hr_digest_check(void);
+/* These need hr_curl_load_sha256 to have succeeded. */
 
 struct hr_hex_digest hr_digest_to_hex(struct hr_digest digest);
 struct hr_hex_digest hr_digest_of_text(const char *text);

@@ -9,10 +9,14 @@
 #include "base/location.h"
 #include "base/log.h"
 #include "base/random.h"
+#include "remote/shortage.h"
 
 #define FIRST_PAUSE (100 * HR_MILLISECOND)
 #define LONGEST_PAUSE (10 * HR_SECOND)
 #define MAX_REDIRECTS 10
+
+/* For HR_LEAST_PROGRESS bytes. More would be a trickle. */
+#define MAX_SHORT_RANGES 16
 
 /* Each has cost a whole timeout. */
 #define MAX_SILENT_RETRIES 2
@@ -63,7 +67,9 @@ static void retry(struct hr_exchange *exchange)
            cause.cause);
     exchange->failures++;
     exchange->retries++;
-    exchange->avoids_shortcut = true;
+    /* A redirect may lead elsewhere by now, so its old target gets a second chance. */
+    exchange->avoids_shortcut |=
+        exchange->failures > 1 || exchange->failures == exchange->settings->remote_retries;
     start_again(exchange, pause);
 }
 
@@ -72,8 +78,6 @@ static int errno_of(CURLcode result)
     switch (result) {
     case CURLE_OPERATION_TIMEDOUT:
         return ETIMEDOUT;
-    case CURLE_COULDNT_CONNECT:
-        return ECONNREFUSED;
     case CURLE_COULDNT_RESOLVE_HOST:
     case CURLE_COULDNT_RESOLVE_PROXY:
         return EHOSTUNREACH;
@@ -83,28 +87,61 @@ static int errno_of(CURLcode result)
     case CURLE_WEIRD_SERVER_REPLY:
     case CURLE_UNSUPPORTED_PROTOCOL:
         return EPROTO;
-    case CURLE_URL_MALFORMAT:
-        return EINVAL;
     default:
         return EIO;
     }
 }
 
-static void settle_trouble(struct hr_exchange *exchange, CURLcode result)
+/* libcurl has the same words for every cause. */
+static int fail_to_connect(const struct hr_attempt *attempt, const char *words)
+{
+    if (attempt->socket_error != 0) {
+        return hr_fail(HR_ERROR_SYSTEM, attempt->socket_error, "no socket can be opened: %s",
+                       hr_errno_text(attempt->socket_error));
+    }
+    long cause = 0;
+    hr_curl.easy_getinfo(attempt->handle, CURLINFO_OS_ERRNO, &cause);
+    int errnum = cause > 0 ? (int)cause : ECONNREFUSED;
+    return hr_fail(HR_ERROR_SYSTEM, errnum, "%s (%s)", hr_errno_text(errnum), words);
+}
+
+static bool may_be_shortage(CURLcode result)
+{
+    return errno_of(result) == EHOSTUNREACH || result == CURLE_SSL_CACERT_BADFILE ||
+           result == CURLE_OUT_OF_MEMORY || result == CURLE_FAILED_INIT;
+}
+
+static int fail_with_trouble(const struct hr_exchange *exchange, CURLcode result)
 {
     const char *trouble = exchange->attempt.trouble;
-    int errnum = errno_of(result);
-    if (errnum == EINVAL) {
-        /* libcurl's own words could repeat the URL. */
-        (void)hr_fail_argument("the URL is malformed");
-    } else if (errnum == ETIMEDOUT && *trouble == '\0') {
-        hr_error_set(HR_ERROR_SYSTEM, errnum,
-                     "the server was silent for %" PRIu64 " s, which is the setting remote_timeout",
-                     exchange->settings->remote_timeout);
-    } else {
-        hr_error_set(HR_ERROR_SYSTEM, errnum, "%s",
-                     *trouble != '\0' ? trouble : hr_curl.easy_strerror(result));
+    const char *words = *trouble != '\0' ? trouble : hr_curl.easy_strerror(result);
+    int rc = may_be_shortage(result) ? hr_blame_shortage(words) : 0;
+    if (rc < 0) {
+        return rc;
     }
+    if (result == CURLE_COULDNT_CONNECT) {
+        return fail_to_connect(&exchange->attempt, words);
+    }
+    if (result == CURLE_URL_MALFORMAT) {
+        /* libcurl's own words could repeat the URL. */
+        return hr_fail_argument("the URL is malformed");
+    }
+    if (result == CURLE_OUT_OF_MEMORY) {
+        /* With memory to spare, that is libcurl's answer to a line of more than 100 KiB. */
+        return hr_fail(HR_ERROR_SYSTEM, EPROTO, "a header is too long for libcurl");
+    }
+    if (result == CURLE_OPERATION_TIMEDOUT && *trouble == '\0') {
+        return hr_fail(HR_ERROR_SYSTEM, ETIMEDOUT,
+                       "the server was silent, or nearly so, for %" PRIu64
+                       " s, which is the setting remote_timeout",
+                       exchange->settings->remote_timeout);
+    }
+    return hr_fail(HR_ERROR_SYSTEM, errno_of(result), "%s", words);
+}
+
+static void settle_trouble(struct hr_exchange *exchange, CURLcode result)
+{
+    int errnum = -fail_with_trouble(exchange, result);
     exchange->silences += errnum == ETIMEDOUT;
     if (errnum == EINVAL || errnum == EKEYREJECTED || errnum == EPROTO) {
         hr_exchange_fail(exchange);
@@ -201,9 +238,14 @@ static void settle_acceptance(struct hr_exchange *exchange)
     if (exchange->want == HR_WANT_START && exchange->reply.is_chunked && !attempt->has_enough) {
         exchange->reply.length = attempt->position;
     }
+    if (exchange->want == HR_WANT_START) {
+        exchange->reply.target = exchange->redirect;
+        exchange->redirect = NULL;
+    }
     if (exchange->want != HR_WANT_RANGE || exchange->offset == exchange->end) {
         end_as(exchange, HR_EXCHANGE_SUCCEEDED);
-    } else if (attempt->position == attempt->body_end) {
+    } else if (attempt->position == attempt->body_end &&
+               exchange->short_ranges++ < MAX_SHORT_RANGES) {
         start_again(exchange, 0);
     } else {
         hr_error_set(HR_ERROR_SYSTEM, EIO, "the reply was cut short");

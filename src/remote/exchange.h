@@ -5,6 +5,7 @@
 #ifndef HR_REMOTE_EXCHANGE_H
 #define HR_REMOTE_EXCHANGE_H
 
+#include "base/arith.h"
 #include "base/error.h"
 #include "base/list.h"
 #include "base/settings.h"
@@ -12,8 +13,11 @@
 #include "remote/keyring.h"
 #include "remote/reply.h"
 
+/* Less than this in a timeout counts as silence. TLS hands bytes over in records of this size. */
+#define HR_LEAST_PROGRESS (16 * HR_KIB)
+
 enum hr_want {
-    HR_WANT_TEXT,  /* any success, with its body in the reply's text */
+    HR_WANT_TEXT,  /* any success, with its body of up to 8 MiB in the reply's text */
     HR_WANT_START, /* the same for the bytes before `end`, whatever the server makes of a range */
     HR_WANT_RANGE  /* exactly those bytes of the open version, streamed to `take` */
 };
@@ -59,14 +63,16 @@ struct hr_exchange {
     struct hr_key_claim claim;
     char *redirect; /* where the next attempt goes, unless to the object's address */
     unsigned redirects;
-    unsigned failures; /* since it last took bytes */
+    uint64_t gained; /* at HR_LEAST_PROGRESS, this and the next four start afresh */
+    unsigned failures;
     unsigned silences;
+    unsigned short_ranges;
     bool has_renewed_keys;
     bool has_changed_region;
     bool is_on_shortcut;
     bool avoids_shortcut;
     uint64_t resume_at;
-    uint64_t heard_at;
+    uint64_t heard_at; /* the timeout runs from here */
     struct hr_attempt {
         CURL *handle;
         struct curl_slist *headers;
@@ -75,6 +81,10 @@ struct hr_exchange {
         bool is_judged;
         bool is_accepted;
         bool has_enough; /* so it broke the reply off */
+        int socket_error;
+        size_t header_size;
+        uint64_t answered_at; /* when the headers ended */
+        uint64_t unheard;     /* bytes of a range that have not yet moved heard_at */
         uint64_t given;
         uint64_t sent;
         uint64_t position; /* of the body's next byte: in the object for a range */

@@ -136,6 +136,7 @@ void hr_object_free(struct hr_object *object)
         hr_remote_free(object->access);
         free(object->url);
         free(object->head);
+        free(object->target);
         free(object->shortcut);
         free(object);
     }
@@ -224,46 +225,6 @@ void hr_object_address(const struct hr_object *object, const char *parameters, s
     if (object->protocol == HR_PROTOCOL_WEBHDFS) {
         add_webhdfs_query(&given, url);
     }
-}
-
-/* S3's, Google's, CloudFront's and Azure's. Any other parameter may choose the object. */
-static bool is_for_signing(const char *parameter)
-{
-    static const char *const names[] = {"AWSAccessKeyId", "Expires", "Signature", "Policy",
-                                        "Key-Pair-Id",    "sig",     "se",        "st"};
-    bool is_found = strncasecmp(parameter, "X-Amz-", strlen("X-Amz-")) == 0 ||
-                    strncasecmp(parameter, "X-Goog-", strlen("X-Goog-")) == 0;
-    for (size_t i = 0; i < HR_COUNT_OF(names); i++) {
-        is_found |= names_parameter(parameter, names[i]);
-    }
-    return is_found;
-}
-
-/* An ETag tells only the versions of one resource apart, and a user or a header may choose that. */
-int hr_object_identity(const struct hr_object *object, struct hr_hex_digest *identity)
-{
-    struct hr_location given = hr_locate(object->url);
-    const char *endpoint = object->access->options[HR_ACCESS_ENDPOINT];
-    struct hr_text text = {0};
-    hr_text_append(&text, object->url, (size_t)(given.path_end - object->url));
-    for (const char *at = given.path_end, *end; at < given.query_end; at = end) {
-        end = at + 1 + strcspn(at + 1, "&#");
-        hr_text_add(&text, is_for_signing(at + 1) ? "" : "\n");
-        hr_text_append(&text, at + 1, is_for_signing(at + 1) ? 0 : (size_t)(end - at - 1));
-    }
-    hr_text_add(&text, "\n");
-    hr_text_add(&text, endpoint != NULL && object->protocol == HR_PROTOCOL_S3 ? endpoint : "");
-    for (size_t i = 0; i < object->access->headers.count; i++) {
-        hr_text_add(&text, "\n");
-        hr_text_add(&text, hr_access_header(object->access, i));
-    }
-    int rc = hr_digest_check();
-    rc = rc < 0 ? rc : hr_text_check(&text);
-    if (rc == 0) {
-        *identity = hr_digest_of_text(text.data);
-    }
-    free(text.data);
-    return rc;
 }
 
 /* The name becomes part of a host's, so it must not be able to end that. */

@@ -26,7 +26,8 @@ struct hr_object {
     char etag[HR_VALIDATOR_MAX]; /* each is empty if the server gives none */
     char modified[HR_VALIDATOR_MAX];
     bool ignores_ranges;
-    char *head; /* its first bytes, which came with the probe */
+    char *target; /* where its redirects led, or NULL */
+    char *head;   /* its first bytes, which came with the probe */
     size_t head_size;
 
     /* The object's own. */
@@ -46,8 +47,14 @@ void hr_object_free(struct hr_object *object);
 void hr_object_address(const struct hr_object *object, const char *parameters, struct hr_text *url,
                        char region[HR_REGION_MAX]);
 
-/* The same for every URL that differs only in who may read it, and until when. */
+/* Names the resource that was probed. A known kind of signature is no part of it. In identity.c. */
 int hr_object_identity(const struct hr_object *object, struct hr_hex_digest *identity);
+
+/*
+ * For a reply to a read, from where redirects led, or with a NULL `target` from the object's own
+ * address. Gives -ESTALE if that is another resource than the one that was probed. In identity.c.
+ */
+int hr_object_check_target(const struct hr_object *object, const char *target);
 
 /* For a bucket that turns out to be elsewhere. False if that is no region's name. */
 bool hr_object_move_to_region(struct hr_object *object, const char *region);

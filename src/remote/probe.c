@@ -62,7 +62,8 @@ static int read_start(struct hr_object *object, const struct hr_settings *settin
         memcpy(object->etag, reply->etag, sizeof object->etag);
         memcpy(object->modified, reply->modified, sizeof object->modified);
         object->head = reply->text.data;
-        reply->text.data = NULL;
+        object->target = reply->target;
+        reply->text.data = reply->target = NULL;
     }
     hr_reply_clear(reply);
     return rc;

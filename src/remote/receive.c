@@ -6,9 +6,18 @@
 #include "base/clock.h"
 #include "remote/exchange.h"
 
-/* Of a body that is not streamed, this much is kept, and this much read to keep the connection. */
-#define MAX_TEXT (64 * HR_KIB)
+/* Of a body that is not wanted, this much is kept, and this much read to keep the connection. */
+#define MAX_KEPT (64 * HR_KIB)
 #define MAX_UNWANTED HR_MIB
+
+/* Enough for a listing of a thousand of the longest keys. */
+#define MAX_TEXT (8 * HR_MIB)
+
+/* With those of interim replies, and the trailers. */
+#define MAX_HEADERS (256 * HR_KIB)
+
+/* S3 may take minutes to join an upload's parts, and sends spaces meanwhile. */
+#define TIMEOUTS_FOR_A_POST 10
 
 #define fail_changed(what)                                                                         \
     hr_fail(HR_ERROR_SYSTEM, ESTALE, "it has changed since it was opened: its %s differs", what)
@@ -82,6 +91,12 @@ static int judge_range(struct hr_exchange *exchange)
     if (exchange->object->protocol == HR_PROTOCOL_WEBHDFS) {
         return accept_from_webhdfs(exchange);
     }
+    int rc = exchange->is_on_shortcut && exchange->redirects == 0
+                 ? 0
+                 : hr_object_check_target(exchange->object, exchange->redirect);
+    if (rc < 0) {
+        return rc;
+    }
     return reply->status == 206 || reply->first != HR_UNKNOWN ? accept_part(exchange)
                                                               : accept_whole(exchange);
 }
@@ -110,6 +125,24 @@ void hr_attempt_blame_owner(struct hr_exchange *exchange)
     exchange->is_owners_fault = true;
 }
 
+static void note_progress(struct hr_exchange *exchange, size_t heard, size_t gained)
+{
+    exchange->progressed_at = hr_now();
+    exchange->attempt.unheard += heard;
+    if (exchange->attempt.unheard >= HR_LEAST_PROGRESS) {
+        exchange->attempt.unheard = 0;
+        exchange->heard_at = exchange->progressed_at;
+    }
+    exchange->gained += gained;
+    if (exchange->gained >= HR_LEAST_PROGRESS) {
+        exchange->gained = 0;
+        exchange->failures = 0;
+        exchange->silences = 0;
+        exchange->short_ranges = 0;
+        exchange->has_renewed_keys = false;
+    }
+}
+
 /* A server that ignores ranges sends bytes before and after those wanted. */
 static bool stream_body(struct hr_exchange *exchange, const char *bytes, size_t count)
 {
@@ -127,15 +160,34 @@ static bool stream_body(struct hr_exchange *exchange, const char *bytes, size_t 
             return false;
         }
         exchange->offset += wanted;
-        exchange->failures = 0;
-        exchange->silences = 0;
-        exchange->has_renewed_keys = false;
     }
-    exchange->progressed_at = exchange->heard_at;
+    note_progress(exchange, count, wanted);
     attempt->position += count;
     attempt->has_enough =
         exchange->offset == exchange->end && attempt->position < attempt->body_end;
     return !attempt->has_enough;
+}
+
+static bool is_overdue(const struct hr_exchange *exchange)
+{
+    bool may_last = exchange->attempt.is_accepted && exchange->method != NULL &&
+                    strcmp(exchange->method, "POST") == 0;
+    uint64_t seconds = exchange->settings->remote_timeout * (may_last ? TIMEOUTS_FOR_A_POST : 1);
+    return exchange->heard_at > exchange->attempt.answered_at + (seconds * HR_SECOND);
+}
+
+/* Nothing but time and size tells a long body from an endless one. */
+static int check_bounds(const struct hr_exchange *exchange, bool is_counted)
+{
+    if (is_overdue(exchange)) {
+        return hr_fail(
+            HR_ERROR_SYSTEM, ETIMEDOUT, "%s in the time that the setting remote_timeout allows",
+            is_counted ? "the server gives neither a range nor a length, and its reply did not end"
+                       : "the reply did not end");
+    }
+    return exchange->want == HR_WANT_TEXT && exchange->attempt.position > MAX_TEXT
+               ? fail_protocol("the reply is far too long")
+               : 0;
 }
 
 /* A whole object of unknown length has to be counted. */
@@ -143,19 +195,28 @@ static bool collect_body(struct hr_exchange *exchange, const char *bytes, size_t
 {
     struct hr_attempt *attempt = &exchange->attempt;
     struct hr_reply *reply = &exchange->reply;
-    bool is_start = exchange->want == HR_WANT_START && attempt->is_accepted;
-    uint64_t kept = is_start ? exchange->end : MAX_TEXT;
+    bool is_start = exchange->want == HR_WANT_START;
+    uint64_t wanted = is_start ? exchange->end : MAX_TEXT;
+    uint64_t kept = attempt->is_accepted ? wanted : MAX_KEPT;
     hr_text_append(&reply->text, bytes, hr_min(count, kept - hr_min(kept, reply->text.length)));
     attempt->position += count;
+    exchange->heard_at = hr_now();
+    if (!attempt->is_accepted) {
+        attempt->has_enough = attempt->position > MAX_UNWANTED || is_overdue(exchange);
+        return !attempt->has_enough;
+    }
     bool is_counted = is_start && reply->status == 200 && reply->is_chunked;
-    attempt->has_enough = !is_counted && attempt->position > (is_start ? kept : MAX_UNWANTED);
+    attempt->has_enough = is_start && !is_counted && attempt->position > kept;
+    if (!attempt->has_enough && check_bounds(exchange, is_counted) < 0) {
+        hr_error_save(&exchange->error);
+        return false;
+    }
     return !attempt->has_enough;
 }
 
 size_t hr_attempt_take_body(char *bytes, size_t size, size_t count, void *argument)
 {
     struct hr_exchange *exchange = argument;
-    exchange->heard_at = hr_now();
     if (hr_attempt_judge(exchange) < 0) {
         return 0;
     }
@@ -163,14 +224,23 @@ size_t hr_attempt_take_body(char *bytes, size_t size, size_t count, void *argume
     return (is_streamed ? stream_body : collect_body)(exchange, bytes, size * count) ? count : 0;
 }
 
+/* Only the end of the headers counts as news, so all of them must come within the timeout. */
 size_t hr_attempt_take_header(char *line, size_t size, size_t count, void *argument)
 {
     struct hr_exchange *exchange = argument;
-    exchange->heard_at = hr_now();
-    if (!exchange->attempt.is_judged) {
+    struct hr_attempt *attempt = &exchange->attempt;
+    attempt->header_size += size * count;
+    if (attempt->header_size > MAX_HEADERS) {
+        (void)fail_protocol("the reply's headers do not end");
+        hr_error_save(&exchange->error);
+        return 0;
+    }
+    if (!attempt->has_headers) {
         hr_reply_take_line(&exchange->reply, line, size * count);
-        exchange->attempt.has_headers =
-            count <= 2 && line[count - 1] == '\n' && exchange->reply.status >= 200;
+        if (count <= 2 && line[count - 1] == '\n' && exchange->reply.status >= 200) {
+            attempt->has_headers = true;
+            attempt->answered_at = exchange->heard_at = hr_now();
+        }
     }
     return count;
 }

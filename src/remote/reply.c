@@ -16,6 +16,7 @@
 void hr_reply_clear(struct hr_reply *reply)
 {
     free(reply->text.data);
+    free(reply->target);
     *reply = (struct hr_reply){
         .length = HR_UNKNOWN, .first = HR_UNKNOWN, .end = HR_UNKNOWN, .total = HR_UNKNOWN};
 }

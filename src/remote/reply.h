@@ -17,10 +17,11 @@ struct hr_reply {
     char etag[HR_VALIDATOR_MAX];
     char modified[HR_VALIDATOR_MAX];
     char region[HR_VALIDATOR_MAX];
+    char *target;        /* of a reply to HR_WANT_START: where redirects led, or NULL */
     struct hr_text text; /* the start of a body that is not streamed */
 };
 
-/* Makes it empty, and frees its text. It must be zeroed before the first call. */
+/* Makes it empty, and frees what it holds. It must be zeroed before the first call. */
 void hr_reply_clear(struct hr_reply *reply);
 
 /* Takes the status line or a header. */

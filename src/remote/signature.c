@@ -144,7 +144,7 @@ int hr_sign(const struct hr_signing *request, struct hr_text *headers)
     }
     struct hr_text names = {0};
     struct hr_hex_digest digest;
-    int rc = hr_digest_check();
+    int rc = hr_curl_load_sha256();
     rc = rc < 0 ? rc : hr_text_check(headers);
     rc = rc != 0 ? rc : digest_request(request, headers->data, &names, &digest);
     if (rc == 0) {

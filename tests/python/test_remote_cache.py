@@ -1,5 +1,7 @@
 """The cache folder."""
 
+import errno
+import hashlib
 import os
 import shutil
 import stat
@@ -128,6 +130,74 @@ def test_a_copy_belongs_to_a_url_and_its_headers_but_not_its_signature(server, o
     ):
         assert fetched(distinct, content, **options) == len(content)
     assert fetched(f"{url}?X-Amz-Signature=1&version=2&X-Amz-Date=2", content) == 0
+
+
+@pytest.mark.parametrize(
+    ("query", "is_signature"),
+    [
+        *(
+            (f"{name}={{}}", False)
+            for name in ("st", "se", "sig", "Policy", "Expires", "Signature")
+        ),
+        ("X-Amz-Date={}", False),
+        ("X-Amz-Signature=s&X-Amz-Meta-Part={}", False),
+        ("X-Amz-Signature=s&st={}", False),
+        ("X-Amz-Signature=s&versionId={}", False),
+        ("X-Amz-Credential={0}&X-Amz-Date={0}&X-Amz-Signature={0}", True),
+        ("X-Goog-Date={0}&X-Goog-Signature={0}", True),
+        ("AWSAccessKeyId={0}&Expires={0}&Signature={0}", True),
+        ("Policy={0}&Signature={0}&Key-Pair-Id=k", True),
+        ("sv=2024-11-04&sr=b&st={0}&se={0}&sig={0}", True),
+    ],
+)
+@pytest.mark.parametrize("is_redirected", [False, True])
+def test_only_a_whole_signature_is_left_out_of_a_copys_name(
+    server, blob, query, is_signature, is_redirected
+):
+    content, counts = blob[:50_000], []
+    server.objects["/export"] = content
+    for value in ("CA", "NY"):
+        target = f"/export?{query.format(value)}"
+        server.fault = when(lambda request: request.path == "/latest", refuse(302, Location=target))
+        counts.append(fetched(server.url + ("/latest" if is_redirected else target), content))
+    assert counts == [len(content), 0 if is_signature else len(content)]
+
+
+def test_each_target_of_a_redirect_has_its_own_copy(server, url, blob):
+    contents = {"/one": blob[:50_000], "/two": blob[1:50_001]}
+    for path, content in contents.items():
+        server.objects.store(path, content, '"same"')
+    for count in (50_000, 0):
+        for path, content in contents.items():
+            server.fault = when(
+                lambda request: request.path == "/data.bin", refuse(302, Location=path)
+            )
+            assert fetched(url, content) == count
+
+
+def test_a_copy_takes_no_bytes_from_a_target_that_came_later(server, other_server, url):
+    server.fault = refuse(302, Location=f"{other_server.url}/data.bin?st=CA")
+    with headrace.open(url) as file:
+        server.fault = refuse(302, Location=f"{other_server.url}/data.bin?st=NY")
+        other_server.fault = when(lambda request: request.query["st"] == "CA", refuse(404))
+        with pytest.raises(OSError, match="leads elsewhere") as raised:
+            file.read_into(bytearray(file.size))
+    assert raised.value.errno == errno.ESTALE
+
+
+def test_the_first_releases_copies_serve_only_where_they_are_surely_right(
+    server, url, blob, folder
+):
+    folder.mkdir()
+    for path, name in (
+        ("/data.bin", f"{url}\n"),
+        ("/bucket/data.bin", f"s3://bucket/data.bin\n{server.url}"),
+    ):
+        texts = name, server.objects.versions[path].etag
+        identity, etag = (hashlib.sha256(text.encode()).hexdigest() for text in texts)
+        (folder / f"{identity}-{etag}-{len(blob)}.headrace1").write_bytes(blob + b"\1\1\1\1\0")
+    assert fetched("s3://bucket/data.bin", blob) == 0
+    assert fetched(url, blob) == len(blob)
 
 
 @pytest.mark.usefixtures("small_requests")

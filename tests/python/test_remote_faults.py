@@ -348,6 +348,18 @@ def test_a_target_that_stops_working_is_asked_for_again(server, other_server, ur
         assert read_some(file, blob).requests == 1
 
 
+def test_a_read_never_mixes_two_targets_that_have_one_etag(server, url, blob):
+    for path, content in (("/one", blob), ("/two", blob[::-1])):
+        server.objects.store(path, content, '"same"')
+    server.fault = when(lambda request: request.path == "/data.bin", refuse(302, Location="/one"))
+    with headrace.open(url) as file:
+        moved = when(lambda request: request.path == "/data.bin", refuse(302, Location="/two"))
+        server.fault = each(moved, first(1, refuse(500)))
+        read_some(file, blob)
+        server.fault = each(moved, first(1, refuse(404)))
+        assert errno_of(read_some, file, blob, match="leads elsewhere") == errno.ESTALE
+
+
 def test_ten_redirects_are_followed_and_no_more(server, blob):
     def count_down(request, reply):
         left = int(request.path[1:])

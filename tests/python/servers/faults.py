@@ -54,6 +54,18 @@ def flip_a_bit(server):
     return fault
 
 
+def endless(start, piece, pause):
+    """Sends `start`, and then `piece` for ever: one for each pause, or with no pause a flood."""
+
+    def pieces():
+        yield start
+        while True:
+            yield piece if pause else piece * ((64 << 10) // len(piece))
+            time.sleep(pause)
+
+    return lambda request, reply: setattr(reply, "raw", pieces())
+
+
 def each(*faults):
     def fault(request, reply):
         for one in faults:

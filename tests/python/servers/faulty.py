@@ -148,6 +148,10 @@ class Faulty:
             reply.effect()
         if self.stopping.wait(reply.delay) or reply.hang_up:
             return False
+        if reply.raw is not None:
+            for piece in itertools.takewhile(lambda _: not self.stopping.is_set(), reply.raw):
+                connection.sendall(piece)
+            return False
         connection.sendall(format_head(reply))
         if request.method != "HEAD" and not self.send_body(connection, reply):
             return False

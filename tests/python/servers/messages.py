@@ -42,6 +42,7 @@ class Reply:
     rate: float | None = None  # Bytes a second.
     hang_up: bool = False
     chunked: bool = False
+    raw: object = None  # Pieces of bytes to send in place of all that.
 
     def __post_init__(self):
         self.headers["Content-Length"] = str(len(self.body))
