@@ -81,6 +81,8 @@ examples: build/plain/CMakeCache.txt build/toolkit
 bench: $(VENV)/has-headrace examples
 	$(BIN)/pip install --quiet -r bench/requirements.txt
 	$(BIN)/python bench/compare.py --dir build --out build/bench
+	cmake --build build/plain --target fuse_double
+	$(BIN)/python bench/compare_cold.py --dir build --fuse build/plain/tests/double/fuse_double
 	$(BIN)/python bench/compare_checkpoints.py --dir build --out build/bench/checkpoints.json
 	$(BIN)/python bench/compare_analytics.py --dir build --out build/bench/analytics.json
 	$(BIN)/python bench/compare_remote.py --dir build --out build/bench/remote.json

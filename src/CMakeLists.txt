@@ -132,6 +132,7 @@ add_library(headrace_objects OBJECT
   storage/local.c
   storage/local_io.c
   storage/mapping.c
+  storage/mount.c
   storage/page_cache.c
   storage/$<IF:$<BOOL:${HEADRACE_HAS_URING}>,ring.c,ring_absent.c>
   storage/spans.c

@@ -243,6 +243,12 @@ int hr_pool_start(void)
     return rc;
 }
 
+static void set_width(struct hr_job *job, unsigned max_workers)
+{
+    job->max_workers = max_workers;
+    pool.max_busy = (unsigned)hr_max(pool.max_busy, (2 * job->pool_size) + 2);
+}
+
 void hr_pool_post(struct hr_job *job, unsigned max_workers)
 {
     pthread_mutex_lock(&pool.lock);
@@ -251,16 +257,15 @@ void hr_pool_post(struct hr_job *job, unsigned max_workers)
         pool.group_count++;
     }
     hr_list_append(&job->group->jobs, &job->link);
-    job->max_workers = max_workers;
     job->queued = true;
-    pool.max_busy = (unsigned)hr_max(pool.max_busy, (2 * job->pool_size) + 2);
+    set_width(job, max_workers);
     unlock_and_recruit();
 }
 
 void hr_pool_widen(struct hr_job *job, unsigned max_workers)
 {
     pthread_mutex_lock(&pool.lock);
-    job->max_workers = max_workers;
+    set_width(job, max_workers);
     unlock_and_recruit();
 }
 

@@ -2,13 +2,11 @@
 
 #include <fcntl.h>
 #include <linux/fs.h>
-#include <linux/magic.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
-#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "base/arith.h"
@@ -87,13 +85,6 @@ int hr_local_reopen_for_reading(const struct hr_local *file)
     return is_locked ? -EBUSY : reopen(file->fd, O_RDONLY);
 }
 
-static bool is_on(int fd, long magic, long other_magic)
-{
-    struct statfs system;
-    return fstatfs(fd, &system) == 0 &&
-           ((long)system.f_type == magic || (long)system.f_type == other_magic);
-}
-
 static int check_kind(int fd, const struct stat *status, bool readable)
 {
     if (S_ISDIR(status->st_mode)) {
@@ -106,7 +97,7 @@ static int check_kind(int fd, const struct stat *status, bool readable)
     if (readable && S_ISCHR(status->st_mode)) {
         return hr_fail_argument("it is a character device, which has no size");
     }
-    if (readable && status->st_blocks == 0 && is_on(fd, PROC_SUPER_MAGIC, SYSFS_MAGIC)) {
+    if (readable && status->st_blocks == 0 && hr_mount_kind_of(fd) == HR_MOUNT_KERNEL) {
         return hr_fail_argument("it is made up by the kernel as it is read, and has no true size");
     }
     return 0;
@@ -205,15 +196,26 @@ int hr_local_close(struct hr_local *file)
     return errnum != 0 ? hr_fail_errno(errnum) : 0;
 }
 
-bool hr_local_is_in_memory(const struct hr_local *file)
+enum hr_mount_kind hr_local_mount(struct hr_local *file)
 {
-    /* A disk's device node lives on a tmpfs too. */
-    return file->is_regular && is_on(file->fd, TMPFS_MAGIC, RAMFS_MAGIC);
+    if (file->mount == HR_MOUNT_UNDECIDED) {
+        file->mount = hr_mount_kind_of(file->fd);
+    }
+    return file->mount;
 }
 
-bool hr_local_is_on_overlay(const struct hr_local *file)
+bool hr_local_is_in_memory(struct hr_local *file)
 {
-    return is_on(file->fd, OVERLAYFS_SUPER_MAGIC, OVERLAYFS_SUPER_MAGIC);
+    return file->is_regular && hr_local_mount(file) == HR_MOUNT_MEMORY;
+}
+
+bool hr_local_is_streamed_object(struct hr_local *file)
+{
+    if (!file->knows_if_streamed && hr_local_mount(file) == HR_MOUNT_FUSE) {
+        file->is_streamed = hr_mount_streams_objects(file->fd);
+        file->knows_if_streamed = true;
+    }
+    return file->is_streamed;
 }
 
 int hr_local_size(const struct hr_local *file, uint64_t *size)
@@ -272,7 +274,7 @@ _Static_assert(sizeof(struct statx_alignment) == 256, "the kernel's struct statx
 #define STATX_ALIGNMENT 0x2000U
 
 /* 0 if the file system would only pretend, or cannot. */
-static size_t find_direct_alignment(const struct hr_local *file)
+static size_t find_direct_alignment(struct hr_local *file)
 {
     struct statx_alignment found = {0};
     if (syscall(SYS_statx, file->fd, "", AT_EMPTY_PATH, STATX_ALIGNMENT, &found) < 0 ||

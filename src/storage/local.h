@@ -7,6 +7,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "storage/mount.h"
+
 /* Everything is thread-safe between open and close. Errors give the cause alone. */
 struct hr_local {
     int fd;
@@ -28,6 +30,11 @@ struct hr_local {
     pthread_rwlock_t write_lock;
     pthread_mutex_t write_turnstile; /* held while awaiting that, so neither kind starves */
 
+    /* Found when first asked for. */
+    _Atomic enum hr_mount_kind mount;
+    atomic_bool knows_if_streamed;
+    atomic_bool is_streamed;
+
     _Atomic int residency_method; /* page_cache.c's own */
     atomic_bool lacks_nowait;     /* spans.c's own */
 };
@@ -43,10 +50,13 @@ int hr_local_reopen_for_reading(const struct hr_local *file);
 /* For a forked child, which may have inherited them locked. */
 void hr_local_reset_locks(struct hr_local *file);
 
-/* Whether the page cache is the file's only home, as on tmpfs. */
-bool hr_local_is_in_memory(const struct hr_local *file);
+enum hr_mount_kind hr_local_mount(struct hr_local *file);
 
-bool hr_local_is_on_overlay(const struct hr_local *file);
+/* Whether the page cache is the file's only home, as on tmpfs. */
+bool hr_local_is_in_memory(struct hr_local *file);
+
+/* See hr_mount_streams_objects. */
+bool hr_local_is_streamed_object(struct hr_local *file);
 
 int hr_local_size(const struct hr_local *file, uint64_t *size);
 int hr_local_sync(const struct hr_local *file);

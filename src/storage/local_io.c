@@ -4,7 +4,6 @@
 #include <unistd.h>
 
 #include "base/error.h"
-#include "storage/page_cache.h"
 #include "storage/ring.h"
 
 /* One system call, from `done` bytes in up to `end`. Returns a count or a negative errno. */
@@ -33,11 +32,14 @@ int hr_local_fail_to_move(enum hr_direction direction, uint64_t offset)
 static int run_buffered(struct hr_local *file, enum hr_direction direction,
                         const struct hr_operation *operation)
 {
-    if (direction == HR_READ) {
-        hr_page_cache_fill(file, operation->offset, operation->needed);
-    }
     for (size_t done = 0; done < operation->needed;) {
         ssize_t moved = move_once(file->fd, direction, operation, done, operation->needed);
+        if (moved == -EINVAL && direction == HR_WRITE && hr_local_mount(file) == HR_MOUNT_FUSE) {
+            return hr_fail(HR_ERROR_SYSTEM, EINVAL,
+                           "the mount refused a write at byte %" PRIu64 "; mounts of object stores "
+                           "take writes only in order, from the start of a new file",
+                           operation->offset + done);
+        }
         if (moved < 0) {
             return hr_fail_errno((int)-moved);
         }

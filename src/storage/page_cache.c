@@ -1,6 +1,7 @@
 #include "storage/page_cache.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
@@ -16,6 +17,12 @@
 #endif
 
 #define HUGE_FOLIO_SIZE (2 * HR_MIB)
+
+/* What one fault on a huge-page mapping reads, where it reads huge folios. */
+#define HUGE_FAULT_SIZE (2 * HUGE_FOLIO_SIZE)
+
+/* The kernel cuts each POSIX_FADV_WILLNEED to a device's readahead, which is this by default. */
+#define MIN_ADVICE (128 * HR_KIB)
 
 /* From the cheapest to the last resort. */
 enum method {
@@ -69,13 +76,14 @@ static enum hr_residency sample(int fd, uint64_t offset, uint64_t length)
     return errno == EAGAIN ? HR_RESIDENCY_COLD : HR_RESIDENCY_UNKNOWN;
 }
 
-static enum method choose_method(const struct hr_local *file)
+static enum method choose_method(struct hr_local *file)
 {
     if (hr_local_is_in_memory(file)) {
         return ALWAYS_CACHED;
     }
     /* An overlay's own inode caches nothing, and that is the one that cachestat looks at. */
-    if (!hr_local_is_on_overlay(file) && count_by_cachestat(file->fd, 0, hr_page_size()) >= 0) {
+    if (hr_local_mount(file) != HR_MOUNT_OVERLAY &&
+        count_by_cachestat(file->fd, 0, hr_page_size()) >= 0) {
         return BY_CACHESTAT;
     }
     /* For another user's file mincore calls every page resident, even one far past the end. */
@@ -129,25 +137,68 @@ bool hr_page_cache_ends_cold(struct hr_local *file, uint64_t offset, uint64_t le
     return hr_page_cache_residency(file, offset + length - 1, 1) == HR_RESIDENCY_COLD;
 }
 
+/* Others gain nothing from a fault. Some cache its pages twice, and NFS may wait for its server
+ * in mmap, with the process's address space locked. */
+static bool may_have_huge_folios(struct hr_local *file)
+{
+    enum hr_mount_kind mount = hr_local_mount(file);
+    return mount == HR_MOUNT_DISK || mount == HR_MOUNT_OVERLAY || !file->is_regular;
+}
+
 /*
  * Readers that share a file look random to the kernel, which then reads in small folios, at well
- * under the disk's rate. A fault on a huge-page mapping reads one huge folio instead. Populating
- * reports errors rather than raise SIGBUS, and the read that follows meets them again.
+ * under the disk's rate. A fault on a huge-page mapping reads two huge folios instead.
+ *
+ * Where the kernel or the file system has none, MADV_SEQUENTIAL makes it ordinary readahead; under
+ * MADV_RANDOM it would read one page. That advice also keeps newer kernels from counting the fault
+ * as a miss, after a hundred of which they stop reading ahead. Only one page is touched, and the
+ * read that follows does the rest. Populating reports errors rather than raise SIGBUS.
  */
-void hr_page_cache_fill(struct hr_local *file, uint64_t offset, uint64_t length)
+static void fault_in(struct hr_local *file, uint64_t offset, uint64_t length)
 {
-    uint64_t start = hr_align_up(offset, HUGE_FOLIO_SIZE);
-    uint64_t end = hr_align_up(offset + length, HUGE_FOLIO_SIZE);
-    if (length < HUGE_FOLIO_SIZE || !hr_page_cache_ends_cold(file, offset, length)) {
+    if (length < HUGE_FOLIO_SIZE || !may_have_huge_folios(file)) {
         return;
     }
-    void *mapping = mmap(NULL, end - start, PROT_READ, MAP_SHARED, file->fd, (off_t)start);
+    uint64_t start = hr_align_up(offset, HUGE_FOLIO_SIZE);
+    size_t size = hr_align_up(offset + length - start, HUGE_FAULT_SIZE);
+    char *mapping = mmap(NULL, size, PROT_READ, MAP_SHARED, file->fd, (off_t)start);
     if (mapping == MAP_FAILED) {
         return;
     }
-    if (madvise(mapping, end - start, MADV_HUGEPAGE) == 0) {
-        madvise(mapping, end - start, MADV_RANDOM);
-        madvise(mapping, end - start, MADV_POPULATE_READ);
+    bool is_advised =
+        madvise(mapping, size, MADV_HUGEPAGE) == 0 && madvise(mapping, size, MADV_SEQUENTIAL) == 0;
+    for (size_t at = 0; is_advised && at < size; at += HUGE_FAULT_SIZE) {
+        madvise(mapping + at, hr_page_size(), MADV_POPULATE_READ);
     }
-    munmap(mapping, end - start);
+    munmap(mapping, size);
+}
+
+void hr_page_cache_fault_in(struct hr_local *file, uint64_t offset, uint64_t length)
+{
+    if (length >= HUGE_FOLIO_SIZE && hr_page_cache_ends_cold(file, offset, length)) {
+        fault_in(file, offset, length);
+    }
+}
+
+/* Only cachestat counts pages that are still on their way, and so shows how much was taken. */
+static void advise(struct hr_local *file, uint64_t offset, uint64_t end)
+{
+    bool can_count = method_for(file) == BY_CACHESTAT;
+    while (offset < end) {
+        uint64_t length = end - offset;
+        posix_fadvise(file->fd, (off_t)offset, (off_t)length, POSIX_FADV_WILLNEED);
+        int64_t taken = can_count ? count_by_cachestat(file->fd, offset, length) : 0;
+        offset += hr_max(MIN_ADVICE, taken > 0 ? (uint64_t)taken * hr_page_size() : 0);
+    }
+}
+
+void hr_page_cache_prefetch(struct hr_local *file, uint64_t offset, uint64_t end)
+{
+    for (uint64_t next; offset < end; offset = next) {
+        next = hr_min(end, hr_align_down(offset, HUGE_FAULT_SIZE) + HUGE_FAULT_SIZE);
+        if (hr_page_cache_residency(file, next - 1, 1) != HR_RESIDENCY_CACHED) {
+            fault_in(file, offset, next - offset);
+            advise(file, offset, next);
+        }
+    }
 }

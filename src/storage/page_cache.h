@@ -19,7 +19,13 @@ bool hr_page_cache_ends_cold(struct hr_local *file, uint64_t offset, uint64_t le
 /* Whether the kernel has refused to count this file's pages, so that the answers are guesses. */
 bool hr_page_cache_is_hidden(struct hr_local *file);
 
-/* Brings a large cold range in ahead of its read. Only an optimisation, so it cannot fail. */
-void hr_page_cache_fill(struct hr_local *file, uint64_t offset, uint64_t length);
+/* The next two are only optimisations, so they cannot fail. */
+
+/* Ahead of a read, brings a large cold range in as huge folios where there are any. The kernel may
+ * read on for several MiB past its end. */
+void hr_page_cache_fault_in(struct hr_local *file, uint64_t offset, uint64_t length);
+
+/* Starts the reading of all that is cold in a range, ahead of a mapping's faults. */
+void hr_page_cache_prefetch(struct hr_local *file, uint64_t offset, uint64_t end);
 
 #endif

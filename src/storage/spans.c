@@ -29,9 +29,10 @@ struct run {
 
 struct hr_span_io hr_spans_begin(struct hr_local *file, enum hr_direction direction, size_t count)
 {
-    int fd = direction == HR_READ && count >= MIN_SPANS_FOR_OWN_DESCRIPTOR
-                 ? hr_local_reopen_for_reading(file)
-                 : -1;
+    /* On FUSE an open waits for the server, and drops what other threads have just read. */
+    bool reopens = direction == HR_READ && count >= MIN_SPANS_FOR_OWN_DESCRIPTOR &&
+                   hr_local_mount(file) != HR_MOUNT_FUSE;
+    int fd = reopens ? hr_local_reopen_for_reading(file) : -1;
     if (fd >= 0) {
         posix_fadvise(fd, 0, 0, POSIX_FADV_RANDOM);
     }
@@ -111,6 +112,28 @@ static uint64_t bytes_of(const struct run *run)
         bytes += run->spans[i].length;
     }
     return bytes;
+}
+
+/* Asking for each short run of a scan would take more requests than the kernel's readahead. */
+static bool is_scan(const struct hr_span *spans, size_t count)
+{
+    uint64_t end = spans[count - 1].offset + spans[count - 1].length;
+    return count > MAX_RUN_SPANS && end > spans[0].offset &&
+           end - spans[0].offset <= 2 * MAX_RUN_SIZE &&
+           first_run(spans, count, MAX_GAP).count == MAX_RUN_SPANS;
+}
+
+/* The file's own descriptor is the one that reads ahead. */
+static int read_scan(struct hr_span_io *io, const struct hr_span *spans, size_t count)
+{
+    int rc = 0;
+    for (size_t at = 0; rc == 0 && at < count;) {
+        struct run run = first_run(spans + at, count - at, MAX_GAP);
+        at += run.count;
+        io->buffered_bytes += bytes_of(&run);
+        rc = move_run(io->file->fd, HR_READ, &run, 0) ? 0 : move_singly(io->file, HR_READ, &run);
+    }
+    return rc;
 }
 
 /* Takes what is cached, and asks the disk for all the rest before it waits for any. */
@@ -221,7 +244,10 @@ static int read_direct(struct hr_span_io *io, const struct hr_span *spans, size_
 
 int hr_spans_read(struct hr_span_io *io, const struct hr_span *spans, size_t count)
 {
-    return io->bounce != NULL ? read_direct(io, spans, count) : read_buffered(io, spans, count);
+    if (io->bounce != NULL) {
+        return read_direct(io, spans, count);
+    }
+    return is_scan(spans, count) ? read_scan(io, spans, count) : read_buffered(io, spans, count);
 }
 
 int hr_spans_write(struct hr_span_io *io, const struct hr_span *spans, size_t count)

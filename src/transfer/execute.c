@@ -173,6 +173,10 @@ static void run_local_batch(struct hr_transfer *transfer, struct batch *batch)
         }
     }
     if (rc == 0 && batch->count > 0) {
+        const struct hr_chunk *first = batch->chunks[0];
+        if (first->is_in_long_read) {
+            hr_page_cache_fault_in(&transfer->file->local, first->offset, first->length);
+        }
         rc = run_operations(transfer, batch->operations, batch->count);
     }
     for (size_t i = 0; i < batch->count; i++) {

@@ -14,6 +14,7 @@
 #include "base/resources.h"
 #include "base/thread.h"
 #include "headrace/pin.h"
+#include "storage/page_cache.h"
 
 /* A change within the same tick of the file system's clock would leave the time as it was. */
 #define CLOCK_TICK (20 * HR_MILLISECOND)
@@ -54,13 +55,19 @@ int hr_open_window_on(hr_file *file, uint64_t start, uint64_t end, struct hr_con
 {
     /* An old descriptor of an overlay's file maps the lower layer, even after a copy to the upper.
      */
-    int fd = hr_local_is_on_overlay(&file->local) ? hr_local_reopen_for_reading(&file->local)
-                                                  : file->local.fd;
+    int fd = hr_local_mount(&file->local) == HR_MOUNT_OVERLAY
+                 ? hr_local_reopen_for_reading(&file->local)
+                 : file->local.fd;
     if (fd < 0) {
         return hr_fail(HR_ERROR_ROUTE, ENOTSUP, "the file cannot be opened again (%s)",
                        hr_errno_text(-fd));
     }
-    int rc = hr_window_open(fd, start, end, context, hr_pin_limit(settings), window);
+    uint64_t limit = hr_pin_limit(settings);
+    /* Without huge folios, the window's faults would keep only two small requests in flight. */
+    if (end - start <= limit) {
+        hr_page_cache_prefetch(&file->local, start, end);
+    }
+    int rc = hr_window_open(fd, start, end, context, limit, window);
     if (fd != file->local.fd) {
         close(fd);
     }

@@ -22,6 +22,13 @@
 /* Far enough in that readahead for an earlier read has not reached it. */
 #define SAMPLE_DISTANCE (64 * HR_MIB)
 
+/* Where nothing tells what is cached: a server's reply is rarely larger. */
+#define MIN_UNKNOWN_CHUNK HR_MIB
+
+/* Several times what the kernel may read beyond the end of a stretch, and the gaps within one. */
+#define MIN_LONG_READ (32 * HR_MIB)
+#define MAX_LONG_READ_GAP HR_MIB
+
 /* Below this, waiting for the disk costs a writer more than the page cache's copy. */
 #define MIN_DIRECT_WRITE (4 * HR_MIB)
 
@@ -75,10 +82,15 @@ void hr_cutter_choose_sizes(struct hr_cutter *cutter, uint64_t length)
     cutter->piece_size = UINT64_MAX;
     if (size == HR_AUTO) {
         uint64_t sample = cutter->extent->offset + hr_min(length, SAMPLE_DISTANCE) - 1;
-        bool is_cached = input->direction == HR_READ && length > MAX_UNSHARED &&
-                         hr_cutter_residency(cutter, sample, 1) != HR_RESIDENCY_COLD;
+        enum hr_residency residency = input->direction == HR_READ && length > MAX_UNSHARED
+                                          ? hr_cutter_residency(cutter, sample, 1)
+                                          : HR_RESIDENCY_COLD;
         size = HR_MAX_CHUNK;
-        if (is_cached) {
+        if (residency == HR_RESIDENCY_UNKNOWN) {
+            /* No pieces, each of which would be a request of its own if the data is cold. */
+            size = hr_power_of_two_below(
+                hr_clamp(cutter->scale / input->threads, MIN_UNKNOWN_CHUNK, HR_MAX_CHUNK));
+        } else if (residency == HR_RESIDENCY_CACHED) {
             size = hr_power_of_two_below(
                 hr_clamp(cutter->scale / CHUNKS_PER_EXTENT, MIN_CACHED_CHUNK, HR_MAX_CHUNK));
             cutter->piece_size = hr_power_of_two_below(
@@ -247,6 +259,33 @@ int hr_cut_extent(struct hr_cutter *cutter)
     return rc == 0 ? hr_cut_range(cutter, inner_end, end) : rc;
 }
 
+static bool is_plainly_buffered(const struct hr_chunk *chunk)
+{
+    return chunk->route == HR_ROUTE_BUFFERED && chunk->range_count == 0;
+}
+
+/* Finds the stretches of an extent's chunks that are long, or that end with the file. */
+static void mark_long_reads(struct hr_chunk *first, const struct hr_chunk *end, uint64_t file_size)
+{
+    while (first < end) {
+        uint64_t reached = first->offset + first->length;
+        struct hr_chunk *next = first + 1;
+        for (; is_plainly_buffered(first) && next < end; next++) {
+            if (!is_plainly_buffered(next)) {
+                continue;
+            }
+            if (next->offset < reached || next->offset - reached > MAX_LONG_READ_GAP) {
+                break;
+            }
+            reached = next->offset + next->length;
+        }
+        bool is_long = reached - first->offset >= MIN_LONG_READ || reached == file_size;
+        for (; first < next; first++) {
+            first->is_in_long_read = is_long && is_plainly_buffered(first);
+        }
+    }
+}
+
 int hr_plan_make(const struct hr_plan_input *input, struct hr_plan *plan)
 {
     *plan = (struct hr_plan){0};
@@ -261,6 +300,7 @@ int hr_plan_make(const struct hr_plan_input *input, struct hr_plan *plan)
                                    .scale = is_list ? extent->length
                                                     : hr_plan_length(input->direction, extent),
                                    .alignment = 1};
+        size_t first_chunk = plan->chunk_count;
         int rc;
         if (extent->facts->drawn_because != 0) {
             rc = hr_cut_for_sources(&cutter);
@@ -269,6 +309,10 @@ int hr_plan_make(const struct hr_plan_input *input, struct hr_plan *plan)
         }
         if (rc < 0) {
             return rc;
+        }
+        if (input->direction == HR_READ && plan->chunk_count > first_chunk) {
+            mark_long_reads(plan->chunks + first_chunk, plan->chunks + plan->chunk_count,
+                            extent->facts->size);
         }
         is_resident |= extent->facts->resident != HR_RESIDENT_NEVER;
     }

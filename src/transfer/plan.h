@@ -83,6 +83,7 @@ struct hr_chunk {
     uint32_t extent;
     hr_route route;
     bool staged;
+    bool is_in_long_read; /* buffered, and little is wasted if the kernel reads far ahead of it */
     /* A pack of small ranges has their bytes as its length, and their buffer as its address. */
     uint32_t range_count;
     /* A joined chunk is one stretch of the file in several ranges. It is staged, and has their

@@ -15,6 +15,9 @@
 #define MAX_MAPPED_WRITERS 8
 #define MIN_MAPPED_WRITE (16 * HR_MIB)
 
+/* A cold reader mostly sleeps, so a machine with few cores needs more readers than cores. */
+#define MIN_COLD_READERS 8
+
 static enum hr_residency residency_of_local(void *file, uint64_t offset, uint64_t length)
 {
     return hr_page_cache_residency(file, offset, length);
@@ -142,6 +145,53 @@ static int gather_facts(struct hr_transfer *transfer)
     return 0;
 }
 
+static const struct hr_chunk *middle_chunk(const struct hr_plan *plan)
+{
+    return &plan->chunks[plan->chunk_count / 2];
+}
+
+/* Why the chunks must move one after another, or 0. */
+static hr_reasons reason_for_order(struct hr_transfer *transfer)
+{
+    struct hr_local *file = &transfer->file->local;
+    if (hr_local_mount(file) != HR_MOUNT_FUSE) {
+        return 0;
+    }
+    /* Buffered writes take turns anyway. A mount that needs order refuses O_DIRECT's second open.
+     */
+    if (transfer->direction == HR_WRITE) {
+        return transfer->facts.direct_alignment == 0 ? HR_BECAUSE(WRITTEN_IN_ORDER) : 0;
+    }
+    const struct hr_chunk *chunk = middle_chunk(&transfer->plan);
+    uint64_t sample =
+        chunk->range_count > 0 ? transfer->list.items[chunk->first_range].offset : chunk->offset;
+    return hr_local_is_streamed_object(file) &&
+                   hr_page_cache_residency(file, sample, 1) != HR_RESIDENCY_CACHED
+               ? HR_BECAUSE(READ_IN_ORDER)
+               : 0;
+}
+
+static void suit_workers_to_storage(struct hr_transfer *transfer)
+{
+    struct hr_plan *plan = &transfer->plan;
+    hr_reasons in_order = reason_for_order(transfer);
+    if (in_order != 0) {
+        plan->reasons |= in_order;
+        plan->workers = plan->batch = 1;
+        return;
+    }
+    /* Cached data would have been cut into pieces. */
+    const struct hr_chunk *chunk = middle_chunk(plan);
+    bool is_cold = transfer->direction == HR_READ && transfer->settings.task_size == HR_AUTO &&
+                   chunk->route == HR_ROUTE_BUFFERED && chunk->range_count == 0 &&
+                   !hr_plan_has_pieces(plan);
+    if (is_cold && transfer->settings.threads == HR_AUTO && transfer->threads < MIN_COLD_READERS) {
+        plan->workers = (unsigned)hr_min(plan->chunk_count, MIN_COLD_READERS);
+        transfer->job.pool_size = MIN_COLD_READERS;
+        transfer->job.waits = true;
+    }
+}
+
 int hr_transfer_plan(struct hr_transfer *transfer)
 {
     struct hr_source_facts *facts = &transfer->facts;
@@ -174,7 +224,11 @@ int hr_transfer_plan(struct hr_transfer *transfer)
         facts->window_size = hr_power_of_two_below(
             hr_clamp(hr_pin_limit(&transfer->settings) / 2, MIN_WINDOW, MAX_WINDOW));
     }
-    return hr_transfer_make_plan(transfer);
+    rc = hr_transfer_make_plan(transfer);
+    if (rc == 0 && transfer->plan.chunk_count > 1) {
+        suit_workers_to_storage(transfer);
+    }
+    return rc;
 }
 
 int hr_transfer_reserve(const struct hr_transfer *transfer)
@@ -214,7 +268,7 @@ bool hr_transfer_prepare(struct hr_transfer *transfer)
 {
     int rc = hr_transfer_is_running(transfer) ? hr_transfer_plan(transfer) : 0;
     if (rc == 0 && transfer->plan.chunk_count > 0) {
-        if (transfer->plan.chunks[transfer->plan.chunk_count / 2].route == HR_ROUTE_ODIRECT) {
+        if (middle_chunk(&transfer->plan)->route == HR_ROUTE_ODIRECT) {
             transfer->job.waits = true;
         }
         transfer->first_route = (int)transfer->plan.chunks[0].route;

@@ -52,6 +52,8 @@
     X(UNALIGNED_EDGES, "O_DIRECT writes whole blocks, so parts of blocks go through the page "     \
                        "cache.")                                                                   \
     X(DIRECT_REFUSED, "O_DIRECT was refused for this file, so the page cache is used:")            \
+    X(READ_IN_ORDER, "The mount downloads a file as one stream, so one thread reads it in order.") \
+    X(WRITTEN_IN_ORDER, "A FUSE mount may take writes only in order, so one thread makes them.")   \
     X(MAPPED_WRITE, "The file is in memory, so several threads write it through a mapping.")       \
     X(DIRECT_RETRIED, "Some O_DIRECT calls could not finish, and were repeated through the page "  \
                       "cache.")                                                                    \

@@ -189,6 +189,46 @@ static void a_host_read_with_a_cold_tail_keeps_large_chunks(void **state)
     hr_plan_free(&plan);
 }
 
+static enum hr_residency unknown(void *source, uint64_t offset, uint64_t length)
+{
+    (void)source, (void)offset, (void)length;
+    return HR_RESIDENCY_UNKNOWN;
+}
+
+static void data_that_may_be_cold_is_not_read_in_pieces(void **state)
+{
+    (void)state;
+    struct scenario scenario;
+    struct hr_plan plan;
+    start_scenario(&scenario, HR_READ, 16 * HR_MIB);
+    scenario.facts.residency = unknown;
+    assert_ok(hr_plan_make(&scenario.input, &plan));
+    assert_int_equal(plan.piece_count, 16);
+    assert_int_equal(plan.workers, 16);
+    hr_plan_free(&plan);
+}
+
+static void only_long_reads_and_those_of_a_files_end_let_the_kernel_read_far_ahead(void **state)
+{
+    (void)state;
+    static const struct {
+        uint64_t offset, length;
+        bool is_long;
+    } reads[] = {{0, 8, false}, {100, 32, true}, {1016, 8, true}};
+    for (size_t i = 0; i < HR_COUNT_OF(reads); i++) {
+        struct scenario scenario;
+        struct hr_plan plan;
+        start_scenario(&scenario, HR_READ, HR_GIB);
+        scenario.extents[0].offset = reads[i].offset * HR_MIB;
+        scenario.extents[0].length = reads[i].length * HR_MIB;
+        assert_ok(hr_plan_make(&scenario.input, &plan));
+        for (size_t j = 0; j < plan.chunk_count; j++) {
+            assert_int_equal(plan.chunks[j].is_in_long_read, reads[i].is_long);
+        }
+        hr_plan_free(&plan);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -197,6 +237,8 @@ int main(void)
         TEST(only_the_partial_blocks_of_a_large_write_are_buffered),
         TEST(threads_share_cached_chunks_but_not_cold_ones),
         TEST(a_host_read_with_a_cold_tail_keeps_large_chunks),
+        TEST(data_that_may_be_cold_is_not_read_in_pieces),
+        TEST(only_long_reads_and_those_of_a_files_end_let_the_kernel_read_far_ahead),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -64,3 +64,7 @@ class Mount:
     def reads(self):
         """The size of each read request since the last call, rounded up to 4 KiB."""
         return self._ask("reads")
+
+    def restarts(self):
+        """How often since the last call the reads jumped too far for one download to go on."""
+        return self._ask("restarts")[0]

@@ -5,6 +5,7 @@ import sys
 import numpy as np
 import pytest
 
+import mounts
 from driver import ROOT
 
 
@@ -33,6 +34,13 @@ def test_the_comparison_runs_on_the_host_and_draws_its_plots(cold_path):
     assert len(results["Cold read, 4 MiB"]["headrace bypass"]["seconds"]) == 2
     for plot in ("sizes.png", "rates.png", "cores.png"):
         assert (out / plot).read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_comparison_of_cold_reads_runs_on_the_host(tmp_path, mount):
+    mount()  # skips where there can be none
+    options = ["--device=cpu", "--mib=9", "--fuse-mib=1", "--repeats=1", f"--dir={tmp_path}"]
+    command = [sys.executable, ROOT / "bench/compare_cold.py", *options, f"--fuse={mounts.PROGRAM}"]
+    assert subprocess.check_output(command, text=True).count("| Headrace |") == 4
 
 
 def test_the_comparison_of_checkpoints_runs_on_the_host(cold_path):

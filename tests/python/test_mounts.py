@@ -5,7 +5,14 @@ import fcntl
 import os
 import threading
 
+import numpy as np
 import pytest
+
+import headrace
+from headrace import safetensors
+
+KIB = 1 << 10
+MIB = 1 << 20
 
 
 def fails(number):
@@ -68,3 +75,106 @@ def test_the_double_has_the_rules_of_mountpoint(mount, overwrite):
     with fails(errno.EINVAL):
         os.close(descriptor)
     assert list(bucket.backing.iterdir()) == [stored]
+
+
+@pytest.fixture(scope="module")
+def large():
+    return np.random.default_rng(0).bytes(36 * MIB + 123)
+
+
+def read_whole(path, buffer, **settings):
+    with headrace.override(**settings), headrace.open(path) as file:
+        return file.read_into(buffer)
+
+
+def read_pinned(path, buffer):
+    with headrace.open(path) as file, file.pin():
+        file.read_into(buffer)
+
+
+def read_ranges(path, buffer, size):
+    with headrace.open(path) as file:
+        file.read_ranges(buffer, np.arange(0, path.stat().st_size, size), size)
+
+
+COLD_READS = {
+    "whole": read_whole,
+    "sparing the CPU": lambda path, buffer: read_whole(path, buffer, prefer="low_cpu"),
+    "pinned": read_pinned,
+    "files": lambda path, buffer: headrace.read_files([path], buffer),
+    "large ranges": lambda path, buffer: read_ranges(path, buffer, 4 * MIB),
+    "small ranges": lambda path, buffer: read_ranges(path, buffer, 4 * KIB),
+    "tiny ranges": lambda path, buffer: read_ranges(path, buffer, 128),
+}
+
+
+def assert_few_requests(mounted, size, mean=96 * KIB):
+    """Plain reads take 128 KiB a request or more. Threads that meet split some."""
+    reads = mounted.reads()
+    assert size <= sum(reads) <= 1.1 * size
+    assert len(reads) <= size / mean
+
+
+@pytest.mark.parametrize("way", COLD_READS)
+def test_a_cold_read_asks_for_each_byte_once_in_large_requests(mount, guarded, large, way):
+    mounted, data = mount(attribute_ms=1000), large[: 12 * MIB]
+    (mounted.backing / "a").write_bytes(data)
+    memory = guarded(len(data))
+    headrace.configure(threads=4)
+    COLD_READS[way](mounted.path / "a", memory.buffer)
+    assert memory.contents() == data
+    # The readahead for tiny ranges starts small for each thread.
+    assert_few_requests(mounted, len(data), (24 if way == "tiny ranges" else 96) * KIB)
+
+
+def test_a_cold_checkpoint_is_read_in_large_requests(mount, large):
+    mounted = mount(attribute_ms=1000)
+    tensors = dict(zip("abc", np.array_split(np.frombuffer(large, "u1"), 3), strict=True))
+    safetensors.save_file(tensors, mounted.backing / "a.safetensors")
+    with safetensors.safe_open(mounted.path / "a.safetensors", "np") as file:
+        assert b"".join(file.get_tensor(name).tobytes() for name in "abc") == large
+    assert_few_requests(mounted, len(large))
+
+
+@pytest.mark.parametrize("cache", ["auto", "bypass"])
+def test_an_object_is_read_without_restarting_its_download(mount, guarded, large, cache):
+    bucket = mount(sequential=True, attribute_ms=1000)
+    (bucket.backing / "a").write_bytes(large)
+    memory = guarded(len(large))
+    report = read_whole(bucket.path / "a", memory.buffer, threads=8, cache=cache)
+    assert memory.contents() == large
+    assert any("in order" in reason for reason in report.reasons)
+    # The mount's own threads may overtake each other.
+    assert bucket.restarts() < len(bucket.reads()) / 2
+
+
+@pytest.mark.parametrize("mode", ["w", "w+", "x"])
+def test_a_large_write_reaches_a_mount_that_takes_only_appends(mount, device, cuda, large, mode):
+    bucket, data = mount(sequential=True), large[: 9 * MIB + 123]
+    buffer = cuda.array(data) if device == "cuda" else data
+    headrace.configure(threads=8, task_size="256KiB")
+    with headrace.open(bucket.path / "a", mode) as file:
+        file.write(b"head", 0)
+        file.write(buffer, 4)
+        file.submit_write(buffer, 4 + len(data)).result()
+    assert (bucket.backing / "a").read_bytes() == b"head" + data + data
+
+
+def test_a_write_out_of_order_names_the_cause(mount):
+    file = headrace.open(mount(sequential=True).path / "a", "w")
+    with pytest.raises(OSError, match=r"at byte 5; .* only in order"):
+        file.write(b"abc", 5)
+    with fails(errno.EINVAL):
+        file.close()
+
+
+def test_a_cold_read_has_several_requests_in_flight_however_few_the_cores(mount, large):
+    mounted, buffer = mount(attribute_ms=1000), bytearray(len(large))
+    (mounted.backing / "a").write_bytes(large)
+    with headrace.open(mounted.path / "a") as file:
+        mounted.freeze()
+        request = file.submit_read(buffer, 0)
+        mounted.await_held(8)
+        mounted.thaw()
+        request.result()
+    assert buffer == large

@@ -8,10 +8,16 @@
 
 #define MAX_PAGES 4096
 
+/* After a longer jump, Mountpoint for S3 starts its download anew. */
+#define MAX_STEP_BACK (1 << 20)
+#define MAX_STEP_AHEAD (16 << 20)
+
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t thawed = PTHREAD_COND_INITIALIZER;
 static bool is_frozen;
 static unsigned held;
+static unsigned restarts;
+static off_t last_end;
 static unsigned reads_by_pages[MAX_PAGES + 1]; /* by size, in units of 4 KiB rounded up */
 
 void admit(void)
@@ -33,11 +39,13 @@ void admit_write(void)
     admit();
 }
 
-void admit_read(size_t size)
+void admit_read(off_t offset, size_t size)
 {
     size_t pages = (size + 4095) / 4096;
     pthread_mutex_lock(&lock);
     reads_by_pages[pages < MAX_PAGES ? pages : MAX_PAGES]++;
+    restarts += offset < last_end - MAX_STEP_BACK || offset > last_end + MAX_STEP_AHEAD;
+    last_end = offset + (off_t)size;
     pthread_mutex_unlock(&lock);
     admit_write();
 }
@@ -52,6 +60,10 @@ static void obey(const char *command)
         pthread_cond_broadcast(&thawed);
     } else if (strcmp(command, "held\n") == 0) {
         printf("%u", held);
+    } else if (strcmp(command, "restarts\n") == 0) {
+        printf("%u", restarts);
+        restarts = 0;
+        last_end = 0;
     } else if (strcmp(command, "reads\n") == 0) {
         for (size_t pages = 0; pages <= MAX_PAGES; pages++) {
             for (; reads_by_pages[pages] > 0; reads_by_pages[pages]--) {

@@ -26,7 +26,7 @@ extern struct options options;
 
 /* Every operation starts with one of these. The last two wait while the mount is frozen. */
 void admit(void);
-void admit_read(size_t size);
+void admit_read(off_t offset, size_t size);
 void admit_write(void);
 
 /* Obeys the lines of standard input until that ends, and then thaws the mount. */

@@ -57,6 +57,9 @@ int main(int argc, char **argv)
     if (fuse_opt_parse(&arguments, &options, option_table, NULL) != 0 || chdir(backing) != 0) {
         return 2;
     }
+    if (options.sequential) {
+        fuse_opt_add_arg(&arguments, "-ofsname=mountpoint-s3");
+    }
     umask(0);
     signal(SIGINT, SIG_IGN);
     signal(SIGPIPE, SIG_IGN);

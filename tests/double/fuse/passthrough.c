@@ -47,7 +47,7 @@ static int read_file(const char *path, char *bytes, size_t size, off_t offset,
                      struct fuse_file_info *file)
 {
     (void)path;
-    admit_read(size);
+    admit_read(offset, size);
     return or_errno(pread((int)file->fh, bytes, size, offset));
 }
 
