@@ -113,25 +113,40 @@ static struct hr_npy_type scan_type_string(struct hr_scanner *scanner)
 
 static struct hr_npy_type scan_type(struct hr_scanner *scanner, int depth);
 
-/* A string, or a title and a string. */
-static void skip_field_name(struct hr_scanner *scanner)
+static bool is_too_deep(struct hr_scanner *scanner, int depth)
 {
-    size_t length;
-    bool has_more = hr_scan_take(scanner, '(');
-    if (!has_more) {
-        hr_npy_scan_string(scanner, &length);
-    }
-    for (; has_more; has_more = goes_on(scanner, ')')) {
-        hr_npy_scan_string(scanner, &length);
-    }
+    return depth > MAX_DEPTH && !hr_scan_fail(scanner, "a type is nested more than 32 deep");
 }
 
-/* (name, type), or (name, type, shape). Padding is a field too. */
-static struct hr_npy_type scan_field(struct hr_scanner *scanner, int depth)
+/* A string, or a title and a string. NumPy takes any value as a title, and writes its repr. */
+static void skip_field_name(struct hr_scanner *scanner, int depth, bool may_be_title)
 {
-    hr_scan_expect(scanner, '(', "a field must be a tuple");
-    skip_field_name(scanner);
-    hr_scan_expect(scanner, ',', "a field has no type");
+    if (is_too_deep(scanner, depth)) {
+        return;
+    }
+    if (hr_scan_take(scanner, '(')) {
+        for (bool has_more = !hr_scan_take(scanner, ')'); has_more;
+             has_more = goes_on(scanner, ')')) {
+            skip_field_name(scanner, depth + 1, true);
+        }
+        return;
+    }
+    if (may_be_title) {
+        size_t digits = strspn(scanner->at, "0123456789+-.ej");
+        scanner->at += digits;
+        if (digits > 0 || hr_scan_take_word(scanner, "None") ||
+            hr_scan_take_word(scanner, "True") || hr_scan_take_word(scanner, "False")) {
+            return;
+        }
+        hr_scan_take(scanner, 'b');
+    }
+    size_t length;
+    hr_npy_scan_string(scanner, &length);
+}
+
+/* A type, perhaps a shape that repeats it, and the end of their tuple. */
+static struct hr_npy_type scan_subarray(struct hr_scanner *scanner, int depth)
+{
     struct hr_npy_type type = scan_type(scanner, depth + 1);
     if (goes_on(scanner, ')')) {
         int64_t shape[HR_MAX_RANK];
@@ -145,11 +160,24 @@ static struct hr_npy_type scan_field(struct hr_scanner *scanner, int depth)
     return type;
 }
 
+/* (name, type), or (name, type, shape). Padding is a field too. */
+static struct hr_npy_type scan_field(struct hr_scanner *scanner, int depth)
+{
+    hr_scan_expect(scanner, '(', "a field must be a tuple");
+    skip_field_name(scanner, depth, false);
+    hr_scan_expect(scanner, ',', "a field has no type");
+    return scan_subarray(scanner, depth);
+}
+
+/* A string or a list of fields. Inside a field it may also be (type, shape). */
 static struct hr_npy_type scan_type(struct hr_scanner *scanner, int depth)
 {
     struct hr_npy_type type = {.dtype = HR_DTYPE_OTHER};
-    if (depth > MAX_DEPTH) {
-        hr_scan_fail(scanner, "records are nested more than 32 deep");
+    if (is_too_deep(scanner, depth)) {
+        return type;
+    }
+    if (depth > 1 && hr_scan_take(scanner, '(')) {
+        type = scan_subarray(scanner, depth);
     } else if (!hr_scan_take(scanner, '[')) {
         type = scan_type_string(scanner);
     } else {

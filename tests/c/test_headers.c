@@ -39,7 +39,7 @@ static void a_damaged_npy_header_is_refused_or_can_be_read(void **state)
     (void)state;
     damage_often("\xF1{'descr': '>c8', 'fortran_order': False, 'shape': (3L, 2), }  \n");
     damage_often("\xF3{'shape': (2,), 'descr': [(('t', '\xE9\\''), '<U2', (1, 2)), "
-                 "('b', [('c', '<M8[ns]')])], 'fortran_order': True}\n");
+                 "((-1, 'b'), ([('c', '<M8[ns]')], (2,)), (1,))], 'fortran_order': True}\n");
 }
 
 int main(void)

@@ -57,6 +57,60 @@ def test_numpy_and_headrace_read_each_other(file, array, version):
     assert outline(np.load(file)) == outline(array)
 
 
+LEAVES = [*NUMBERS, "g", "G", "S0", "S3", "U0", "U2", "V0", "V5", "M8", "M8[D]", "m8[25ms]"]
+NAMES = ["a", "", "é", "温", "it's", '"\\', "\n\0\x7f", "\ud800", "(1,)"]
+TITLES = [*["t"] * 4, 7, -2.5e-30, 1j, True, b"\xff'", ("t", (1, None)), ()]
+
+
+def random_dtype(generator, depth):
+    """A record at the top, and below it records, subarrays and plain types in any order."""
+    kind = generator.random()
+    if depth and (depth > 4 or kind < 0.4):
+        return np.dtype(generator.choice("<>") + generator.choice(LEAVES))
+    if depth and kind < 0.8:
+        base = random_dtype(generator, depth + 1)
+        shape = tuple(generator.choices([0, 1, 2, 2, 3], k=generator.randint(1, 2)))
+        return np.dtype((base, shape)) if base.itemsize else base
+    fields = {"names": [], "formats": [], "offsets": [], "titles": [], "itemsize": 0}
+    titles = generator.sample(TITLES, 1) if generator.random() < 0.3 else []
+    for name in generator.sample(NAMES, generator.randint(0, 3)):
+        fields["names"].append(name)
+        fields["titles"].append(titles.pop() if titles else None)
+        fields["formats"].append(random_dtype(generator, depth + 1))
+        fields["offsets"].append(fields["itemsize"] + generator.choice([0, 0, 3]))
+        fields["itemsize"] = fields["offsets"][-1] + fields["formats"][-1].itemsize
+    fields["itemsize"] += generator.choice([0, 0, 2])
+    return np.dtype(fields)
+
+
+@pytest.mark.filterwarnings("ignore:Stored array in format 3.0")
+def test_any_record_that_numpy_writes_is_read_and_written_as_numpy_does(file):
+    generator = random.Random(16)
+    nested = 0
+    for _ in range(600):
+        dtype = random_dtype(generator, 0)
+        data = generator.randbytes(6 * dtype.itemsize)
+        array = np.ndarray((3, 2), dtype, data, order=generator.choice("CF"))
+        np.save(file, array)
+        theirs = np.load(file, max_header_size=1 << 20)
+        ours = npy.load(file, framework="numpy")
+        assert outline(ours)[:3] == outline(theirs)[:3], dtype
+        assert values_of(ours) == values_of(theirs), dtype
+        assert values_of(npy.gather(file, [2, 0], "cpu", "np")) == values_of(theirs[[2, 0]]), dtype
+        npy.save(file, array, durable=False)
+        again = np.load(file, max_header_size=1 << 20)
+        assert (again.dtype, values_of(again)) == (theirs.dtype, values_of(theirs)), dtype
+        nested += any(dtype[name].base.subdtype for name in dtype.names)
+    assert nested > 50
+
+
+def values_of(array):
+    """Without the padding, which NumPy's own copies leave undefined."""
+    if array.dtype.names is None:
+        return array.shape, array.tobytes()
+    return [values_of(array[name]) for name in array.dtype.names]
+
+
 @given(samples(numbers))
 def test_other_frameworks_get_native_numbers_and_keep_the_order(file, array):
     np.save(file, array)
@@ -164,6 +218,10 @@ BROKEN = {
     "dtype is unknown": npy_frame(header("'<i3'")),
     "string was expected": npy_frame(header("__import__('os').getpid()")),
     "nested more than 32": npy_frame(header("[('a', " * 5000)),
+    "more than 32 deep": npy_frame(header("[('a', " + "(" * 5000)),
+    "than 32 deep": npy_frame(header("[(" + "(" * 5000)),
+    "bad shape": npy_frame(header(f"[('a', ('<f8', ({2**40}, {2**40})), (0,))]")),
+    "Python objects": npy_frame(header("[('a', ('|O', (2,)), (2,))]")),
     "larger than 2 GiB": npy_frame(header("[('a', 'S99999', (99999,))]")),
     "descr is bad": npy_frame(header("'<M8[fortnight]'", shape="(0,)")),
 }
@@ -178,7 +236,8 @@ def test_a_broken_file_is_named_with_its_fault(file, words):
 
 
 def test_a_damaged_header_is_refused_or_read_as_numpy_reads_it(file):
-    seeds = [header(), header("[('a', '>u2', (2,)), (('t', 'b'), '|S3')]", "True", "(2, 3)")]
+    record = "[('a', '>u2', (2,)), (('t', 'b'), '|S3'), ((1, 'c'), ('<i2', (3,)), (2,))]"
+    seeds = [header(), header(record, "True", "(2, 3)")]
     tokens = [
         b"'",
         b'"',
