@@ -22,15 +22,15 @@ GPT2: Any = GPT2LMHeadModel
 def load_with_headrace(folder: Path) -> Any:
     with torch.device("meta"):
         model = GPT2(GPT2Config.from_pretrained(folder))
-    model.to_empty(device=DEVICE).tie_weights()
     # The published file has the names of the inner model, and old buffers that it no longer uses.
     with safetensors.safe_open(folder, "torch") as file:
         is_whole_model = "transformer.wte.weight" in file.offset_keys()
-    result = safetensors.load_into(
-        model if is_whole_model else model.transformer, folder, strict=False, progress=True
-    )
+    target = model if is_whole_model else model.transformer
+    # This gives the model its memory. to_empty() would leave buffers that no file holds unset.
+    result = safetensors.load_into(target, folder, strict=False, progress=True, device=DEVICE)
     if result.missing_keys:
         sys.exit(f"the checkpoint lacks {result.missing_keys}")
+    model.tie_weights()  # the head is outside the inner model
     report = result.report
     print(f"{report.nbytes / 1e6:.0f} MB to {DEVICE} in {report.seconds:.3f} s: {report.routes}")
     return model.eval()

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import errno
+import importlib
 import io
 
 # The values of hr_error_kind.
@@ -26,6 +27,19 @@ class CancelledError(OSError, concurrent.futures.CancelledError):
     """The request was cancelled. Its errno is ECANCELED."""
 
     __module__ = "headrace"
+
+
+def join_stock_error() -> None:
+    """Make FormatError a subclass of the safetensors package's exception, if that is installed.
+
+    The base is added late, so that only the users of checkpoints pay for that import.
+    """
+    try:
+        stock = importlib.import_module("safetensors").SafetensorError
+    except (ImportError, AttributeError):
+        return
+    if not issubclass(FormatError, stock):
+        FormatError.__bases__ += (stock,)
 
 
 def from_native(

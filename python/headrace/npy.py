@@ -1,6 +1,5 @@
 """NumPy's .npy files, to and from any framework's arrays. Nothing is ever unpickled."""
 
-import array as _array
 import ast
 import math
 import sys
@@ -9,7 +8,6 @@ from typing import Any
 from headrace._errors import FormatError
 from headrace._file_list import Path
 from headrace._memory import about_file, locate_memory
-from headrace._ranges import widen
 from headrace._report import Report
 from headrace._tensors import saving
 from headrace._tensors.arrays import check_is_plain, framework_of, is_packed
@@ -22,8 +20,9 @@ from headrace._tensors.checkpoint import (
 )
 from headrace._tensors.dtypes import FORMAT_NAMES
 from headrace._tensors.frameworks import Allocator, allocator_for
-from headrace._tensors.indexing import Selection, is_integer
+from headrace._tensors.indexing import Selection
 from headrace._tensors.progress import Meter, Progress
+from headrace._tensors.rows import select_rows
 
 __all__ = ["gather", "load", "save"]
 
@@ -52,12 +51,9 @@ def gather(path: Path, rows: Any, device: object = None, framework: str = "torch
     try:
         if not shape:
             raise ValueError("it is a scalar, and has no rows")
-        indices = _as_indices(rows, shape[0], checkpoint.path)
+        selection = select_rows(rows, (), shape, repr(checkpoint.path))
     except (TypeError, ValueError) as error:
         raise about_file(error, False, checkpoint.path) from None
-    owner, address, _, _ = locate_memory(indices)
-    axes = ((len(indices), 0, 1, address), *((size, 0, 1, 0) for size in shape[1:]))
-    selection = Selection(axes, (len(indices), *shape[1:]), owner)
     return _read(checkpoint, allocator_for(framework, device), selection, False)
 
 
@@ -83,34 +79,6 @@ def _reversed_view(array: Any) -> Any:
     if framework_of(array) == "torch":
         return array.permute(tuple(reversed(range(array.ndim))))
     return array.T
-
-
-def _as_indices(rows: Any, count: int, path: object) -> Any:
-    """On the host, as 64-bit integers from 0 up to `count`."""
-    check_is_plain(rows)
-    framework = framework_of(rows)
-    if framework in ("torch", "cupy"):
-        rows = rows.cpu() if framework == "torch" else rows.get()
-    elif framework == "jax":
-        rows = sys.modules["numpy"].asarray(rows)
-    elif framework is None:
-        rows = list(rows)
-        if not all(map(is_integer, rows)):
-            raise TypeError("the rows must be integers")
-    is_unsigned = "uint" in str(getattr(rows, "dtype", ""))
-    rows = widen(rows, "rows", True)
-    if not len(rows):
-        return rows
-    is_list = isinstance(rows, _array.array)
-    if framework == "torch":
-        rows = rows.view(sys.modules["torch"].int64)
-    low, high = (min(rows), max(rows)) if is_list else (int(rows.min()), int(rows.max()))
-    if low < (0 if is_unsigned else -count) or high >= count:
-        bad = high if high >= count else low % 2**64 if is_unsigned else low
-        raise IndexError(f"row {bad} is outside {path!r}, which has {count}")
-    if low >= 0:
-        return rows
-    return _array.array("q", (row % count for row in rows)) if is_list else rows % count
 
 
 def _numpy_dtype(checkpoint: Checkpoint) -> Any:

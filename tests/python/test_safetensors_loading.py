@@ -11,13 +11,14 @@ import safetensors as stock
 import safetensors.numpy as stock_numpy
 import safetensors.torch as stock_torch
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import headrace
 import headrace.safetensors.numpy as our_numpy
 import headrace.safetensors.torch as our_torch
 from checkpoints import HTML_PAGE, LFS_POINTER, bytes_of, write_safetensors
+from driver import run_script
 from headrace import safetensors
 from headrace._tensors import batches, filling, progress
 
@@ -50,10 +51,76 @@ def test_the_submodules_have_the_stock_signatures(ours, theirs):
         ]
 
     for name in ours.__all__:
-        assert outline(getattr(ours, name)) == outline(getattr(theirs, name)), name
+        if inspect.isfunction(getattr(ours, name)):
+            assert outline(getattr(ours, name)) == outline(getattr(theirs, name)), name
     tensors = {"a": CUBE if ours is our_numpy else torch.from_numpy(CUBE)}
     assert ours.save(tensors, {"k": "v"}) == theirs.save(tensors, {"k": "v"})
     assert same(ours.load(theirs.save(tensors)), tensors)
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"), [(safetensors, stock), (our_torch, stock_torch), (our_numpy, stock_numpy)]
+)
+def test_every_public_name_of_the_stock_package_exists(ours, theirs):
+    names = {
+        name
+        for name, value in vars(theirs).items()
+        if not name.startswith("_") and not inspect.ismodule(value)
+        if getattr(value, "__module__", "") not in ("typing", "collections")
+    }
+    assert "safe_open" in names
+    assert names - set(ours.__all__) == set()
+
+
+def test_storages_are_described_as_by_the_stock_package():
+    whole = torch.rand(4, 4)
+    for tensor in (whole, whole[1:3], whole[:0], torch.empty(0), whole.to("meta")):
+        assert our_torch.storage_ptr(tensor) == stock_torch.storage_ptr(tensor)
+        assert our_torch.storage_size(tensor) == stock_torch.storage_size(tensor)
+    assert our_torch.storage_ptr(whole.to_sparse()) == 0
+
+
+def test_bare_memory_is_serialized_as_by_the_stock_package(tmp_path):
+    forms = [("int16", CUBE.shape, CUBE.nbytes), ("float4_e2m1fn_x2", [2, 3], 6), ("bool", [0], 0)]
+
+    def specs(package):
+        return {
+            dtype: package.TensorSpec(
+                dtype=dtype, shape=shape, data_ptr=CUBE.ctypes.data, data_len=size
+            )
+            for dtype, shape, size in forms
+        }
+
+    for ours, theirs in zip(specs(safetensors).values(), specs(stock).values(), strict=True):
+        for name in ("dtype", "shape", "data_ptr", "data_len"):
+            assert getattr(ours, name) == getattr(theirs, name)
+    data = stock.serialize(specs(stock), {"k": "v"})
+    assert safetensors.serialize(specs(safetensors), {"k": "v"}) == data
+    safetensors.serialize_file(specs(safetensors), tmp_path / "f", {"k": "v"})
+    assert (tmp_path / "f").read_bytes() == data
+    assert dict(safetensors.deserialize(data)) == dict(stock.deserialize(data))
+    with pytest.raises(stock.SafetensorError, match="no dtype for F32"):
+        safetensors.TensorSpec(dtype="F32", shape=[], data_ptr=0, data_len=0)
+
+
+@pytest.mark.parametrize("first", ["import safetensors", "", "sys.modules['safetensors'] = None"])
+def test_the_stock_exception_catches_ours_whichever_is_imported_first(tmp_path, first):
+    (tmp_path / "f").write_bytes(b"not a checkpoint")
+    script = f"""
+        import pickle, sys
+        import headrace
+        assert "safetensors" not in sys.modules
+        {first}
+        try:
+            headrace.safetensors.safe_open(sys.argv[1], "np")
+        except headrace.FormatError as error:
+            caught = pickle.loads(pickle.dumps(error))
+        assert isinstance(caught, ValueError)
+        if "None" not in {first!r}:
+            import safetensors
+            assert isinstance(caught, safetensors.SafetensorError)
+    """
+    run_script(script, tmp_path / "f")
 
 
 def test_the_torch_submodule_refuses_what_the_stock_one_does(tmp_path):
@@ -77,7 +144,7 @@ def test_safe_open_answers_as_the_stock_class_does(cube_path, framework):
         assert type(ours.get_tensor("cube")) is type(theirs.get_tensor("cube"))
         assert same(ours.get_tensors(), theirs.get_tensors())
         assert ours.report.routes == {"buffered": CUBE.nbytes + 24}
-        for error in (KeyError, safetensors.SafetensorError):
+        for error in (KeyError, safetensors.SafetensorError, stock.SafetensorError):
             with pytest.raises(error, match="does not contain tensor 'nope'"):
                 ours.get_tensor("nope")
         part = ours.get_slice("cube")
@@ -107,7 +174,17 @@ items = st.integers(-8, 8) | st.builds(
 )
 
 
-@given(st.lists(items | st.none() | st.just(...), max_size=4).map(tuple))
+basic = items | st.none() | st.just(...)
+rows = st.lists(st.integers(-6, 5), max_size=4) | st.lists(st.booleans(), min_size=5, max_size=5)
+first_rows = st.builds(
+    lambda first, rest: (first, *rest),
+    rows | rows.filter(len).map(np.array),
+    st.lists(basic, max_size=3),
+)
+
+
+@settings(max_examples=300)
+@given(st.lists(basic, max_size=4).map(tuple) | first_rows)
 def test_a_slice_is_numpys_and_reads_only_its_own_bytes(cube_path, key):
     part = safetensors.safe_open(cube_path, "np").get_slice("cube")
     try:
@@ -135,7 +212,12 @@ def test_the_kernel_is_asked_for_little_more_than_a_column_slice(tmp_path):
     assert columns.nbytes <= bytes_read() - before < 1.05 * columns.nbytes
     assert (columns == matrix[:, 1024:1536]).all()
     assert (part[::-1, ::7] == matrix[::-1, ::7]).all()  # more extents than one transfer takes
-    assert (part[[3, 1], 5] == matrix[[3, 1], 5]).all()
+    for key in ([3, 1], ([3, 1], 5), (slice(2), [3, 1]), ([3, 1], [0, 7]), [[3], [1]]):
+        assert (part[key] == matrix[key]).all()
+    tensor = safetensors.safe_open(tmp_path / "f", "pt").get_slice("m")
+    for key in (torch.tensor([3, -1]), torch.arange(512) % 256 == 7):
+        assert (tensor[key].numpy() == matrix[key.numpy()]).all()
+        assert tensor.report.nbytes == matrix[:2].nbytes
 
 
 def test_a_slice_of_packed_elements_must_be_whole_bytes(tmp_path):

@@ -46,6 +46,14 @@ def check_is_plain(array: Any) -> None:
         raise ValueError(f"it is a {type(array).__name__}, which keeps its values in its own way")
 
 
+def is_plain(array: Any) -> bool:
+    try:
+        check_is_plain(array)
+    except ValueError:
+        return False
+    return True
+
+
 def is_packed(array: Any) -> bool:
     """Whether its memory holds its values little-endian and in C order, as far as can be told."""
     if framework_of(array) == "torch":

@@ -1,8 +1,10 @@
 """Reads tensors into arrays that exist already."""
 
 import math
+import operator
 import sys
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +12,7 @@ from headrace._memory import locate_memory
 from headrace._report import Report, combine
 from headrace._tensors.arrays import check_is_plain, form_of, framework_of, is_packed
 from headrace._tensors.checkpoint import Checkpoint, Read
-from headrace._tensors.dtypes import PACKED_BITS, framework_form
+from headrace._tensors.dtypes import PACKED_BITS, Shape, framework_form
 from headrace._tensors.frameworks import allocator_beside
 from headrace._tensors.indexing import Selection, box
 from headrace._tensors.progress import Meter, Progress
@@ -37,7 +39,7 @@ def _check(checkpoint: Checkpoint, filling: Filling, may_cast: bool) -> bool:
     if framework == "numpy" and not array.flags.writeable:
         raise ValueError("it is read-only")
     if framework == "torch" and array.is_meta:
-        raise ValueError("it is on the meta device, and has no memory; to_empty() gives it some")
+        raise ValueError("it is on the meta device, and has no memory")
     dtype, stored_shape, _ = checkpoint.spec(filling.index, filling.part)
     name, shape = form_of(array)
     stored_name, stored_shape = framework_form(dtype, stored_shape, name != "uint8")
@@ -53,25 +55,31 @@ def _check(checkpoint: Checkpoint, filling: Filling, may_cast: bool) -> bool:
     return is_in_place
 
 
+def cut_into_pieces(shape: Shape, nbytes: int) -> Iterator[tuple[Shape, Shape]]:
+    """The starts and the counts of boxes that make up such a tensor."""
+    # The first dimension that is long enough, whose pieces are the fewest stretches of the file.
+    axis = next((axis for axis, size in enumerate(shape) if size * _PIECE_SIZE >= nbytes), 0)
+    length = shape[axis] if shape else 1
+    step = max(1, length * _PIECE_SIZE // max(nbytes, 1))
+    for first in range(0, length if math.prod(shape) else 0, step):
+        count = min(step, length - first)
+        yield (
+            tuple(first * (i == axis) for i in range(len(shape))),
+            tuple(count if i == axis else size for i, size in enumerate(shape)),
+        )
+
+
 def _fill_by_pieces(checkpoint: Checkpoint, filling: Filling) -> list[Report]:
     framework = framework_of(filling.array) or ""
     array = filling.array.detach() if framework == "torch" else filling.array
     allocator = allocator_beside(array, framework)
     _, shape, nbytes = checkpoint.spec(filling.index, filling.part)
-    starts = tuple(axis[1] for axis in filling.part.axes) if filling.part else (0,) * len(shape)
-    # The first dimension that is long enough, whose pieces are the fewest stretches of the file.
-    axis = next((axis for axis, size in enumerate(shape) if size * _PIECE_SIZE >= nbytes), 0)
-    length = shape[axis] if shape else 1
-    step = max(1, length * _PIECE_SIZE // max(nbytes, 1))
+    origin = tuple(axis[1] for axis in filling.part.axes) if filling.part else (0,) * len(shape)
     reports = []
-    for first in range(0, length if math.prod(shape) else 0, step):
-        count = min(step, length - first)
-        part = box(
-            tuple(start + first * (i == axis) for i, start in enumerate(starts)),
-            tuple(count if i == axis else size for i, size in enumerate(shape)),
-        )
+    for starts, counts in cut_into_pieces(shape, nbytes):
+        part = box(tuple(map(operator.add, origin, starts)), counts)
         piece, report = checkpoint.read_new(allocator, filling.index, part)
-        array[(*[slice(None)] * axis, slice(first, first + count)) if shape else ...] = piece
+        array[tuple(map(slice, starts, map(operator.add, starts, counts))) or ...] = piece
         reports.append(report)
     return reports
 

@@ -1,7 +1,8 @@
 """Checkpoints as bytes, by way of a temporary file, so that there is only one reader and writer."""
 
+import contextlib
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +17,14 @@ def to_bytes(tensors: Mapping[str, Any], metadata: Mapping[str, str] | None) -> 
         return path.read_bytes()
 
 
-def from_bytes(data: bytes, framework: str) -> dict[str, Any]:
+@contextlib.contextmanager
+def as_file(data: bytes) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="headrace-") as folder:
         path = Path(folder, "bytes")
         path.write_bytes(data)
+        yield path
+
+
+def from_bytes(data: bytes, framework: str) -> dict[str, Any]:
+    with as_file(data) as path:
         return load_file(path, "cpu", framework)

@@ -8,9 +8,10 @@ from typing import Any
 
 from headrace._file_list import Path
 from headrace._report import Report, combine
-from headrace._tensors import ties
+from headrace._tensors import meta, ties, unstored
 from headrace._tensors.batches import BatchReader
 from headrace._tensors.checkpoint import Checkpoint
+from headrace._tensors.copies import find_conflict
 from headrace._tensors.filling import Filling, fill
 from headrace._tensors.frameworks import allocator_for
 from headrace._tensors.progress import Progress
@@ -31,18 +32,31 @@ class LoadResult:
     report: Report
 
 
-class KeyMismatchError(ValueError, RuntimeError):
-    """PyTorch's users catch the second."""
+class MismatchError(ValueError, RuntimeError):
+    """The checkpoint and the model do not fit each other. PyTorch's users catch the second."""
+
+    def __str__(self) -> str:
+        return "cannot load {!r}: {}".format(*self.args)
 
 
 def load_into(
-    target: Any, path: Path, *, strict: bool = True, cast: bool = False, progress: Progress = False
+    target: Any,
+    path: Path,
+    *,
+    strict: bool = True,
+    cast: bool = False,
+    progress: Progress = False,
+    device: object = None,
 ) -> LoadResult:
     """Fill a PyTorch module, or a dict of any framework's arrays, in place on their own devices.
 
-    Tied weights need to be in the checkpoint only once. With `strict`, a name that only one side
-    has is a ValueError. So is another shape, or another dtype unless `cast` converts it. Those are
-    found before anything changes; after a failed read the values are undefined. Thread-safe.
+    A module's tensors that are on the meta device get memory on `device`, which is as for
+    load_file. Tied weights need to be in the checkpoint only once. Thread-safe.
+
+    Raises ValueError for another shape, another dtype unless `cast` converts it, tied weights that
+    differ in the checkpoint, and buffers that no checkpoint holds and to_empty() has left unset.
+    With `strict`, so does a name that only one side has, or a tensor that would stay on meta. Those
+    are found before anything changes; after a failed read the values are undefined.
 
     A submodule with loading hooks of its own gets its tensors through load_state_dict, afterwards.
     """
@@ -50,24 +64,42 @@ def load_into(
         return _fill(target, Checkpoint(path), set(), strict, cast, progress)
     if not isinstance(target, getattr(sys.modules.get("torch.nn"), "Module", ())):
         raise TypeError(f"load_into takes a PyTorch module or a dict, not {type(target).__name__}")
-    return _load_module(target, Checkpoint(path), strict, cast, progress)
+    return _load_module(target, Checkpoint(path), strict, cast, progress, device)
+
+
+def _listed(names: list[str]) -> str:
+    rest = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(map(repr, names[:_MOST_NAMED])) + rest
 
 
 def _check_names(checkpoint: Checkpoint, missing: list[str], unexpected: list[str]) -> None:
     faults = [
-        f"{what} {', '.join(map(repr, names[:_MOST_NAMED]))}"
-        + (f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else "")
+        f"{what} {_listed(names)}"
         for what, names in (("it lacks", missing), ("the model lacks", unexpected))
         if names
     ]
     if faults:
-        raise KeyMismatchError(
-            f"cannot load {checkpoint.path!r}: {'; '.join(faults)} (strict=False allows that)"
+        raise MismatchError(checkpoint.path, f"{'; '.join(faults)} (strict=False allows that)")
+
+
+def _check_ties(checkpoint: Checkpoint, state: Mapping[str, Any], set_aside: set[str]) -> None:
+    stored = checkpoint.indices
+    arrays = {
+        name: array
+        for name, array in state.items()
+        if name in stored
+        # A hook that changes the shape does not copy the stored values.
+        if name not in set_aside or ties.has_shape(array, checkpoint.shapes[stored[name]])
+    }
+    if names := find_conflict(checkpoint, arrays):
+        raise MismatchError(
+            checkpoint.path,
+            f"it has different values for {_listed(names)}, which are tied in the model",
         )
 
 
 def _fill(
-    arrays: Mapping[str, Any],
+    state: Mapping[str, Any],
     checkpoint: Checkpoint,
     set_aside: set[str],
     strict: bool,
@@ -75,19 +107,53 @@ def _fill(
     progress: Progress,
 ) -> LoadResult:
     stored = checkpoint.indices
-    # Of several names for one array the last wins, as it does in load_state_dict.
+    arrays = {name: array for name, array in state.items() if name not in set_aside}
     chosen = {ties.identity(array): name for name, array in arrays.items() if name in stored}
     missing = [
         name for name in arrays if name not in stored and ties.identity(arrays[name]) not in chosen
     ]
     if missing:
-        covered = ties.covered(arrays, stored)
+        covered = ties.covered(state, stored)
         missing = [name for name in missing if name not in covered]
     unexpected = sorted(name for name in stored if name not in arrays and name not in set_aside)
     if strict:
         _check_names(checkpoint, missing, unexpected)
+    _check_ties(checkpoint, state, set_aside)
     fillings = [Filling(stored[name], arrays[name]) for name in chosen.values()]
     return LoadResult(missing, unexpected, fill(checkpoint, fillings, cast, progress))
+
+
+def _load_module(
+    model: Any, checkpoint: Checkpoint, strict: bool, cast: bool, progress: Progress, device: object
+) -> LoadResult:
+    members = meta.members_of(model)
+    buffers = unstored.unstored_buffers(members)
+    if empty := unstored.left_empty(model, members, [b for b in buffers if not b.tensor.is_meta]):
+        raise MismatchError(
+            checkpoint.path,
+            f"no checkpoint holds the buffers {_listed([each.name for each in empty])}, and "
+            "they look unset, as after to_empty(); pass the model while it is still on meta, or "
+            "set them in place first (or pass its state_dict() if they are right)",
+        )
+    on_meta = [each for each in members if each.tensor.is_meta]
+    buffers = [each for each in buffers if each.tensor.is_meta]
+    values = unstored.recompute(model, buffers)
+    unset = [each.name for each in buffers if id(each.tensor) not in values]
+    unset += unstored.meta_attributes(model) if on_meta else []
+    if strict and unset:
+        raise MismatchError(
+            checkpoint.path,
+            f"no checkpoint holds {_listed(unset)}, and on the meta device the model has not "
+            "computed them; set them first (strict=False leaves them there)",
+        )
+    with meta.materialised(on_meta, device) as missing:
+        result = _fill_module(model, checkpoint, strict, cast, progress)
+        for each in buffers:
+            if id(each.tensor) in values:
+                getattr(each.owner, each.key).copy_(values[id(each.tensor)])
+        result.missing_keys += unset
+        missing.update(result.missing_keys)
+    return result
 
 
 def _loads_itself(module: Any) -> bool:
@@ -96,7 +162,7 @@ def _loads_itself(module: Any) -> bool:
     return bool(module._load_state_dict_pre_hooks) or not home.startswith("torch.nn.modules.")
 
 
-def _load_module(
+def _fill_module(
     model: Any, checkpoint: Checkpoint, strict: bool, cast: bool, progress: Progress
 ) -> LoadResult:
     modules = dict(model.named_modules(remove_duplicate=False))
@@ -108,7 +174,7 @@ def _load_module(
         if name.startswith(prefixes) or (name in state and name.endswith(_MODULES_OWN_BUSINESS))
     }
     plain = {name: tensor for name, tensor in state.items() if name not in set_aside}
-    result = _fill(plain, checkpoint, set_aside, strict, cast, progress)
+    result = _fill(state, checkpoint, set_aside, strict, cast, progress)
 
     # The hooks of state_dict may have given copies, which the model has to take in itself.
     own = set(map(ties.identity, itertools.chain(model.parameters(), model.buffers())))

@@ -9,8 +9,10 @@ from headrace._report import Report
 from headrace._tensors import indexing
 from headrace._tensors.batches import BatchReader
 from headrace._tensors.checkpoint import Checkpoint
+from headrace._tensors.dtypes import PACKED_BITS
 from headrace._tensors.frameworks import Allocator, allocator_for, is_host_by_default
 from headrace._tensors.progress import Progress
+from headrace._tensors.rows import rows_in, select_rows
 from headrace.safetensors._load import indices_of
 
 
@@ -34,11 +36,21 @@ class TensorSlice:
         return self._checkpoint.dtypes[self._index]
 
     def __getitem__(self, key: object) -> Any:
-        """Read into a new array. An index that has a list or a mask reads the whole tensor."""
-        is_basic = indexing.is_basic(key)
-        selection = indexing.select(key, self._checkpoint.shapes[self._index]) if is_basic else None
+        """Read into a new array. A list or a mask reads only its rows if it is the first index."""
+        selection = self._select(key)
         array, self.report = self._checkpoint.read_new(self._allocator, self._index, selection)
-        return array if is_basic else array[key]
+        return array[key] if selection is None else array
+
+    def _select(self, key: object) -> indexing.Selection | None:
+        """None if only the framework can apply the key, to the whole tensor."""
+        shape = self._checkpoint.shapes[self._index]
+        if indexing.is_basic(key):
+            return indexing.select(key, shape)
+        first, rest = (key[0], key[1:]) if isinstance(key, tuple) else (key, ())
+        can_select = shape and indexing.is_basic(rest) and self.get_dtype() not in PACKED_BITS
+        rows = rows_in(first, shape[0]) if can_select else None
+        name = self._checkpoint.names[self._index]
+        return None if rows is None else select_rows(rows, rest, shape, repr(name))
 
 
 class safe_open:

@@ -4,8 +4,20 @@ from typing import Any
 
 from headrace._file_list import Path
 from headrace.safetensors import _in_memory, _load, _save
+from headrace.safetensors._open import safe_open
+from headrace.safetensors._raw import TensorSpec, deserialize, serialize, serialize_file
 
-__all__ = ["load", "load_file", "save", "save_file"]
+__all__ = [
+    "TensorSpec",
+    "deserialize",
+    "load",
+    "load_file",
+    "safe_open",
+    "save",
+    "save_file",
+    "serialize",
+    "serialize_file",
+]
 
 
 def load_file(filename: Path, *, backend: str = "mmap") -> dict[str, Any]:

@@ -7,8 +7,24 @@ from headrace._file_list import Path
 from headrace._tensors import ties
 from headrace._tensors.arrays import check_is_plain, framework_of
 from headrace.safetensors import _in_memory, _into, _load, _save
+from headrace.safetensors._open import safe_open
+from headrace.safetensors._raw import TensorSpec, deserialize, serialize, serialize_file
 
-__all__ = ["load", "load_file", "load_model", "save", "save_file", "save_model"]
+__all__ = [
+    "TensorSpec",
+    "deserialize",
+    "load",
+    "load_file",
+    "load_model",
+    "safe_open",
+    "save",
+    "save_file",
+    "save_model",
+    "serialize",
+    "serialize_file",
+    "storage_ptr",
+    "storage_size",
+]
 
 
 def load_file(
@@ -50,9 +66,10 @@ def load_model(
 ) -> tuple[list[str], list[str]]:
     """Fill the model in place, and return the missing and the unexpected names.
 
-    The bytes go straight to the model's own devices, so `device` and `backend` have no effect.
+    The bytes go straight to the model's own devices, so `device` counts only for tensors that are
+    on meta, and `backend` has no effect. Tied weights that differ in the file are a RuntimeError.
     """
-    result = _into.load_into(model, filename, strict=strict, cast=True)
+    result = _into.load_into(model, filename, strict=strict, cast=True, device=device)
     return result.missing_keys, result.unexpected_keys
 
 
@@ -69,6 +86,19 @@ def save_model(
     if not force_contiguous:
         _refuse_as_stock_does(tensors)
     _save.save_file(tensors, filename, aliases | (metadata or {}) if aliases else metadata)
+
+
+def storage_ptr(tensor: Any) -> int:
+    """Return the address of its storage, or 0 if it has none of its own."""
+    try:
+        return int(tensor.untyped_storage().data_ptr())
+    except RuntimeError:  # a sparse tensor, or a subclass that wraps others
+        return 0
+
+
+def storage_size(tensor: Any) -> int:
+    """Return the bytes in its storage, which may be more than its own."""
+    return int(tensor.untyped_storage().nbytes())
 
 
 def _refuse_as_stock_does(tensors: dict[str, Any]) -> None:
