@@ -2,6 +2,7 @@ add_executable(headrace_cli
   bench.c
   ceilings.c
   check.c
+  check_probe.c
   check_text.c
   csv.c
   csv_cells.c

@@ -1,18 +1,22 @@
 /* headrace check */
 #include <getopt.h>
 
+#include "check_probe.h"
 #include "check_text.h"
 #include "cli.h"
 
 static const char usage[] =
     "usage: headrace check [OPTIONS]\n\n"
     "Says whether GPUDirect Storage (GDS) can work on this machine, and what to mend if not.\n"
-    "It needs no GPU and no privileges. The exit status is 0 whatever the verdict.\n\n"
-    "  --root DIR  look up /proc, /sys, /dev, /run and /etc under DIR\n"
-    "  --json      print the findings and the verdict as JSON\n";
+    "It needs no privileges, and a GPU only to probe. The exit status is 0 whatever the "
+    "verdict.\n\n"
+    "  --probe FILE  let cuFile read the start of FILE into GPU 0, and take the verdict from that\n"
+    "  --root DIR    look up /proc, /sys, /dev, /run and /etc under DIR\n"
+    "  --json        print the findings and the verdict as JSON\n";
 
 struct checking {
     const char *root;
+    const char *probed_path;
     bool json;
     bool help;
 };
@@ -21,6 +25,7 @@ static enum status parse_arguments(int argc, char **argv, struct checking *check
 {
     static const struct option options[] = {
         {"root", required_argument, NULL, 'r'},
+        {"probe", required_argument, NULL, 'p'},
         {"json", no_argument, NULL, 'j'},
         {"help", no_argument, NULL, 'h'},
         {0},
@@ -29,6 +34,9 @@ static enum status parse_arguments(int argc, char **argv, struct checking *check
         switch (option) {
         case 'r':
             checking->root = optarg;
+            break;
+        case 'p':
+            checking->probed_path = optarg;
             break;
         case 'j':
             checking->json = true;
@@ -70,12 +78,11 @@ static void print_json_finding(const hr_finding *finding)
     putchar('}');
 }
 
-static void print_json(const hr_check_result *result)
+static void print_json(const hr_check_result *result, const hr_verdict *verdict)
 {
     static const char *const outlooks[] = {[HR_GDS_UNKNOWN] = "unknown",
                                            [HR_GDS_IMPOSSIBLE] = "impossible",
                                            [HR_GDS_POSSIBLE] = "possible"};
-    const hr_verdict *verdict = hr_check_verdict(result);
     printf("{\"verdict\": {\"gds\": \"%s\"", outlooks[verdict->gds]);
     print_json_member("reason", verdict->reason);
     fputs(", \"first\": ", stdout);
@@ -108,7 +115,13 @@ enum status run_check(int argc, char **argv)
     if (hr_check(checking.root, &result) < 0) {
         return library_failure(NULL);
     }
-    (checking.json ? print_json : print_check_text)(result);
+    hr_verdict verdict = *hr_check_verdict(result);
+    if (checking.probed_path != NULL) {
+        status = probe_file(checking.probed_path, &verdict);
+    }
+    if (status == SUCCESS) {
+        (checking.json ? print_json : print_check_text)(result, &verdict);
+    }
     hr_check_free(result);
-    return SUCCESS;
+    return status;
 }

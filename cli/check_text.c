@@ -165,7 +165,9 @@ static void print_verdict(const hr_verdict *verdict)
     print_paragraph("because", verdict->reason);
     const hr_finding *first = verdict->first;
     if (first == NULL) {
-        print_paragraph("first", "Nothing needs mending.");
+        print_paragraph("first", verdict->gds == HR_GDS_POSSIBLE
+                                     ? "Nothing needs mending."
+                                     : "See what file_systems says of the file's mount.");
         return;
     }
     printf("  %-*s%s, ", MARGIN - 2, "first", first->topic);
@@ -174,7 +176,7 @@ static void print_verdict(const hr_verdict *verdict)
     print_paragraph("", first->remedy);
 }
 
-void print_check_text(const hr_check_result *result)
+void print_check_text(const hr_check_result *result, const hr_verdict *verdict)
 {
     setlocale(LC_CTYPE, "");
     const char *topic = NULL;
@@ -190,5 +192,5 @@ void print_check_text(const hr_check_result *result)
             print_finding(finding, hr_check_finding(result, ++i));
         }
     }
-    print_verdict(hr_check_verdict(result));
+    print_verdict(verdict);
 }

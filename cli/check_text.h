@@ -5,6 +5,6 @@
 #include <headrace/check.h>
 
 /* Prints the findings by topic, then the verdict. Takes the character set from the environment. */
-void print_check_text(const hr_check_result *result);
+void print_check_text(const hr_check_result *result, const hr_verdict *verdict);
 
 #endif

@@ -9,7 +9,7 @@
 static const char usage[] =
     "usage: headrace explain FILE [OPTIONS]\n\n"
     "Prints the route that a read of FILE would take and why, its split into tasks, and\n"
-    "cuFile's further split. It moves nothing.\n\n"
+    "cuFile's further split. It reads at most a probe of 4 MiB.\n\n"
     "  --device DEVICE   cuda, cuda:N or cpu\n"
     "  --offset SIZE     where to start (0)\n"
     "  --size SIZE       how much to read (all)\n"

@@ -53,8 +53,10 @@ add_library(headrace_objects OBJECT
   cufile/config_file.c
   cufile/evidence.c
   cufile/handle.c
+  cufile/io_tally.c
   cufile/library.c
   cufile/log_file.c
+  cufile/mount.c
   cufile/platform.c
   cufile/registry.c
   cufile/session.c
@@ -151,6 +153,7 @@ add_library(headrace_objects OBJECT
   transfer/file.c
   transfer/files.c
   transfer/gds.c
+  transfer/gds_probe.c
   transfer/lane.c
   transfer/live.c
   transfer/order.c

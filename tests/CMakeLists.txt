@@ -82,7 +82,7 @@ set(search_path $<TARGET_FILE_DIR:cufile_double>)
 if(NOT HEADRACE_TEST_REAL_GPU)
   string(APPEND search_path :$<TARGET_FILE_DIR:cuda_double>)
 endif()
-foreach(name cache contexts csv cufile_buffers cufile_evidence cufile_route driver_failures files
+foreach(name cache contexts csv cufile_buffers cufile_evidence cufile_probe cufile_route driver_failures files
         file_lists front_batches front_calls front_streams headers in_memory io_failures observing
         ordering pins plan process ranges remote replicas requests resources round_trip routes s3
         saves settings soak staging stream_order stress tensors)

@@ -38,10 +38,11 @@ typedef struct hr_explanation {
 /* clang-format on */
 
 /*
- * Plans what hr_read would do with these arguments, and moves nothing. With a NULL `buffer` it
- * plans for a new one on `device`, which is otherwise ignored. Like that read, it may load cuFile
- * and register the file. Keeps no argument. Thread-safe. Errors: those of hr_read that can be seen
- * in advance, except that HR_ERROR_ROUTE sets `refused`.
+ * Plans what hr_read would do with these arguments, and leaves the buffer alone. With a NULL
+ * `buffer` it plans for a new one on `device`, which is otherwise ignored. Like that read, it may
+ * load cuFile, register the file and probe its mount, for which it briefly takes 4 MiB of GPU
+ * memory. Keeps no argument. Thread-safe. Errors: those of hr_read that can be seen in advance,
+ * except that HR_ERROR_ROUTE sets `refused`.
  */
 HR_API int hr_explain(hr_file *file, void *buffer, size_t size, uint64_t offset, int device,
                       const hr_options *options, hr_explanation *explanation);

@@ -60,10 +60,10 @@ def explain(
     offset: int = 0,
     size: int | None = None,
 ) -> Explanation:
-    """Plan a read under the settings in force here, and move nothing.
+    """Plan a read under the settings in force here, without running it.
 
     The read is into `buf`, or else into a new buffer on `device`, which is as for `load`. It ends
-    with the file, the buffer or `size`, whichever comes first. Like a read, this may load cuFile.
+    with the file, the buffer or `size`, whichever comes first. Like a read, it may probe cuFile.
     Thread-safe. Raises what File.read_into would see in advance, apart from a refused route.
     """
     if not isinstance(source, File):

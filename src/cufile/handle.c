@@ -19,7 +19,7 @@ static int add_udev_advice(const struct hr_local *file, int rc)
 {
     char path[PATH_MAX];
     snprintf(path, sizeof path, "%s/run/udev/data", hr_system_root());
-    if (access(path, F_OK) == 0 || hr_compat_only_type_of(file->fd) != NULL) {
+    if (access(path, F_OK) == 0 || hr_file_system_of(file->fd).kind != HR_FS_OTHER) {
         return rc;
     }
     struct hr_saved_error refusal;
@@ -152,8 +152,6 @@ int hr_cufile_move(struct hr_cufile_handle *handle, const struct hr_context *con
         work->calls += moved > 0;
         work->call_bytes += (size_t)moved;
         work->registered_bytes += loan.registration != NULL ? (size_t)moved : 0;
-        work->aligned_bytes +=
-            ((operation->offset + done) | (size_t)moved) % hr_page_size() == 0 ? (size_t)moved : 0;
         done += (size_t)moved;
     }
     hr_cufile_leave(&scope);

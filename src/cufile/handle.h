@@ -30,7 +30,6 @@ struct hr_cufile_work {
     uint64_t call_bytes;
     uint64_t batch_entries;
     uint64_t registered_bytes;
-    uint64_t aligned_bytes; /* in calls for whole pages of the file */
 };
 
 /* Moves all of `operation`, whose memory is on the GPU, or fails. */

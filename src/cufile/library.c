@@ -54,6 +54,7 @@ static int load(void)
     hr_cufile.path = dlinfo(library, RTLD_DI_LINKMAP, (void *)&module) == 0 ? module->l_name : "";
 #define FIND(name) hr_find_function(library, #name, (void *)&hr_cufile.name);
     HR_CUFILE_OPTIONAL_FUNCTIONS(FIND)
+    FIND(cuFileDriverGetP2PFlags)
     bool complete = true;
 #define REQUIRE(name) complete &= FIND(name)
     HR_CUFILE_FUNCTIONS(REQUIRE)

@@ -19,6 +19,7 @@
 /* NULL in versions that lack them. The statistics came with 1.15. */
 #define HR_CUFILE_OPTIONAL_FUNCTIONS(X)                                                            \
     X(cuFileDriverClose_v2)                                                                        \
+    X(cuFileDriverGetProperties)                                                                   \
     X(cuFileBatchIOSetUp)                                                                          \
     X(cuFileBatchIOSubmit)                                                                         \
     X(cuFileBatchIOGetStatus)                                                                      \
@@ -39,6 +40,8 @@ struct hr_cufile_library {
     HR_CUFILE_FUNCTIONS(HR_DECLARE)
     HR_CUFILE_OPTIONAL_FUNCTIONS(HR_DECLARE)
 #undef HR_DECLARE
+    /* From 1.16, so the oldest header that we build with lacks it. */
+    CUfileError_t (*cuFileDriverGetP2PFlags)(int storage, int *flags);
     int version; /* 1170 is 1.17; 0 if it is too old to say */
     char version_name[24];
     const char *path;

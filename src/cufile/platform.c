@@ -13,13 +13,24 @@
 #include "base/log.h"
 
 #define ZFS_MAGIC 0x2FC12FC1
+#define WEKAFS_MAGIC 0x18031977
+#define GPFS_MAGIC 0x47504653
+#define PANFS_MAGIC 0xAAD7AAEA
 
 static const struct {
-    const char *name;
+    struct hr_file_system file_system;
     uint32_t magic;
-} compat_only_types[] = {
-    {"tmpfs", TMPFS_MAGIC},       {"ramfs", RAMFS_MAGIC}, {"overlay", OVERLAYFS_SUPER_MAGIC},
-    {"squashfs", SQUASHFS_MAGIC}, {"zfs", ZFS_MAGIC},     {"btrfs", BTRFS_SUPER_MAGIC},
+} known_types[] = {
+    {{HR_FS_COMPAT_ONLY, "tmpfs"}, TMPFS_MAGIC},
+    {{HR_FS_COMPAT_ONLY, "ramfs"}, RAMFS_MAGIC},
+    {{HR_FS_COMPAT_ONLY, "overlay"}, OVERLAYFS_SUPER_MAGIC},
+    {{HR_FS_COMPAT_ONLY, "squashfs"}, SQUASHFS_MAGIC},
+    {{HR_FS_COMPAT_ONLY, "zfs"}, ZFS_MAGIC},
+    {{HR_FS_COMPAT_ONLY, "btrfs"}, BTRFS_SUPER_MAGIC},
+    {{HR_FS_USER_RDMA, "wekafs"}, WEKAFS_MAGIC},
+    {{HR_FS_USER_RDMA, "gpfs"}, GPFS_MAGIC},
+    {{HR_FS_USER_RDMA, "mmfs"}, GPFS_MAGIC},
+    {{HR_FS_USER_RDMA, "panfs"}, PANFS_MAGIC},
 };
 
 const char *hr_system_root(void)
@@ -44,64 +55,62 @@ enum hr_nvidia_fs hr_nvidia_fs_state(const char *root)
                                                             : HR_NVIDIA_FS_UNREACHABLE;
 }
 
-enum hr_answer hr_kernel_has_p2pdma(const char *root)
+bool hr_wants_p2pdma(const struct hr_cufile_config *config)
 {
-    char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/proc/kallsyms", root);
-    FILE *symbols = fopen(path, "re");
-    if (symbols == NULL) {
-        return HR_ANSWER_UNKNOWN;
-    }
-    /* Containers may cover the file with an empty one. */
-    enum hr_answer answer = HR_ANSWER_UNKNOWN;
-    char line[640];
-    while (answer != HR_ANSWER_YES && fgets(line, sizeof line, symbols) != NULL) {
-        answer = strstr(line, " pci_p2pdma_add_resource\n") != NULL ? HR_ANSWER_YES : HR_ANSWER_NO;
-    }
-    fclose(symbols);
-    return answer;
+    return hr_cufile_config_flag(config, "properties.use_pci_p2pdma");
 }
 
-const char *hr_gds_obstacle(const char *root, const struct hr_cufile_config *config)
+/* There is such a list among the properties, for each file system and for each of its mounts. */
+bool hr_has_rdma_addresses(const struct hr_cufile_config *config)
 {
-    if (hr_cufile_config_flag(config, "properties.force_compat_mode")) {
-        return "cuFile's setting force_compat_mode is on";
-    }
-    enum hr_nvidia_fs nvidia_fs = hr_nvidia_fs_state(root);
-    bool wants_p2pdma = hr_cufile_config_flag(config, "properties.use_pci_p2pdma");
-    if (nvidia_fs == HR_NVIDIA_FS_USABLE ||
-        (wants_p2pdma && hr_kernel_has_p2pdma(root) != HR_ANSWER_NO)) {
-        return NULL;
-    }
-    if (nvidia_fs == HR_NVIDIA_FS_UNREACHABLE) {
-        return "nvidia-fs is loaded, but this process cannot open /dev/nvidia-fs0";
-    }
-    return wants_p2pdma ? "nvidia-fs is not loaded, and the kernel has no PCI P2PDMA"
-                        : "nvidia-fs is not loaded, and PCI P2PDMA is off in cufile.json";
-}
-
-bool hr_is_compat_only_type(const char *type)
-{
-    for (size_t i = 0; i < HR_COUNT_OF(compat_only_types); i++) {
-        if (strcmp(type, compat_only_types[i].name) == 0) {
+    for (size_t i = 0; i < config->count; i++) {
+        const char *name = strrchr(config->entries[i].key, '.');
+        if (name != NULL && strcmp(name, ".rdma_dev_addr_list") == 0 &&
+            strchr(config->entries[i].value, '"') != NULL) {
             return true;
         }
     }
     return false;
 }
 
-const char *hr_compat_only_type_of(int fd)
+const char *hr_gds_ban(const struct hr_cufile_config *config)
 {
-    struct statfs system;
-    if (fstatfs(fd, &system) < 0) {
+    return hr_cufile_config_flag(config, "properties.force_compat_mode")
+               ? "cuFile's setting force_compat_mode is on"
+               : NULL;
+}
+
+const char *hr_gds_lack(const char *root, const struct hr_cufile_config *config)
+{
+    enum hr_nvidia_fs nvidia_fs = hr_nvidia_fs_state(root);
+    if (nvidia_fs == HR_NVIDIA_FS_USABLE || hr_wants_p2pdma(config)) {
         return NULL;
     }
-    for (size_t i = 0; i < HR_COUNT_OF(compat_only_types); i++) {
-        if ((uint32_t)system.f_type == compat_only_types[i].magic) {
-            return compat_only_types[i].name;
+    return nvidia_fs == HR_NVIDIA_FS_UNREACHABLE
+               ? "nvidia-fs is loaded, but this process cannot open /dev/nvidia-fs0"
+               : "nvidia-fs is not loaded, and PCI P2PDMA is off in cufile.json";
+}
+
+struct hr_file_system hr_file_system_of(int fd)
+{
+    struct statfs system;
+    bool is_known = fstatfs(fd, &system) == 0;
+    for (size_t i = 0; is_known && i < HR_COUNT_OF(known_types); i++) {
+        if ((uint32_t)system.f_type == known_types[i].magic) {
+            return known_types[i].file_system;
         }
     }
-    return NULL;
+    return (struct hr_file_system){HR_FS_OTHER, NULL};
+}
+
+enum hr_file_system_kind hr_kind_of_file_system(const char *type)
+{
+    for (size_t i = 0; i < HR_COUNT_OF(known_types); i++) {
+        if (strcmp(type, known_types[i].file_system.type) == 0) {
+            return known_types[i].file_system.kind;
+        }
+    }
+    return HR_FS_OTHER;
 }
 
 static struct hr_gds_platform platform;
@@ -113,7 +122,11 @@ static void examine_platform(void)
         hr_error_save(&platform.config_error);
         hr_log(HR_LOG_WARNING, "cuFile cannot be used: %s", platform.config_error.cause);
     }
-    platform.obstacle = hr_gds_obstacle(root, &platform.config);
+    const struct hr_cufile_config *config = &platform.config;
+    platform.ban =
+        platform.config_error.code < 0 ? platform.config_error.cause : hr_gds_ban(config);
+    platform.lack = hr_has_rdma_addresses(config) ? NULL : hr_gds_lack(root, config);
+    platform.has_rdma_devices = can_access(root, "/dev/infiniband", F_OK);
 }
 
 const struct hr_gds_platform *hr_gds_platform(void)

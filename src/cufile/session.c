@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/arith.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/thread.h"
@@ -13,6 +14,9 @@
 
 /* A call stuck on a dead server must not keep the process alive. */
 #define EXIT_PATIENCE (2 * HR_SECOND)
+
+/* cuFile numbers its kinds of storage by the bits of a word, and refuses those that it lacks. */
+#define STORAGE_KINDS 32
 
 static struct {
     atomic_uint callers;
@@ -163,4 +167,45 @@ int hr_cufile_open(const struct hr_context *context)
 bool hr_cufile_is_open(void)
 {
     return session.is_open;
+}
+
+static bool get_properties(CUfileDrvProps_t *properties)
+{
+    /* The call takes no size, and cuFile's structs have grown before. */
+    union {
+        CUfileDrvProps_t as_built;
+        char bytes[HR_KIB];
+    } room = {.bytes = {0}};
+    struct hr_cufile_scope scope;
+    if (hr_cufile.cuFileDriverGetProperties == NULL || !hr_cufile_try_enter(&scope)) {
+        return false;
+    }
+    bool is_known = hr_cufile.cuFileDriverGetProperties(&room.as_built).err == CU_FILE_SUCCESS;
+    hr_cufile_leave(&scope);
+    *properties = room.as_built;
+    return is_known;
+}
+
+bool hr_cufile_lists_dma(void)
+{
+    CUfileDrvProps_t properties;
+    struct hr_cufile_scope scope;
+    if (!get_properties(&properties) || properties.nvfs.major_version != 0 ||
+        properties.nvfs.dstatusflags != 0 || !hr_cufile_try_enter(&scope)) {
+        return true;
+    }
+    int paths = 0;
+    bool has_more = hr_cufile.cuFileDriverGetP2PFlags != NULL;
+    for (int kind = 0; has_more && paths == 0 && kind < STORAGE_KINDS; kind++) {
+        has_more = hr_cufile.cuFileDriverGetP2PFlags(kind, &paths).err == CU_FILE_SUCCESS;
+    }
+    hr_cufile_leave(&scope);
+    return paths != 0;
+}
+
+bool hr_cufile_may_stage(void)
+{
+    CUfileDrvProps_t properties;
+    return !get_properties(&properties) ||
+           (properties.nvfs.dcontrolflags & 1U << CU_FILE_ALLOW_COMPAT_MODE) != 0;
 }

@@ -12,6 +12,10 @@
 int hr_cufile_open(const struct hr_context *context);
 bool hr_cufile_is_open(void);
 
+/* What the open cuFile says of itself. Each is true if it does not say. */
+bool hr_cufile_lists_dma(void); /* for any kind of storage */
+bool hr_cufile_may_stage(void);
+
 struct hr_cufile_scope {
     struct hr_context_scope context;
     bool has_context;

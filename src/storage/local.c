@@ -119,6 +119,7 @@ static int adopt(struct hr_local *file, int fd, int flags)
         return rc;
     }
     file->is_regular = S_ISREG(status.st_mode);
+    file->device = status.st_dev;
     hr_local_reset_locks(file);
     return 0;
 }

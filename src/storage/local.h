@@ -6,6 +6,7 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
+#include <sys/types.h>
 
 #include "storage/mount.h"
 
@@ -15,6 +16,7 @@ struct hr_local {
     bool readable;
     bool writable;
     bool is_regular;
+    dev_t device; /* of its file system */
 
     pthread_mutex_t opening_lock; /* for the next two */
     int mappable_fd;

@@ -37,7 +37,8 @@ static hr_reasons direct_reasons(struct hr_transfer *transfer)
 
 void hr_transfer_collect_reasons(struct hr_transfer *transfer)
 {
-    bool explains_gds = transfer->gds.obstacle[0] != '\0' && transfer->plan.chunk_count > 0;
+    bool explains_gds = transfer->gds.obstacle[0] != '\0' &&
+                        (transfer->plan.chunk_count > 0 || transfer->gds.probed.length > 0);
     transfer->reasons |=
         transfer->plan.reasons | direct_reasons(transfer) |
         (explains_gds ? HR_BECAUSE(GDS_RULED_OUT) : 0) |
@@ -64,7 +65,7 @@ void hr_transfer_quiesce(struct hr_transfer *transfer)
     if (transfer->facts.resident != HR_RESIDENT_NEVER && hr_resident_end(transfer) < 0) {
         hr_transfer_fail(transfer);
     }
-    if (transfer->plan.cufile_chunk_count > 0 && hr_gds_end(transfer) < 0) {
+    if (hr_gds_end(transfer) < 0) {
         hr_transfer_fail(transfer);
     }
     hr_mapping_close(&transfer->mapping);

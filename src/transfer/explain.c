@@ -76,6 +76,7 @@ static void describe_plan(struct hr_transfer *transfer, hr_explanation *explanat
 
 static int explain(struct hr_transfer *transfer, hr_explanation *explanation)
 {
+    transfer->gds.is_explained = true;
     int rc = hr_gds_check(transfer);
     if (rc == 0) {
         rc = hr_transfer_plan(transfer);

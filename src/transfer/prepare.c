@@ -3,6 +3,7 @@
 #include "base/pages.h"
 #include "base/resources.h"
 #include "transfer/files.h"
+#include "transfer/gds_probe.h"
 #include "transfer/pin.h"
 #include "transfer/staging.h"
 
@@ -45,14 +46,31 @@ void hr_transfer_set_staging(struct hr_transfer *transfer)
         &transfer->file->staging, on_gpu ? transfer->memory.context : NULL, &transfer->settings);
 }
 
+/* Gives the number of extents that are still to move. A list has had a probe's part taken out. */
+static size_t find_extents_left(const struct hr_transfer *transfer, struct hr_extent left[2])
+{
+    const struct hr_extent *whole = &transfer->extent;
+    const struct hr_range *probed = &transfer->gds.probed;
+    left[0] = *whole;
+    if (probed->length == 0 || hr_range_list_is_given(&transfer->list)) {
+        return 1;
+    }
+    uint64_t done = probed->position + probed->length;
+    left[0].length = probed->position;
+    left[1] = (struct hr_extent){whole->facts, whole->offset + done, whole->length - done,
+                                 whole->address + done};
+    return 2;
+}
+
 int hr_transfer_make_plan(struct hr_transfer *transfer)
 {
+    struct hr_extent extents[2];
     hr_transfer_set_staging(transfer);
     struct hr_plan_input input = {
         .direction = transfer->direction,
         .settings = &transfer->settings,
-        .extents = &transfer->extent,
-        .extent_count = 1,
+        .extents = extents,
+        .extent_count = find_extents_left(transfer, extents),
         .on_gpu = transfer->memory.kind == HR_MEMORY_GPU,
         .slot_size = transfer->staging.slot_size,
         .page_size = hr_page_size(),
@@ -74,8 +92,20 @@ int hr_transfer_make_plan(struct hr_transfer *transfer)
 /* Planning comes first, so that a read of cached data never loads cuFile. */
 static int plan_for_cufile(struct hr_transfer *transfer)
 {
-    int rc = hr_transfer_make_plan(transfer);
-    return rc == 0 && transfer->plan.cufile_chunk_count > 0 ? hr_gds_begin(transfer) : rc;
+    int rc = hr_gds_choose(transfer);
+    if (rc < 0 || transfer->facts.cufile == HR_CUFILE_NEVER) {
+        return rc < 0 ? rc : HR_GDS_DECLINED;
+    }
+    rc = hr_transfer_make_plan(transfer);
+    if (rc == 0 && transfer->plan.cufile_chunk_count > 0) {
+        rc = hr_gds_start(transfer);
+    }
+    if (rc != 0 || transfer->gds.probed.length == 0) {
+        return rc;
+    }
+    transfer->reasons |= transfer->plan.reasons;
+    hr_plan_free(&transfer->plan);
+    return hr_transfer_make_plan(transfer);
 }
 
 static int plan_files(struct hr_transfer *transfer)
@@ -211,8 +241,7 @@ int hr_transfer_plan(struct hr_transfer *transfer)
     /* cuFile's DMA and O_DIRECT spare the CPU too, so they come before windows. */
     bool wants_windows = facts->resident == HR_RESIDENT_WINDOWS;
     facts->resident = HR_RESIDENT_NEVER;
-    facts->cufile = hr_gds_choose(transfer);
-    rc = facts->cufile != HR_CUFILE_NEVER ? plan_for_cufile(transfer) : HR_GDS_DECLINED;
+    rc = plan_for_cufile(transfer);
     if (rc != HR_GDS_DECLINED &&
         !(rc == 0 && wants_windows && transfer->plan.cufile_chunk_count == 0)) {
         return rc;

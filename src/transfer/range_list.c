@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/arith.h"
 #include "base/clock.h"
@@ -248,6 +249,36 @@ int hr_range_list_download(struct hr_range_list *list, uint64_t limit)
     }
     release(room, ARRAY_COUNT * size);
     return rc;
+}
+
+static bool holds(const struct hr_range *range, const struct hr_range *part)
+{
+    uint64_t skip = part->offset - range->offset;
+    return skip < range->length && part->length <= range->length - skip &&
+           part->position == range->position + skip;
+}
+
+int hr_range_list_remove(struct hr_range_list *list, struct hr_range part)
+{
+    size_t count = list->given.count;
+    struct hr_range *items = allocate((count + 1) * sizeof *items);
+    if (items == NULL) {
+        return hr_fail_no_memory();
+    }
+    size_t index = 0;
+    while (!holds(&list->items[index], &part)) {
+        index++;
+    }
+    memcpy(items, list->items, (index + 1) * sizeof *items);
+    memcpy(items + index + 1, list->items + index, (count - index) * sizeof *items);
+    items[index].length = part.offset - items[index].offset;
+    items[index + 1].length -= items[index].length + part.length;
+    items[index + 1].offset = part.offset + part.length;
+    items[index + 1].position = part.position + part.length;
+    hr_range_list_free(list);
+    list->items = items;
+    list->given.count = count + 1;
+    return 0;
 }
 
 void hr_range_list_clip(struct hr_range_list *list, uint64_t file_size)

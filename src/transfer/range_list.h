@@ -44,6 +44,9 @@ int hr_range_list_download(struct hr_range_list *list, uint64_t limit);
 /* Shortens the ranges to a file of that size. */
 void hr_range_list_clip(struct hr_range_list *list, uint64_t file_size);
 
+/* Takes `part` out of the range that holds it, which adds an item. The totals stay as they are. */
+int hr_range_list_remove(struct hr_range_list *list, struct hr_range part);
+
 /* Makes room for `count` items, for a caller that fills them in itself. */
 int hr_range_list_allocate(struct hr_range_list *list, size_t count);
 

@@ -15,7 +15,8 @@ static int open_if_wanted(const struct hr_settings *settings, const struct hr_co
         int rc = hr_cufile_open(context);
         return rc < 0 ? rc : 1;
     }
-    return hr_gds_platform()->obstacle == NULL && hr_cufile_open(context) == 0;
+    const struct hr_gds_platform *platform = hr_gds_platform();
+    return platform->ban == NULL && platform->lack == NULL && hr_cufile_open(context) == 0;
 }
 
 int hr_register(void *buffer, size_t size, const hr_override *override,

@@ -152,20 +152,6 @@ static void a_file_without_o_direct_is_only_for_demanded_compatibility(void **st
     finish();
 }
 
-static void auto_leaves_a_file_that_cufile_staged_on_the_host(void **state)
-{
-    (void)state;
-    start();
-    BEHAVE(.path = PATH_POSIX);
-    hr_report report = HR_REPORT_INIT;
-    for (size_t size = 64 * HR_KIB; size < SIZE; size = (4 * size) + 123) {
-        assert_ok(hr_read(sample.file, memory.data, size, 0, NULL, &report));
-        assert_int_equal(report.routes[HR_ROUTE_CUFILE_COMPAT], size);
-    }
-    expect_no_cufile(memory.data, SIZE, "staged an earlier transfer");
-    finish();
-}
-
 static void auto_finishes_by_other_routes_when_cufile_fails_midway(void **state)
 {
     (void)state;
@@ -342,7 +328,6 @@ int main(void)
         GDS_TEST(require_gds_overrides_the_threshold_and_names_every_obstacle),
         GDS_TEST(a_refused_file_falls_back_once_with_the_reason),
         GDS_TEST(a_file_without_o_direct_is_only_for_demanded_compatibility),
-        GDS_TEST(auto_leaves_a_file_that_cufile_staged_on_the_host),
         GDS_TEST(auto_finishes_by_other_routes_when_cufile_fails_midway),
         GDS_TEST(each_form_of_failure_keeps_its_cause),
         GDS_TEST(any_range_of_any_gpu_memory_makes_the_round_trip),

@@ -259,6 +259,19 @@ def p2pdma_server(root):
     return machine
 
 
+def grace_server(root):
+    """Its drive reaches the GPU over the C2C link, with neither nvidia-fs nor P2PDMA."""
+    machine = Machine(root)
+    host = machine.host_bridge(node=0)
+    machine.gpu(host, "NVIDIA GH200 480GB")
+    machine.write("proc/driver/nvidia/version", OPEN_DRIVER.replace("x86_64", "aarch64"))
+    machine.nvme(host, 0, multipath=True)
+    machine.mount("/data", "xfs", "nvme0n1")
+    switch_on = {"use_pci_p2pdma": True}
+    machine.configure(properties=switch_on, block={"nvme": switch_on})
+    return machine
+
+
 def virtual_machine(root):
     """A cloud's: one node, and every device straight on the root bus."""
     machine = Machine(root)

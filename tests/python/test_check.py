@@ -250,7 +250,7 @@ def test_p2pdma_needs_no_nvidia_fs(tmp_path, check):
 @pytest.mark.parametrize(
     ("path", "content", "gds", "subject"),
     [
-        ("proc/kallsyms", "0 T _stext\n", "impossible", "storage to GPU"),
+        ("proc/kallsyms", "0 T _stext\n", "unknown", "storage to GPU"),
         ("proc/kallsyms", "", "unknown", "storage to GPU"),
         ("etc/cufile.json", '{"properties": {"use_pci_p2pdma": true}}', "unknown", "ready for GDS"),
         ("proc/driver/nvidia/params", 'RegistryDwords: ""\n', "possible", "static BAR1"),
@@ -261,6 +261,46 @@ def test_what_p2pdma_depends_on(tmp_path, check, path, content, gds, subject):
     machines.p2pdma_server(tmp_path).write(path, content)
     result = check()
     assert (result.gds, result.first["subject"]) == (gds, subject)
+
+
+def test_grace_needs_neither_nvidia_fs_nor_p2pdma(tmp_path, check):
+    machines.grace_server(tmp_path)
+    result = check()
+    assert (result.gds, result.first) == ("possible", None)
+    assert result.state("direct_path", "storage to GPU") == ("ok", "C2C")
+    assert result.find("file_systems", "/data")["meaning"] == "C2C serves it."
+    assert "use_pci_p2pdma to true" in check(CUFILE_USE_PCIP2PDMA="false").first["remedy"]
+
+
+@pytest.mark.parametrize("kind", ["wekafs", "gpfs", "panfs"])
+def test_rdma_from_user_space_is_left_to_a_probe(tmp_path, check, kind):
+    machine = machines.virtual_machine(tmp_path)
+    machine.remove("run/udev")
+    machine.mount("/data", kind, "default")
+    result = check(cufile=1150)
+    assert (result.gds, "/data may have GDS" in result.reason) == ("unknown", True)
+    assert "--probe" in result.first["remedy"]
+    assert check(CUFILE_FORCE_COMPAT_MODE="true").gds == "impossible"
+
+
+@pytest.mark.parametrize(
+    ("kind", "source", "driver", "section"),
+    [
+        ("xfs", "sfd0n1", "sfxvdriver", {}),
+        ("vendorfs", "cluster", "vendorfs", {}),
+        ("xfs", "md1", "nvme", {"block": {"raid1": {"use_pci_p2pdma": True}}}),
+        ("lustre", "server:/", "nvme", {"fs": {"lustre": {"use_pci_p2pdma": True}}}),
+    ],
+)
+def test_storage_that_may_have_gds_is_not_ruled_out(tmp_path, check, kind, source, driver, section):
+    machine = machines.small_server(tmp_path)
+    machine.virtual_disk("sfd0n1")
+    machine.virtual_disk("md1", ["nvme0n1"], "raid1")
+    machine.mount("/data", kind, source)
+    assert check().gds == "impossible"
+    machine.load_nvidia_fs("nvme", driver)
+    machine.configure(properties={"use_pci_p2pdma": True}, **section)
+    assert check().gds == "unknown"
 
 
 def test_p2pdma_is_in_doubt_under_multipath_and_raid(tmp_path, check):

@@ -6,12 +6,14 @@ Each runs in an interpreter of its own, on cuFile's double.
 import json
 import os
 import subprocess
+from pathlib import Path
 
 import pytest
 
 from driver import BUILD, CUFILE_DOUBLE, ROOT, environment, run_script
 
-POSIX = "2"  # in the double's control.h
+NVFS, P2P, POSIX = "012"  # in the double's control.h
+PROBE = 4 << 20
 PRELUDE = """
 import ctypes, json, logging, os, sys, driver, headrace
 cuda = driver.start()
@@ -27,8 +29,19 @@ def read(cold=True):
         return {"error": str(error)}
     assert array.tobytes() == content
     return {"routes": list(report.routes), "why": " ".join(report.reasons), "n": report.cufile}
+def evict(path):
+    with open(path, "rb") as cold:
+        os.fsync(cold.fileno())
+        os.posix_fadvise(cold.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    return path
 def is_loaded():
     return "libcufile" in open("/proc/self/maps").read()
+"""
+OTHER_FILE_SYSTEM = """
+#include <sys/vfs.h>
+int fstatfs(int fd, struct statfs *system) { system->f_type = MAGIC; return 0; }
+int large(int fd, struct statfs *system) __asm__("fstatfs64");
+int large(int fd, struct statfs *system) { return fstatfs(fd, system); }
 """
 LATE_WRITER = """
 #include <headrace/io.h>
@@ -46,6 +59,11 @@ int main(int argc, char **argv) {
            report.routes[HR_ROUTE_GDS] != size;
 }
 """
+
+
+def keeps_io_tally():
+    tally = Path("/proc/thread-self/io")
+    return tally.exists() and tally.read_text() != tally.read_text()
 
 
 @pytest.fixture
@@ -87,18 +105,158 @@ def test_gds_is_reported_with_its_counts_and_leaves_the_environment_alone(evalua
         ("etc/hostname", {"CUFILE_FORCE_COMPAT_MODE": "true"}, "force_compat_mode"),
     ],
 )
-def test_a_machine_without_gds_never_loads_cufile(evaluate, machine, removed, variables, reason):
+def test_auto_never_loads_cufile_on_a_machine_without_gds(
+    evaluate, machine, removed, variables, reason
+):
     (machine / removed).unlink()
-    plain, required, loaded = evaluate(
-        "kept = headrace.register(array); headrace.explain(file); plain = read()",
-        "headrace.configure(require_gds=True)",
-        "[plain, read(), is_loaded()]",
+    (machine / "dev/infiniband").mkdir()
+    (machine / "etc/cufile.json").write_text('{"properties": {"rdma_dev_addr_list": []}}')
+    plain, loaded, required, is_unchanged = evaluate(
+        "kept = headrace.register(array); headrace.explain(file); plain = [read(), is_loaded()]",
+        "headrace.configure(require_gds=True); file = headrace.open(sys.argv[1], 'r+')",
+        "try: file.write(array, 1)",
+        "except headrace.Error as error: plain.append(str(error))",
+        "[*plain, open(sys.argv[1], 'rb').read() == content]",
+        CUFILE_DOUBLE_PATH=POSIX,
+        CUFILE_DOUBLE_STORAGE="0",
         **variables,
     )
-    assert plain["routes"] == ["buffered"]
+    assert (plain["routes"], loaded, is_unchanged) == (["buffered"], False, True)
     assert reason in plain["why"]
-    assert reason in required["error"]
-    assert not loaded
+    assert reason in required
+
+
+def test_gds_that_nothing_hints_at_satisfies_require_gds_and_then_serves_auto(evaluate, machine):
+    (machine / "proc/driver/nvidia-fs/devcount").unlink()
+    before, planned, required, after = evaluate(
+        "before = read(); headrace.configure(require_gds=True)",
+        "planned = headrace.explain(file); required = read()",
+        "headrace.configure(require_gds=False)",
+        "[before, list(planned.routes), required, read()]",
+        CUFILE_DOUBLE_PATH=P2P,
+    )
+    assert before["routes"] == ["buffered"]
+    assert planned == required["routes"] == after["routes"] == ["gds"]
+    assert "ruled out" not in required["why"] + after["why"]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"properties": {"use_pci_p2pdma": True}},
+        {"properties": {"rdma_dev_addr_list": ["192.0.2.1"]}},
+        {"fs": {"panfs": {"mount_table": {"/a.b": {"rdma_dev_addr_list": ["192.0.2.1"]}}}}},
+    ],
+    ids=["grace", "rdma", "rdma by mount"],
+)
+@pytest.mark.parametrize("path_taken", [P2P, POSIX])
+def test_without_nvidia_fs_the_settings_earn_a_probe(evaluate, machine, settings, path_taken):
+    (machine / "proc/driver/nvidia-fs/devcount").unlink()
+    (machine / "proc/kallsyms").write_text("0000000000000000 T _stext\n")
+    (machine / "etc/cufile.json").write_text(json.dumps(settings))
+    routes = evaluate("read()", CUFILE_DOUBLE_PATH=path_taken)["routes"]
+    assert routes == (["gds"] if path_taken == P2P else ["buffered", "cufile_compat"])
+
+
+@pytest.mark.parametrize(
+    ("magic", "has_rdma"),
+    [(0x18031977, True), (0x47504653, True), (0xAAD7AAEA, True), (0x47504653, False)],
+    ids=["wekafs", "gpfs", "panfs", "gpfs without rdma"],
+)
+def test_an_rdma_file_system_needs_no_nvidia_fs(evaluate, machine, tmp_path, magic, has_rdma):
+    (machine / "proc/driver/nvidia-fs/devcount").unlink()
+    if has_rdma:
+        (machine / "dev/infiniband").mkdir()
+    shim = tmp_path / "shim.so"
+    compiler = ["cc", "-shared", "-fPIC", f"-DMAGIC={magic}", "-xc", "-", "-o", shim]
+    subprocess.run(compiler, input=OTHER_FILE_SYSTEM, text=True, check=True)
+    report, loaded = evaluate("[read(), is_loaded()]", LD_PRELOAD=str(shim))
+    assert (report["routes"], loaded) == (["gds" if has_rdma else "buffered"], has_rdma)
+
+
+@pytest.mark.parametrize("version", ["1130", "1170"])
+def test_one_probe_serves_all_of_a_mounts_files_and_shards(evaluate, cold_path, data, version):
+    files, saved, loaded = evaluate(
+        "import shutil; from headrace import safetensors",
+        "paths = [evict(shutil.copy(sys.argv[1], f'{sys.argv[1]}{n}')) for n in range(4)]",
+        "joined = cuda.array(bytes(4 * len(content)))",
+        "files = headrace.read_files(paths, joined)",
+        "assert joined.tobytes() == content * 4; read()",
+        "folder = sys.argv[1] + '.shards'; os.mkdir(folder)",
+        "saved = safetensors.save_file(dict.fromkeys('abc', array), folder, max_shard_size=10**7)",
+        "shards = [evict(entry.path) for entry in os.scandir(folder)]",
+        "tensors = {name: cuda.array(bytes(len(content))) for name in 'abc'}",
+        "loaded = safetensors.load_into(tensors, folder).report",
+        "assert len(shards) == 4 and all(one.tobytes() == content for one in tensors.values())",
+        "[files.routes, saved.routes, loaded.routes]",
+        CUFILE_DOUBLE_PATH=POSIX,
+        CUFILE_DOUBLE_VERSION=version,
+    )
+    probe_route = "cufile_compat" if version == "1170" else "cufile_unverified"
+    assert files == {"buffered": 4 * len(data) - PROBE, probe_route: PROBE}
+    assert (saved[probe_route], sum(saved.values())) == (PROBE, 3 * len(data))
+    assert loaded == {"buffered": 3 * len(data)}
+
+
+@pytest.mark.parametrize(
+    ("variables", "stays"),
+    [
+        ({"CUFILE_DOUBLE_PATH": NVFS}, True),
+        ({"CUFILE_DOUBLE_PATH": POSIX}, False),
+        ({"CUFILE_DOUBLE_PATH": P2P, "CUFILE_USE_PCIP2PDMA": "true"}, False),
+        (
+            {
+                "CUFILE_DOUBLE_PATH": P2P,
+                "CUFILE_USE_PCIP2PDMA": "true",
+                "CUFILE_DOUBLE_MAY_STAGE": "0",
+            },
+            True,
+        ),
+    ],
+    ids=["nvidia-fs", "staged", "p2pdma that may be staged", "p2pdma that may not"],
+)
+def test_without_counters_auto_stays_in_cufile_only_on_other_evidence(
+    evaluate, data, variables, stays
+):
+    if stays and variables["CUFILE_DOUBLE_PATH"] == NVFS and not keeps_io_tally():
+        pytest.skip("this kernel does not tally a thread's reads")
+    ranges, first, second, written = evaluate(
+        "file = headrace.open(evict(sys.argv[1]), 'r+'); offsets = range(0, 1 << 23, 1 << 14)",
+        "ranges = file.read_ranges(array, list(offsets), 4096).routes",
+        "assert array.tobytes()[: 1 << 21] == b''.join(content[at : at + 4096] for at in offsets)",
+        "reads = [read()['routes'], read()['routes']]; written = file.write(array, 0).routes",
+        "assert open(sys.argv[1], 'rb').read() == content",
+        "[ranges, *reads, written]",
+        CUFILE_DOUBLE_VERSION="1140",
+        **variables,
+    )
+    assert ranges["cufile_unverified"] == (512 if stays else 32) * 4096
+    assert first == (["cufile_unverified"] if stays else ["buffered", "cufile_unverified"])
+    assert second == (["cufile_unverified"] if stays else ["buffered"])
+    assert written["cufile_unverified"] == (len(data) - 123 if stays else PROBE)
+
+
+@pytest.mark.parametrize(
+    ("path_taken", "variables", "gds", "words"),
+    [
+        (P2P, {}, "possible", "confirm DMA"),
+        (POSIX, {}, "impossible", "in host memory"),
+        (NVFS, {"CUFILE_DOUBLE_VERSION": "1140"}, "unknown", "counters"),
+        (NVFS, {"CUFILE_DOUBLE_REFUSAL": "5027"}, "impossible", "refused the file"),
+    ],
+)
+def test_a_probe_gives_the_check_its_verdict(evaluate, machine, path_taken, variables, gds, words):
+    (machine / "proc/driver/nvidia-fs/devcount").unlink()
+    guessed, probed = evaluate(
+        f"import subprocess; command = [{str(BUILD / 'cli/headrace')!r}, 'check', '--json']",
+        "def check(*more): return json.loads(subprocess.check_output([*command, *more]))",
+        "[check()['verdict'], check('--probe', sys.argv[1])['verdict']]",
+        CUFILE_DOUBLE_PATH=path_taken,
+        **variables,
+    )
+    assert (guessed["gds"], probed["gds"]) == ("impossible", gds)
+    assert words in probed["reason"]
+    assert (probed["first"] is None) == (gds == "possible")
 
 
 def test_csv_text_can_be_required_to_come_by_gds(evaluate, tmp_path):
@@ -114,16 +272,6 @@ def test_csv_text_can_be_required_to_come_by_gds(evaluate, tmp_path):
 def test_cached_data_never_loads_cufile(evaluate):
     report, loaded = evaluate("[read(cold=False), is_loaded()]")
     assert (report["routes"], loaded) == (["buffered"], False)
-
-
-@pytest.mark.parametrize(
-    ("symbol", "route"), [("pci_p2pdma_add_resource", "gds"), ("x", "buffered")]
-)
-def test_p2pdma_serves_in_place_of_nvidia_fs(evaluate, machine, symbol, route):
-    (machine / "proc/driver/nvidia-fs/devcount").unlink()
-    (machine / "proc/kallsyms").write_text(f"0000000000000000 T {symbol}\n")
-    (machine / "etc/cufile.json").write_text('{"properties": {"use_pci_p2pdma": true}} // on\n')
-    assert evaluate("read()")["routes"] == [route]
 
 
 def test_a_malformed_cufile_json_is_named_and_spares_the_other_routes(evaluate, machine):
@@ -156,7 +304,7 @@ def test_only_a_known_layout_of_the_counters_gives_a_verdict(evaluate, version, 
         CUFILE_DOUBLE_VERSION=str(version),
         CUFILE_DOUBLE_LAYOUT=str(layout),
     )
-    assert plain["routes"] == [route]
+    assert plain["routes"][-1] == route
     assert ("error" in required) == planned == (route != "gds")
 
 
@@ -169,7 +317,7 @@ def test_cufile_is_shared_with_a_library_that_opened_it_first(evaluate):
         leaves=["cufile.log"],
         CUFILE_DOUBLE_PATH=POSIX,
     )
-    assert (report["routes"], users) == (["cufile_compat"], 2)
+    assert (report["routes"], users) == (["buffered", "cufile_compat"], 2)
 
 
 def test_a_log_that_the_user_configured_stays_as_configured(evaluate, tmp_path):

@@ -5,6 +5,7 @@
 
 #include "base/arith.h"
 #include "cufile/library.h"
+#include "observe/check/mounts.h"
 #include "observe/check/pci.h"
 #include "observe/check/topics.h"
 
@@ -48,7 +49,9 @@ static void gather_facts(struct hr_survey *survey)
                            hr_survey_has(survey, "run", "secrets/kubernetes.io");
     survey->has_udev = hr_survey_has(survey, "run", "udev");
     survey->nvidia_fs = hr_nvidia_fs_state(survey->root);
-    survey->kernel_p2pdma = hr_kernel_has_p2pdma(survey->root);
+    survey->kernel_p2pdma = hr_kernel_has_p2pdma(survey);
+    const char *driver = hr_survey_text(survey, "proc/driver/nvidia", "version");
+    survey->is_arm = driver != NULL && strstr(driver, "aarch64") != NULL;
     if (hr_cufile_config_load(survey->root, &survey->config) < 0) {
         hr_error_save(&survey->config_error);
         survey->out_of_memory |= survey->config_error.code == -ENOMEM;
@@ -77,6 +80,8 @@ int hr_check(const char *root, hr_check_result **result)
     gather_facts(&survey);
     struct hr_pci pci = hr_pci_scan(&survey);
     survey.pci = &pci;
+    struct hr_mounts mounts = hr_mounts_read(&survey);
+    survey.mounts = &mounts;
     for (size_t i = 0; i < HR_COUNT_OF(topics) && !survey.out_of_memory; i++) {
         survey.topic = topics[i].name;
         topics[i].examine(&survey);

@@ -1,6 +1,7 @@
 /* The cuFile library that this process would use. */
 #include "cufile/evidence.h"
 #include "cufile/library.h"
+#include "observe/check/mounts.h"
 #include "observe/check/topics.h"
 
 #define FIRST_WITH_COUNTERS 1150
@@ -43,7 +44,8 @@ static void note_udev(struct hr_survey *survey)
     if (survey->has_udev) {
         hr_note(survey, HR_FINDING_OK, "/run/udev", "present",
                 "cuFile identifies block devices by udev's records.", NULL);
-    } else if (survey->cufile_error.code == 0 && hr_cufile.version / 10 == 115) {
+    } else if (survey->cufile_error.code == 0 && hr_cufile.version / 10 == 115 &&
+               hr_mounts_find_user_rdma(survey->mounts) == NULL) {
         hr_note(survey, HR_FINDING_PROBLEM, "/run/udev", "missing",
                 "cuFile 1.15 refuses every file when /run/udev is missing.", remedy);
     } else {

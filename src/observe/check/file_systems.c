@@ -10,29 +10,36 @@
 /* A kind of storage, and how each of the kernel's two paths comes to serve it. */
 struct storage {
     const char *driver;     /* its name in nvidia-fs's list, or NULL if nvidia-fs never serves it */
-    const char *p2pdma_key; /* in cufile.json, or NULL if P2PDMA never serves it */
+    const char *p2pdma_key; /* in cufile.json */
     const char *remedy;
+    bool has_p2pdma; /* by NVIDIA's documents; cuFile has keys for more than they promise */
 };
 
 static const struct storage nvme = {
     "nvme", "block.nvme.use_pci_p2pdma",
     "Load nvidia-fs and the nvme driver from NVIDIA's DOCA or MLNX_OFED, or turn on P2PDMA with "
-    "properties.use_pci_p2pdma and block.nvme.use_pci_p2pdma."};
+    "properties.use_pci_p2pdma and block.nvme.use_pci_p2pdma.",
+    true};
 static const struct storage nvme_rdma = {
     "nvme_rdma", "block.nvmeof.use_pci_p2pdma",
     "Load nvidia-fs and the nvme-rdma driver from NVIDIA's DOCA or MLNX_OFED, or turn on P2PDMA "
-    "with properties.use_pci_p2pdma and block.nvmeof.use_pci_p2pdma."};
+    "with properties.use_pci_p2pdma and block.nvmeof.use_pci_p2pdma.",
+    true};
 static const struct storage nfs = {
-    "rpcrdma", NULL, "Load nvidia-fs and the rpcrdma driver from NVIDIA's DOCA or MLNX_OFED."};
-static const struct storage lustre = {"lnet", NULL,
-                                      "Load nvidia-fs and a Lustre client built with GDS support."};
-static const struct storage beegfs = {"beegfs", NULL,
-                                      "Load nvidia-fs and a BeeGFS client built with GDS support."};
+    "rpcrdma", "fs.nfs.use_pci_p2pdma",
+    "Load nvidia-fs and the rpcrdma driver from NVIDIA's DOCA or MLNX_OFED.", false};
+static const struct storage lustre = {"lnet", "fs.lustre.use_pci_p2pdma",
+                                      "Load nvidia-fs and a Lustre client built with GDS support.",
+                                      false};
+static const struct storage beegfs = {"beegfs", "fs.beegfs.use_pci_p2pdma",
+                                      "Load nvidia-fs and a BeeGFS client built with GDS support.",
+                                      false};
 static const struct storage scatefs = {
-    "scatefs", NULL, "Load nvidia-fs and a ScaTeFS client built with GDS support."};
+    "scatefs", "fs.scatefs.use_pci_p2pdma",
+    "Load nvidia-fs and a ScaTeFS client built with GDS support.", false};
 static const struct storage virtiofs = {
     NULL, "fs.virtiofs.use_pci_p2pdma",
-    "Turn on P2PDMA with properties.use_pci_p2pdma and fs.virtiofs.use_pci_p2pdma."};
+    "Turn on P2PDMA with properties.use_pci_p2pdma and fs.virtiofs.use_pci_p2pdma.", true};
 
 static const char move_the_data[] =
     "For GDS, keep the data on XFS or ext4 on NVMe, or on a network "
@@ -58,16 +65,39 @@ static enum hr_answer nvidia_fs_serves(struct hr_survey *survey, const struct st
 static enum hr_answer p2pdma_serves(struct hr_survey *survey, const struct storage *storage)
 {
     const struct hr_cufile_config *config = &survey->config;
-    if (storage->p2pdma_key == NULL || survey->kernel_p2pdma == HR_ANSWER_NO ||
-        !hr_cufile_config_flag(config, "properties.use_pci_p2pdma")) {
+    if (!hr_wants_p2pdma(config)) {
         return HR_ANSWER_NO;
     }
     /* It defaults to off, but older releases of cuFile have no such key. */
     if (hr_cufile_config_find(config, storage->p2pdma_key) == NULL) {
-        return HR_ANSWER_UNKNOWN;
+        return storage->has_p2pdma ? HR_ANSWER_UNKNOWN : HR_ANSWER_NO;
     }
-    return hr_cufile_config_flag(config, storage->p2pdma_key) ? survey->kernel_p2pdma
-                                                              : HR_ANSWER_NO;
+    if (!hr_cufile_config_flag(config, storage->p2pdma_key)) {
+        return HR_ANSWER_NO;
+    }
+    return storage->has_p2pdma ? hr_has_p2pdma_or_c2c(survey) : HR_ANSWER_UNKNOWN;
+}
+
+/* For storage that the check does not know. A vendor's driver, such as NVMesh's, may serve it. */
+static hr_finding judge_stranger(struct hr_survey *survey, const char *meaning)
+{
+    static const char known[] =
+        "nvme nvme_rdma rpcrdma lnet beegfs scatefs mmfslinux wekafsio scsi_mod";
+    const char *drivers =
+        survey->nvidia_fs == HR_NVIDIA_FS_USABLE ? hr_nvidia_fs_drivers(survey) : NULL;
+    while (drivers != NULL && *drivers != '\0') {
+        size_t length = strcspn(drivers, ", ");
+        const char *name = hr_survey_format(survey, "%.*s", (int)length, drivers);
+        if (!hr_has_word(known, " ", name)) {
+            return judgement(
+                HR_FINDING_UNKNOWN,
+                hr_survey_format(survey, "%s But nvidia-fs serves %s, which may be its driver.",
+                                 meaning, name),
+                HR_ASK_CUFILE);
+        }
+        drivers += length + strspn(drivers + length, ", ");
+    }
+    return judgement(HR_FINDING_INFO, meaning, move_the_data);
 }
 
 static hr_finding judge_storage(struct hr_survey *survey, const struct storage *storage)
@@ -78,7 +108,9 @@ static hr_finding judge_storage(struct hr_survey *survey, const struct storage *
         return judgement(HR_FINDING_OK, "nvidia-fs serves its driver.", NULL);
     }
     if (by_p2pdma == HR_ANSWER_YES) {
-        return judgement(HR_FINDING_OK, "P2PDMA serves it.", NULL);
+        return judgement(HR_FINDING_OK,
+                         hr_survey_format(survey, "%s serves it.", hr_peer_path_name(survey)),
+                         NULL);
     }
     if (by_nvidia_fs == HR_ANSWER_UNKNOWN || by_p2pdma == HR_ANSWER_UNKNOWN) {
         return judgement(HR_FINDING_UNKNOWN,
@@ -95,7 +127,7 @@ static hr_finding judge_nvme(struct hr_survey *survey, struct hr_volume volume)
     bool rests_on_p2pdma = nvidia_fs_serves(survey, storage) == HR_ANSWER_NO &&
                            p2pdma_serves(survey, storage) != HR_ANSWER_NO;
     /* Grace and the newest kernels lift these limits, so neither is a certain no. */
-    if (rests_on_p2pdma && volume.is_multipath) {
+    if (rests_on_p2pdma && volume.is_multipath && !survey->is_arm) {
         return judgement(HR_FINDING_UNKNOWN,
                          "It depends on P2PDMA, which NVMe multipath defeats on x86.",
                          "Boot with nvme_core.multipath=N, or use nvidia-fs.");
@@ -121,11 +153,16 @@ static hr_finding judge_local(struct hr_survey *survey, const struct hr_mount *m
                          "refuses.",
                          move_the_data);
     case HR_VOLUME_REDUNDANT:
+        if (hr_cufile_config_flag(&survey->config, "block.raid1.use_pci_p2pdma") ||
+            hr_cufile_config_flag(&survey->config, "block.raid10.use_pci_p2pdma")) {
+            return judgement(HR_FINDING_UNKNOWN,
+                             "It is on RAID, for which cufile.json turns P2PDMA on.",
+                             HR_ASK_CUFILE);
+        }
         return judgement(HR_FINDING_INFO, "It is on a RAID level other than 0, the one GDS takes.",
                          move_the_data);
     case HR_VOLUME_OTHER:
-        return judgement(HR_FINDING_INFO, "Its device is not NVMe on PCIe or over RDMA.",
-                         move_the_data);
+        return judge_stranger(survey, "Its device is not NVMe on PCIe or over RDMA.");
     case HR_VOLUME_NVME:
     case HR_VOLUME_NVME_RDMA:
         break;
@@ -172,15 +209,18 @@ static hr_finding judge(struct hr_survey *survey, const struct hr_mount *mount)
     static const struct {
         const char *type;
         const struct storage *storage;
-    } plain_types[] = {
-        {"lustre", &lustre}, {"beegfs", &beegfs}, {"scatefs", &scatefs}, {"virtiofs", &virtiofs}};
+    } plain_types[] = {{"lustre", &lustre},
+                       {"beegfs", &beegfs},
+                       {"fhgfs", &beegfs},
+                       {"scatefs", &scatefs},
+                       {"virtiofs", &virtiofs}};
     if (is_denied(survey, "denylist.mounts", mount->point) ||
         is_denied(survey, "denylist.filesystems", mount->type) ||
         is_denied(survey, "denylist.devices", mount->source)) {
         return judgement(HR_FINDING_WARNING, "The denylist in cufile.json keeps cuFile off it.",
                          "Take its mount point, type or device off that list.");
     }
-    if (hr_is_compat_only_type(mount->type)) {
+    if (hr_kind_of_file_system(mount->type) == HR_FS_COMPAT_ONLY) {
         return judgement(HR_FINDING_INFO, "On this type, cuFile can only copy through host memory.",
                          move_the_data);
     }
@@ -190,18 +230,18 @@ static hr_finding judge(struct hr_survey *survey, const struct hr_mount *mount)
     if (hr_has_word("nfs nfs4", " ", mount->type)) {
         return judge_nfs(survey, mount);
     }
-    if (hr_has_word("gpfs wekafs", " ", mount->type)) {
+    if (hr_kind_of_file_system(mount->type) == HR_FS_USER_RDMA) {
         return judgement(HR_FINDING_UNKNOWN,
                          "It does GDS with RDMA from user space, which the check cannot examine.",
                          "Follow the vendor's set-up, and list the client's RDMA addresses in "
-                         "rdma_dev_addr_list in cufile.json.");
+                         "rdma_dev_addr_list in cufile.json. " HR_ASK_CUFILE);
     }
     for (size_t i = 0; i < HR_COUNT_OF(plain_types); i++) {
         if (strcmp(mount->type, plain_types[i].type) == 0) {
             return judge_storage(survey, plain_types[i].storage);
         }
     }
-    return judgement(HR_FINDING_INFO, "GDS is not known to work with this type.", move_the_data);
+    return judge_stranger(survey, "GDS is not known to work with this type.");
 }
 
 /* Passes on the most hopeful mount's remedy, since the verdict may quote this finding alone. */
@@ -227,7 +267,7 @@ static void note_none_ready(struct hr_survey *survey, const hr_finding *unknown,
 
 void hr_examine_file_systems(struct hr_survey *survey)
 {
-    struct hr_mounts mounts = hr_mounts_read(survey);
+    struct hr_mounts mounts = *survey->mounts;
     size_t ready = 0;
     hr_finding unknown = {0};
     hr_finding mendable = {0};

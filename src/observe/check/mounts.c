@@ -71,7 +71,8 @@ static bool is_system_mount(const struct hr_mount *mount)
 {
     static const char *const folders[] = {"/boot", "/dev", "/proc", "/snap", "/sys"};
     if (hr_has_word(types_without_data, " ", mount->type) ||
-        (is_within(mount->point, "/run") && hr_is_compat_only_type(mount->type))) {
+        (is_within(mount->point, "/run") &&
+         hr_kind_of_file_system(mount->type) == HR_FS_COMPAT_ONLY)) {
         return true;
     }
     for (size_t i = 0; i < HR_COUNT_OF(folders); i++) {
@@ -146,4 +147,14 @@ struct hr_mounts hr_mounts_read(struct hr_survey *survey)
         }
     }
     return mounts;
+}
+
+const struct hr_mount *hr_mounts_find_user_rdma(const struct hr_mounts *mounts)
+{
+    for (size_t i = 0; i < mounts->count; i++) {
+        if (hr_kind_of_file_system(mounts->items[i].type) == HR_FS_USER_RDMA) {
+            return &mounts->items[i];
+        }
+    }
+    return NULL;
 }

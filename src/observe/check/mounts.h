@@ -20,4 +20,7 @@ struct hr_mounts {
 
 struct hr_mounts hr_mounts_read(struct hr_survey *survey);
 
+/* The first that cuFile reaches by RDMA from user space, or NULL. */
+const struct hr_mount *hr_mounts_find_user_rdma(const struct hr_mounts *mounts);
+
 #endif

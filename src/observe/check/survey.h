@@ -24,10 +24,12 @@ struct hr_survey {
     bool has_udev;
     enum hr_nvidia_fs nvidia_fs;
     enum hr_answer kernel_p2pdma;
+    bool is_arm; /* where cuFile takes Grace's C2C link in the place of P2PDMA */
     struct hr_cufile_config config;
     struct hr_saved_error config_error; /* its code is 0 if there is none */
     struct hr_saved_error cufile_error; /* likewise, from loading the library */
     const struct hr_pci *pci;
+    const struct hr_mounts *mounts;
 };
 
 struct hr_names {

@@ -26,4 +26,14 @@ void hr_examine_limits(struct hr_survey *survey);
 void hr_examine_io_uring(struct hr_survey *survey);
 void hr_examine_cufile_settings(struct hr_survey *survey);
 
+/* Scans /proc/kallsyms, as cuFile does on x86. */
+enum hr_answer hr_kernel_has_p2pdma(struct hr_survey *survey);
+
+/* Whether the machine has the path that cuFile's settings for P2PDMA turn on, and its name. */
+enum hr_answer hr_has_p2pdma_or_c2c(const struct hr_survey *survey);
+const char *hr_peer_path_name(const struct hr_survey *survey);
+
+/* The remedy for what only cuFile's own evidence can settle. */
+#define HR_ASK_CUFILE "Run `headrace check --probe FILE`, with a file on that storage."
+
 #endif

@@ -1,6 +1,7 @@
 /*
  * The cuFile double's own entry points. All are thread-safe. Child processes are steered by
- * CUFILE_DOUBLE_ and VERSION, LAYOUT (the version whose counters it has), PATH and REFUSAL instead.
+ * CUFILE_DOUBLE_ and VERSION, LAYOUT (the version whose counters it has), PATH and REFUSAL instead,
+ * and its properties by STORAGE (the kinds that have DMA, as bits) and MAY_STAGE.
  */
 #ifndef DOUBLE_CUFILE_CONTROL_H
 #define DOUBLE_CUFILE_CONTROL_H
@@ -26,6 +27,10 @@ struct cufile_behaviour {
     off_t odd_offset;
     enum cufile_path odd_path;
     bool odd_on_other_gpu;
+    /* What goes by posix on every file. */
+    bool stages_writes;
+    bool stages_batches;
+    size_t stages_below;
 
     int file_refusal;
     int buffer_refusal;
@@ -35,6 +40,7 @@ struct cufile_behaviour {
     int failure_errno;
     size_t most_per_call;
     unsigned delay_microseconds;
+    ino_t stalled_file; /* its calls wait until the behaviour changes */
 };
 
 void cufile_double_behave(const struct cufile_behaviour *behaviour);
@@ -44,6 +50,7 @@ struct cufile_totals {
     int buffers;
     uint64_t calls;
     uint64_t batch_entries;
+    uint64_t staged_bytes;
     uint64_t registered_calls;
     uint64_t direct_descriptors; /* ever registered with O_DIRECT */
 };

@@ -1,10 +1,12 @@
 /* The session, handles, buffers, reads and writes. */
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/aio_abi.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "double.h"
@@ -20,6 +22,7 @@ struct handle {
 pthread_mutex_t cufile_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static struct cufile_behaviour behaviour;
+static pthread_cond_t behaviour_changed = PTHREAD_COND_INITIALIZER;
 static struct cufile_totals totals;
 static long use_count;
 static int calls_in_flight;
@@ -64,6 +67,7 @@ void cufile_double_behave(const struct cufile_behaviour *wanted)
 {
     pthread_mutex_lock(&cufile_lock);
     behaviour = *wanted;
+    pthread_cond_broadcast(&behaviour_changed);
     pthread_mutex_unlock(&cufile_lock);
 }
 
@@ -226,15 +230,48 @@ static void copy(void *destination, const void *source, size_t size)
            "a copy failed");
 }
 
+/* Like nvidia-fs's ioctl, Linux AIO is left out of the tally in /proc/PID/io. */
+static ssize_t move_untallied(int fd, bool is_write, const char *bounce, size_t size, off_t offset)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static aio_context_t context;
+    struct iocb request = {.aio_lio_opcode = is_write ? IOCB_CMD_PWRITE : IOCB_CMD_PREAD,
+                           .aio_fildes = (uint32_t)fd,
+                           .aio_buf = (uintptr_t)bounce,
+                           .aio_nbytes = size,
+                           .aio_offset = offset};
+    struct io_event event = {0};
+    pthread_mutex_lock(&lock);
+    insist((context != 0 || syscall(SYS_io_setup, 1, &context) == 0) &&
+               syscall(SYS_io_submit, context, 1L, (struct iocb *[]){&request}) == 1 &&
+               syscall(SYS_io_getevents, context, 1L, 1L, &event, NULL) == 1,
+           "Linux AIO failed");
+    pthread_mutex_unlock(&lock);
+    return event.res;
+}
+
+/* The tally matters only to versions without counters. P2PDMA, too, goes through read and write. */
+static ssize_t move_on_host(int fd, bool is_write, enum cufile_path path, char *bounce, size_t size,
+                            off_t offset)
+{
+    int version;
+    cuFileGetVersion(&version);
+    if (version < 1150 && path == PATH_NVFS) {
+        return move_untallied(fd, is_write, bounce, size, offset);
+    }
+    return is_write ? pwrite(fd, bounce, size, offset) : pread(fd, bounce, size, offset);
+}
+
 /* Like DMA, it leaves nothing in the page cache. */
-static ssize_t move_bytes(int fd, bool is_write, char *memory, size_t size, off_t offset)
+static ssize_t move_bytes(int fd, bool is_write, enum cufile_path path, char *memory, size_t size,
+                          off_t offset)
 {
     char *bounce = malloc(size);
     insist(bounce != NULL, "out of memory");
     if (is_write) {
         copy(bounce, memory, size);
     }
-    ssize_t moved = is_write ? pwrite(fd, bounce, size, offset) : pread(fd, bounce, size, offset);
+    ssize_t moved = move_on_host(fd, is_write, path, bounce, size, offset);
     if (!is_write && moved > 0) {
         copy(memory, bounce, (size_t)moved);
         posix_fadvise(fd, offset, moved, POSIX_FADV_DONTNEED);
@@ -275,16 +312,25 @@ static ssize_t transfer(const struct handle *handle, bool is_write, char *base, 
         return is_in_range ? now.failure : -1;
     }
     calls_in_flight++;
+    while (handle->inode == behaviour.stalled_file) {
+        pthread_cond_wait(&behaviour_changed, &cufile_lock);
+    }
     unlock_with(0);
 
     usleep(now.delay_microseconds);
     size_t allowed = now.most_per_call != 0 && now.most_per_call < size ? now.most_per_call : size;
-    ssize_t moved = move_bytes(handle->plain_fd, is_write, base + displacement, allowed, offset);
-
     bool is_odd = handle->inode == now.odd_file && offset >= now.odd_offset;
+    enum cufile_path path = is_odd ? now.odd_path : now.path;
+    if ((is_write && now.stages_writes) || (is_batched && now.stages_batches) ||
+        size < now.stages_below) {
+        path = PATH_POSIX;
+    }
+    ssize_t moved =
+        move_bytes(handle->plain_fd, is_write, path, base + displacement, allowed, offset);
+
     bool is_aligned = ((size_t)offset | size | (uintptr_t)(base + displacement)) % 4096 == 0;
     lock_open_driver();
-    enum cufile_path path = is_odd ? now.odd_path : now.path;
+    totals.staged_bytes += path == PATH_POSIX && moved > 0 ? (size_t)moved : 0;
     if (is_batched) {
         count_entry(path);
     } else {

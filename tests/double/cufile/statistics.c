@@ -1,4 +1,4 @@
-/* The version and the counters. */
+/* The version, the properties and the counters. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -22,6 +22,16 @@ int number_from_environment(const char *name, int otherwise)
 CUfileError_t cuFileGetVersion(int *version)
 {
     *version = number_from_environment("CUFILE_DOUBLE_VERSION", 1170);
+    return status_of(0);
+}
+
+CUfileError_t cuFileDriverGetProperties(CUfileDrvProps_t *properties)
+{
+    int storage = number_from_environment("CUFILE_DOUBLE_STORAGE", 1 << CU_FILE_NVME_SUPPORTED);
+    int may_stage = number_from_environment("CUFILE_DOUBLE_MAY_STAGE", 1);
+    *properties = (CUfileDrvProps_t){
+        .nvfs = {.dstatusflags = (unsigned)storage,
+                 .dcontrolflags = (unsigned)may_stage << CU_FILE_ALLOW_COMPAT_MODE}};
     return status_of(0);
 }
 
