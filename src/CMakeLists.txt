@@ -119,12 +119,14 @@ add_library(headrace_objects OBJECT
   remote/digest.c
   remote/exchange.c
   remote/identity.c
+  remote/ini.c
   remote/keyring.c
   remote/line.c
   remote/md5.c
   remote/multipart.c
   remote/object.c
   remote/probe.c
+  remote/profile.c
   remote/receive.c
   remote/reply.c
   remote/shortage.c

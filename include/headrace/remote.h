@@ -18,8 +18,9 @@
 HR_API bool hr_is_url(const char *path);
 
 /*
- * Writes the path as messages show it: a URL loses its user, password and query. That never makes
- * it longer. Like snprintf, it cuts what does not fit. Thread-safe; cannot fail.
+ * Writes the path as messages show it: a URL loses its user, password and query. So does one with
+ * a foreign scheme, or that was handled as a path and lost a slash. That never makes it longer.
+ * Like snprintf, it cuts what does not fit. Thread-safe; cannot fail.
  */
 HR_API void hr_redact(const char *path, char *text, size_t capacity);
 
@@ -36,8 +37,10 @@ HR_API void hr_remote_free(hr_remote *remote);
 /*
  * Copies an option, or with a NULL `value` leaves it to the environment. The names are
  * access_key_id, secret_access_key, session_token, profile, anonymous, region, endpoint, ca_file
- * and cache_dir. Of the ways to give keys, the last one counts. Errors: -EINVAL for an unknown name
- * or a bad value, and -ENOMEM.
+ * and cache_dir. Of the ways to give keys, the last one counts.
+ * With keys from an AWS SDK, set configured_endpoint to that SDK's choice: a URL, or aws, aws-fips,
+ * aws-dualstack or aws-fips-dualstack. It takes the place of AWS's variables and files, until a
+ * profile is set. Errors: -EINVAL for an unknown name or a bad value, and -ENOMEM.
  */
 HR_API int hr_remote_set(hr_remote *remote, const char *name, const char *value);
 

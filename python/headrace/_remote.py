@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any, TypedDict, Unpack
@@ -16,6 +17,9 @@ current_remote: ContextVar[_native.RemoteHandle | None] = ContextVar(
 )
 
 _KEY_NAMES = ("access_key_id", "secret_access_key", "session_token")
+_AWS_ENDPOINT = re.compile(
+    r"https://s3(?P<fips>-fips)?(?P<dual>\.dualstack)?(?:\.(?P<region>[^.]+))?\.amazonaws\.com(?:\.cn)?"
+)
 
 
 class RemoteOptions(TypedDict, total=False):
@@ -27,7 +31,10 @@ class RemoteOptions(TypedDict, total=False):
     profile: str | None
     """A profile in AWS's files."""
     credentials: object
-    """A boto3 session, or a function that returns those three keys as a dict or a tuple."""
+    """A function that returns those three keys as a dict or a tuple, or a boto3 session.
+
+    A session brings its region and its endpoint too.
+    """
     anonymous: bool | None
     """Send S3 requests unsigned."""
     region: str | None
@@ -44,6 +51,26 @@ class RemoteOptions(TypedDict, total=False):
 def _keys_of_session(session: Any) -> Any:
     credentials = session.get_credentials()
     return None if credentials is None else credentials.get_frozen_credentials()
+
+
+def _destination_of_session(session: Any) -> dict[str, str]:
+    """The options that lead where the session's own S3 clients go."""
+    make_client = getattr(session, "client", None) or getattr(session, "create_client", None)
+    if make_client is None:
+        region = getattr(session, "region_name", None)
+        return {"region": region} if region else {}
+    # It sends nothing. With keys of its own, it does not go looking for the session's.
+    client = make_client("s3", aws_access_key_id="unused", aws_secret_access_key="unused")
+    endpoint, region = client.meta.endpoint_url, client.meta.region_name
+    client.close()
+    # AWS's hosts go by name, so that a bucket can be followed to its region.
+    if (host := _AWS_ENDPOINT.fullmatch(endpoint)) and host["region"] in (None, region):
+        endpoint = "aws" + "-fips" * bool(host["fips"]) + "-dualstack" * bool(host["dual"])
+    # botocore makes one of these up for a session that has none.
+    is_made_up = region in (None, "us-east-1", "aws-global") and not getattr(
+        session, "region_name", None
+    )
+    return {"configured_endpoint": endpoint} | ({} if is_made_up else {"region": region})
 
 
 def _encode_keys(keys: object) -> list[bytes]:
@@ -82,8 +109,7 @@ def with_options(options: RemoteOptions) -> _native.RemoteHandle | None:
     headers = list(dict(given.pop("headers", {})).items())
     source = given.pop("credentials", None)
     if hasattr(source, "get_credentials"):
-        if region := getattr(source, "region_name", None):
-            given.setdefault("region", region)
+        given = _destination_of_session(source) | given
         source = functools.partial(_keys_of_session, source)
     if source is not None and not callable(source):
         raise TypeError("credentials must be a boto3 session or a function")
@@ -93,7 +119,8 @@ def with_options(options: RemoteOptions) -> _native.RemoteHandle | None:
         texts.setdefault("session_token", None)
     callback = None if source is None else functools.partial(_fetch, source)
     # In the order of the class, so that anonymous has the last word.
-    pairs = [(name, texts[name]) for name in RemoteOptions.__annotations__ if name in texts]
+    names = "configured_endpoint", *RemoteOptions.__annotations__
+    pairs = [(name, texts[name]) for name in names if name in texts]
     return _native.extend_remote(current_remote.get(), pairs, headers, callback)
 
 

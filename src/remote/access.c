@@ -9,11 +9,16 @@
 #include "remote/keyring.h"
 
 static const char *const option_names[HR_ACCESS_OPTION_COUNT] = {
-    [HR_ACCESS_KEY_ID] = "access_key_id",        [HR_ACCESS_SECRET_KEY] = "secret_access_key",
-    [HR_ACCESS_SESSION_TOKEN] = "session_token", [HR_ACCESS_PROFILE] = "profile",
-    [HR_ACCESS_ANONYMOUS] = "anonymous",         [HR_ACCESS_REGION] = "region",
-    [HR_ACCESS_ENDPOINT] = "endpoint",           [HR_ACCESS_CA_FILE] = "ca_file",
+    [HR_ACCESS_KEY_ID] = "access_key_id",
+    [HR_ACCESS_SECRET_KEY] = "secret_access_key",
+    [HR_ACCESS_SESSION_TOKEN] = "session_token",
+    [HR_ACCESS_PROFILE] = "profile",
+    [HR_ACCESS_ANONYMOUS] = "anonymous",
+    [HR_ACCESS_REGION] = "region",
+    [HR_ACCESS_ENDPOINT] = "endpoint",
+    [HR_ACCESS_CA_FILE] = "ca_file",
     [HR_ACCESS_CACHE_DIR] = "cache_dir",
+    [HR_ACCESS_CONFIGURED_ENDPOINT] = "configured_endpoint",
 };
 
 /* With another value for any of these, a reply could hold other bytes than those asked for. */
@@ -137,6 +142,9 @@ int hr_remote_set(hr_remote *remote, const char *name, const char *value)
     }
     if (value != NULL && (index == HR_ACCESS_KEY_ID || index == HR_ACCESS_PROFILE)) {
         supersede_keys(remote, index == HR_ACCESS_PROFILE);
+    }
+    if (value != NULL && index == HR_ACCESS_PROFILE) {
+        replace(&remote->options[HR_ACCESS_CONFIGURED_ENDPOINT], NULL);
     }
     return replace(&remote->options[index], value);
 }

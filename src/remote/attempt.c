@@ -12,6 +12,8 @@
 /* Each filling of it may be a copy from the GPU. */
 #define UPLOAD_BUFFER_SIZE (256L << 10)
 
+#define MAX_SPINS 100000
+
 static size_t on_read(char *bytes, size_t size, size_t count, void *argument)
 {
     struct hr_exchange *exchange = argument;
@@ -33,6 +35,13 @@ static int on_traffic(void *argument, curl_off_t to_get, curl_off_t got, curl_of
     (void)got;
     (void)to_send;
     struct hr_exchange *exchange = argument;
+    /* libcurl stays in one call while a proxy's answer keeps coming, and calls this for each byte.
+     */
+    if (!exchange->attempt.has_headers && ++exchange->attempt.spins > MAX_SPINS) {
+        (void)hr_fail(HR_ERROR_SYSTEM, EPROTO, "the proxy's reply does not end");
+        hr_error_save(&exchange->error);
+        return 1;
+    }
     exchange->heard_at = (uint64_t)sent != exchange->attempt.sent ? hr_now() : exchange->heard_at;
     exchange->attempt.sent = (uint64_t)sent;
     return 0;
@@ -191,6 +200,9 @@ static int set_options(struct hr_exchange *exchange, long buffer_size)
     SET(HEADERDATA, exchange);
     SET(WRITEFUNCTION, hr_attempt_take_body);
     SET(WRITEDATA, exchange);
+    SET(NOPROGRESS, 0L);
+    SET(XFERINFOFUNCTION, on_traffic);
+    SET(XFERINFODATA, exchange);
     SET(CUSTOMREQUEST, exchange->method);
     if (ca_file != NULL && *ca_file != '\0') {
         SET(CAINFO, ca_file);
@@ -203,9 +215,6 @@ static int set_options(struct hr_exchange *exchange, long buffer_size)
         SET(READDATA, exchange);
         SET(SEEKFUNCTION, on_seek);
         SET(SEEKDATA, exchange);
-        SET(NOPROGRESS, 0L);
-        SET(XFERINFOFUNCTION, on_traffic);
-        SET(XFERINFODATA, exchange);
     }
 #undef SET
 #if LIBCURL_VERSION_NUM >= 0x075700

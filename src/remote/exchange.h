@@ -82,6 +82,7 @@ struct hr_exchange {
         bool is_accepted;
         bool has_enough; /* so it broke the reply off */
         int socket_error;
+        unsigned spins; /* libcurl's reports of traffic, in this run of the line */
         size_t header_size;
         uint64_t answered_at; /* when the headers ended */
         uint64_t unheard;     /* bytes of a range that have not yet moved heard_at */

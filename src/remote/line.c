@@ -250,6 +250,7 @@ static uint64_t send_those_due(struct hr_line *line, uint64_t now)
     uint64_t next = HR_NEVER;
     HR_LIST_FOR_EACH (link, &line->exchanges) {
         struct hr_exchange *exchange = exchange_of(link);
+        exchange->attempt.spins = 0;
         if (exchange->state == HR_EXCHANGE_PAUSED && exchange->resume_at <= now) {
             send_attempt(line, exchange, now);
         }

@@ -6,7 +6,6 @@
 #include "base/arith.h"
 #include "base/error.h"
 #include "base/thread.h"
-#include "remote/aws.h"
 #include "remote/curl.h"
 #include "remote/keyring.h"
 #include "remote/url.h"
@@ -69,7 +68,7 @@ static int check_endpoint(const char *endpoint)
 static int prepare_s3(struct hr_object *object)
 {
     hr_remote *access = object->access;
-    int rc = hr_aws_complete(access);
+    int rc = hr_aws_complete(access, &object->variant);
     if (rc == 0 && access->options[HR_ACCESS_ENDPOINT] != NULL) {
         rc = check_endpoint(access->options[HR_ACCESS_ENDPOINT]);
     }
@@ -86,14 +85,11 @@ static int prepare_s3(struct hr_object *object)
     return object->keyring != NULL ? 0 : hr_fail_no_memory();
 }
 
-static int complete_access(hr_remote *access, enum hr_protocol protocol)
+static int complete_access(hr_remote *access)
 {
     int rc = 0;
     if (access->options[HR_ACCESS_CA_FILE] == NULL) {
-        const char *file = protocol == HR_PROTOCOL_S3 ? HR_FIRST_VARIABLE("AWS_CA_BUNDLE") : NULL;
-        rc = hr_remote_set(access, "ca_file",
-                           file != NULL ? file
-                                        : HR_FIRST_VARIABLE("CURL_CA_BUNDLE", "SSL_CERT_FILE"));
+        rc = hr_remote_set(access, "ca_file", HR_FIRST_VARIABLE("CURL_CA_BUNDLE", "SSL_CERT_FILE"));
     }
     if (rc == 0 && access->options[HR_ACCESS_CACHE_DIR] == NULL) {
         rc = hr_remote_set(access, "cache_dir", HR_FIRST_VARIABLE("HEADRACE_REMOTE_CACHE_DIR"));
@@ -117,10 +113,10 @@ int hr_object_new(const char *url, const hr_remote *remote, struct hr_object **c
     object->protocol = protocol_of(&location);
     object->url = strdup(url);
     rc = object->url != NULL ? hr_remote_new(remote, &object->access) : hr_fail_no_memory();
-    rc = rc != 0 ? rc : complete_access(object->access, object->protocol);
     if (rc == 0 && object->protocol == HR_PROTOCOL_S3) {
         rc = prepare_s3(object);
     }
+    rc = rc != 0 ? rc : complete_access(object->access);
     if (rc != 0) {
         hr_object_free(object);
         return rc;
@@ -154,9 +150,8 @@ static void add_s3_address(const struct hr_object *object, const char *region, s
     } else {
         hr_text_add(url, "https://");
         hr_text_append(url, given.host, is_in_host ? bucket_length : 0);
-        hr_text_add(url, is_in_host ? ".s3." : "s3.");
-        hr_text_add(url, region);
-        hr_text_add(url, strncmp(region, "cn-", 3) == 0 ? ".amazonaws.com.cn" : ".amazonaws.com");
+        hr_text_add(url, is_in_host ? "." : "");
+        hr_aws_add_host(url, region, object->variant);
     }
     hr_url_add(url, is_in_host ? given.path : given.host - 1, HR_ESCAPE_PATH);
 }

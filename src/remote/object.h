@@ -2,8 +2,7 @@
 #ifndef HR_REMOTE_OBJECT_H
 #define HR_REMOTE_OBJECT_H
 
-#include "base/text.h"
-#include "remote/access.h"
+#include "remote/aws.h"
 #include "remote/digest.h"
 
 enum hr_protocol {
@@ -17,9 +16,10 @@ enum hr_protocol {
 
 struct hr_object {
     enum hr_protocol protocol;
-    hr_remote *access;          /* its own copy, with the environment's values filled in */
-    char *url;                  /* as it was given */
-    struct hr_keyring *keyring; /* NULL if its requests are not signed */
+    hr_remote *access;             /* its own copy, with the environment's values filled in */
+    char *url;                     /* as it was given */
+    struct hr_keyring *keyring;    /* NULL if its requests are not signed */
+    struct hr_aws_variant variant; /* for S3 without an endpoint */
 
     /* Set by the probe, before any other thread has it. */
     uint64_t size;

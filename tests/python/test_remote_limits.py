@@ -60,6 +60,13 @@ def test_no_endless_reply_holds_up_a_request(server, blob):
     assert time.monotonic() - started < 30
 
 
+def test_a_proxys_endless_reply_holds_up_no_open(server, monkeypatch):
+    monkeypatch.setenv("https_proxy", server.url)
+    server.fault = endless(b"HTTP/1.1 407 Who\r\n" + CHUNKED, CHUNK, 0)
+    error_of(headrace.open, "https://server.invalid/data.bin")
+    assert [request.method for request in server.log] == ["CONNECT"]
+
+
 def test_a_range_that_trickles_is_an_error(server, url, blob):
     with headrace.open(url) as file:
         server.fault = change(rate=500)
