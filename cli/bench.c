@@ -97,7 +97,8 @@ static enum status parse_arguments(int argc, char **argv, struct bench *bench)
         }
     }
     if (optind < argc) {
-        complain("bench takes no file, but was given '%s'; --dir names the folder", argv[optind]);
+        complain("bench takes no file, but was given '%s'; --dir names the folder",
+                 shown_path(argv[optind]));
     } else if (bench->max_size < MIN_SIZE) {
         complain("--max-size must be at least 4KiB");
     } else if (bench->repeats < 1 || bench->repeats > MAX_REPEATS) {

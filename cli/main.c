@@ -78,7 +78,7 @@ static enum status dispatch(int argc, char **argv)
             return commands[i].run(argc - 1, argv + 1);
         }
     }
-    complain("there is no command '%s'; see `headrace --help`", argv[1]);
+    complain("there is no command '%s'; see `headrace --help`", shown_path(argv[1]));
     return BAD_USAGE;
 }
 

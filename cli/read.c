@@ -122,7 +122,7 @@ static enum status open_and_allocate(struct reading *reading)
     if (reading->verify && !hr_is_url(reading->path)) {
         reading->plain_fd = open(reading->path, O_RDONLY | O_CLOEXEC);
         if (reading->plain_fd < 0) {
-            complain("cannot verify '%s': %s", reading->path, strerror(errno));
+            complain("cannot verify '%s': %s", shown_path(reading->path), strerror(errno));
             return FAILURE;
         }
     }

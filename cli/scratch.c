@@ -15,7 +15,7 @@ enum status scratch_create(const char *folder, int *fd)
     snprintf(path, sizeof path, "%s/headrace-bench-XXXXXX", folder);
     *fd = mkostemp(path, O_CLOEXEC);
     if (*fd < 0) {
-        complain("cannot create a file in '%s': %s", folder, strerror(errno));
+        complain("cannot create a file in '%s': %s", shown_path(folder), strerror(errno));
         return FAILURE;
     }
     unlink(path);

@@ -35,6 +35,9 @@ def read_files(
     fields = _native.read_files(names, region, skip_missing, *addresses, *context)
     report = FilesReport(*fields, offsets.tolist(), sizes.tolist(), [])
     if skip_missing:
-        report.skipped = [path for path, size in zip(given, sizes, strict=True) if size < 0]
+        for path, name, size in zip(given, names, sizes, strict=True):
+            if size < 0:
+                shown = _native.redact(name)
+                report.skipped.append(path if shown == name else shown)
         report.sizes = [max(size, 0) for size in sizes]
     return report

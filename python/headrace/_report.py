@@ -73,4 +73,4 @@ class FilesReport(Report):
     sizes: list[int]
     """Each file's bytes; 0 for one that was skipped."""
     skipped: list[Any]
-    """The paths that were missing, as they were given."""
+    """The paths that were missing, as they were given, but without any password or query."""

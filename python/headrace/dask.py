@@ -37,7 +37,8 @@ def _expand(paths: Paths) -> list[str]:
     else:
         found = sorted(glob.glob(os.fspath(paths), recursive=True))  # noqa: PTH207
     if not found:
-        raise FileNotFoundError(f"no file matches {paths!r}")
+        name = _native.redact(os.fspath(paths)) if isinstance(paths, str | os.PathLike) else paths
+        raise FileNotFoundError(f"no file matches {name!r}")
     return [path if _native.is_url(path) else str(Path(path).absolute()) for path in found]
 
 

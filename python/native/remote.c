@@ -141,13 +141,17 @@ PyObject *redact_path(PyObject *path)
         return NULL;
     }
     const char *given = PyBytes_AsString(encoded);
-    char *text = hr_is_url(given) ? PyMem_Malloc(strlen(given) + 1) : NULL;
-    PyObject *result = NULL;
-    if (text != NULL) {
-        hr_redact(given, text, strlen(given) + 1);
-        result = PyBytes_Check(path) ? PyBytes_FromString(text) : PyUnicode_DecodeFSDefault(text);
+    char *text = PyMem_Malloc(strlen(given) + 1);
+    if (text == NULL) {
+        Py_DECREF(encoded);
+        return PyErr_NoMemory();
+    }
+    hr_redact(given, text, strlen(given) + 1);
+    PyObject *result;
+    if (strcmp(given, text) == 0) {
+        result = Py_NewRef(path);
     } else {
-        result = hr_is_url(given) ? PyErr_NoMemory() : Py_NewRef(path);
+        result = PyBytes_Check(path) ? PyBytes_FromString(text) : PyUnicode_DecodeFSDefault(text);
     }
     PyMem_Free(text);
     Py_DECREF(encoded);

@@ -59,7 +59,9 @@ int hr_fail_within(const char *what, const char *name)
 {
     struct hr_saved_error inner;
     hr_error_save(&inner);
-    return hr_fail(inner.kind, -inner.code, "%s '%.200s': %s", what, name, inner.cause);
+    char shown[201];
+    hr_redact(name, shown, sizeof shown);
+    return hr_fail(inner.kind, -inner.code, "%s '%s': %s", what, shown, inner.cause);
 }
 
 void hr_error_save(struct hr_saved_error *saved)

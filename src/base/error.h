@@ -26,7 +26,7 @@ int hr_fail_errno(int errnum);
 /* Puts "cannot OPERATION 'PATH': " before the cause of the thread's error. A URL is redacted. */
 int hr_fail_during(const char *operation, const char *path);
 
-/* Makes "WHAT 'NAME': " the start of that cause. */
+/* Makes "WHAT 'NAME': " the start of that cause. A URL is redacted. */
 int hr_fail_within(const char *what, const char *name);
 
 /* The system's text for an errno, as a static string. */

@@ -6,6 +6,8 @@
 
 #include "base/arith.h"
 
+#define SCHEME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789+-."
+
 static const char *const prefixes[] = {
     [HR_SCHEME_HTTP] = "http://",
     [HR_SCHEME_HTTPS] = "https://",
@@ -37,6 +39,12 @@ static const char *find_user_end(const char *authority)
     return is_port ? NULL : strchr(authority, '@');
 }
 
+static const char *find_host(const char *authority)
+{
+    const char *user_end = find_user_end(authority);
+    return user_end != NULL ? user_end + 1 : authority;
+}
+
 struct hr_location hr_locate(const char *text)
 {
     const char *end = strchr(text, '\0');
@@ -46,8 +54,7 @@ struct hr_location hr_locate(const char *text)
     }
     bool is_s3 = location.scheme == HR_SCHEME_S3;
     location.authority = text + strlen(prefixes[location.scheme]);
-    const char *user_end = find_user_end(location.authority);
-    location.host = user_end != NULL ? user_end + 1 : location.authority;
+    location.host = find_host(location.authority);
     location.path = location.host + strcspn(location.host, is_s3 ? "/" : "/?#");
     if (!is_s3) {
         location.path_end = location.path + strcspn(location.path, "?#");
@@ -61,9 +68,73 @@ bool hr_is_url(const char *path)
     return path != NULL && scheme_of(path) != HR_SCHEME_NONE;
 }
 
+static bool is_known_scheme(const char *start, const char *colon)
+{
+    for (size_t scheme = HR_SCHEME_HTTP; scheme < HR_COUNT_OF(prefixes); scheme++) {
+        if (strncasecmp(start, prefixes[scheme], (size_t)(colon + 1 - start)) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/*
+ * Finds the authority of what was meant as a URL, though it will be taken for a path. Its scheme
+ * may be foreign, and a library for paths may have merged its slashes and put a folder before it.
+ */
+static const char *find_stray_authority(const char *text)
+{
+    for (const char *colon = text; (colon = strstr(colon, ":/")) != NULL; colon++) {
+        const char *start = colon;
+        while (start > text && strchr(SCHEME_CHARACTERS, start[-1]) != NULL) {
+            start--;
+        }
+        const char *authority = colon + 1 + strspn(colon + 1, "/");
+        bool has_user = find_host(authority) != authority;
+        if (start < colon &&
+            (start == text || colon[2] == '/' || has_user || is_known_scheme(start, colon))) {
+            return authority;
+        }
+    }
+    return NULL;
+}
+
+/* A plain path has nothing between `authority` and `host`, and nothing after `path_end`. */
+static struct hr_location locate_secrets(const char *path)
+{
+    struct hr_location url = hr_locate(path);
+    const char *stray = url.authority == url.path ? find_stray_authority(path) : NULL;
+    if (stray != NULL) {
+        url.authority = stray;
+        url.host = find_host(stray);
+        url.path_end = url.host + strcspn(url.host, "?#");
+    }
+    return url;
+}
+
 void hr_redact(const char *path, char *text, size_t capacity)
 {
-    struct hr_location location = hr_locate(path);
-    snprintf(text, capacity, "%.*s%.*s", (int)(location.authority - path), path,
-             (int)(location.path_end - location.host), location.host);
+    struct hr_location url = locate_secrets(path);
+    snprintf(text, capacity, "%.*s%.*s", (int)(url.authority - path), path,
+             (int)(url.path_end - url.host), url.host);
+}
+
+void hr_redact_quoted(char *message)
+{
+    for (char *name = message; (name = strstr(name, " '")) != NULL;) {
+        name += strlen(" '");
+        char *end = strchrnul(name, '\'');
+        while (*end != '\0' && strchr(" :,", end[1]) == NULL) {
+            end = strchrnul(end + 1, '\'');
+        }
+        char quote = *end;
+        *end = '\0';
+        struct hr_location url = locate_secrets(name);
+        *end = quote;
+        size_t kept = (size_t)(url.path_end - url.host);
+        name += url.authority - name;
+        memmove(name, url.host, kept);
+        name += kept;
+        memmove(name, end, strlen(end) + 1);
+    }
 }

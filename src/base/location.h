@@ -26,4 +26,7 @@ struct hr_location {
 /* With HR_SCHEME_NONE, all of the text is the path. */
 struct hr_location hr_locate(const char *text);
 
+/* Does hr_redact, in place, to each name in the message that stands in single quotes. */
+void hr_redact_quoted(char *message);
+
 #endif

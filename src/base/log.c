@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 #include <stdio.h>
 
+#include "base/location.h"
 #include "base/thread.h"
 
 static struct {
@@ -44,6 +45,7 @@ void hr_log(hr_log_level level, const char *format, ...)
     va_start(arguments, format);
     vsnprintf(message, sizeof message, format, arguments);
     va_end(arguments);
+    hr_redact_quoted(message);
     /* A line break in a file's name must not forge a second entry. */
     for (char *at = message; *at != '\0'; at++) {
         *at = (unsigned char)*at < ' ' ? '?' : *at;

@@ -7,11 +7,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import headrace
 from command import run
 from driver import eventually, run_on_own_mount
-from headrace import npy, safetensors
+from headrace import _native, npy, safetensors
+from headrace.compat import kvikio
+from headrace.compat.kvikio import numpy as kvikio_numpy
 from servers import Faulty
 from servers.faults import change, first, refuse, when
 
@@ -47,7 +51,7 @@ def is_rejected(url, **options):
 
 def failure_of(call, *arguments, **options):
     """All that the error shows, with its causes."""
-    with pytest.raises((OSError, ValueError, TypeError, KeyError, headrace.Error)) as raised:
+    with pytest.raises((OSError, ValueError, TypeError, KeyError, RuntimeError)) as raised:
         call(*arguments, **options)
     return "".join(traceback.format_exception(raised.value, limit=0)) + repr(raised.value)
 
@@ -240,11 +244,101 @@ def test_refusals_of_contents_and_arguments_have_no_secret(server, secret_url, b
     assert [text for text in texts if SECRET in text] == []
 
 
+def stray_forms(url):
+    """What pathlib and a slip of the hand make of a URL. Each is taken for a local path."""
+    return Path(url), Path(url).absolute(), url.replace("http", "gs"), f" {url}"
+
+
+def test_a_url_that_is_taken_for_a_path_has_no_secret(secret_url, tmp_path, monkeypatch, caplog):
+    caplog.set_level(logging.DEBUG, "headrace")
+    monkeypatch.chdir(tmp_path)
+    tensors = {"a": np.zeros(3)}
+    calls = [
+        headrace.open,
+        lambda path: headrace.open(path, "w"),
+        lambda path: headrace.open([path, path]),
+        lambda path: headrace.load(path, "cpu"),
+        lambda path: headrace.read_files([path], bytearray(1)),
+        lambda path: headrace.explain(path, "cpu"),
+        lambda path: headrace.read_csv(path, "cpu"),
+        lambda path: headrace.scan_csv(path, "cpu"),
+        lambda path: safetensors.load_file(path, "cpu", "numpy"),
+        lambda path: safetensors.safe_open(path, "numpy"),
+        lambda path: safetensors.load_into(tensors, path),
+        lambda path: safetensors.save_file(tensors, path),
+        lambda path: safetensors.submit_save(tensors, path).result(),
+        lambda path: npy.load(path, "cpu", "numpy"),
+        lambda path: npy.save(path, np.zeros(3)),
+        kvikio.CuFile,
+        lambda path: kvikio.CuFile(path, "x"),
+        kvikio.Mmap,
+        lambda path: kvikio.Mmap(path, "w"),
+        kvikio.get_page_cache_info,
+        kvikio.drop_file_page_cache,
+        lambda path: kvikio_numpy.fromfile(path, like=np.zeros(0)),
+        lambda path: kvikio_numpy.tofile(np.zeros(3), path),
+    ]
+    texts = [failure_of(call, path) for call in calls for path in stray_forms(secret_url)]
+    Path(secret_url).parent.mkdir(parents=True)
+    npy.save(Path(secret_url), np.zeros(3))
+    texts.append(failure_of(safetensors.load_file, Path(secret_url), "cpu", "numpy"))
+    assert eventually(lambda: "bytes by" in caplog.text)
+    assert [text for text in (*texts, caplog.text) if SECRET in text] == []
+
+
+def test_skipped_paths_have_no_secret(server, url, secret_url, tmp_path):
+    server.fault = refuse(404)
+    paths = [tmp_path / "a?b", secret_url, *stray_forms(secret_url)]
+    report = headrace.read_files(paths, bytearray(1), skip_missing=True)
+    assert report.skipped[:2] == [tmp_path / "a?b", url]
+    assert len(report.skipped) == len(paths)
+    assert SECRET not in repr(report)
+
+
+@given(
+    password=st.text("a1:/?#%+=", min_size=1).map("x{}".format),
+    query=st.text("a1:/?#@&="),
+    scheme=st.sampled_from(["https", "webhdfs", "abfss"]),
+    folder=st.sampled_from(["", "/work/"]),
+)
+def test_any_password_and_query_are_left_out(password, query, scheme, folder):
+    for slashes in ("//", "/"):
+        start = f"{folder}{scheme}:{slashes}"
+        assert _native.redact(f"{start}me:{password}@host:1/a?{query}") == f"{start}host:1/a"
+
+
+def test_the_kvikio_front_end_shows_no_secret(server, secret_url):
+    assert SECRET not in repr(kvikio.RemoteFile.open_http(secret_url))
+    server.fault = refuse(403)
+    calls = (
+        kvikio.RemoteFile.open,
+        kvikio.RemoteFile.open_http,
+        kvikio.RemoteFile.open_webhdfs,
+        kvikio.RemoteFile.open_s3_url,
+        kvikio.RemoteFile.open_s3_public,
+        kvikio.CuFile,
+    )
+    urls = secret_url, secret_url.replace("http", "gs"), f"http://me:{SECRET}/x@{server.address}/a"
+    texts = [failure_of(call, url) for call in calls for url in urls]
+    assert [text for text in texts if SECRET in text] == []
+
+
+def test_dask_shows_no_secret(server, secret_url):
+    dask = pytest.importorskip("headrace.dask")
+    server.objects["/data.bin"] = b"a,b\n1,2\n"
+    texts = [repr(dask.map_csv(len, secret_url, "cpu", blocksize=4))]
+    for path in stray_forms(secret_url):
+        texts += [failure_of(dask.map_csv, len, paths, "cpu") for paths in (path, [path])]
+    assert [text for text in texts if SECRET in text] == []
+
+
 @pytest.mark.parametrize("name", ["read", "explain", "csv"])
 def test_the_command_prints_no_secret(server, secret_url, name):
     server.objects["/data.bin"] = b"a,b\n1,2\n"
     runs = [run(name, secret_url), run(name, secret_url, "--json")]
     runs.append(run(name, secret_url, secret_url, status=2))
+    runs += [run(name, Path(secret_url), status=1), run(secret_url, status=2)]
+    runs.append(run("bench", secret_url, status=2))
     server.fault = refuse(404)
     runs.append(run(name, secret_url, status=1))
     assert f"{server.url}/data.bin" in runs[-1].stderr

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from headrace._native import redact
+
 
 def to_integer(value: Any, name: str) -> int:
     if type(value) is int:
@@ -29,6 +31,8 @@ def to_changes(arguments: tuple[Any, ...]) -> dict[str, Any]:
     raise ValueError("set takes a dict of settings, or a setting's name and its value")
 
 
-def failure(error: OSError, name: object) -> RuntimeError:
+def failure(error: OSError, name: Any) -> RuntimeError:
     """KvikIO raises no OSError. The caller keeps this one as the cause, for its errno."""
-    return RuntimeError(f"{name!r}: {error.strerror or error}")
+    if error.filename is not None:
+        error.filename = redact(error.filename)
+    return RuntimeError(f"{redact(name)!r}: {error.strerror or error}")

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from urllib.parse import SplitResult, quote, unquote, urlsplit
 
 import headrace
+from headrace._native import redact
 
 from ._enums import RemoteEndpointType
 
@@ -36,7 +37,8 @@ class Keys(NamedTuple):
 
 
 def without_secrets(url: str) -> str:
-    return re.sub(r"(?<=://)[^/]*@", "", re.split("[?#]", url)[0], count=1)
+    # The caller meant a URL, so it has a query even if it lacks a scheme.
+    return re.split("[?#]", redact(url.replace("\0", "\\0")))[0]
 
 
 def split(url: str) -> SplitResult:
@@ -45,8 +47,11 @@ def split(url: str) -> SplitResult:
     try:
         parts = urlsplit(url)
         _ = parts.port
-    except ValueError as error:
-        raise RuntimeError(f"{without_secrets(url)!r} is not a URL: {error}") from None
+    except ValueError:
+        # The error's own words may repeat a password.
+        raise RuntimeError(
+            f"{without_secrets(url)!r} is not a URL: its host or port is bad"
+        ) from None
     return parts
 
 

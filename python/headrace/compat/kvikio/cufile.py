@@ -7,6 +7,7 @@ import os
 from typing import Self
 
 import headrace
+from headrace._native import redact
 
 from . import _settings
 from ._arguments import failure, to_unsigned
@@ -53,7 +54,9 @@ class CuFile:
         path = os.fspath(file)
         mode = str(flags)[:1] + "+" * ("+" in str(flags))
         if mode not in _OPEN_FLAGS:
-            raise ValueError(f"cannot open {path!r}: flags must be r, r+, w or w+, not {flags!r}")
+            raise ValueError(
+                f"cannot open {redact(path)!r}: flags must be r, r+, w or w+, not {flags!r}"
+            )
         # First, so that a bad variable is found before the file is truncated.
         settings = _settings.current()
         self._may_be_direct = settings["auto_direct_io_read"] or settings["auto_direct_io_write"]

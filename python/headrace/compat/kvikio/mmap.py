@@ -3,6 +3,7 @@
 import os
 
 import headrace
+from headrace._native import redact
 
 from ._arguments import failure, to_unsigned
 from ._arrays import fit, measure
@@ -29,7 +30,7 @@ class Mmap:
         if size is not None:
             size = to_unsigned(size, "initial_map_size")
         if not str(flags).startswith("r"):
-            raise ValueError(f"cannot map {path!r}: flags must be r, not {flags!r}")
+            raise ValueError(f"cannot map {redact(path)!r}: flags must be r, not {flags!r}")
         try:
             # By descriptor, so that a URL is no more a file here than it is for KvikIO.
             with open(path, "rb", buffering=0) as opened:  # noqa: PTH123

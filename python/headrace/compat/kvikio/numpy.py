@@ -7,6 +7,8 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 from numpy.typing import DTypeLike
 
+from headrace._native import redact
+
 from .cufile import CuFile
 
 
@@ -51,7 +53,11 @@ def fromfile(
     if sep != "":
         raise NotImplementedError(f"only binary files are read, so sep must be '', not {sep!r}")
     path = _path_of(file)
-    size = os.stat(path).st_size  # noqa: PTH116
+    try:
+        size = os.stat(path).st_size  # noqa: PTH116
+    except OSError as error:
+        error.filename = redact(path)
+        raise
     if offset > size:
         raise ValueError(f"cannot read {path!r} from offset {offset}: it has {size} bytes")
     available = (size - offset) // np.dtype(dtype).itemsize
