@@ -182,6 +182,7 @@ add_library(headrace_objects OBJECT
   transfer/snapshot.c
   transfer/sources.c
   transfer/staging.c
+  transfer/surplus.c
   transfer/transfer.c
   transfer/upload.c
   transfer/watcher.c)

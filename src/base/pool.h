@@ -3,12 +3,14 @@
  *
  * A job is worked on in short turns, by several workers at once. Jobs on one file form a group, and
  * groups share the workers evenly. A group gets its share even while others sit on more than
- * theirs, from up to as many extra threads again, so a stalled file holds up no other.
+ * theirs, from up to as many extra threads again. Workers that have stalled count only against
+ * their own group, so no number of stalled files holds up another.
  */
 #ifndef HR_BASE_POOL_H
 #define HR_BASE_POOL_H
 
 #include <stdatomic.h>
+#include <stdint.h>
 
 #include "base/list.h"
 
@@ -17,6 +19,8 @@ struct hr_job_group {
     struct hr_list link;
     struct hr_list jobs; /* oldest first */
     unsigned workers;
+    unsigned stalled; /* those of them that have */
+    uint64_t last_turn_end;
 };
 
 struct hr_job {

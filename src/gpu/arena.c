@@ -29,10 +29,15 @@ static struct {
     struct hr_list draining; /* oldest first */
     uint64_t total;
     uint64_t held;
+    uint64_t stalled; /* of that */
+    uint64_t leaving; /* of the total, being freed */
+    struct hr_holds holds;
+    atomic_bool has_surplus; /* stalls have let it grow past the cap */
 } arena = {.lock = PTHREAD_MUTEX_INITIALIZER,
            .changed = PTHREAD_COND_INITIALIZER,
            .idle = HR_LIST_INIT(arena.idle),
-           .draining = HR_LIST_INIT(arena.draining)};
+           .draining = HR_LIST_INIT(arena.draining),
+           .holds = {.running = HR_LIST_INIT(arena.holds.running)}};
 
 /* The slots' memory is not inherited. */
 static void reset_arena(void)
@@ -43,6 +48,10 @@ static void reset_arena(void)
     hr_list_init(&arena.draining);
     arena.total = 0;
     arena.held = 0;
+    arena.stalled = 0;
+    arena.leaving = 0;
+    hr_holds_init(&arena.holds);
+    arena.has_surplus = false;
 }
 HR_RESET_AFTER_FORK(reset_arena)
 
@@ -151,11 +160,40 @@ static void settle_finished(void)
     }
 }
 
-/* A file may hold three quarters of what the others leave, so a stalled one cannot take it all. */
-static bool is_within_share(const struct hr_arena_client *client)
+static void count_stalled(const struct hr_slot *slot)
+{
+    arena.stalled += slot->size;
+    slot->holder->stalled += slot->size;
+}
+
+/* Returns whether there were any new ones. */
+static bool mark_stalled_slots(void)
+{
+    uint64_t before = arena.stalled;
+    for (struct hr_hold *hold; (hold = hr_holds_find_stalled(&arena.holds)) != NULL;) {
+        count_stalled(HR_CONTAINER_OF(hold, struct hr_slot, hold));
+    }
+    return arena.stalled > before;
+}
+
+static bool is_moving(const struct hr_arena_client *client)
+{
+    return client->share->held == 0 || client->leases || hr_is_recent(client->share->last_return);
+}
+
+/* Raised only for a file's first slot, or while it returns them, so each further stall costs one.
+ */
+static uint64_t cap_for(const struct hr_arena_client *client)
+{
+    uint64_t excused = arena.stalled - client->share->stalled;
+    return client->cap + (excused > 0 && is_moving(client) ? excused : 0);
+}
+
+/* A file may hold three quarters of what the others leave, so a slow one cannot take it all. */
+static bool is_within_share(const struct hr_arena_client *client, uint64_t cap)
 {
     uint64_t own = client->share->held;
-    uint64_t left = client->cap - hr_min(client->cap, arena.held - own);
+    uint64_t left = cap - hr_min(cap, arena.held - own);
     return own == 0 || own + client->slot_size <= left - (left / 4);
 }
 
@@ -191,9 +229,11 @@ static void evict_one(void)
     struct hr_slot *slot = slot_of(arena.idle.previous);
     size_t size = slot->size;
     hr_list_remove(&slot->link);
+    arena.leaving += size;
     pthread_mutex_unlock(&arena.lock);
     destroy_slot(slot);
     pthread_mutex_lock(&arena.lock);
+    arena.leaving -= size;
     arena.total -= size;
     pthread_cond_broadcast(&arena.changed);
 }
@@ -205,6 +245,9 @@ static int grow(const struct hr_arena_client *client, struct hr_slot **slot)
         return hr_fail(HR_ERROR_SYSTEM, ENOMEM, "there is no memory for staging");
     }
     arena.total += client->slot_size;
+    if (arena.total > client->cap) {
+        arena.has_surplus = true;
+    }
     return 0;
 }
 
@@ -217,12 +260,14 @@ enum {
 static int find_slot(const struct hr_arena_client *client, struct hr_slot **slot)
 {
     bool has_idle = !hr_list_is_empty(&arena.idle);
-    bool can_grow = arena.total + client->slot_size <= client->cap;
-    if (has_idle && arena.total > client->cap) {
+    uint64_t cap = cap_for(client);
+    bool can_grow = arena.total + client->slot_size <= cap;
+    /* A surplus is left to hr_arena_trim, so that no transfer waits for its unpinning. */
+    if (has_idle && arena.total > cap && !arena.has_surplus) {
         evict_one();
         return LOOK_AGAIN;
     }
-    if (!is_within_share(client)) {
+    if (!is_within_share(client, cap)) {
         return MUST_WAIT;
     }
     /* At the cap, a slot on a distant node will do: unpinning it would wait for every kernel. */
@@ -254,6 +299,28 @@ static int find_slot(const struct hr_arena_client *client, struct hr_slot **slot
     return MUST_WAIT;
 }
 
+/* Returns whether to look again. */
+static bool await_change(const struct hr_arena_client *client, uint64_t deadline)
+{
+    if (mark_stalled_slots()) {
+        pthread_cond_broadcast(&arena.changed);
+        return true;
+    }
+    client->share->is_stuck = arena.stalled > 0 && !is_moving(client);
+    return hr_cond_wait_until(&arena.changed, &arena.lock, deadline);
+}
+
+static void hand_out(struct hr_arena_client *client, struct hr_slot *slot)
+{
+    arena.held += slot->size;
+    client->share->held += slot->size;
+    slot->holder = client->share;
+    slot->hold.is_stalled = false;
+    if (!client->leases) {
+        hr_hold_begin(&arena.holds, &slot->hold);
+    }
+}
+
 int hr_arena_acquire(struct hr_arena_client *client, uint64_t deadline, struct hr_slot **slot)
 {
     int rc;
@@ -262,11 +329,9 @@ int hr_arena_acquire(struct hr_arena_client *client, uint64_t deadline, struct h
     settle_finished();
     do {
         rc = find_slot(client, slot);
-    } while (rc == LOOK_AGAIN ||
-             (rc == MUST_WAIT && hr_cond_wait_until(&arena.changed, &arena.lock, deadline)));
+    } while (rc == LOOK_AGAIN || (rc == MUST_WAIT && await_change(client, deadline)));
     if (*slot != NULL) {
-        arena.held += (*slot)->size;
-        client->share->held += (*slot)->size;
+        hand_out(client, *slot);
     }
     pthread_mutex_unlock(&arena.lock);
 
@@ -285,6 +350,14 @@ static void hand_back(struct hr_arena_client *client, struct hr_slot *slot, bool
     pthread_mutex_lock(&arena.lock);
     arena.held -= slot->size;
     client->share->held -= slot->size;
+    if (slot->hold.is_stalled) {
+        arena.stalled -= slot->size;
+        client->share->stalled -= slot->size;
+    }
+    if (!client->leases) {
+        client->share->last_return = hr_hold_end(&arena.holds, &slot->hold);
+    }
+    atomic_store_explicit(&client->share->is_stuck, false, memory_order_relaxed);
     if (is_draining) {
         slot->drainer = client;
         client->copies++;
@@ -328,4 +401,45 @@ int hr_arena_drain(struct hr_arena_client *client)
     }
     pthread_mutex_unlock(&arena.lock);
     return client->copy_error.code < 0 ? hr_error_restore(&client->copy_error) : 0;
+}
+
+void hr_arena_mark_stalled(struct hr_slot *slot)
+{
+    pthread_mutex_lock(&arena.lock);
+    slot->hold.is_stalled = true;
+    count_stalled(slot);
+    pthread_cond_broadcast(&arena.changed);
+    pthread_mutex_unlock(&arena.lock);
+}
+
+/* Needs the lock. */
+static bool has_idle_surplus(uint64_t cap)
+{
+    uint64_t staying = arena.total - arena.leaving;
+    if (staying <= cap && arena.leaving == 0) {
+        arena.has_surplus = false;
+    }
+    return staying - arena.stalled > cap && !hr_list_is_empty(&arena.idle);
+}
+
+bool hr_arena_can_trim(uint64_t cap)
+{
+    if (!arena.has_surplus) {
+        return false;
+    }
+    pthread_mutex_lock(&arena.lock);
+    bool can_trim = has_idle_surplus(cap);
+    pthread_mutex_unlock(&arena.lock);
+    return can_trim;
+}
+
+bool hr_arena_trim(uint64_t cap)
+{
+    pthread_mutex_lock(&arena.lock);
+    bool trims = has_idle_surplus(cap);
+    if (trims) {
+        evict_one();
+    }
+    pthread_mutex_unlock(&arena.lock);
+    return trims;
 }

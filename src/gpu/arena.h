@@ -5,6 +5,8 @@
  * A slot is idle, held for one chunk, or draining: handed back while its copy to the GPU is still
  * queued. The next taker waits for that copy, so no thread waits for its own, and none keeps a slot
  * between chunks. That is what overlaps storage with PCIe.
+ *
+ * Slots that stalled files hold do not count against the cap for other files.
  */
 #ifndef HR_GPU_ARENA_H
 #define HR_GPU_ARENA_H
@@ -12,12 +14,15 @@
 #include <stdatomic.h>
 
 #include "base/error.h"
-#include "base/list.h"
+#include "base/stall.h"
 #include "gpu/fence.h"
 
 /* What one file's transfers hold. Zero at first; the arena's own. */
 struct hr_arena_share {
     uint64_t held;
+    uint64_t stalled; /* of that */
+    uint64_t last_return;
+    atomic_bool is_stuck; /* it gets no other slot until it returns one; anyone may read this */
 };
 
 /* One request's use of the arena. */
@@ -27,6 +32,7 @@ struct hr_arena_client {
     uint64_t cap;               /* on the whole arena */
     size_t slot_size;
     bool spares_cpu; /* it sleeps through its last copies too */
+    bool leases;     /* it keeps slots between chunks, so a long hold is no sign of a stall */
 
     /* The arena's own, and zero at first. */
     unsigned copies;                  /* queued, and not yet seen to end */
@@ -40,6 +46,8 @@ struct hr_slot {
 
     /* The arena's own. */
     struct hr_list link;
+    struct hr_hold hold;
+    struct hr_arena_share *holder;
     size_t size;
     int node;
     struct hr_context *pinned_in;
@@ -65,5 +73,14 @@ int hr_arena_fetch(struct hr_arena_client *client, struct hr_slot *slot,
 
 /* Waits for all of the client's copies, and returns the first failure among them. */
 int hr_arena_drain(struct hr_arena_client *client);
+
+/* Counts a leased slot as stalled, until it is released. At most once for each lease. */
+void hr_arena_mark_stalled(struct hr_slot *slot);
+
+/* Whether stalls have left idle slots above `cap`. It takes no lock if none ever did. */
+bool hr_arena_can_trim(uint64_t cap);
+
+/* Frees one of those, which may wait for all work on the GPU. False if there was none. */
+bool hr_arena_trim(uint64_t cap);
 
 #endif

@@ -9,6 +9,9 @@
 #include "base/list.h"
 #include "base/thread.h"
 
+/* Each takes a descriptor, and only stalled files keep more than this in use at once for long. */
+#define MAX_IDLE_RINGS 64
+
 struct ring {
     struct hr_list link;
     struct io_uring queue;
@@ -18,6 +21,7 @@ struct ring {
 static struct {
     pthread_mutex_t lock;
     struct hr_list idle;
+    unsigned idle_count;
     _Atomic int refusal;
     _Atomic uint64_t retry_at;
 } rings = {.lock = PTHREAD_MUTEX_INITIALIZER, .idle = HR_LIST_INIT(rings.idle)};
@@ -27,6 +31,7 @@ static void reset_rings(void)
 {
     pthread_mutex_init(&rings.lock, NULL);
     hr_list_init(&rings.idle);
+    rings.idle_count = 0;
     atomic_store(&rings.refusal, 0);
     atomic_store(&rings.retry_at, 0);
 }
@@ -50,6 +55,7 @@ static struct ring *borrow_ring(void)
     if (!hr_list_is_empty(&rings.idle)) {
         ring = HR_CONTAINER_OF(rings.idle.next, struct ring, link);
         hr_list_remove(&ring->link);
+        rings.idle_count--;
     }
     pthread_mutex_unlock(&rings.lock);
     if (ring != NULL) {
@@ -66,11 +72,24 @@ static struct ring *borrow_ring(void)
     return ring;
 }
 
+static void destroy_ring(struct ring *ring)
+{
+    io_uring_queue_exit(&ring->queue);
+    free(ring);
+}
+
 static void return_ring(struct ring *ring)
 {
     pthread_mutex_lock(&rings.lock);
-    hr_list_prepend(&rings.idle, &ring->link);
+    bool is_kept = rings.idle_count < MAX_IDLE_RINGS;
+    if (is_kept) {
+        hr_list_prepend(&rings.idle, &ring->link);
+        rings.idle_count++;
+    }
     pthread_mutex_unlock(&rings.lock);
+    if (!is_kept) {
+        destroy_ring(ring);
+    }
 }
 
 static void reap_one(struct io_uring *queue)
@@ -110,7 +129,6 @@ void hr_ring_run(int fd, enum hr_direction direction, struct hr_operation *opera
         return;
     }
     /* The entries left in it must never be submitted. */
-    io_uring_queue_exit(&ring->queue);
-    free(ring);
+    destroy_ring(ring);
     note_refusal(submitted < 0 ? -submitted : EINVAL);
 }

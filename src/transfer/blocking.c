@@ -55,7 +55,7 @@ static void wait_for_stream(struct call *call)
 
 static bool help(void *call)
 {
-    return hr_transfer_advance(((struct call *)call)->transfer);
+    return hr_transfer_take_turn(((struct call *)call)->transfer);
 }
 
 static void announce_helpers_gone(void *call)

@@ -10,6 +10,7 @@
 #include "observe/counters.h"
 #include "observe/trace.h"
 #include "storage/ring.h"
+#include "transfer/surplus.h"
 #include "transfer/transfer.h"
 
 /* Those that depend on how the run went. They explain direct I/O, so they need it to be tried. */
@@ -68,6 +69,7 @@ void hr_transfer_quiesce(struct hr_transfer *transfer)
     if (hr_gds_end(transfer) < 0) {
         hr_transfer_fail(transfer);
     }
+    hr_surplus_free(transfer->settings.staging_size);
     hr_mapping_close(&transfer->mapping);
     hr_transfer_collect_reasons(transfer);
     hr_plan_free(&transfer->plan);

@@ -331,3 +331,19 @@ bool hr_transfer_advance(struct hr_transfer *transfer)
     return has_unclaimed(transfer) ||
            (hr_transfer_is_running(transfer) && hr_sharing_has_work(&transfer->sharing));
 }
+
+/* Whether its next chunk waits for a slot that a stalled thread on the same file has. */
+static bool is_stuck(const struct hr_transfer *transfer)
+{
+    return transfer->order.copy_count > 0 ? hr_lane_is_stalled(transfer->order.lane)
+                                          : transfer->file->staging.is_stuck;
+}
+
+bool hr_transfer_take_turn(struct hr_transfer *transfer)
+{
+    bool has_more;
+    do {
+        has_more = hr_transfer_advance(transfer);
+    } while (has_more && is_stuck(transfer));
+    return has_more;
+}

@@ -19,7 +19,6 @@ static struct {
     unsigned users;
     bool has_sentry;
     uint64_t leased;
-    struct hr_arena_share share;
 } lanes = {.lock = PTHREAD_MUTEX_INITIALIZER,
            .has_users = PTHREAD_COND_INITIALIZER,
            .all = HR_LIST_INIT(lanes.all)};
@@ -37,9 +36,18 @@ static void drop_user(struct hr_lane *lane)
     lanes.users--;
     lane->users--;
     while (lane->users == 0 && lane->ring_size > 0) {
-        lanes.leased -= lane->staging.slot_size;
+        lanes.leased -= lane->is_excused ? 0 : lane->staging.slot_size;
         hr_arena_release(&lane->staging, lane->ring[--lane->ring_size]);
     }
+    lane->is_excused = lane->is_excused && lane->users > 0;
+}
+
+bool hr_lanes_are_idle(void)
+{
+    pthread_mutex_lock(&lanes.lock);
+    bool are_idle = lanes.users == 0;
+    pthread_mutex_unlock(&lanes.lock);
+    return are_idle;
 }
 
 static void *run_lane(void *argument)
@@ -182,15 +190,39 @@ void hr_lane_leave(struct hr_lane *lane)
     pthread_mutex_unlock(&lanes.lock);
 }
 
+/* Needs the lock. Returns whether it found a lane to make room by. */
+static bool excuse_stalled_lane(void)
+{
+    HR_LIST_FOR_EACH (link, &lanes.all) {
+        struct hr_lane *lane = HR_CONTAINER_OF(link, struct hr_lane, link);
+        if (lane->ring_size > 0 && !lane->is_excused && hr_lane_is_stalled(lane)) {
+            lane->is_excused = true;
+            lanes.leased -= (uint64_t)lane->ring_size * lane->staging.slot_size;
+            for (unsigned i = 0; i < lane->ring_size; i++) {
+                hr_arena_mark_stalled(lane->ring[i]);
+            }
+            return true;
+        }
+    }
+    return false;
+}
+
 /* Lanes have half of the staging memory, and each leaves two thirds of what it finds to others. */
-static bool reserve_slot(const struct hr_lane *lane)
+static bool has_room(const struct hr_lane *lane)
 {
     size_t size = lane->staging.slot_size;
     uint64_t own = (uint64_t)lane->ring_size * size;
-    pthread_mutex_lock(&lanes.lock);
     uint64_t room = (lane->staging.cap / 2) - hr_min(lane->staging.cap / 2, lanes.leased - own);
-    bool fits = own + size <= (own == 0 ? room : hr_divide_up(room / size, 3) * size);
-    lanes.leased += fits ? size : 0;
+    return own + size <= (own == 0 ? room : hr_divide_up(room / size, 3) * size);
+}
+
+static bool reserve_slot(const struct hr_lane *lane)
+{
+    pthread_mutex_lock(&lanes.lock);
+    while (lane->ring_size == 0 && !has_room(lane) && excuse_stalled_lane()) {
+    }
+    bool fits = !lane->is_excused && has_room(lane);
+    lanes.leased += fits ? lane->staging.slot_size : 0;
     pthread_mutex_unlock(&lanes.lock);
     return fits;
 }
@@ -203,27 +235,29 @@ static bool lease_slot(struct hr_lane *lane)
     struct hr_slot *slot;
     hr_arena_acquire(&lane->staging, lane->ring_size == 0 ? hr_now() + FIRST_SLOT_PATIENCE : 0,
                      &slot);
+    pthread_mutex_lock(&lanes.lock);
     /* CUDA would read memory that is not pinned at once, rather than in the stream's order. */
-    if (slot != NULL && slot->pin_error == CUDA_SUCCESS) {
+    bool keeps = slot != NULL && slot->pin_error == CUDA_SUCCESS && !lane->is_excused;
+    if (keeps) {
         lane->ring[lane->ring_size++] = slot;
-        return true;
+    } else {
+        lanes.leased -= lane->staging.slot_size;
     }
-    if (slot != NULL) {
+    pthread_mutex_unlock(&lanes.lock);
+    if (slot != NULL && !keeps) {
         hr_arena_release(&lane->staging, slot);
     }
-    pthread_mutex_lock(&lanes.lock);
-    lanes.leased -= lane->staging.slot_size;
-    pthread_mutex_unlock(&lanes.lock);
-    return false;
+    return keeps;
 }
 
 bool hr_lane_grow(struct hr_lane *lane, const struct hr_arena_client *like, size_t wanted)
 {
     if (lane->ring_size == 0) {
-        lane->staging = (struct hr_arena_client){.share = &lanes.share,
+        lane->staging = (struct hr_arena_client){.share = &lane->share,
                                                  .context = lane->context,
                                                  .cap = like->cap,
-                                                 .slot_size = like->slot_size};
+                                                 .slot_size = like->slot_size,
+                                                 .leases = true};
     }
     if (lane->staging.slot_size != like->slot_size) {
         return false;

@@ -32,6 +32,7 @@ struct hr_lane {
     struct hr_gates gates;
     atomic_bool is_broken; /* its context has failed, so the stream will never move again */
     struct hr_saved_error failure;
+    _Atomic uint64_t last_progress; /* by hr_coarse_now; 0 unless its thread is at a file */
 
     /* For whoever is between join and leave. */
     uint32_t last_step;
@@ -44,10 +45,21 @@ struct hr_lane {
     unsigned users;
     unsigned failed_checks; /* in a row */
     pthread_mutex_t submit_lock;
+    struct hr_arena_share share;
     struct hr_arena_client staging;
+    bool is_excused; /* its ring was found stalled, and no longer counts as leased */
     struct hr_list tasks;
     pthread_cond_t has_task;
 };
+
+/* Whether no stream is being held back. */
+bool hr_lanes_are_idle(void);
+
+static inline bool hr_lane_is_stalled(const struct hr_lane *lane)
+{
+    uint64_t last_progress = lane->last_progress;
+    return last_progress != 0 && !hr_is_recent(last_progress);
+}
 
 /* Gives the stream's lane to this thread alone, or NULL if there is none to be had. */
 struct hr_lane *hr_lane_join(struct hr_context *context, CUstream stream);

@@ -58,6 +58,7 @@ struct hr_slot *hr_order_await_slot(struct hr_transfer *transfer, size_t chunk, 
 
 void hr_order_pass(const struct hr_order *order, size_t chunk)
 {
+    order->lane->last_progress = hr_coarse_now();
     hr_gates_open(&order->lane->gates, (int)(chunk % order->ring_size),
                   order->first_step + (uint32_t)chunk);
 }
@@ -81,11 +82,13 @@ static void run(struct hr_lane_task *task)
     struct hr_transfer *transfer = transfer_of(task);
     struct hr_order *order = &transfer->order;
     if (await_step(transfer, order->first_step, WHILE_RUNNING, HR_NEVER)) {
+        order->lane->last_progress = hr_coarse_now();
         if ((transfer->direction == HR_READ ? check_growth(transfer)
                                             : hr_transfer_reserve(transfer)) < 0) {
             hr_transfer_fail(transfer);
         }
         hr_move_chunks(transfer);
+        order->lane->last_progress = 0;
     }
     hr_latch_open(&order->has_left_slots);
     uint32_t last_step = order->first_step + (uint32_t)order->copy_count;

@@ -59,7 +59,7 @@ static bool take_turn(void *argument)
             hr_pool_widen(&transfer->job, transfer->plan.workers);
         }
     }
-    return hr_transfer_advance(transfer);
+    return hr_transfer_take_turn(transfer);
 }
 
 static void announce(hr_request *request, int status, const hr_options *options,

@@ -81,6 +81,7 @@ struct hr_transfer {
     bool is_blocking;      /* so the caller's own thread quiesces it */
     struct hr_job job;
     struct hr_list watch_link;
+    struct hr_job_group lone_group; /* for the job of one that was stopped while watched */
     struct hr_live live;
 
     /* Fixed by prepare. */
@@ -117,6 +118,12 @@ bool hr_transfer_prepare(struct hr_transfer *transfer);
 
 /* Moves the next chunk, or batch of them. False once there are none left to start. */
 bool hr_transfer_advance(struct hr_transfer *transfer);
+
+/*
+ * The same for a worker. Behind a stalled chunk it stays in its turn, so that the pool sees it as
+ * stalled too, and not as busy with one idle turn after another.
+ */
+bool hr_transfer_take_turn(struct hr_transfer *transfer);
 
 /* Once no thread advances it, waits until nothing touches the caller's memory. */
 void hr_transfer_quiesce(struct hr_transfer *transfer);

@@ -36,11 +36,13 @@ static bool poll_all(struct hr_list *watched)
         }
         any = true;
         hr_list_remove(link);
-        if (hr_transfer_is_running(transfer)) {
-            hr_pool_post(&transfer->job, 1);
-        } else {
-            transfer->job.retire(transfer->job.argument);
+        /* A stopped one is not completed here, where the close of a stalled file would hold up
+         * all the others. Nor should it wait behind its file's other jobs. */
+        if (!hr_transfer_is_running(transfer)) {
+            hr_job_group_init(&transfer->lone_group);
+            transfer->job.group = &transfer->lone_group;
         }
+        hr_pool_post(&transfer->job, 1);
     }
     return any;
 }

@@ -195,34 +195,6 @@ static void one_pinned_thread_does_not_shrink_the_pool(void **state)
     assert_in_child(sees_all_cores, &cores);
 }
 
-static bool submit_on_many_files(void *argument)
-{
-    const struct sample *sample = argument;
-    hr_request *request;
-    bool fine = hr_configure("threads", "256") == 0 &&
-                hr_submit_read(sample->file, sample->bytes, 1, 0, NULL, &request) == 0 &&
-                hr_request_wait(request, HR_FOREVER, NULL) == 0 &&
-                hr_configure("threads", "2") == 0;
-    usleep(50000);
-    fault_stall_file(sample->fd);
-    for (int i = 0; fine && i < 50; i++) {
-        hr_file *file;
-        fine = hr_open(sample->path, "r", &file) == 0 &&
-               hr_submit_read(file, sample->bytes + i, 1, 0, NULL, NULL) == 0;
-    }
-    fault_await_stalled(6);
-    usleep(50000);
-    return fine && fault_stalled_calls() == 6;
-}
-
-static void stalled_files_add_a_bounded_number_of_threads(void **state)
-{
-    (void)state;
-    struct sample sample = sample_create(100);
-    assert_in_child(submit_on_many_files, &sample);
-    sample_destroy(&sample);
-}
-
 static bool fork_and_release(void *child, uint64_t nbytes)
 {
     (void)nbytes;
@@ -266,7 +238,6 @@ int main(int argc, char **argv)
         TEST(a_memlock_limit_of_zero_stops_nothing),
         TEST(returning_from_main_with_requests_pending_exits_with_0),
         TEST(one_pinned_thread_does_not_shrink_the_pool),
-        TEST(stalled_files_add_a_bounded_number_of_threads),
         TEST(a_child_forked_by_the_progress_callback_gets_an_error),
     };
     return cmocka_run_group_tests(tests, gpu_start, NULL);

@@ -130,7 +130,7 @@ static void assert_staging_can_be_freed(void)
 {
     char cap[HR_SETTING_VALUE_MAX];
     assert_ok(hr_setting_get(NULL, "staging_size", cap));
-    assert_true(hr_staging_in_use() <= strtoull(cap, NULL, 10));
+    assert_staging_returns_to(strtoull(cap, NULL, 10));
     assert_ok(hr_configure("staging_size", "64KiB"));
     /* A stream's thread gives its slots back just after its last request has completed. */
     uint64_t deadline = hr_now() + (10 * HR_SECOND);

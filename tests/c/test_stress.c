@@ -95,7 +95,7 @@ static void mixed_reads_writes_and_cancellations_keep_every_byte(void **state)
     }
     assert_ok(hr_sync(sample.file));
     assert_file_holds(&sample, sample.bytes, sample.size);
-    assert_true(hr_staging_in_use() <= 4 * HR_MIB);
+    assert_staging_returns_to(4 * HR_MIB);
     sample_destroy(&sample);
 }
 

@@ -8,6 +8,7 @@ import threading
 import numpy as np
 import pytest
 
+import driver
 import headrace
 from headrace import safetensors
 
@@ -178,3 +179,71 @@ def test_a_cold_read_has_several_requests_in_flight_however_few_the_cores(mount,
         mounted.thaw()
         request.result()
     assert buffer == large
+
+
+STALLS = """
+    import os, sys, threading
+    from pathlib import Path
+
+    import numpy as np
+
+    import driver, headrace, mounts
+    from headrace import safetensors
+
+    folder, size, cap = Path(sys.argv[1]), 1 << 18, 1 << 20
+    data, cuda = os.urandom(size), driver.start()
+    headrace.configure(threads=2, staging_size=cap)
+    (folder / "healthy").write_bytes(data)
+
+    def use_healthy_files():
+        with headrace.open(folder / "healthy") as file:
+            buffer = cuda.array(bytes(size))
+            file.submit_read(buffer, 0).result(timeout=30)
+            assert buffer.tobytes() == data
+        buffer = cuda.array(bytes(size))
+        headrace.read_files([folder / "healthy"], buffer)
+        assert buffer.tobytes() == data
+        safetensors.save_file({"a": buffer}, folder / "saved.safetensors")
+        with safetensors.safe_open(folder / "saved.safetensors", "np") as file:
+            assert file.get_tensor("a").tobytes() == data
+
+    with mounts.Mount(folder / "fuse") as mounted:
+        requests, threads, buffers = [], [], []
+        for i in range(12):
+            for name in ("read", "direct", "listed", "written"):
+                (mounted.backing / f"{name}{i}").write_bytes(data)
+            safetensors.save_file({"a": np.frombuffer(data, "u1")}, mounted.backing / f"model{i}")
+        mounted.freeze()
+        for i in range(12):
+            buffers += [cuda.array(bytes(size)) if i % 2 else bytearray(size) for _ in range(4)]
+            read, direct, listed, loaded = buffers[-4:]
+            requests.append(headrace.open(mounted.path / f"read{i}").submit_read(read, 0))
+            with headrace.override(cache="bypass"):
+                requests.append(headrace.open(mounted.path / f"direct{i}").submit_read(direct, 0))
+            written = headrace.open(mounted.path / f"written{i}", "r+")
+            requests.append(written.submit_write(cuda.array(data[::-1]), 0))
+            loaded = loaded if i % 2 else np.frombuffer(loaded, "u1")
+            for function, *arguments in (
+                (headrace.read_files, [mounted.path / f"listed{i}"], listed),
+                (safetensors.load_into, {"a": loaded}, mounted.path / f"model{i}"),
+            ):
+                threads.append(threading.Thread(target=function, args=arguments, daemon=True))
+                threads[-1].start()
+        mounted.await_held(8)
+        use_healthy_files()
+        assert not any(request.done() for request in requests)
+        mounted.thaw()
+        for request in requests:
+            request.result(timeout=30)
+        for thread in threads:
+            thread.join()
+        for buffer in buffers:
+            assert (buffer.tobytes() if hasattr(buffer, "tobytes") else buffer) == data
+        assert (mounted.backing / "written0").read_bytes() == data[::-1]
+        assert driver.eventually(lambda: headrace.staging_in_use() <= cap)
+"""
+
+
+def test_many_handles_on_a_frozen_mount_hold_up_no_other(mount, tmp_path):
+    mount()  # skips where there can be none
+    driver.run_script(STALLS, tmp_path, gpu=True)

@@ -132,7 +132,7 @@ static bool admit_io(int fd, size_t *size)
     if (stalled_inode != 0 && stalled_inode == inode_of(fd)) {
         stalled_calls++;
         while (stalled_inode != 0) {
-            usleep(200);
+            usleep(2000);
         }
         stalled_calls--;
     }

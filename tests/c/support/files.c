@@ -165,6 +165,15 @@ bool report_mentions(const hr_report *report, const char *words)
     return false;
 }
 
+void assert_staging_returns_to(uint64_t cap)
+{
+    uint64_t deadline = hr_now() + (20 * HR_SECOND);
+    while (hr_staging_in_use() > cap && hr_now() < deadline) {
+        hr_sleep(HR_MILLISECOND);
+    }
+    assert_in_range(hr_staging_in_use(), 0, cap);
+}
+
 int count_entries(const char *folder)
 {
     DIR *listing = opendir(folder);

@@ -69,6 +69,9 @@ struct sample sample_create_cold(size_t size);
 
 bool report_mentions(const hr_report *report, const char *words);
 
+/* It waits for that, since on a busy machine a thread may seem to stall and add to the arena. */
+void assert_staging_returns_to(uint64_t cap);
+
 /* Entries in a folder such as /proc/self/fd. */
 int count_entries(const char *folder);
 
