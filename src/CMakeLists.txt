@@ -6,8 +6,10 @@ add_library(headrace_objects OBJECT
   base/pages.c
   base/parallel.c
   base/pool.c
+  base/process.c
   base/resources.c
   base/settings.c
+  base/shortage.c
   base/size.c
   base/sized.c
   base/sysfile.c
@@ -61,7 +63,7 @@ add_library(headrace_objects OBJECT
   cufile/registry.c
   cufile/session.c
   cufile/split.c
-  formats/bucket.c
+  formats/candidate.c
   formats/checkpoint.c
   formats/dtype.c
   formats/head.c
@@ -69,16 +71,16 @@ add_library(headrace_objects OBJECT
   formats/json.c
   formats/layout.c
   formats/load.c
+  formats/names.c
   formats/npy.c
   formats/npy_type.c
   formats/open.c
   formats/open_url.c
   formats/safetensors_read.c
   formats/safetensors_write.c
-  formats/save.c
   formats/scanner.c
   formats/selection.c
-  formats/target.c
+  formats/shards.c
   gpu/arena.c
   gpu/buffer.c
   gpu/context.c
@@ -122,6 +124,7 @@ add_library(headrace_objects OBJECT
   remote/ini.c
   remote/keyring.c
   remote/line.c
+  remote/listing.c
   remote/md5.c
   remote/multipart.c
   remote/object.c
@@ -129,15 +132,30 @@ add_library(headrace_objects OBJECT
   remote/profile.c
   remote/receive.c
   remote/reply.c
-  remote/shortage.c
   remote/signature.c
   remote/url.c
+  save/bucket.c
+  save/commit.c
+  save/disk.c
+  save/disk_writer.c
+  save/lease.c
+  save/lease_calls.c
+  save/mark.c
+  save/queue.c
+  save/reclaim.c
+  save/references.c
+  save/rival.c
+  save/save.c
+  save/store.c
+  save/target.c
   storage/draft.c
+  storage/folder.c
   storage/local.c
   storage/local_io.c
   storage/mapping.c
   storage/mount.c
   storage/page_cache.c
+  storage/permissions.c
   storage/$<IF:$<BOOL:${HEADRACE_HAS_URING}>,ring.c,ring_absent.c>
   storage/spans.c
   transfer/blocking.c

@@ -85,7 +85,7 @@ endif()
 foreach(name cache contexts csv cufile_buffers cufile_evidence cufile_probe cufile_route driver_failures files
         file_lists front_batches front_calls front_streams headers in_memory io_failures observing
         ordering pins plan process ranges remote replicas requests resources round_trip routes s3
-        saves settings soak staging stalls stream_order stress tensors)
+        save_names saves settings soak staging stalls stream_order stress tensors)
   add_executable(test_${name} c/test_${name}.c)
   target_link_libraries(test_${name} PRIVATE test_support)
   add_test(NAME ${name} COMMAND test_${name})

@@ -12,6 +12,7 @@
 typedef enum hr_format {
     HR_FORMAT_SAFETENSORS = 0,
     HR_FORMAT_NPY = 1, /* one tensor, whose name is "" */
+    HR_FORMAT_RAW = 2, /* only for a save: one tensor's bytes and nothing else */
 } hr_format;
 
 typedef enum hr_dtype {
@@ -49,9 +50,15 @@ HR_API unsigned hr_dtype_bits(int dtype);
 
 #define HR_MAX_RANK 64
 
-/* A tensor's flags, which only .npy can have. */
+/* A tensor's flags that only .npy can have. */
 #define HR_FORTRAN_ORDER 0x1U /* the first index runs fastest */
 #define HR_BIG_ENDIAN 0x2U    /* never with HR_DTYPE_OTHER */
+
+/*
+ * The flag of a tensor that an index puts in a file which does not exist. Only its name and its
+ * file are known, and reading it gives -ENOENT.
+ */
+#define HR_FILE_MISSING 0x4U
 
 /*
  * A checkpoint owns its own. The caller owns those for a save, and starts each with HR_TENSOR_INIT,
@@ -89,6 +96,7 @@ typedef struct hr_checkpoint hr_checkpoint;
 
 /*
  * Reads and checks the headers. For safetensors, `path` is a file, an index (*.json) or a folder.
+ * Of a folder's file and index with one stem, it takes the newer.
  * Every shard stays open, so a later save to `path` does not affect it. The caller ends it with
  * hr_checkpoint_close. Thread-safe.
  * Errors: those of hr_open, and the kind HR_ERROR_FORMAT, naming the file and the fault.
@@ -158,6 +166,11 @@ HR_API int hr_submit_read_tensors(hr_checkpoint *checkpoint, const hr_tensor_rea
 #define HR_NO_SYNC 0x1U
 /* For a save: create the missing folders of a single file's path, as for shards. */
 #define HR_MAKE_FOLDERS 0x2U
+/* For a save of one local file: fail with -EEXIST if it exists. Of several such saves, one wins. */
+#define HR_NO_REPLACE 0x4U
+/* For a submit: return at once, and read the tensors in place. They must not change until it ends.
+ */
+#define HR_NO_SNAPSHOT 0x8U
 
 /* What a save writes. The caller owns it and its arrays, and starts it with HR_CONTENTS_INIT. */
 typedef struct hr_contents {
@@ -169,17 +182,18 @@ typedef struct hr_contents {
     size_t metadata_count;
     uint64_t max_shard_size; /* of tensor bytes, which a single tensor may exceed; 0 for 5 GB */
     uint64_t flags;
+    const char *permissions_like; /* NULL, or a file that gives them where nothing is replaced */
 } hr_contents;
 
 /* clang-format off */
-#define HR_CONTENTS_INIT {sizeof(hr_contents), HR_FORMAT_SAFETENSORS, NULL, 0, NULL, 0, 0, 0}
+#define HR_CONTENTS_INIT {sizeof(hr_contents), HR_FORMAT_SAFETENSORS, NULL, 0, NULL, 0, 0, 0, NULL}
 /* clang-format on */
 
 /*
- * Replaces the checkpoint at `path`, which may be an s3 URL, atomically and durably, after any
- * submitted save has ended. Safetensors are sharded if `path` is an index (*.json) or a folder, or
- * if max_shard_size is set, which makes a missing `path` a folder. The report counts the tensors'
- * bytes. Thread-safe.
+ * Replaces the checkpoint at `path`, which may be an s3 URL, atomically and durably, after the
+ * earlier saves to it. The report says what a mount or a bucket did not allow. Safetensors are
+ * sharded if `path` is an index (*.json) or a folder, or if max_shard_size is set, which makes a
+ * missing `path` a folder. The report counts the tensors' bytes. Thread-safe.
  *
  * Errors: -EINVAL for what the format cannot hold, and those of hr_write, hr_sync and rename(2).
  * The old checkpoint is then intact, unless the message says that it has, or may have, been
@@ -189,17 +203,19 @@ HR_API int hr_save(const char *path, const hr_contents *contents, const hr_optio
                    hr_report *report);
 
 /*
- * Waits for an earlier submitted save, copies the tensors to a snapshot in host memory and returns.
- * They may then change at once. The process keeps that one snapshot for the next time.
+ * Waits for the earlier saves to `path`, copies the tensors to a snapshot in host memory and
+ * returns. They may then change at once. The process keeps one snapshot for the next time. It waits
+ * for a save to another path only if the snapshots would take over half of the available memory.
+ * Thread-safe.
  * Errors: those of hr_save that can be seen in advance, -ENOMEM and -EAGAIN.
  */
 HR_API int hr_submit_save(const char *path, const hr_contents *contents, const hr_options *options,
                           hr_request **request);
 
-/* Waits for a submitted save, and frees the snapshot. Thread-safe; cannot fail. */
+/* Waits for the saves that have a snapshot, and frees it. Thread-safe; cannot fail. */
 HR_API void hr_release_snapshot(void);
 
-/* The bytes that the snapshot takes now. Thread-safe; cannot fail. */
+/* The bytes that snapshots take now. Thread-safe; cannot fail. */
 HR_API uint64_t hr_snapshot_in_use(void);
 
 #endif

@@ -5,6 +5,7 @@ FileHandle = NewType("FileHandle", object)
 RequestHandle = NewType("RequestHandle", object)
 RegistrationHandle = NewType("RegistrationHandle", object)
 PinHandle = NewType("PinHandle", object)
+LeaseHandle = NewType("LeaseHandle", object)
 ChunksHandle = NewType("ChunksHandle", object)
 CheckpointHandle = NewType("CheckpointHandle", object)
 ScanHandle = NewType("ScanHandle", object)
@@ -170,7 +171,9 @@ def parse_device(text: str | None, /) -> int: ...
 # Also gives the metadata, and the first tensor's flags and descr.
 def open_checkpoint(
     path: str | bytes, format: int, override: OverrideHandle | None, remote: RemoteHandle | None, /
-) -> tuple[CheckpointHandle, _Columns, list[tuple[str, str]] | None, int, str | None]: ...
+) -> tuple[
+    CheckpointHandle, _Columns, dict[int, str], list[tuple[str, str]] | None, int, str | None
+]: ...
 
 # These give the fields of a report, or a request if they have `memory` to keep or `is_submit`.
 def read_tensors(
@@ -190,12 +193,16 @@ def save(
     metadata: tuple[tuple[bytes, bytes], ...] | None,
     max_shard_size: int,
     flags: int,
+    permissions_like: bytes | None,
     override: OverrideHandle | None,
     remote: RemoteHandle | None,
     progress: Callable[[int], object] | None,
     is_submit: bool,
     /,
 ) -> Any: ...
+def take_lease(path: str, flags: int, /) -> LeaseHandle: ...
+def check_lease(lease: LeaseHandle, path: str, /) -> None: ...
+def count_leases(path: str, /) -> int: ...
 def release_snapshot() -> None: ...
 def snapshot_in_use() -> int: ...
 

@@ -1,12 +1,9 @@
 """Moves a Zarr store's values between files and Zarr's buffers."""
 
-import asyncio
-import contextlib
 import errno
 import itertools
-import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +12,14 @@ from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest, Suf
 from zarr.core.buffer import Buffer, BufferPrototype, gpu
 
 import headrace
+from headrace._tensors.checkpoint import RAW
+from headrace._tensors.saving import MAKE_FOLDERS, NO_SNAPSHOT, NO_SYNC, Save, describe
 
 # Up to here, copying host memory takes about as long as handing the copy to another thread.
 _LARGEST_INLINE = 256 << 10
 # Codecs view the bytes as items of up to this size, and a GPU faults on a misaligned one.
 _ALIGNMENT = 16
-_TEMPORARY = re.compile(r"\.headrace-[0-9a-f]{16}\.tmp")
+_TEMPORARY = re.compile(r"\.headrace-[0-9a-f-]{16,}\.tmp")
 
 
 def is_temporary(key: str) -> bool:
@@ -128,52 +127,20 @@ async def read(
         return transfer.buffers(transfer.run() if is_inline else await transfer.submit())
 
 
-@contextlib.contextmanager
-def _temporary_beside(path: Path) -> Iterator[headrace.File]:
-    """A new file, which is removed if the block fails or is cancelled."""
-    temporary = path.with_name(f".headrace-{os.urandom(8).hex()}.tmp")
-    try:
-        try:
-            file = headrace.open(temporary, "x")
-        except FileNotFoundError:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            file = headrace.open(temporary, "x")
-        with file:
-            yield file
-    except BaseException:
-        with contextlib.suppress(OSError):
-            temporary.unlink()
-        raise
+def _save(path: Path, value: Buffer, flags: int) -> Save:
+    save = Save(path, RAW, flags | MAKE_FOLDERS | NO_SNAPSHOT)
+    save.tensors = (describe("", value.as_array_like()),)
+    return save
 
 
-def _commit(file: headrace.File, path: Path, replace: bool) -> None:
-    # NFS may report a failed write only at the close.
-    file.close()
-    temporary = Path(str(file.name))
-    if replace:
-        temporary.replace(path)
+def write_blocking(path: Path, value: Buffer, flags: int) -> None:
+    """Put the whole value at `path` in one step. `flags` are those of a save."""
+    _save(path, value, flags).run()
+
+
+async def write(path: Path, value: Buffer, flags: int) -> None:
+    """As write_blocking. Only a quick transfer that needs no sync runs on the loop."""
+    if flags & NO_SYNC and _is_quick(value.as_array_like()):
+        write_blocking(path, value, flags)
     else:
-        with contextlib.suppress(FileExistsError):
-            path.hardlink_to(temporary)
-        temporary.unlink()
-
-
-def write_blocking(path: Path, value: Buffer, *, replace: bool) -> None:
-    """Put the whole value at `path` in one step. Without `replace`, a file that is there stays."""
-    with _temporary_beside(path) as file:
-        file.write(value.as_array_like(), 0)
-        _commit(file, path, replace)
-
-
-async def write(path: Path, value: Buffer, *, replace: bool) -> None:
-    """As write_blocking. Only a quick transfer runs on the loop."""
-    if _is_quick(value.as_array_like()):
-        write_blocking(path, value, replace=replace)
-        return
-    with _temporary_beside(path) as file:
-        await file.submit_write(value.as_array_like(), 0)
-        if len(value) <= _LARGEST_INLINE:
-            _commit(file, path, replace)
-        else:
-            # A rename over a file frees that one's pages, and on ext4 starts to flush the new ones.
-            await asyncio.to_thread(_commit, file, path, replace)
+        await _save(path, value, flags).submit()

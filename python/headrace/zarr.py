@@ -5,6 +5,7 @@ import contextlib
 import shutil
 from collections.abc import AsyncIterator, Iterable, Sequence
 from pathlib import Path
+from typing import Self
 
 try:
     from zarr.abc.store import ByteRequest
@@ -14,6 +15,8 @@ except ImportError as error:
     raise ImportError("Headrace's Zarr store needs the package zarr, 3.0.8 or later") from error
 
 from headrace import _zarr_values as values
+from headrace._folders import local_folder
+from headrace._tensors.saving import NO_REPLACE, NO_SYNC
 
 __all__ = ["Store"]
 
@@ -30,12 +33,22 @@ class Store(LocalStore):
     """Zarr's LocalStore, with its arguments and its files, on Headrace.
 
     A transfer on GPU memory starts after the work on the calling thread's current CuPy stream, and
-    every stream sees its data afterwards. Writes are atomic, but are not synced to the disk.
+    every stream sees its data afterwards. Writes are atomic. Without `durable` they are not synced,
+    so a power cut is no longer covered.
     A key that is absolute or has a ".." in its path raises ValueError.
     """
 
     # Older versions of Zarr offer these, in place, where a reader could see half of one.
     supports_partial_writes = False
+
+    def __init__(self, root: Path | str, *, read_only: bool = False, durable: bool = True) -> None:
+        # LocalStore names any other type in its own error.
+        root = local_folder(root) if isinstance(root, str | Path) else root
+        super().__init__(root, read_only=read_only)
+        self._flags = 0 if durable else NO_SYNC
+
+    def with_read_only(self, read_only: bool = False) -> Self:
+        return type(self)(self.root, read_only=read_only, durable=self._flags == 0)
 
     def __repr__(self) -> str:
         return f"headrace.zarr.Store('{self}')"
@@ -136,21 +149,21 @@ class Store(LocalStore):
         """Store the value. Readers see the old one or the new one, whole."""
         await self._ensure_open()
         with self._settings(is_write=True):
-            await values.write(self._path_to_write(key, value), value, replace=True)
+            await values.write(self._path_to_write(key, value), value, self._flags)
 
     def set_sync(self, key: str, value: Buffer) -> None:
         """As `set`, on the calling thread."""
         self._ensure_open_sync()
         with self._settings(is_write=True):
-            values.write_blocking(self._path_to_write(key, value), value, replace=True)
+            values.write_blocking(self._path_to_write(key, value), value, self._flags)
 
     async def set_if_not_exists(self, key: str, value: Buffer) -> None:
         """Store the value unless the key has one. Of several writers, exactly one wins."""
         await self._ensure_open()
         path = self._path_to_write(key, value)
         if not path.exists():
-            with self._settings(is_write=True):
-                await values.write(path, value, replace=False)
+            with self._settings(is_write=True), contextlib.suppress(FileExistsError):
+                await values.write(path, value, self._flags | NO_REPLACE)
 
     async def set_partial_values(self, key_start_values: object) -> None:
         raise NotImplementedError(

@@ -81,6 +81,26 @@ static PyObject *metadata_to_pairs(const hr_checkpoint *checkpoint)
     return pairs;
 }
 
+/* The file of each tensor that has HR_FILE_MISSING, by the tensor's index. */
+static PyObject *missing_files(const hr_checkpoint *checkpoint)
+{
+    PyObject *files = PyDict_New();
+    for (size_t i = 0; files != NULL && i < hr_checkpoint_tensor_count(checkpoint); i++) {
+        const hr_tensor *tensor = hr_checkpoint_tensor(checkpoint, i);
+        if ((tensor->flags & HR_FILE_MISSING) == 0) {
+            continue;
+        }
+        PyObject *index = PyLong_FromSize_t(i);
+        PyObject *file = index != NULL ? PyUnicode_DecodeFSDefault(tensor->file) : NULL;
+        if (file == NULL || PyDict_SetItem(files, index, file) < 0) {
+            Py_CLEAR(files);
+        }
+        Py_XDECREF(index);
+        Py_XDECREF(file);
+    }
+    return files;
+}
+
 static PyObject *describe(hr_checkpoint *checkpoint)
 {
     PyObject *capsule = PyCapsule_New(checkpoint, CHECKPOINT_CAPSULE, free_checkpoint);
@@ -91,7 +111,8 @@ static PyObject *describe(hr_checkpoint *checkpoint)
     /* Only the one tensor of a .npy file has flags or a descr. */
     const hr_tensor *first = hr_checkpoint_tensor(checkpoint, 0);
     PyObject *columns = tensors_to_columns(checkpoint);
-    return Py_BuildValue("NNNKz", capsule, columns,
+    return Py_BuildValue("NNNNKz", capsule, columns,
+                         columns != NULL ? missing_files(checkpoint) : NULL,
                          columns != NULL ? metadata_to_pairs(checkpoint) : NULL,
                          first != NULL ? (unsigned long long)first->flags : 0ULL,
                          first != NULL ? first->descr : NULL);

@@ -25,8 +25,8 @@ PyObject *end_outcome(const struct call *call, const struct outcome *outcome, in
         hr_request_wait(outcome->request, HR_FOREVER, NULL);
     }
     PyEval_RestoreThread(call->thread);
-    /* An exception from on_progress has always cancelled the call. */
-    if (rc < 0) {
+    /* An exception from on_progress has cancelled the call, or cut short what follows a commit. */
+    if (rc < 0 || (outcome->request == NULL && PyErr_Occurred())) {
         PyMem_Free(outcome->pending);
         return after_logging(
             PyErr_Occurred() ? NULL : raise_last_error(call->is_write ? "write" : "read", path));

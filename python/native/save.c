@@ -94,11 +94,14 @@ static PyObject *save(PyObject *module, PyObject *arguments)
     int format;
     unsigned long long max_shard_size;
     unsigned long long flags;
+    const char *like;
+    Py_ssize_t like_size;
     int is_submit;
-    struct call call = {.is_write = true, .memory = Py_None, .options = HR_OPTIONS_INIT};
-    if (!PyArg_ParseTuple(arguments, "OiO!OKKO&O&Op", &path, &format, &PyTuple_Type, &tensors,
-                          &pairs, &max_shard_size, &flags, convert_override, &call.options.override,
-                          convert_remote, &call.options.remote, &call.progress, &is_submit) ||
+    struct call call = {.is_write = true, .options = HR_OPTIONS_INIT};
+    if (!PyArg_ParseTuple(arguments, "OiO!OKKz#O&O&Op", &path, &format, &PyTuple_Type, &tensors,
+                          &pairs, &max_shard_size, &flags, &like, &like_size, convert_override,
+                          &call.options.override, convert_remote, &call.options.remote,
+                          &call.progress, &is_submit) ||
         !PyUnicode_FSConverter(path, (void *)&encoded)) {
         return NULL;
     }
@@ -107,6 +110,8 @@ static PyObject *save(PyObject *module, PyObject *arguments)
     contents.format = (hr_format)format;
     contents.max_shard_size = max_shard_size;
     contents.flags = flags;
+    contents.permissions_like = like;
+    call.memory = (flags & HR_NO_SNAPSHOT) != 0 ? tensors : Py_None;
     struct outcome outcome;
     PyObject *result = NULL;
     if (parse_contents(tensors, pairs, &contents) && begin_outcome(&call, is_submit, &outcome)) {

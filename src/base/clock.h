@@ -24,6 +24,14 @@ static inline uint64_t hr_now(void)
     return hr_nanoseconds(now);
 }
 
+/* Since 1970. It may jump, so it is only for comparing with the times of files. */
+static inline uint64_t hr_time_of_day(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return hr_nanoseconds(now);
+}
+
 static inline struct timespec hr_timespec(uint64_t nanoseconds)
 {
     return (struct timespec){.tv_sec = (time_t)(nanoseconds / HR_SECOND),

@@ -57,6 +57,20 @@ int hr_checkpoint_add_file(hr_checkpoint *checkpoint, const char *path, hr_file 
     return rc;
 }
 
+int hr_checkpoint_add_stand_in(hr_checkpoint *checkpoint, const char *path, hr_file **file)
+{
+    hr_file **place = (hr_file **)hr_array_add(&checkpoint->files, sizeof(hr_file *));
+    if (place == NULL) {
+        return hr_fail_no_memory();
+    }
+    *file = *place = hr_file_stand_in(path);
+    if (*file == NULL) {
+        return hr_fail_no_memory();
+    }
+    hr_redact(path, (*file)->path, strlen(path) + 1);
+    return 0;
+}
+
 int hr_checkpoint_keep(hr_checkpoint *checkpoint, void *memory)
 {
     void **place = (void **)hr_array_add(&checkpoint->blocks, sizeof(void *));

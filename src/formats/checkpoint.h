@@ -20,6 +20,7 @@ struct hr_checkpoint {
     struct hr_entry **by_name;
     uint64_t size; /* of all its files */
     bool is_sharded;
+    bool lacks_shards;
     struct hr_series *opening; /* while a remote one is being opened */
 
     struct hr_array files;  /* of hr_file pointers */
@@ -40,6 +41,9 @@ static inline struct hr_entry *hr_checkpoint_entries(const hr_checkpoint *checkp
 
 /* The checkpoint closes the file. */
 int hr_checkpoint_add_file(hr_checkpoint *checkpoint, const char *path, hr_file **file);
+
+/* The same for a file that does not exist, whose handle has only its name. */
+int hr_checkpoint_add_stand_in(hr_checkpoint *checkpoint, const char *path, hr_file **file);
 
 /* Takes over the memory, also on failure. */
 int hr_checkpoint_keep(hr_checkpoint *checkpoint, void *memory);

@@ -26,6 +26,9 @@ static int read_weight_map(struct hr_scanner *json, struct hr_array *placements)
         if (placement == NULL) {
             return hr_fail_no_memory();
         }
+        while (strncmp(shard, "./", 2) == 0 && shard[2] != '/') {
+            shard += 2;
+        }
         *placement = (struct hr_placement){name, shard};
     }
     return 0;
@@ -101,6 +104,37 @@ size_t hr_index_end_of_shard(const struct hr_index *index, size_t first)
         end++;
     }
     return end;
+}
+
+const char *hr_index_next_shard(const struct hr_index *index, const char *shard)
+{
+    const struct hr_placement *placements = index->placements.items;
+    size_t low = 0;
+    for (size_t high = index->placements.count; shard != NULL && low < high;) {
+        size_t middle = low + ((high - low) / 2);
+        if (strcmp(placements[middle].shard, shard) <= 0) {
+            low = middle + 1;
+        } else {
+            high = middle;
+        }
+    }
+    return low < index->placements.count ? placements[low].shard : NULL;
+}
+
+bool hr_index_names(const struct hr_index *index, const char *shard)
+{
+    HR_INDEX_FOR_EACH_SHARD (named, index) {
+        if (strcmp(named, shard) == 0) {
+            return true;
+        }
+    }
+    return false;
+}
+
+uint64_t hr_index_token(const struct hr_index *index)
+{
+    const char *first = hr_index_next_shard(index, NULL);
+    return first != NULL ? hr_shard_token(first) : HR_NO_TOKEN;
 }
 
 int hr_index_write(struct hr_text *text, const struct hr_placement *placements, size_t count,

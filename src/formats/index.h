@@ -3,10 +3,7 @@
 #define HR_FORMATS_INDEX_H
 
 #include "base/array.h"
-#include "formats/safetensors.h"
-
-#define HR_INDEX_SUFFIX HR_SAFETENSORS_SUFFIX ".index.json"
-#define HR_USUAL_STEM "model"
+#include "formats/names.h"
 
 struct hr_placement {
     const char *tensor;
@@ -19,17 +16,26 @@ struct hr_index {
     char *text;
 };
 
-static inline bool hr_is_index_name(const char *path)
-{
-    return hr_ends_with(path, ".json");
-}
-
 /* Free it after a failure too. The series may be NULL for a local file. */
 int hr_index_read(hr_file *file, struct hr_series *series, struct hr_index *index);
 void hr_index_free(struct hr_index *index);
 
 /* Where the placements that share a shard with number `first` end. */
 size_t hr_index_end_of_shard(const struct hr_index *index, size_t first);
+
+/* Runs its body with `shard` set to each file that the index names. */
+#define HR_INDEX_FOR_EACH_SHARD(shard, index)                                                      \
+    for (const char *(shard) = hr_index_next_shard(index, NULL); (shard) != NULL;                  \
+         (shard) = hr_index_next_shard(index, shard))
+
+/* The first name that sorts after `shard`, or the very first for NULL. NULL if there is none. */
+const char *hr_index_next_shard(const struct hr_index *index, const char *shard);
+
+/* Whether some tensor is in that file. */
+bool hr_index_names(const struct hr_index *index, const char *shard);
+
+/* That of the save which wrote it, or HR_NO_TOKEN. */
+uint64_t hr_index_token(const struct hr_index *index);
 
 int hr_index_write(struct hr_text *text, const struct hr_placement *placements, size_t count,
                    uint64_t total_size);

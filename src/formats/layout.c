@@ -1,7 +1,6 @@
 #include "formats/layout.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "base/sized.h"
@@ -16,7 +15,7 @@
 #define SAFETENSORS_ALIGNMENT 8
 #define NPY_ALIGNMENT 64
 
-#define CONTENTS_FLAGS (HR_NO_SYNC | HR_MAKE_FOLDERS)
+#define CONTENTS_FLAGS (HR_NO_SYNC | HR_MAKE_FOLDERS | HR_NO_REPLACE | HR_NO_SNAPSHOT)
 #define TENSOR_FLAGS (HR_FORTRAN_ORDER | HR_BIG_ENDIAN)
 
 int hr_contents_copy(const hr_contents *given, hr_contents *contents)
@@ -25,7 +24,7 @@ int hr_contents_copy(const hr_contents *given, hr_contents *contents)
     if (rc < 0) {
         return rc;
     }
-    if ((contents->format != HR_FORMAT_SAFETENSORS && contents->format != HR_FORMAT_NPY) ||
+    if ((unsigned)contents->format > HR_FORMAT_RAW ||
         (contents->flags & ~(uint64_t)CONTENTS_FLAGS) != 0) {
         return hr_fail_argument("the format or a flag is unknown");
     }
@@ -33,9 +32,10 @@ int hr_contents_copy(const hr_contents *given, hr_contents *contents)
         (contents->metadata == NULL && contents->metadata_count > 0)) {
         return hr_fail_argument("the tensors or the metadata are NULL, but have a count");
     }
-    if (contents->format == HR_FORMAT_NPY &&
+    if (contents->format != HR_FORMAT_SAFETENSORS &&
         (contents->count != 1 || contents->metadata_count > 0 || contents->max_shard_size > 0)) {
-        return hr_fail_argument("a .npy file holds one tensor, with no metadata and no shards");
+        return hr_fail_argument(
+            "a .npy or raw file holds one tensor, with no metadata and no shards");
     }
     return 0;
 }
@@ -66,7 +66,6 @@ struct making {
     const hr_contents *contents;
     struct hr_layout *layout;
     struct hr_context **contexts; /* in the caller's order */
-    uint64_t total_size;
 };
 
 static int accept_tensors(struct hr_series *series, struct making *making)
@@ -83,8 +82,9 @@ static int accept_tensors(struct hr_series *series, struct making *making)
                        ? hr_fail_within("tensor", tensor->name)
                        : rc;
         }
-        if (__builtin_add_overflow(making->total_size, tensor->nbytes, &making->total_size) ||
-            making->total_size > INT64_MAX / 2) {
+        if (__builtin_add_overflow(making->layout->total_size, tensor->nbytes,
+                                   &making->layout->total_size) ||
+            making->layout->total_size > INT64_MAX / 2) {
             return hr_fail_errno(EFBIG);
         }
     }
@@ -147,10 +147,10 @@ static int add_output(struct making *making, size_t first, size_t end, uint64_t 
         order[i] = &making->contents->tensors[first + i];
     }
     bool is_large = data_size >= MIN_BLOCK_ALIGNED_DATA;
-    int rc;
+    int rc = 0;
     if (making->contents->format == HR_FORMAT_NPY) {
         rc = hr_npy_write(&output->header, order[0], is_large ? BLOCK : NPY_ALIGNMENT);
-    } else {
+    } else if (making->contents->format == HR_FORMAT_SAFETENSORS) {
         qsort_r((void *)order, count, sizeof(hr_tensor *), compare_tensors, making);
         rc = hr_safetensors_write(&output->header, making->contents, order, count,
                                   is_large ? BLOCK : SAFETENSORS_ALIGNMENT);
@@ -172,30 +172,28 @@ static size_t end_of_shard(const hr_contents *contents, size_t first, uint64_t *
     return end;
 }
 
-/* Names the shards, and lists what each holds. */
-static int add_index(const struct making *making, const char *prefix)
+int hr_layout_name_shards(struct hr_layout *layout, const char *prefix, uint64_t token)
 {
-    size_t count = making->contents->count;
+    struct hr_output *shard = hr_layout_outputs(layout);
+    size_t count = shard[layout->outputs.count - 1].end_tensor;
     struct hr_placement *placements = calloc(count + 1, sizeof *placements);
     if (placements == NULL) {
         return hr_fail_no_memory();
     }
-    const struct hr_array *outputs = &making->layout->outputs;
-    struct hr_output *shard = outputs->items;
-    for (size_t i = 0; i < outputs->count; i++) {
-        snprintf(shard[i].name, sizeof shard[i].name, "%s-%05zu-of-%05zu" HR_SAFETENSORS_SUFFIX,
-                 prefix, i + 1, outputs->count);
+    for (size_t i = 0; i < layout->outputs.count; i++) {
+        hr_shard_name(prefix, token, i + 1, layout->outputs.count, shard[i].name);
     }
-    for (size_t i = 0; i < count; i++) {
+    const char *tensor = layout->names.data;
+    for (size_t i = 0; i < count; i++, tensor += strlen(tensor) + 1) {
         shard += i == shard->end_tensor;
-        placements[i] = (struct hr_placement){making->contents->tensors[i].name, shard->name};
+        placements[i] = (struct hr_placement){tensor, shard->name};
     }
-    int rc = hr_index_write(&making->layout->index, placements, count, making->total_size);
+    int rc = hr_index_write(&layout->index.header, placements, count, layout->total_size);
     free(placements);
     return rc;
 }
 
-static int add_shards(struct making *making, const char *prefix)
+static int add_shards(struct making *making)
 {
     const hr_contents *contents = making->contents;
     int rc = contents->count > 0
@@ -206,10 +204,14 @@ static int add_shards(struct making *making, const char *prefix)
         end = end_of_shard(contents, first, &size);
         rc = add_output(making, first, end, size);
     }
-    return rc != 0 ? rc : add_index(making, prefix);
+    for (size_t i = 0; i < contents->count; i++) {
+        const char *name = contents->tensors[i].name;
+        hr_text_append(&making->layout->names, name, strlen(name) + 1);
+    }
+    return rc != 0 ? rc : hr_text_check(&making->layout->names);
 }
 
-static int make(struct hr_series *series, struct making *making, const char *prefix)
+static int make(struct hr_series *series, struct making *making, bool is_sharded)
 {
     int rc = accept_tensors(series, making);
     if (rc == 0 && making->contents->format == HR_FORMAT_SAFETENSORS) {
@@ -218,11 +220,11 @@ static int make(struct hr_series *series, struct making *making, const char *pre
     if (rc != 0) {
         return rc;
     }
-    return prefix != NULL ? add_shards(making, prefix)
-                          : add_output(making, 0, making->contents->count, making->total_size);
+    return is_sharded ? add_shards(making)
+                      : add_output(making, 0, making->contents->count, making->layout->total_size);
 }
 
-int hr_layout_make(struct hr_series *series, const hr_contents *contents, const char *prefix,
+int hr_layout_make(struct hr_series *series, const hr_contents *contents, bool is_sharded,
                    struct hr_layout *layout)
 {
     size_t room = hr_max(contents->count, 1);
@@ -239,7 +241,7 @@ int hr_layout_make(struct hr_series *series, const hr_contents *contents, const 
     for (size_t i = 0; rc == 0 && i < contents->count; i++) {
         rc = hr_sized_read_at(&hr_sized_tensor, contents->tensors, i, &tensors[i]);
     }
-    rc = rc != 0 ? rc : make(series, &making, prefix);
+    rc = rc != 0 ? rc : make(series, &making, is_sharded);
     free(tensors);
     free((void *)making.contexts);
     return rc;
@@ -248,9 +250,11 @@ int hr_layout_make(struct hr_series *series, const hr_contents *contents, const 
 void hr_layout_free(struct hr_layout *layout)
 {
     for (size_t i = 0; i < layout->outputs.count; i++) {
-        free(((struct hr_output *)layout->outputs.items)[i].header.data);
+        free(hr_layout_outputs(layout)[i].header.data);
     }
     free(layout->outputs.items);
     free(layout->items);
-    free(layout->index.data);
+    free(layout->names.data);
+    free(layout->index.header.data);
+    *layout = (struct hr_layout){0};
 }

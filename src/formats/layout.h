@@ -25,15 +25,24 @@ struct hr_layout {
     struct hr_snapshot_item *items; /* the tensors that have bytes, in the order of those */
     size_t item_count;
     uint64_t snapshot_size;
-    struct hr_text index;
+    uint64_t total_size;  /* of the tensors */
+    struct hr_text names; /* of the tensors, each with its final zero, if there are shards */
+    struct hr_output index;
 };
 
-/*
- * Checks the contents, and makes the series follow their streams. Shards' names start with
- * `prefix`, which is NULL for a single file. Free the layout after a failure too.
- */
-int hr_layout_make(struct hr_series *series, const hr_contents *contents, const char *prefix,
+/* Checks the contents, and makes the series follow their streams. Free it after a failure too. */
+int hr_layout_make(struct hr_series *series, const hr_contents *contents, bool is_sharded,
                    struct hr_layout *layout);
+
+/* Names the shards as hr_shard_name does, and writes the index. */
+int hr_layout_name_shards(struct hr_layout *layout, const char *prefix, uint64_t token);
+
+static inline struct hr_output *hr_layout_outputs(const struct hr_layout *layout)
+{
+    return layout->outputs.items;
+}
+
+/* Leaves it zero. */
 void hr_layout_free(struct hr_layout *layout);
 
 /*

@@ -60,6 +60,10 @@ static int copy_selection(struct read *read)
 static int accept_read(struct hr_series *series, const hr_tensor_read *given, bool is_submit,
                        struct read *read)
 {
+    if ((read->entry->tensor.flags & HR_FILE_MISSING) != 0) {
+        hr_fail_errno(ENOENT);
+        return hr_fail_within("shard", read->entry->tensor.file);
+    }
     int rc = hr_selection_check(read->entry, given->selection, &read->nbytes);
     if (rc == 0 && read->nbytes > given->capacity) {
         return hr_fail_argument("the buffer is too small: it has %zu bytes, not %" PRIu64,

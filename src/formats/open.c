@@ -1,23 +1,21 @@
-/* Finds a checkpoint's files from the path that was given, and reads their headers. */
+/* Finds a checkpoint's files from the path that was given. */
 #include "formats/open.h"
 
 #include <dirent.h>
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
 
-#include "formats/index.h"
-#include "formats/npy.h"
-#include "remote/url.h"
+#include "formats/names.h"
+#include "headrace/remote.h"
 
-/* Each is lost only to a whole save that commits while the headers are being read. */
-#define MAX_ATTEMPTS 16
+/* A save that changes the checkpoint's form can make one look at the folder miss both. */
+#define FOLDER_ATTEMPTS 3
 
-static int join(char path[PATH_MAX], const char *folder, size_t folder_length, const char *name)
+static int join(char path[PATH_MAX], const char *folder, const char *name)
 {
-    const char *slash = folder_length == 0 || folder[folder_length - 1] == '/' ? "" : "/";
-    int length = snprintf(path, PATH_MAX, "%.*s%s%s", (int)folder_length, folder, slash, name);
+    int length =
+        snprintf(path, PATH_MAX, "%s%s%s", folder, hr_ends_with(folder, "/") ? "" : "/", name);
     return length < PATH_MAX ? 0 : hr_fail_errno(ENAMETOOLONG);
 }
 
@@ -36,10 +34,10 @@ static enum standing standing_of(const char *name)
         return NOT_A_CHECKPOINT;
     }
     if (hr_ends_with(name, HR_INDEX_SUFFIX)) {
-        return strcmp(name, HR_USUAL_STEM HR_INDEX_SUFFIX) == 0 ? USUAL_INDEX : OTHER_INDEX;
+        return strcmp(name, HR_USUAL_INDEX) == 0 ? USUAL_INDEX : OTHER_INDEX;
     }
     if (hr_ends_with(name, HR_SAFETENSORS_SUFFIX)) {
-        return strcmp(name, HR_USUAL_STEM HR_SAFETENSORS_SUFFIX) == 0 ? USUAL_FILE : OTHER_FILE;
+        return strcmp(name, HR_USUAL_FILE) == 0 ? USUAL_FILE : OTHER_FILE;
     }
     return NOT_A_CHECKPOINT;
 }
@@ -77,144 +75,54 @@ static int choose_in_folder(DIR *folder, char name[NAME_MAX + 1])
                             count, name);
 }
 
-static int resolve(const char *given, char path[PATH_MAX])
+static int open_file(const char *path, hr_format format, hr_checkpoint **opened)
 {
-    DIR *folder = opendir(given);
-    if (folder == NULL) {
-        return join(path, "", 0, given);
-    }
-    char name[NAME_MAX + 1];
-    int rc = choose_in_folder(folder, name);
-    closedir(folder);
-    return rc != 0 ? rc : join(path, given, strlen(given), name);
+    struct hr_candidate candidate;
+    hr_candidate_open(&candidate, NULL, path, format);
+    return hr_candidates_choose(&candidate, 1, 0, opened) < 0 ? hr_fail_during("open", path) : 0;
 }
 
-static int compare_to_placement(const void *name, const void *placement)
+/* Opens the file or index `name` or its rival, whichever is newer. */
+static int open_either(const char *folder, const char *name, hr_checkpoint **opened)
 {
-    return strcmp(name, ((const struct hr_placement *)placement)->tensor);
-}
-
-/* Of the entries from `first` on, keeps those that the index puts in their shard. */
-static int keep_listed(hr_checkpoint *checkpoint, size_t first, const struct hr_placement *listed,
-                       size_t count)
-{
-    bool *is_found = calloc(count, sizeof *is_found);
-    if (is_found == NULL) {
-        return hr_fail_no_memory();
+    char rival[NAME_MAX + 1];
+    char paths[2][PATH_MAX];
+    hr_rival_name(name, rival);
+    size_t count = rival[0] != '\0' ? 2 : 1;
+    if (join(paths[0], folder, name) < 0 || join(paths[1], folder, rival) < 0) {
+        return hr_fail_during("open", folder);
     }
-    struct hr_entry *entries = hr_checkpoint_entries(checkpoint);
-    size_t kept = first;
-    for (size_t i = first; i < checkpoint->entries.count; i++) {
-        const struct hr_placement *placement =
-            bsearch(entries[i].tensor.name, listed, count, sizeof *listed, compare_to_placement);
-        if (placement != NULL) {
-            is_found[placement - listed] = true;
-            entries[kept++] = entries[i];
-        }
+    struct hr_candidate candidates[2];
+    for (size_t i = 0; i < count; i++) {
+        hr_candidate_open(&candidates[i], NULL, paths[i], HR_FORMAT_SAFETENSORS);
     }
-    checkpoint->entries.count = kept;
-    const bool *missing = memchr(is_found, false, count);
-    int rc = missing != NULL
-                 ? hr_fail_format("it lacks tensor '%.200s', or the index lists that twice",
-                                  listed[missing - is_found].tensor)
-                 : 0;
-    free(is_found);
-    return rc;
-}
-
-static int open_shard(hr_checkpoint *checkpoint, const char *index_path, const char *name,
-                      hr_file **file)
-{
-    struct hr_text path = {0};
-    if (hr_is_url(index_path)) {
-        hr_url_add_child(&path, index_path, hr_url_folder_length(index_path), name);
-    } else {
-        const char *slash = strrchr(index_path, '/');
-        hr_text_append(&path, index_path, slash != NULL ? (size_t)(slash + 1 - index_path) : 0);
-        hr_text_add(&path, name);
-    }
-    int rc = hr_text_check(&path);
-    rc = rc != 0 ? rc : hr_checkpoint_add_file(checkpoint, path.data, file);
-    free(path.data);
-    return rc;
-}
-
-static int read_shard(hr_checkpoint *checkpoint, const char *index_path,
-                      const struct hr_placement *listed, size_t count)
-{
-    size_t first = checkpoint->entries.count;
-    hr_file *file = NULL;
-    int rc = open_shard(checkpoint, index_path, listed->shard, &file);
-    if (rc == 0) {
-        rc = hr_safetensors_read(checkpoint, file);
-    }
-    if (rc == 0) {
-        rc = keep_listed(checkpoint, first, listed, count);
-    }
-    return rc < 0 ? hr_fail_within("shard", listed->shard) : 0;
-}
-
-static bool has_been_replaced(const hr_file *file)
-{
-    struct stat opened;
-    struct stat now;
-    return fstat(file->local.fd, &opened) == 0 && stat(file->path, &now) == 0 &&
-           (opened.st_ino != now.st_ino || opened.st_dev != now.st_dev);
-}
-
-static int read_sharded(hr_checkpoint *checkpoint, hr_file *index_file, const char *index_path)
-{
-    struct hr_index index = {0};
-    int rc = hr_index_read(index_file, checkpoint->opening, &index);
-    const struct hr_placement *placements = index.placements.items;
-    for (size_t first = 0, end; rc == 0 && first < index.placements.count; first = end) {
-        end = hr_index_end_of_shard(&index, first);
-        rc = read_shard(checkpoint, index_path, placements + first, end - first);
-    }
-    hr_index_free(&index);
-    return rc;
-}
-
-int hr_checkpoint_read_headers(hr_checkpoint *checkpoint, const char *path, hr_format format,
-                               bool *is_outdated)
-{
-    hr_file *file = NULL;
-    int rc = hr_checkpoint_add_file(checkpoint, path, &file);
-    if (rc != 0) {
-        return rc;
-    }
-    checkpoint->is_sharded = format == HR_FORMAT_SAFETENSORS && hr_is_index_name(file->path);
-    if (checkpoint->is_sharded) {
-        rc = read_sharded(checkpoint, file, path);
-        *is_outdated = rc < 0 && has_been_replaced(file);
-    } else {
-        rc = format == HR_FORMAT_NPY ? hr_npy_read(checkpoint, file)
-                                     : hr_safetensors_read(checkpoint, file);
-    }
-    return rc < 0 ? rc : hr_checkpoint_sort_names(checkpoint);
+    int rc = hr_candidates_choose(candidates, count, hr_folder_id_of_path(folder), opened);
+    bool blames_both = count == 2 && !candidates[1].is_absent;
+    return rc < 0 ? hr_fail_during("open", blames_both ? folder : paths[0]) : 0;
 }
 
 static int open_local(const char *path, hr_format format, hr_checkpoint **opened)
 {
-    char resolved[PATH_MAX];
-    int rc = format == HR_FORMAT_NPY ? join(resolved, "", 0, path) : resolve(path, resolved);
-    if (rc != 0) {
-        return hr_fail_during("open", path);
+    DIR *folder = format == HR_FORMAT_SAFETENSORS ? opendir(path) : NULL;
+    if (folder == NULL) {
+        return open_file(path, format, opened);
     }
-    bool is_outdated = true;
-    for (int attempt = 0; is_outdated && attempt < MAX_ATTEMPTS; attempt++) {
-        is_outdated = false;
-        hr_checkpoint *checkpoint = hr_checkpoint_new(resolved);
-        rc = checkpoint != NULL
-                 ? hr_checkpoint_read_headers(checkpoint, resolved, format, &is_outdated)
-                 : hr_fail_no_memory();
-        if (rc == 0) {
-            *opened = checkpoint;
-            return 0;
+    int rc = -ENOENT;
+    for (int attempt = 0; (rc == -ENOENT || rc == -EBADMSG) && attempt < FOLDER_ATTEMPTS;
+         attempt++) {
+        char name[NAME_MAX + 1];
+        rewinddir(folder);
+        if (choose_in_folder(folder, name) < 0) {
+            rc = hr_fail_during("open", path);
+            continue;
         }
-        hr_checkpoint_close(checkpoint);
+        rc = open_either(path, name, opened);
+        if (rc != -ENOENT) {
+            break;
+        }
     }
-    return hr_fail_during("open", resolved);
+    closedir(folder);
+    return rc;
 }
 
 int hr_checkpoint_open_with(const char *path, hr_format format, const hr_options *options,

@@ -1,51 +1,9 @@
 /* Finds the checkpoint that a URL stands for. */
 #include <string.h>
 
-#include "formats/index.h"
+#include "formats/names.h"
 #include "formats/open.h"
 #include "remote/url.h"
-
-/* `*is_absent` tells that the URL itself is no file. S3 may say so with a refusal. */
-static int open_file(struct hr_series *series, const char *url, hr_format format,
-                     hr_checkpoint **opened, bool *is_absent)
-{
-    hr_checkpoint *checkpoint = hr_checkpoint_new(url);
-    *is_absent = false;
-    if (checkpoint == NULL) {
-        return hr_fail_no_memory();
-    }
-    bool is_outdated;
-    checkpoint->opening = series;
-    int rc = hr_checkpoint_read_headers(checkpoint, url, format, &is_outdated);
-    checkpoint->opening = NULL;
-    if (rc == 0) {
-        *opened = checkpoint;
-        return 0;
-    }
-    *is_absent = !checkpoint->is_sharded && (rc == -ENOENT || rc == -EACCES || rc == -EISDIR);
-    hr_checkpoint_close(checkpoint);
-    return rc;
-}
-
-/* Servers have no common way to list a folder, so only the usual names are found in one. */
-static int open_in_remote_folder(struct hr_series *series, const char *url, hr_checkpoint **opened,
-                                 bool *is_absent)
-{
-    static const char *const names[] = {HR_USUAL_STEM HR_INDEX_SUFFIX,
-                                        HR_USUAL_STEM HR_SAFETENSORS_SUFFIX};
-    int rc = 0;
-    *is_absent = true;
-    for (size_t i = 0; *is_absent && i < HR_COUNT_OF(names); i++) {
-        struct hr_text child = {0};
-        hr_url_add_child(&child, url, (size_t)(hr_locate(url).path_end - url), names[i]);
-        *is_absent = false;
-        rc = hr_text_check(&child);
-        rc = rc != 0 ? rc : open_file(series, child.data, HR_FORMAT_SAFETENSORS, opened, is_absent);
-        rc = rc < 0 ? hr_fail_within(*is_absent ? "no index, and no" : "file", names[i]) : 0;
-        free(child.data);
-    }
-    return rc;
-}
 
 static bool path_ends_with(const struct hr_location *url, const char *suffix)
 {
@@ -54,24 +12,85 @@ static bool path_ends_with(const struct hr_location *url, const char *suffix)
            memcmp(url->path_end - length, suffix, length) == 0;
 }
 
-/* A name that says neither is tried as a file, and then as a folder. */
+/* Frees the URL. With `may_be_other`, a file that is no checkpoint counts as none. */
+static void open_text(struct hr_candidate *candidate, struct hr_series *series, struct hr_text url,
+                      bool may_be_other)
+{
+    if (hr_text_check(&url) < 0) {
+        *candidate = (struct hr_candidate){.modified = UINT64_MAX};
+        hr_error_save(&candidate->error);
+    } else {
+        hr_candidate_open(candidate, series, url.data, HR_FORMAT_SAFETENSORS);
+        candidate->is_absent |=
+            may_be_other && candidate->error.code == -EBADMSG && candidate->shard_count == 0;
+    }
+    free(url.data);
+}
+
+/* Its failure is the answer whatever the other names hold. */
+static bool is_unreachable(const struct hr_candidate *candidate)
+{
+    return !candidate->is_absent && candidate->modified == UINT64_MAX;
+}
+
+static void open_child(struct hr_candidate *candidate, struct hr_series *series, const char *url,
+                       const char *name)
+{
+    struct hr_location location = hr_locate(url);
+    struct hr_text child = {0};
+    hr_url_add_child(&child, url, (size_t)(location.path_end - url), name);
+    /* A web server may answer for any name with a page. */
+    open_text(candidate, series, child, location.scheme != HR_SCHEME_S3);
+    if (candidate->checkpoint == NULL) {
+        hr_error_restore(&candidate->error);
+        bool is_missing = candidate->is_absent && candidate->modified == UINT64_MAX;
+        hr_fail_within(is_missing ? "no " HR_USUAL_FILE ", and no" : "file", name);
+        hr_error_save(&candidate->error);
+    }
+}
+
+/*
+ * Servers have no common way to list a folder, so only the usual names are found in one. A bucket
+ * may have both an object and a folder of one name, with or without a final slash in the URL.
+ */
+static int open_file_or_folder(struct hr_series *series, const char *url, hr_checkpoint **opened)
+{
+    struct hr_location location = hr_locate(url);
+    size_t length = (size_t)(location.path_end - url);
+    bool is_s3 = location.scheme == HR_SCHEME_S3;
+    bool has_slash = path_ends_with(&location, "/");
+    bool may_be_file = location.path_end - location.path > 1 && (is_s3 || !has_slash);
+    struct hr_candidate candidates[3];
+    size_t count = 0;
+    if (may_be_file && !has_slash) {
+        struct hr_text itself = {0};
+        hr_text_add(&itself, url);
+        open_text(&candidates[count++], series, itself, true);
+        if (is_unreachable(&candidates[0]) || (!is_s3 && !candidates[0].is_absent)) {
+            return hr_candidates_choose(candidates, count, 0, opened);
+        }
+    }
+    open_child(&candidates[count++], series, url, HR_USUAL_INDEX);
+    if (!is_unreachable(&candidates[count - 1])) {
+        open_child(&candidates[count++], series, url, HR_USUAL_FILE);
+    }
+    if (may_be_file && has_slash && !is_unreachable(&candidates[count - 1])) {
+        struct hr_text itself = {0};
+        hr_text_append(&itself, url, length - 1);
+        open_text(&candidates[count++], series, itself, true);
+    }
+    return hr_candidates_choose(candidates, count, hr_folder_id_of_url(url, length), opened);
+}
+
 int hr_checkpoint_open_url(struct hr_series *series, const char *url, hr_format format,
                            hr_checkpoint **opened)
 {
     struct hr_location location = hr_locate(url);
-    bool may_be_folder = format == HR_FORMAT_SAFETENSORS && !path_ends_with(&location, ".json") &&
-                         !path_ends_with(&location, HR_SAFETENSORS_SUFFIX);
-    bool is_absent;
-    if (may_be_folder && (location.path == location.path_end || path_ends_with(&location, "/"))) {
-        return open_in_remote_folder(series, url, opened, &is_absent);
+    if (format == HR_FORMAT_SAFETENSORS && !path_ends_with(&location, ".json") &&
+        !path_ends_with(&location, HR_SAFETENSORS_SUFFIX)) {
+        return open_file_or_folder(series, url, opened);
     }
-    int rc = open_file(series, url, format, opened, &is_absent);
-    /* A web server may answer for a folder with a page. */
-    if (!may_be_folder || !(is_absent || rc == -EBADMSG)) {
-        return rc;
-    }
-    struct hr_saved_error as_file;
-    hr_error_save(&as_file);
-    rc = open_in_remote_folder(series, url, opened, &is_absent);
-    return is_absent ? hr_error_restore(&as_file) : rc;
+    struct hr_candidate candidate;
+    hr_candidate_open(&candidate, series, url, format);
+    return hr_candidates_choose(&candidate, 1, 0, opened);
 }

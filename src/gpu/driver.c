@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "base/shortage.h"
 #include "base/symbol.h"
 
 #define DRIVER_LIBRARY "libcuda.so.1"
@@ -118,7 +119,9 @@ int hr_driver_start(void)
     };
     enum state state = atomic_load(&driver.state);
     if (state != LOADED) {
-        return hr_fail(HR_ERROR_GPU, ENODEV, "%s", obstacles[state]);
+        int rc =
+            state == NOT_LOADED ? hr_blame_shortage("the NVIDIA driver could not be loaded") : 0;
+        return rc < 0 ? rc : hr_fail(HR_ERROR_GPU, ENODEV, "%s", obstacles[state]);
     }
     CUresult result = hr_cuda.cuInit(0);
     if (result == CUDA_ERROR_NOT_INITIALIZED) {

@@ -4,9 +4,9 @@
 #include <stdio.h>
 
 #include "base/error.h"
+#include "base/shortage.h"
 #include "base/symbol.h"
 #include "base/thread.h"
-#include "remote/shortage.h"
 
 struct hr_curl hr_curl;
 

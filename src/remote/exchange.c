@@ -9,7 +9,7 @@
 #include "base/location.h"
 #include "base/log.h"
 #include "base/random.h"
-#include "remote/shortage.h"
+#include "base/shortage.h"
 
 #define FIRST_PAUSE (100 * HR_MILLISECOND)
 #define LONGEST_PAUSE (10 * HR_SECOND)

@@ -222,8 +222,19 @@ int hr_multipart_end(struct hr_multipart *upload, const struct hr_vigil *vigil)
     return 0;
 }
 
-int hr_object_delete(struct hr_object *object, const struct hr_settings *settings,
-                     uint64_t deadline)
+int hr_object_delete(struct hr_object *object, const char *upload,
+                     const struct hr_settings *settings, uint64_t deadline,
+                     const struct hr_vigil *vigil)
 {
-    return send_delete(object, settings, NULL, (struct patience){deadline, NULL});
+    struct hr_text parameters = {0};
+    if (upload != NULL) {
+        hr_text_add(&parameters, "uploadId=");
+        hr_url_add(&parameters, upload, HR_ESCAPE_VALUE);
+    }
+    int rc = hr_text_check(&parameters);
+    rc = rc < 0
+             ? rc
+             : send_delete(object, settings, parameters.data, (struct patience){deadline, vigil});
+    free(parameters.data);
+    return rc;
 }

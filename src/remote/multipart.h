@@ -48,8 +48,12 @@ int hr_multipart_end(struct hr_multipart *upload, const struct hr_vigil *vigil);
 /* When to give up on tidying that starts now. Whoever has cancelled is waiting, so that is soon. */
 uint64_t hr_tidying_deadline(bool is_cancelled);
 
-/* A missing object is no failure. Gives -ETIMEDOUT at `deadline`, which is a time of hr_now. */
-int hr_object_delete(struct hr_object *object, const struct hr_settings *settings,
-                     uint64_t deadline);
+/*
+ * Deletes the object, or aborts the upload to it that has that id. A missing one is no failure.
+ * Gives -ETIMEDOUT at `deadline`, which is a time of hr_now, or soon after the vigil fails.
+ */
+int hr_object_delete(struct hr_object *object, const char *upload,
+                     const struct hr_settings *settings, uint64_t deadline,
+                     const struct hr_vigil *vigil);
 
 #endif

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/arith.h"
+#include "base/clock.h"
 
 /* About what a new connection's first round trip carries. It holds most headers and small files. */
 #define HEAD_SIZE (16 * HR_KIB)
@@ -143,4 +144,15 @@ int hr_object_confirm(struct hr_object *object, const struct hr_settings *settin
                ? rc
                : hr_fail(HR_ERROR_SYSTEM, ESTALE,
                          "it has changed since it was opened: its status differs");
+}
+
+uint64_t hr_object_modified(const struct hr_object *object)
+{
+    if (object->protocol == HR_PROTOCOL_WEBHDFS) {
+        const char *time = strchr(object->modified, ' ');
+        long long milliseconds = time != NULL ? strtoll(time, NULL, 10) : 0;
+        return milliseconds > 0 ? (uint64_t)milliseconds * HR_MILLISECOND : 0;
+    }
+    time_t seconds = hr_curl.getdate(object->modified, NULL);
+    return seconds > 0 ? (uint64_t)seconds * HR_SECOND : 0;
 }

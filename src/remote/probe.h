@@ -12,4 +12,8 @@ int hr_object_probe(struct hr_object *object, const struct hr_settings *settings
 int hr_object_confirm(struct hr_object *object, const struct hr_settings *settings,
                       const struct hr_vigil *vigil);
 
+/* When the open version was written, in nanoseconds since 1970, or 0 if the server does not tell.
+ */
+uint64_t hr_object_modified(const struct hr_object *object);
+
 #endif

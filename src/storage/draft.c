@@ -1,162 +1,196 @@
 #include "storage/draft.h"
 
 #include <fcntl.h>
-#include <inttypes.h>
 #include <stdio.h>
-#include <string.h>
+#include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/arith.h"
 #include "base/error.h"
-#include "base/random.h"
 #include "storage/local.h"
 
-int hr_folder_sync(const struct hr_folder *folder)
-{
-    /* Some file systems' names need no sync, or can have none. */
-    return folder->syncs ? hr_sync_descriptor(folder->fd, true) : 0;
-}
+#define COPY_BLOCK (4 * HR_MIB)
 
-static int open_folder(const char *path, struct hr_folder *folder)
+int hr_draft_create(struct hr_draft *draft, const struct hr_folder *folder, const char *name,
+                    bool is_private)
 {
-    folder->fd = open(path, (folder->syncs ? O_RDONLY : O_PATH) | O_DIRECTORY | O_CLOEXEC);
-    return folder->fd < 0 ? hr_fail_errno(errno) : 0;
-}
-
-/* A new folder's own name must be durable too, or a power cut loses all that is in it. */
-static int make_one_folder(const char *path, bool syncs)
-{
-    struct stat status;
-    if (stat(path, &status) == 0) {
-        return 0;
-    }
-    if (mkdir(path, 0777) < 0 && errno != EEXIST) {
-        return hr_fail_errno(errno);
-    }
-    char parent_path[PATH_MAX + sizeof "/.."];
-    snprintf(parent_path, sizeof parent_path, "%s/..", path);
-    struct hr_folder parent = {.syncs = syncs};
-    int rc = open_folder(parent_path, &parent);
-    if (rc == 0) {
-        rc = hr_folder_sync(&parent);
-        hr_folder_close(&parent);
-    }
-    return rc;
-}
-
-static int make_folders(const char *path, bool syncs)
-{
-    char prefix[PATH_MAX];
-    size_t length = strlen(path);
-    int rc = length < PATH_MAX ? 0 : hr_fail_errno(ENAMETOOLONG);
-    for (size_t end = 1; rc == 0 && end <= length; end++) {
-        if (end == length || path[end] == '/') {
-            *(char *)mempcpy(prefix, path, end) = '\0';
-            rc = make_one_folder(prefix, syncs);
-        }
-    }
-    return rc;
-}
-
-int hr_folder_open(struct hr_folder *folder, const char *path, bool makes, bool syncs)
-{
-    *folder = (struct hr_folder){.fd = -1, .syncs = syncs};
-    int rc = makes ? make_folders(path, syncs) : 0;
-    return rc < 0 ? rc : open_folder(path, folder);
-}
-
-void hr_folder_close(const struct hr_folder *folder)
-{
-    if (folder->fd >= 0) {
-        close(folder->fd);
-    }
-}
-
-static int open_draft(struct hr_draft *draft, mode_t mode)
-{
-    int folder = draft->folder->fd;
-    draft->fd = openat(folder, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, mode);
-    /* Without /proc it could never be given a name. */
-    if (draft->fd >= 0 && access(hr_path_of_descriptor(draft->fd).text, F_OK) == 0) {
+    *draft = (struct hr_draft){.folder = folder};
+    snprintf(draft->name, sizeof draft->name, "%s", name);
+    mode_t mode = is_private ? S_IRUSR | S_IWUSR : DEFFILEMODE;
+    draft->fd = openat(folder->fd, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, mode);
+    /* Without /proc it could never be given a name, nor on a mount that has no hard links. */
+    if (draft->fd >= 0 && !folder->is_fuse &&
+        access(hr_path_of_descriptor(draft->fd).text, F_OK) == 0) {
         return 0;
     }
     if (draft->fd >= 0) {
         close(draft->fd);
     }
-    draft->fd = openat(folder, draft->name, O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, mode);
+    draft->fd = openat(folder->fd, name, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, mode);
     draft->is_linked = draft->fd >= 0;
     return draft->fd < 0 ? hr_fail_errno(errno) : 0;
 }
 
-/* As far as this user and this file system allow. */
-static void take_after(int fd, const struct stat *model)
+/* Takes the result of the writes, and returns the file's. */
+static int sync_and_close(const struct hr_folder *folder, int fd, int rc)
 {
-    if (fchown(fd, model->st_uid, model->st_gid) < 0) {
-        (void)!fchown(fd, (uid_t)-1, model->st_gid);
-    }
-    fchmod(fd, model->st_mode & ACCESSPERMS);
+    rc = rc == 0 && folder->syncs ? hr_sync_descriptor(fd, false) : rc;
+    /* NFS may report a failed write only here. */
+    return close(fd) < 0 && errno != EINTR && rc == 0 ? hr_fail_errno(errno) : rc;
 }
 
-int hr_draft_create(struct hr_draft *draft, const struct hr_folder *folder, const char *name,
-                    const char *model)
-{
-    *draft = (struct hr_draft){.folder = folder, .fd = -1};
-    struct stat status;
-    bool has_model = fstatat(folder->fd, model, &status, 0) == 0;
-    if (!has_model && errno == ENAMETOOLONG) {
-        return hr_fail_errno(errno);
-    }
-    if (has_model && !S_ISREG(status.st_mode)) {
-        return S_ISDIR(status.st_mode)
-                   ? hr_fail_errno(EISDIR)
-                   : hr_fail_argument(
-                         "it is a device, a pipe or a socket, which a save would replace");
-    }
-    if (name != NULL) {
-        snprintf(draft->name, sizeof draft->name, "%s", name);
-    } else {
-        snprintf(draft->name, sizeof draft->name, ".headrace-%016" PRIx64 ".tmp", hr_random());
-    }
-    int rc = open_draft(draft, has_model ? S_IRUSR | S_IWUSR : DEFFILEMODE);
-    if (draft->fd >= 0 && has_model) {
-        take_after(draft->fd, &status);
-    }
-    return rc;
-}
-
-/* The name comes first, because Btrfs skips the sync of a file that has none. */
-int hr_draft_seal(struct hr_draft *draft)
+/* The name comes before the sync, because Btrfs skips that of a file which has none. */
+int hr_draft_seal(struct hr_draft *draft, const struct hr_permissions *permissions)
 {
     if (!draft->is_linked && linkat(AT_FDCWD, hr_path_of_descriptor(draft->fd).text,
                                     draft->folder->fd, draft->name, AT_SYMLINK_FOLLOW) < 0) {
         return hr_fail_errno(errno);
     }
     draft->is_linked = true;
-    int rc = draft->folder->syncs ? hr_sync_descriptor(draft->fd, false) : 0;
-    /* NFS may report a failed write only here. */
-    if (close(draft->fd) < 0 && errno != EINTR && rc == 0) {
-        rc = hr_fail_errno(errno);
+    if (permissions->is_known) {
+        hr_permissions_apply(permissions, draft->fd);
     }
+    int rc = sync_and_close(draft->folder, draft->fd, 0);
     draft->fd = -1;
     return rc;
 }
 
-int hr_draft_rename(const struct hr_draft *draft, const char *target)
+static int write_all(int fd, const char *bytes, size_t count)
 {
-    int folder = draft->folder->fd;
-    return renameat(folder, draft->name, folder, target) == 0 ? 0 : hr_fail_errno(errno);
+    while (count > 0) {
+        ssize_t written = write(fd, bytes, count);
+        if (written < 0 && errno == EINTR) {
+            continue;
+        }
+        if (written <= 0) {
+            return hr_fail_errno(written < 0 ? errno : ENOSPC);
+        }
+        bytes += written;
+        count -= (size_t)written;
+    }
+    return 0;
 }
 
-void hr_draft_discard(struct hr_draft *draft)
+/* A descriptor of an empty `target`, or a negative errno. */
+static int open_to_overwrite(struct hr_draft *draft, const char *target, bool replaces)
+{
+    int folder = draft->folder->fd;
+    int flags = O_WRONLY | O_NOFOLLOW | O_CLOEXEC;
+    int fd = replaces ? openat(folder, target, flags | O_TRUNC) : -1;
+    if (fd >= 0) {
+        return fd;
+    }
+    /* Mountpoint for S3 may allow a deletion and no overwriting. */
+    if (replaces && errno != ENOENT && unlinkat(folder, target, 0) < 0) {
+        return hr_fail(HR_ERROR_SYSTEM, EPERM,
+                       "the mount allows neither renaming, overwriting nor deleting it");
+    }
+    draft->may_be_published = replaces;
+    char path[PATH_MAX];
+    hr_folder_path_of(draft->folder, draft->name, path);
+    struct hr_permissions permissions = {0};
+    hr_permissions_add(&permissions, path);
+    fd = openat(folder, target, flags | O_CREAT | O_EXCL, S_IRUSR | S_IWUSR);
+    fd = fd < 0 ? hr_fail_errno(errno) : fd;
+    if (fd >= 0 && permissions.is_known) {
+        hr_permissions_apply(&permissions, fd);
+    }
+    hr_permissions_clear(&permissions);
+    return fd;
+}
+
+static ssize_t read_block(int fd, char *block)
+{
+    ssize_t count;
+    do {
+        count = read(fd, block, COPY_BLOCK);
+    } while (count < 0 && errno == EINTR);
+    return count < 0 ? hr_fail_errno(errno) : count;
+}
+
+/* The first block is read before the target is emptied, so an index is torn for one write only. */
+static int copy_blocks(struct hr_draft *draft, int source, char *block, const char *target,
+                       bool replaces)
+{
+    ssize_t count = read_block(source, block);
+    int fd = count < 0 ? (int)count : open_to_overwrite(draft, target, replaces);
+    if (fd < 0) {
+        return fd;
+    }
+    draft->may_be_published = true;
+    while (count > 0) {
+        int rc = write_all(fd, block, (size_t)count);
+        count = rc < 0 ? rc : read_block(source, block);
+    }
+    return sync_and_close(draft->folder, fd, (int)count);
+}
+
+static int copy_over(struct hr_draft *draft, const char *target, bool replaces)
+{
+    int source = openat(draft->folder->fd, draft->name, O_RDONLY | O_CLOEXEC);
+    if (source < 0) {
+        return hr_fail_errno(errno);
+    }
+    char *block = malloc(COPY_BLOCK);
+    int rc =
+        block != NULL ? copy_blocks(draft, source, block, target, replaces) : hr_fail_no_memory();
+    free(block);
+    close(source);
+    draft->was_copied = rc == 0;
+    if (rc < 0 && draft->may_be_published) {
+        struct hr_saved_error cause;
+        hr_error_save(&cause);
+        draft->is_kept = true;
+        hr_error_set(cause.kind, -rc,
+                     "the mount cannot rename, and it may have been replaced only in part (%s); "
+                     "the new file is whole in '%s' beside it",
+                     cause.cause, draft->name);
+    }
+    return rc;
+}
+
+/* In a sticky folder EPERM means that the target is another user's, who must not get our data. */
+static bool cannot_rename(const struct hr_folder *folder, int errnum)
+{
+    struct stat status;
+    if (errnum == EPERM && (fstat(folder->fd, &status) < 0 || (status.st_mode & S_ISVTX) != 0)) {
+        return false;
+    }
+    /* A file that is itself a mount, as containers have, gives EBUSY. */
+    return hr_is_lacking_call(errnum) || errnum == EBUSY;
+}
+
+int hr_draft_publish(struct hr_draft *draft, const char *target, bool replaces)
+{
+    int folder = draft->folder->fd;
+    if (replaces) {
+        int errnum = renameat(folder, draft->name, folder, target) == 0 ? 0 : errno;
+        if (!cannot_rename(draft->folder, errnum)) {
+            /* NFS can report a failure for a rename that took effect. */
+            draft->may_be_published = errnum == 0 || faccessat(folder, draft->name, F_OK, 0) < 0;
+            draft->is_linked = !draft->may_be_published;
+            return errnum == 0 ? 0 : hr_fail_errno(errnum);
+        }
+    }
+    if (linkat(folder, draft->name, folder, target, 0) == 0) {
+        draft->may_be_published = true;
+        return 0;
+    }
+    return replaces || hr_is_lacking_call(errno) ? copy_over(draft, target, replaces)
+                                                 : hr_fail_errno(errno);
+}
+
+bool hr_draft_discard(struct hr_draft *draft)
 {
     if (draft->folder == NULL) {
-        return;
+        return true;
     }
     if (draft->fd >= 0) {
         close(draft->fd);
     }
-    if (draft->is_linked && !draft->is_kept) {
-        unlinkat(draft->folder->fd, draft->name, 0);
-    }
+    bool is_tidy = !draft->is_linked || draft->is_kept ||
+                   unlinkat(draft->folder->fd, draft->name, 0) == 0 || errno == ENOENT;
     draft->folder = NULL;
+    return is_tidy;
 }

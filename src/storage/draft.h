@@ -1,51 +1,40 @@
 /*
- * A new file that nobody finds until it is whole, and the folder that it goes into. Where the file
- * system allows, a draft has no name while it is written, so a kill leaves nothing behind.
+ * A new file that nobody finds until it is whole. Where the file system allows, a draft has no name
+ * while it is written, so a kill leaves nothing behind.
  *
- *   create -> write through `fd` -> seal -> rename, or keep under its own name -> discard
+ *   create -> write through `fd` -> seal -> publish, or keep under its own name -> discard
  */
 #ifndef HR_STORAGE_DRAFT_H
 #define HR_STORAGE_DRAFT_H
 
-#include <limits.h>
-#include <stdbool.h>
-#include <stdint.h>
-
-struct hr_folder {
-    int fd;
-    bool syncs;
-};
-
-/* With `makes`, creates it and its parents if they are missing. */
-int hr_folder_open(struct hr_folder *folder, const char *path, bool makes, bool syncs);
-void hr_folder_close(const struct hr_folder *folder);
-
-/* Makes the changes to its names durable. */
-int hr_folder_sync(const struct hr_folder *folder);
+#include "storage/folder.h"
+#include "storage/permissions.h"
 
 /* Zeroed, it needs no discard. */
 struct hr_draft {
     const struct hr_folder *folder;
     int fd; /* -1 once it is sealed */
     bool is_linked;
-    bool is_kept; /* set by its owner, so that discard leaves it */
+    bool is_kept;    /* discard leaves it */
+    bool was_copied; /* publish could not rename it, and wrote the target in place */
+    bool may_be_published;
     char name[NAME_MAX + 1];
 };
 
-/*
- * `name` is one that does not exist, or NULL for a hidden one. The draft will have the owner and
- * mode of `model` if that exists. Fails if it is anything but a regular file.
- */
+/* `name` is one that does not exist. Until it is sealed, only the owner can read a private one. */
 int hr_draft_create(struct hr_draft *draft, const struct hr_folder *folder, const char *name,
-                    const char *model);
+                    bool is_private);
 
-/* Gives it its name, makes its bytes durable and closes it. */
-int hr_draft_seal(struct hr_draft *draft);
+/* Gives it its name and the permissions, if they are known, makes it durable and closes it. */
+int hr_draft_seal(struct hr_draft *draft, const struct hr_permissions *permissions);
 
-/* Puts it in the place of `target`, which is the commit. */
-int hr_draft_rename(const struct hr_draft *draft, const char *target);
+/*
+ * Makes it the file `target`, in one step if the mount allows. Without `replaces`, one that exists
+ * gives -EEXIST. A failure may have changed the target only if it sets `may_be_published`.
+ */
+int hr_draft_publish(struct hr_draft *draft, const char *target, bool replaces);
 
-/* Leaves the calling thread's error alone. */
-void hr_draft_discard(struct hr_draft *draft);
+/* Returns false if it leaves an unwanted file. It leaves the calling thread's error alone. */
+bool hr_draft_discard(struct hr_draft *draft);
 
 #endif

@@ -3,9 +3,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
+#include "base/clock.h"
 #include "base/thread.h"
 #include "headrace/remote.h"
+#include "remote/probe.h"
 #include "transfer/sources.h"
 
 static pthread_mutex_t claim_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -146,6 +149,15 @@ int hr_file_measure(const hr_file *file, uint64_t *size)
     }
     *size = file->sources->size;
     return 0;
+}
+
+uint64_t hr_file_modified(const hr_file *file)
+{
+    struct stat status;
+    if (file->sources != NULL) {
+        return hr_object_modified(file->sources->items[0].object);
+    }
+    return fstat(file->local.fd, &status) == 0 ? hr_nanoseconds(status.st_mtim) : 0;
 }
 
 int hr_file_size(hr_file *file, uint64_t *size)

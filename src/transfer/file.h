@@ -49,6 +49,9 @@ hr_file *hr_file_stand_in(const char *name);
 /* As hr_file_size, with the cause alone. */
 int hr_file_measure(const hr_file *file, uint64_t *size);
 
+/* When it was last written, in nanoseconds since 1970, or 0 if its server does not tell. */
+uint64_t hr_file_modified(const hr_file *file);
+
 struct hr_series;
 
 /* As hr_open_with, as a step of the series. */

@@ -70,7 +70,7 @@ static void announce(hr_request *request, int status, const hr_options *options,
     }
     hr_latch_open(&request->completed);
     if (request->task.after != NULL) {
-        request->task.after();
+        request->task.after(request->task.argument);
     }
     if (options->on_complete != NULL) {
         options->on_complete(options->user_data, status);

@@ -72,7 +72,7 @@ int hr_series_end(struct hr_series *series, int rc, hr_report *report);
 
 struct hr_series_task {
     int (*run)(struct hr_series *series, void *argument);
-    void (*after)(void); /* NULL, or called once the request has completed */
+    void (*after)(void *argument); /* NULL, or called once the request has completed */
     void *argument;
 };
 

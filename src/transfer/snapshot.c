@@ -19,81 +19,126 @@
 #define COPIES_PER_BATCH 128
 #define COPY_SPIN HR_MILLISECOND
 
+/* Its holder's. */
+struct hr_snapshot {
+    char *memory;
+    uint64_t size;
+    uint64_t wanted_size;
+    struct hr_context *pinned_in;
+};
+
 static struct {
     pthread_mutex_t lock;
     pthread_cond_t yielded;
-    bool is_claimed;
-
-    /* Its holder's. */
-    char *memory;
-    _Atomic uint64_t size;
-    struct hr_context *pinned_in;
-} snapshot = {.lock = PTHREAD_MUTEX_INITIALIZER, .yielded = PTHREAD_COND_INITIALIZER};
+    struct hr_snapshot kept;
+    bool is_kept_claimed;
+    size_t claims;
+    uint64_t claimed_size; /* what their holders want, allocated yet or not */
+    _Atomic uint64_t allocated;
+} snapshots = {.lock = PTHREAD_MUTEX_INITIALIZER, .yielded = PTHREAD_COND_INITIALIZER};
 
 /* The memory is not inherited. */
-static void reset_snapshot(void)
+static void reset_snapshots(void)
 {
-    pthread_mutex_init(&snapshot.lock, NULL);
-    pthread_cond_init(&snapshot.yielded, NULL);
-    snapshot.is_claimed = false;
-    snapshot.memory = NULL;
-    snapshot.size = 0;
-    snapshot.pinned_in = NULL;
+    memset(&snapshots, 0, sizeof snapshots);
+    pthread_mutex_init(&snapshots.lock, NULL);
+    pthread_cond_init(&snapshots.yielded, NULL);
 }
-HR_RESET_AFTER_FORK(reset_snapshot)
+HR_RESET_AFTER_FORK(reset_snapshots)
 
-static bool await_until(uint64_t deadline, bool claims)
+/* Saves that come faster than their disk takes them must not fill the memory. */
+static bool may_claim(uint64_t size, uint64_t limit)
 {
-    pthread_mutex_lock(&snapshot.lock);
-    while (snapshot.is_claimed && hr_cond_wait_until(&snapshot.yielded, &snapshot.lock, deadline)) {
+    return !snapshots.is_kept_claimed || snapshots.claimed_size + size <= limit;
+}
+
+/* The caller holds the lock. Ignores NULL. */
+static void claim(struct hr_snapshot *snapshot, uint64_t size)
+{
+    if (snapshot != NULL) {
+        snapshot->wanted_size = size;
+        snapshots.is_kept_claimed = true;
+        snapshots.claims++;
+        snapshots.claimed_size += size;
     }
-    bool is_free = !snapshot.is_claimed;
-    snapshot.is_claimed |= claims;
-    pthread_mutex_unlock(&snapshot.lock);
-    return is_free;
 }
 
-int hr_snapshot_await(struct hr_series *series, bool claims)
+int hr_snapshot_claim(struct hr_series *series, uint64_t size, struct hr_snapshot **snapshot)
 {
-    int rc = 0;
-    while (rc == 0 && !await_until(series->next_progress, claims)) {
-        rc = hr_series_check(series);
+    size = hr_align_up(hr_max(size, 1), hr_page_size());
+    for (;;) {
+        uint64_t limit = hr_available_memory() / 2;
+        pthread_mutex_lock(&snapshots.lock);
+        while (!may_claim(size, limit) &&
+               hr_cond_wait_until(&snapshots.yielded, &snapshots.lock, series->next_progress)) {
+        }
+        bool is_allowed = may_claim(size, limit);
+        if (is_allowed) {
+            *snapshot = snapshots.is_kept_claimed ? calloc(1, sizeof **snapshot) : &snapshots.kept;
+            claim(*snapshot, size);
+        }
+        pthread_mutex_unlock(&snapshots.lock);
+        if (is_allowed) {
+            return *snapshot != NULL ? 0 : hr_fail_no_memory();
+        }
+        int rc = hr_series_check(series);
+        if (rc < 0) {
+            return rc;
+        }
     }
-    return rc;
 }
 
-void hr_snapshot_yield(void)
+static void free_memory(struct hr_snapshot *snapshot)
 {
-    pthread_mutex_lock(&snapshot.lock);
-    snapshot.is_claimed = false;
-    pthread_cond_broadcast(&snapshot.yielded);
-    pthread_mutex_unlock(&snapshot.lock);
-}
-
-static void free_memory(void)
-{
-    bool is_pinned = snapshot.pinned_in != NULL;
-    if (snapshot.memory != NULL &&
-        (!is_pinned || hr_context_unpin(snapshot.pinned_in, snapshot.memory))) {
-        hr_pages_unmap(snapshot.memory, snapshot.size);
+    bool is_pinned = snapshot->pinned_in != NULL;
+    if (snapshot->memory != NULL &&
+        (!is_pinned || hr_context_unpin(snapshot->pinned_in, snapshot->memory))) {
+        hr_pages_unmap(snapshot->memory, snapshot->size);
     }
-    hr_pin_budget_return(is_pinned ? snapshot.size : 0);
-    snapshot.memory = NULL;
-    snapshot.size = 0;
-    snapshot.pinned_in = NULL;
+    hr_pin_budget_return(is_pinned ? snapshot->size : 0);
+    snapshots.allocated -= snapshot->size;
+    *snapshot = (struct hr_snapshot){.wanted_size = snapshot->wanted_size};
+}
+
+void hr_snapshot_finish(struct hr_snapshot *snapshot)
+{
+    if (snapshot != NULL && snapshot != &snapshots.kept) {
+        free_memory(snapshot);
+    }
+}
+
+void hr_snapshot_yield(struct hr_snapshot *snapshot)
+{
+    if (snapshot == NULL) {
+        return;
+    }
+    pthread_mutex_lock(&snapshots.lock);
+    snapshots.claims--;
+    snapshots.claimed_size -= snapshot->wanted_size;
+    if (snapshot == &snapshots.kept) {
+        snapshots.is_kept_claimed = false;
+    } else {
+        free(snapshot);
+    }
+    pthread_cond_broadcast(&snapshots.yielded);
+    pthread_mutex_unlock(&snapshots.lock);
 }
 
 void hr_release_snapshot(void)
 {
-    while (!await_until(hr_now() + HR_SECOND, true)) {
+    pthread_mutex_lock(&snapshots.lock);
+    while (snapshots.claims > 0) {
+        pthread_cond_wait(&snapshots.yielded, &snapshots.lock);
     }
-    free_memory();
-    hr_snapshot_yield();
+    claim(&snapshots.kept, 0);
+    pthread_mutex_unlock(&snapshots.lock);
+    free_memory(&snapshots.kept);
+    hr_snapshot_yield(&snapshots.kept);
 }
 
 uint64_t hr_snapshot_in_use(void)
 {
-    return snapshot.size;
+    return snapshots.allocated;
 }
 
 static void run_in_parallel(const struct hr_series *series, struct hr_loop loop)
@@ -109,48 +154,53 @@ static bool touch(void *memory, size_t first, size_t end)
     return true;
 }
 
-static int allocate(const struct hr_series *series, uint64_t size, const struct hr_context *context)
+static int allocate(struct hr_snapshot *snapshot, const struct hr_series *series,
+                    const struct hr_context *context)
 {
+    uint64_t size = snapshot->wanted_size;
     /* Touching more than there is would get the process killed. */
-    uint64_t room = hr_available_memory() + snapshot.size;
+    uint64_t room = hr_available_memory() + snapshot->size;
     if (size > room) {
         return hr_fail(HR_ERROR_SYSTEM, ENOMEM,
                        "a snapshot needs %" PRIu64 " bytes of host memory, and %" PRIu64
                        " are available; a blocking save needs none",
                        size, room);
     }
-    free_memory();
-    snapshot.memory = hr_pages_map(size, context != NULL ? hr_context_node(context) : HR_ANY_NODE);
-    if (snapshot.memory == NULL) {
+    free_memory(snapshot);
+    snapshot->memory = hr_pages_map(size, context != NULL ? hr_context_node(context) : HR_ANY_NODE);
+    if (snapshot->memory == NULL) {
         return hr_fail_no_memory();
     }
-    snapshot.size = size;
+    snapshot->size = size;
+    snapshots.allocated += size;
     /* Copy-on-write would move the pages from under the disk's and the GPU's DMA. */
-    madvise(snapshot.memory, size, MADV_DONTFORK);
-    run_in_parallel(series, (struct hr_loop){touch, snapshot.memory, size, HOST_PIECE});
+    madvise(snapshot->memory, size, MADV_DONTFORK);
+    run_in_parallel(series, (struct hr_loop){touch, snapshot->memory, size, HOST_PIECE});
     return 0;
 }
 
-static int pin(const struct hr_series *series, struct hr_context *context)
+static int pin(struct hr_snapshot *snapshot, const struct hr_series *series,
+               struct hr_context *context)
 {
-    if (snapshot.pinned_in != NULL) {
-        if (hr_context_is_alive(snapshot.pinned_in)) {
+    if (snapshot->pinned_in != NULL) {
+        if (hr_context_is_alive(snapshot->pinned_in)) {
             return 0;
         }
-        hr_pin_budget_return(snapshot.size);
-        snapshot.pinned_in = NULL;
+        hr_pin_budget_return(snapshot->size);
+        snapshot->pinned_in = NULL;
     }
-    int rc = hr_pin_budget_take(snapshot.size, hr_pin_limit(&series->settings));
+    int rc = hr_pin_budget_take(snapshot->size, hr_pin_limit(&series->settings));
     if (rc < 0) {
         return rc;
     }
-    rc = hr_context_pin(context, snapshot.memory, snapshot.size, 0);
-    snapshot.pinned_in = rc == 0 ? context : NULL;
-    hr_pin_budget_return(rc == 0 ? 0 : snapshot.size);
+    rc = hr_context_pin(context, snapshot->memory, snapshot->size, 0);
+    snapshot->pinned_in = rc == 0 ? context : NULL;
+    hr_pin_budget_return(rc == 0 ? 0 : snapshot->size);
     return rc;
 }
 
 struct items {
+    char *memory; /* the snapshot's */
     const struct hr_snapshot_item *first;
     const struct hr_snapshot_item *end;
 };
@@ -161,20 +211,20 @@ static int queue_copies(const void *argument, CUstream stream)
     int rc = 0;
     for (const struct hr_snapshot_item *item = batch->first; rc == 0 && item < batch->end; item++) {
         rc = item->context == NULL ? 0
-                                   : HR_CUDA(cuMemcpyDtoHAsync, snapshot.memory + item->position,
+                                   : HR_CUDA(cuMemcpyDtoHAsync, batch->memory + item->position,
                                              hr_device_pointer(item->data), item->nbytes, stream);
     }
     return rc;
 }
 
 /* It starts at an item on a GPU, and has none on another. */
-static struct items next_batch(const struct hr_snapshot_item *first,
-                               const struct hr_snapshot_item *end)
+static struct items next_batch(struct items all, const struct hr_snapshot_item *first)
 {
+    const struct hr_snapshot_item *end = all.end;
     while (first < end && first->context == NULL) {
         first++;
     }
-    struct items batch = {first, first};
+    struct items batch = {all.memory, first, first};
     while (batch.end < end && batch.end - first < COPIES_PER_BATCH &&
            (batch.end->context == NULL || batch.end->context == first->context)) {
         batch.end++;
@@ -188,8 +238,8 @@ static int copy_from_gpus(struct items all)
     struct hr_fence fences[2] = {{0}};
     int rc = 0;
     size_t turn = 0;
-    for (struct items batch = next_batch(all.first, all.end); rc == 0 && batch.first < all.end;
-         batch = next_batch(batch.end, all.end)) {
+    for (struct items batch = next_batch(all, all.first); rc == 0 && batch.first < all.end;
+         batch = next_batch(all, batch.end)) {
         struct hr_fence *fence = &fences[turn++ % 2];
         rc = hr_fence_wait(fence, COPY_SPIN, HR_NEVER);
         if (rc == 0) {
@@ -205,7 +255,7 @@ static int copy_from_gpus(struct items all)
     return rc;
 }
 
-/* Fills one stretch of the snapshot. The items are in the order of their positions. */
+/* Fills one stretch of the snapshot-> The items are in the order of their positions. */
 static bool copy_from_host(void *argument, size_t start, size_t end)
 {
     struct items items = *(const struct items *)argument;
@@ -217,37 +267,37 @@ static bool copy_from_host(void *argument, size_t start, size_t end)
         struct hr_range part =
             hr_range_clip((struct hr_range){item->position, item->nbytes, 0}, start, end);
         if (item->context == NULL && part.length > 0) {
-            memcpy(snapshot.memory + part.offset, item->data + part.position, part.length);
+            memcpy(items.memory + part.offset, item->data + part.position, part.length);
         }
     }
     return true;
 }
 
-int hr_snapshot_take(struct hr_series *series, const struct hr_snapshot_item *items, size_t count,
-                     uint64_t size, const char **memory)
+int hr_snapshot_take(struct hr_snapshot *snapshot, struct hr_series *series,
+                     const struct hr_snapshot_item *items, size_t count, const char **memory)
 {
-    struct items all = {items, items + count};
     struct hr_context *context = NULL;
     bool has_host_items = false;
     for (size_t i = 0; i < count; i++) {
         context = context != NULL ? context : items[i].context;
         has_host_items |= items[i].context == NULL;
     }
-    size = hr_align_up(hr_max(size, 1), hr_page_size());
-    int rc = size > snapshot.size ? allocate(series, size, context) : 0;
+    uint64_t size = snapshot->wanted_size;
+    int rc = size > snapshot->size ? allocate(snapshot, series, context) : 0;
     if (rc < 0) {
         return rc;
     }
-    if (context != NULL && pin(series, context) < 0) {
+    if (context != NULL && pin(snapshot, series, context) < 0) {
         char sentence[HR_REASON_MAX];
         snprintf(sentence, sizeof sentence,
                  "The snapshot could not be pinned, so taking it was slower: %.300s.",
                  hr_last_error()->cause);
         hr_series_explain(series, sentence);
     }
+    struct items all = {snapshot->memory, items, items + count};
     if (has_host_items) {
         run_in_parallel(series, (struct hr_loop){copy_from_host, &all, size, HOST_PIECE});
     }
-    *memory = snapshot.memory;
+    *memory = snapshot->memory;
     return copy_from_gpus(all);
 }

@@ -1,4 +1,9 @@
-/* The one copy in host memory that the process keeps for submitted saves. */
+/*
+ * Copies in host memory for submitted saves. The process keeps one between saves, and a save that
+ * finds it busy gets another for its own time.
+ *
+ *   claim -> take -> finish -> yield
+ */
 #ifndef HR_TRANSFER_SNAPSHOT_H
 #define HR_TRANSFER_SNAPSHOT_H
 
@@ -11,15 +16,20 @@ struct hr_snapshot_item {
     uint64_t position;          /* in the snapshot */
 };
 
-/*
- * Waits until nobody has it. With `claims`, it is then the caller's until hr_snapshot_yield, and
- * on_progress must not be called meanwhile: a save from there would wait for ever.
- */
-int hr_snapshot_await(struct hr_series *series, bool claims);
-void hr_snapshot_yield(void);
+struct hr_snapshot;
 
-/* For its holder: copies the items into it, and gives its address, which is aligned to a page. */
-int hr_snapshot_take(struct hr_series *series, const struct hr_snapshot_item *items, size_t count,
-                     uint64_t size, const char **memory);
+/*
+ * Gives one of `size` bytes, and waits only if that would leave too little memory. on_progress must
+ * not be called until it is handed to another thread: a save from there could wait for ever.
+ */
+int hr_snapshot_claim(struct hr_series *series, uint64_t size, struct hr_snapshot **snapshot);
+
+/* Copies the items into it, and gives its address, which is aligned to a page. */
+int hr_snapshot_take(struct hr_snapshot *snapshot, struct hr_series *series,
+                     const struct hr_snapshot_item *items, size_t count, const char **memory);
+
+/* Frees its memory, unless it is the one that is kept. Both ignore NULL. */
+void hr_snapshot_finish(struct hr_snapshot *snapshot);
+void hr_snapshot_yield(struct hr_snapshot *snapshot);
 
 #endif

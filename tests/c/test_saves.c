@@ -1,4 +1,10 @@
 /* What a save leaves behind when each of its steps fails, and the snapshot. */
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+
+#include "headrace/lease.h"
 #include "support/faults.h"
 #include "support/model.h"
 
@@ -20,9 +26,9 @@ static void nothing_is_renamed_before_it_is_durable_or_deleted_before_the_rename
         const char *first;
         const char *second;
     } cases[] = {
-        {false, true, 0, "lsrS", "lsrS"},        {false, false, 0, "srS", "srS"},
-        {false, true, HR_NO_SYNC, "lr", "lr"},   {true, true, 0, "SlslslsSrS", "lslslsSrSuu"},
-        {true, false, 0, "SsssSrS", "sssSrSuu"},
+        {false, true, 0, "lsrS", "lsrS"},          {false, false, 0, "srS", "srS"},
+        {false, true, HR_NO_SYNC, "lr", "lr"},     {true, true, 0, "SlslslsSrSu", "lslslsSrSuuu"},
+        {true, false, 0, "SsssSrSu", "sssSrSuuu"},
     };
     uint64_t random = test_seed();
     for (size_t i = 0; i < HR_COUNT_OF(cases); i++) {
@@ -170,7 +176,7 @@ static bool save_meanwhile(void *argument, uint64_t nbytes)
     return true;
 }
 
-static void on_progress_may_save_as_a_signal_handler_would(void **state)
+static void a_save_from_on_progress_as_from_a_signal_handler_is_the_later_one(void **state)
 {
     (void)state;
     uint64_t random = test_seed();
@@ -186,10 +192,164 @@ static void on_progress_may_save_as_a_signal_handler_would(void **state)
     assert_ok(hr_submit_save(place.path, &model->contents, &options, NULL));
     assert_int_equal(nested.rc, 0);
     hr_release_snapshot();
-    model_load(model, place.path, PAGEABLE);
+    model_load(other, place.path, PAGEABLE);
     model_free(model);
     model_free(other);
     place_destroy(&place);
+}
+
+static size_t count_tensors(const char *path)
+{
+    hr_checkpoint *checkpoint;
+    assert_ok(hr_checkpoint_open(path, HR_FORMAT_SAFETENSORS, &checkpoint));
+    size_t count = hr_checkpoint_tensor_count(checkpoint);
+    hr_checkpoint_close(checkpoint);
+    return count;
+}
+
+/* Returns whether it was killed. */
+static bool save_until_step(const char *path, const struct model *model, int step)
+{
+    pid_t child = fork();
+    if (child == 0) {
+        fault_die_before_step(step);
+        _exit(hr_save(path, &model->contents, NULL, NULL) == 0 ? 1 : 2);
+    }
+    int status;
+    assert_int_equal(waitpid(child, &status, 0), child);
+    assert_true(WIFEXITED(status) && WEXITSTATUS(status) < 2);
+    return WEXITSTATUS(status) == 0;
+}
+
+/* It is saved elsewhere and moved in, so that its shards count as another program's. */
+static void put_checkpoint(const struct place *place, const struct model *model, const char *name)
+{
+    char path[128];
+    snprintf(path, sizeof path, "%s/elsewhere/%s", place->folder, name);
+    hr_contents contents = model->contents;
+    contents.flags = HR_MAKE_FOLDERS | HR_NO_SYNC;
+    assert_ok(hr_save(path, &contents, NULL, NULL));
+    assert_ok(mkdir(place->path, 0700));
+    char command[256];
+    snprintf(command, sizeof command, "cd %s && mv elsewhere/* model", place->folder);
+    assert_ok(system(command)); /* NOLINT(bugprone-command-processor): it is ours. */
+}
+
+static void
+a_kill_at_any_step_leaves_a_whole_checkpoint_and_the_next_save_only_its_own(void **state)
+{
+    (void)state;
+#if defined(__SANITIZE_THREAD__) || defined(__SANITIZE_ADDRESS__)
+    SKIP_UNLESS(false, "a sanitizer's allocator can be left locked by a fork amid threads");
+#endif
+    static const char *const names[] = {"model.safetensors", "model.safetensors.index.json"};
+    uint64_t random = test_seed();
+    struct model *old = model_create(&random, 2, 1000, PAGEABLE);
+    struct model *new = model_create(&random, 3, 1000, PAGEABLE);
+    for (int round = 0; round < 8; round++) {
+        bool was_sharded = round & 1;
+        bool is_sharded = round & 2;
+        fault_fail(CALL_TMPFILE_OPEN, 0, round & 4 ? ALWAYS : 0, EOPNOTSUPP);
+        old->contents.max_shard_size = was_sharded;
+        new->contents.max_shard_size = is_sharded;
+        for (int step = 1, was_killed = true; was_killed; step++) {
+            struct place place = place_create();
+            char path[128];
+            snprintf(path, sizeof path, "%s/%s", place.path, names[is_sharded]);
+            int empty = count_entries(place.folder);
+            put_checkpoint(&place, old, names[was_sharded]);
+            was_killed = save_until_step(path, new, step);
+            model_load(was_killed && count_tensors(place.path) == 2 ? old : new, place.path,
+                       PAGEABLE);
+            assert_ok(hr_save(path, &new->contents, NULL, NULL));
+            model_load(new, place.path, PAGEABLE);
+            assert_int_equal(count_entries(place.path), empty + (is_sharded ? 4 : 1));
+            place_destroy(&place);
+        }
+    }
+    model_free(old);
+    model_free(new);
+}
+
+static void a_stalled_save_holds_up_only_those_to_its_own_target(void **state)
+{
+    (void)state;
+    uint64_t random = test_seed();
+    struct place place = place_create();
+    struct place other = place_create();
+    struct model *stalled = small_model(&random, false);
+    struct model *later = model_create(&random, 1, 100, PAGEABLE);
+    stalled->tensors[0].stream = stream_create(CU_STREAM_NON_BLOCKING);
+    stalled->contents.flags = later->contents.flags = HR_NO_SNAPSHOT;
+    stream_hold(stalled->tensors[0].stream);
+    hr_request *requests[2];
+    assert_ok(hr_submit_save(place.path, &stalled->contents, NULL, &requests[0]));
+    assert_ok(hr_submit_save(place.path, &later->contents, NULL, &requests[1]));
+    assert_ok(hr_save(other.path, &later->contents, NULL, NULL));
+    assert_int_equal(hr_request_wait(requests[1], 0.02, NULL), HR_PENDING);
+    stream_release();
+    assert_ok(hr_request_wait(requests[1], HR_FOREVER, NULL));
+    assert_ok(hr_request_wait(requests[0], 0, NULL));
+    model_load(later, place.path, PAGEABLE);
+    hr_request_free(requests[0]);
+    hr_request_free(requests[1]);
+    model_free(stalled);
+    model_free(later);
+    place_destroy(&place);
+    place_destroy(&other);
+}
+
+static void of_raw_saves_that_may_not_replace_one_wins(void **state)
+{
+    (void)state;
+    uint64_t random = test_seed();
+    for (int has_links = 0; has_links < 2; has_links++) {
+        fault_fail(CALL_TMPFILE_OPEN, 0, has_links ? 0 : ALWAYS, EOPNOTSUPP);
+        fault_fail(CALL_LINK, 0, has_links ? 0 : ALWAYS, EPERM);
+        struct place place = place_create();
+        int entries = count_entries(place.folder);
+        struct model *model = model_create(&random, 1, 100000, PLAIN);
+        model->contents.format = HR_FORMAT_RAW;
+        model->contents.metadata = NULL;
+        model->contents.metadata_count = 0;
+        model->contents.flags = HR_NO_REPLACE;
+        assert_ok(hr_save(place.path, &model->contents, NULL, NULL));
+        assert_error(hr_save(place.path, &model->contents, NULL, NULL), EEXIST, place.path);
+        struct sample saved = {.fd = open(place.path, O_RDONLY)};
+        assert_file_holds(&saved, model->bytes[0], model->nbytes);
+        close(saved.fd);
+        assert_int_equal(count_entries(place.folder), entries + 1);
+        model_free(model);
+        place_destroy(&place);
+    }
+}
+
+static size_t count_leases(const char *path)
+{
+    size_t count = SIZE_MAX;
+    assert_ok(hr_lease_count(path, &count));
+    return count;
+}
+
+static void leases_are_counted_until_they_end(void **state)
+{
+    (void)state;
+    struct place place = place_create();
+    int entries = count_entries(place.folder);
+    hr_lease *leases[2];
+    assert_error(hr_lease_take("s3://bucket/key", 0, &leases[0]), EINVAL, "local path");
+    assert_ok(hr_lease_take(place.path, 0, &leases[0]));
+    assert_ok(hr_lease_take(place.path, HR_LEASE_FOR_READING, &leases[1]));
+    assert_int_equal(count_leases(place.path), 2);
+    hr_lease_release(leases[0]);
+    assert_int_equal(count_leases(place.path), 1);
+    assert_ok(hr_lease_check(leases[1]));
+    hr_lease_release(leases[1]);
+    assert_int_equal(count_entries(place.folder), entries);
+    assert_ok(hr_lease_take(place.path, 0, &leases[0]));
+    place_destroy(&place);
+    assert_error(hr_lease_check(leases[0]), ESTALE, "lease is gone");
+    hr_lease_release(leases[0]);
 }
 
 static void contents_that_are_not_what_they_say_are_refused(void **state)
@@ -213,7 +373,7 @@ static void contents_that_are_not_what_they_say_are_refused(void **state)
     assert_error(hr_save(place.path, contents, NULL, NULL), EINVAL, "Fortran");
     contents->format = HR_FORMAT_NPY;
     assert_error(hr_save(place.path, contents, NULL, NULL), EINVAL, "one tensor");
-    hr_contents one = {sizeof one, HR_FORMAT_NPY, tensor, 1, NULL, 0, 0, 0};
+    hr_contents one = {sizeof one, HR_FORMAT_NPY, tensor, 1, NULL, 0, 0, 0, NULL};
     tensor->dtype = HR_DTYPE_OTHER;
     tensor->descr = "'|S2'";
     assert_error(hr_save(place.path, &one, NULL, NULL), EINVAL, "do not match");
@@ -231,7 +391,11 @@ int main(void)
         TEST(a_full_disk_at_any_step_leaves_the_old_checkpoint_and_no_litter),
         TEST(a_submitted_save_keeps_its_moment_pinned_or_not),
         TEST(a_save_follows_its_tensors_streams_and_can_be_given_up_meanwhile),
-        TEST(on_progress_may_save_as_a_signal_handler_would),
+        TEST(a_save_from_on_progress_as_from_a_signal_handler_is_the_later_one),
+        TEST(a_kill_at_any_step_leaves_a_whole_checkpoint_and_the_next_save_only_its_own),
+        TEST(a_stalled_save_holds_up_only_those_to_its_own_target),
+        TEST(of_raw_saves_that_may_not_replace_one_wins),
+        TEST(leases_are_counted_until_they_end),
         TEST(contents_that_are_not_what_they_say_are_refused),
     };
     return cmocka_run_group_tests(tests, gpu_start, NULL);

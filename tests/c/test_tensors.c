@@ -78,7 +78,8 @@ static hr_checkpoint *save_cube(const char *path, uint64_t flags)
     }
     hr_tensor tensor = {sizeof tensor, "",   HR_DTYPE_U32, RANK, shape, sizeof cube,
                         flags,         NULL, NULL,         0,    cube,  NULL};
-    hr_contents contents = {sizeof contents, HR_FORMAT_NPY, &tensor, 1, NULL, 0, 0, HR_NO_SYNC};
+    hr_contents contents = {sizeof contents, HR_FORMAT_NPY, &tensor, 1, NULL, 0, 0,
+                            HR_NO_SYNC,      NULL};
     assert_ok(hr_save(path, &contents, NULL, NULL));
     hr_checkpoint *checkpoint;
     assert_ok(hr_checkpoint_open(path, HR_FORMAT_NPY, &checkpoint));

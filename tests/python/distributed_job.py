@@ -37,6 +37,33 @@ def local_bytes(saved):
     return sum(tensor.to_local().nbytes for tensor in saved["model"].values())
 
 
+def load_beside_saves(folder, mesh):
+    """The ranks read different manifests, whose checkpoints are cut up in different ways."""
+    copy = f"{folder}-{dist.get_world_size()}"
+
+    def save_alone(seed):
+        whole = {"model": whole_tensors(seed), "step": seed, "scalar": torch.tensor(seed + 0.5)}
+        dcp.save(whole, storage_writer=headrace.dcp.StorageWriter(copy), no_dist=True)
+
+    class Reader(headrace.dcp.StorageReader):
+        def prepare_local_plan(self, plan):
+            for rank in range(dist.get_world_size()):
+                if rank == dist.get_rank():
+                    plan = super().prepare_local_plan(plan)
+                    save_alone(10 + rank)
+                dist.barrier()
+            return plan
+
+    dcp.save(state(4, mesh, [1, 0, 1, None]), storage_writer=headrace.dcp.StorageWriter(copy))
+    mine = state(3, mesh, [0, 1, 2, None])
+    dcp.load(mine, storage_reader=Reader(copy))
+    steps = [None] * dist.get_world_size()
+    dist.all_gather_object(steps, mine["step"])
+    assert len(set(steps)) == 1
+    for name, tensor in state(steps[0], mesh, [0, 1, 2, None])["model"].items():
+        assert torch.equal(tensor.to_local(), mine["model"][name].to_local()), name
+
+
 def main(action, folder):
     dist.init_process_group("gloo")
     mesh = init_device_mesh("cpu", (dist.get_world_size(),))
@@ -57,6 +84,8 @@ def main(action, folder):
             assert isinstance(tensor, DTensor)
             assert torch.equal(tensor.to_local(), expected["model"][name].to_local()), name
     assert abs(storage.report.nbytes - local_bytes(mine)) < 5000
+    if action == "load":
+        load_beside_saves(folder, mesh)
     dist.barrier()
     dist.destroy_process_group()
     print("rank done")

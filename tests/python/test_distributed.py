@@ -1,4 +1,6 @@
+import concurrent.futures
 import json
+import shutil
 import socket
 import subprocess
 import sys
@@ -11,7 +13,7 @@ import torch.distributed.checkpoint as dcp
 import headrace.dcp
 from driver import environment, has_real_gpu
 from headrace import safetensors
-from headrace._tensors import manifest
+from headrace._dcp import manifest
 
 pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is", "ignore:TypedStorage")
 
@@ -77,17 +79,121 @@ def test_a_save_that_fails_before_its_commit_leaves_the_old_checkpoint(tmp_path,
         with pytest.raises(dcp.CheckpointException):
             save({"x": torch.zeros(3)}, tmp_path)
     assert load({"x": torch.empty(3)}, tmp_path)["x"].tolist() == [1, 1, 1]
+    assert len(list(tmp_path.iterdir())) == 2
+
+
+def state_of(step):
+    return {"x": torch.full((3, 2), step), "step": step}
+
+
+def step_at(folder, reader=None):
+    state = state_of(-1)
+    dcp.load(state, storage_reader=reader or headrace.dcp.StorageReader(folder))
+    assert (state["x"] == state["step"]).all()
+    return state["step"]
+
+
+class LateStager(dcp.staging.BlockingAsyncStager):
+    """Keeps an async save from reaching its writer until `staged` has a result."""
+
+    def stage(self, state_dict):
+        self.staged = concurrent.futures.Future()
+        return self.staged
+
+
+@pytest.mark.parametrize("shares_writer", [False, True])
+def test_an_async_save_never_replaces_one_that_started_later(tmp_path, shares_writer):
+    writers = [headrace.dcp.StorageWriter(tmp_path) for _ in range(2)]
+    stager = LateStager()
+    early = dcp.async_save({}, storage_writer=writers[0], async_stager=stager)
+    dcp.save(state_of(2), storage_writer=writers[not shares_writer])
+    stager.staged.set_result(state_of(1))
+    early.upload_completion.result()
+    assert (step_at(tmp_path), len(list(tmp_path.iterdir()))) == (2, 2)
+    for step in range(3, 30, 3):
+        futures = [dcp.async_save(state_of(step + i), storage_writer=writers[0]) for i in (0, 1)]
+        if step % 2:
+            dcp.save(state_of(step + 2), storage_writer=writers[not shares_writer])
+        assert all(future.result() for future in futures)
+        assert (step_at(tmp_path), len(list(tmp_path.iterdir()))) == (step + 1 + step % 2, 2)
+
+
+def test_a_writer_that_was_made_early_is_not_taken_for_an_early_save(tmp_path):
+    writer = headrace.dcp.StorageWriter(tmp_path)
+    save(state_of(1), tmp_path)
+    dcp.async_save(state_of(2), storage_writer=writer).result()
+    assert step_at(tmp_path) == 2
+
+
+def save_before(monkeypatch, instance, method, action):
+    original = getattr(instance, method)
+    monkeypatch.setattr(instance, method, lambda *a, **k: (action(), original(*a, **k))[1])
+
+
+@pytest.mark.parametrize("method", ["prepare_local_plan", "prepare_global_plan", "read_data"])
+@pytest.mark.parametrize("later", [state_of(2), {"y": torch.ones(1)}])
+def test_a_load_that_a_save_overlaps_gets_one_whole(tmp_path, monkeypatch, method, later):
+    save(state_of(1), tmp_path)
+    reader = headrace.dcp.StorageReader(tmp_path)
+    save_before(monkeypatch, reader, method, lambda: save(later, tmp_path))
+    assert step_at(tmp_path, reader) in (1, 2)
+    assert len(list(tmp_path.iterdir())) == 2
+
+
+def test_a_load_from_a_shared_mount_keeps_its_files_from_other_machines(mount, monkeypatch):
+    mounted = mount()
+    save(state_of(1), mounted.backing)
+    (old,) = mounted.backing.glob("rank*")
+    reader = headrace.dcp.StorageReader(mounted.path)
+    save_before(monkeypatch, reader, "read_data", lambda: save(state_of(2), mounted.backing))
+    assert step_at(mounted.path, reader) == 1
+    assert old.exists()
+    save(state_of(3), mounted.backing)
+    assert len(list(mounted.backing.iterdir())) == 2
+
+
+def test_leftovers_go_but_not_a_running_saves_files_or_another_manifests(tmp_path, monkeypatch):
+    save(state_of(1), tmp_path)
+    shutil.copy(tmp_path / manifest.NAME, tmp_path / "manifest.1")
+    kept = set(tmp_path.iterdir())
+    (tmp_path / manifest.new_file_name(7)).touch()
+    writer = headrace.dcp.StorageWriter(tmp_path)
+
+    def save_on_another_thread():
+        running = set(tmp_path.glob("rank*"))
+        with concurrent.futures.ThreadPoolExecutor() as pool:
+            pool.submit(save, state_of(3), tmp_path).result()
+        assert set(tmp_path.iterdir()) > running
+
+    save_before(monkeypatch, writer, "finish", save_on_another_thread)
+    dcp.save(state_of(2), storage_writer=writer)
+    assert "started later" in str(writer.report.reasons)
+    assert step_at(tmp_path) == 3
+    assert len(set(tmp_path.iterdir()) - kept) == 1
+    assert set(tmp_path.iterdir()) > kept
+
+
+def test_a_mount_that_cannot_rename_takes_saves(mount):
+    mounted = mount(sequential=True, overwrite=True)
+    for step in 1, 2:
+        writer = headrace.dcp.StorageWriter(mounted.path)
+        dcp.save(state_of(step), storage_writer=writer)
+        assert "manifest.headrace' was not" in str(writer.report.reasons)
+        assert (step_at(mounted.path), len(list(mounted.backing.iterdir()))) == (step, 2)
 
 
 def test_what_is_not_a_manifest_of_ours_is_named(tmp_path):
     reader = headrace.dcp.StorageReader(tmp_path)
     dcp.save({"x": torch.ones(3)}, checkpoint_id=tmp_path)
-    with pytest.raises(ValueError, match="FileSystemReader"):
+    with pytest.raises(ValueError, match="FileSystemReader") as raised:
         reader.read_metadata()
+    assert "delete" not in str(raised.value)
     with pytest.raises(dcp.CheckpointException, match="use another folder"):
         save({"x": torch.ones(3)}, tmp_path)
-    with pytest.raises(ValueError, match="is a URL"):
-        headrace.dcp.StorageWriter("s3://bucket/key")
+    for url in "https://me:secret@host/a?secret", Path("https://me:secret@host/a?secret"):
+        with pytest.raises(ValueError, match="host/a' is a URL") as raised:
+            headrace.dcp.StorageWriter(url)
+        assert "secret" not in str(raised.value)
     (tmp_path / ".metadata").unlink()
     contents = {"save_id": "", "items": {"x": {"place": ["../x", "x"]}}}
     tensors = {"contents": manifest.tensor_of_bytes(json.dumps(contents).encode())}

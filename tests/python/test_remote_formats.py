@@ -114,7 +114,7 @@ def test_what_is_missing_is_named(server, root, sharded, publish):
     with pytest.raises(FileNotFoundError, match=r"model\.safetensors"):
         load(f"{root}/other/")
     del server.objects["/bucket/m/one 100%.safetensors"]
-    with pytest.raises(FileNotFoundError, match="one 100%"):
+    with pytest.raises(FileNotFoundError, match=r"one( |%20)100%"):
         load(f"{root}/m")
 
 

@@ -4,11 +4,11 @@ import json
 import os
 import random
 import signal
-import stat
 import subprocess
 import sys
 import threading
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,25 +17,9 @@ import safetensors.numpy as stock
 import headrace
 from driver import environment, run_script
 from headrace import npy, safetensors
+from saves import files_in, model, step_at
 
 SHARDED = pytest.mark.parametrize("shard_size", [None, "1MB"])
-
-
-def model(step, size=200_000):
-    return {f"w{i}": np.full(size + i, step * 10 + i, "i4") for i in range(6)}
-
-
-def step_at(path):
-    """Fails unless all of it is from one step."""
-    loaded = safetensors.load_file(path, framework="numpy")
-    step = int(loaded["w0"][0]) // 10
-    assert loaded.keys() == model(0, 1).keys()
-    assert all((array == step * 10 + int(name[1])).all() for name, array in loaded.items())
-    return step
-
-
-def files_in(folder):
-    return sorted(str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file())
 
 
 @pytest.fixture(autouse=True)
@@ -93,6 +77,7 @@ def test_readers_beside_two_savers_always_get_one_whole_checkpoint(tmp_path):
     while any(saver.is_alive() for saver in savers):
         steps.add(step_at(tmp_path))
     assert len(steps) > 1
+    assert len(files_in(tmp_path)) == 7
 
 
 SAVER = """
@@ -119,6 +104,8 @@ def test_a_kill_at_any_moment_leaves_a_whole_checkpoint(tmp_path, shard_size, fu
             saver.kill()
         assert saver.returncode == -signal.SIGKILL
         step_at(tmp_path / "c")
+    safetensors.save_file(model(0), tmp_path / "c", max_shard_size=shard_size)
+    assert len(files_in(tmp_path)) == (7 if shard_size else 1)
 
 
 @SHARDED
@@ -143,27 +130,6 @@ def test_a_save_that_runs_out_of_room_leaves_the_old_one_and_nothing_else(tmp_pa
     assert step_at(tmp_path / "c") == 1
 
 
-def test_a_new_file_gets_the_umask_and_a_replaced_one_keeps_its_mode(tmp_path):
-    def modes():
-        return {stat.S_IMODE((tmp_path / name).stat().st_mode) for name in files_in(tmp_path)}
-
-    def save_all():
-        safetensors.save_file(model(1, 9), tmp_path / "one")
-        safetensors.save_file(model(1, 9), tmp_path / "many", max_shard_size=99)
-        npy.save(tmp_path / "array", np.ones(3))
-
-    before = os.umask(0o027)
-    try:
-        save_all()
-        assert modes() == {0o640}
-        for name in files_in(tmp_path):
-            (tmp_path / name).chmod(0o604)
-        save_all()
-        assert modes() == {0o604}
-    finally:
-        os.umask(before)
-
-
 @pytest.mark.parametrize("suffix", [".safetensors", ".json"])
 def test_a_link_is_replaced_and_its_target_left_alone(tmp_path, suffix):
     first, latest = tmp_path / f"first{suffix}", tmp_path / f"latest{suffix}"
@@ -173,16 +139,11 @@ def test_a_link_is_replaced_and_its_target_left_alone(tmp_path, suffix):
     assert (step_at(first), step_at(latest)) == (1, 2)
 
 
-def test_a_folder_that_gets_both_one_file_and_shards_draws_a_warning(tmp_path):
-    safetensors.save_file(model(1, 9), tmp_path / "model.safetensors")
-    with pytest.warns(UserWarning, match=r"older model\.safetensors;"):
-        safetensors.save_file(model(2, 9), tmp_path)
-    assert step_at(tmp_path) == 2
-    with pytest.warns(UserWarning, match=r"older model\.safetensors\.index\.json"):
-        safetensors.save_file(model(3, 9), tmp_path / "model.safetensors")
-
-
-def test_paths_that_cannot_hold_a_checkpoint_are_refused(tmp_path):
+def test_paths_that_cannot_hold_a_checkpoint_are_refused(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for url in "gs://bucket/run/", Path("s3://bucket/run"):
+        with pytest.raises(ValueError, match="looks like a URL"):
+            safetensors.save_file(model(1, 9), url, max_shard_size=99)
     os.mkfifo(tmp_path / "pipe")
     with pytest.raises(ValueError, match="a pipe"):
         safetensors.save_file({}, tmp_path / "pipe")
@@ -223,7 +184,6 @@ def test_a_submitted_save_has_the_values_of_its_moment(tmp_path, shard_size):
     for array in tensors.values():
         array += 10
     second = safetensors.submit_save(tensors, tmp_path / "b", max_shard_size=shard_size)
-    assert first.done()
     for array in tensors.values():
         array.fill(-1)
 

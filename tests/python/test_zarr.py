@@ -1,11 +1,14 @@
 import asyncio
 import contextlib
 import errno
+import fcntl
 import os
 import resource
 import signal
+import struct
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -25,6 +28,7 @@ from headrace.zarr import Store
 pytestmark = pytest.mark.filterwarnings("ignore:Creating a zarr.buffer.gpu")
 
 SMALL, LARGE = 1000, (5 << 20) + 3
+EXT4_IOC_SHUTDOWN, EXT4_GOING_FLAGS_NOLOGFLUSH = 0x8004587D, 2
 RANGES = [
     None,
     *(RangeByteRequest(*ends) for ends in [(3, 10), (7, 7), (990, 1 << 23), (1 << 23, 1 << 24)]),
@@ -192,15 +196,19 @@ async def test_a_write_is_unseen_until_it_commits_and_can_be_cancelled(store, cu
     cuda.hold()
     writing = asyncio.create_task(store.set("a", value))
     await asyncio.sleep(0)
-    [temporary] = store.root.glob(".*")
+    temporary = store.root / ".headrace-0badc0de-0badc0de-1-2-3fa9c1d07b52.tmp"
+    temporary.touch()
     assert (await store.get("a")).to_bytes() == b"old"
     for keys in (store.list(), store.list_dir(""), store.list_prefix("")):
         assert [key async for key in keys] == ["a"]
     with pytest.raises(ValueError, match="temporary"):
         await store.set(temporary.name, buffer_of(b"x"))
+    temporary.unlink()
     writing.cancel()
     with pytest.raises(asyncio.CancelledError):
         await writing
+    # It waits for its turn, which shows that the cancelled write is over.
+    await store.set("a", await store.get("a"))
     assert [path.read_bytes() for path in store.root.iterdir()] == [b"old"]
 
 
@@ -213,7 +221,41 @@ async def test_a_failed_write_leaves_the_old_value_and_nothing_else(store, data,
     assert [path.read_bytes() for path in store.root.iterdir()] == [b"old"]
 
 
-async def test_a_kill_in_a_write_leaves_the_old_value(store):
+def test_a_value_is_whole_after_a_power_cut(tmp_path, data):
+    image, root = tmp_path / "image", tmp_path / "mounted"
+    root.mkdir()
+    image.touch()
+    os.truncate(image, 32 << 20)
+    mount = ["mount", "-oloop", image, root]
+    try:
+        for command in ["mkfs.ext4", "-q", "-b4096", image], mount:
+            subprocess.run(command, check=True, capture_output=True)
+    except (OSError, subprocess.CalledProcessError):
+        pytest.skip("an ext4 image cannot be made and mounted here")
+    try:
+        for value in data[1:4_400_001], data[:4_400_000]:
+            Store(root).set_sync("a", buffer_of(value))
+        with (root / "other").open("wb") as other:
+            # The journal is committed, as it is every few seconds, and then the writes end.
+            os.fsync(other.fileno())
+            fcntl.ioctl(other, EXT4_IOC_SHUTDOWN, struct.pack("I", EXT4_GOING_FLAGS_NOLOGFLUSH))
+        for command in ["umount", root], mount:
+            subprocess.run(command, check=True)
+        assert (root / "a").read_bytes() == data[:4_400_000]
+    finally:
+        subprocess.run(["umount", root], check=True)
+
+
+def test_a_url_is_refused_and_makes_no_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for url in "s3://bucket/a", Path("s3://bucket/a"):
+        with pytest.raises(ValueError, match="is a URL"):
+            Store(url)
+    assert list(tmp_path.iterdir()) == []
+
+
+async def test_a_kill_in_a_write_leaves_the_old_value_and_the_next_write_nothing_else(mount):
+    store = Store(mount().path)
     await store.set("a", buffer_of(b"old"))
     script = """if True:
         import resource, signal, sys, zarr.core.buffer.cpu as cpu, headrace.zarr
@@ -226,8 +268,10 @@ async def test_a_kill_in_a_write_leaves_the_old_value(store):
     """
     command = [sys.executable, "-c", script, store.root]
     assert subprocess.run(command, env=driver.environment(False)).returncode == -signal.SIGXFSZ
-    assert sorted(path.stat().st_size for path in store.root.iterdir()) == [3, 100]
+    assert sorted(path.stat().st_size for path in store.root.iterdir()) in ([0, 3], [3, 100])
     assert [key async for key in store.list()] == ["a"]
+    await store.set("b", buffer_of(b"new"))
+    assert sorted(path.name for path in store.root.iterdir()) == ["a", "b"]
 
 
 async def test_one_of_many_exclusive_writers_wins_whole(store, place, data):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import functools
 import math
 import os
@@ -22,6 +23,7 @@ from headrace._tensors.indexing import Axis, Selection
 # The values of hr_format, of a tensor's flags, and of a read's.
 SAFETENSORS = 0
 NPY = 1
+RAW = 2
 FORTRAN_ORDER = 1
 BIG_ENDIAN = 2
 KEEP_BYTE_ORDER = 1
@@ -42,9 +44,10 @@ class Checkpoint:
     def __init__(self, path: Path, file_format: int = SAFETENSORS) -> None:
         follow_level()
         self.path = _native.redact(os.fspath(path))
-        self._handle, columns, pairs, self.flags, self.descr = _native.open_checkpoint(
+        opened = _native.open_checkpoint(
             os.fspath(path), file_format, current_override.get(), current_remote.get()
         )
+        self._handle, columns, self.missing_files, pairs, self.flags, self.descr = opened
         self.names, self.dtypes, self.shapes, self.sizes = columns
         self.metadata = None if pairs is None else dict(pairs)
 
@@ -55,9 +58,16 @@ class Checkpoint:
     def index_of(self, name: str) -> int:
         if name not in self.indices:
             raise NoSuchTensorError(f"{self.path!r} does not contain tensor {name!r}")
+        self._check_present(self.indices[name])
         return self.indices[name]
 
+    def _check_present(self, index: int) -> None:
+        if index in self.missing_files:
+            cause = f"{os.strerror(errno.ENOENT)} (the shard of tensor {self.names[index]!r})"
+            raise FileNotFoundError(errno.ENOENT, cause, self.missing_files[index])
+
     def spec(self, index: int, selection: Selection | None = None) -> Spec:
+        self._check_present(index)
         dtype, shape, nbytes = self.dtypes[index], self.shapes[index], self.sizes[index]
         if selection is None:
             return dtype, shape, nbytes

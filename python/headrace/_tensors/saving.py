@@ -22,6 +22,8 @@ from headrace._tensors.progress import Meter, Progress
 # The flags of hr_contents.
 NO_SYNC = 1
 MAKE_FOLDERS = 2
+NO_REPLACE = 4
+NO_SNAPSHOT = 8
 
 
 def _encode(text: object, what: str) -> bytes:
@@ -49,6 +51,7 @@ class Save:
         self._target = os.fspath(path)
         self.path = _native.redact(self._target)
         self.tensors: tuple[_native._Tensor, ...] = ()
+        self.permissions_like: Path | None = None
         self._metadata: tuple[tuple[bytes, bytes], ...] | None = None
         self._format = file_format
         self._flags = flags
@@ -94,6 +97,7 @@ class Save:
             self._metadata,
             self._max_shard_size,
             self._flags,
+            None if self.permissions_like is None else os.fsencode(self.permissions_like),
             current_override.get(),
             current_remote.get(),
             progress,

@@ -1,5 +1,6 @@
 """Loading into new arrays."""
 
+import errno
 from collections.abc import Generator, Iterable, Sequence
 from typing import Any
 
@@ -9,6 +10,8 @@ from headrace._tensors.batches import BatchReader
 from headrace._tensors.checkpoint import Checkpoint
 from headrace._tensors.frameworks import allocator_for
 from headrace._tensors.progress import Progress
+
+_MAX_RESTARTS = 3
 
 
 def indices_of(checkpoint: Checkpoint, names: Iterable[str] | None) -> Sequence[int]:
@@ -40,10 +43,22 @@ def load_file(
 
     Raises FormatError, a ValueError, for a malformed file, and what File.read_into does.
     """
-    checkpoint = Checkpoint(path)
-    allocator = allocator_for(framework, device, pack_small)
-    indices = sorted(set(indices_of(checkpoint, names)))
-    return dict(iter(BatchReader(checkpoint, indices, allocator, progress)))
+    names = names if isinstance(names, str | None) else list(names)
+
+    def load(checkpoint: Checkpoint) -> dict[str, Any]:
+        allocator = allocator_for(framework, device, pack_small)
+        indices = sorted(set(indices_of(checkpoint, names)))
+        return dict(iter(BatchReader(checkpoint, indices, allocator, progress)))
+
+    for _ in range(_MAX_RESTARTS):
+        checkpoint = Checkpoint(path)
+        try:
+            return load(checkpoint)
+        except OSError as error:
+            # A bucket or an NFS server does not keep open files that a save has replaced.
+            if error.errno not in (errno.ESTALE, errno.ENOENT) or checkpoint.missing_files:
+                raise
+    return load(Checkpoint(path))
 
 
 def iter_tensors(

@@ -1,9 +1,5 @@
 """Saving, at once or in the background."""
 
-import contextlib
-import os
-import pathlib
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,20 +11,6 @@ from headrace._sizes import parse_size
 from headrace._tensors.progress import Progress
 from headrace._tensors.saving import NO_SYNC, Save
 
-_SINGLE = "model.safetensors"
-_INDEX = "model.safetensors.index.json"
-
-
-def _warn_of_rival(given: Path) -> None:
-    """The C library only logs this, which nobody sees by default."""
-    path = pathlib.Path(os.fsdecode(given))
-    rivals = {_SINGLE: path.parent / _INDEX, _INDEX: path.parent / _SINGLE}
-    rival = rivals.get(path.name, path / _SINGLE)
-    with contextlib.suppress(OSError):
-        if rival.is_file():
-            message = f"a load of '{rival.parent}' may take the older {rival.name}; delete that"
-            warnings.warn(message, stacklevel=4)
-
 
 def _prepare(
     tensors: Mapping[str, Any],
@@ -38,7 +20,6 @@ def _prepare(
     durable: bool,
 ) -> Save:
     shard_size = 0 if max_shard_size is None else parse_size(max_shard_size, "shard size", 1)
-    _warn_of_rival(path)
     return Save.of_safetensors(tensors, path, metadata, 0 if durable else NO_SYNC, shard_size)
 
 
@@ -55,7 +36,8 @@ def save_file(
 
     The arrays are any framework's, on any devices. One that is not C-contiguous is copied first.
     A folder, an index (*.json) or `max_shard_size` makes shards. Without `durable` the syncs are
-    skipped, so a power cut is no longer covered. It first waits for a submitted save. Thread-safe.
+    skipped, so a power cut is no longer covered. It first waits for earlier saves to `path`.
+    Thread-safe.
 
     Raises ValueError or TypeError for what the format cannot hold, and what File.write does.
     """
@@ -72,17 +54,17 @@ def submit_save(
 ) -> Request:
     """Copy the tensors to a snapshot on the host, start saving that as save_file does, and return.
 
-    The tensors may then change at once. It first waits for the save before it. The snapshot's
+    The tensors may then change at once. It first waits for earlier saves to `path`. One snapshot's
     memory is kept for the next, until release_snapshot. The interpreter's exit waits for the save.
     """
     return _prepare(tensors, path, metadata, max_shard_size, durable).submit()
 
 
 def release_snapshot() -> None:
-    """Wait for a submitted save, and free the snapshot's memory."""
+    """Wait for the submitted saves, and free the snapshot's memory."""
     _native.release_snapshot()
 
 
 def snapshot_in_use() -> int:
-    """Return the bytes that the snapshot takes."""
+    """Return the bytes that snapshots take."""
     return _native.snapshot_in_use()

@@ -84,8 +84,18 @@ int fault_stalled_calls(void)
 static char journal[256];
 static atomic_size_t journal_length;
 
+static atomic_int steps_to_live;
+
+void fault_die_before_step(int step)
+{
+    steps_to_live = step;
+}
+
 static void note(char letter)
 {
+    if (steps_to_live > 0 && --steps_to_live == 0) {
+        _exit(0);
+    }
     size_t place = journal_length++;
     if (place < sizeof journal - 1) {
         journal[place] = letter;

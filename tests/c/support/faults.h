@@ -51,6 +51,9 @@ int fault_stalled_calls(void);
  */
 const char *fault_journal(void);
 
+/* Ends the process with status 0 just before that many more of those calls have been made. */
+void fault_die_before_step(int step);
+
 void faults_clear(void);
 
 #endif

@@ -1,4 +1,4 @@
-"""The well-behaved replies of the faulty server: ranges, WebHDFS reads and S3 writes."""
+"""The well-behaved replies of the faulty server: ranges, WebHDFS reads, S3 lists and writes."""
 
 import base64
 import hashlib
@@ -9,6 +9,7 @@ from collections.abc import MutableMapping
 from email.utils import formatdate
 from typing import NamedTuple
 from xml.etree import ElementTree
+from xml.sax.saxutils import escape
 
 from .messages import Reply
 
@@ -39,8 +40,8 @@ class Objects(MutableMapping):
 
     def store(self, path, content, etag=None):
         serial = next(self.serials)
-        # A second apart, so that Last-Modified too tells versions apart, and a day in the past.
-        modified_ms = self.created_ms + (serial - 86400) * 1000
+        # A second apart, so that Last-Modified too tells versions apart, and in the past.
+        modified_ms = self.created_ms + (serial - 3600 * 12) * 1000
         etag = etag or f'"{self.created_ms:x}.{serial}"'
         self.versions[path] = Version(content, etag, serial, modified_ms)
 
@@ -125,6 +126,7 @@ class Store:
         self.objects = Objects()
         self.uploads = {}
         self.upload_numbers = itertools.count(1)
+        self.page_size = None  # Of a listing. None refuses them, as for keys that may not list.
         self.url = None  # Where WebHDFS sends a reader for the data.
 
     def answer(self, request):
@@ -133,10 +135,54 @@ class Store:
             return Reply(403)
         if request.method != "GET":
             return self.write(request)
+        if "prefix" in request.query:
+            return self.list(request) if self.page_size else s3_error(403, "AccessDenied")
         for node in NAMENODE, DATANODE:
             if request.path.startswith(node + "/"):
                 return self.read_webhdfs(request, node)
         return self.read(request)
+
+    def list(self, request):
+        """Every other page is empty, as S3's may be."""
+        query, bucket = request.query, request.path.rstrip("/") + "/"
+        prefix = bucket + query["prefix"]
+
+        def is_wanted(path):
+            is_deeper = "delimiter" in query and "/" in path[len(prefix) :]
+            return path.startswith(prefix) and not is_deeper
+
+        def element(name, **fields):
+            inner = "".join(f"<{tag}>{escape(text)}</{tag}>" for tag, text in fields.items())
+            return f"<{name}>{inner}</{name}>"
+
+        def time_of(milliseconds):
+            return time.strftime("%Y-%m-%dT%H:%M:%S.000Z", time.gmtime(milliseconds / 1000))
+
+        if "uploads" in query:
+            began = time_of(self.objects.created_ms - 13 * 3600_000)
+            body = "".join(
+                element("Upload", Key=upload.path[len(bucket) :], UploadId=name, Initiated=began)
+                for name, upload in self.uploads.items()
+                if is_wanted(upload.path)
+            )
+            root = "ListMultipartUploadsResult"
+            return Reply(200, f"<{root}>{body}</{root}>".encode())
+        kind, _, last = query.get("continuation-token", "full&").partition("&")
+        rest = sorted(path for path in self.objects if is_wanted(path) and path > last)
+        page = rest[: self.page_size] if kind == "full" else []
+        body = "".join(
+            element(
+                "Contents",
+                Key=path[len(bucket) :],
+                LastModified=time_of(self.objects.versions[path].modified_ms),
+            )
+            for path in page
+        )
+        if len(rest) > len(page):
+            token = escape(f"empty&{page[-1]}" if page else f"full&{last}")
+            body += "<IsTruncated>true</IsTruncated>"
+            body += f"<NextContinuationToken>{token}</NextContinuationToken>"
+        return Reply(200, f"<ListBucketResult>{body}</ListBucketResult>".encode())
 
     def read(self, request):
         version = self.objects.versions.get(request.path)

@@ -12,7 +12,10 @@ import torch
 from torch.distributed.checkpoint import metadata as dcp
 
 from headrace._errors import FormatError
+from headrace._report import Report
+from headrace._tensors.arrays import form_of
 from headrace._tensors.checkpoint import Checkpoint
+from headrace._tensors.dtypes import FORMAT_NAMES
 from headrace._tensors.frameworks import allocator_for
 from headrace._tensors.saving import Save
 
@@ -24,6 +27,19 @@ _FILE_NAME = re.compile(r"rank\d+-[0-9a-f]{32}\.safetensors")
 
 def new_file_name(rank: int) -> str:
     return f"rank{rank:05}-{uuid.uuid4().hex}.safetensors"
+
+
+def is_file_name(name: str) -> bool:
+    return _FILE_NAME.fullmatch(name) is not None
+
+
+def is_stored_as_bytes(tensor: torch.Tensor) -> bool:
+    """A type that safetensors lacks gets a last dimension that holds each element's bytes."""
+    return FORMAT_NAMES.get(form_of(tensor)[0], "C128") == "C128"
+
+
+def as_bytes(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.unsqueeze(-1).view(torch.uint8)
 
 
 def tensor_of_bytes(data: bytes | memoryview) -> torch.Tensor:
@@ -52,7 +68,7 @@ def _describe(name: str, item: Any, places: dict[Any, tuple[str, str]]) -> dict[
     }
 
 
-def write(folder: Path, metadata: dcp.Metadata, flags: int) -> None:
+def write(folder: Path, metadata: dcp.Metadata, started: str, flags: int) -> Report:
     contents = {
         "save_id": metadata.storage_meta and metadata.storage_meta.save_id,
         "items": {
@@ -68,8 +84,8 @@ def write(folder: Path, metadata: dcp.Metadata, flags: int) -> None:
         "contents": tensor_of_bytes(json.dumps(contents).encode()),
         "planner_data": tensor_of_bytes(planner_data.getbuffer()),
     }
-    header = {"format": _FORMAT, "version": str(_VERSION)}
-    Save.of_safetensors(tensors, folder / NAME, header, flags).run()
+    header = {"format": _FORMAT, "version": str(_VERSION), "started": started}
+    return Save.of_safetensors(tensors, folder / NAME, header, flags).run()
 
 
 def _load_planner_data(data: bytes) -> Any:
@@ -81,13 +97,12 @@ def refuse_stock_checkpoint(folder: Path) -> None:
     if (folder / ".metadata").exists():
         raise FormatError(
             f"'{folder}' has a .metadata from PyTorch's own writer, which FileSystemReader reads; "
-            "use another folder, or delete that"
+            "to save with Headrace, use another folder"
         )
 
 
-def _open(folder: Path) -> Checkpoint:
-    refuse_stock_checkpoint(folder)
-    file = Checkpoint(folder / NAME)
+def _open(path: Path) -> Checkpoint:
+    file = Checkpoint(path)
     header = file.metadata or {}
     if header.get("format") != _FORMAT or header.get("version") != str(_VERSION):
         raise FormatError(f"cannot open {file.path!r}: it is not a manifest of version {_VERSION}")
@@ -100,7 +115,7 @@ def _part(file: Checkpoint, name: str) -> bytes:
 
 def _checked(place: Any) -> tuple[str, str]:
     file_name, tensor_name = place
-    if not _FILE_NAME.fullmatch(file_name):
+    if not is_file_name(file_name):
         raise ValueError(f"{file_name!r} is not the name of a rank's file")
     return file_name, tensor_name
 
@@ -134,16 +149,32 @@ def _parse(file: Checkpoint, folder: Path) -> dcp.Metadata:
     return dcp.Metadata(items, storage_data=places, storage_meta=about)
 
 
-def read(folder: Path) -> dcp.Metadata:
-    file = _open(folder)
+def read(folder: Path) -> tuple[dcp.Metadata, str | None]:
+    """The metadata, and what stamp_of would give."""
+    refuse_stock_checkpoint(folder)
+    file = _open(folder / NAME)
     metadata = _parse(file, folder)
     metadata.planner_data = _load_planner_data(_part(file, "planner_data"))
-    return metadata
+    return metadata, (file.metadata or {}).get("started")
 
 
-def files_named_by(folder: Path) -> set[str]:
-    """None, if the manifest is missing or cannot be read."""
+def files_of(metadata: dcp.Metadata) -> set[str]:
+    return {place[0] for place in metadata.storage_data.values()}
+
+
+def files_named_by(path: Path) -> set[str]:
+    return files_of(_parse(_open(path), path.parent))
+
+
+def stamp_of(folder: Path) -> str | None:
+    """Tells one save's manifest from the next, and is quick. Release 0.1.0 wrote none."""
+    return (_open(folder / NAME).metadata or {}).get("started")
+
+
+def summary(folder: Path) -> tuple[set[str], str]:
+    """The files that it names and the stamp of its save's start, or none if it cannot be read."""
     try:
-        return {place[0] for place in _parse(_open(folder), folder).storage_data.values()}
+        file = _open(folder / NAME)
+        return files_of(_parse(file, folder)), (file.metadata or {}).get("started", "")
     except (OSError, ValueError):
-        return set()
+        return set(), ""

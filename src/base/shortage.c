@@ -1,4 +1,4 @@
-#include "remote/shortage.h"
+#include "base/shortage.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>

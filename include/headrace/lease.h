@@ -1,0 +1,42 @@
+/*
+ * Leases, for a checkpoint whose files several calls or machines write, such as a distributed one.
+ * A lease is a hidden, empty file beside a local `path`, which says that somebody is working on
+ * that path. It excludes nobody: whoever deletes files asks hr_lease_count first.
+ *
+ * A lease ends with its process. Another machine or container can tell that only after 20 minutes
+ * without a renewal, which a thread makes every minute. hr_save needs none of this.
+ */
+#ifndef HEADRACE_LEASE_H
+#define HEADRACE_LEASE_H
+
+#include "common.h"
+
+typedef struct hr_lease hr_lease;
+
+/*
+ * Creates no folder. Nor does it create the file on a mount that cannot rename, such as Mountpoint
+ * for S3, where it might stay for ever.
+ */
+#define HR_LEASE_FOR_READING 0x1U
+/* Creates no file on a local file system, where an open file outlives its deletion. */
+#define HR_LEASE_IF_SHARED 0x2U
+
+/*
+ * Takes one. Unless it is for reading, missing folders are created. The caller ends it with
+ * hr_lease_release. Thread-safe. Errors: -EINVAL for a URL or a bad argument, and those of open(2).
+ */
+HR_API int hr_lease_take(const char *path, uint64_t flags, hr_lease **lease);
+
+/* Thread-safe. Errors: -ESTALE if it has lapsed, so that the holder's files may be gone. */
+HR_API int hr_lease_check(const hr_lease *lease);
+
+/* Ends it, or ignores NULL. In a forked child the parent's goes on. Call it once, and last. */
+HR_API void hr_lease_release(hr_lease *lease);
+
+/*
+ * Counts the leases on `path`, the caller's own included, and deletes those that have lapsed.
+ * Thread-safe. Errors: -EINVAL for a URL or a bad argument, and those of opendir(3).
+ */
+HR_API int hr_lease_count(const char *path, size_t *count);
+
+#endif

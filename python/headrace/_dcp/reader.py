@@ -1,0 +1,180 @@
+"""Reads what a rank needs, all of it from one save, whatever other saves commit meanwhile."""
+
+from __future__ import annotations
+
+import io
+import os
+from collections import Counter, defaultdict
+from typing import Any
+
+import torch
+from torch.distributed.checkpoint import storage
+from torch.distributed.checkpoint.metadata import Metadata
+from torch.distributed.checkpoint.planner import LoadItemType, LoadPlan, LoadPlanner
+from torch.futures import Future
+
+from headrace import _native
+from headrace._dcp import folder, manifest
+from headrace._dcp.version import Piece, Version
+from headrace._errors import FormatError
+from headrace._folders import is_local, local_folder
+from headrace._report import Report, combine
+from headrace._tensors.filling import Filling, fill
+from headrace._tensors.indexing import box
+
+# A checkpoint of no more files is opened whole, before the plan says which are needed.
+_FEW_FILES = 16
+# Each is lost only to a whole save that commits while the files are being opened.
+_MAX_ATTEMPTS = 64
+
+
+def _is_single_rank() -> bool:
+    distributed = torch.distributed
+    return not distributed.is_initialized() or distributed.get_world_size() == 1
+
+
+class StorageReader(storage.StorageReader):
+    """For `dcp.load`, on any number of ranks. `report` says how this rank's bytes came."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = local_folder(path)
+        self.report: Report | None = None
+        self._planned = Metadata({})
+        self._version: Version | None = None
+        self._lease: _native.LeaseHandle | None = None
+
+    def reset(self, checkpoint_id: str | os.PathLike[str] | None = None) -> None:
+        self.path = local_folder(checkpoint_id or self.path)
+
+    def _newest(self) -> Version:
+        return Version(self.path, *manifest.read(self.path))
+
+    def read_metadata(self, *args: Any, **kwargs: Any) -> Metadata:
+        for _ in range(_MAX_ATTEMPTS):
+            version = self._newest()
+            names = manifest.files_of(version.metadata)
+            if len(names) > _FEW_FILES:
+                break
+            version.hold(names)
+            if version.holds(names) or not version.is_replaced():
+                break
+        self._version = version
+        return version.metadata
+
+    def set_up_storage_reader(
+        self, metadata: Metadata, is_coordinator: bool, *args: Any, **kwargs: Any
+    ) -> None:
+        self._planned = metadata
+        if self._version is None or self._version.metadata is not metadata:
+            self._version = Version(self.path, metadata, manifest.stamp_of(self.path))
+
+    def prepare_local_plan(self, plan: LoadPlan) -> LoadPlan:
+        self._lease = folder.lease_for_loading(self.path, _is_single_rank())
+        try:
+            self._version = self._settle(self._version or self._newest(), plan)
+        except BaseException:
+            self._version = self._lease = None
+            raise
+        plan.storage_data = self._version.id
+        return plan
+
+    def _settle(self, version: Version, plan: LoadPlan) -> Version:
+        """One that was the newest while this rank had its lease and its files open."""
+        names = {piece.file for piece in version.pieces(plan.items, self._planned)}
+        for _ in range(_MAX_ATTEMPTS):
+            version.hold(names)
+            if not version.is_replaced():
+                break
+            newer = self._newest()
+            try:
+                names = {piece.file for piece in newer.pieces(plan.items, self._planned)}
+            except FormatError:
+                if version.holds(names):
+                    break
+                raise
+            version = newer
+        return version
+
+    def prepare_global_plan(self, plans: list[LoadPlan]) -> list[LoadPlan]:
+        # The ranks' leases keep whichever is the newest now.
+        agreed = self._newest().metadata if len({p.storage_data for p in plans}) > 1 else None
+        for plan in plans:
+            plan.storage_data = agreed
+        return plans
+
+    def read_data(self, plan: LoadPlan, planner: LoadPlanner) -> Future[None]:
+        version = self._version or self._newest()
+        if isinstance(plan.storage_data, Metadata):
+            agreed = Version(self.path, plan.storage_data, None)
+            version = version if agreed.id == version.id else agreed
+        try:
+            reports = _Load(version, planner).run(version.pieces(plan.items, self._planned))
+        finally:
+            self._version = self._lease = None
+        self.report = combine(reports, sum(report.seconds for report in reports))
+        future: Future[None] = Future()
+        future.set_result(None)
+        return future
+
+    @classmethod
+    def validate_checkpoint_id(cls, checkpoint_id: str | os.PathLike[str]) -> bool:
+        return is_local(checkpoint_id)
+
+
+class _Load:
+    """Fills a planner's tensors, a file at a time."""
+
+    def __init__(self, version: Version, planner: LoadPlanner) -> None:
+        self._version = version
+        self._planner = planner
+        # These two are by the id of a read.
+        self._targets: dict[int, torch.Tensor] = {}
+        self._unread: Counter[int] = Counter()
+
+    def run(self, pieces: list[Piece]) -> list[Report]:
+        self._unread.update(id(piece.item) for piece in pieces)
+        by_file = defaultdict(list)
+        for piece in pieces:
+            by_file[piece.file].append(piece)
+        return [self._read_file(name, its_pieces) for name, its_pieces in by_file.items()]
+
+    def _part_of_target(self, piece: Piece) -> torch.Tensor:
+        if id(piece.item) not in self._targets:
+            self._targets[id(piece.item)] = self._planner.resolve_tensor(piece.item).detach()
+        target = self._targets[id(piece.item)]
+        if piece.counts == tuple(piece.item.lengths):
+            return target
+        bounds = zip(piece.in_target, piece.counts, strict=True)
+        return target[tuple(slice(start, start + count) for start, count in bounds)]
+
+    def _read_file(self, name: str, pieces: list[Piece]) -> Report:
+        file = self._version.take(name)
+        items = self._version.metadata.state_dict_metadata
+        fillings = []
+        parts: list[tuple[torch.Tensor, torch.Tensor]] = []
+        for piece in pieces:
+            index = file.index_of(piece.tensor)
+            starts, counts = piece.in_stored, piece.counts
+            if piece.item.type == LoadItemType.BYTE_IO:
+                part = filled = torch.empty(file.sizes[index], dtype=torch.uint8, device="cpu")
+                fillings.append(Filling(index, filled))
+            elif len(file.shapes[index]) == len(counts):
+                part = filled = self._part_of_target(piece)
+                fillings.append(Filling(index, part, box(starts, counts)))
+            else:
+                stored: Any = items[piece.item.storage_index.fqn]
+                part = self._part_of_target(piece)
+                filled = part.new_empty(counts, dtype=stored.properties.dtype)
+                selection = box((*starts, 0), (*counts, file.shapes[index][-1]))
+                fillings.append(Filling(index, manifest.as_bytes(filled), selection))
+            parts.append((part, filled))
+        report = fill(file, fillings, may_cast=True)
+        for piece, (part, filled) in zip(pieces, parts, strict=True):
+            if filled is not part:
+                part.copy_(filled)
+            self._unread[id(piece.item)] -= 1
+            if piece.item.type == LoadItemType.BYTE_IO:
+                self._planner.load_bytes(piece.item, io.BytesIO(manifest.bytes_of_tensor(filled)))
+            elif self._unread[id(piece.item)] == 0:
+                self._planner.commit_tensor(piece.item, self._targets.pop(id(piece.item)))
+        return report

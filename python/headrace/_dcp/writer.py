@@ -1,0 +1,153 @@
+"""Writes each rank's file, and commits them all with one manifest."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import threading
+import uuid
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.distributed.checkpoint import storage
+from torch.distributed.checkpoint.metadata import Metadata, StorageMeta
+from torch.distributed.checkpoint.planner import SavePlan, SavePlanner, WriteItemType
+from torch.distributed.checkpoint.storage import WriteResult
+from torch.futures import Future
+
+from headrace import _native
+from headrace._dcp import folder, manifest, order
+from headrace._folders import is_local, local_folder
+from headrace._report import Report, combine
+from headrace._tensors.saving import MAKE_FOLDERS, NO_SYNC, Save
+
+_OVERTAKEN = "A save to this folder that started later ended first, so that one stays."
+
+
+@dataclasses.dataclass
+class _Run:
+    """One save. A writer may have several at once, each on a thread of its own."""
+
+    path: Path
+    rank: int
+    started: int
+    lease: _native.LeaseHandle | None = None
+    reports: list[Report] = dataclasses.field(default_factory=list)
+
+
+class _ThisThread(threading.local):
+    # No call tells a writer that another rank has failed. The lease of such a save ends with its
+    # thread, or with that thread's next save.
+    run: _Run
+    chosen: tuple[int, Path] | None = None
+    """The id of the writer that this thread has reset, and its path."""
+
+
+_this_thread = _ThisThread()
+
+
+class StorageWriter(storage.StorageWriter):
+    """For `dcp.save` and `dcp.async_save`. Every rank must see the same folder.
+
+    Without `durable` the syncs are skipped. `report` says how this rank's bytes went.
+    """
+
+    def __init__(self, path: str | os.PathLike[str], *, durable: bool = True) -> None:
+        self.path = local_folder(path)
+        self.report: Report | None = None
+        self._flags = MAKE_FOLDERS | (0 if durable else NO_SYNC)
+        self._started: int | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        # An async save in another process starts as the writer is sent there.
+        return vars(self) | {"_started": order.start_time() if order.runs_async_save() else None}
+
+    def reset(self, checkpoint_id: str | os.PathLike[str] | None = None) -> None:
+        self.path = path = local_folder(checkpoint_id or self.path)
+        _this_thread.chosen = id(self), path
+
+    def set_up_storage_writer(self, is_coordinator: bool, *args: Any, **kwargs: Any) -> None:
+        if not kwargs.get("use_collectives", True):
+            raise ValueError("an atomic save needs use_collectives=True, so that one rank commits")
+        chosen, _this_thread.chosen = _this_thread.chosen, None
+        path = chosen[1] if chosen and chosen[0] == id(self) else self.path
+        started, self._started = self._started or order.start_time(), None
+        _this_thread.run = _Run(path, kwargs.get("rank") or 0, started)
+
+    def prepare_local_plan(self, plan: SavePlan) -> SavePlan:
+        manifest.refuse_stock_checkpoint(_this_thread.run.path)
+        return plan
+
+    def prepare_global_plan(self, plans: list[SavePlan]) -> list[SavePlan]:
+        run = _this_thread.run
+        # What dead saves left may take the room that this one needs.
+        if run.path.is_dir():
+            folder.reclaim(run.path, set())
+        run.lease = folder.lease_for_saving(run.path)
+        return plans
+
+    def write_data(self, plan: SavePlan, planner: SavePlanner) -> Future[list[WriteResult]]:
+        run = _this_thread.run
+        future: Future[list[WriteResult]] = Future()
+        try:
+            future.set_result(self._write_file(run, plan, planner))
+        except BaseException:
+            run.lease = None
+            raise
+        return future
+
+    def _write_file(self, run: _Run, plan: SavePlan, planner: SavePlanner) -> list[WriteResult]:
+        # Named here, since a cached plan would bring back a name that is in use.
+        file_name = manifest.new_file_name(run.rank)
+        tensors: dict[str, torch.Tensor] = {}
+        results = []
+        for number, item in enumerate(plan.items):
+            data: Any = planner.resolve_data(item)
+            if item.type == WriteItemType.BYTE_IO:
+                data = manifest.tensor_of_bytes(data.getbuffer())
+            elif manifest.is_stored_as_bytes(data):
+                data = manifest.as_bytes(data.detach().resolve_conj().contiguous())
+            name = f"{item.index.fqn}#{number}"
+            tensors[name] = data
+            results.append(WriteResult(item.index, data.nbytes, (file_name, name)))
+        if tensors:
+            save = Save.of_safetensors(tensors, run.path / file_name, None, self._flags)
+            save.permissions_like = folder.narrowest_rank_file(run.path)
+            self.report = save.run()
+            run.reports.append(self.report)
+        return results
+
+    def finish(self, metadata: Metadata, results: list[list[WriteResult]]) -> None:
+        run = _this_thread.run
+        metadata.storage_data = {each.index: each.storage_data for rank in results for each in rank}
+        metadata.storage_meta = self.storage_meta()
+        own = manifest.files_of(metadata)
+        try:
+            with folder.commit_turn(run.path):
+                replaced, stamp = manifest.summary(run.path)
+                is_overtaken = order.is_later(stamp, run.started)
+                notes = [_OVERTAKEN] if is_overtaken else self._commit(run, metadata)
+        except BaseException:
+            run.lease = None
+            folder.reclaim(run.path, own, takes_others=False)
+            raise
+        # First, so that of two saves that end together, one finds that it is alone.
+        run.lease = None
+        troubles = folder.reclaim(run.path, own | replaced)
+        self.report = combine(run.reports, sum(report.seconds for report in run.reports))
+        self.report.reasons = list(dict.fromkeys(self.report.reasons + notes + troubles))
+
+    def _commit(self, run: _Run, metadata: Metadata) -> list[str]:
+        """Return what the manifest's report says beside its route."""
+        if run.lease is not None:
+            _native.check_lease(run.lease, os.fspath(run.path))
+        reasons = manifest.write(run.path, metadata, order.stamp(run.started), self._flags).reasons
+        return [reason for reason in reasons if manifest.NAME in reason]
+
+    def storage_meta(self) -> StorageMeta:
+        return StorageMeta(checkpoint_id=self.path, save_id=str(uuid.uuid4()))
+
+    @classmethod
+    def validate_checkpoint_id(cls, checkpoint_id: str | os.PathLike[str]) -> bool:
+        return is_local(checkpoint_id)

@@ -1,0 +1,305 @@
+/* A store that is a folder in an S3 bucket, where an upload is atomic by itself. */
+#include <string.h>
+
+#include "base/hash.h"
+#include "remote/listing.h"
+#include "remote/multipart.h"
+#include "remote/url.h"
+#include "save/job.h"
+#include "transfer/sources.h"
+#include "transfer/upload.h"
+
+/* The requests around a save's uploads soon give up on a server that fails. */
+#define CHORE_RETRIES 2
+#define CHORE_TIMEOUT 10
+
+struct bucket {
+    struct hr_store store;
+    struct hr_object *object; /* the target's */
+    char *url;                /* of the folder, with its final slash */
+    struct hr_series chores;  /* those requests, which go on after the point of no return */
+    uint64_t gives_up_at;     /* on deleting, once the caller has asked to stop; else 0 */
+};
+
+static struct bucket *bucket_of(struct hr_store *store)
+{
+    return HR_CONTAINER_OF(store, struct bucket, store);
+}
+
+static int url_of(const struct bucket *bucket, const char *name, struct hr_text *url)
+{
+    bool is_folder_itself = strcmp(name, HR_FOLDER_ITSELF) == 0;
+    hr_text_append(url, bucket->url, strlen(bucket->url) - is_folder_itself);
+    hr_text_add(url, name);
+    int rc = hr_text_check(url);
+    return rc == 0 && *hr_locate(url->data).path == '\0' ? hr_fail_errno(ENOENT) : rc;
+}
+
+static int object_named(const struct bucket *bucket, const char *name, struct hr_object **object)
+{
+    struct hr_text url = {0};
+    *object = NULL;
+    int rc = url_of(bucket, name, &url);
+    rc = rc != 0 ? rc : hr_object_new(url.data, bucket->object->access, object);
+    free(url.data);
+    return rc;
+}
+
+/* After the commit nothing is left to cancel, but a blocked caller may still cut the chores short.
+ */
+static bool may_go_on(void *argument, uint64_t nbytes)
+{
+    (void)nbytes;
+    struct hr_series *save = ((struct bucket *)argument)->store.series;
+    const hr_options *options = &save->options;
+    if (save->outcome != HR_OUTCOME_SUCCEEDED) {
+        return hr_series_check(save) == 0;
+    }
+    return options->on_progress == NULL || options->on_progress(options->user_data, save->progress);
+}
+
+struct collector {
+    size_t folder_length; /* in a key */
+    struct hr_listing *listing;
+};
+
+static int collect(void *argument, const struct hr_bucket_entry *entry)
+{
+    const struct collector *collector = argument;
+    const char *name = entry->key + collector->folder_length;
+    return *name != '\0' && strchr(name, '/') == NULL
+               ? hr_listing_add(collector->listing, name, entry->upload, entry->modified)
+               : 0;
+}
+
+static int run_query(struct bucket *bucket, const char *prefix, struct hr_bucket_query query)
+{
+    struct hr_text key = {0};
+    hr_text_add(&key, hr_locate(bucket->url).path + 1);
+    hr_text_add(&key, prefix);
+    query.prefix = key.data;
+    struct hr_vigil vigil = hr_series_vigil(&bucket->chores);
+    int rc = hr_text_check(&key);
+    rc = rc < 0 ? rc : hr_bucket_list(bucket->object, &query, &bucket->chores.settings, &vigil);
+    free(key.data);
+    return rc;
+}
+
+static int list(struct hr_store *store, const char *prefix, enum hr_listing_kind kind,
+                struct hr_listing *listing)
+{
+    struct bucket *bucket = bucket_of(store);
+    struct collector collector = {strlen(hr_locate(bucket->url).path + 1), listing};
+    return run_query(bucket, prefix,
+                     (struct hr_bucket_query){.lists_uploads = kind == HR_LIST_UPLOADS,
+                                              .visit = collect,
+                                              .argument = &collector});
+}
+
+static int open_file(struct hr_store *store, const char *name, hr_file **file)
+{
+    struct bucket *bucket = bucket_of(store);
+    struct hr_text url = {0};
+    int rc = url_of(bucket, name, &url);
+    rc = rc != 0 ? rc
+                 : hr_file_open_in(&bucket->chores, url.data, "r", bucket->object->access, file);
+    free(url.data);
+    return rc;
+}
+
+static int look(struct hr_store *store, const char *name, struct hr_entry_status *status)
+{
+    hr_file *file = NULL;
+    int rc = open_file(store, name, &file);
+    if (rc == 0) {
+        const struct hr_object *object = file->sources->items[0].object;
+        *status = (struct hr_entry_status){
+            .modified = hr_file_modified(file),
+            .version = hr_hash_text(hr_hash_text(HR_HASH_START, object->etag), object->modified)};
+    }
+    hr_close(file);
+    return rc;
+}
+
+static int upload_as(struct bucket *bucket, struct hr_series *series, const char *name,
+                     struct hr_upload upload)
+{
+    int rc = object_named(bucket, name, &upload.object);
+    rc = rc < 0 ? rc : hr_upload_run(series, &upload);
+    hr_object_free(upload.object);
+    return rc;
+}
+
+static bool is_unstopped(void *stop, uint64_t nbytes)
+{
+    (void)nbytes;
+    return !hr_latch_is_open(stop);
+}
+
+/* A PUT would bring back one that another save has deleted, and hide that from its holder. */
+static int renew(struct bucket *bucket, const char *name, const struct hr_latch *stop)
+{
+    hr_options options = HR_OPTIONS_INIT;
+    options.on_progress = is_unstopped;
+    options.user_data = (void *)stop;
+    struct hr_series series;
+    struct hr_text url = {0};
+    hr_file *file = NULL;
+    int rc = hr_series_begin(&series, HR_WRITE, &options);
+    series.settings = bucket->chores.settings;
+    rc = rc < 0 ? rc : url_of(bucket, name, &url);
+    rc = rc != 0 ? rc : hr_file_open_in(&series, url.data, "r", bucket->object->access, &file);
+    rc = rc < 0 ? rc : upload_as(bucket, &series, name, (struct hr_upload){0});
+    hr_close(file);
+    free(url.data);
+    return hr_series_end(&series, rc, NULL);
+}
+
+static int touch(struct hr_store *store, const char *name, const struct hr_latch *stop)
+{
+    struct bucket *bucket = bucket_of(store);
+    if (stop != NULL) {
+        return renew(bucket, name, stop);
+    }
+    struct hr_series *series =
+        store->series->outcome == HR_OUTCOME_SUCCEEDED ? &bucket->chores : store->series;
+    return upload_as(bucket, series, name, (struct hr_upload){0});
+}
+
+static int remove_object(struct hr_store *store, const char *name, const char *upload)
+{
+    struct bucket *bucket = bucket_of(store);
+    bool is_cancelled = store->series->outcome == HR_OUTCOME_CANCELLED ||
+                        bucket->chores.outcome == HR_OUTCOME_CANCELLED;
+    if (is_cancelled && bucket->gives_up_at == 0) {
+        bucket->gives_up_at = hr_tidying_deadline(true);
+    }
+    struct hr_vigil vigil = hr_series_vigil(&bucket->chores);
+    struct hr_object *object;
+    int rc = object_named(bucket, name, &object);
+    if (rc == 0) {
+        rc = hr_object_delete(object, upload, &bucket->chores.settings,
+                              is_cancelled ? bucket->gives_up_at : hr_tidying_deadline(false),
+                              &vigil);
+    }
+    hr_object_free(object);
+    return rc;
+}
+
+static void close_bucket(struct hr_store *store)
+{
+    struct bucket *bucket = bucket_of(store);
+    hr_object_free(bucket->object);
+    free(bucket->url);
+    free(bucket);
+}
+
+/* `whole` is room for the one item that a snapshot makes of the output's. */
+static struct hr_upload upload_of(const struct hr_save_job *job, const struct hr_output *output,
+                                  struct hr_snapshot_item *whole)
+{
+    struct hr_upload upload = {.header = output->header.data, .header_size = output->header.length};
+    if (output->data_size > 0) {
+        upload.items = job->layout.items + output->first_item;
+        upload.item_count = output->end_item - output->first_item;
+    }
+    if (output->data_size > 0 && job->snapshot != NULL) {
+        *whole = (struct hr_snapshot_item){.data = job->snapshot + upload.items->position,
+                                           .nbytes = output->data_size};
+        upload.items = whole;
+        upload.item_count = 1;
+    }
+    return upload;
+}
+
+static int add(struct hr_save_job *job, const struct hr_output *output)
+{
+    struct hr_snapshot_item whole;
+    return upload_as(bucket_of(job->store), job->store->series, output->name,
+                     upload_of(job, output, &whole));
+}
+
+static int commit(struct hr_save_job *job, const struct hr_output *output)
+{
+    struct hr_snapshot_item whole;
+    struct hr_upload upload = upload_of(job, output, &whole);
+    upload.object = bucket_of(job->store)->object;
+    upload.commits = true;
+    int rc = hr_commit_check(job);
+    rc = rc != 0 ? rc : hr_upload_run(job->store->series, &upload);
+    job->may_be_committed = upload.may_be_done;
+    return rc;
+}
+
+static const struct hr_store_calls calls = {list,  look,          open_file,
+                                            touch, remove_object, close_bucket};
+static const struct hr_writer_calls writer = {NULL, add, commit};
+
+static int find_address(struct bucket *bucket)
+{
+    struct hr_text address = {0};
+    char region[HR_REGION_MAX];
+    hr_object_address(bucket->object, NULL, &address, region);
+    int rc = hr_text_check(&address);
+    if (rc == 0) {
+        bucket->store.address =
+            hr_folder_id_of_url(address.data, hr_url_folder_length(address.data));
+    }
+    free(address.data);
+    return rc;
+}
+
+int hr_bucket_open(const struct hr_target *target, struct hr_series *series,
+                   struct hr_store **store)
+{
+    struct bucket *bucket = calloc(1, sizeof *bucket);
+    if (bucket == NULL) {
+        return hr_fail_no_memory();
+    }
+    *store = &bucket->store;
+    bucket->store = (struct hr_store){
+        .calls = &calls, .writer = &writer, .series = series, .reading = &bucket->chores};
+    hr_options options = HR_OPTIONS_INIT;
+    options.on_progress = may_go_on;
+    options.user_data = bucket;
+    int rc = hr_series_begin(&bucket->chores, HR_READ, &options);
+    struct hr_settings *settings = &bucket->chores.settings;
+    *settings = series->settings;
+    settings->require_gds = false;
+    settings->remote_retries = hr_min(settings->remote_retries, CHORE_RETRIES);
+    settings->remote_timeout = hr_min(settings->remote_timeout, CHORE_TIMEOUT);
+    struct hr_text url = {0};
+    hr_url_add_child(&url, target->folder_path, strlen(target->folder_path), target->name);
+    bucket->url = url.data;
+    rc = rc < 0 ? rc : hr_text_check(&url);
+    rc = rc != 0 ? rc : hr_object_new_for_upload(url.data, series->options.remote, &bucket->object);
+    if (rc != 0) {
+        return rc;
+    }
+    size_t folder_length = hr_url_folder_length(url.data);
+    bucket->url[folder_length] = '\0';
+    bucket->store.id = hr_folder_id_of_url(bucket->url, folder_length);
+    return find_address(bucket);
+}
+
+static int note_entry(void *is_found, const struct hr_bucket_entry *entry)
+{
+    (void)entry;
+    *(bool *)is_found = true;
+    return 0;
+}
+
+int hr_bucket_exists(struct hr_store *store, bool *exists)
+{
+    *exists = false;
+    int rc = run_query(
+        bucket_of(store), "",
+        (struct hr_bucket_query){.wants_any = true, .visit = note_entry, .argument = exists});
+    if (rc == 0 || rc == -ECANCELED || rc == -ECHILD) {
+        return rc;
+    }
+    /* Without a listing, only the files that would hide a save can be looked for. */
+    struct hr_entry_status status;
+    *exists = look(store, HR_USUAL_INDEX, &status) == 0 || look(store, HR_USUAL_FILE, &status) == 0;
+    return hr_series_check(store->series);
+}

@@ -1,0 +1,243 @@
+/*
+ * The order of a save's steps, on any store:
+ *
+ *   lease -> reclaim -> shards -> check -> commit -> delete the rival -> end the lease -> reclaim
+ */
+#include <string.h>
+
+#include "base/thread.h"
+#include "save/lease.h"
+#include "save/reclaim.h"
+#include "save/rival.h"
+
+/* A larger object goes up in parts, which outlast a kill. */
+#define LARGEST_SINGLE_UPLOAD (8 * HR_MIB)
+
+struct hr_commit {
+    uint64_t token;
+    struct hr_lease lease;
+    bool can_list;
+    struct hr_saved_error listing_error;
+    struct hr_marks earlier; /* those of the saves that were running when this one began */
+    struct hr_predecessor at_start;
+    struct hr_predecessor at_end;
+    size_t shards_started;
+    struct hr_output list; /* the mark that lists the replaced shards, if it has a name */
+};
+
+static bool is_large_upload(const struct hr_save_job *job)
+{
+    const struct hr_output *output = hr_layout_outputs(&job->layout);
+    return job->store->folder == NULL &&
+           output->header.length + output->data_size > LARGEST_SINGLE_UPLOAD;
+}
+
+static bool has_abandoned(const struct hr_marks *marks)
+{
+    for (size_t i = 0; i < marks->count; i++) {
+        if (marks->items[i].is_abandoned) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* The leases come before the index, so an earlier save shows in one or the other. */
+static int look_around(struct hr_save_job *job, struct hr_commit *commit, bool wants_lease)
+{
+    struct hr_store *store = job->store;
+    const struct hr_target *target = &job->target;
+    commit->can_list = true;
+    if (wants_lease ||
+        (store->folder != NULL ? hr_disk_is_due_for_listing(store) : target->rival[0] != '\0')) {
+        commit->can_list = hr_marks_find(store, &commit->earlier) == 0;
+        hr_error_save(&commit->listing_error);
+    }
+    return target->replaces && (target->is_sharded || job->began != 0)
+               ? hr_predecessor_find(job, &commit->at_start)
+               : 0;
+}
+
+static int announce(struct hr_save_job *job, struct hr_commit *commit, bool wants_lease)
+{
+    struct hr_store *store = job->store;
+    const struct hr_target *target = &job->target;
+    job->has_lease = wants_lease && commit->can_list;
+    commit->token = hr_token_new(store->id, job->has_lease);
+    int rc = job->has_lease
+                 ? hr_lease_begin(&commit->lease, store,
+                                  hr_mark_new(HR_MARK_LEASE, target->name, commit->token))
+                 : 0;
+    /* The keys may be good for the one object alone, which can do without a lease. */
+    if (rc == -EACCES && !target->is_sharded) {
+        job->has_lease = false;
+        rc = hr_lease_end(&commit->lease, false);
+    }
+    /* Now, since what dead saves left may take the room that this one needs. */
+    if ((rc == 0 || rc == -ENOSPC || rc == -EDQUOT) && has_abandoned(&commit->earlier)) {
+        hr_reclaim(job, NULL);
+        rc = rc < 0 ? store->calls->touch(store, commit->lease.name, NULL) : 0;
+    }
+    return rc;
+}
+
+static int write_shards(struct hr_save_job *job, struct hr_commit *commit)
+{
+    char prefix[NAME_MAX + 1];
+    hr_shard_prefix(job->target.name, prefix);
+    int rc = hr_layout_name_shards(&job->layout, prefix, commit->token);
+    while (rc == 0 && commit->shards_started < job->layout.outputs.count) {
+        rc = job->store->writer->add(job,
+                                     hr_layout_outputs(&job->layout) + commit->shards_started++);
+    }
+    return rc;
+}
+
+static bool was_made_later(const struct hr_save_job *job, const struct hr_entry_status *at_start,
+                           const struct hr_entry_status *now)
+{
+    return job->began != 0 && now->version != at_start->version && now->created > job->began &&
+           now->modified > job->began;
+}
+
+/*
+ * No two machines' clocks are compared. A save that was neither running nor committed when this one
+ * began has started later. So has one whose file the store itself says was made later.
+ */
+static bool is_overtaken(const struct hr_save_job *job, const struct hr_commit *commit)
+{
+    const struct hr_predecessor *start = &commit->at_start;
+    const struct hr_predecessor *end = &commit->at_end;
+    uint64_t token = hr_index_token(&end->index);
+    bool has_later_index = job->has_lease && start->is_known && token != HR_NO_TOKEN &&
+                           token != hr_index_token(&start->index) &&
+                           hr_marks_lease(&commit->earlier, token) == NULL;
+    return job->turn.is_overtaken || has_later_index ||
+           was_made_later(job, &start->status, &end->status) ||
+           (end->rivals[0].name != NULL &&
+            was_made_later(job, &start->rivals[0].status, &end->rivals[0].status));
+}
+
+/* For the next save, if this one is killed. Beside an index, native shards are found by name. */
+static int list_replaced_shards(struct hr_save_job *job, struct hr_commit *commit)
+{
+    const struct hr_predecessor *old = &commit->at_end;
+    const struct hr_array *placements = &old->index.placements;
+    bool is_found_anyway =
+        job->target.is_sharded && hr_token_is_native(hr_index_token(&old->index), job->store->id);
+    if (!commit->can_list || commit->list.name[0] != '\0' || old->index_is_link ||
+        placements->count == 0 || is_found_anyway) {
+        return 0;
+    }
+    struct hr_mark mark = hr_mark_new(HR_MARK_REPLACED, job->target.name, commit->token);
+    hr_mark_name(&mark, commit->list.name);
+    int rc = hr_index_write(&commit->list.header, placements->items, placements->count, 0);
+    return rc < 0 ? rc : job->store->writer->add(job, &commit->list);
+}
+
+int hr_commit_check(struct hr_save_job *job)
+{
+    struct hr_commit *commit = job->commit;
+    if (!job->target.replaces) {
+        return 0;
+    }
+    hr_predecessor_free(&commit->at_end);
+    int rc = hr_predecessor_find(job, &commit->at_end);
+    rc = rc < 0 ? rc : list_replaced_shards(job, commit);
+    rc = rc == 0 && job->target.is_sharded ? hr_lease_confirm(&commit->lease) : rc;
+    return rc == 0 && is_overtaken(job, commit) ? HR_OVERTAKEN : rc;
+}
+
+static void withdraw(struct hr_save_job *job, struct hr_commit *commit)
+{
+    struct hr_store *store = job->store;
+    int rc = 0;
+    for (size_t i = 0; rc == 0 && i < commit->shards_started; i++) {
+        rc = store->calls->remove(store, hr_layout_outputs(&job->layout)[i].name, NULL);
+    }
+    if (rc == 0 && commit->list.name[0] != '\0') {
+        rc = store->calls->remove(store, commit->list.name, NULL);
+    }
+    /* A lease that stays makes the next save look for what else is left. */
+    if (hr_lease_end(&commit->lease, rc == 0) < 0 || rc < 0) {
+        hr_store_warn(store,
+                      "The files of an unfinished save could not be deleted from '%.150s': %s.",
+                      job->target.folder_path, hr_last_error()->cause);
+    }
+}
+
+static int tidy(struct hr_save_job *job, struct hr_commit *commit)
+{
+    const struct hr_predecessor *old = &commit->at_end;
+    int rc = hr_rivals_remove(job, old, commit->can_list);
+    struct hr_saved_error error;
+    hr_error_save(&error);
+    /* First, so that of two saves that end together, one finds the other's shards unclaimed. */
+    if (hr_lease_end(&commit->lease, true) < 0) {
+        hr_store_warn(job->store, "The empty file '%.100s' could not be deleted: %s.",
+                      commit->lease.name, hr_last_error()->cause);
+    }
+    job->has_lease = false;
+    /* A link's shards are another checkpoint's. */
+    struct hr_listing replaced = {0};
+    if (!old->index_is_link) {
+        hr_add_shards_of(&old->index, &replaced);
+    }
+    if (commit->can_list && (job->target.is_sharded || old->rivals[0].name != NULL ||
+                             has_abandoned(&commit->earlier))) {
+        hr_reclaim(job, &replaced);
+    } else if (rc == 0 && replaced.count > 0) {
+        hr_reclaim_unlisted(job, &replaced);
+        hr_store_warn(job->store,
+                      "The folder '%.100s' cannot be listed, so only the old shards that Headrace "
+                      "wrote were deleted, and no other index was looked for: %.150s.",
+                      job->target.folder_path, commit->listing_error.cause);
+    }
+    hr_listing_free(&replaced);
+    return rc < 0 ? hr_error_restore(&error) : 0;
+}
+
+static int write_and_commit(struct hr_save_job *job, struct hr_commit *commit)
+{
+    bool is_sharded = job->target.is_sharded;
+    bool wants_lease = is_sharded || is_large_upload(job);
+    int rc = look_around(job, commit, wants_lease);
+    rc = rc < 0 ? rc : announce(job, commit, wants_lease);
+    rc = rc == 0 && is_sharded ? write_shards(job, commit) : rc;
+    return rc < 0 ? rc
+                  : job->store->writer->commit(job, is_sharded ? &job->layout.index
+                                                               : hr_layout_outputs(&job->layout));
+}
+
+int hr_commit_run(struct hr_save_job *job)
+{
+    unsigned fork_generation = hr_fork_generation();
+    struct hr_commit commit = {0};
+    job->commit = &commit;
+    int rc = write_and_commit(job, &commit);
+    if (fork_generation != hr_fork_generation()) {
+        return hr_fail_stranded();
+    }
+    struct hr_saved_error error;
+    hr_error_save(&error);
+    if (rc == 0) {
+        rc = tidy(job, &commit);
+        hr_error_save(&error);
+    } else if (job->may_be_committed) {
+        /* Both checkpoints must stay whole. The next save will see which of them is there. */
+        hr_lease_end(&commit.lease, false);
+    } else {
+        withdraw(job, &commit);
+    }
+    if (rc == HR_OVERTAKEN) {
+        hr_store_warn(job->store,
+                      "A save to '%.200s' that started later ended first, so that one "
+                      "stays.",
+                      job->path);
+    }
+    hr_marks_free(&commit.earlier);
+    hr_predecessor_free(&commit.at_start);
+    hr_predecessor_free(&commit.at_end);
+    free(commit.list.header.data);
+    return rc < 0 ? hr_error_restore(&error) : 0;
+}

@@ -1,0 +1,86 @@
+#include "save/lease.h"
+
+#include "base/thread.h"
+
+#define RENEWAL_INTERVAL (60 * HR_SECOND)
+
+static struct {
+    pthread_mutex_t lock;
+    struct hr_list leases;
+} held = {PTHREAD_MUTEX_INITIALIZER, HR_LIST_INIT(held.leases)};
+
+static void reset_held(void)
+{
+    pthread_mutex_init(&held.lock, NULL);
+    hr_list_init(&held.leases);
+}
+HR_RESET_AFTER_FORK(reset_held)
+
+/* On a thread of its own, since the save's may sit in one sync or one request for a long time. */
+static void *keep_renewing(void *argument)
+{
+    struct hr_lease *lease = argument;
+    hr_latch_wait(&lease->thread_is_set_up, 0, HR_NEVER);
+    while (!hr_latch_wait(&lease->is_ending, 0, hr_now() + RENEWAL_INTERVAL)) {
+        lease->store->calls->touch(lease->store, lease->name, &lease->is_ending);
+    }
+    hr_latch_open(&lease->thread_has_ended);
+    return NULL;
+}
+
+int hr_lease_begin(struct hr_lease *lease, struct hr_store *store, struct hr_mark mark)
+{
+    *lease = (struct hr_lease){
+        .store = store, .token = mark.token, .fork_generation = hr_fork_generation()};
+    hr_mark_name(&mark, lease->name);
+    pthread_mutex_lock(&held.lock);
+    hr_list_append(&held.leases, &lease->link);
+    pthread_mutex_unlock(&held.lock);
+    int rc = store->calls->touch(store, lease->name, NULL);
+    /* Without renewals it still lasts its term, and hr_lease_confirm tells if that was too short.
+     */
+    lease->has_thread = rc == 0 && hr_thread_start("headrace-lease", keep_renewing, lease) == 0;
+    hr_latch_open(&lease->thread_is_set_up);
+    return rc;
+}
+
+int hr_lease_confirm(const struct hr_lease *lease)
+{
+    struct hr_entry_status status;
+    if (lease->store != NULL &&
+        lease->store->calls->look(lease->store, lease->name, &status) == -ENOENT) {
+        return hr_fail(HR_ERROR_SYSTEM, ESTALE,
+                       "its lease is gone: the folder was emptied, or this process stood still "
+                       "for so long that another save took it for dead");
+    }
+    return 0;
+}
+
+int hr_lease_end(struct hr_lease *lease, bool deletes)
+{
+    struct hr_store *store = lease->store;
+    if (store == NULL || lease->fork_generation != hr_fork_generation()) {
+        return 0;
+    }
+    hr_latch_open(&lease->is_ending);
+    if (lease->has_thread) {
+        hr_latch_wait(&lease->thread_has_ended, 0, HR_NEVER);
+    }
+    int rc = deletes ? store->calls->remove(store, lease->name, NULL) : 0;
+    pthread_mutex_lock(&held.lock);
+    hr_list_remove(&lease->link);
+    pthread_mutex_unlock(&held.lock);
+    lease->store = NULL;
+    return rc;
+}
+
+bool hr_lease_is_ours(uint64_t token)
+{
+    bool is_found = false;
+    pthread_mutex_lock(&held.lock);
+    HR_LIST_FOR_EACH (link, &held.leases) {
+        is_found |= HR_CONTAINER_OF(link, struct hr_lease, link)->token == token;
+    }
+    pthread_mutex_unlock(&held.lock);
+    return is_found;
+}

@@ -1,0 +1,32 @@
+/* Makes this process's saves to one target run in the order in which they started. Thread-safe. */
+#ifndef HR_SAVE_QUEUE_H
+#define HR_SAVE_QUEUE_H
+
+#include "transfer/series.h"
+
+/* Zero at first. It must stay where it is while it is in the queue. */
+struct hr_turn {
+    struct hr_list link;
+    uint64_t key;
+    unsigned fork_generation;
+    pthread_t caller;
+    bool blocks_caller;
+    atomic_bool is_overtaken; /* by a save from its own on_progress, as a signal handler makes */
+};
+
+/* Turns with equal keys have one target. */
+void hr_turn_join(struct hr_turn *turn, uint64_t key);
+
+/*
+ * Waits for the turns before it. Returns 0, or HR_PENDING if one of those cannot go on until the
+ * calling thread has returned. The turn may then run only while it keeps that thread.
+ */
+int hr_turn_await(struct hr_turn *turn, struct hr_series *series);
+
+/* Says that another thread goes on with it. */
+void hr_turn_hand_over(struct hr_turn *turn);
+
+/* Ignores one that has not joined. */
+void hr_turn_leave(struct hr_turn *turn, bool has_committed);
+
+#endif

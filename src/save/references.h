@@ -1,0 +1,14 @@
+/* Finds which of a folder's files some index names, and which therefore must stay. */
+#ifndef HR_SAVE_REFERENCES_H
+#define HR_SAVE_REFERENCES_H
+
+#include "save/store.h"
+
+/*
+ * Drops from `files` each that an index names, other than the one called `ignored`, which may be
+ * NULL. It reads the folder's indexes and, on a disk, those of the folder above. It fails if one
+ * cannot be read, with the cause alone.
+ */
+int hr_drop_referenced(struct hr_store *store, const char *ignored, struct hr_listing *files);
+
+#endif

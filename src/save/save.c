@@ -1,0 +1,203 @@
+/* Accepts a save, and runs it in its turn: from the caller's memory, or from a snapshot of that. */
+#include <string.h>
+
+#include "base/hash.h"
+#include "headrace/remote.h"
+#include "save/job.h"
+
+struct save {
+    struct hr_save_job job;
+    struct hr_snapshot *snapshot;
+    bool has_begun;
+    bool has_committed;
+    char path[]; /* for messages */
+};
+
+/* NULL, with a whole error, if it cannot be made. */
+static struct save *new_save(const char *path)
+{
+    if (path == NULL) {
+        (void)hr_fail_argument("cannot write: the path is NULL");
+        return NULL;
+    }
+    size_t path_size = strlen(path) + 1;
+    struct save *save = calloc(1, sizeof *save + path_size);
+    if (save == NULL) {
+        (void)hr_fail_no_memory();
+        hr_fail_during("write", path);
+        return NULL;
+    }
+    hr_redact(path, save->path, path_size);
+    save->job.path = save->path;
+    return save;
+}
+
+/* Gives up all that the caller could notice once the save has completed. */
+static void close_save(struct save *save)
+{
+    hr_store_close(save->job.store);
+    save->job.store = NULL;
+    hr_snapshot_finish(save->snapshot);
+}
+
+/* Only now may the next save start, so that it finds this one's request complete. */
+static void free_save(void *argument)
+{
+    struct save *save = argument;
+    hr_snapshot_yield(save->snapshot);
+    hr_turn_leave(&save->job.turn, save->has_committed);
+    hr_layout_free(&save->job.layout);
+    free(save->job.like);
+    free(save);
+}
+
+static int open_store(struct hr_series *series, struct hr_save_job *job, uint64_t flags)
+{
+    hr_store_close(job->store);
+    job->store = NULL;
+    const struct hr_target *target = &job->target;
+    flags |= target->is_sharded ? HR_MAKE_FOLDERS : 0;
+    int rc = hr_is_url(target->folder_path) ? hr_bucket_open(target, series, &job->store)
+                                            : hr_disk_open(target->folder_path, flags, &job->store);
+    if (job->store == NULL) {
+        return hr_fail_no_memory();
+    }
+    job->store->series = series;
+    return rc;
+}
+
+static void join_queue(struct hr_save_job *job)
+{
+    hr_turn_join(&job->turn, hr_hash_number(job->store->address, hr_target_key(job->target.name)));
+}
+
+/* An earlier save may be about to make the folder, so the question waits for the turn. */
+static int settle_whether_folder(struct hr_series *series, const char *path,
+                                 const hr_contents *contents, struct hr_save_job *job)
+{
+    bool is_folder = false;
+    int rc = hr_target_find(&job->target, path, contents, true);
+    rc = rc != 0 ? rc : open_store(series, job, contents->flags);
+    if (rc != 0) {
+        return rc;
+    }
+    join_queue(job);
+    rc = hr_turn_await(&job->turn, series);
+    rc = rc < 0 ? rc : hr_bucket_exists(job->store, &is_folder);
+    if (rc < 0 || is_folder) {
+        return rc;
+    }
+    rc = hr_target_find(&job->target, path, contents, false);
+    return rc != 0 ? rc : open_store(series, job, contents->flags);
+}
+
+static int accept_save(struct hr_series *series, const char *path, const hr_contents *contents,
+                       struct hr_save_job *job)
+{
+    if (contents->permissions_like != NULL) {
+        job->like = strdup(contents->permissions_like);
+        if (job->like == NULL) {
+            return hr_fail_no_memory();
+        }
+    }
+    int rc = hr_target_find(&job->target, path, contents, false);
+    if (rc == 0 && job->target.may_be_folder) {
+        rc = settle_whether_folder(series, path, contents, job);
+    }
+    /* Before any folder is made, so that bad contents change nothing. */
+    rc = rc != 0 ? rc : hr_layout_make(series, contents, job->target.is_sharded, &job->layout);
+    if (rc != 0 || job->store != NULL) {
+        return rc;
+    }
+    rc = open_store(series, job, contents->flags);
+    if (rc == 0) {
+        join_queue(job);
+    }
+    return rc;
+}
+
+static int begin_once(struct save *save)
+{
+    const struct hr_writer_calls *writer = save->job.store->writer;
+    int rc = save->has_begun || writer->begin == NULL ? 0 : writer->begin(&save->job);
+    save->has_begun = true;
+    return rc;
+}
+
+static int run_save(struct hr_series *series, void *argument)
+{
+    struct save *save = argument;
+    save->job.store->series = series;
+    int rc = hr_turn_await(&save->job.turn, series);
+    rc = rc < 0 ? rc : begin_once(save);
+    rc = rc < 0 ? rc : hr_series_await_streams(series);
+    rc = rc < 0 ? rc : hr_commit_run(&save->job);
+    save->has_committed = rc == 0 && series->outcome != HR_OUTCOME_CANCELLED;
+    close_save(save);
+    return rc;
+}
+
+int hr_save(const char *path, const hr_contents *contents, const hr_options *options,
+            hr_report *report)
+{
+    struct save *save = new_save(path);
+    if (save == NULL) {
+        return hr_last_error()->code;
+    }
+    struct hr_series series;
+    hr_contents copy;
+    int rc = hr_series_begin(&series, HR_WRITE, options);
+    rc = rc < 0 ? rc : hr_report_check(report);
+    rc = rc < 0 ? rc : hr_contents_copy(contents, &copy);
+    rc = rc != 0 ? rc : accept_save(&series, path, &copy, &save->job);
+    if (rc == 0) {
+        rc = run_save(&series, save);
+    } else {
+        close_save(save);
+    }
+    free_save(save);
+    return hr_series_end(&series, rc, report) < 0 ? hr_fail_during("write", path) : 0;
+}
+
+/* It waits for the target's earlier save first, whose snapshot it can then use again. */
+static int take_snapshot(struct hr_series *series, struct save *save)
+{
+    const struct hr_layout *layout = &save->job.layout;
+    int rc = hr_turn_await(&save->job.turn, series);
+    rc = rc == 0 ? begin_once(save) : rc;
+    rc = rc < 0 ? rc : hr_series_await_streams(series);
+    rc = rc < 0 ? rc : hr_snapshot_claim(series, layout->snapshot_size, &save->snapshot);
+    return rc != 0 ? rc
+                   : hr_snapshot_take(save->snapshot, series, layout->items, layout->item_count,
+                                      &save->job.snapshot);
+}
+
+int hr_submit_save(const char *path, const hr_contents *contents, const hr_options *options,
+                   hr_request **request)
+{
+    if (request != NULL) {
+        *request = NULL;
+    }
+    struct save *save = new_save(path);
+    if (save == NULL) {
+        return hr_last_error()->code;
+    }
+    struct hr_series series;
+    hr_contents copy;
+    int rc = hr_series_begin(&series, HR_WRITE, options);
+    rc = rc < 0 ? rc : hr_contents_copy(contents, &copy);
+    rc = rc != 0 ? rc : accept_save(&series, path, &copy, &save->job);
+    rc = rc == 0 && (copy.flags & HR_NO_SNAPSHOT) == 0 ? take_snapshot(&series, save) : rc;
+    if (rc == 0) {
+        hr_turn_hand_over(&save->job.turn);
+        rc = hr_series_submit(&series, save->path,
+                              (struct hr_series_task){run_save, free_save, save}, request);
+    }
+    if (rc == 0) {
+        return 0;
+    }
+    close_save(save);
+    free_save(save);
+    hr_series_end(&series, rc, NULL);
+    return hr_fail_during("write", path);
+}

@@ -1,0 +1,73 @@
+#include "save/store.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+
+void hr_store_close(struct hr_store *store)
+{
+    if (store != NULL) {
+        store->calls->close(store);
+    }
+}
+
+uint64_t hr_store_now(const struct hr_store *store)
+{
+    return hr_time_of_day() - (uint64_t)store->clock_lead;
+}
+
+int hr_store_read_index(struct hr_store *store, const char *name, struct hr_index *index)
+{
+    hr_file *file = NULL;
+    int rc = store->calls->open(store, name, &file);
+    rc = rc < 0 ? rc : hr_index_read(file, store->reading, index);
+    if (rc < 0) {
+        hr_index_free(index);
+    }
+    hr_close(file);
+    return rc;
+}
+
+void hr_store_warn(const struct hr_store *store, const char *format, ...)
+{
+    char sentence[HR_REASON_MAX];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(sentence, sizeof sentence, format, arguments);
+    va_end(arguments);
+    hr_log(HR_LOG_WARNING, "%s", sentence);
+    /* It matters more than the last word on the routes. */
+    hr_report *report = &store->series->report;
+    report->reason_count = hr_min(report->reason_count, HR_MAX_REASONS - 1);
+    hr_series_explain(store->series, sentence);
+}
+
+int hr_listing_add(struct hr_listing *listing, const char *name, const char *upload,
+                   uint64_t modified)
+{
+    struct hr_array array = {listing->items, listing->count, listing->capacity};
+    struct hr_listed listed = {strdup(name), upload != NULL ? strdup(upload) : NULL, modified};
+    bool has_copies = listed.name != NULL && (upload == NULL || listed.upload != NULL);
+    struct hr_listed *added = has_copies ? hr_array_add(&array, sizeof listed) : NULL;
+    if (added == NULL) {
+        free(listed.name);
+        free(listed.upload);
+        return hr_fail_no_memory();
+    }
+    *added = listed;
+    *listing = (struct hr_listing){array.items, array.count, array.capacity};
+    return 0;
+}
+
+void hr_listing_free(struct hr_listing *listing)
+{
+    for (size_t i = 0; i < listing->count; i++) {
+        free(listing->items[i].name);
+        free(listing->items[i].upload);
+    }
+    free(listing->items);
+    *listing = (struct hr_listing){0};
+}

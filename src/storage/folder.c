@@ -1,0 +1,145 @@
+#include "storage/folder.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#include "base/arith.h"
+#include "base/error.h"
+#include "storage/local.h"
+
+#define FUSE_MAGIC 0x65735546U
+
+/* ext4, XFS, Btrfs, ZFS, F2FS, tmpfs and overlayfs. */
+static const uint32_t local_magics[] = {0xEF53,     0x58465342, 0x9123683E, 0x2FC12FC1,
+                                        0xF2F52010, 0x01021994, 0x794C7630};
+
+int hr_folder_sync(const struct hr_folder *folder)
+{
+    /* Some file systems' names need no sync, or can have none. */
+    return folder->syncs ? hr_sync_descriptor(folder->fd, true) : 0;
+}
+
+static int open_folder(const char *path, struct hr_folder *folder)
+{
+    folder->fd = open(path, (folder->syncs ? O_RDONLY : O_PATH) | O_DIRECTORY | O_CLOEXEC);
+    return folder->fd < 0 ? hr_fail_errno(errno) : 0;
+}
+
+/* A new folder's own name must be durable too, or a power cut loses all that is in it. */
+static int make_one_folder(const char *path, bool syncs)
+{
+    struct stat status;
+    if (stat(path, &status) == 0) {
+        return 0;
+    }
+    if (mkdir(path, 0777) < 0 && errno != EEXIST) {
+        return hr_fail_errno(errno);
+    }
+    char parent_path[PATH_MAX + sizeof "/.."];
+    snprintf(parent_path, sizeof parent_path, "%s/..", path);
+    struct hr_folder parent = {.syncs = syncs};
+    int rc = open_folder(parent_path, &parent);
+    if (rc == 0) {
+        rc = hr_folder_sync(&parent);
+        hr_folder_close(&parent);
+    }
+    return rc;
+}
+
+static int make_folders(const char *path, bool syncs)
+{
+    char prefix[PATH_MAX];
+    size_t length = strlen(path);
+    int rc = length < PATH_MAX ? 0 : hr_fail_errno(ENAMETOOLONG);
+    for (size_t end = 1; rc == 0 && end <= length; end++) {
+        if (end == length || path[end] == '/') {
+            *(char *)mempcpy(prefix, path, end) = '\0';
+            rc = make_one_folder(prefix, syncs);
+        }
+    }
+    return rc;
+}
+
+static void find_kind(struct hr_folder *folder)
+{
+    struct statfs system = {0};
+    fstatfs(folder->fd, &system);
+    folder->is_fuse = (uint32_t)system.f_type == FUSE_MAGIC;
+    folder->is_shared = true;
+    for (size_t i = 0; i < HR_COUNT_OF(local_magics); i++) {
+        folder->is_shared &= (uint32_t)system.f_type != local_magics[i];
+    }
+}
+
+int hr_folder_open(struct hr_folder *folder, const char *path, bool makes, bool syncs)
+{
+    *folder = (struct hr_folder){.fd = -1, .syncs = syncs};
+    int rc = open_folder(path, folder);
+    if (rc == -ENOENT && makes) {
+        rc = make_folders(path, syncs);
+        rc = rc < 0 ? rc : open_folder(path, folder);
+    }
+    if (rc == 0) {
+        struct hr_descriptor_path own = hr_path_of_descriptor(folder->fd);
+        snprintf(folder->path, sizeof folder->path, "%s",
+                 access(own.text, F_OK) == 0 ? own.text : path);
+        find_kind(folder);
+    }
+    return rc;
+}
+
+void hr_folder_close(const struct hr_folder *folder)
+{
+    if (folder->fd >= 0) {
+        close(folder->fd);
+    }
+}
+
+int hr_folder_visit(const struct hr_folder *folder, int (*visit)(void *argument, const char *name),
+                    void *argument)
+{
+    DIR *names = opendir(folder->path);
+    if (names == NULL) {
+        return hr_fail_errno(errno);
+    }
+    int rc = 0;
+    while (rc == 0) {
+        errno = 0;
+        const struct dirent *entry = readdir(names);
+        if (entry == NULL) {
+            rc = errno != 0 ? hr_fail_errno(errno) : 0;
+            break;
+        }
+        rc = visit(argument, entry->d_name);
+    }
+    closedir(names);
+    return rc;
+}
+
+void hr_folder_path_of(const struct hr_folder *folder, const char *name, char path[PATH_MAX])
+{
+    if (snprintf(path, PATH_MAX, "%s/%s", folder->path, name) >= PATH_MAX) {
+        path[0] = '\0';
+    }
+}
+
+bool hr_is_lacking_call(int errnum)
+{
+    return errnum == ENOSYS || errnum == EPERM || errnum == EOPNOTSUPP || errnum == EXDEV ||
+           errnum == EINVAL;
+}
+
+bool hr_folder_can_rename(const struct hr_folder *folder, const char *name, const char *new_name)
+{
+    if (mkdirat(folder->fd, name, S_IRWXU) < 0) {
+        return true;
+    }
+    int errnum = renameat(folder->fd, name, folder->fd, new_name) == 0 ? 0 : errno;
+    unlinkat(folder->fd, errnum == 0 ? new_name : name, AT_REMOVEDIR);
+    return !hr_is_lacking_call(errnum);
+}

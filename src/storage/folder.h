@@ -1,0 +1,36 @@
+/* An open folder that files are saved into. Errors have their cause alone. */
+#ifndef HR_STORAGE_FOLDER_H
+#define HR_STORAGE_FOLDER_H
+
+#include <limits.h>
+#include <stdbool.h>
+
+struct hr_folder {
+    int fd;
+    bool syncs;
+    bool is_fuse;
+    bool is_shared;      /* other machines may use it, whose deletions end our reads */
+    char path[PATH_MAX]; /* for calls that take no descriptor; it follows a rename or a chdir */
+};
+
+/* With `makes`, creates it and its parents if they are missing. Close it after a failure too. */
+int hr_folder_open(struct hr_folder *folder, const char *path, bool makes, bool syncs);
+void hr_folder_close(const struct hr_folder *folder);
+
+/* Makes the changes to its names durable. */
+int hr_folder_sync(const struct hr_folder *folder);
+
+/* Calls `visit` with each name until that fails. */
+int hr_folder_visit(const struct hr_folder *folder, int (*visit)(void *argument, const char *name),
+                    void *argument);
+
+/* Gives "", which no call finds, if the result is too long. */
+void hr_folder_path_of(const struct hr_folder *folder, const char *name, char path[PATH_MAX]);
+
+/* Whether that errno of rename(2) or link(2) means that the mount never does it. */
+bool hr_is_lacking_call(int errnum);
+
+/* Tries it on an empty folder called `name`, since such a mount may not let us delete a file. */
+bool hr_folder_can_rename(const struct hr_folder *folder, const char *name, const char *new_name);
+
+#endif
