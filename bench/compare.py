@@ -13,6 +13,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import baton
 import headrace
 import present
 from measure import Experiments, Results
@@ -48,6 +49,7 @@ def _parse_arguments() -> argparse.Namespace:
         "--large-mib", type=int, default=40960, help="the size for the part 'large'"
     )
     parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--alone", action="store_true", help="leave the peers out")
     parser.add_argument("--parts", nargs="+", choices=_PARTS, default=_PARTS[:-1])
     arguments = parser.parse_args()
     if min(arguments.mib, arguments.large_mib, arguments.repeats) < 1:
@@ -63,7 +65,11 @@ def _first_reads(path: Path, size: int, device: str, count: int) -> list[dict[st
         str(size),
         device,
     ]
-    return [json.loads(subprocess.check_output(command)) for _ in range(count)]
+    runs = []
+    for _ in range(count):
+        baton.let_other_go()
+        runs.append(json.loads(subprocess.check_output(command)))
+    return runs
 
 
 def _processor() -> str:
@@ -171,7 +177,7 @@ class Run:
     def measure(self, path: Path) -> None:
         parts, repeats = self.arguments.parts, self.arguments.repeats
         write_random_file(path, self.size)
-        experiments = Experiments(self.device, path, repeats)
+        experiments = Experiments(self.device, path, repeats, self.arguments.alone)
         self.describe_machine(experiments.has_kvikio)
         if "warm" in parts:
             self.sweep(experiments)
@@ -195,6 +201,7 @@ class Run:
 
 def main() -> None:
     arguments = _parse_arguments()
+    baton.take()
     arguments.out.mkdir(parents=True, exist_ok=True)
     with scratch_folder(arguments.dir) as folder:
         Run(arguments, Device(arguments.device == "cuda")).measure(folder / "random.bin")

@@ -19,6 +19,7 @@ from typing import Any, TypeVar
 import safetensors.torch as stock
 import torch
 
+import baton
 import contestants
 import headrace
 import loaders
@@ -254,6 +255,7 @@ def _run(bench: Bench, arguments: argparse.Namespace, folder: Path) -> None:
 
 def main() -> None:
     arguments = _parse_arguments()
+    baton.take()
     bench = Bench(arguments)
     versions = {name: importlib.metadata.version(name) for name in ("torch", *bench.peers)}
     print(torch.cuda.get_device_name() if bench.on_gpu else "host memory", versions)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
+import baton
 import contestants
 from contestants import Contestant
 from rig import MIB, Device, evict
@@ -67,6 +68,7 @@ def interleave(
         # Rotated, so that nobody always runs in the same one's wake.
         first = repeat % len(names)
         for name in names[first:] + names[:first]:
+            baton.let_other_go()
             seconds, cpu_seconds = timer(name, field[name])
             results[name].seconds.append(seconds)
             results[name].cpu_seconds.append(cpu_seconds)
@@ -84,14 +86,15 @@ def print_table(title: str, results: Results) -> None:
 
 
 class Experiments:
-    def __init__(self, device: Device, path: Path, repeats: int) -> None:
+    def __init__(self, device: Device, path: Path, repeats: int, alone: bool) -> None:
+        self.alone = alone
         self.device = device
         self.path = path
         self.repeats = repeats
         self.expected = device.upload(path)
         self.buffer = device.empty(self.expected.size)
         self.link = contestants.link(device, self.expected) if device.on_gpu else None
-        self.has_kvikio = contestants.has_kvikio()
+        self.has_kvikio = not alone and contestants.has_kvikio()
 
     def interleave(
         self,
@@ -129,7 +132,7 @@ class Experiments:
         if compares_cpu:
             field["headrace pinned"] = contestants.headrace_pinned_reader
             field["headrace low_cpu"] = contestants.headrace_reader(prefer="low_cpu")
-        else:
+        elif not self.alone:
             field["numpy"] = contestants.numpy_reader(self.device)
         if self.link:
             field["link"] = self.link
@@ -139,6 +142,8 @@ class Experiments:
         return results
 
     def _against_raw(self, field: dict[str, Contestant], timer: Timer, is_write: bool) -> Results:
+        if self.alone:
+            return self.interleave(self.buffer.size, field, timer)
         shapes = {shape: contestants.raw_disk(*shape, is_write) for shape in contestants.RAW_SHAPES}
         threads, block_size = min(shapes, key=lambda shape: timer("raw", shapes[shape])[0])
         results = self.interleave(

@@ -1,0 +1,85 @@
+"""Runs one benchmark on two installations of Headrace, and prints their times side by side.
+
+The two runs take turns for each repeat, so both meet the machine in the same state.
+
+    pip install --target old OLD.whl && pip install --target new NEW.whl
+    python bench/compare_release.py old new results compare.py --dir /tmp
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import baton
+
+
+def _run_in_turns(sites: list[Path], outputs: list[Path], command: list[str]) -> None:
+    pipes = [os.pipe() for _ in sites]
+    os.write(pipes[0][1], b"x")
+    runs = []
+    for index, (site, output) in enumerate(zip(sites, outputs, strict=True)):
+        ends = pipes[index][0], pipes[1 - index][1]
+        variables = {"PYTHONPATH": str(site), baton.VARIABLE: f"{ends[0]} {ends[1]}"}
+        with output.with_suffix(".log").open("w") as log:
+            arguments = [sys.executable, *command, "--alone", "--out", str(output)]
+            runs.append(
+                subprocess.Popen(arguments, env=os.environ | variables, pass_fds=ends, stdout=log)
+            )
+    for pipe in pipes:
+        os.close(pipe[0])
+        os.close(pipe[1])
+    if any([run.wait() for run in runs]):  # noqa: C419 (both must be waited for)
+        raise SystemExit("a run failed")
+
+
+def _timings(found: Any, name: str) -> Iterator[tuple[str, list[float]]]:
+    """Each list of seconds in a benchmark's results, with the keys that lead to it."""
+    if isinstance(found, dict) and isinstance(found.get("seconds"), list):
+        yield name, found["seconds"]
+    elif isinstance(found, dict):
+        for key, value in found.items():
+            yield from _timings(value, f"{name}, {key}" if name else key)
+    elif isinstance(found, list) and found and isinstance(found[0], float):
+        yield name, found
+    elif isinstance(found, list) and found and isinstance(found[0], dict):
+        seconds = [each.get("seconds") for each in found if isinstance(each, dict)]
+        yield from _timings(seconds if isinstance(seconds[0], float) else found[0], name)
+
+
+def _read(output: Path) -> dict[str, list[float]]:
+    path = output / "results.json" if output.is_dir() else output
+    return dict(_timings(json.loads(path.read_text()), ""))
+
+
+def _cell(seconds: list[float]) -> str:
+    low, middle, high = statistics.quantiles(seconds * 2, method="inclusive")
+    return f"{middle * 1e3:.4g} ±{(high - low) / 2 / middle:.0%}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("old", type=Path, help="a folder with the package")
+    parser.add_argument("new", type=Path)
+    parser.add_argument("out", type=Path, help="the folder for both runs' results")
+    parser.add_argument("script", choices=("compare.py", "compare_checkpoints.py"))
+    parser.add_argument("options", nargs=argparse.REMAINDER, help="the script's own")
+    arguments = parser.parse_args()
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    outputs = [arguments.out / "old", arguments.out / "new"]
+    command = [str(Path(__file__).with_name(arguments.script)), *arguments.options]
+    _run_in_turns([arguments.old, arguments.new], outputs, command)
+    old, new = map(_read, outputs)
+    print("| | Old, ms | New, ms | Speed, new to old |\n|---|---|---|---|")
+    for name in (name for name in old if name in new and not name.endswith("link")):
+        ratio = statistics.median(old[name]) / statistics.median(new[name])
+        print(f"| {name} | {_cell(old[name])} | {_cell(new[name])} | {ratio:.3f} |")
+
+
+if __name__ == "__main__":
+    main()
