@@ -45,11 +45,13 @@ def _timings(found: Any, name: str) -> Iterator[tuple[str, list[float]]]:
     elif isinstance(found, dict):
         for key, value in found.items():
             yield from _timings(value, f"{name}, {key}" if name else key)
-    elif isinstance(found, list) and found and isinstance(found[0], float):
-        yield name, found
-    elif isinstance(found, list) and found and isinstance(found[0], dict):
-        seconds = [each.get("seconds") for each in found if isinstance(each, dict)]
-        yield from _timings(seconds if isinstance(seconds[0], float) else found[0], name)
+    elif isinstance(found, list) and isinstance(found[0], float):
+        # Latencies: their median and their 99th percentile.
+        yield name, found[:1]
+    elif isinstance(found, list) and isinstance(found[0]["seconds"], float):
+        yield name, [each["seconds"] for each in found]
+    elif isinstance(found, list):
+        yield name, found[0]["seconds"]
 
 
 def _read(output: Path) -> dict[str, list[float]]:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+import baton
 import headrace
 from contestants import Move
 from measure import Experiments, Results, time_move
@@ -191,6 +192,7 @@ class Overlap:
                 times: dict[str, list[float]] = {name: [] for name in field}
                 for _ in range(self.experiments.repeats):
                     for name, read in field.items():
+                        baton.let_other_go()
                         times[name] += self._latencies(read, clients, count)
                 found[clients] = {
                     name: np.percentile(own, [50, 99]).tolist() for name, own in times.items()

@@ -169,6 +169,7 @@ class SmallReads:
         tunings = {}
         if is_cold:
             field["headrace bypass"] = (lambda: ours(offsets, cache="bypass"), rows)
+        if is_cold and not self.experiments.alone:
             disk = RawDisk(self.path.parent)
             raw = {
                 shape: functools.partial(disk.entry, self.path, offsets, *shape)
@@ -176,7 +177,7 @@ class SmallReads:
             }
             best = min(raw, key=lambda shape: self._time("raw", raw[shape], rows, numbers, True)[0])
             field["raw"], tunings["raw"] = (raw[best], rows), {"threads": best[0], "depth": best[1]}
-        elif self.device.on_gpu:
+        if not is_cold and self.device.on_gpu:
             on_gpu = self.device.arrays.asarray(offsets)
             field["headrace pinned"] = (lambda: ours(offsets, True), rows)
             field["headrace pinned gpu"] = (lambda: ours(on_gpu, True), rows)

@@ -36,6 +36,13 @@ def test_the_comparison_runs_on_the_host_and_draws_its_plots(cold_path):
         assert (out / plot).read_bytes().startswith(b"\x89PNG")
 
 
+def test_two_installations_take_turns_and_are_compared(tmp_path):
+    command = [sys.executable, ROOT / "bench/compare_release.py", "a", "b", tmp_path, "compare.py"]
+    options = ["--device=cpu", "--mib=1", "--repeats=2", f"--dir={tmp_path}", "--parts", "write"]
+    table = subprocess.check_output([*command, *options], text=True)
+    assert table.splitlines()[2].startswith("| Write and sync, 1 MiB, headrace |")
+
+
 def test_the_comparison_of_cold_reads_runs_on_the_host(tmp_path, mount):
     mount()  # skips where there can be none
     options = ["--device=cpu", "--mib=9", "--fuse-mib=1", "--repeats=1", f"--dir={tmp_path}"]
