@@ -5,6 +5,7 @@ add_library(cufile_calls OBJECT
   cufile/buffers.c
   cufile/driver.c
   cufile/errors.c
+  cufile/files.c
   cufile/handles.c
   cufile/parameters.c
   cufile/registry.c

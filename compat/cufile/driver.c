@@ -105,6 +105,7 @@ static CUfileError_t close_driver(bool is_counted)
         taken = registries_take();
     }
     unlock_driver();
+    close_unlocked_files();
     registries_free(taken);
     return was_open ? OK : refuse(CU_FILE_DRIVER_NOT_INITIALIZED, "the driver is not open");
 }

@@ -1,8 +1,5 @@
 /* A handle is a descriptor and a serial number, so that a stale one is never taken for a new one.
  */
-#include <errno.h>
-#include <fcntl.h>
-
 #include "registry.h"
 
 #define DESCRIPTOR_BITS 32
@@ -21,33 +18,16 @@ static struct record *find_record(CUfileHandle_t handle)
     return record != NULL && record->detail == (uintptr_t)handle ? record : NULL;
 }
 
-static CUfileError_t open_file(int fd, hr_file **file)
-{
-    int flags = fcntl(fd, F_GETFL);
-    if (flags < 0) {
-        return refuse(CU_FILE_INVALID_VALUE, "the descriptor is not open");
-    }
-    if ((flags & (O_APPEND | O_PATH)) != 0) {
-        return refuse(CU_FILE_INVALID_FILE_OPEN_FLAG, "the descriptor has O_APPEND or O_PATH");
-    }
-    static const char *const modes[O_ACCMODE + 1] = {
-        [O_RDONLY] = "r", [O_WRONLY] = "w", [O_RDWR] = "r+", [O_ACCMODE] = "r"};
-    int rc = hr_open_fd(fd, modes[flags & O_ACCMODE], file);
-    if (rc == -EINVAL || rc == -EISDIR) {
-        return refuse(CU_FILE_INVALID_FILE_TYPE, hr_last_error()->message);
-    }
-    return rc < 0 ? refuse_as_library(CU_FILE_GETNEWFD_FAILED) : OK;
-}
-
 /* Needs the lock. */
-static CUfileError_t add_file(int fd, hr_file *file, CUfileHandle_t *handle)
+static CUfileError_t add_file(const struct open_file *opened, CUfileHandle_t *handle)
 {
+    int fd = opened->fd;
     if (registry_find(FILES, fd) != NULL) {
         return refuse(CU_FILE_HANDLE_ALREADY_REGISTERED, "the descriptor is registered already");
     }
     last_serial = (last_serial % INT32_MAX) + 1;
     uint64_t value = (uint64_t)last_serial << DESCRIPTOR_BITS | (uint32_t)fd;
-    if (!registry_add(FILES, (struct record){.key = fd, .detail = value, .file = file})) {
+    if (!registry_add(FILES, (struct record){.key = fd, .detail = value, .opened = *opened})) {
         return refuse(CU_FILE_INTERNAL_ERROR, "there is no memory");
     }
     *handle = (CUfileHandle_t)(uintptr_t)value;
@@ -64,14 +44,14 @@ CUfileError_t cuFileHandleRegister(CUfileHandle_t *fh, CUfileDescr_t *descr)
                                                                       : CU_FILE_INVALID_VALUE,
                       "only a descriptor can be registered");
     }
-    hr_file *file = NULL;
-    CUfileError_t status = open_file(descr->handle.fd, &file);
+    struct open_file opened;
+    CUfileError_t status = open_file(descr->handle.fd, &opened);
     lock_driver();
     status = status.err != CU_FILE_SUCCESS ? status : use_driver(NULL);
-    status = status.err != CU_FILE_SUCCESS ? status : add_file(descr->handle.fd, file, fh);
+    status = status.err != CU_FILE_SUCCESS ? status : add_file(&opened, fh);
     unlock_driver();
     if (status.err != CU_FILE_SUCCESS) {
-        hr_close(file);
+        close_file(&opened);
     }
     return status;
 }
@@ -82,6 +62,7 @@ void cuFileHandleDeregister(CUfileHandle_t fh)
     struct record *record =
         find_record(fh) != NULL ? registry_remove(FILES, descriptor_of(fh)) : NULL;
     unlock_driver();
+    close_unlocked_files();
     record_free(record);
 }
 
@@ -89,7 +70,7 @@ CUfileError_t find_file(CUfileHandle_t handle, hr_file **file, hr_options *optio
 {
     lock_driver();
     const struct record *record = find_record(handle);
-    *file = record != NULL ? hr_file_retain(record->file) : NULL;
+    *file = record != NULL ? hr_file_retain(record->opened.file) : NULL;
     CUfileError_t status =
         record != NULL ? use_driver(options)
                        : refuse(CU_FILE_HANDLE_NOT_REGISTERED, "the handle is not registered");

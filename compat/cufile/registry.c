@@ -50,7 +50,7 @@ struct registries registries_take(void)
 void record_free(void *record)
 {
     if (record != NULL) {
-        hr_close(((struct record *)record)->file);
+        close_file(&((struct record *)record)->opened);
         hr_deregister(((struct record *)record)->registration);
         free(record);
     }

@@ -2,7 +2,7 @@
 #ifndef HEADRACE_CUFILE_REGISTRY_H
 #define HEADRACE_CUFILE_REGISTRY_H
 
-#include "front.h"
+#include "files.h"
 
 enum registry {
     FILES,   /* by descriptor */
@@ -14,7 +14,7 @@ enum registry {
 struct record {
     uintptr_t key;
     uint64_t detail; /* a file's handle or a stream's flags */
-    hr_file *file;
+    struct open_file opened;
     hr_registration *registration;
 };
 

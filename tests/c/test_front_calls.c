@@ -102,6 +102,46 @@ static void what_cannot_be_registered_gets_cufiles_code(void **state)
     sample_destroy(&sample);
 }
 
+/* As an open file that has taken no lock sees it. */
+static bool is_locked(int observer)
+{
+    struct flock lock = {.l_type = F_WRLCK};
+    assert_int_equal(fcntl(observer, F_OFD_GETLK, &lock), 0);
+    return lock.l_type != F_UNLCK;
+}
+
+static void a_lock_outlasts_the_handles_of_its_file(void **state)
+{
+    (void)state;
+    struct sample sample = sample_create(100);
+    int descriptors = count_entries("/proc/self/fd");
+    int fd = open(sample.path, O_RDWR);
+    int read_only = open(sample.path, O_RDONLY);
+    assert_int_equal(fcntl(fd, F_SETLK, &(struct flock){.l_type = F_WRLCK, .l_start = 50}), 0);
+    for (int i = 0; i < 100; i++) {
+        char byte = 0;
+        CUfileHandle_t handle = register_file(i % 2 ? read_only : fd);
+        assert_int_equal(cuFileRead(handle, &byte, 1, i, 0), 1);
+        assert_int_equal(byte, sample.bytes[i]);
+        assert_int_equal(cuFileWrite(handle, &byte, 1, i, 0), i % 2 ? -1 : 1);
+        cuFileHandleDeregister(handle);
+        assert_true(is_locked(sample.fd));
+    }
+    assert_in_range(count_entries("/proc/self/fd") - descriptors, 0, 10);
+    CUfileHandle_t handle = register_file(sample.fd);
+    assert_gives(try_to_register(sample.fd, &handle), CU_FILE_HANDLE_ALREADY_REGISTERED);
+    assert_cufile(cuFileDriverClose());
+    assert_true(is_locked(sample.fd));
+
+    descriptors = count_entries("/proc/self/fd");
+    close(fd);
+    close(read_only);
+    cuFileHandleDeregister(register_file(sample.fd));
+    /* Those two, and two for each of the kept files, of which there were at least two. */
+    assert_true(count_entries("/proc/self/fd") <= descriptors - 6);
+    sample_destroy(&sample);
+}
+
 static void the_last_close_ends_all_registrations(void **state)
 {
     (void)state;
@@ -240,6 +280,7 @@ int main(void)
         FRONT_TEST(any_memory_goes_out_and_comes_back_at_odd_offsets),
         FRONT_TEST(a_files_error_is_in_errno_and_any_other_is_negated),
         FRONT_TEST(what_cannot_be_registered_gets_cufiles_code),
+        FRONT_TEST(a_lock_outlasts_the_handles_of_its_file),
         FRONT_TEST(the_last_close_ends_all_registrations),
         FRONT_TEST(vectors_follow_each_other_in_the_file),
         FRONT_TEST(parameters_are_kept_and_fixed_by_the_open),
