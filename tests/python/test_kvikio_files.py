@@ -61,7 +61,8 @@ def test_reading_past_the_end_is_an_error(small, guarded):
     with kvikio.CuFile(small) as file:
         with pytest.raises(RuntimeError, match=r"small\.bin.*EOF after 99"):
             file.read(buffer, file_offset=9901)
-        future = file.pread(buffer, 50, 20000)
+        with kvikio.defaults.set("gds_threshold", 0):
+            future = file.pread(buffer, 50, 20000)
         with pytest.raises(RuntimeError, match="EOF after 0"):
             future.get()
         assert file.read(buffer, 0, 20000) == 0
@@ -152,19 +153,19 @@ def test_no_descriptor_outlives_its_file(small, tmp_path):
     assert not {str(small), str(tmp_path)} & set(links())
 
 
-def test_a_future_waits_for_the_arrays_stream_and_keeps_all_alive(small, data, cuda):
+def test_a_future_waits_for_the_arrays_stream_and_keeps_all_alive(path, data, cuda):
     stream = cuda.stream()
-    array = cuda.array(bytes(1000), stream=stream)
+    array = cuda.array(bytes(MIB), stream=stream)
     address, alive = array.address, weakref.ref(array)
     cuda.hold(stream)
-    with kvikio.CuFile(small) as file:
-        futures = file.pread(array), file.pread(array, 10)
+    with kvikio.CuFile(path) as file:
+        future = file.pread(array)
     del file, array
     assert alive() is not None
-    assert not eventually(lambda: any(future.done() for future in futures), 0.05)
+    assert not eventually(future.done, 0.05)
     cuda.release()
-    assert [future.get() for future in futures] == [1000, 10]
-    assert cuda.download(address, 1000) == data[:1000]
+    assert future.get() == MIB
+    assert cuda.download(address, MIB) == data[:MIB]
 
 
 def test_raw_calls_take_an_offset_into_gpu_memory(small, data, cuda):

@@ -117,13 +117,13 @@ def test_a_pending_transfer_is_busy_but_not_yet_counted(tmp_path, cuda):
     stream, monitor = cuda.stream(), kvikio.SummaryMonitor()
     array, file = cuda.array(b"data", stream=stream), kvikio.CuFile(tmp_path / "a", "w")
     cuda.hold(stream)
-    future = file.pwrite(array)
+    future = file.raw_write_async(array, stream)
     file.write(b"more!", file_offset=4)
     during = monitor.get()
     assert (during.num_ops, during.bytes_written) == (1, 5)
     assert during.busy_ns > during.total_duration_ns
     cuda.release()
-    future.get()
+    future.check_bytes_done()
     assert monitor.since(during).bytes_written == 4
     monitor.reset()
     assert monitor.get().num_ops == 0

@@ -3,6 +3,7 @@
 import ctypes
 import functools
 
+from ._order import order
 from ._transfer import Transfer
 
 _CUDA_ERROR_INVALID_CONTEXT = 201
@@ -11,18 +12,24 @@ _CUDA_ERROR_INVALID_CONTEXT = 201
 class IOFuture:
     """A pending transfer. It keeps the buffer and the file alive, and goes on if it is dropped."""
 
-    __slots__ = ("_handle",)
+    __slots__ = ("_handle", "_number")
 
-    def __init__(self, handle: Transfer) -> None:
-        self._handle = handle
+    def __init__(self, handle: tuple[Transfer | int, int]) -> None:
+        # The transfer, or its count if it is over, and its number in the order, or 0.
+        self._handle, self._number = handle
 
     def get(self) -> int:
         """Wait, and return the bytes moved or raise the transfer's error."""
+        if isinstance(self._handle, int):
+            return self._handle
+        order.wait_through(self._number)
         return self._handle.count()
 
     def done(self) -> bool:
         """Return whether `get` would return at once."""
-        return self._handle.request.done()
+        if isinstance(self._handle, int):
+            return True
+        return self._handle.request.done() and order.has_ended_through(self._number)
 
 
 class IOFutureStream:

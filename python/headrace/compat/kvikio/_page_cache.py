@@ -28,7 +28,11 @@ def _descriptor_of(file: object) -> Iterator[int]:
         kind = type(file).__name__
         raise ValueError(f"file must be a path, a descriptor or a file object, not {kind}")
     try:
-        descriptor = os.dup(file) if isinstance(file, int) else os.open(file, os.O_RDONLY)
+        if isinstance(file, int):
+            # Not a duplicate, whose closing would drop the process's fcntl locks on the file.
+            yield file
+            return
+        descriptor = os.open(file, os.O_RDONLY)
         try:
             yield descriptor
         finally:

@@ -54,6 +54,9 @@ class Settings:
         self.touched = touched
         self.for_reads = _translate(touched, "auto_direct_io_read")
         self.for_writes = _translate(touched, "auto_direct_io_write")
+        # With more threads, KvikIO keeps no order among pending transfers.
+        self.is_in_turn: bool = self["num_threads"] == 1
+        self.gds_threshold: int = self["gds_threshold"]
         is_on = touched.get("compat_mode") is CompatMode.ON
         # What a file takes when it is opened, and keeps.
         self.for_files: Overrides = {"compat_mode": "on"} if is_on else {}

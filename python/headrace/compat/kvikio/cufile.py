@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import fcntl
 import os
 from typing import Self
@@ -12,8 +13,9 @@ from headrace._native import redact
 from . import _settings
 from ._arguments import failure, to_unsigned
 from ._arrays import is_on_gpu
-from ._channel import Channel, Part, part_of
+from ._channel import LARGEST_OFFSET, Channel, Part, part_of, place_of
 from ._futures import IOFuture, IOFutureStream
+from ._order import order
 from ._page_cache import (
     clear_page_cache,
     drop_file_page_cache,
@@ -44,13 +46,16 @@ class CuFile:
 
     `buf` is a contiguous array or buffer, on the host or a GPU. `size` is the bytes to move, by
     default all of `buf`. A transfer starts after the work on the array's stream. A read that
-    meets the end of the file raises RuntimeError, as does any failure of the file.
+    meets the end of the file raises RuntimeError, as does any failure of the file. Unless
+    `num_threads` is above 1, pending transfers give the results of running in turn.
     """
 
     def __init__(self, file: str | bytes | os.PathLike[str], flags: str = "r") -> None:
         """Open `file` with r, r+, w or w+. Other letters after the first are ignored."""
-        # A list, since pop lets just one of several threads close the descriptor.
-        self._descriptor: list[int] = []
+        # The file's, then any that was opened to try O_DIRECT. Popping lets just one of several
+        # threads close each.
+        self._descriptors: list[int] = []
+        self._takes_direct_io: bool | None = None
         path = os.fspath(file)
         mode = str(flags)[:1] + "+" * ("+" in str(flags))
         if mode not in _OPEN_FLAGS:
@@ -61,24 +66,26 @@ class CuFile:
         settings = _settings.current()
         self._may_be_direct = settings["auto_direct_io_read"] or settings["auto_direct_io_write"]
         try:
-            self._descriptor.append(os.open(path, _OPEN_FLAGS[mode], 0o644))
-            self._channel = Channel(headrace.open(self._descriptor[0], mode), path, "POSIX")
+            self._descriptors.append(os.open(path, _OPEN_FLAGS[mode], 0o644))
+            place = place_of(self.fileno())
+            self._channel = Channel(headrace.open(self.fileno(), mode), path, "POSIX", place)
         except OSError as error:
-            self._close_descriptor()
+            self._close_descriptors()
             raise failure(error, path) from error
+        self._is_on_disk = os.major(place[0]) != 0
 
     def close(self) -> None:
         """Close it. Pending transfers go on, and a second close does nothing."""
         self._channel.file.close()
-        self._close_descriptor()
+        self._close_descriptors()
 
     @property
     def closed(self) -> bool:
-        return not self._descriptor
+        return not self._descriptors
 
     def fileno(self) -> int:
         """Return the descriptor, or -1 once it is closed."""
-        return next(iter(self._descriptor), -1)
+        return next(iter(self._descriptors), -1)
 
     def open_flags(self) -> int:
         """Return the descriptor's flags, as F_GETFL gives them."""
@@ -88,13 +95,7 @@ class CuFile:
 
     def is_direct_io_supported(self) -> bool:
         """Return whether the file takes O_DIRECT, and the settings at its opening allowed that."""
-        if self.closed or not self._may_be_direct:
-            return False
-        try:
-            os.close(os.open(f"/proc/self/fd/{self.fileno()}", self.open_flags() | os.O_DIRECT))
-        except OSError:
-            return False
-        return True
+        return not self.closed and self._may_be_direct and self._try_direct_io()
 
     def read(
         self,
@@ -114,6 +115,7 @@ class CuFile:
         task_size: int | None = None,
     ) -> int:
         """Write from `buf`, and return the bytes written."""
+        self._wait_if_sequential()
         return self._channel.move(True, part_of(buf, size), file_offset, task_size)
 
     def pread(
@@ -123,8 +125,8 @@ class CuFile:
         file_offset: int = 0,
         task_size: int | None = None,
     ) -> IOFuture:
-        """Start a `read` and return."""
-        return IOFuture(self._channel.submit(False, part_of(buf, size), file_offset, task_size))
+        """Start a `read`. One of GPU memory under `gds_threshold` is over on return."""
+        return self._start(False, part_of(buf, size), file_offset, task_size)
 
     def pwrite(
         self,
@@ -133,20 +135,21 @@ class CuFile:
         file_offset: int = 0,
         task_size: int | None = None,
     ) -> IOFuture:
-        """Start a `write` and return."""
-        return IOFuture(self._channel.submit(True, part_of(buf, size), file_offset, task_size))
+        """Start a `write`. One of GPU memory under `gds_threshold` is over on return."""
+        self._wait_if_sequential()
+        return self._start(True, part_of(buf, size), file_offset, task_size)
 
     def raw_read(
         self, buf: object, size: int | None = None, file_offset: int = 0, dev_offset: int = 0
     ) -> int:
         """Read into GPU memory, from `dev_offset` bytes into `buf`."""
-        return self._channel.move(False, _gpu_part(buf, size, dev_offset), file_offset)
+        return self._channel.move_alone(False, _gpu_part(buf, size, dev_offset), file_offset)
 
     def raw_write(
         self, buf: object, size: int | None = None, file_offset: int = 0, dev_offset: int = 0
     ) -> int:
         """Write from GPU memory, from `dev_offset` bytes into `buf`."""
-        return self._channel.move(True, _gpu_part(buf, size, dev_offset), file_offset)
+        return self._channel.move_alone(True, _gpu_part(buf, size, dev_offset), file_offset)
 
     def raw_read_async(
         self,
@@ -178,19 +181,41 @@ class CuFile:
 
     def __del__(self) -> None:
         # A call with the wrong arguments never reaches the body of __init__.
-        if getattr(self, "_descriptor", None):
-            self._close_descriptor()
+        if getattr(self, "_descriptors", None):
+            self._close_descriptors()
+
+    def _start(self, is_write: bool, part: Part, offset: int, task_size: int | None) -> IOFuture:
+        if part.size < _settings.current().gds_threshold and is_on_gpu(part.buf):
+            return IOFuture((self._channel.move_alone(is_write, part, offset, task_size), 0))
+        return IOFuture(self._channel.submit(is_write, part, offset, task_size))
 
     def _queue(self, is_write: bool, part: Part, offset: int, raw_stream: int) -> IOFutureStream:
         stream = to_unsigned(raw_stream, "raw_stream")
-        return IOFutureStream((self._channel.submit(is_write, part, offset, None, stream), stream))
+        transfer = self._channel.submit_alone(is_write, part, offset, None, stream)
+        return IOFutureStream((transfer, stream))
 
-    def _close_descriptor(self) -> None:
-        try:
-            descriptor = self._descriptor.pop()
-        except IndexError:
-            return
-        os.close(descriptor)
+    def _wait_if_sequential(self) -> None:
+        """A mount that refuses O_DIRECT, as Mountpoint for S3 does, may take only appends."""
+        place = self._channel.place
+        if not self._is_on_disk and order.may_be_writing(place) and not self._try_direct_io():
+            whole = place, 0, LARGEST_OFFSET
+            order.wait_for_conflicts(whole, whole)
+
+    def _try_direct_io(self) -> bool:
+        if self._takes_direct_io is None:
+            flags = self.open_flags() | os.O_DIRECT
+            try:
+                # Kept open, since closing it would drop the process's fcntl locks on the file.
+                self._descriptors.append(os.open(f"/proc/self/fd/{self.fileno()}", flags))
+                self._takes_direct_io = True
+            except OSError:
+                self._takes_direct_io = False
+        return self._takes_direct_io
+
+    def _close_descriptors(self) -> None:
+        with contextlib.suppress(IndexError):
+            while True:
+                os.close(self._descriptors.pop())
 
 
 def _gpu_part(buf: object, size: int | None, dev_offset: int) -> Part:

@@ -7,7 +7,7 @@ from headrace._native import redact
 
 from ._arguments import failure, to_unsigned
 from ._arrays import fit, measure
-from ._channel import Channel, Part, part_of
+from ._channel import Channel, Part, part_of, place_of
 from ._futures import IOFuture
 
 
@@ -34,10 +34,11 @@ class Mmap:
         try:
             # By descriptor, so that a URL is no more a file here than it is for KvikIO.
             with open(path, "rb", buffering=0) as opened:  # noqa: PTH123
+                place = place_of(opened.fileno())
                 file = headrace.open(opened.fileno())
         except OSError as error:
             raise failure(error, path) from error
-        self._channel = Channel(file, path, "MMAP")
+        self._channel = Channel(file, path, "MMAP", place)
         self._file_size = file.size
         self._start = start
         self._size = self._mapped_size(size) if self._file_size else 0
