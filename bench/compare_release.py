@@ -12,6 +12,7 @@ import os
 import statistics
 import subprocess
 import sys
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -66,6 +67,7 @@ def _cell(seconds: list[float]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=2, help="how many pairs of processes")
     parser.add_argument("old", type=Path, help="a folder with the package")
     parser.add_argument("new", type=Path)
     parser.add_argument("out", type=Path, help="the folder for both runs' results")
@@ -73,10 +75,17 @@ def main() -> None:
     parser.add_argument("options", nargs=argparse.REMAINDER, help="the script's own")
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
-    outputs = [arguments.out / "old", arguments.out / "new"]
     command = [str(Path(__file__).with_name(arguments.script)), *arguments.options]
-    _run_in_turns([arguments.old, arguments.new], outputs, command)
-    old, new = map(_read, outputs)
+    old: dict[str, list[float]] = defaultdict(list)
+    new: dict[str, list[float]] = defaultdict(list)
+    for number in range(arguments.rounds):
+        # Where a process and its files land shows in its times, so each round swaps the two.
+        sides = [(arguments.old, old), (arguments.new, new)][:: -1 if number % 2 else 1]
+        outputs = [arguments.out / f"{number}-{site.name}" for site, _ in sides]
+        _run_in_turns([site for site, _ in sides], outputs, command)
+        for (_, timings), output in zip(sides, outputs, strict=True):
+            for name, seconds in _read(output).items():
+                timings[name] += seconds
     print("| | Old, ms | New, ms | Speed, new to old |\n|---|---|---|---|")
     for name in (name for name in old if name in new and not name.endswith("link")):
         ratio = statistics.median(old[name]) / statistics.median(new[name])

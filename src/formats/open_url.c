@@ -70,9 +70,14 @@ static int open_file_or_folder(struct hr_series *series, const char *url, hr_che
             return hr_candidates_choose(candidates, count, 0, opened);
         }
     }
-    open_child(&candidates[count++], series, url, HR_USUAL_INDEX);
+    size_t index = count++;
+    open_child(&candidates[index], series, url, HR_USUAL_INDEX);
     if (!is_unreachable(&candidates[count - 1])) {
         open_child(&candidates[count++], series, url, HR_USUAL_FILE);
+    }
+    /* Between the two requests a sharded save may have committed, and deleted the file. */
+    if (is_s3 && candidates[index].is_absent && candidates[count - 1].is_absent) {
+        open_child(&candidates[index], series, url, HR_USUAL_INDEX);
     }
     if (may_be_file && has_slash && !is_unreachable(&candidates[count - 1])) {
         struct hr_text itself = {0};

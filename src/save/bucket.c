@@ -219,16 +219,23 @@ static int add(struct hr_save_job *job, const struct hr_output *output)
                      upload_of(job, output, &whole));
 }
 
+static int may_commit(void *job)
+{
+    int rc = hr_commit_check(job);
+    return rc == HR_OVERTAKEN ? hr_fail_errno(EALREADY) : rc;
+}
+
 static int commit(struct hr_save_job *job, const struct hr_output *output)
 {
     struct hr_snapshot_item whole;
     struct hr_upload upload = upload_of(job, output, &whole);
     upload.object = bucket_of(job->store)->object;
     upload.commits = true;
-    int rc = hr_commit_check(job);
-    rc = rc != 0 ? rc : hr_upload_run(job->store->series, &upload);
+    upload.may_commit = may_commit;
+    upload.argument = job;
+    int rc = hr_upload_run(job->store->series, &upload);
     job->may_be_committed = upload.may_be_done;
-    return rc;
+    return rc == -EALREADY ? HR_OVERTAKEN : rc;
 }
 
 static const struct hr_store_calls calls = {list,  look,          open_file,

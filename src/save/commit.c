@@ -16,9 +16,9 @@
 struct hr_commit {
     uint64_t token;
     struct hr_lease lease;
-    bool can_list;
     struct hr_saved_error listing_error;
     struct hr_marks earlier; /* those of the saves that were running when this one began */
+    bool knows_earlier;
     struct hr_predecessor at_start;
     struct hr_predecessor at_end;
     size_t shards_started;
@@ -47,13 +47,14 @@ static int look_around(struct hr_save_job *job, struct hr_commit *commit, bool w
 {
     struct hr_store *store = job->store;
     const struct hr_target *target = &job->target;
-    commit->can_list = true;
     if (wants_lease ||
         (store->folder != NULL ? hr_disk_is_due_for_listing(store) : target->rival[0] != '\0')) {
-        commit->can_list = hr_marks_find(store, &commit->earlier) == 0;
+        int rc = hr_marks_find(store, &commit->earlier);
+        commit->knows_earlier = rc == 0;
+        store->refuses_listing = hr_listing_is_refused(rc);
         hr_error_save(&commit->listing_error);
     }
-    return target->replaces && (target->is_sharded || job->began != 0)
+    return target->replaces && (wants_lease || job->began != 0)
                ? hr_predecessor_find(job, &commit->at_start)
                : 0;
 }
@@ -62,7 +63,7 @@ static int announce(struct hr_save_job *job, struct hr_commit *commit, bool want
 {
     struct hr_store *store = job->store;
     const struct hr_target *target = &job->target;
-    job->has_lease = wants_lease && commit->can_list;
+    job->has_lease = wants_lease && !store->refuses_listing;
     commit->token = hr_token_new(store->id, job->has_lease);
     int rc = job->has_lease
                  ? hr_lease_begin(&commit->lease, store,
@@ -109,8 +110,12 @@ static bool is_overtaken(const struct hr_save_job *job, const struct hr_commit *
     const struct hr_predecessor *start = &commit->at_start;
     const struct hr_predecessor *end = &commit->at_end;
     uint64_t token = hr_index_token(&end->index);
-    bool has_later_index = job->has_lease && start->is_known && token != HR_NO_TOKEN &&
-                           token != hr_index_token(&start->index) &&
+    /* Only a native token shows a lease, but a folder on a disk may have another id in each mount.
+     */
+    bool had_lease = job->store->folder != NULL ? token != HR_NO_TOKEN
+                                                : hr_token_is_native(token, job->store->id);
+    bool has_later_index = job->has_lease && commit->knows_earlier && start->is_known &&
+                           had_lease && token != hr_index_token(&start->index) &&
                            hr_marks_lease(&commit->earlier, token) == NULL;
     return job->turn.is_overtaken || has_later_index ||
            was_made_later(job, &start->status, &end->status) ||
@@ -125,7 +130,7 @@ static int list_replaced_shards(struct hr_save_job *job, struct hr_commit *commi
     const struct hr_array *placements = &old->index.placements;
     bool is_found_anyway =
         job->target.is_sharded && hr_token_is_native(hr_index_token(&old->index), job->store->id);
-    if (!commit->can_list || commit->list.name[0] != '\0' || old->index_is_link ||
+    if (job->store->refuses_listing || commit->list.name[0] != '\0' || old->index_is_link ||
         placements->count == 0 || is_found_anyway) {
         return 0;
     }
@@ -169,7 +174,7 @@ static void withdraw(struct hr_save_job *job, struct hr_commit *commit)
 static int tidy(struct hr_save_job *job, struct hr_commit *commit)
 {
     const struct hr_predecessor *old = &commit->at_end;
-    int rc = hr_rivals_remove(job, old, commit->can_list);
+    int rc = hr_rivals_remove(job, old);
     struct hr_saved_error error;
     hr_error_save(&error);
     /* First, so that of two saves that end together, one finds the other's shards unclaimed. */
@@ -183,8 +188,8 @@ static int tidy(struct hr_save_job *job, struct hr_commit *commit)
     if (!old->index_is_link) {
         hr_add_shards_of(&old->index, &replaced);
     }
-    if (commit->can_list && (job->target.is_sharded || old->rivals[0].name != NULL ||
-                             has_abandoned(&commit->earlier))) {
+    if (!job->store->refuses_listing && (job->target.is_sharded || old->rivals[0].name != NULL ||
+                                         has_abandoned(&commit->earlier))) {
         hr_reclaim(job, &replaced);
     } else if (rc == 0 && replaced.count > 0) {
         hr_reclaim_unlisted(job, &replaced);
@@ -224,7 +229,10 @@ int hr_commit_run(struct hr_save_job *job)
         rc = tidy(job, &commit);
         hr_error_save(&error);
     } else if (job->may_be_committed) {
-        /* Both checkpoints must stay whole. The next save will see which of them is there. */
+        /* Both checkpoints must stay whole, until a later save can see which of them is there. */
+        if (job->store->folder == NULL) {
+            hr_lease_linger(&commit.lease);
+        }
         hr_lease_end(&commit.lease, false);
     } else {
         withdraw(job, &commit);

@@ -7,7 +7,12 @@
 static struct {
     pthread_mutex_t lock;
     struct hr_list leases;
-} held = {PTHREAD_MUTEX_INITIALIZER, HR_LIST_INIT(held.leases)};
+    struct {
+        uint64_t token;
+        uint64_t until;
+    } lingering[16]; /* a ring of the latest */
+    size_t linger_count;
+} held = {.lock = PTHREAD_MUTEX_INITIALIZER, .leases = HR_LIST_INIT(held.leases)};
 
 static void reset_held(void)
 {
@@ -74,12 +79,24 @@ int hr_lease_end(struct hr_lease *lease, bool deletes)
     return rc;
 }
 
+void hr_lease_linger(const struct hr_lease *lease)
+{
+    pthread_mutex_lock(&held.lock);
+    size_t place = held.linger_count++ % HR_COUNT_OF(held.lingering);
+    held.lingering[place].token = lease->token;
+    held.lingering[place].until = hr_now() + HR_LEASE_TERM;
+    pthread_mutex_unlock(&held.lock);
+}
+
 bool hr_lease_is_ours(uint64_t token)
 {
     bool is_found = false;
     pthread_mutex_lock(&held.lock);
     HR_LIST_FOR_EACH (link, &held.leases) {
         is_found |= HR_CONTAINER_OF(link, struct hr_lease, link)->token == token;
+    }
+    for (size_t i = 0; i < HR_COUNT_OF(held.lingering); i++) {
+        is_found |= held.lingering[i].token == token && hr_now() < held.lingering[i].until;
     }
     pthread_mutex_unlock(&held.lock);
     return is_found;

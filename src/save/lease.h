@@ -27,6 +27,9 @@ int hr_lease_confirm(const struct hr_lease *lease);
 /* Ignores one that is not held. Without `deletes`, a later save will find it abandoned. */
 int hr_lease_end(struct hr_lease *lease, bool deletes);
 
+/* Makes it count as held for a while after its end, since a request of its save may yet arrive. */
+void hr_lease_linger(const struct hr_lease *lease);
+
 /* Whether this process holds one with that token. Thread-safe. */
 bool hr_lease_is_ours(uint64_t token);
 

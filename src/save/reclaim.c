@@ -29,10 +29,22 @@ int hr_add_shards_of(const struct hr_index *index, struct hr_listing *files)
     return rc;
 }
 
+/* Where a mount cannot rename, a dead save's draft may be the only whole copy of its target. */
+static bool may_remove(const struct sweep *sweep, const struct hr_found_mark *found)
+{
+    bool is_targets = found->mark.key == hr_target_key(sweep->job->target.name);
+    if (found->mark.kind != HR_MARK_DRAFT) {
+        return found->is_abandoned && is_targets;
+    }
+    return found->is_abandoned &&
+           (!sweep->store->lacks_rename || (is_targets && sweep->is_after_commit));
+}
+
+/* A shard goes only with its lease, or a save that merely seems dead could commit without it. */
 static int doom(struct sweep *sweep, const char *name, const char *upload)
 {
     const struct hr_found_mark *lease = hr_marks_lease(&sweep->marks, hr_shard_token(name));
-    if ((lease != NULL && !lease->is_abandoned) ||
+    if ((lease != NULL && !may_remove(sweep, lease)) ||
         (upload == NULL && strcmp(name, sweep->job->target.name) == 0)) {
         return 0;
     }
@@ -91,17 +103,6 @@ static int doom_listed_in(struct sweep *sweep, const struct hr_listed *list)
     }
     hr_index_free(&index);
     return rc;
-}
-
-/* Where a mount cannot rename, a dead save's draft may be the only whole copy of its target. */
-static bool may_remove(const struct sweep *sweep, const struct hr_found_mark *found)
-{
-    bool is_targets = found->mark.key == hr_target_key(sweep->job->target.name);
-    if (found->mark.kind != HR_MARK_DRAFT) {
-        return found->is_abandoned && is_targets;
-    }
-    return found->is_abandoned &&
-           (!sweep->store->lacks_rename || (is_targets && sweep->is_after_commit));
 }
 
 static int remove_marks(struct sweep *sweep, bool takes_lists)

@@ -49,7 +49,7 @@ static bool is_surely_index(const char *name)
 static int read_if_index(struct hr_store *store, const char *name, struct hr_index *index)
 {
     hr_file *file = NULL;
-    struct hr_head head;
+    struct hr_head head = {0};
     int rc = store->calls->open(store, name, &file);
     rc = rc < 0 ? rc : hr_head_read(file, store->reading, &head);
     if (rc == 0 && (is_surely_index(name) || head.file_size <= ALWAYS_PARSED ||
@@ -58,11 +58,16 @@ static int read_if_index(struct hr_store *store, const char *name, struct hr_ind
         rc = hr_index_read(file, store->reading, index);
     }
     hr_close(file);
+    /* Other loaders may accept what we refuse, such as Infinity. */
+    bool is_meant_as_index =
+        hr_ends_with(name, HR_INDEX_SUFFIX) ||
+        (index->text != NULL &&
+         memmem(index->text, head.file_size, "weight_map", strlen("weight_map")) != NULL);
     if (rc < 0) {
         hr_index_free(index);
     }
-    bool is_no_index = rc == -ENOENT || rc == -EISDIR || rc == -EINVAL ||
-                       (rc == -EBADMSG && !hr_ends_with(name, HR_INDEX_SUFFIX));
+    bool is_no_index =
+        rc == -ENOENT || rc == -EISDIR || rc == -EINVAL || (rc == -EBADMSG && !is_meant_as_index);
     return rc < 0 && !is_no_index ? hr_fail_within("file", name) : 0;
 }
 

@@ -3,9 +3,13 @@
 #include <string.h>
 
 #include "base/log.h"
+#include "base/random.h"
 #include "formats/head.h"
 #include "save/lease.h"
 #include "save/references.h"
+
+/* The lock is held for a few requests, so whoever has it for this long has died. */
+#define LOCK_PATIENCE (3 * HR_SECOND)
 
 /* S3 answers for a missing object with a refusal, unless the keys may list the bucket. */
 static bool is_absent(int rc)
@@ -20,7 +24,8 @@ static bool may_exist(struct hr_store *store, const char *name, struct hr_entry_
     return !is_absent(store->calls->look(store, name, status));
 }
 
-static void read_old_index(struct hr_save_job *job, const char *name, struct hr_predecessor *old)
+/* Fails only if asking again might give it. */
+static int read_old_index(struct hr_save_job *job, const char *name, struct hr_predecessor *old)
 {
     int rc = hr_store_read_index(job->store, name, &old->index);
     old->is_known = rc == 0 || rc == -ENOENT;
@@ -28,15 +33,21 @@ static void read_old_index(struct hr_save_job *job, const char *name, struct hr_
         hr_log(HR_LOG_WARNING, "the old index '%s' in '%s' could not be read: %s", name,
                job->target.folder_path, hr_last_error()->cause);
     }
+    return is_absent(rc) || rc == -EBADMSG ? 0 : rc;
 }
 
-static bool is_named_by_another_index(struct hr_save_job *job, const char *name)
+/* Returns 1 if another index names it, 0 if none does, or an error. */
+static int find_reference(struct hr_save_job *job, const char *name)
 {
+    if (job->store->refuses_listing) {
+        return 0;
+    }
     struct hr_listing file = {0};
-    bool is_named = hr_listing_add(&file, name, NULL, 0) == 0 &&
-                    hr_drop_referenced(job->store, job->target.name, &file) == 0 && file.count == 0;
+    int rc = hr_listing_add(&file, name, NULL, 0);
+    rc = rc < 0 ? rc : hr_drop_referenced(job->store, job->target.name, &file);
+    rc = rc < 0 ? rc : file.count == 0;
     hr_listing_free(&file);
-    return is_named;
+    return rc;
 }
 
 static bool folder_itself_is_checkpoint(struct hr_store *store)
@@ -49,29 +60,44 @@ static bool folder_itself_is_checkpoint(struct hr_store *store)
     return is_found;
 }
 
+/* Returns 1 if the rival is part of some other checkpoint, 0 if it is not, or an error. */
+static int must_stay(struct hr_save_job *job, struct hr_predecessor *old)
+{
+    const struct hr_target *target = &job->target;
+    if (target->is_sharded) {
+        return find_reference(job, target->rival);
+    }
+    old->index_is_link = old->rivals[0].status.is_link;
+    int rc = read_old_index(job, target->rival, old);
+    /* The file is then one of that checkpoint's shards, and replaces nothing else. */
+    if (hr_index_names(&old->index, target->name)) {
+        hr_index_free(&old->index);
+        return 1;
+    }
+    return rc;
+}
+
 static int find_rival(struct hr_save_job *job, struct hr_predecessor *old)
 {
     const struct hr_target *target = &job->target;
-    struct hr_rival *rival = &old->rivals[0];
-    if (target->rival[0] == '\0' || !may_exist(job->store, target->rival, &rival->status)) {
+    int rc = target->rival[0] != '\0'
+                 ? job->store->calls->look(job->store, target->rival, &old->rivals[0].status)
+                 : -ENOENT;
+    old->is_known |= !target->is_sharded && rc == -ENOENT;
+    old->may_hide_rival = rc < 0 && !is_absent(rc);
+    if (rc < 0) {
         return 0;
     }
-    if (!target->is_sharded) {
-        read_old_index(job, target->rival, old);
-        old->index_is_link = rival->status.is_link;
-        /* The file is then one of that checkpoint's shards, and replaces nothing else. */
-        if (hr_index_names(&old->index, target->name)) {
-            hr_index_free(&old->index);
-            return 0;
-        }
-    } else if (is_named_by_another_index(job, target->rival)) {
-        return strcmp(target->rival, HR_USUAL_FILE) != 0
-                   ? 0
-                   : hr_fail(HR_ERROR_SYSTEM, EEXIST,
-                             "another index needs the folder's " HR_USUAL_FILE ", which "
-                             "transformers would load in place of this save; use another folder");
+    rc = must_stay(job, old);
+    if (rc < 0) {
+        return hr_fail_within("it is not known whether anything needs the older", target->rival);
     }
-    rival->name = target->rival;
+    if (rc > 0 && strcmp(target->rival, HR_USUAL_FILE) == 0) {
+        return hr_fail(HR_ERROR_SYSTEM, EEXIST,
+                       "another index needs the folder's " HR_USUAL_FILE ", which transformers "
+                       "would load in place of this save; use another folder");
+    }
+    old->rivals[0].name = rc == 0 ? target->rival : NULL;
     return 0;
 }
 
@@ -106,17 +132,14 @@ static int remove_if_unchanged(struct hr_store *store, const struct hr_rival *ri
 {
     struct hr_entry_status now;
     if (rival->name == NULL || !may_exist(store, rival->name, &now) ||
-        (now.version != rival->status.version && now.version != 0 && rival->status.version != 0)) {
+        (now.version != rival->status.version && now.version != 0)) {
         return 0;
     }
     return store->calls->remove(store, rival->name, NULL);
 }
 
-/*
- * Two saves of opposite forms could each delete the other's. So a save announces itself, steps back
- * if it then sees another, and makes sure that its own file is still there.
- */
-static bool wins_lock(struct hr_save_job *job, struct hr_lease *lock)
+/* Returns whether no other save had it too. */
+static bool try_lock(struct hr_save_job *job, struct hr_lease *lock)
 {
     struct hr_store *store = job->store;
     struct hr_mark mark =
@@ -127,24 +150,41 @@ static bool wins_lock(struct hr_save_job *job, struct hr_lease *lock)
     hr_marks_find(store, &marks);
     bool is_alone = hr_marks_count_held(&marks, HR_MARK_LOCK, mark.key) <= own_count;
     hr_marks_free(&marks);
-    struct hr_entry_status status;
-    return is_alone && may_exist(store, job->target.name, &status);
+    return is_alone;
 }
 
-int hr_rivals_remove(struct hr_save_job *job, const struct hr_predecessor *old, bool can_lock)
+/* Two saves of opposite forms could each delete the other's, so they take turns. */
+static void take_lock(struct hr_save_job *job, struct hr_lease *lock)
 {
+    uint64_t deadline = hr_now() + LOCK_PATIENCE;
+    uint64_t started = hr_now();
+    while (!try_lock(job, lock) && hr_now() < deadline) {
+        hr_lease_end(lock, true);
+        /* In proportion to what a try takes on this store. */
+        hr_sleep(hr_random() % hr_clamp(4 * (hr_now() - started), HR_MILLISECOND, HR_SECOND));
+        started = hr_now();
+    }
+}
+
+int hr_rivals_remove(struct hr_save_job *job, const struct hr_predecessor *old)
+{
+    struct hr_store *store = job->store;
+    if (old->may_hide_rival) {
+        hr_store_warn(store,
+                      "The store would not say whether it has an older %.200s, which other "
+                      "loaders may prefer.",
+                      job->target.rival);
+    }
     if (old->rivals[0].name == NULL && old->rivals[1].name == NULL) {
         return 0;
     }
-    struct hr_store *store = job->store;
     struct hr_lease lock = {0};
+    if (!store->refuses_listing) {
+        take_lock(job, &lock);
+    }
     int rc = 0;
-    if (can_lock && !wins_lock(job, &lock)) {
-        hr_store_warn(store,
-                      "Another save to '%.200s' ended at the same moment, and a load may "
-                      "get either.",
-                      job->path);
-    } else {
+    struct hr_entry_status own;
+    if (store->calls->look(store, job->target.name, &own) != -ENOENT) {
         rc = remove_if_unchanged(store, &old->rivals[0]);
         rc = rc < 0 ? rc : remove_if_unchanged(store, &old->rivals[1]);
         rc = rc == 0 && store->folder != NULL ? hr_folder_sync(store->folder) : rc;

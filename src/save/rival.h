@@ -18,14 +18,15 @@ struct hr_predecessor {
     struct hr_rival rivals[2];     /* the second is HR_FOLDER_ITSELF */
     struct hr_index index;         /* the target's or the rival's */
     bool index_is_link;
-    bool is_known; /* the index has been read, or there is none */
+    bool may_hide_rival; /* the store failed to tell whether there is one */
+    bool is_known;       /* the index has been read, or there is none */
 };
 
 /* Fails if a rival must stay which other loaders would prefer to the save. Free it in any case. */
 int hr_predecessor_find(struct hr_save_job *job, struct hr_predecessor *old);
 void hr_predecessor_free(struct hr_predecessor *old);
 
-/* After the commit. `can_lock` tells that the store can be listed. */
-int hr_rivals_remove(struct hr_save_job *job, const struct hr_predecessor *old, bool can_lock);
+/* After the commit. */
+int hr_rivals_remove(struct hr_save_job *job, const struct hr_predecessor *old);
 
 #endif

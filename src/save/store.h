@@ -76,6 +76,7 @@ struct hr_store {
     uint64_t address;               /* tells it from any other folder that this process uses */
     int64_t clock_lead;             /* how far our clock is ahead of its own */
     bool lacks_rename;
+    bool refuses_listing;
     struct hr_series *series;  /* whose settings and cancellation count; NULL for a bare lease */
     struct hr_series *reading; /* for reads of what `open` gives */
 };
@@ -93,6 +94,12 @@ bool hr_disk_is_due_for_listing(const struct hr_store *store);
 
 /* Ignores NULL. */
 void hr_store_close(struct hr_store *store);
+
+/* Whether that failure of `list` means that it will never work, as for keys that may not list. */
+static inline bool hr_listing_is_refused(int rc)
+{
+    return rc == -EACCES || rc == -ENOENT;
+}
 
 /* The time now by its clock. */
 uint64_t hr_store_now(const struct hr_store *store);

@@ -42,10 +42,9 @@ size_t hr_write_reasons(hr_reasons reasons, const char *const details[HR_REASON_
                         char sentences[HR_MAX_REASONS][HR_REASON_MAX])
 {
     size_t count = 0;
-    for (int reason = 0; reason < HR_REASON_COUNT && count < HR_MAX_REASONS; reason++) {
-        if ((reasons >> reason & 1) != 0) {
-            write_sentence(sentences[count++], openings[reason], details[reason]);
-        }
+    for (; reasons != 0 && count < HR_MAX_REASONS; reasons &= reasons - 1) {
+        int reason = __builtin_ctzll(reasons);
+        write_sentence(sentences[count++], openings[reason], details[reason]);
     }
     return count;
 }

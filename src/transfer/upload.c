@@ -124,8 +124,10 @@ static int keep_vigil(void *argument)
 
 static int begin_last_step(struct sender *sender)
 {
+    const struct hr_upload *upload = sender->upload;
+    int rc = upload->may_commit != NULL ? upload->may_commit(upload->argument) : 0;
     sender->asks_caller_at = hr_now() + LAST_STEP_PATIENCE;
-    return sender->upload->commits ? hr_series_commit(sender->series) : 0;
+    return rc == 0 && upload->commits ? hr_series_commit(sender->series) : rc;
 }
 
 static int send_object(struct sender *sender)

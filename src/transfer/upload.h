@@ -11,6 +11,9 @@ struct hr_upload {
     const struct hr_snapshot_item
         *items; /* each follows the last with no gap, whatever its position */
     size_t item_count;
+    /* NULL, or asked just before the last step of one that commits. A failure aborts it. */
+    int (*may_commit)(void *argument);
+    void *argument;
     bool commits; /* its last step is the series' point of no return */
 
     bool may_be_done; /* set by a failure that may have replaced the object all the same */

@@ -1,6 +1,9 @@
 """One rank of a job that saves or loads a distributed checkpoint, and checks what it got."""
 
+import contextlib
+import gc
 import sys
+from pathlib import Path
 
 import torch
 import torch.distributed as dist
@@ -64,6 +67,16 @@ def load_beside_saves(folder, mesh):
         assert torch.equal(tensor.to_local(), mine["model"][name].to_local()), name
 
 
+def fail_to_load_on_one_rank(folder):
+    reader = headrace.dcp.StorageReader(folder)
+    wanted = {"absent" if dist.get_rank() == 0 else "scalar": torch.tensor(0.0)}
+    with contextlib.suppress(dcp.CheckpointException):
+        dcp.load(wanted, storage_reader=reader)
+    gc.collect()
+    dist.barrier()
+    assert not any(Path(folder).glob("*.lease"))
+
+
 def main(action, folder):
     dist.init_process_group("gloo")
     mesh = init_device_mesh("cpu", (dist.get_world_size(),))
@@ -86,6 +99,7 @@ def main(action, folder):
     assert abs(storage.report.nbytes - local_bytes(mine)) < 5000
     if action == "load":
         load_beside_saves(folder, mesh)
+        fail_to_load_on_one_rank(folder)
     dist.barrier()
     dist.destroy_process_group()
     print("rank done")

@@ -37,7 +37,8 @@ def test_the_comparison_runs_on_the_host_and_draws_its_plots(cold_path):
 
 
 def test_two_installations_take_turns_and_are_compared(tmp_path):
-    command = [sys.executable, ROOT / "bench/compare_release.py", "a", "b", tmp_path, "compare.py"]
+    command = [sys.executable, ROOT / "bench/compare_release.py", "--rounds=1", "a", "b", tmp_path]
+    command.append("compare.py")
     options = ["--device=cpu", "--mib=1", "--repeats=2", f"--dir={tmp_path}", "--parts", "write"]
     table = subprocess.check_output([*command, *options], text=True)
     assert table.splitlines()[2].startswith("| Write and sync, 1 MiB, headrace |")

@@ -1,5 +1,6 @@
 """Saves to S3 replace, delete and reclaim as they do on a disk."""
 
+import contextlib
 import itertools
 import json
 import signal
@@ -12,7 +13,7 @@ import safetensors.numpy as stock
 import headrace
 from headrace import safetensors
 from saves import INDEX, SINGLE, model, save, start_saver, step_at
-from servers.faults import Gate, after, first, when
+from servers.faults import Gate, after, first, refuse, when
 
 FOLDER, PATH = "s3://bucket/a &+%b", "/bucket/a &+%b"
 
@@ -162,3 +163,58 @@ def test_a_load_that_a_save_overlaps_starts_again(bucket, was_sharded):
         lambda request: request.range and request.range[1] > 1 << 14, first(1, replace)
     )
     assert step_at(FOLDER) == 2
+
+
+def is_listing(request):
+    return "prefix" in request.query
+
+
+@pytest.mark.parametrize("was_sharded", [False, True])
+def test_a_failing_server_makes_a_save_delete_nothing_unchecked(bucket, was_sharded):
+    save(1, FOLDER, was_sharded)
+    needed = next(path for path in bucket.objects if path.endswith(".safetensors"))
+    index = {"weight_map": {"w0": needed.rpartition("/")[2]}}
+    bucket.objects[f"{PATH}/best.json"] = json.dumps(index).encode()
+    for fails in is_listing, lambda request: request.path.endswith("best.json"):
+        bucket.fault = when(fails, refuse(503))
+        with headrace.override(remote_retries=0), contextlib.suppress(OSError):
+            save(2, FOLDER, True)
+        assert needed in bucket.objects
+
+
+def test_an_index_that_arrives_late_finds_its_shards(bucket):
+    late = []
+
+    def keep_for_later(request, reply):
+        late.append(reply.effect)
+        reply.effect, reply.hang_up = None, True
+
+    bucket.fault = when(lambda r: r.method == "PUT" and r.path.endswith(INDEX), keep_for_later)
+    with headrace.override(remote_retries=0), pytest.raises(OSError, match="may not have been"):
+        save(1, FOLDER, True)
+    bucket.fault = None
+    save(2, FOLDER, True)
+    late[0]()
+    assert step_at(FOLDER) == 1
+
+
+def test_a_long_upload_does_not_replace_a_save_from_a_signal_handler(bucket):
+    gate = Gate()
+    bucket.fault = when(lambda request: request.query.get("partNumber") == "1", gate)
+
+    def save_once(done, total):
+        if gate.reached.is_set() and not gate.opened.is_set():
+            save(2, FOLDER, False)
+            gate.opened.set()
+
+    report = safetensors.save_file(model(1, 400_000), f"{FOLDER}/{SINGLE}", progress=save_once)
+    assert "started later" in str(report.reasons)
+    assert (step_at(FOLDER), len(bucket.objects), bucket.store.uploads) == (2, 1, {})
+
+
+def test_a_load_finds_the_shards_that_replace_a_file_between_its_requests(bucket):
+    save(2, FOLDER, True)
+    later = dict(bucket.objects.versions)
+    bucket.objects.clear()
+    bucket.fault = first(1, lambda *_: bucket.objects.versions.update(later))
+    assert step_at(f"{FOLDER}/") == 2

@@ -137,11 +137,16 @@ def test_a_file_that_another_index_names_stays(tmp_path, is_sharded, index, name
     assert not (folder / "own.safetensors").exists()
 
 
-def test_an_index_that_cannot_be_read_keeps_everything(tmp_path):
+@pytest.mark.parametrize("name", ["best.safetensors.index.json", "best.json"])
+def test_an_index_that_cannot_be_read_keeps_everything(tmp_path, name):
     save(1, tmp_path, True)
-    (tmp_path / "best.safetensors.index.json").write_text('{"weight_map": {"w0": "')
+    (tmp_path / name).write_text('{"metadata": {"loss": Infinity}, "weight_map": {}}')
     assert "could not be deleted" in str(save(2, tmp_path, True).reasons)
     assert len(files_in(tmp_path)) == 8
+    save(3, tmp_path, False)
+    with pytest.raises(ValueError, match="whether anything needs the older"):
+        save(4, tmp_path, True)
+    assert step_at(tmp_path) == 3
 
 
 def test_shards_are_refused_beside_a_single_file_that_another_index_needs(tmp_path):
@@ -231,6 +236,15 @@ def test_another_machines_files_stay_until_its_lease_has_lapsed(held):
         age(path, 2 * DAY if path.suffix == ".tmp" else 1800)
     save(4, mounted.backing, True)
     assert len(files_in(mounted.backing)) == 4
+
+
+def test_a_save_to_another_index_leaves_the_shards_whose_lease_it_leaves(held):
+    mounted, saver, its_files = held
+    saver.kill()
+    mounted.thaw()
+    saver.wait()
+    safetensors.save_file(model(3, 9), mounted.backing / "best.json")
+    assert set(files_in(mounted.backing)) > {name for name in its_files if "tmp" not in name}
 
 
 def test_a_save_that_was_taken_for_dead_does_not_commit(held):

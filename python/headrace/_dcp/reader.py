@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import io
 import os
+import weakref
 from collections import Counter, defaultdict
 from typing import Any
 
@@ -41,7 +43,7 @@ class StorageReader(storage.StorageReader):
         self.report: Report | None = None
         self._planned = Metadata({})
         self._version: Version | None = None
-        self._lease: _native.LeaseHandle | None = None
+        self._leases: list[_native.LeaseHandle | None] = []
 
     def reset(self, checkpoint_id: str | os.PathLike[str] | None = None) -> None:
         self.path = local_folder(checkpoint_id or self.path)
@@ -59,21 +61,28 @@ class StorageReader(storage.StorageReader):
             if version.holds(names) or not version.is_replaced():
                 break
         self._version = version
-        return version.metadata
+        return copy.copy(version.metadata)
 
     def set_up_storage_reader(
         self, metadata: Metadata, is_coordinator: bool, *args: Any, **kwargs: Any
     ) -> None:
-        self._planned = metadata
-        if self._version is None or self._version.metadata is not metadata:
-            self._version = Version(self.path, metadata, manifest.stamp_of(self.path))
+        if (
+            self._version is None
+            or self._version.metadata.storage_data is not metadata.storage_data
+        ):
+            self._version = Version(self.path, copy.copy(metadata), manifest.stamp_of(self.path))
+        self._planned = self._version.metadata
+        # No call tells a reader that another rank has failed, but the load drops its metadata.
+        self._leases = []
+        weakref.finalize(metadata, self._leases.clear)
 
     def prepare_local_plan(self, plan: LoadPlan) -> LoadPlan:
-        self._lease = folder.lease_for_loading(self.path, _is_single_rank())
+        self._leases.append(folder.lease_for_loading(self.path, _is_single_rank()))
         try:
             self._version = self._settle(self._version or self._newest(), plan)
         except BaseException:
-            self._version = self._lease = None
+            self._version = None
+            self._leases.clear()
             raise
         plan.storage_data = self._version.id
         return plan
@@ -110,7 +119,8 @@ class StorageReader(storage.StorageReader):
         try:
             reports = _Load(version, planner).run(version.pieces(plan.items, self._planned))
         finally:
-            self._version = self._lease = None
+            self._version = None
+            self._leases.clear()
         self.report = combine(reports, sum(report.seconds for report in reports))
         future: Future[None] = Future()
         future.set_result(None)
