@@ -110,7 +110,10 @@ HR_API int hr_checkpoint_open_with(const char *path, hr_format format, const hr_
 /* Gives up the handle, or ignores NULL. Pending requests go on. Call it once, and last. */
 HR_API void hr_checkpoint_close(hr_checkpoint *checkpoint);
 
-/* The next four are thread-safe and cannot fail. What they return is the checkpoint's. */
+/* The next five are thread-safe and cannot fail. What they return is the checkpoint's. */
+
+/* NULL, or a doubt to show the user: the folder has two checkpoints, told apart by their times. */
+HR_API const char *hr_checkpoint_warning(const hr_checkpoint *checkpoint);
 
 HR_API size_t hr_checkpoint_tensor_count(const hr_checkpoint *checkpoint);
 

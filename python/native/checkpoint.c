@@ -108,6 +108,11 @@ static PyObject *describe(hr_checkpoint *checkpoint)
         hr_checkpoint_close(checkpoint);
         return NULL;
     }
+    const char *warning = hr_checkpoint_warning(checkpoint);
+    if (warning != NULL && PyErr_WarnFormat(PyExc_UserWarning, 3, "%s", warning) < 0) {
+        Py_DECREF(capsule);
+        return NULL;
+    }
     /* Only the one tensor of a .npy file has flags or a descr. */
     const hr_tensor *first = hr_checkpoint_tensor(checkpoint, 0);
     PyObject *columns = tensors_to_columns(checkpoint);

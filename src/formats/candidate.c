@@ -1,4 +1,5 @@
 /* Opens the forms that a checkpoint may have in a folder, and chooses the one saved last. */
+#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -98,11 +99,15 @@ static int compare_to_index(const struct hr_candidate *file, const struct hr_can
     if (index->names_rival) {
         return index->shard_count == 1 && file->modified > index->modified ? 1 : -1;
     }
-    if (file->modified != index->modified) {
-        return file->modified > index->modified ? 1 : -1;
-    }
     /* Clocks are coarse, S3's to a second. A save of ours would have deleted an older file. */
-    return hr_token_is_native(index->token, folder_id) ? 1 : 0;
+    if (hr_token_is_native(index->token, folder_id)) {
+        return file->modified >= index->modified ? 1 : -1;
+    }
+    /* A file whose time lies among those of the shards and the index was copied with them. */
+    if (file->modified > index->modified) {
+        return file->modified >= index->newest_shard ? 1 : 0;
+    }
+    return file->modified < index->modified && file->modified <= index->oldest_shard ? -1 : 0;
 }
 
 static int compare(const struct hr_candidate *one, const struct hr_candidate *other,
@@ -121,6 +126,21 @@ static int compare(const struct hr_candidate *one, const struct hr_candidate *ot
     bool is_whole = one->checkpoint != NULL && !one->checkpoint->lacks_shards;
     bool other_is_whole = other->checkpoint != NULL && !other->checkpoint->lacks_shards;
     return order != 0 || (is_whole && other_is_whole) ? order : (is_whole ? 1 : -1);
+}
+
+/* Whether the index shows that the files' times are not a copy's, or that they hardly matter. */
+static bool is_sure(const struct hr_candidate *candidate, uint64_t folder_id)
+{
+    return candidate->names_rival || hr_token_is_native(candidate->token, folder_id);
+}
+
+static void warn_of_choice(hr_checkpoint *taken, const hr_checkpoint *other)
+{
+    snprintf(taken->warning, sizeof taken->warning,
+             "'%.200s' was taken in place of '%.200s' because its time is later, but a copy may "
+             "change that; delete the one that is out of date",
+             taken->path, other->path);
+    hr_log(HR_LOG_WARNING, "%s", taken->warning);
 }
 
 int hr_candidates_choose(struct hr_candidate *candidates, size_t count, uint64_t folder_id,
@@ -144,10 +164,9 @@ int hr_candidates_choose(struct hr_candidate *candidates, size_t count, uint64_t
         if (each->checkpoint == *opened) {
             continue;
         }
-        if (*opened != NULL && each->checkpoint != NULL && !each->names_rival &&
-            !best->names_rival) {
-            hr_log(HR_LOG_WARNING, "'%s' was taken in place of the older '%s'", (*opened)->path,
-                   each->checkpoint->path);
+        if (*opened != NULL && each->checkpoint != NULL && !is_sure(best, folder_id) &&
+            !is_sure(each, folder_id)) {
+            warn_of_choice(*opened, each->checkpoint);
         }
         hr_checkpoint_close(each->checkpoint);
     }

@@ -143,6 +143,11 @@ int hr_checkpoint_sort_names(hr_checkpoint *checkpoint)
     return 0;
 }
 
+const char *hr_checkpoint_warning(const hr_checkpoint *checkpoint)
+{
+    return checkpoint->warning[0] != '\0' ? checkpoint->warning : NULL;
+}
+
 size_t hr_checkpoint_tensor_count(const hr_checkpoint *checkpoint)
 {
     return checkpoint->entries.count;

@@ -21,6 +21,7 @@ struct hr_checkpoint {
     uint64_t size; /* of all its files */
     bool is_sharded;
     bool lacks_shards;
+    char warning[640];
     struct hr_series *opening; /* while a remote one is being opened */
 
     struct hr_array files;  /* of hr_file pointers */

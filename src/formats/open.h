@@ -10,6 +10,8 @@ struct hr_candidate {
     uint64_t modified;         /* as from hr_file_modified; UINT64_MAX if it could not be opened */
     uint64_t token;            /* of an index */
     size_t shard_count;
+    uint64_t oldest_shard; /* when its shards were written, like `modified` */
+    uint64_t newest_shard;
     struct hr_saved_error error;
     bool is_index;
     bool names_rival; /* it is an index, and the single file is one of its shards */

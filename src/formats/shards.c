@@ -55,9 +55,10 @@ static int add_missing(hr_checkpoint *checkpoint, const char *path,
     return rc;
 }
 
-static int read_shard(hr_checkpoint *checkpoint, const char *path,
+static int read_shard(struct hr_candidate *candidate, const char *path,
                       const struct hr_placement *listed, size_t count, size_t *missing_count)
 {
+    hr_checkpoint *checkpoint = candidate->checkpoint;
     size_t first = checkpoint->entries.count;
     hr_file *file = NULL;
     int rc = hr_checkpoint_add_file(checkpoint, path, &file);
@@ -65,7 +66,13 @@ static int read_shard(hr_checkpoint *checkpoint, const char *path,
         (*missing_count)++;
         return add_missing(checkpoint, path, listed, count);
     }
-    rc = rc != 0 ? rc : hr_safetensors_read(checkpoint, file);
+    if (rc != 0) {
+        return rc;
+    }
+    uint64_t modified = hr_file_modified(file);
+    candidate->oldest_shard = hr_min(candidate->oldest_shard, modified);
+    candidate->newest_shard = hr_max(candidate->newest_shard, modified);
+    rc = hr_safetensors_read(checkpoint, file);
     return rc != 0 ? rc : keep_listed(checkpoint, first, listed, count);
 }
 
@@ -102,13 +109,14 @@ int hr_checkpoint_read_shards(struct hr_candidate *candidate, hr_file *file, con
     }
     const struct hr_placement *placements = index.placements.items;
     size_t missing_count = 0;
+    candidate->oldest_shard = candidate->newest_shard = candidate->modified;
     for (size_t first = 0, end; rc == 0 && first < index.placements.count; first = end) {
         end = hr_index_end_of_shard(&index, first);
         struct hr_text shard = {0};
         add_shard_path(&shard, path, placements[first].shard);
         rc = hr_text_check(&shard);
         rc = rc != 0 ? rc
-                     : read_shard(checkpoint, shard.data, placements + first, end - first,
+                     : read_shard(candidate, shard.data, placements + first, end - first,
                                   &missing_count);
         free(shard.data);
         candidate->is_absent = missing_count == candidate->shard_count;

@@ -103,7 +103,12 @@ static int visit_entries(struct span page, const struct hr_bucket_query *query)
         uint64_t modified = 0;
         rc = read_element(item, "Key", &key);
         rc = rc == 0 && is_upload ? read_element(item, "UploadId", &upload) : rc;
-        rc = rc < 0 ? rc : read_time(item, is_upload ? "Initiated" : "LastModified", &modified);
+        /* SeaweedFS does not tell when an upload began. */
+        if (rc == 0 && is_upload) {
+            read_time(item, "Initiated", &modified);
+        } else if (rc == 0) {
+            rc = read_time(item, "LastModified", &modified);
+        }
         if (rc == 0 && strncmp(key.data, query->prefix, strlen(query->prefix)) == 0) {
             rc = query->visit(query->argument,
                               &(struct hr_bucket_entry){key.data, upload.data, modified});

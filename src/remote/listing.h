@@ -8,7 +8,7 @@
 struct hr_bucket_entry {
     const char *key;
     const char *upload; /* the id of an incomplete upload, or NULL for an object */
-    uint64_t modified;  /* in nanoseconds since 1970; for an upload, when it began */
+    uint64_t modified;  /* in nanoseconds since 1970; for an upload, when it began, or 0 */
 };
 
 struct hr_bucket_query {

@@ -105,20 +105,20 @@ static bool was_made_later(const struct hr_save_job *job, const struct hr_entry_
  * No two machines' clocks are compared. A save that was neither running nor committed when this one
  * began has started later. So has one whose file the store itself says was made later.
  */
-static bool is_overtaken(const struct hr_save_job *job, const struct hr_commit *commit)
+static bool is_from_later_save(const struct hr_save_job *job, const struct hr_commit *commit,
+                               const struct hr_predecessor *end)
 {
     const struct hr_predecessor *start = &commit->at_start;
-    const struct hr_predecessor *end = &commit->at_end;
     uint64_t token = hr_index_token(&end->index);
     /* Only a native token shows a lease, but a folder on a disk may have another id in each mount.
      */
     bool had_lease = job->store->folder != NULL ? token != HR_NO_TOKEN
                                                 : hr_token_is_native(token, job->store->id);
     bool has_later_index = job->has_lease && commit->knows_earlier && start->is_known &&
-                           had_lease && token != hr_index_token(&start->index) &&
+                           had_lease && token != commit->token &&
+                           token != hr_index_token(&start->index) &&
                            hr_marks_lease(&commit->earlier, token) == NULL;
-    return job->turn.is_overtaken || has_later_index ||
-           was_made_later(job, &start->status, &end->status) ||
+    return has_later_index || was_made_later(job, &start->status, &end->status) ||
            (end->rivals[0].name != NULL &&
             was_made_later(job, &start->rivals[0].status, &end->rivals[0].status));
 }
@@ -150,7 +150,8 @@ int hr_commit_check(struct hr_save_job *job)
     int rc = hr_predecessor_find(job, &commit->at_end);
     rc = rc < 0 ? rc : list_replaced_shards(job, commit);
     rc = rc == 0 && job->target.is_sharded ? hr_lease_confirm(&commit->lease) : rc;
-    return rc == 0 && is_overtaken(job, commit) ? HR_OVERTAKEN : rc;
+    bool is_overtaken = job->turn.is_overtaken || is_from_later_save(job, commit, &commit->at_end);
+    return rc == 0 && is_overtaken ? HR_OVERTAKEN : rc;
 }
 
 static void withdraw(struct hr_save_job *job, struct hr_commit *commit)
@@ -171,10 +172,25 @@ static void withdraw(struct hr_save_job *job, struct hr_commit *commit)
     }
 }
 
+/* A save of the other form may have committed between the check and the commit, and missed ours. */
+static int remove_rivals(struct hr_save_job *job, struct hr_commit *commit, bool *had_rival)
+{
+    struct hr_predecessor since = {0};
+    bool is_newcomer = hr_rival_has_changed(job, &commit->at_end) &&
+                       hr_predecessor_find(job, &since) == 0 &&
+                       !is_from_later_save(job, commit, &since);
+    const struct hr_predecessor *old = is_newcomer ? &since : &commit->at_end;
+    *had_rival = old->rivals[0].name != NULL;
+    int rc = hr_rivals_remove(job, old);
+    hr_predecessor_free(&since);
+    return rc;
+}
+
 static int tidy(struct hr_save_job *job, struct hr_commit *commit)
 {
     const struct hr_predecessor *old = &commit->at_end;
-    int rc = hr_rivals_remove(job, old);
+    bool had_rival;
+    int rc = remove_rivals(job, commit, &had_rival);
     struct hr_saved_error error;
     hr_error_save(&error);
     /* First, so that of two saves that end together, one finds the other's shards unclaimed. */
@@ -188,8 +204,8 @@ static int tidy(struct hr_save_job *job, struct hr_commit *commit)
     if (!old->index_is_link) {
         hr_add_shards_of(&old->index, &replaced);
     }
-    if (!job->store->refuses_listing && (job->target.is_sharded || old->rivals[0].name != NULL ||
-                                         has_abandoned(&commit->earlier))) {
+    if (!job->store->refuses_listing &&
+        (job->target.is_sharded || had_rival || has_abandoned(&commit->earlier))) {
         hr_reclaim(job, &replaced);
     } else if (rc == 0 && replaced.count > 0) {
         hr_reclaim_unlisted(job, &replaced);

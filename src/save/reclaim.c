@@ -67,7 +67,7 @@ static bool may_be_left(const struct sweep *sweep, const struct hr_listed *file)
     return token != HR_NO_TOKEN && strncmp(file->name, expected, length) == 0 &&
            (hr_token_is_native(token, sweep->store->id) ||
             hr_marks_lease(&sweep->marks, token) != NULL ||
-            file->modified + HR_STALE_AGE < sweep->now);
+            (file->modified != 0 && file->modified + HR_STALE_AGE < sweep->now));
 }
 
 /* Another program's upload has no lease, so one goes only if it began under a lease that lapsed. */
@@ -135,6 +135,8 @@ static int find_doomed(struct sweep *sweep, const struct hr_listing *replaced)
     /* It takes a permission of its own, so a failure here must not stop the rest. */
     if (rc == 0 && !sweep->is_after_commit) {
         store->calls->list(store, "", HR_LIST_UPLOADS, &files);
+        /* MinIO lists uploads only by their whole key. */
+        store->calls->list(store, target->name, HR_LIST_UPLOADS, &files);
     }
     rc = rc < 0 ? rc : hr_marks_find(store, &sweep->marks);
     for (size_t i = 0; rc == 0 && i < files.count; i++) {

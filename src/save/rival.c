@@ -127,6 +127,14 @@ void hr_predecessor_free(struct hr_predecessor *old)
     *old = (struct hr_predecessor){0};
 }
 
+bool hr_rival_has_changed(struct hr_save_job *job, const struct hr_predecessor *old)
+{
+    struct hr_entry_status now;
+    return job->target.rival[0] != '\0' &&
+           job->store->calls->look(job->store, job->target.rival, &now) == 0 &&
+           now.version != old->rivals[0].status.version;
+}
+
 /* One that has changed since is a later save's. */
 static int remove_if_unchanged(struct hr_store *store, const struct hr_rival *rival)
 {

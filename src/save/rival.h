@@ -26,6 +26,9 @@ struct hr_predecessor {
 int hr_predecessor_find(struct hr_save_job *job, struct hr_predecessor *old);
 void hr_predecessor_free(struct hr_predecessor *old);
 
+/* Whether there is a rival now that is not the one which `old` found. */
+bool hr_rival_has_changed(struct hr_save_job *job, const struct hr_predecessor *old);
+
 /* After the commit. */
 int hr_rivals_remove(struct hr_save_job *job, const struct hr_predecessor *old);
 

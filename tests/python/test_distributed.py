@@ -118,8 +118,10 @@ def test_an_async_save_never_replaces_one_that_started_later(tmp_path, shares_wr
         assert (step_at(tmp_path), len(list(tmp_path.iterdir()))) == (step + 1 + step % 2, 2)
 
 
-def test_a_writer_that_was_made_early_is_not_taken_for_an_early_save(tmp_path):
-    writer = headrace.dcp.StorageWriter(tmp_path)
+def test_a_writer_that_was_made_early_is_no_early_save_and_keeps_its_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    writer = headrace.dcp.StorageWriter(".")
+    monkeypatch.chdir(tmp_path.parent)
     save(state_of(1), tmp_path)
     dcp.async_save(state_of(2), storage_writer=writer).result()
     assert step_at(tmp_path) == 2

@@ -84,6 +84,7 @@ def test_shards_fill_gpu_memory_despite_cut_replies(server, sharded, cuda):
     assert report.requests > report.retries > 0
 
 
+@pytest.mark.filterwarnings("ignore:.*its time is later")
 def test_a_folder_may_hold_a_single_file_and_a_file_needs_no_suffix(root, publish):
     contents = publish("/bucket/m/model.safetensors")
     assert load(f"{root}/m") == load(f"{root}/m/") == contents

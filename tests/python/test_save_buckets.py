@@ -218,3 +218,16 @@ def test_a_load_finds_the_shards_that_replace_a_file_between_its_requests(bucket
     bucket.objects.clear()
     bucket.fault = first(1, lambda *_: bucket.objects.versions.update(later))
     assert step_at(f"{FOLDER}/") == 2
+
+
+def test_two_saves_of_opposite_forms_that_commit_together_leave_one(bucket):
+    gate = Gate()
+    bucket.fault = when(
+        lambda request: request.method == "PUT" and request.path.endswith(INDEX), gate
+    )
+    with start_saver(1, FOLDER, True) as saver:
+        assert gate.reached.wait(30)
+        save(2, FOLDER, False)
+        gate.opened.set()
+        assert saver.communicate()[1] == ""
+    assert len(bucket.objects) == {1: 4, 2: 1}[step_at(FOLDER)]

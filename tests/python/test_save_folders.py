@@ -31,6 +31,7 @@ def stock_shards(step, folder):
     write_index(folder / INDEX, **names)
 
 
+@pytest.mark.filterwarnings("ignore:.*its time is later")
 def test_we_and_transformers_get_the_last_save_in_any_order(tmp_path):
     transformers = pytest.importorskip("transformers")
     config = transformers.GPT2Config(n_layer=1, n_head=1, n_embd=4, vocab_size=8, n_positions=4)
@@ -69,22 +70,27 @@ def test_a_file_that_the_stock_package_saves_beside_our_shards_wins(tmp_path, st
     assert step_at(tmp_path) == 2
 
 
-def test_of_two_whole_forms_the_newer_is_taken_and_a_tie_is_refused(tmp_path):
+def test_of_two_whole_forms_the_newer_is_taken_with_a_warning_or_neither(tmp_path):
     stock_shards(1, tmp_path)
+    for path in tmp_path.iterdir():
+        age(path, 200 if path.name == INDEX else 300)
     stock.save_file(model(2, 9), tmp_path / SINGLE)
-    for name, step in (SINGLE, 1), (INDEX, 2):
-        age(tmp_path / name, step * 100)
-        assert step_at(tmp_path) == step
-    for name in SINGLE, INDEX:
-        os.utime(tmp_path / name, (0, 0))
-    with pytest.raises(ValueError, match="give the path of one"):
-        step_at(tmp_path)
+    for seconds, step in (100, 2), (400, 1):
+        age(tmp_path / SINGLE, seconds)
+        with pytest.warns(UserWarning, match="its time is later"):
+            assert step_at(tmp_path) == step
+    # As `cp *` leaves it, and as a coarse clock does.
+    for moment in time.time_ns() - 250 * 10**9, (tmp_path / INDEX).stat().st_mtime_ns:
+        os.utime(tmp_path / SINGLE, ns=(moment, moment))
+        with pytest.raises(ValueError, match="give the path of one"):
+            step_at(tmp_path)
     assert step_at(tmp_path / INDEX) == 1
 
 
 def test_a_broken_newer_form_is_an_error_but_an_index_without_shards_is_nothing(tmp_path):
     stock_shards(1, tmp_path)
-    age(tmp_path / INDEX, 100)
+    for path in tmp_path.iterdir():
+        age(path, 100)
     (tmp_path / SINGLE).write_bytes(stock.save(model(2, 9))[:-1])
     with pytest.raises(ValueError, match="truncated"):
         step_at(tmp_path)

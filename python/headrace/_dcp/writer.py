@@ -54,7 +54,8 @@ class StorageWriter(storage.StorageWriter):
     """
 
     def __init__(self, path: str | os.PathLike[str], *, durable: bool = True) -> None:
-        self.path = local_folder(path)
+        # An async save must not follow a later change of the working folder.
+        self.path = local_folder(path).absolute()
         self.report: Report | None = None
         self._flags = MAKE_FOLDERS | (0 if durable else NO_SYNC)
         self._started: int | None = None
@@ -64,7 +65,7 @@ class StorageWriter(storage.StorageWriter):
         return vars(self) | {"_started": order.start_time() if order.runs_async_save() else None}
 
     def reset(self, checkpoint_id: str | os.PathLike[str] | None = None) -> None:
-        self.path = path = local_folder(checkpoint_id or self.path)
+        self.path = path = local_folder(checkpoint_id or self.path).absolute()
         _this_thread.chosen = id(self), path
 
     def set_up_storage_writer(self, is_coordinator: bool, *args: Any, **kwargs: Any) -> None:
