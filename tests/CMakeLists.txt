@@ -33,7 +33,7 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(FUSE IMPORTED_TARGET fuse3>=3.12)
 if(FUSE_FOUND AND NOT HEADRACE_SANITIZE)
   add_executable(fuse_double double/fuse/control.c double/fuse/main.c double/fuse/passthrough.c
-                 double/fuse/sequential.c)
+                 double/fuse/sequential.c double/fuse/streaming.c)
   set_target_properties(fuse_double PROPERTIES RUNTIME_OUTPUT_DIRECTORY double)
   target_link_libraries(fuse_double PRIVATE PkgConfig::FUSE Threads::Threads)
 endif()

@@ -37,7 +37,7 @@ HR_API int hr_open(const char *path, const char *mode, hr_file **file);
 /*
  * The same for an open descriptor, which stays the caller's and may be closed at once. Nothing is
  * created or truncated. As with any duplicate, closing ours drops the process's fcntl locks on the
- * file.
+ * file. On FUSE, one with O_APPEND can write only at the end.
  * Errors: as above, and -EBADF if the descriptor does not allow the mode.
  */
 HR_API int hr_open_fd(int fd, const char *mode, hr_file **file);

@@ -7,14 +7,19 @@
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/sysmacros.h>
 #include <unistd.h>
 
 #include "base/arith.h"
+#include "base/clock.h"
 #include "base/error.h"
 #include "base/pages.h"
 
 /* The smallest staging slot must hold an aligned block. */
 #define MAX_DIRECT_ALIGNMENT (64 * HR_KIB)
+
+/* As long as libfuse lets the kernel remember a size by default. */
+#define SIZE_LIFETIME HR_SECOND
 
 #define DURABILITY_FLAGS (O_SYNC | O_DSYNC)
 
@@ -120,6 +125,7 @@ static int adopt(struct hr_local *file, int fd, int flags)
     }
     file->is_regular = S_ISREG(status.st_mode);
     file->device = status.st_dev;
+    file->may_be_upload = file->writable && hr_local_mount(file) == HR_MOUNT_FUSE;
     hr_local_reset_locks(file);
     return 0;
 }
@@ -159,8 +165,10 @@ int hr_local_open_fd(struct hr_local *file, int fd, const char *mode)
     if ((given & O_PATH) != 0 || ((given & O_ACCMODE) != O_RDWR && (given & O_ACCMODE) != access)) {
         return hr_fail(HR_ERROR_SYSTEM, EBADF, "the descriptor does not allow mode %s", mode);
     }
-    /* With O_APPEND a write ignores its offset, and with O_DIRECT odd ones fail. */
-    if ((given & (O_APPEND | O_DIRECT)) != 0) {
+    /* With O_APPEND a write ignores its offset, and with O_DIRECT odd ones fail. FUSE has no
+     * such rule for O_DIRECT, and a second open there may lose what is written. */
+    if ((given & (O_APPEND | O_DIRECT)) != 0 &&
+        (access == O_RDONLY || hr_mount_kind_of(fd) != HR_MOUNT_FUSE)) {
         int plain = reopen(fd, access | (given & DURABILITY_FLAGS));
         if (plain == -EBUSY) {
             return hr_fail(HR_ERROR_SYSTEM, EBUSY,
@@ -172,7 +180,9 @@ int hr_local_open_fd(struct hr_local *file, int fd, const char *mode)
         return adopt(file, plain, flags);
     }
     int copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
-    return copy < 0 ? hr_fail_errno(errno) : adopt(file, copy, flags);
+    rc = copy < 0 ? hr_fail_errno(errno) : adopt(file, copy, flags);
+    file->inherited_flags = given & (O_APPEND | O_DIRECT);
+    return rc;
 }
 
 void hr_local_reset_locks(struct hr_local *file)
@@ -230,6 +240,26 @@ int hr_local_size(const struct hr_local *file, uint64_t *size)
         return hr_fail_errno(errno);
     }
     return 0;
+}
+
+/* A mount that lets the kernel remember nothing would make each read wait for its server twice. */
+int hr_local_size_for_read(struct hr_local *file, uint64_t end, uint64_t *size)
+{
+    /* A file system on a block device is local. */
+    if (major(file->device) != 0 ||
+        (file->mount != HR_MOUNT_UNDECIDED && file->mount != HR_MOUNT_FUSE)) {
+        return hr_local_size(file, size);
+    }
+    uint64_t now = hr_now();
+    struct statx known;
+    if (now < file->measured_at + SIZE_LIFETIME && hr_local_mount(file) == HR_MOUNT_FUSE &&
+        statx(file->fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_SIZE, &known) == 0 &&
+        end <= known.stx_size) {
+        *size = known.stx_size;
+        return 0;
+    }
+    file->measured_at = now;
+    return hr_local_size(file, size);
 }
 
 int hr_sync_descriptor(int fd, bool may_lack_sync)
@@ -292,7 +322,7 @@ static size_t find_direct_alignment(struct hr_local *file)
 
 static void open_direct(struct hr_local *file)
 {
-    size_t alignment = find_direct_alignment(file);
+    size_t alignment = file->may_be_upload ? 0 : find_direct_alignment(file);
     int kept = fcntl(file->fd, F_GETFL) & (O_ACCMODE | DURABILITY_FLAGS);
     int fd = alignment > 0 ? reopen(file->fd, kept | O_DIRECT) : -EOPNOTSUPP;
     if (fd < 0) {

@@ -16,7 +16,13 @@ struct hr_local {
     bool readable;
     bool writable;
     bool is_regular;
-    dev_t device; /* of its file system */
+    /*
+     * Writable, and on FUSE. There each open may be an upload of its own, which takes bytes only in
+     * order and replaces the file when it closes. Nothing tells such a mount from others.
+     */
+    bool may_be_upload;
+    int inherited_flags; /* O_APPEND and O_DIRECT, where such a file's descriptor came with them */
+    dev_t device;        /* of its file system */
 
     pthread_mutex_t opening_lock; /* for the next two */
     int mappable_fd;
@@ -36,6 +42,8 @@ struct hr_local {
     _Atomic enum hr_mount_kind mount;
     atomic_bool knows_if_streamed;
     atomic_bool is_streamed;
+
+    _Atomic uint64_t measured_at; /* when FUSE was last asked for the size */
 
     _Atomic int residency_method; /* page_cache.c's own */
     atomic_bool lacks_nowait;     /* spans.c's own */
@@ -61,6 +69,11 @@ bool hr_local_is_in_memory(struct hr_local *file);
 bool hr_local_is_streamed_object(struct hr_local *file);
 
 int hr_local_size(const struct hr_local *file, uint64_t *size);
+
+/* The same for a read that ends at `end`. It may miss what another machine has just done to the
+ * file, but never so as to cut that read short. */
+int hr_local_size_for_read(struct hr_local *file, uint64_t end, uint64_t *size);
+
 int hr_local_sync(const struct hr_local *file);
 
 /*

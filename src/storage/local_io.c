@@ -1,10 +1,15 @@
 #include "storage/local_io.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
 #include <unistd.h>
 
+#include "base/arith.h"
 #include "base/error.h"
 #include "storage/ring.h"
+
+/* FUSE sends a longer O_DIRECT write as several requests at once, which may overtake each other. */
+#define MAX_INHERITED_DIRECT_WRITE (64 * HR_KIB)
 
 /* One system call, from `done` bytes in up to `end`. Returns a count or a negative errno. */
 static ssize_t move_once(int fd, enum hr_direction direction, const struct hr_operation *operation,
@@ -29,13 +34,30 @@ int hr_local_fail_to_move(enum hr_direction direction, uint64_t offset)
                    "the file was shortened during the read, and has no byte %" PRIu64, offset);
 }
 
+/* With O_APPEND a write would ignore any other offset. */
+static int check_append(const struct hr_local *file, uint64_t offset)
+{
+    uint64_t size;
+    int rc = hr_local_size(file, &size);
+    return rc == 0 && offset != size
+               ? hr_fail_argument("on FUSE, a descriptor with O_APPEND can write only at the end")
+               : rc;
+}
+
 static int run_buffered(struct hr_local *file, enum hr_direction direction,
                         const struct hr_operation *operation)
 {
+    int flags = direction == HR_WRITE ? file->inherited_flags : 0;
+    size_t step = (flags & O_DIRECT) != 0 ? MAX_INHERITED_DIRECT_WRITE : operation->needed;
+    if ((flags & O_APPEND) != 0 && check_append(file, operation->offset) < 0) {
+        return hr_last_error()->code;
+    }
     for (size_t done = 0; done < operation->needed;) {
-        ssize_t moved = move_once(file->fd, direction, operation, done, operation->needed);
-        if (moved == -EINVAL && direction == HR_WRITE && hr_local_mount(file) == HR_MOUNT_FUSE) {
-            return hr_fail(HR_ERROR_SYSTEM, EINVAL,
+        ssize_t moved =
+            move_once(file->fd, direction, operation, done, hr_min(done + step, operation->needed));
+        if ((moved == -EINVAL || moved == -ESPIPE) && direction == HR_WRITE &&
+            file->may_be_upload) {
+            return hr_fail(HR_ERROR_SYSTEM, (int)-moved,
                            "the mount refused a write at byte %" PRIu64 "; mounts of object stores "
                            "take writes only in order, from the start of a new file",
                            operation->offset + done);

@@ -258,7 +258,7 @@ int hr_spans_write(struct hr_span_io *io, const struct hr_span *spans, size_t co
         at += run.count;
         io->buffered_bytes += run.length;
         hr_local_begin_exclusion(io->file, HR_WRITE, false);
-        bool is_done = move_run(io->fd, HR_WRITE, &run, 0);
+        bool is_done = io->file->inherited_flags == 0 && move_run(io->fd, HR_WRITE, &run, 0);
         hr_local_end_exclusion(io->file, HR_WRITE);
         rc = is_done ? 0 : move_singly(io->file, HR_WRITE, &run);
     }

@@ -26,6 +26,8 @@ static void start_afresh(hr_file *file)
     pthread_mutex_init(&file->pins_lock, NULL);
     hr_list_init(&file->pins);
     atomic_store(&file->pin_count, 0);
+    pthread_mutex_init(&file->writes_lock, NULL);
+    file->last_write = NULL;
     atomic_store(&file->fork_generation, hr_fork_generation());
 }
 
@@ -149,6 +151,12 @@ int hr_file_measure(const hr_file *file, uint64_t *size)
     }
     *size = file->sources->size;
     return 0;
+}
+
+int hr_file_measure_for_read(hr_file *file, uint64_t end, uint64_t *size)
+{
+    return file->sources == NULL ? hr_local_size_for_read(&file->local, end, size)
+                                 : hr_file_measure(file, size);
 }
 
 uint64_t hr_file_modified(const hr_file *file)

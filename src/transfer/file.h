@@ -30,7 +30,9 @@ struct hr_file {
     struct hr_list pins;
     atomic_uint pin_count;
     _Atomic enum hr_writer writer;
-    char path[]; /* for messages */
+    pthread_mutex_t writes_lock;
+    hr_request *last_write; /* of those that are pending and must run in order */
+    char path[];            /* for messages */
 };
 
 /* Call before a transfer. In a forked child, forgets the parent's work on the file. */
@@ -48,6 +50,9 @@ hr_file *hr_file_stand_in(const char *name);
 
 /* As hr_file_size, with the cause alone. */
 int hr_file_measure(const hr_file *file, uint64_t *size);
+
+/* The same, where hr_local_size_for_read will do. */
+int hr_file_measure_for_read(hr_file *file, uint64_t end, uint64_t *size);
 
 /* When it was last written, in nanoseconds since 1970, or 0 if its server does not tell. */
 uint64_t hr_file_modified(const hr_file *file);

@@ -12,6 +12,8 @@
 #include "transfer/pack.h"
 
 #define COMPAT_MODE_ON "the setting compat_mode is on"
+#define WRITABLE_ON_FUSE                                                                           \
+    "the file is open for writing on FUSE, where cuFile's own opens may lose data"
 #define HOST_MEMORY "the buffer is not in GPU memory"
 
 bool hr_gds_is_demanded(const struct hr_settings *settings)
@@ -94,7 +96,11 @@ static void add_obstacles_of_auto(struct hr_transfer *transfer)
     const char *earlier = hr_cufile_why_set_aside(transfer->file->cufile, transfer->direction);
     hr_gds_add_obstacle(transfer,
                         earlier != NULL ? earlier : hr_mount_obstacle(&transfer->gds.use));
-    hr_gds_add_obstacle(transfer, transfer->facts.kept_because != 0 ? "the file is pinned" : NULL);
+    if (transfer->file->local.may_be_upload) {
+        bar(transfer, WRITABLE_ON_FUSE);
+    } else if (transfer->facts.kept_because != 0) {
+        hr_gds_add_obstacle(transfer, "the file is pinned");
+    }
     hr_gds_add_obstacle(transfer, hr_order_is_queued(&transfer->order)
                                       ? "a stream-ordered submit is always staged"
                                       : NULL);
@@ -177,6 +183,9 @@ static int open_cufile(struct hr_transfer *transfer)
 {
     struct hr_memory *memory = &transfer->memory;
     const struct hr_settings *settings = &transfer->settings;
+    if (transfer->file->local.may_be_upload) {
+        return hr_fail(HR_ERROR_ROUTE, ENOTSUP, WRITABLE_ON_FUSE);
+    }
     int refusal;
     transfer->facts.direct_alignment = hr_local_enable_direct(&transfer->file->local, &refusal);
     if (refusal != 0 && (settings->require_gds || settings->compat_mode != HR_COMPAT_OFF)) {

@@ -83,6 +83,10 @@ int hr_transfer_make_plan(struct hr_transfer *transfer)
         .may_join = transfer->files == NULL && !hr_order_is_queued(&transfer->order),
     };
     int rc = hr_plan_make(&input, &transfer->plan);
+    if (hr_transfer_writes_in_order(transfer) && transfer->plan.chunk_count > 1) {
+        transfer->plan.reasons |= HR_BECAUSE(WRITTEN_IN_ORDER);
+        transfer->plan.workers = transfer->plan.batch = 1;
+    }
     if (hr_plan_has_pieces(&transfer->plan)) {
         hr_sharing_init(&transfer->sharing);
     }
@@ -141,6 +145,9 @@ static int settle_ranges(struct hr_transfer *transfer)
         }
     }
     hr_range_list_clip(list, is_read ? facts->size : INT64_MAX);
+    if (hr_transfer_writes_in_order(transfer)) {
+        hr_range_list_sort(list);
+    }
     transfer->extent.length = list->total;
     facts->resident = hr_resident_choose(transfer, list->start, list->end);
     return 0;
@@ -148,6 +155,9 @@ static int settle_ranges(struct hr_transfer *transfer)
 
 static hr_reasons reason_to_keep(const struct hr_transfer *transfer)
 {
+    if (transfer->file->local.may_be_upload) {
+        return HR_BECAUSE(KEPT_FOR_MOUNT);
+    }
     if (transfer->file->pin_count > 0 && transfer->direction == HR_WRITE) {
         return HR_BECAUSE(KEPT_FOR_PIN);
     }
@@ -157,10 +167,21 @@ static hr_reasons reason_to_keep(const struct hr_transfer *transfer)
                : 0;
 }
 
+static int measure(const struct hr_transfer *transfer, uint64_t *size)
+{
+    const struct hr_range_list *list = &transfer->list;
+    if (transfer->direction == HR_WRITE || hr_range_list_is_unseen(list)) {
+        return hr_file_measure(transfer->file, size);
+    }
+    uint64_t end = hr_range_list_is_given(list) ? list->end
+                                                : transfer->extent.offset + transfer->extent.length;
+    return hr_file_measure_for_read(transfer->file, end, size);
+}
+
 static int gather_facts(struct hr_transfer *transfer)
 {
     struct hr_source_facts *facts = &transfer->facts;
-    int rc = hr_file_measure(transfer->file, &facts->size);
+    int rc = measure(transfer, &facts->size);
     if (rc < 0) {
         return rc;
     }
@@ -180,17 +201,12 @@ static const struct hr_chunk *middle_chunk(const struct hr_plan *plan)
     return &plan->chunks[plan->chunk_count / 2];
 }
 
-/* Why the chunks must move one after another, or 0. */
+/* Why a read's chunks must move one after another, or 0. */
 static hr_reasons reason_for_order(struct hr_transfer *transfer)
 {
     struct hr_local *file = &transfer->file->local;
-    if (hr_local_mount(file) != HR_MOUNT_FUSE) {
+    if (transfer->direction == HR_WRITE || hr_local_mount(file) != HR_MOUNT_FUSE) {
         return 0;
-    }
-    /* Buffered writes take turns anyway. A mount that needs order refuses O_DIRECT's second open.
-     */
-    if (transfer->direction == HR_WRITE) {
-        return transfer->facts.direct_alignment == 0 ? HR_BECAUSE(WRITTEN_IN_ORDER) : 0;
     }
     const struct hr_chunk *chunk = middle_chunk(&transfer->plan);
     uint64_t sample =

@@ -44,6 +44,9 @@ int hr_range_list_download(struct hr_range_list *list, uint64_t limit);
 /* Shortens the ranges to a file of that size. */
 void hr_range_list_clip(struct hr_range_list *list, uint64_t file_size);
 
+/* Orders the items by offset, after which their indices are no longer the caller's. */
+void hr_range_list_sort(struct hr_range_list *list);
+
 /* Takes `part` out of the range that holds it, which adds an item. The totals stay as they are. */
 int hr_range_list_remove(struct hr_range_list *list, struct hr_range part);
 

@@ -49,6 +49,8 @@
     X(KEPT_FOR_PIN,                                                                                \
       "The file is pinned, so it goes through the page cache, which the pin shares.")              \
     X(KEPT_FOR_ORDER, "Host memory goes through the page cache when it is in a stream's order.")   \
+    X(KEPT_FOR_MOUNT, "A file that is open for writing on FUSE goes through the page cache, "      \
+                      "since O_DIRECT needs a second open, which may lose data.")                  \
     X(UNALIGNED_EDGES, "O_DIRECT writes whole blocks, so parts of blocks go through the page "     \
                        "cache.")                                                                   \
     X(DIRECT_REFUSED, "O_DIRECT was refused for this file, so the page cache is used:")            \

@@ -24,6 +24,8 @@ struct hr_request {
     enum hr_direction direction;
     struct hr_transfer transfer;
     bool prepared;
+    bool needs_watching;    /* its fence was pending at the submit */
+    hr_request *next_write; /* which waits for this one; under the file's writes_lock */
 
     /* In the transfer's place, if the task has something to run. */
     struct hr_series series;
@@ -79,11 +81,58 @@ static void announce(hr_request *request, int status, const hr_options *options,
     hr_request_free(request);
 }
 
+static void start(hr_request *request)
+{
+    if (request->needs_watching) {
+        hr_watcher_add(&request->transfer);
+    } else {
+        hr_pool_post(&request->transfer.job, 1);
+    }
+}
+
+/* A stream-ordered write has its stream's order instead. */
+static bool queues_behind_writes(const struct hr_transfer *transfer)
+{
+    return hr_transfer_writes_in_order(transfer) && transfer->order.context == NULL;
+}
+
+static void start_after_last_write(hr_request *request)
+{
+    hr_file *file = request->transfer.file;
+    pthread_mutex_lock(&file->writes_lock);
+    hr_request *last = file->last_write;
+    if (last != NULL) {
+        last->next_write = request;
+    }
+    file->last_write = request;
+    pthread_mutex_unlock(&file->writes_lock);
+    if (last == NULL) {
+        start(request);
+    }
+}
+
+static void start_next_write(const hr_request *request)
+{
+    hr_file *file = request->transfer.file;
+    pthread_mutex_lock(&file->writes_lock);
+    hr_request *next = request->next_write;
+    if (next == NULL) {
+        file->last_write = NULL;
+    }
+    pthread_mutex_unlock(&file->writes_lock);
+    if (next != NULL) {
+        start(next);
+    }
+}
+
 static void complete(void *argument)
 {
     hr_request *request = argument;
     struct hr_transfer *transfer = &request->transfer;
     hr_transfer_quiesce(transfer);
+    if (queues_behind_writes(transfer)) {
+        start_next_write(request);
+    }
     /* If the caller has closed the file, a write that NFS deferred can only fail here. */
     if (hr_close(transfer->file) < 0 && transfer->direction == HR_WRITE) {
         hr_transfer_fail(transfer);
@@ -142,10 +191,11 @@ static int launch(hr_request *request)
     transfer->job.turn = take_turn;
     transfer->job.retire = complete;
     transfer->job.argument = request;
-    if (readiness == HR_FENCE_PENDING) {
-        hr_watcher_add(transfer);
+    request->needs_watching = readiness == HR_FENCE_PENDING;
+    if (queues_behind_writes(transfer)) {
+        start_after_last_write(request);
     } else {
-        hr_pool_post(&transfer->job, 1);
+        start(request);
     }
     return 0;
 }

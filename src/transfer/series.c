@@ -150,7 +150,7 @@ static int start_part(struct hr_series *series, struct hr_transfer *part,
     }
     uint64_t own_size = 0;
     if (rc == 0 && series->source_size > 0) {
-        rc = hr_file_measure(part->file, &own_size);
+        rc = hr_file_measure_for_read(part->file, 0, &own_size);
     }
     part->siblings_size = series->source_size - hr_min(own_size, series->source_size);
     if (rc == 0) {

@@ -179,6 +179,11 @@ static inline bool hr_transfer_is_running(const struct hr_transfer *transfer)
     return atomic_load(&transfer->outcome) == HR_OUTCOME_RUNNING;
 }
 
+static inline bool hr_transfer_writes_in_order(const struct hr_transfer *transfer)
+{
+    return transfer->direction == HR_WRITE && transfer->file->local.may_be_upload;
+}
+
 uint64_t hr_transfer_progress(const struct hr_transfer *transfer);
 
 /* "read" or "write", for messages. */

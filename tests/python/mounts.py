@@ -65,6 +65,10 @@ class Mount:
         """The size of each read request since the last call, rounded up to 4 KiB."""
         return self._ask("reads")
 
+    def requests(self):
+        """How many requests of any kind have had to wait for the mount since the last call."""
+        return self._ask("requests")[0]
+
     def restarts(self):
         """How often since the last call the reads jumped too far for one download to go on."""
         return self._ask("restarts")[0]

@@ -126,6 +126,22 @@ def test_auto_never_loads_cufile_on_a_machine_without_gds(
     assert reason in required
 
 
+@pytest.mark.parametrize("demand", ["compat_mode='off'", "require_gds=True"])
+def test_cufile_gets_no_file_that_is_open_for_writing_on_fuse(evaluate, mount, data, demand):
+    remote = mount(streaming=True)
+    refusal, routes = evaluate(
+        f"read(); target = headrace.open('{remote.path}/a', 'w')",
+        f"with headrace.override({demand}):",
+        "    try: target.write(array, 0)",
+        "    except headrace.Error as error: refusal = str(error)",
+        "with target: report = target.write(array, 0)",
+        "[refusal, list(report.routes)]",
+    )
+    assert "open for writing on FUSE" in refusal
+    assert routes == ["buffered"]
+    assert (remote.backing / "a").read_bytes() == data
+
+
 def test_gds_that_nothing_hints_at_satisfies_require_gds_and_then_serves_auto(evaluate, machine):
     (machine / "proc/driver/nvidia-fs/devcount").unlink()
     before, planned, required, after = evaluate(

@@ -2,6 +2,7 @@
 
 import errno
 import fcntl
+import itertools
 import os
 import threading
 
@@ -159,6 +160,109 @@ def test_a_large_write_reaches_a_mount_that_takes_only_appends(mount, device, cu
         file.write(buffer, 4)
         file.submit_write(buffer, 4 + len(data)).result()
     assert (bucket.backing / "a").read_bytes() == b"head" + data + data
+
+
+def test_the_double_has_the_rules_of_rclone(mount):
+    remote = mount(streaming=True)
+    with (remote.path / "a").open("wb", buffering=0) as first:
+        with fails(errno.ESPIPE):
+            os.pwrite(first.fileno(), b"x", 1)
+        with (remote.path / "a").open("r+b") as second:
+            second.write(b"lost")
+    assert (remote.backing / "a").read_bytes() == b""
+
+
+def write_backward_ranges(file, place, data):
+    offsets = np.arange(0, len(data), 64 * KIB)[::-1].copy()
+    file.write_ranges(place(data), offsets, 64 * KIB, buf_offsets=offsets)
+
+
+def submit_parts(file, place, data):
+    size = len(data)
+    cuts = [0, size // 2, *range(size - 64 * KIB, size + 1, 8 * KIB)]
+    parts = {start: place(data[start:end]) for start, end in itertools.pairwise(cuts)}
+    for request in [file.submit_write(part, start) for start, part in parts.items()]:
+        request.result()
+
+
+WRITES = {
+    "whole": lambda file, place, data: file.write(place(data), 0),
+    "backward ranges": write_backward_ranges,
+    "submitted parts": submit_parts,
+}
+
+
+@pytest.mark.parametrize("cache", ["auto", "keep", "bypass"])
+@pytest.mark.parametrize("way", WRITES)
+def test_a_write_reaches_a_mount_where_each_open_is_an_upload(
+    mount, device, cuda, large, way, cache
+):
+    remote, data = mount(streaming=True), large[: 5 * MIB]
+    headrace.configure(threads=8, task_size="256KiB", cache=cache)
+    with headrace.open(remote.path / "a", "w") as file:
+        WRITES[way](file, cuda.array if device == "cuda" else bytes, data)
+    assert (remote.backing / "a").read_bytes() == data
+
+
+@pytest.mark.parametrize("flag", [os.O_DIRECT, os.O_APPEND])
+def test_a_descriptor_for_writing_on_fuse_is_not_opened_again(mount, large, flag):
+    remote, data = mount(streaming=True), large[: 5 * MIB + 1]
+    descriptor = os.open(remote.path / "a", os.O_WRONLY | os.O_CREAT | flag)
+    with headrace.open(descriptor, "w") as file:
+        file.write(data, 0)
+        if flag == os.O_APPEND:
+            with pytest.raises(ValueError, match="only at the end"):
+                file.write(b"x", 0)
+            with pytest.raises(ValueError, match="only at the end"):
+                file.write_ranges(b"x", [0], 1)
+    os.close(descriptor)
+    assert (remote.backing / "a").read_bytes() == data
+
+
+def requests_for_small_reads(mounted, name, read_all):
+    tensors = {f"t{i:03}": np.full(4096, i, "f4") for i in range(300)}
+    safetensors.save_file(tensors, mounted.backing / name)
+    mounted.requests()
+    read_all(mounted.path / name)
+    return mounted.requests()
+
+
+def read_plainly(path):
+    with path.open("rb", buffering=0) as file:
+        while file.read(16 * KIB):
+            pass
+
+
+def read_in_steps(path):
+    with headrace.open(path) as file:
+        for offset in range(0, file.size, 16 * KIB):
+            file.read_into(bytearray(16 * KIB), offset)
+
+
+def get_each_tensor(path):
+    with safetensors.safe_open(path, "np") as file:
+        for i, name in enumerate(file.offset_keys()):
+            assert (file.get_tensor(name) == i).all()
+
+
+@pytest.mark.parametrize("attribute_ms", [0, 60000])
+@pytest.mark.parametrize("read_all", [read_in_steps, get_each_tensor])
+def test_small_reads_make_no_more_requests_than_plain_ones(mount, attribute_ms, read_all):
+    mounted = mount(attribute_ms=attribute_ms)
+    plain = requests_for_small_reads(mounted, "plain", read_plainly)
+    # Opening takes a few, and the size is asked for once a second.
+    assert requests_for_small_reads(mounted, "ours", read_all) <= plain + 30
+
+
+def test_small_reads_on_fuse_follow_the_size_of_the_file(mount):
+    mounted, buffer = mount(), bytearray(6)
+    (mounted.backing / "a").write_bytes(b"abc")
+    with headrace.open(mounted.path / "a") as file:
+        assert file.read_into(buffer, 0).nbytes == 3
+        (mounted.backing / "a").write_bytes(b"abcdef")
+        assert file.read_into(buffer, 0).nbytes == 6
+        os.truncate(mounted.path / "a", 2)
+        assert file.read_into(buffer, 0).nbytes == 2
 
 
 def test_a_write_out_of_order_names_the_cause(mount):

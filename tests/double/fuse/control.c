@@ -1,5 +1,6 @@
 /* Delays, holds and counts requests, as the test commands. */
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -15,6 +16,7 @@
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t thawed = PTHREAD_COND_INITIALIZER;
 static bool is_frozen;
+static atomic_uint requests;
 static unsigned held;
 static unsigned restarts;
 static off_t last_end;
@@ -22,6 +24,7 @@ static unsigned reads_by_pages[MAX_PAGES + 1]; /* by size, in units of 4 KiB rou
 
 void admit(void)
 {
+    requests++;
     if (options.latency_us > 0) {
         usleep((useconds_t)options.latency_us);
     }
@@ -60,6 +63,8 @@ static void obey(const char *command)
         pthread_cond_broadcast(&thawed);
     } else if (strcmp(command, "held\n") == 0) {
         printf("%u", held);
+    } else if (strcmp(command, "requests\n") == 0) {
+        printf("%u", atomic_exchange(&requests, 0));
     } else if (strcmp(command, "restarts\n") == 0) {
         printf("%u", restarts);
         restarts = 0;

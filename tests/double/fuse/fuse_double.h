@@ -20,6 +20,7 @@ struct options {
     int lock_errno;
     int sequential; /* behave like Mountpoint for S3 */
     int overwrite;  /* with `sequential`, O_TRUNC may replace a file */
+    int streaming;  /* behave like rclone */
 };
 
 extern struct options options;
@@ -34,6 +35,7 @@ void serve_commands(void);
 
 struct fuse_operations passthrough_operations(void);
 struct fuse_operations sequential_operations(void);
+struct fuse_operations streaming_operations(void);
 
 static inline const char *backing_path(const char *path)
 {

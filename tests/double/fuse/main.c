@@ -21,9 +21,9 @@
 struct options options;
 
 static const struct fuse_opt option_table[] = {
-    OPTION(latency_us), OPTION(attribute_ms), OPTION(rename_errno),
-    OPTION(link_errno), OPTION(unlink_errno), OPTION(lock_errno),
-    OPTION(sequential), OPTION(overwrite),    FUSE_OPT_END};
+    OPTION(latency_us),   OPTION(attribute_ms), OPTION(rename_errno), OPTION(link_errno),
+    OPTION(unlink_errno), OPTION(lock_errno),   OPTION(sequential),   OPTION(overwrite),
+    OPTION(streaming),    FUSE_OPT_END};
 
 static void *start(struct fuse_conn_info *connection, struct fuse_config *config)
 {
@@ -63,8 +63,9 @@ int main(int argc, char **argv)
     umask(0);
     signal(SIGINT, SIG_IGN);
     signal(SIGPIPE, SIG_IGN);
-    struct fuse_operations operations =
-        options.sequential ? sequential_operations() : passthrough_operations();
+    struct fuse_operations operations = options.sequential  ? sequential_operations()
+                                        : options.streaming ? streaming_operations()
+                                                            : passthrough_operations();
     operations.init = start;
     struct fuse *fuse = fuse_new(&arguments, &operations, sizeof operations, NULL);
     if (fuse == NULL) {
