@@ -62,17 +62,23 @@ def emptied(kind):
     return model
 
 
+def initialised(model):
+    model.lm_head.reset_parameters()
+    return model
+
+
 @pytest.mark.parametrize("junk", [None, 0, 0.5, float("nan")])
-@pytest.mark.parametrize("strict", [False, True])
-def test_buffers_that_to_empty_left_unset_are_named(folders, junk, strict):
+@pytest.mark.parametrize("then", [torch.nn.Module.eval, copy.deepcopy, initialised])
+def test_buffers_that_to_empty_left_unset_are_named(folders, junk, then):
     model = emptied("llama")
     # Reused memory could hold the right values.
     model.model.rotary_emb.inv_freq.data[0] = 7
     if junk is not None:
         model.model.rotary_emb.inv_freq.fill_(junk)
+    model = then(model)
     model.lm_head.weight.data.fill_(3)
     with pytest.raises(ValueError, match=r"'model\.rotary_emb\.inv_freq'.* look unset"):
-        safetensors.load_into(model, folders["llama"], strict=strict)
+        safetensors.load_into(model, folders["llama"], strict=False)
     assert (model.lm_head.weight == 3).all()
 
 
@@ -96,8 +102,28 @@ def test_models_that_have_their_buffers_load_and_keep_them(folders):
     for model in (ordinary, pretrained(folder), emptied("llama")):
         for buffer in model.model.rotary_emb.buffers():
             buffer.copy_(scaled)
-        safetensors.load_into(model, folder)
+        with pytest.raises(ValueError, match=r"inv_freq'.* check_buffers=False"):
+            safetensors.load_into(model, folder)
+        safetensors.load_into(model, folder, check_buffers=False)
         assert torch.equal(model.model.rotary_emb.inv_freq, scaled)
+
+
+@pytest.mark.parametrize("kind", ["dynamic", "longrope"])
+def test_frequencies_that_follow_the_input_are_no_fault(folders, kind):
+    rope = {"rope_type": kind, "factor": 2.0, "rope_theta": 1e4}
+    if kind == "longrope":
+        rope |= {"short_factor": [1] * 4, "long_factor": [2] * 4}
+        rope["original_max_position_embeddings"] = 2
+    config = copy.deepcopy(CONFIGS["llama"])
+    config.rope_parameters, config.max_position_embeddings = rope, 4
+    model = transformers.LlamaForCausalLM(config).to(DEVICE)
+    model(TOKENS)
+    rotary = model.model.rotary_emb
+    assert not torch.equal(rotary.inv_freq, rotary.original_inv_freq)
+    safetensors.load_into(model, folders["llama"])
+    rotary.original_inv_freq.zero_()
+    with pytest.raises(ValueError, match=r"buffers 'model\.rotary_emb\.original_inv_freq', and"):
+        safetensors.load_into(model, folders["llama"])
 
 
 class Plain(torch.nn.Module):
@@ -165,9 +191,61 @@ def test_another_model_is_refused_after_to_empty(plain, junk):
         parameter.data.view(torch.int32).fill_(junk)
     with pytest.raises(ValueError, match=r"buffers 'row', 'scale', and they look unset"):
         safetensors.load_into(model, plain[1])
-    for name in ("row", "scale"):
-        model.get_buffer(name).copy_(plain[0].get_buffer(name))
-    safetensors.load_into(model, plain[1])
+    with pytest.raises(ValueError, match="look unset"):
+        safetensors.load_into(copy.deepcopy(model).half(), plain[1], cast=True)
+    safetensors.load_into(model, plain[1], check_buffers=False)
+
+
+def with_buffer(buffer, folder):
+    model = torch.nn.Linear(4, 4)
+    model.register_buffer("table", buffer, persistent=False)
+    safetensors.save_file(model.state_dict(), folder / "f")
+    return model
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.complex64, torch.int64, torch.bool])
+def test_a_buffer_of_junk_is_refused_whatever_the_weights(tmp_path, dtype):
+    heap = torch.tensor([0x7F12_3456_7890, 0x51, 0, 1])
+    model = with_buffer(heap.view(dtype), tmp_path)
+    for each in (model, copy.deepcopy(model)):
+        with pytest.raises(ValueError, match="buffers 'table', and they look unset"):
+            safetensors.load_into(each, tmp_path / "f")
+
+
+VALID_BUFFERS = {
+    "cache": torch.zeros(8),
+    "placeholder": torch.full((8,), float("nan")),
+    "epsilon": torch.tensor(torch.finfo().tiny),
+    "infinite_mask": torch.full((8, 8), -float("inf")).triu(1),
+    "finite_mask": torch.full((8, 8), torch.finfo().min).triu(1),
+    "boolean_mask": torch.ones(8, 8, dtype=torch.bool).tril(),
+    "decay": 0.5 ** torch.arange(200.0),
+    "positions": torch.arange(8).expand(4, 8),
+    "rotations": torch.polar(torch.ones(8), torch.arange(8.0)).conj(),
+}
+
+
+@pytest.mark.parametrize("name", VALID_BUFFERS)
+def test_unusual_values_in_a_buffer_are_not_junk(tmp_path, name):
+    model = with_buffer(VALID_BUFFERS[name], tmp_path).to(DEVICE)
+    for each in (model, copy.deepcopy(model), copy.deepcopy(model).half()):
+        safetensors.load_into(each, tmp_path / "f", cast=True)
+        assert torch.equal(each.weight, model.weight.to(each.weight))
+
+
+@pytest.mark.parametrize("stored_name", ["embeddings", "embedding"], ids=["same", "renamed"])
+def test_a_loading_hook_does_not_convert_dtypes_unasked(tmp_path, stored_name):
+    config = transformers.MambaConfig(vocab_size=8, hidden_size=8, num_hidden_layers=1)
+    model = transformers.MambaModel(config).bfloat16()
+    state = {name: torch.ones_like(each) for name, each in model.state_dict().items()}
+    state[f"{stored_name}.weight"] = state.pop("embeddings.weight").float()
+    safetensors.save_file(state, tmp_path / "f")
+    with pytest.raises(ValueError, match=r"'embeddings\.weight' is bfloat16, .* is float32; cast"):
+        safetensors.load_into(model, tmp_path / "f")
+    assert not any((each == 1).all() for each in model.embeddings.parameters())
+    assert not model.embeddings._load_state_dict_pre_hooks
+    safetensors.load_into(model, tmp_path / "f", cast=True)
+    assert all((each == 1).all() for each in model.parameters())
 
 
 def test_other_models_that_have_their_buffers_load(plain, tmp_path):

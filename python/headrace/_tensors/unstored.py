@@ -9,14 +9,20 @@ import sys
 from typing import Any
 
 from headrace._tensors.meta import Member, storage_key
+from headrace._tensors.ties import span_of
 
 # transformers marks what it has initialised or loaded, and then skips it.
 _MARK = "_is_hf_initialized"
 
 _SAMPLE_SIZE = 4096
-# Addresses and counts look like numbers outside these bounds, and weights do not.
-_SMALLEST_WEIGHT = 1e-35
+# Bounds on magnitudes. Read as float32, counts and the upper halves of addresses are tiny.
+_TINY = 1e-35
+_SMALL = 1e-10
 _LARGEST_WEIGHT = 1e9
+_HUGE = 1e20
+# Where 64-bit Linux maps libraries and most heaps.
+_LOWEST_ADDRESS = 1 << 46
+_ADDRESS_LIMIT = 1 << 48
 
 
 def unstored_buffers(members: list[Member]) -> list[Member]:
@@ -49,30 +55,23 @@ def recompute(model: Any, buffers: list[Member]) -> dict[int, Any]:
 
 
 def left_empty(model: Any, members: list[Member], buffers: list[Member]) -> list[Member]:
-    """Those of the buffers that to_empty() has left without values.
+    """Those of the buffers that seem to be as to_empty() has left them.
 
-    PyTorch keeps no record of that call, but it counts writes. Its layers write their weights as
-    they are made, so only a model whose weights were all replaced since can be affected. Copies
-    and converted models are such too, so the values have the last word.
+    PyTorch keeps no record of that call, so only values can tell. That is exact where the model's
+    initialiser gives the right ones. Elsewhere uninitialised memory can look like valid numbers.
     """
-    if not buffers:
-        return []
-    blank = {
-        module
-        for part in _pretrained_parts(model)
-        if not any(map(_was_written, part.parameters()))
-        for module in part.modules()
-    }
-    values = recompute(model, [each for each in buffers if each.owner in blank])
-    empty = [
+    buffers = [each for each in buffers if not _follows_the_input(each)]
+    usual = recompute(model, buffers)
+    is_blank = any(id(each.tensor) not in usual for each in buffers) and _has_no_weights(members)
+    return [
         each
         for each in buffers
-        if id(each.tensor) in values and not _is_set(each.tensor, values[id(each.tensor)])
+        if (
+            not _is_close(each.tensor, usual[id(each.tensor)])
+            if id(each.tensor) in usual
+            else is_blank or _is_junk(each.tensor)
+        )
     ]
-    doubtful = [
-        each for each in buffers if id(each.tensor) not in values and not _was_written(each.tensor)
-    ]
-    return empty + doubtful if doubtful and _has_no_weights(members) else empty
 
 
 def _pretrained_parts(module: Any) -> list[Any]:
@@ -83,69 +82,115 @@ def _pretrained_parts(module: Any) -> list[Any]:
     return [part for child in module.children() if kind for part in _pretrained_parts(child)]
 
 
+def _make_twin(module: Any, tensors: dict[int, Any], twins: dict[Any, Any]) -> Any:
+    """A copy with these tensors for the ids of its own, and all its others on meta.
+
+    It is shallow, because a model's attributes and hooks can hold anything, of any size.
+    """
+    torch = sys.modules["torch"]
+
+    def replace(value: Any) -> Any:
+        if isinstance(value, torch.nn.Module):
+            return twins[value] if value in twins else _make_twin(value, tensors, twins)
+        if not isinstance(value, torch.Tensor):
+            return copy.copy(value) if type(value) in (set, list, dict) else value
+        if id(value) in tensors:
+            return tensors[id(value)]
+        return torch.empty(value.shape, dtype=value.dtype, device="meta")
+
+    twin = twins[module] = object.__new__(type(module))
+    state = vars(twin)
+    state.update({key: replace(value) for key, value in vars(module).items()})
+    for table in ("_parameters", "_buffers", "_modules"):
+        state[table] = {key: replace(value) for key, value in getattr(module, table).items()}
+    # Initialising layers is slow even on meta, so skip those that have none of the tensors.
+    state[_MARK] = not any(id(each) in tensors for each in module.buffers())
+    return twin
+
+
 def _initialise_twin(model: Any, buffers: list[Member]) -> dict[int, Any]:
     """Run the model's initialiser on a copy in which only these buffers have memory."""
     torch = sys.modules["torch"]
+    twins: dict[Any, Any] = {}
     with torch.inference_mode(False), torch.device("cpu"):
+        zeros = {id(each.tensor): torch.zeros_like(each.tensor, device="cpu") for each in buffers}
         try:
-            twins = {id(each): torch.empty_like(each, device="meta") for each in model.buffers()}
-            twins |= {
-                id(each): torch.nn.Parameter(torch.empty_like(each, device="meta"), False)
-                for each in model.parameters()
-            }
-            zeros = {
-                id(each.tensor): torch.zeros_like(each.tensor, device="cpu") for each in buffers
-            }
-            memo = twins | zeros
-            twin = copy.deepcopy(model, memo)
-            for module in twin.modules():
-                vars(module).pop(_MARK, None)
-            twin.initialize_weights()
+            _make_twin(model, zeros, twins).initialize_weights()
         except Exception:  # the model's own code, which need not work on meta
             return {}
-    values = {id(each.tensor): getattr(memo[id(each.owner)], each.key) for each in buffers}
+    values = {id(each.tensor): getattr(twins[each.owner], each.key) for each in buffers}
     return {
         key: value
         for key, value in values.items()
-        if not value.is_meta and (value is not zeros[key] or _was_written(value))
+        if value is not None and not value.is_meta
+        if value is not zeros[key] or _was_written(value)
     }
+
+
+def _follows_the_input(buffer: Member) -> bool:
+    """Whether it holds rotary frequencies that transformers sets for the length of the input."""
+    prefix, owner = buffer.key.removesuffix("inv_freq"), buffer.owner
+    if prefix == buffer.key or prefix.endswith("original_"):
+        return False
+    length = getattr(owner, f"{prefix}max_seq_len_cached", 0)
+    has_grown = length > getattr(owner, "original_max_seq_len", length)
+    return bool(has_grown) or hasattr(owner, f"{prefix}long_inv_freq")
 
 
 def _was_written(tensor: Any) -> bool:
     return hasattr(tensor, _MARK) or (not tensor.is_inference() and tensor._version > 0)
 
 
-def _is_set(buffer: Any, usual: Any) -> bool:
-    """Whether it has its usual value, or has been given another rather than just cleared."""
-    actual = buffer.detach().cpu().flatten()
-    # It may have been rounded to 16 bits on its way.
-    tolerance = 0.01 if actual.is_floating_point() or actual.is_complex() else 0
-    if buffer.shape != usual.shape or actual.allclose(usual.flatten().to(actual), tolerance, 1e-7):
-        return True
-    return _was_written(buffer) and not actual.allclose(actual[0], 0, 0, equal_nan=True)
+def _is_close(buffer: Any, usual: Any) -> bool:
+    if buffer.shape != usual.shape:
+        return True  # to_empty() keeps shapes, so the model has replaced it
+    actual = buffer.detach().cpu()
+    if not actual.is_floating_point() and not actual.is_complex():
+        return bool(actual.equal(usual.to(actual)))
+    # It may have been rounded to 16 bits, and sines near zero differ between devices.
+    margin = 1e-3 if usual.is_complex() or (usual < 0).any() else 1e-7
+    return bool(actual.allclose(usual.to(actual), 0.01, margin, equal_nan=True))
 
 
 def _has_no_weights(members: list[Member]) -> bool:
-    """Whether no parameter was ever written, and those of PyTorch's layers look uninitialised."""
-    parameters = [each for each in members if each.is_parameter]
-    if any(_was_written(each.tensor) for each in parameters):
-        return False
-    samples = [
-        _sample(each.tensor)
-        for each in parameters
-        if hasattr(each.owner, "reset_parameters") and "weight" in each.key
+    """Whether the weights of PyTorch's layers, which write them as they are made, look unset."""
+    weights = [
+        each.tensor
+        for each in members
+        if each.is_parameter and hasattr(each.owner, "reset_parameters") and "weight" in each.key
         if each.tensor.is_floating_point() and each.tensor.numel() and not each.tensor.is_meta
     ]
-    has_junk = any(
-        not ((sample == 0) | ((sample > _SMALLEST_WEIGHT) & (sample < _LARGEST_WEIGHT))).all()
-        for sample in samples
-    )
+    # Copies count as unwritten too, so the values have the last word.
+    samples = [_sample(each).double().abs() for each in weights if not _was_written(each)]
+    if any(not (each < _LARGEST_WEIGHT).all() or _is_junk(each) for each in samples):
+        return True
     # Fresh memory is zero, but so are a few layers of some models.
-    return has_junk or 2 * sum(not sample.any() for sample in samples) > len(samples)
+    return 2 * sum(not each.any() for each in samples) > len(weights)
 
 
-def _sample(weight: Any) -> Any:
-    """The magnitudes of its first elements, in the order of its memory."""
-    room = weight.untyped_storage().nbytes() // weight.element_size() - weight.storage_offset()
-    count = min(_SAMPLE_SIZE, weight.numel(), room)
-    return weight.detach().as_strided((count,), (1,)).cpu().double().abs()
+def _is_junk(tensor: Any) -> bool:
+    """Whether it holds what addresses, counts and text look like when read as its type."""
+    torch = sys.modules["torch"]
+    sample = _sample(tensor)
+    if sample.dtype == torch.bool:
+        return bool((sample.view(torch.uint8) > 1).any())
+    if sample.dtype == torch.int64:
+        return bool(((sample >= _LOWEST_ADDRESS) & (sample < _ADDRESS_LIMIT)).any())
+    if not sample.is_floating_point() and not sample.is_complex():
+        return False
+    sizes = (torch.view_as_real(sample).flatten() if sample.is_complex() else sample).double().abs()
+    # A mask or a placeholder repeats one extreme value.
+    huge = sizes[(sizes > _HUGE) & sizes.isfinite()]
+    if len(huge.unique()) > 1 or (sizes.isnan().any() and not sizes.isnan().all()):
+        return True
+    # A table that decays to zero passes through small values before it reaches tiny ones.
+    tiny_count = ((sizes > 0) & (sizes < _TINY)).sum()
+    small_count = ((sizes >= _TINY) & (sizes < _SMALL)).sum()
+    return bool(tiny_count > small_count and (sizes != sizes[0]).any())
+
+
+def _sample(tensor: Any) -> Any:
+    """Its first elements in the order of its memory, on the host."""
+    start, end = span_of(tensor)
+    count = min(_SAMPLE_SIZE, tensor.numel(), (end - start) // tensor.element_size())
+    return tensor.detach().as_strided((count,), (1,)).cpu().resolve_conj()

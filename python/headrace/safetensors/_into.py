@@ -1,17 +1,20 @@
 """Loading into a model that exists."""
 
+import contextlib
 import itertools
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from headrace._file_list import Path
 from headrace._report import Report, combine
 from headrace._tensors import meta, ties, unstored
+from headrace._tensors.arrays import form_of, framework_of
 from headrace._tensors.batches import BatchReader
 from headrace._tensors.checkpoint import Checkpoint
 from headrace._tensors.copies import find_conflict
+from headrace._tensors.dtypes import framework_form
 from headrace._tensors.filling import Filling, fill
 from headrace._tensors.frameworks import allocator_for
 from headrace._tensors.progress import Progress
@@ -47,16 +50,18 @@ def load_into(
     cast: bool = False,
     progress: Progress = False,
     device: object = None,
+    check_buffers: bool = True,
 ) -> LoadResult:
     """Fill a PyTorch module, or a dict of any framework's arrays, in place on their own devices.
 
     A module's tensors that are on the meta device get memory on `device`, which is as for
     load_file. Tied weights need to be in the checkpoint only once. Thread-safe.
 
-    Raises ValueError for another shape, another dtype unless `cast` converts it, tied weights that
-    differ in the checkpoint, and buffers that no checkpoint holds and to_empty() has left unset.
-    With `strict`, so does a name that only one side has, or a tensor that would stay on meta. Those
-    are found before anything changes; after a failed read the values are undefined.
+    Raises ValueError for another shape, another dtype unless `cast` converts it, and tied weights
+    that differ in the checkpoint. With `check_buffers`, so does a buffer that no checkpoint holds
+    and that looks unset, as after to_empty(); not every such buffer can be recognised. With
+    `strict`, so does a name that only one side has, or a tensor that would stay on meta. Those are
+    found before anything changes; after a failed read the values are undefined.
 
     A submodule with loading hooks of its own gets its tensors through load_state_dict, afterwards.
     """
@@ -64,7 +69,10 @@ def load_into(
         return _fill(target, Checkpoint(path), set(), strict, cast, progress)
     if not isinstance(target, getattr(sys.modules.get("torch.nn"), "Module", ())):
         raise TypeError(f"load_into takes a PyTorch module or a dict, not {type(target).__name__}")
-    return _load_module(target, Checkpoint(path), strict, cast, progress, device)
+    checkpoint, members = Checkpoint(path), meta.members_of(target)
+    if check_buffers:
+        _check_buffers(checkpoint, target, members)
+    return _load_module(target, members, checkpoint, strict, cast, progress, device)
 
 
 def _listed(names: list[str]) -> str:
@@ -123,20 +131,28 @@ def _fill(
     return LoadResult(missing, unexpected, fill(checkpoint, fillings, cast, progress))
 
 
-def _load_module(
-    model: Any, checkpoint: Checkpoint, strict: bool, cast: bool, progress: Progress, device: object
-) -> LoadResult:
-    members = meta.members_of(model)
-    buffers = unstored.unstored_buffers(members)
-    if empty := unstored.left_empty(model, members, [b for b in buffers if not b.tensor.is_meta]):
+def _check_buffers(checkpoint: Checkpoint, model: Any, members: list[meta.Member]) -> None:
+    buffers = [each for each in unstored.unstored_buffers(members) if not each.tensor.is_meta]
+    if empty := unstored.left_empty(model, members, buffers):
         raise MismatchError(
             checkpoint.path,
             f"no checkpoint holds the buffers {_listed([each.name for each in empty])}, and "
             "they look unset, as after to_empty(); pass the model while it is still on meta, or "
-            "set them in place first (or pass its state_dict() if they are right)",
+            "if you have set them, call load_into with check_buffers=False",
         )
+
+
+def _load_module(
+    model: Any,
+    members: list[meta.Member],
+    checkpoint: Checkpoint,
+    strict: bool,
+    cast: bool,
+    progress: Progress,
+    device: object,
+) -> LoadResult:
     on_meta = [each for each in members if each.tensor.is_meta]
-    buffers = [each for each in buffers if each.tensor.is_meta]
+    buffers = [each for each in unstored.unstored_buffers(members) if each.tensor.is_meta]
     values = unstored.recompute(model, buffers)
     unset = [each.name for each in buffers if id(each.tensor) not in values]
     unset += unstored.meta_attributes(model) if on_meta else []
@@ -162,6 +178,31 @@ def _loads_itself(module: Any) -> bool:
     return bool(module._load_state_dict_pre_hooks) or not home.startswith("torch.nn.modules.")
 
 
+def _check_dtype(checkpoint: Checkpoint, name: str, tensor: Any, stored: str) -> None:
+    own, _ = form_of(tensor)
+    if own != stored and not name.endswith(_MODULES_OWN_BUSINESS):
+        raise MismatchError(
+            checkpoint.path,
+            f"the dtype of {name!r} is {own}, and the file's is {stored}; cast=True converts it",
+        )
+
+
+@contextlib.contextmanager
+def _refusing_casts(checkpoint: Checkpoint, model: Any) -> Iterator[None]:
+    """Check dtypes in load_state_dict, which converts any, once the hooks have renamed tensors."""
+
+    def check(module: Any, given: Mapping[str, Any], prefix: str, *_: object) -> None:
+        for key, tensor in (module._parameters | module._buffers).items():
+            new = given.get(prefix + key)
+            if framework_of(new) == "torch" and ties.has_shape(tensor, form_of(new)[1]):
+                _check_dtype(checkpoint, prefix + key, tensor, form_of(new)[0])
+
+    with contextlib.ExitStack() as hooks:
+        for module in model.modules():
+            hooks.enter_context(module._register_load_state_dict_pre_hook(check, with_module=True))
+        yield
+
+
 def _fill_module(
     model: Any, checkpoint: Checkpoint, strict: bool, cast: bool, progress: Progress
 ) -> LoadResult:
@@ -174,6 +215,12 @@ def _fill_module(
         if name.startswith(prefixes) or (name in state and name.endswith(_MODULES_OWN_BUSINESS))
     }
     plain = {name: tensor for name, tensor in state.items() if name not in set_aside}
+    indices = [index for index, name in enumerate(checkpoint.names) if name in set_aside]
+    for index in [] if cast else indices:
+        name = checkpoint.names[index]
+        stored, shape = framework_form(*checkpoint.spec(index, None)[:2], True)
+        if ties.has_shape(state.get(name), shape):
+            _check_dtype(checkpoint, name, state[name], stored)
     result = _fill(state, checkpoint, set_aside, strict, cast, progress)
 
     # The hooks of state_dict may have given copies, which the model has to take in itself.
@@ -183,11 +230,11 @@ def _fill_module(
         set_aside or has_copies or any(m._load_state_dict_post_hooks for m in modules.values())
     ):
         return result
-    indices = [index for index, name in enumerate(checkpoint.names) if name in set_aside]
     reader = BatchReader(checkpoint, indices, allocator_for("torch", "cpu"), False)
     # Copying a tensor onto itself costs nothing, and keeps it from counting as missing.
     filled = {name: plain[name] for name in plain.keys() - set(result.missing_keys)}
-    outcome = model.load_state_dict(filled | dict(iter(reader)), strict=False)
+    with contextlib.nullcontext() if cast else _refusing_casts(checkpoint, model):
+        outcome = model.load_state_dict(filled | dict(iter(reader)), strict=False)
     covered = ties.covered(state, checkpoint.indices) if outcome.missing_keys else {}
     missing = [name for name in outcome.missing_keys if name not in covered]
     unexpected = sorted(result.unexpected_keys + outcome.unexpected_keys)
