@@ -61,7 +61,6 @@ static int begin(struct hr_save_job *job)
     }
     find_permissions(job, disk);
     disk->store.lacks_rename = hr_disk_lacks_rename(job->store, job->target.name);
-    disk->is_sequential = disk->store.lacks_rename;
     if (disk->store.lacks_rename) {
         return 0;
     }
@@ -136,12 +135,14 @@ static int write_draft_once(const struct hr_save_job *job, const struct hr_outpu
     return rc < 0 ? hr_error_restore(&error) : closed;
 }
 
-/* No call tells that a mount takes writes only in order, and each has its own errno for it. */
+/*
+ * The engine writes in order on FUSE. Any other mount that needs that, such as a sandbox's view of
+ * one, shows it only by refusing a write.
+ */
 static bool may_need_order(const struct hr_disk *disk, int rc)
 {
-    return disk->folder.is_shared && !disk->is_sequential &&
-           hr_last_error()->kind == HR_ERROR_SYSTEM &&
-           (hr_is_lacking_call(-rc) || rc == -ESPIPE || rc == -EIO || rc == -EACCES);
+    return !disk->is_sequential && hr_last_error()->kind == HR_ERROR_SYSTEM &&
+           (hr_is_lacking_call(-rc) || rc == -ESPIPE);
 }
 
 static int write_draft(const struct hr_save_job *job, const struct hr_output *output,
@@ -161,7 +162,8 @@ static int write_draft(const struct hr_save_job *job, const struct hr_output *ou
         rc = rc < 0 ? rc : write_draft_once(job, output, draft);
     }
     if (rc == 0 && disk->is_sequential) {
-        hr_series_explain(series, "The mount may take writes only in order, so one thread wrote.");
+        hr_series_explain(series,
+                          "The mount refused a write, so one thread wrote it all in order.");
     }
     return rc < 0 ? rc : hr_series_check(series);
 }

@@ -96,6 +96,24 @@ static void a_full_disk_at_any_step_leaves_the_old_checkpoint_and_no_litter(void
     }
 }
 
+static void a_save_starts_again_in_order_if_a_write_is_refused(void **state)
+{
+    (void)state;
+    uint64_t random = test_seed();
+    for (int is_sharded = 0; is_sharded < 2; is_sharded++) {
+        struct place place = place_create();
+        struct model *model = small_model(&random, is_sharded);
+        hr_report report = HR_REPORT_INIT;
+        fault_fail(CALL_BUFFERED_IO, 1, 1, ESPIPE);
+        assert_ok(hr_save(place.path, &model->contents, NULL, &report));
+        assert_true(report_mentions(&report, "all in order"));
+        assert_int_equal(report.nbytes, model->nbytes);
+        model_load(model, place.path, PAGEABLE);
+        model_free(model);
+        place_destroy(&place);
+    }
+}
+
 static void scribble_over(const struct model *model)
 {
     for (size_t i = 0; i < model->contents.count; i++) {
@@ -389,6 +407,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(nothing_is_renamed_before_it_is_durable_or_deleted_before_the_rename_is),
         TEST(a_full_disk_at_any_step_leaves_the_old_checkpoint_and_no_litter),
+        TEST(a_save_starts_again_in_order_if_a_write_is_refused),
         TEST(a_submitted_save_keeps_its_moment_pinned_or_not),
         TEST(a_save_follows_its_tensors_streams_and_can_be_given_up_meanwhile),
         TEST(a_save_from_on_progress_as_from_a_signal_handler_is_the_later_one),
