@@ -104,7 +104,7 @@ static void a_save_starts_again_in_order_if_a_write_is_refused(void **state)
         struct place place = place_create();
         struct model *model = small_model(&random, is_sharded);
         hr_report report = HR_REPORT_INIT;
-        fault_fail(CALL_BUFFERED_IO, 1, 1, ESPIPE);
+        fault_fail(CALL_BUFFERED_IO, 0, 1, ESPIPE);
         assert_ok(hr_save(place.path, &model->contents, NULL, &report));
         assert_true(report_mentions(&report, "all in order"));
         assert_int_equal(report.nbytes, model->nbytes);
