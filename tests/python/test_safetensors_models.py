@@ -188,7 +188,9 @@ def test_what_a_load_does_not_fill_stays_on_meta(plain):
 def test_another_model_is_refused_after_to_empty(plain, junk):
     model = on_meta(Plain).to_empty(device="cpu")
     for parameter in model.parameters():
-        parameter.data.view(torch.int32).fill_(junk)
+        parameter.data.view(torch.int32).fill_(junk).view(-1)[1::2] = 0
+    for buffer in model.row, model.scale:
+        buffer.data.fill_(1)  # so that only the weights can give it away
     with pytest.raises(ValueError, match=r"buffers 'row', 'scale', and they look unset"):
         safetensors.load_into(model, plain[1])
     with pytest.raises(ValueError, match="look unset"):
