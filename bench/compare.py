@@ -10,6 +10,7 @@ import os
 import platform
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -44,14 +45,20 @@ def _parse_arguments() -> argparse.Namespace:
     parser.add_argument("--dir", type=Path, default=Path(), help="where to put the test files")
     parser.add_argument("--out", type=Path, required=True, help="the folder for the results")
     parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda")
-    parser.add_argument("--mib", type=int, default=4096, help="the largest size in the sweep")
+    data = parser.add_mutually_exclusive_group()
+    data.add_argument("--mib", type=int, default=4096, help="the largest size in the sweep")
+    data.add_argument("--file", type=Path, help="a file of whole MiB, instead of a new one")
     parser.add_argument(
         "--large-mib", type=int, default=40960, help="the size for the part 'large'"
     )
     parser.add_argument("--repeats", type=int, default=5)
-    parser.add_argument("--alone", action="store_true", help="leave the peers out")
+    parser.add_argument("--alone", action="store_true", help="no peers, ceilings or plots")
     parser.add_argument("--parts", nargs="+", choices=_PARTS, default=_PARTS[:-1])
     arguments = parser.parse_args()
+    if arguments.file:
+        arguments.mib, rest = divmod(arguments.file.stat().st_size, MIB)
+        if rest:
+            parser.error("the size of --file must be a whole number of MiB")
     if min(arguments.mib, arguments.large_mib, arguments.repeats) < 1:
         parser.error("sizes and repeats must be at least 1")
     return arguments
@@ -103,7 +110,11 @@ class Run:
         title = f"{work}, {present.size_name(self.size)}"
         self.panels[title] = results
         self.add(title, present.rates_table(results), results)
-        present.plot_bars(self.panels, self.arguments.out / "rates.png")
+        self.plot("rates.png", present.plot_bars, self.panels)
+
+    def plot(self, name: str, draw: Callable[..., None], *data: object) -> None:
+        if not self.arguments.alone:
+            draw(*data, self.arguments.out / name)
 
     def describe_machine(self, has_kvikio: bool) -> None:
         peer = (
@@ -126,7 +137,7 @@ class Run:
         sweep = {size: experiments.warm(size) for size in [*sizes, self.size]}
         self.add_rates("Warm read", sweep[self.size])
         self.add("Warm read by size", present.sweep_table(sweep), sweep)
-        present.plot_sweep(sweep, self.device.name, self.arguments.out / "sizes.png")
+        self.plot("sizes.png", present.plot_sweep, sweep, self.device.name)
 
     def first_reads(self, title: str, path: Path, sizes: list[int], count: int) -> None:
         runs = {size: _first_reads(path, size, self.arguments.device, count) for size in sizes}
@@ -140,7 +151,7 @@ class Run:
             present.rates_table(sweep[self.size]),
             sweep,
         )
-        present.plot_cores(sweep, self.device.name, self.arguments.out / "cores.png")
+        self.plot("cores.png", present.plot_cores, sweep, self.device.name)
 
     def small_reads(self, small: SmallReads) -> None:
         """A smaller file than the default has fewer ranges and files in proportion."""
@@ -176,8 +187,12 @@ class Run:
 
     def measure(self, path: Path) -> None:
         parts, repeats = self.arguments.parts, self.arguments.repeats
-        write_random_file(path, self.size)
+        if self.arguments.file:
+            path.symlink_to(self.arguments.file.absolute())
+        else:
+            write_random_file(path, self.size)
         experiments = Experiments(self.device, path, repeats, self.arguments.alone)
+        baton.take()
         self.describe_machine(experiments.has_kvikio)
         if "warm" in parts:
             self.sweep(experiments)
@@ -195,13 +210,13 @@ class Run:
         if "write" in parts:
             self.add_rates("Write and sync", experiments.write())
         if "large" in parts:
+            path.unlink()  # it may be a link to the caller's file
             write_random_file(path, self.arguments.large_mib * MIB)
             self.first_reads("One large read", path, [self.arguments.large_mib * MIB], 1)
 
 
 def main() -> None:
     arguments = _parse_arguments()
-    baton.take()
     arguments.out.mkdir(parents=True, exist_ok=True)
     with scratch_folder(arguments.dir) as folder:
         Run(arguments, Device(arguments.device == "cuda")).measure(folder / "random.bin")

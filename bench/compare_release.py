@@ -1,6 +1,7 @@
 """Runs one benchmark on two installations of Headrace, and prints their times side by side.
 
-The two runs take turns for each repeat, so both meet the machine in the same state.
+The two runs take turns for each repeat, so both meet the machine in the same state. With
+compare.py's --file they also read the same pages.
 
     pip install --target old OLD.whl && pip install --target new NEW.whl
     python bench/compare_release.py old new results compare.py --dir /tmp

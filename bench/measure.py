@@ -93,7 +93,7 @@ class Experiments:
         self.repeats = repeats
         self.expected = device.upload(path)
         self.buffer = device.empty(self.expected.size)
-        self.link = contestants.link(device, self.expected) if device.on_gpu else None
+        self.link = contestants.link(device, self.expected) if device.on_gpu and not alone else None
         self.has_kvikio = not alone and contestants.has_kvikio()
 
     def interleave(

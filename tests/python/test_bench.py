@@ -36,12 +36,14 @@ def test_the_comparison_runs_on_the_host_and_draws_its_plots(cold_path):
         assert (out / plot).read_bytes().startswith(b"\x89PNG")
 
 
-def test_two_installations_take_turns_and_are_compared(tmp_path):
+def test_two_installations_take_turns_on_one_file_and_are_compared(tmp_path, path, data):
+    path.write_bytes(data[: 1 << 20])
     command = [sys.executable, ROOT / "bench/compare_release.py", "--rounds=1", "a", "b", tmp_path]
-    command.append("compare.py")
-    options = ["--device=cpu", "--mib=1", "--repeats=2", f"--dir={tmp_path}", "--parts", "write"]
-    table = subprocess.check_output([*command, *options], text=True)
+    options = ["--device=cpu", f"--file={path}", "--repeats=2", f"--dir={tmp_path}"]
+    parts = ["--large-mib=2", "--parts", "write", "large"]
+    table = subprocess.check_output([*command, "compare.py", *options, *parts], text=True)
     assert table.splitlines()[2].startswith("| Write and sync, 1 MiB, headrace |")
+    assert path.read_bytes() == data[: 1 << 20]
 
 
 def test_the_comparison_of_cold_reads_runs_on_the_host(tmp_path, mount):
