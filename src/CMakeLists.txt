@@ -140,6 +140,7 @@ add_library(headrace_objects OBJECT
   save/disk_writer.c
   save/lease.c
   save/lease_calls.c
+  save/lock.c
   save/mark.c
   save/queue.c
   save/reclaim.c
@@ -154,6 +155,7 @@ add_library(headrace_objects OBJECT
   storage/local_io.c
   storage/mapping.c
   storage/mount.c
+  storage/overwrite.c
   storage/page_cache.c
   storage/permissions.c
   storage/$<IF:$<BOOL:${HEADRACE_HAS_URING}>,ring.c,ring_absent.c>

@@ -1,7 +1,7 @@
 /*
  * Leases, for a checkpoint whose files several calls or machines write, such as a distributed one.
  * A lease is a hidden, empty file beside a local `path`, which says that somebody is working on
- * that path. It excludes nobody: whoever deletes files asks hr_lease_count first.
+ * that path. By default it excludes nobody: whoever deletes files asks hr_lease_count first.
  *
  * A lease ends with its process. Another machine or container can tell that only after 20 minutes
  * without a renewal, which a thread makes every minute. hr_save needs none of this.
@@ -20,6 +20,11 @@ typedef struct hr_lease hr_lease;
 #define HR_LEASE_FOR_READING 0x1U
 /* Creates no file on a local file system, where an open file outlives its deletion. */
 #define HR_LEASE_IF_SHARED 0x2U
+/*
+ * A lock for a short step, which fails with -EBUSY while another is held on `path`. It lapses after
+ * 3 minutes without a renewal, is not counted, and excludes nobody where files cannot be deleted.
+ */
+#define HR_LEASE_EXCLUSIVE 0x4U
 
 /*
  * Takes one. Unless it is for reading, missing folders are created. The caller ends it with

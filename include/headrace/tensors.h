@@ -209,7 +209,7 @@ HR_API int hr_save(const char *path, const hr_contents *contents, const hr_optio
  * Waits for the earlier saves to `path`, copies the tensors to a snapshot in host memory and
  * returns. They may then change at once. The process keeps one snapshot for the next time. It waits
  * for a save to another path only if the snapshots would take over half of the available memory.
- * Thread-safe.
+ * From the on_progress of a save to the same path, it writes before it returns. Thread-safe.
  * Errors: those of hr_save that can be seen in advance, -ENOMEM and -EAGAIN.
  */
 HR_API int hr_submit_save(const char *path, const hr_contents *contents, const hr_options *options,

@@ -7,11 +7,13 @@ from pathlib import Path
 from headrace import _native
 
 # pathlib turns the two slashes into one.
-_URL = re.compile(r".*://|(https?|s3a?|s?webhdfs|gs|hf|az|abfss?):/", re.IGNORECASE)
+_SCHEME = re.compile(r"([^/]{2,}:)/")
 
 
 def is_local(path: str | os.PathLike[str]) -> bool:
-    return _URL.match(os.fspath(path)) is None
+    text = os.fspath(path)
+    scheme = _SCHEME.match(text)
+    return "://" not in text and (scheme is None or Path(scheme[1]).is_dir())
 
 
 def local_folder(path: str | os.PathLike[str]) -> Path:

@@ -1,7 +1,12 @@
 /* Files. Whatever can block runs without the GIL. */
 #include "native.h"
 
+#include <sys/vfs.h>
+
 #define FILE_CAPSULE "headrace.file"
+
+/* Older kernels' headers lack it. */
+#define FUSE_SUPER_MAGIC 0x65735546
 
 static int close_without_gil(hr_file *file)
 {
@@ -187,11 +192,26 @@ static PyObject *sync_file(PyObject *module, PyObject *capsule)
     return release_file(file, handle, "sync", rc) ? Py_NewRef(Py_None) : NULL;
 }
 
+static PyObject *is_on_fuse(PyObject *module, PyObject *descriptor)
+{
+    (void)module;
+    int fd = PyObject_AsFileDescriptor(descriptor);
+    if (fd < 0) {
+        return NULL;
+    }
+    struct statfs system;
+    PyThreadState *thread = PyEval_SaveThread();
+    int rc = fstatfs(fd, &system);
+    PyEval_RestoreThread(thread);
+    return PyBool_FromLong(rc == 0 && system.f_type == FUSE_SUPER_MAGIC);
+}
+
 PyMethodDef file_methods[] = {
     {"open_file", open_file, METH_VARARGS, NULL},
     {"open_replicas", open_replicas, METH_VARARGS, NULL},
     {"close_file", close_file, METH_O, NULL},
     {"file_size", file_size, METH_O, NULL},
     {"sync_file", sync_file, METH_O, NULL},
+    {"is_on_fuse", is_on_fuse, METH_O, NULL},
     {0},
 };

@@ -128,10 +128,11 @@ static int compare(const struct hr_candidate *one, const struct hr_candidate *ot
     return order != 0 || (is_whole && other_is_whole) ? order : (is_whole ? 1 : -1);
 }
 
-/* Whether the index shows that the files' times are not a copy's, or that they hardly matter. */
-static bool is_sure(const struct hr_candidate *candidate, uint64_t folder_id)
+/* Whether more than the files' times, which a copy may change, speaks for the choice. */
+static bool is_sure(const struct hr_candidate *taken, const struct hr_candidate *other,
+                    uint64_t folder_id)
 {
-    return candidate->names_rival || hr_token_is_native(candidate->token, folder_id);
+    return taken->names_rival || other->names_rival || hr_token_is_native(other->token, folder_id);
 }
 
 static void warn_of_choice(hr_checkpoint *taken, const hr_checkpoint *other)
@@ -164,8 +165,7 @@ int hr_candidates_choose(struct hr_candidate *candidates, size_t count, uint64_t
         if (each->checkpoint == *opened) {
             continue;
         }
-        if (*opened != NULL && each->checkpoint != NULL && !is_sure(best, folder_id) &&
-            !is_sure(each, folder_id)) {
+        if (*opened != NULL && each->checkpoint != NULL && !is_sure(best, each, folder_id)) {
             warn_of_choice(*opened, each->checkpoint);
         }
         hr_checkpoint_close(each->checkpoint);

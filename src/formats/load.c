@@ -129,6 +129,21 @@ static int accept_load(struct hr_series *series, hr_checkpoint *checkpoint,
     return 0;
 }
 
+/* Returns one that a save has overwritten in place, or NULL. Its header no longer fits its data. */
+static hr_file *find_overwritten(const struct load *load)
+{
+    const hr_file *last = NULL;
+    for (const struct read *read = load->reads; read < load->reads + load->count; read++) {
+        hr_file *file = read->entry->file;
+        if (file != last && file->sources == NULL &&
+            hr_local_check_not_overwritten(&file->local) < 0) {
+            return file;
+        }
+        last = file;
+    }
+    return NULL;
+}
+
 static int move_all(struct hr_series *series, const struct load *load)
 {
     struct hr_extent_list list = {.series = series};
@@ -143,8 +158,11 @@ static int move_all(struct hr_series *series, const struct load *load)
         }
     }
     rc = hr_extent_list_finish(&list, rc);
-    return rc < 0 && load->checkpoint->is_sharded && list.file != NULL
-               ? hr_fail_within("shard", list.file->path)
+    const hr_file *overwritten = rc == 0 || rc == -ENODATA ? find_overwritten(load) : NULL;
+    const hr_file *failed = overwritten != NULL ? overwritten : list.file;
+    rc = overwritten != NULL ? -ESTALE : rc;
+    return rc < 0 && load->checkpoint->is_sharded && failed != NULL
+               ? hr_fail_within("shard", failed->path)
                : rc;
 }
 

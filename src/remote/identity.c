@@ -149,7 +149,7 @@ static bool have_same_path(const char *one, const char *other)
  * Another host may be a mirror, and another query a new ticket of a kind that is not listed above.
  * A read can go on from those by their ETag. A cached copy outlives it, so that needs proof.
  */
-int hr_object_check_target(const struct hr_object *object, const char *target)
+int hr_object_check_target(struct hr_object *object, const char *target)
 {
     if (object->protocol != HR_PROTOCOL_HTTP || (target == NULL && object->target == NULL)) {
         return 0;
@@ -163,15 +163,14 @@ int hr_object_check_target(const struct hr_object *object, const char *target)
         add_resource(&opened, object->target != NULL ? object->target : own.data);
         add_resource(&now, target != NULL ? target : own.data);
     }
-    const char *folder = object->access->options[HR_ACCESS_CACHE_DIR];
-    bool needs_proof = folder != NULL && *folder != '\0';
     int rc = 0;
     if (opened.data == NULL || now.data == NULL || opened.has_failed || now.has_failed) {
         rc = hr_fail_no_memory();
-    } else if (needs_proof ? strcmp(opened.data, now.data) != 0
-                           : !have_same_path(opened.data, now.data)) {
+    } else if (!have_same_path(opened.data, now.data)) {
         rc = hr_fail(HR_ERROR_SYSTEM, ESTALE,
                      "it has changed since it was opened: its redirect leads elsewhere");
+    } else if (strcmp(opened.data, now.data) != 0) {
+        object->has_moved = true;
     }
     free(own.data);
     free(opened.data);

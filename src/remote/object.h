@@ -2,6 +2,8 @@
 #ifndef HR_REMOTE_OBJECT_H
 #define HR_REMOTE_OBJECT_H
 
+#include <stdatomic.h>
+
 #include "remote/aws.h"
 #include "remote/digest.h"
 
@@ -30,6 +32,9 @@ struct hr_object {
     char *head;   /* its first bytes, which came with the probe */
     size_t head_size;
 
+    /* Set once a reply has come from what may be another resource, and so must not be cached. */
+    atomic_bool has_moved;
+
     /* The object's own. */
     char region[HR_REGION_MAX];
     char *shortcut;
@@ -52,9 +57,9 @@ int hr_object_identity(const struct hr_object *object, struct hr_hex_digest *ide
 
 /*
  * For a reply to a read, from where redirects led, or with a NULL `target` from the object's own
- * address. Gives -ESTALE if that is another resource than the one that was probed. In identity.c.
+ * address. Gives -ESTALE if that is surely not the resource that was probed. In identity.c.
  */
-int hr_object_check_target(const struct hr_object *object, const char *target);
+int hr_object_check_target(struct hr_object *object, const char *target);
 
 /* For a bucket that turns out to be elsewhere. False if that is no region's name. */
 bool hr_object_move_to_region(struct hr_object *object, const char *region);

@@ -247,7 +247,8 @@ static int commit_without_rename(struct hr_save_job *job, struct hr_disk *disk,
         int rc = job->target.is_sharded ? hr_folder_sync(&disk->folder) : 0;
         rc = rc < 0 ? rc : hr_commit_check(job);
         rc = rc != 0 ? rc
-                     : hr_draft_create(&disk->draft, &disk->folder, job->target.name, is_private);
+                     : hr_draft_create_in_place(&disk->draft, &disk->folder, job->target.name,
+                                                is_private);
         if (rc != -EEXIST || !job->target.replaces) {
             return rc != 0 ? rc : commit_in_place(job, disk, output);
         }

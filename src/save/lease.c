@@ -2,8 +2,6 @@
 
 #include "base/thread.h"
 
-#define RENEWAL_INTERVAL (60 * HR_SECOND)
-
 static struct {
     pthread_mutex_t lock;
     struct hr_list leases;
@@ -26,7 +24,7 @@ static void *keep_renewing(void *argument)
 {
     struct hr_lease *lease = argument;
     hr_latch_wait(&lease->thread_is_set_up, 0, HR_NEVER);
-    while (!hr_latch_wait(&lease->is_ending, 0, hr_now() + RENEWAL_INTERVAL)) {
+    while (!hr_latch_wait(&lease->is_ending, 0, hr_now() + HR_RENEWAL_INTERVAL)) {
         lease->store->calls->touch(lease->store, lease->name, &lease->is_ending);
     }
     hr_latch_open(&lease->thread_has_ended);

@@ -5,6 +5,8 @@
 #include "headrace/lease.h"
 #include "save/mark.h"
 
+#define HR_RENEWAL_INTERVAL (60 * HR_SECOND)
+
 /* Zero at first. It must stay where it is until it has ended. */
 struct hr_lease {
     struct hr_store *store; /* NULL unless it is held */

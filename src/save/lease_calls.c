@@ -1,7 +1,7 @@
 /* The public calls on leases. */
 #include "headrace/remote.h"
 #include "save/disk.h"
-#include "save/lease.h"
+#include "save/lock.h"
 
 struct public_lease {
     struct hr_lease lease;
@@ -28,6 +28,9 @@ static int take(const char *path, uint64_t flags, struct public_lease *taken)
         (is_for_reading && hr_disk_lacks_rename(taken->store, target.name))) {
         return rc;
     }
+    if ((flags & HR_LEASE_EXCLUSIVE) != 0) {
+        return hr_lock_try(&taken->lease, taken->store, target.name);
+    }
     uint64_t token = hr_token_new(taken->store->id, false);
     return hr_lease_begin(&taken->lease, taken->store,
                           hr_mark_new(HR_MARK_LEASE, target.name, token));
@@ -36,7 +39,8 @@ static int take(const char *path, uint64_t flags, struct public_lease *taken)
 int hr_lease_take(const char *path, uint64_t flags, hr_lease **lease)
 {
     if (path == NULL || lease == NULL ||
-        (flags & ~(uint64_t)(HR_LEASE_FOR_READING | HR_LEASE_IF_SHARED)) != 0) {
+        (flags & ~(uint64_t)(HR_LEASE_FOR_READING | HR_LEASE_IF_SHARED | HR_LEASE_EXCLUSIVE)) !=
+            0) {
         return hr_fail_argument(
             "cannot lease: the path or the result's address is NULL, or a flag is unknown");
     }
@@ -82,7 +86,7 @@ static int count_in(struct hr_store *store, uint32_t key, size_t *count)
             store->calls->remove(store, marks.items[i].listed->name, NULL);
         }
     }
-    *count = hr_marks_count_held(&marks, HR_MARK_LEASE, key);
+    *count = hr_marks_count_leases(&marks, key);
     hr_marks_free(&marks);
     return rc;
 }

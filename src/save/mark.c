@@ -112,12 +112,13 @@ void hr_marks_free(struct hr_marks *marks)
     *marks = (struct hr_marks){0};
 }
 
-size_t hr_marks_count_held(const struct hr_marks *marks, enum hr_mark_kind kind, uint32_t key)
+size_t hr_marks_count_leases(const struct hr_marks *marks, uint32_t key)
 {
     size_t count = 0;
     for (size_t i = 0; i < marks->count; i++) {
         const struct hr_found_mark *found = &marks->items[i];
-        count += found->mark.kind == kind && found->mark.key == key && !found->is_abandoned;
+        count +=
+            found->mark.kind == HR_MARK_LEASE && found->mark.key == key && !found->is_abandoned;
     }
     return count;
 }

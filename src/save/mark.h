@@ -1,7 +1,7 @@
 /*
  * The hidden files that a running save keeps beside its target. A name says whose the file is, so a
- * listing is enough to tell what is in use. No lock is needed, which many mounts lack or keep to
- * one machine.
+ * listing is enough to tell what is in use. The kernel's locks would not do: many mounts lack them,
+ * or keep them to one machine.
  *
  *   .headrace-KEY-PROCESS-TOKEN.KIND
  */
@@ -23,7 +23,7 @@
 enum hr_mark_kind {
     HR_MARK_DRAFT,    /* the file or the index, before it is committed */
     HR_MARK_LEASE,    /* empty: the save is running, so the shards with its token are in use */
-    HR_MARK_LOCK,     /* a lease of a moment, for deleting a rival */
+    HR_MARK_LOCK,     /* a lease that one save at a time has; see lock.h */
     HR_MARK_REPLACED, /* an index of the shards that the save is to delete */
     HR_MARK_KIND_COUNT
 };
@@ -60,8 +60,8 @@ struct hr_marks {
 int hr_marks_find(struct hr_store *store, struct hr_marks *marks);
 void hr_marks_free(struct hr_marks *marks);
 
-/* How many of that kind and key are in use. */
-size_t hr_marks_count_held(const struct hr_marks *marks, enum hr_mark_kind kind, uint32_t key);
+/* How many with that key are in use. */
+size_t hr_marks_count_leases(const struct hr_marks *marks, uint32_t key);
 
 /* The lease with that token, or NULL. */
 const struct hr_found_mark *hr_marks_lease(const struct hr_marks *marks, uint64_t token);

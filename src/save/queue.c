@@ -37,12 +37,27 @@ static struct hr_turn *first_with_key_of(const struct hr_turn *turn)
     return HR_CONTAINER_OF(link, struct hr_turn, link);
 }
 
-static bool may_run(const struct hr_turn *turn, bool *is_nested)
+static bool has_this_thread(const struct hr_turn *turn)
+{
+    return turn->blocks_caller && pthread_equal(turn->caller, pthread_self());
+}
+
+static bool may_run(const struct hr_turn *turn)
 {
     const struct hr_turn *first = first_with_key_of(turn);
-    *is_nested =
-        first != turn && first->blocks_caller && pthread_equal(first->caller, pthread_self());
-    return first == turn || *is_nested;
+    return first == turn || has_this_thread(first);
+}
+
+bool hr_turn_is_nested(const struct hr_turn *turn)
+{
+    bool is_nested = false;
+    pthread_mutex_lock(&queue.lock);
+    HR_LIST_FOR_EACH (link, &queue.turns) {
+        const struct hr_turn *other = HR_CONTAINER_OF(link, struct hr_turn, link);
+        is_nested |= other != turn && other->key == turn->key && has_this_thread(other);
+    }
+    pthread_mutex_unlock(&queue.lock);
+    return is_nested;
 }
 
 int hr_turn_await(struct hr_turn *turn, struct hr_series *series)
@@ -51,15 +66,14 @@ int hr_turn_await(struct hr_turn *turn, struct hr_series *series)
         if (turn->fork_generation != hr_fork_generation()) {
             return hr_fail_stranded();
         }
-        bool is_nested;
         pthread_mutex_lock(&queue.lock);
         bool is_due;
-        while (!(is_due = may_run(turn, &is_nested)) &&
+        while (!(is_due = may_run(turn)) &&
                hr_cond_wait_until(&queue.left, &queue.lock, series->next_progress)) {
         }
         pthread_mutex_unlock(&queue.lock);
         if (is_due) {
-            return is_nested ? HR_PENDING : 0;
+            return 0;
         }
         int rc = hr_series_check(series);
         if (rc < 0) {

@@ -17,10 +17,10 @@ struct hr_turn {
 /* Turns with equal keys have one target. */
 void hr_turn_join(struct hr_turn *turn, uint64_t key);
 
-/*
- * Waits for the turns before it. Returns 0, or HR_PENDING if one of those cannot go on until the
- * calling thread has returned. The turn may then run only while it keeps that thread.
- */
+/* Whether an earlier turn cannot go on until the calling thread has returned. */
+bool hr_turn_is_nested(const struct hr_turn *turn);
+
+/* Waits for the turns before it. A nested one passes those, so it must keep the calling thread. */
 int hr_turn_await(struct hr_turn *turn, struct hr_series *series);
 
 /* Says that another thread goes on with it. */

@@ -83,8 +83,7 @@ static bool is_upload_of_dead_save(const struct sweep *sweep, const struct hr_li
     }
     /* Before its commit the save holds a lease itself, and has started no upload. */
     return is_found && strcmp(upload->name, name) == 0 &&
-           hr_marks_count_held(&sweep->marks, HR_MARK_LEASE, key) <=
-               (sweep->job->has_lease ? 1U : 0U);
+           hr_marks_count_leases(&sweep->marks, key) <= (sweep->job->has_lease ? 1U : 0U);
 }
 
 /* Other programs use the same names again, so a file that is newer than the list is not its own. */
@@ -159,6 +158,20 @@ static int find_doomed(struct sweep *sweep, const struct hr_listing *replaced)
     return rc;
 }
 
+/* Where a mount cannot rename, a save that died in its commit may have left no index but these. */
+static int spare_shards_of_drafts(struct sweep *sweep)
+{
+    int rc = 0;
+    for (size_t i = 0; rc == 0 && i < sweep->marks.count; i++) {
+        const struct hr_found_mark *found = &sweep->marks.items[i];
+        if (found->mark.kind == HR_MARK_DRAFT &&
+            found->mark.key == hr_target_key(sweep->job->target.name)) {
+            rc = hr_drop_named_by(sweep->store, found->listed->name, &sweep->doomed);
+        }
+    }
+    return rc;
+}
+
 static int remove_files(struct hr_store *store, const struct hr_listing *files)
 {
     for (size_t i = 0; i < files->count; i++) {
@@ -188,7 +201,10 @@ void hr_reclaim(struct hr_save_job *job, const struct hr_listing *replaced)
     /* Leases go first, so a save that only seemed dead can no longer commit without its shards. */
     rc = rc < 0 ? rc : remove_marks(&sweep, false);
     /* The indexes are read last, so they include that of any save whose lease was not seen. */
-    rc = rc < 0 ? rc : hr_drop_referenced(job->store, NULL, &sweep.doomed);
+    rc = rc < 0 ? rc : hr_drop_referenced(job, NULL, &sweep.doomed);
+    if (rc == 0 && job->store->lacks_rename && !sweep.is_after_commit) {
+        rc = spare_shards_of_drafts(&sweep);
+    }
     rc = rc < 0 ? rc : remove_files(job->store, &sweep.doomed);
     rc = rc < 0 ? rc : remove_marks(&sweep, true);
     if (rc < 0 && sweep.is_after_commit) {

@@ -1,7 +1,9 @@
 #include "save/references.h"
 
+#include <stdio.h>
 #include <string.h>
 
+#include "base/location.h"
 #include "formats/head.h"
 
 /* A larger JSON file is parsed only if it starts like an index. A tokenizer's has many megabytes.
@@ -13,13 +15,18 @@ struct search {
     char real_folder[PATH_MAX]; /* theirs, with no links in it; "" in a bucket */
 };
 
+static void drop_at(struct hr_listing *files, size_t place)
+{
+    free(files->items[place].name);
+    free(files->items[place].upload);
+    files->items[place] = files->items[--files->count];
+}
+
 static void drop(struct hr_listing *files, const char *name)
 {
     for (size_t i = files->count; i-- > 0;) {
         if (strcmp(files->items[i].name, name) == 0) {
-            free(files->items[i].name);
-            free(files->items[i].upload);
-            files->items[i] = files->items[--files->count];
+            drop_at(files, i);
         }
     }
 }
@@ -39,14 +46,55 @@ static void drop_by_path(struct search *search, const struct hr_folder *folder, 
     }
 }
 
-/* Such as a backup that is called model.safetensors.index.json.old. */
+/* Also a variant such as model.safetensors.index.fp16.json, or a backup with a further suffix. */
 static bool is_surely_index(const char *name)
 {
-    return strstr(name, HR_INDEX_SUFFIX) != NULL;
+    return strstr(name, HR_SAFETENSORS_SUFFIX ".index.") != NULL;
+}
+
+static bool is_never_escaped(const char *name)
+{
+    while (*name >= ' ' && *name <= '~' && *name != '"' && *name != '\\') {
+        name++;
+    }
+    return *name == '\0';
+}
+
+/* Other loaders may accept an index that we refuse, such as one with Infinity. */
+static void drop_mentioned(struct hr_listing *files, const char *text, size_t length)
+{
+    if (memmem(text, length, "weight_map", strlen("weight_map")) == NULL) {
+        return;
+    }
+    for (size_t i = files->count; i-- > 0;) {
+        const char *name = files->items[i].name;
+        if (!is_never_escaped(name) || memmem(text, length, name, strlen(name)) != NULL) {
+            drop_at(files, i);
+        }
+    }
+}
+
+/* Whether a file that could not be read as an index may still name more files than its text did. */
+static bool may_hide_names(const struct hr_store *store, const char *name, uint64_t size, int rc)
+{
+    switch (-rc) {
+    case ENOENT:
+    case EISDIR:
+    case EINVAL:
+        return false;
+    case EACCES:
+        return strstr(name, "index") != NULL;
+    case EBADMSG:
+        /* Where a mount cannot rename, it may be half written. */
+        return is_surely_index(name) && (size > HR_MAX_HEADER || store->lacks_rename);
+    default:
+        return true;
+    }
 }
 
 /* Leaves the index empty if the file is some other JSON, or is gone. */
-static int read_if_index(struct hr_store *store, const char *name, struct hr_index *index)
+static int read_if_index(struct search *search, struct hr_store *store, const char *name,
+                         struct hr_index *index)
 {
     hr_file *file = NULL;
     struct hr_head head = {0};
@@ -58,27 +106,25 @@ static int read_if_index(struct hr_store *store, const char *name, struct hr_ind
         rc = hr_index_read(file, store->reading, index);
     }
     hr_close(file);
-    /* Other loaders may accept what we refuse, such as Infinity. */
-    bool is_meant_as_index =
-        hr_ends_with(name, HR_INDEX_SUFFIX) ||
-        (index->text != NULL &&
-         memmem(index->text, head.file_size, "weight_map", strlen("weight_map")) != NULL);
+    if (rc == -EBADMSG && index->text != NULL) {
+        drop_mentioned(search->files, index->text, head.file_size);
+    }
     if (rc < 0) {
         hr_index_free(index);
     }
-    bool is_no_index =
-        rc == -ENOENT || rc == -EISDIR || rc == -EINVAL || (rc == -EBADMSG && !is_meant_as_index);
-    return rc < 0 && !is_no_index ? hr_fail_within("file", name) : 0;
+    return rc < 0 && may_hide_names(store, name, head.file_size, rc) ? hr_fail_within("file", name)
+                                                                     : 0;
 }
 
+/* `way_down` leads from the index to the files: "" if it is beside them, or NULL if unknown. */
 static int search_index(struct search *search, struct hr_store *store, const char *name,
-                        bool is_beside)
+                        const char *way_down)
 {
     struct hr_index index = {0};
-    int rc = read_if_index(store, name, &index);
+    int rc = read_if_index(search, store, name, &index);
     HR_INDEX_FOR_EACH_SHARD (shard, &index) {
-        if (is_beside) {
-            drop(search->files, shard);
+        if (way_down != NULL && strncmp(shard, way_down, strlen(way_down)) == 0) {
+            drop(search->files, shard + strlen(way_down));
         }
         if (store->folder != NULL) {
             drop_by_path(search, store->folder, shard);
@@ -89,32 +135,63 @@ static int search_index(struct search *search, struct hr_store *store, const cha
 }
 
 /* That folder may be anybody's, so what cannot be read there is no reason to keep files here. */
-static void search_above(struct search *search, const struct hr_folder *folder)
+static void search_above(struct search *search, struct hr_store *above, const char *prefix,
+                         const char *way_down)
+{
+    struct hr_listing names = {0};
+    above->calls->list(above, prefix, HR_LIST_NAMES, &names);
+    for (size_t i = 0; i < names.count; i++) {
+        if (is_surely_index(names.items[i].name)) {
+            search_index(search, above, names.items[i].name, way_down);
+        }
+    }
+    hr_listing_free(&names);
+}
+
+static void search_above_disk(struct search *search, const struct hr_folder *folder)
 {
     char path[PATH_MAX];
     hr_folder_path_of(folder, "..", path);
     struct hr_store *above = NULL;
-    struct hr_listing names = {0};
     if (hr_disk_open(path, HR_NO_SYNC, &above) == 0) {
-        above->calls->list(above, "", HR_LIST_NAMES, &names);
+        search_above(search, above, "", NULL);
     }
-    for (size_t i = 0; i < names.count; i++) {
-        if (is_surely_index(names.items[i].name)) {
-            search_index(search, above, names.items[i].name, false);
-        }
-    }
-    hr_listing_free(&names);
     hr_store_close(above);
 }
 
-int hr_drop_referenced(struct hr_store *store, const char *ignored, struct hr_listing *files)
+/* Only for the usual name, since listing all of that folder could take thousands of requests. */
+static void search_above_bucket(struct search *search, const struct hr_save_job *job)
 {
+    struct hr_target target = job->target;
+    char *end = strchr(target.folder_path, '\0');
+    if (end[-1] == '/') {
+        end[-1] = '\0';
+    }
+    char *slash = strrchr(target.folder_path, '/');
+    if (slash < hr_locate(target.folder_path).path) {
+        return;
+    }
+    char way_down[PATH_MAX + 1];
+    snprintf(way_down, sizeof way_down, "%s/", slash + 1);
+    slash[1] = '\0';
+    struct hr_store *above = NULL;
+    if (hr_bucket_open(&target, job->store->series, &above) == 0) {
+        search_above(search, above, HR_USUAL_FILE ".index.", way_down);
+    }
+    hr_store_close(above);
+}
+
+int hr_drop_referenced(const struct hr_save_job *job, const char *ignored, struct hr_listing *files)
+{
+    struct hr_store *store = job->store;
     if (files->count == 0) {
         return 0;
     }
     struct search search = {.files = files};
-    if (store->folder != NULL && realpath(store->folder->path, search.real_folder) != NULL) {
-        search_above(&search, store->folder);
+    if (store->folder == NULL) {
+        search_above_bucket(&search, job);
+    } else if (realpath(store->folder->path, search.real_folder) != NULL) {
+        search_above_disk(&search, store->folder);
     }
     struct hr_listing names = {0};
     int rc = store->calls->list(store, "", HR_LIST_NAMES, &names);
@@ -122,9 +199,15 @@ int hr_drop_referenced(struct hr_store *store, const char *ignored, struct hr_li
         const char *name = names.items[i].name;
         if ((hr_is_index_name(name) || is_surely_index(name)) &&
             (ignored == NULL || strcmp(name, ignored) != 0)) {
-            rc = search_index(&search, store, name, true);
+            rc = search_index(&search, store, name, "");
         }
     }
     hr_listing_free(&names);
     return rc;
+}
+
+int hr_drop_named_by(struct hr_store *store, const char *name, struct hr_listing *files)
+{
+    struct search search = {.files = files};
+    return files->count > 0 ? search_index(&search, store, name, "") : 0;
 }

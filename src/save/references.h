@@ -2,13 +2,17 @@
 #ifndef HR_SAVE_REFERENCES_H
 #define HR_SAVE_REFERENCES_H
 
-#include "save/store.h"
+#include "save/job.h"
 
 /*
  * Drops from `files` each that an index names, other than the one called `ignored`, which may be
- * NULL. It reads the folder's indexes and, on a disk, those of the folder above. It fails if one
- * cannot be read, with the cause alone.
+ * NULL. It reads the folder's indexes and those of the folder above. It fails if one cannot be
+ * read, with the cause alone.
  */
-int hr_drop_referenced(struct hr_store *store, const char *ignored, struct hr_listing *files);
+int hr_drop_referenced(const struct hr_save_job *job, const char *ignored,
+                       struct hr_listing *files);
+
+/* The same for one file in the folder, whatever its name. It need not be an index. */
+int hr_drop_named_by(struct hr_store *store, const char *name, struct hr_listing *files);
 
 #endif

@@ -3,13 +3,9 @@
 #include <string.h>
 
 #include "base/log.h"
-#include "base/random.h"
 #include "formats/head.h"
-#include "save/lease.h"
+#include "save/lock.h"
 #include "save/references.h"
-
-/* The lock is held for a few requests, so whoever has it for this long has died. */
-#define LOCK_PATIENCE (3 * HR_SECOND)
 
 /* S3 answers for a missing object with a refusal, unless the keys may list the bucket. */
 static bool is_absent(int rc)
@@ -44,7 +40,7 @@ static int find_reference(struct hr_save_job *job, const char *name)
     }
     struct hr_listing file = {0};
     int rc = hr_listing_add(&file, name, NULL, 0);
-    rc = rc < 0 ? rc : hr_drop_referenced(job->store, job->target.name, &file);
+    rc = rc < 0 ? rc : hr_drop_referenced(job, job->target.name, &file);
     rc = rc < 0 ? rc : file.count == 0;
     hr_listing_free(&file);
     return rc;
@@ -146,34 +142,6 @@ static int remove_if_unchanged(struct hr_store *store, const struct hr_rival *ri
     return store->calls->remove(store, rival->name, NULL);
 }
 
-/* Returns whether no other save had it too. */
-static bool try_lock(struct hr_save_job *job, struct hr_lease *lock)
-{
-    struct hr_store *store = job->store;
-    struct hr_mark mark =
-        hr_mark_new(HR_MARK_LOCK, job->target.name, hr_token_new(store->id, false));
-    struct hr_marks marks = {0};
-    /* A full disk is no reason to leave a stale checkpoint. */
-    size_t own_count = hr_lease_begin(lock, store, mark) == 0;
-    hr_marks_find(store, &marks);
-    bool is_alone = hr_marks_count_held(&marks, HR_MARK_LOCK, mark.key) <= own_count;
-    hr_marks_free(&marks);
-    return is_alone;
-}
-
-/* Two saves of opposite forms could each delete the other's, so they take turns. */
-static void take_lock(struct hr_save_job *job, struct hr_lease *lock)
-{
-    uint64_t deadline = hr_now() + LOCK_PATIENCE;
-    uint64_t started = hr_now();
-    while (!try_lock(job, lock) && hr_now() < deadline) {
-        hr_lease_end(lock, true);
-        /* In proportion to what a try takes on this store. */
-        hr_sleep(hr_random() % hr_clamp(4 * (hr_now() - started), HR_MILLISECOND, HR_SECOND));
-        started = hr_now();
-    }
-}
-
 int hr_rivals_remove(struct hr_save_job *job, const struct hr_predecessor *old)
 {
     struct hr_store *store = job->store;
@@ -186,13 +154,12 @@ int hr_rivals_remove(struct hr_save_job *job, const struct hr_predecessor *old)
     if (old->rivals[0].name == NULL && old->rivals[1].name == NULL) {
         return 0;
     }
+    /* Two saves of opposite forms could each delete the other's, so they take turns. */
     struct hr_lease lock = {0};
-    if (!store->refuses_listing) {
-        take_lock(job, &lock);
-    }
-    int rc = 0;
+    bool can_lock = !store->refuses_listing && !hr_turn_is_nested(&job->turn);
+    int rc = can_lock ? hr_lock_take(&lock, store, job->target.name) : 0;
     struct hr_entry_status own;
-    if (store->calls->look(store, job->target.name, &own) != -ENOENT) {
+    if (rc == 0 && store->calls->look(store, job->target.name, &own) != -ENOENT) {
         rc = remove_if_unchanged(store, &old->rivals[0]);
         rc = rc < 0 ? rc : remove_if_unchanged(store, &old->rivals[1]);
         rc = rc == 0 && store->folder != NULL ? hr_folder_sync(store->folder) : rc;

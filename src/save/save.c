@@ -172,6 +172,38 @@ static int take_snapshot(struct hr_series *series, struct save *save)
                                       &save->job.snapshot);
 }
 
+/* If it succeeds, the save is the other thread's to free. */
+static int hand_over(struct hr_series *series, struct save *save, uint64_t flags,
+                     hr_request **request)
+{
+    int rc = (flags & HR_NO_SNAPSHOT) == 0 ? take_snapshot(series, save) : 0;
+    if (rc != 0) {
+        return rc;
+    }
+    hr_turn_hand_over(&save->job.turn);
+    return hr_series_submit(series, save->path, (struct hr_series_task){run_save, free_save, save},
+                            request);
+}
+
+static int do_nothing(struct hr_series *series, void *argument)
+{
+    (void)series;
+    (void)argument;
+    return 0;
+}
+
+/* On another thread it would wait for the save that it interrupts, which waits for its caller. */
+static int run_nested(struct hr_series *series, struct save *save, hr_request **request)
+{
+    int rc = run_save(series, save);
+    struct hr_series_task task = {.run = do_nothing};
+    rc = rc < 0 ? rc : hr_series_submit(series, save->path, task, request);
+    if (rc == 0) {
+        free_save(save);
+    }
+    return rc;
+}
+
 int hr_submit_save(const char *path, const hr_contents *contents, const hr_options *options,
                    hr_request **request)
 {
@@ -187,11 +219,9 @@ int hr_submit_save(const char *path, const hr_contents *contents, const hr_optio
     int rc = hr_series_begin(&series, HR_WRITE, options);
     rc = rc < 0 ? rc : hr_contents_copy(contents, &copy);
     rc = rc != 0 ? rc : accept_save(&series, path, &copy, &save->job);
-    rc = rc == 0 && (copy.flags & HR_NO_SNAPSHOT) == 0 ? take_snapshot(&series, save) : rc;
     if (rc == 0) {
-        hr_turn_hand_over(&save->job.turn);
-        rc = hr_series_submit(&series, save->path,
-                              (struct hr_series_task){run_save, free_save, save}, request);
+        rc = hr_turn_is_nested(&save->job.turn) ? run_nested(&series, save, request)
+                                                : hand_over(&series, save, copy.flags, request);
     }
     if (rc == 0) {
         return 0;

@@ -49,13 +49,13 @@ static bool names_folder(const char *path)
 /* Such as gs://bucket, or s3:/bucket from pathlib. Its data would end up on the local disk. */
 static bool is_mistaken_url(const char *path)
 {
-    char first[16];
-    size_t length = strspn(path, "abcdefghijklmnopqrstuvwxyz0123456789");
-    if (hr_is_url(path) || length < 2 || length + 2 > sizeof first ||
-        strncmp(path + length, ":/", 2) != 0) {
+    char first[NAME_MAX + 1];
+    size_t length = strcspn(path, "/");
+    if (hr_is_url(path) || length < 3 || length > NAME_MAX ||
+        strncmp(path + length - 1, ":/", 2) != 0) {
         return false;
     }
-    snprintf(first, length + 2, "%s", path);
+    snprintf(first, length + 1, "%s", path);
     return access(first, F_OK) < 0;
 }
 

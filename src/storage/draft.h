@@ -15,6 +15,7 @@ struct hr_draft {
     const struct hr_folder *folder;
     int fd; /* -1 once it is sealed */
     bool is_linked;
+    bool is_locked;
     bool is_kept;    /* discard leaves it */
     bool was_copied; /* publish could not rename it, and wrote the target in place */
     bool may_be_published;
@@ -25,12 +26,20 @@ struct hr_draft {
 int hr_draft_create(struct hr_draft *draft, const struct hr_folder *folder, const char *name,
                     bool is_private);
 
+/*
+ * The same for a draft that has the target's own name. No other save overwrites it until it is
+ * sealed. Gives -EEXIST if another was first.
+ */
+int hr_draft_create_in_place(struct hr_draft *draft, const struct hr_folder *folder,
+                             const char *name, bool is_private);
+
 /* Gives it its name and the permissions, if they are known, makes it durable and closes it. */
 int hr_draft_seal(struct hr_draft *draft, const struct hr_permissions *permissions);
 
 /*
  * Makes it the file `target`, in one step if the mount allows. Without `replaces`, one that exists
- * gives -EEXIST. A failure may have changed the target only if it sets `may_be_published`.
+ * gives -EEXIST. It waits for a save that is writing the target in place. A failure may have
+ * changed the target only if it sets `may_be_published`.
  */
 int hr_draft_publish(struct hr_draft *draft, const char *target, bool replaces);
 

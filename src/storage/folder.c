@@ -143,3 +143,10 @@ bool hr_folder_can_rename(const struct hr_folder *folder, const char *name, cons
     unlinkat(folder->fd, errnum == 0 ? new_name : name, AT_REMOVEDIR);
     return !hr_is_lacking_call(errnum);
 }
+
+int hr_folder_close_file(const struct hr_folder *folder, int fd, int rc)
+{
+    rc = rc == 0 && folder->syncs ? hr_sync_descriptor(fd, false) : rc;
+    /* NFS may report a failed write only here. */
+    return close(fd) < 0 && errno != EINTR && rc == 0 ? hr_fail_errno(errno) : rc;
+}

@@ -33,4 +33,8 @@ bool hr_is_lacking_call(int errnum);
 /* Tries it on an empty folder called `name`, since such a mount may not let us delete a file. */
 bool hr_folder_can_rename(const struct hr_folder *folder, const char *name, const char *new_name);
 
+/* Syncs a file that was written in it, and closes it. Takes the writes' result, and returns the
+ * file's. */
+int hr_folder_close_file(const struct hr_folder *folder, int fd, int rc);
+
 #endif

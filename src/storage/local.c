@@ -13,6 +13,7 @@
 #include "base/arith.h"
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/hash.h"
 #include "base/pages.h"
 
 /* The smallest staging slot must hold an aligned block. */
@@ -125,6 +126,7 @@ static int adopt(struct hr_local *file, int fd, int flags)
     }
     file->is_regular = S_ISREG(status.st_mode);
     file->device = status.st_dev;
+    file->version = hr_hash_number(hr_nanoseconds(status.st_mtim), (uint64_t)status.st_size);
     file->may_be_upload = file->writable && hr_local_mount(file) == HR_MOUNT_FUSE;
     hr_local_reset_locks(file);
     return 0;
@@ -273,6 +275,34 @@ int hr_sync_descriptor(int fd, bool may_lack_sync)
         }
     }
     return 0;
+}
+
+/* The file is itself a mount, as containers have. Since Linux 5.8. */
+#ifndef STATX_ATTR_MOUNT_ROOT
+#define STATX_ATTR_MOUNT_ROOT 0x2000
+#endif
+
+int hr_local_check_not_overwritten(struct hr_local *file)
+{
+    /* An object store guards its readers itself, and may revise the time of a new object. */
+    if (hr_local_is_streamed_object(file)) {
+        return 0;
+    }
+    /* What the kernel knows without asking the server, which a save on this machine renews. */
+    struct statx status;
+    unsigned wanted = STATX_MTIME | STATX_SIZE;
+    if (statx(file->fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, wanted, &status) < 0) {
+        return 0;
+    }
+    uint64_t modified = ((uint64_t)status.stx_mtime.tv_sec * HR_SECOND) + status.stx_mtime.tv_nsec;
+    if (hr_hash_number(modified, status.stx_size) == file->version) {
+        return 0;
+    }
+    /* Elsewhere it is far more likely to have been touched, as against a purge of old files. */
+    return hr_local_mount(file) == HR_MOUNT_FUSE ||
+                   (status.stx_attributes & STATX_ATTR_MOUNT_ROOT) != 0
+               ? hr_fail(HR_ERROR_SYSTEM, ESTALE, "it has been overwritten since it was opened")
+               : 0;
 }
 
 int hr_local_sync(const struct hr_local *file)

@@ -23,6 +23,7 @@ struct hr_local {
     bool may_be_upload;
     int inherited_flags; /* O_APPEND and O_DIRECT, where such a file's descriptor came with them */
     dev_t device;        /* of its file system */
+    uint64_t version;    /* from its time and size at the open */
 
     pthread_mutex_t opening_lock; /* for the next two */
     int mappable_fd;
@@ -73,6 +74,9 @@ int hr_local_size(const struct hr_local *file, uint64_t *size);
 /* The same for a read that ends at `end`. It may miss what another machine has just done to the
  * file, but never so as to cut that read short. */
 int hr_local_size_for_read(struct hr_local *file, uint64_t end, uint64_t *size);
+
+/* Gives -ESTALE if it has changed since the open, in a place where saves cannot rename over it. */
+int hr_local_check_not_overwritten(struct hr_local *file);
 
 int hr_local_sync(const struct hr_local *file);
 

@@ -32,10 +32,12 @@ static struct fetch *fetch_of(struct hr_exchange *exchange)
     return HR_CONTAINER_OF(exchange, struct fetch, exchange);
 }
 
-static bool is_stored(const struct hr_crew *crew, size_t index)
+static bool is_stored(const struct fetch *fetch, size_t index)
 {
+    const struct hr_crew *crew = fetch->crew;
     const struct hr_chunk *chunk = &crew->dispatch->transfer->plan.chunks[index];
-    return index < crew->stored_end && chunk->route == HR_ROUTE_REMOTE;
+    return index < crew->stored_end && chunk->route == HR_ROUTE_REMOTE &&
+           !fetch->exchange.object->has_moved;
 }
 
 static int take(struct hr_exchange *exchange, const char *bytes, size_t count)
@@ -55,7 +57,7 @@ static int take(struct hr_exchange *exchange, const char *bytes, size_t count)
         if (rc < 0) {
             return rc;
         }
-        if (is_stored(crew, fetch->chunk)) {
+        if (is_stored(fetch, fetch->chunk)) {
             hr_cache_write(crew->fill, piece.offset, from, piece.length);
         }
         fetch->unstated += piece.length;
@@ -75,7 +77,7 @@ static void state_progress(struct fetch *fetch)
     bool has_all = fetch->exchange.state == HR_EXCHANGE_SUCCEEDED;
     size_t delivered = has_all ? fetch->claim.end : hr_min(fetch->chunk, fetch->claim.end - 1);
     for (size_t i = fetch->claim.first; i < delivered; i++) {
-        if (is_stored(crew, i)) {
+        if (is_stored(fetch, i)) {
             hr_cache_finish_block(crew->fill,
                                   crew->dispatch->transfer->plan.chunks[i].offset / HR_CACHE_BLOCK);
         }

@@ -194,9 +194,8 @@ static bool save_meanwhile(void *argument, uint64_t nbytes)
     return true;
 }
 
-static void a_save_from_on_progress_as_from_a_signal_handler_is_the_later_one(void **state)
+static void check_nested_save(bool (*on_progress)(void *, uint64_t))
 {
-    (void)state;
     uint64_t random = test_seed();
     struct place place = place_create();
     struct model *model = small_model(&random, false);
@@ -204,7 +203,7 @@ static void a_save_from_on_progress_as_from_a_signal_handler_is_the_later_one(vo
     model->tensors[0].stream = stream_create(CU_STREAM_NON_BLOCKING);
     struct nested nested = {place.path, &other->contents, HR_PENDING};
     hr_options options = HR_OPTIONS_INIT;
-    options.on_progress = save_meanwhile;
+    options.on_progress = on_progress;
     options.user_data = &nested;
     stream_hold(model->tensors[0].stream);
     assert_ok(hr_submit_save(place.path, &model->contents, &options, NULL));
@@ -214,6 +213,33 @@ static void a_save_from_on_progress_as_from_a_signal_handler_is_the_later_one(vo
     model_free(model);
     model_free(other);
     place_destroy(&place);
+}
+
+static void a_save_from_on_progress_as_from_a_signal_handler_is_the_later_one(void **state)
+{
+    (void)state;
+    check_nested_save(save_meanwhile);
+}
+
+static bool submit_and_wait_meanwhile(void *argument, uint64_t nbytes)
+{
+    (void)nbytes;
+    struct nested *nested = argument;
+    if (nested->rc == HR_PENDING) {
+        hr_request *request;
+        assert_ok(hr_submit_save(nested->path, nested->contents, NULL, &request));
+        assert_int_equal(hr_request_wait(request, 30, NULL), 0);
+        hr_request_free(request);
+        nested->rc = 0;
+        stream_release();
+    }
+    return true;
+}
+
+static void a_submit_from_on_progress_ends_without_the_save_that_it_interrupts(void **state)
+{
+    (void)state;
+    check_nested_save(submit_and_wait_meanwhile);
 }
 
 static size_t count_tensors(const char *path)
@@ -411,6 +437,7 @@ int main(void)
         TEST(a_submitted_save_keeps_its_moment_pinned_or_not),
         TEST(a_save_follows_its_tensors_streams_and_can_be_given_up_meanwhile),
         TEST(a_save_from_on_progress_as_from_a_signal_handler_is_the_later_one),
+        TEST(a_submit_from_on_progress_ends_without_the_save_that_it_interrupts),
         TEST(a_kill_at_any_step_leaves_a_whole_checkpoint_and_the_next_save_only_its_own),
         TEST(a_stalled_save_holds_up_only_those_to_its_own_target),
         TEST(of_raw_saves_that_may_not_replace_one_wins),

@@ -169,12 +169,33 @@ static void old_holds_are_stalled_only_if_none_of_them_ends(void **state)
     assert_null(hr_holds_find_stalled(&holds));
 }
 
+static void slow_holds_excuse_none_that_is_far_older(void **state)
+{
+    (void)state;
+    struct hr_holds holds;
+    struct hr_hold stuck;
+    struct hr_hold slow;
+    hr_holds_init(&holds);
+    hr_hold_begin(&holds, &stuck);
+    stuck.since -= 4 * HR_STALL_AGE * HR_SLOW_STORAGE_SPREAD;
+    for (int i = 0; i < 30; i++) {
+        hr_hold_begin(&holds, &slow);
+        slow.since = i == 0 ? stuck.since : slow.since - HR_STALL_AGE;
+        hr_hold_end(&holds, &slow);
+        if (i == 0) {
+            assert_null(hr_holds_find_stalled(&holds));
+        }
+    }
+    assert_ptr_equal(hr_holds_find_stalled(&holds), &stuck);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(stalled_calls_take_neither_all_workers_nor_all_slots),
         TEST(stalled_streams_leave_slots_for_another),
         TEST(old_holds_are_stalled_only_if_none_of_them_ends),
+        TEST(slow_holds_excuse_none_that_is_far_older),
     };
     return cmocka_run_group_tests(tests, gpu_start, NULL);
 }

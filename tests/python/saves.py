@@ -38,6 +38,8 @@ def save(step, folder, is_sharded, function=safetensors.save_file, **options):
 def start_saver(step, folder, is_sharded, count=1):
     """It prints its last report."""
     call = f"saves.save({step}, {str(folder)!r}, {is_sharded}, durable=False)"
-    command = [sys.executable, "-c", f"import saves; print([{call} for _ in range({count})][-1])"]
+    # A shell's background job inherits SIGINT as ignored.
+    start = "import saves, signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
+    command = [sys.executable, "-c", f"{start}; print([{call} for _ in range({count})][-1])"]
     pipes = dict.fromkeys(("stdout", "stderr"), subprocess.PIPE)
     return subprocess.Popen(command, env=environment(False), text=True, **pipes)

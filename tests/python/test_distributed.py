@@ -1,9 +1,11 @@
 import concurrent.futures
 import json
+import os
 import shutil
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -14,6 +16,7 @@ import headrace.dcp
 from driver import environment, has_real_gpu
 from headrace import safetensors
 from headrace._dcp import manifest
+from headrace._dcp.folder import lock_for_committing
 
 pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is", "ignore:TypedStorage")
 
@@ -75,7 +78,7 @@ def test_odd_tensors_and_objects_come_back(tmp_path):
 def test_a_save_that_fails_before_its_commit_leaves_the_old_checkpoint(tmp_path, monkeypatch):
     save({"x": torch.ones(3)}, tmp_path)
     with monkeypatch.context() as patch:
-        patch.setattr(manifest, "write", lambda *arguments: 1 / 0)
+        patch.setattr(manifest, "prepare", lambda *arguments: 1 / 0)
         with pytest.raises(dcp.CheckpointException):
             save({"x": torch.zeros(3)}, tmp_path)
     assert load({"x": torch.empty(3)}, tmp_path)["x"].tolist() == [1, 1, 1]
@@ -173,6 +176,69 @@ def test_leftovers_go_but_not_a_running_saves_files_or_another_manifests(tmp_pat
     assert step_at(tmp_path) == 3
     assert len(set(tmp_path.iterdir()) - kept) == 1
     assert set(tmp_path.iterdir()) > kept
+
+
+def once_before(monkeypatch, instance, method, action):
+    actions = [action]
+    save_before(monkeypatch, instance, method, lambda: actions and actions.pop()())
+
+
+@pytest.mark.parametrize("shares_writer", [False, True])
+@pytest.mark.parametrize("urgent", ["periodic", "urgent"])
+@pytest.mark.parametrize("moment", ["prepare_local_plan", "write_data", "finish", "commit"])
+def test_a_save_inside_another_as_from_a_signal_handler_is_the_later_one(
+    tmp_path, monkeypatch, moment, urgent, shares_writer
+):
+    outer = headrace.dcp.StorageWriter(tmp_path)
+    inner = outer if shares_writer else headrace.dcp.StorageWriter(tmp_path)
+    place = (headrace._native, "check_lease") if moment == "commit" else (outer, moment)
+    once_before(
+        monkeypatch,
+        *place,
+        lambda: dcp.save(state_of(2), checkpoint_id=tmp_path / urgent, storage_writer=inner),
+    )
+    dcp.save(state_of(1), checkpoint_id=tmp_path / "periodic", storage_writer=outer)
+    found = {each.name: (step_at(each), len(list(each.iterdir()))) for each in tmp_path.iterdir()}
+    assert found == {"periodic": (1, 2)} | {urgent: (2, 2)}
+
+
+def test_an_earlier_save_waits_out_a_later_ones_commit(tmp_path, monkeypatch):
+    stager = LateStager()
+    writer = headrace.dcp.StorageWriter(tmp_path)
+    early = dcp.async_save({}, storage_writer=writer, async_stager=stager).upload_completion
+
+    def let_the_early_one_try():
+        stager.staged.set_result(state_of(1))
+        assert not concurrent.futures.wait([early], 0.5).done
+
+    once_before(monkeypatch, headrace._native, "check_lease", let_the_early_one_try)
+    save(state_of(2), tmp_path)
+    early.result()
+    assert (step_at(tmp_path), len(list(tmp_path.iterdir()))) == (2, 2)
+
+
+def test_another_machines_commit_holds_up_a_save_only_until_its_lock_lapses(tmp_path):
+    lock = lock_for_committing(tmp_path)
+    (path,) = tmp_path.iterdir()
+    parts = path.name.split("-")
+    foreign = path.rename(path.with_name("-".join([*parts[:2], "0badc0de", *parts[3:]])))
+    del lock
+    request = dcp.async_save(state_of(1), storage_writer=headrace.dcp.StorageWriter(tmp_path))
+    assert not concurrent.futures.wait([request], 0.5).done
+    os.utime(foreign, (time.time() - 200,) * 2)
+    request.result()
+    assert (step_at(tmp_path), len(list(tmp_path.iterdir()))) == (1, 2)
+
+
+def test_the_files_of_a_manifest_that_a_kill_left_as_a_draft_stay(tmp_path, monkeypatch):
+    save(state_of(1), tmp_path)
+    draft = (tmp_path / manifest.NAME).rename(tmp_path / ".headrace-0123456789abcdef.tmp")
+    with monkeypatch.context() as patch:
+        patch.setattr(manifest, "prepare", lambda *arguments: 1 / 0)
+        with pytest.raises(dcp.CheckpointException):
+            save(state_of(2), tmp_path)
+    draft.rename(tmp_path / manifest.NAME)
+    assert step_at(tmp_path) == 1
 
 
 def test_a_mount_that_cannot_rename_takes_saves(mount):

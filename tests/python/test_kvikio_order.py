@@ -132,13 +132,17 @@ def test_a_small_gpu_transfer_is_over_when_the_call_returns(old, cuda, held):
             file.pread(array, file_offset=2 * SIZE)
 
 
-def test_pending_writes_reach_a_mount_that_takes_only_appends(mount, cuda, held):
-    bucket = mount(sequential=True)
+@pytest.mark.parametrize("kind", ["sequential", "streaming"])
+@pytest.mark.parametrize("call", ["write", "pwrite"])
+def test_pending_writes_reach_a_mount_that_takes_only_appends(mount, cuda, held, kind, call):
+    bucket = mount(**{kind: True})
     with kvikio.CuFile(bucket.path / "a", "w") as file:
         first = file.pwrite(held(ONES))
         with released_soon(cuda):
-            assert file.pwrite(TWOS, file_offset=SIZE).get() == first.get()
-    assert (bucket.backing / "a").read_bytes() == ONES + TWOS
+            getattr(file, call)(TWOS, file_offset=SIZE)
+        assert not file.is_direct_io_supported()
+        assert first.get() == file.write(ONES, file_offset=2 * SIZE)
+    assert (bucket.backing / "a").read_bytes() == ONES + TWOS + ONES
 
 
 def test_a_dropped_future_lets_go_of_its_buffer_unasked(old, cuda, held):

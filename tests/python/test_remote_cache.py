@@ -1,6 +1,5 @@
 """The cache folder."""
 
-import errno
 import hashlib
 import os
 import shutil
@@ -175,14 +174,17 @@ def test_each_target_of_a_redirect_has_its_own_copy(server, url, blob):
             assert fetched(url, content) == count
 
 
-def test_a_copy_takes_no_bytes_from_a_target_that_came_later(server, other_server, url):
-    server.fault = refuse(302, Location=f"{other_server.url}/data.bin?st=CA")
+def test_a_read_outlives_its_ticket_but_a_copy_takes_no_bytes_from_the_next(
+    server, other_server, url, blob
+):
+    server.fault = first_ticket = refuse(302, Location=f"{other_server.url}/data.bin?ticket=1")
     with headrace.open(url) as file:
-        server.fault = refuse(302, Location=f"{other_server.url}/data.bin?st=NY")
-        other_server.fault = when(lambda request: request.query["st"] == "CA", refuse(404))
-        with pytest.raises(OSError, match="leads elsewhere") as raised:
-            file.read_into(bytearray(file.size))
-    assert raised.value.errno == errno.ESTALE
+        server.fault = refuse(302, Location=f"{other_server.url}/data.bin?ticket=2")
+        other_server.fault = when(lambda request: request.query["ticket"] == "1", refuse(403))
+        file.read_into(buffer := bytearray(file.size))
+    assert buffer == blob
+    server.fault, other_server.fault = first_ticket, None
+    assert [fetched(url, blob) for _ in range(2)] == [len(blob), 0]
 
 
 def test_the_first_releases_copies_serve_only_where_they_are_surely_right(

@@ -102,10 +102,13 @@ def test_models_that_have_their_buffers_load_and_keep_them(folders):
     for model in (ordinary, pretrained(folder), emptied("llama")):
         for buffer in model.model.rotary_emb.buffers():
             buffer.copy_(scaled)
-        with pytest.raises(ValueError, match=r"inv_freq'.* check_buffers=False"):
-            safetensors.load_into(model, folder)
-        safetensors.load_into(model, folder, check_buffers=False)
+        safetensors.load_into(model, folder)
         assert torch.equal(model.model.rotary_emb.inv_freq, scaled)
+    # New memory may hold a freed model's frequencies in just this way.
+    ordinary.model.rotary_emb.inv_freq = scaled / 2
+    with pytest.raises(ValueError, match=r"inv_freq'.* check_buffers=False"):
+        safetensors.load_into(ordinary, folder)
+    safetensors.load_into(ordinary, folder, check_buffers=False)
 
 
 @pytest.mark.parametrize("kind", ["dynamic", "longrope"])
@@ -212,6 +215,23 @@ def test_a_buffer_of_junk_is_refused_whatever_the_weights(tmp_path, dtype):
     for each in (model, copy.deepcopy(model)):
         with pytest.raises(ValueError, match="buffers 'table', and they look unset"):
             safetensors.load_into(each, tmp_path / "f")
+
+
+def test_the_stock_call_refuses_only_where_weights_and_buffers_both_look_unset(tmp_path):
+    cache = torch.tensor([0x7F12_3456_7890, 0x51, 0, 1]).view(torch.float32)
+    mask = torch.ones(4, 4).tril()
+    for buffer, has_weights in (cache, True), (mask, False), (cache, False):
+        model = with_buffer(buffer, tmp_path)
+        weight = model.weight.detach().clone()
+        if not has_weights:
+            model.weight = torch.nn.Parameter(torch.zeros(4, 4))
+        if has_weights or buffer is mask:
+            with pytest.warns(UserWarning, match="'table', and they look unset"):
+                our_torch.load_model(model, tmp_path / "f")
+            assert torch.equal(model.weight, weight)
+        else:
+            with pytest.raises(RuntimeError, match="'table', and they look unset"):
+                our_torch.load_model(model, tmp_path / "f")
 
 
 VALID_BUFFERS = {

@@ -77,6 +77,7 @@ def test_a_file_that_another_index_names_stays(bucket):
 
 @pytest.mark.parametrize("was_sharded", [False, True])
 @pytest.mark.parametrize("is_sharded", [False, True])
+@pytest.mark.filterwarnings("ignore:.*its time is later")
 def test_a_kill_at_any_request_leaves_a_whole_checkpoint(bucket, was_sharded, is_sharded):
     save(1, FOLDER, was_sharded)
     states = []
@@ -231,3 +232,31 @@ def test_two_saves_of_opposite_forms_that_commit_together_leave_one(bucket):
         gate.opened.set()
         assert saver.communicate()[1] == ""
     assert len(bucket.objects) == {1: 4, 2: 1}[step_at(FOLDER)]
+
+
+def test_a_save_waits_out_a_slow_deletion_of_the_other_form(bucket):
+    save(1, FOLDER, False)
+    gate = Gate()
+    bucket.fault = when(
+        lambda request: request.method == "DELETE" and request.path.endswith(SINGLE), gate
+    )
+    with start_saver(2, FOLDER, True) as holder:
+        assert gate.reached.wait(30)
+        waiter = safetensors.submit_save(model(3, 9), f"{FOLDER}/{SINGLE}")
+        with pytest.raises(TimeoutError):
+            waiter.result(3.5)
+        gate.opened.set()
+        assert holder.communicate()[1] == ""
+    waiter.result()
+    assert step_at(FOLDER) in (2, 3)
+
+
+@pytest.mark.parametrize("slash", ["", "/"])
+def test_a_shard_that_the_index_above_names_stays(bucket, slash):
+    save(1, FOLDER, True)
+    shard = min(path for path in bucket.objects.versions if "-of-" in path)
+    weight_map = {"w0": shard.removeprefix("/bucket/")}
+    bucket.objects[f"/bucket/{INDEX}"] = json.dumps({"weight_map": weight_map}).encode()
+    save(2, FOLDER + slash, True)
+    assert len(bucket.objects) == 6
+    assert (safetensors.load_file("s3://bucket/", framework="numpy")["w0"] == 10).all()

@@ -9,6 +9,7 @@ import time
 import pytest
 import safetensors.numpy as stock
 
+from driver import run_script
 from headrace import safetensors
 from saves import INDEX, SINGLE, files_in, model, save, start_saver, step_at
 
@@ -70,6 +71,14 @@ def test_a_file_that_the_stock_package_saves_beside_our_shards_wins(tmp_path, st
     assert step_at(tmp_path) == 2
 
 
+def test_a_file_that_seems_older_than_our_shards_is_never_passed_over_silently(tmp_path):
+    save(1, tmp_path, True)
+    stock.save_file(model(2, 9), tmp_path / SINGLE)
+    age(tmp_path / SINGLE, 100)
+    with pytest.warns(UserWarning, match="its time is later"):
+        assert step_at(tmp_path) == 1
+
+
 def test_of_two_whole_forms_the_newer_is_taken_with_a_warning_or_neither(tmp_path):
     stock_shards(1, tmp_path)
     for path in tmp_path.iterdir():
@@ -127,6 +136,7 @@ def test_a_missing_shard_fails_only_those_who_want_its_tensors(tmp_path):
         ("m/model.safetensors.index.json.old", "./base.safetensors"),
         ("m/other.json", "link"),
         ("all.safetensors.index.json", "m/base.safetensors"),
+        ("model.safetensors.index.fp16.json", "m/base.safetensors"),
     ],
 )
 def test_a_file_that_another_index_names_stays(tmp_path, is_sharded, index, name):
@@ -144,15 +154,40 @@ def test_a_file_that_another_index_names_stays(tmp_path, is_sharded, index, name
 
 
 @pytest.mark.parametrize("name", ["best.safetensors.index.json", "best.json"])
-def test_an_index_that_cannot_be_read_keeps_everything(tmp_path, name):
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"metadata": {"loss": Infinity}, "weight_map": {"w0": "SHARD"}}',
+        '{"weight_map": {"w0": "SHARD", "w1": "../base/x.safetensors"}}',
+        '{"weight_map": {"w0": {"bits": 4}}}',
+        "",
+    ],
+)
+def test_an_index_that_we_refuse_keeps_just_the_files_that_it_mentions(tmp_path, name, text):
     save(1, tmp_path, True)
-    (tmp_path / name).write_text('{"metadata": {"loss": Infinity}, "weight_map": {}}')
-    assert "could not be deleted" in str(save(2, tmp_path, True).reasons)
-    assert len(files_in(tmp_path)) == 8
-    save(3, tmp_path, False)
-    with pytest.raises(ValueError, match="whether anything needs the older"):
-        save(4, tmp_path, True)
-    assert step_at(tmp_path) == 3
+    shard = min(tmp_path.glob("*-of-*"))
+    (tmp_path / name).write_text(text.replace("SHARD", shard.name))
+    for step, is_sharded in (2, True), (3, False), (4, True):
+        save(step, tmp_path, is_sharded)
+    assert step_at(tmp_path) == 4
+    assert len(files_in(tmp_path)) - 5 == shard.exists() == ("SHARD" in text)
+
+
+@pytest.mark.parametrize("name", ["credentials.json", "best.safetensors.index.json"])
+def test_a_file_that_may_not_be_read_keeps_everything_only_if_named_as_an_index(tmp_path, name):
+    (tmp_path / name).touch(0)
+    tmp_path.chmod(0o777)
+    script = """
+        import os, sys, saves
+        saves.save(1, sys.argv[1], True)
+        os.chdir(sys.argv[1])
+        if os.getuid() == 0:
+            os.setuid(65534)
+        print(saves.save(2, ".", True).reasons)
+    """
+    reasons = run_script(script, tmp_path).stdout
+    assert ("could not be deleted" in reasons) == ("index" in name)
+    assert len(files_in(tmp_path)) == (8 if "index" in name else 5)
 
 
 def test_shards_are_refused_beside_a_single_file_that_another_index_needs(tmp_path):
@@ -278,6 +313,7 @@ def test_saves_to_other_targets_do_not_wait_for_a_stalled_one(mount, tmp_path):
     assert (step_at(mounted.path), step_at(tmp_path)) == (1, 3)
 
 
+@pytest.mark.filterwarnings("ignore:.*its time is later")
 def test_processes_that_save_both_forms_at_once_leave_one_whole_checkpoint(tmp_path):
     save(0, tmp_path, True)
     savers = [start_saver(step, tmp_path, step > 1, count=150) for step in (1, 2, 3)]

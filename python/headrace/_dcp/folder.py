@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import json
 import logging
 import os
 import random
 import time
-from collections.abc import Iterator
 from pathlib import Path
 
 from headrace import _native
@@ -22,9 +22,8 @@ _LOADING = "loading"
 # The flags of hr_lease_take.
 _FOR_READING = 1
 _IF_SHARED = 2
+_EXCLUSIVE = 4
 
-# A commit takes milliseconds, so whoever has had the turn for this long has stopped.
-_COMMIT_PATIENCE = 5
 # Each rank looks at this many, so that a job of thousands does not stat millions.
 _SAMPLED_FILES = 64
 
@@ -46,20 +45,15 @@ def lease_for_loading(folder: Path, is_alone: bool) -> _native.LeaseHandle | Non
         return None
 
 
-@contextlib.contextmanager
-def commit_turn(folder: Path) -> Iterator[None]:
-    """Keeps other saves from replacing the manifest between a look at it and its replacement."""
-    path = os.fspath(folder / _COMMITTING)
-    deadline = time.monotonic() + _COMMIT_PATIENCE
-    lease: _native.LeaseHandle | None = _native.take_lease(path, 0)
-    try:
-        while _native.count_leases(path) > 1 and time.monotonic() < deadline:
-            lease = None
-            time.sleep(random.SystemRandom().uniform(0, 0.02))
-            lease = _native.take_lease(path, 0)
-        yield
-    finally:
-        del lease
+def lock_for_committing(folder: Path) -> _native.LeaseHandle:
+    """While it lives, no other save replaces the manifest."""
+    while True:
+        try:
+            return _native.take_lease(os.fspath(folder / _COMMITTING), _EXCLUSIVE)
+        except OSError as error:
+            if error.errno != errno.EBUSY:
+                raise
+        time.sleep(random.SystemRandom().uniform(0, 0.05))
 
 
 def narrowest_rank_file(folder: Path) -> Path | None:
@@ -80,7 +74,9 @@ def _named_by_others(path: Path) -> set[str]:
         if "manifest" in path.name or path.suffix == ".headrace":
             return manifest.files_named_by(path)
     with contextlib.suppress(FileNotFoundError, AttributeError, LookupError, TypeError, ValueError):
-        if path.suffix == ".json" and path.is_file():
+        # Another user's private JSON is no reason to keep files, unless it is named as an index.
+        is_json = path.suffix == ".json" and path.is_file()
+        if is_json and (os.access(path, os.R_OK) or "index" in path.name):
             shards = json.loads(path.read_bytes())["weight_map"].values()
             return {os.path.normpath(shard) for shard in shards}
     return set()
@@ -92,8 +88,13 @@ def _needless(folder: Path, own: set[str], takes_others: bool) -> set[str]:
     files = {path.name for path in paths if manifest.is_file_name(path.name)}
     if not takes_others or _native.count_leases(os.fspath(folder / _SAVING)) > 0:
         files &= own
-    with contextlib.suppress(FileNotFoundError):
+    try:
         files -= manifest.files_named_by(folder / manifest.NAME)
+    except FileNotFoundError:
+        # Where a mount cannot rename, a save that died in its commit has left only its draft.
+        for draft in folder.glob(".headrace-*.tmp"):
+            with contextlib.suppress(FileNotFoundError, IsADirectoryError, ValueError):
+                files -= manifest.files_named_by(draft)
     for path in paths:
         if files and path.name != manifest.NAME:
             files -= _named_by_others(path)

@@ -12,7 +12,6 @@ import torch
 from torch.distributed.checkpoint import metadata as dcp
 
 from headrace._errors import FormatError
-from headrace._report import Report
 from headrace._tensors.arrays import form_of
 from headrace._tensors.checkpoint import Checkpoint
 from headrace._tensors.dtypes import FORMAT_NAMES
@@ -68,7 +67,7 @@ def _describe(name: str, item: Any, places: dict[Any, tuple[str, str]]) -> dict[
     }
 
 
-def write(folder: Path, metadata: dcp.Metadata, started: str, flags: int) -> Report:
+def prepare(folder: Path, metadata: dcp.Metadata, started: str, flags: int) -> Save:
     contents = {
         "save_id": metadata.storage_meta and metadata.storage_meta.save_id,
         "items": {
@@ -85,7 +84,7 @@ def write(folder: Path, metadata: dcp.Metadata, started: str, flags: int) -> Rep
         "planner_data": tensor_of_bytes(planner_data.getbuffer()),
     }
     header = {"format": _FORMAT, "version": str(_VERSION), "started": started}
-    return Save.of_safetensors(tensors, folder / NAME, header, flags).run()
+    return Save.of_safetensors(tensors, folder / NAME, header, flags)
 
 
 def _load_planner_data(data: bytes) -> Any:

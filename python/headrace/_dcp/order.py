@@ -11,31 +11,40 @@ import os
 import threading
 import time
 import weakref
+from collections.abc import Iterator
 from pathlib import Path
 
-_lock = threading.Lock()
+_lock = threading.RLock()  # a signal handler may save too
 # None once a thread has run a save, since it was then not made for its next.
 _first_seen: weakref.WeakKeyDictionary[threading.Thread, int | None] = weakref.WeakKeyDictionary()
 
 
 def _reset() -> None:
     global _lock
-    _lock = threading.Lock()
+    _lock = threading.RLock()
 
 
 os.register_at_fork(after_in_child=_reset)
 
 
-def runs_async_save() -> bool:
-    """Whether the calling thread is the one that an async save has made."""
-    if threading.current_thread() is threading.main_thread():
-        return False
+def _callers() -> Iterator[str]:
+    """The full names of the functions on the calling thread's stack."""
     frame = inspect.currentframe()
     while frame is not None:
-        if frame.f_globals.get("__name__", "").startswith("torch.distributed.checkpoint._async"):
-            return True
+        yield f"{frame.f_globals.get('__name__')}.{frame.f_code.co_name}"
         frame = frame.f_back
-    return False
+
+
+def depth() -> int:
+    """How many saves the calling thread is in. One from a signal handler may be the second."""
+    return sum(name == "torch.distributed.checkpoint.state_dict_saver.save" for name in _callers())
+
+
+def runs_async_save() -> bool:
+    """Whether the calling thread is the one that an async save has made."""
+    return threading.current_thread() is not threading.main_thread() and any(
+        name.startswith("torch.distributed.checkpoint._async") for name in _callers()
+    )
 
 
 def start_time() -> int:

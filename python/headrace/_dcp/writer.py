@@ -33,18 +33,57 @@ class _Run:
     rank: int
     started: int
     lease: _native.LeaseHandle | None = None
+    is_committing: bool = False
+    is_overtaken: bool = False
     reports: list[Report] = dataclasses.field(default_factory=list)
 
 
 class _ThisThread(threading.local):
-    # No call tells a writer that another rank has failed. The lease of such a save ends with its
-    # thread, or with that thread's next save.
-    run: _Run
-    chosen: tuple[int, Path] | None = None
-    """The id of the writer that this thread has reset, and its path."""
+    """Its saves by their depth, since a signal handler may save in the middle of another."""
+
+    def __init__(self) -> None:
+        # No call tells a writer that another rank has failed. The lease of such a save ends with
+        # its thread, or with that thread's next save.
+        self.runs: dict[int, _Run] = {}
+        # The id of the writer that was reset, and its path.
+        self.chosen: dict[int, tuple[int, Path]] = {}
+
+    @property
+    def run(self) -> _Run:
+        return self.runs[order.depth()]
+
+    def begin(self, run: _Run) -> None:
+        depth = order.depth()
+        self.runs = {at: each for at, each in self.runs.items() if at < depth} | {depth: run}
+
+    def interrupted_commits(self, path: Path) -> list[_Run]:
+        depth = order.depth()
+        outer = [run for at, run in self.runs.items() if at < depth]
+        return [run for run in outer if run.is_committing and run.path.samefile(path)]
 
 
 _this_thread = _ThisThread()
+
+
+def _commit(run: _Run, save: Save) -> tuple[set[str], list[str]]:
+    """Replace the manifest, unless it is a later save's. Return its files, and what to report."""
+    interrupted = _this_thread.interrupted_commits(run.path)
+    lock, run.is_committing = None, True
+    try:
+        # A commit that this one interrupts could not release the lock.
+        lock = None if interrupted else folder.lock_for_committing(run.path)
+        replaced, stamp = manifest.summary(run.path)
+        if run.lease is not None:
+            _native.check_lease(run.lease, os.fspath(run.path))
+        if order.is_later(stamp, run.started) or run.is_overtaken:
+            return replaced, [_OVERTAKEN]
+        reasons = save.run().reasons
+    finally:
+        del lock
+        run.is_committing = False
+    for outer in interrupted:
+        outer.is_overtaken = True
+    return replaced, [reason for reason in reasons if manifest.NAME in reason]
 
 
 class StorageWriter(storage.StorageWriter):
@@ -66,15 +105,15 @@ class StorageWriter(storage.StorageWriter):
 
     def reset(self, checkpoint_id: str | os.PathLike[str] | None = None) -> None:
         self.path = path = local_folder(checkpoint_id or self.path).absolute()
-        _this_thread.chosen = id(self), path
+        _this_thread.chosen[order.depth()] = id(self), path
 
     def set_up_storage_writer(self, is_coordinator: bool, *args: Any, **kwargs: Any) -> None:
         if not kwargs.get("use_collectives", True):
             raise ValueError("an atomic save needs use_collectives=True, so that one rank commits")
-        chosen, _this_thread.chosen = _this_thread.chosen, None
+        chosen = _this_thread.chosen.pop(order.depth(), None)
         path = chosen[1] if chosen and chosen[0] == id(self) else self.path
         started, self._started = self._started or order.start_time(), None
-        _this_thread.run = _Run(path, kwargs.get("rank") or 0, started)
+        _this_thread.begin(_Run(path, kwargs.get("rank") or 0, started))
 
     def prepare_local_plan(self, plan: SavePlan) -> SavePlan:
         manifest.refuse_stock_checkpoint(_this_thread.run.path)
@@ -125,10 +164,8 @@ class StorageWriter(storage.StorageWriter):
         metadata.storage_meta = self.storage_meta()
         own = manifest.files_of(metadata)
         try:
-            with folder.commit_turn(run.path):
-                replaced, stamp = manifest.summary(run.path)
-                is_overtaken = order.is_later(stamp, run.started)
-                notes = [_OVERTAKEN] if is_overtaken else self._commit(run, metadata)
+            save = manifest.prepare(run.path, metadata, order.stamp(run.started), self._flags)
+            replaced, notes = _commit(run, save)
         except BaseException:
             run.lease = None
             folder.reclaim(run.path, own, takes_others=False)
@@ -138,13 +175,6 @@ class StorageWriter(storage.StorageWriter):
         troubles = folder.reclaim(run.path, own | replaced)
         self.report = combine(run.reports, sum(report.seconds for report in run.reports))
         self.report.reasons = list(dict.fromkeys(self.report.reasons + notes + troubles))
-
-    def _commit(self, run: _Run, metadata: Metadata) -> list[str]:
-        """Return what the manifest's report says beside its route."""
-        if run.lease is not None:
-            _native.check_lease(run.lease, os.fspath(run.path))
-        reasons = manifest.write(run.path, metadata, order.stamp(run.started), self._flags).reasons
-        return [reason for reason in reasons if manifest.NAME in reason]
 
     def storage_meta(self) -> StorageMeta:
         return StorageMeta(checkpoint_id=self.path, save_id=str(uuid.uuid4()))

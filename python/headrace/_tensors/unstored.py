@@ -15,6 +15,8 @@ from headrace._tensors.ties import span_of
 _MARK = "_is_hf_initialized"
 
 _SAMPLE_SIZE = 4096
+# Fewer numbers may be in order by chance.
+_SHORTEST_TABLE = 4
 # Bounds on magnitudes. Read as float32, counts and the upper halves of addresses are tiny.
 _TINY = 1e-35
 _SMALL = 1e-10
@@ -54,8 +56,10 @@ def recompute(model: Any, buffers: list[Member]) -> dict[int, Any]:
     return values
 
 
-def left_empty(model: Any, members: list[Member], buffers: list[Member]) -> list[Member]:
-    """Those of the buffers that seem to be as to_empty() has left them.
+def left_empty(
+    model: Any, members: list[Member], buffers: list[Member]
+) -> tuple[list[Member], list[Member]]:
+    """Those of the buffers that to_empty() has evidently left unset, and those that it may have.
 
     PyTorch keeps no record of that call, so only values can tell. That is exact where the model's
     initialiser gives the right ones. Elsewhere uninitialised memory can look like valid numbers.
@@ -63,15 +67,17 @@ def left_empty(model: Any, members: list[Member], buffers: list[Member]) -> list
     buffers = [each for each in buffers if not _follows_the_input(each)]
     usual = recompute(model, buffers)
     is_blank = any(id(each.tensor) not in usual for each in buffers) and _has_no_weights(members)
-    return [
-        each
-        for each in buffers
-        if (
-            not _is_close(each.tensor, usual[id(each.tensor)])
-            if id(each.tensor) in usual
-            else is_blank or _is_junk(each.tensor)
-        )
-    ]
+    evident, suspected = [], []
+    for each in buffers:
+        tensor, right = each.tensor, usual.get(id(each.tensor))
+        if right is not None:
+            if not _is_close(tensor, right) and not _is_rescaled(tensor, right):
+                evident.append(each)
+        elif is_blank and (_is_junk(tensor) or not _sample(tensor).any()):
+            evident.append(each)
+        elif is_blank or _is_junk(tensor):
+            suspected.append(each)
+    return evident, suspected
 
 
 def _pretrained_parts(module: Any) -> list[Any]:
@@ -150,6 +156,22 @@ def _is_close(buffer: Any, usual: Any) -> bool:
     # It may have been rounded to 16 bits, and sines near zero differ between devices.
     margin = 1e-3 if usual.is_complex() or (usual < 0).any() else 1e-7
     return bool(actual.allclose(usual.to(actual), 0.01, margin, equal_nan=True))
+
+
+def _is_rescaled(buffer: Any, usual: Any) -> bool:
+    """Whether it was changed in place, and still falls to near zero as rotary frequencies do."""
+
+    def falls(tensor: Any) -> bool:
+        return bool((tensor > 0).all() and (tensor[1:] < tensor[:-1]).all())
+
+    is_table = buffer.is_floating_point() and buffer.ndim == 1 and len(buffer) >= _SHORTEST_TABLE
+    return (
+        is_table
+        and _was_written(buffer)
+        and falls(usual)
+        and falls(buffer)
+        and not _is_junk(buffer)
+    )
 
 
 def _has_no_weights(members: list[Member]) -> bool:

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import sys
+import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -71,8 +72,21 @@ def load_into(
         raise TypeError(f"load_into takes a PyTorch module or a dict, not {type(target).__name__}")
     checkpoint, members = Checkpoint(path), meta.members_of(target)
     if check_buffers:
-        _check_buffers(checkpoint, target, members)
+        evident, suspected = _unset_buffers(target, members)
+        if evident or suspected:
+            raise _unset_error(checkpoint, evident + suspected)
     return _load_module(target, members, checkpoint, strict, cast, progress, device)
+
+
+def load_model(model: Any, path: Path, strict: bool, device: object) -> LoadResult:
+    """load_into for the stock call, which has no argument with which to overrule a suspicion."""
+    checkpoint, members = Checkpoint(path), meta.members_of(model)
+    evident, suspected = _unset_buffers(model, members)
+    if evident:
+        raise _unset_error(checkpoint, evident + suspected)
+    if suspected:
+        warnings.warn(_unset_error(checkpoint, suspected).args[1], stacklevel=3)
+    return _load_module(model, members, checkpoint, strict, True, False, device)
 
 
 def _listed(names: list[str]) -> str:
@@ -131,15 +145,20 @@ def _fill(
     return LoadResult(missing, unexpected, fill(checkpoint, fillings, cast, progress))
 
 
-def _check_buffers(checkpoint: Checkpoint, model: Any, members: list[meta.Member]) -> None:
+def _unset_buffers(
+    model: Any, members: list[meta.Member]
+) -> tuple[list[meta.Member], list[meta.Member]]:
     buffers = [each for each in unstored.unstored_buffers(members) if not each.tensor.is_meta]
-    if empty := unstored.left_empty(model, members, buffers):
-        raise MismatchError(
-            checkpoint.path,
-            f"no checkpoint holds the buffers {_listed([each.name for each in empty])}, and "
-            "they look unset, as after to_empty(); pass the model while it is still on meta, or "
-            "if you have set them, call load_into with check_buffers=False",
-        )
+    return unstored.left_empty(model, members, buffers)
+
+
+def _unset_error(checkpoint: Checkpoint, buffers: list[meta.Member]) -> MismatchError:
+    return MismatchError(
+        checkpoint.path,
+        f"no checkpoint holds the buffers {_listed([each.name for each in buffers])}, and "
+        "they look unset, as after to_empty(); pass the model while it is still on meta, or "
+        "if you have set them, call load_into with check_buffers=False",
+    )
 
 
 def _load_module(

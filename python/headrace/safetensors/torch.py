@@ -69,7 +69,7 @@ def load_model(
     The bytes go straight to the model's own devices, so `device` counts only for tensors that are
     on meta, and `backend` has no effect. Tied weights that differ in the file are a RuntimeError.
     """
-    result = _into.load_into(model, filename, strict=strict, cast=True, device=device)
+    result = _into.load_model(model, filename, strict, device)
     return result.missing_keys, result.unexpected_keys
 
 

@@ -8,7 +8,7 @@ import os
 from typing import Self
 
 import headrace
-from headrace._native import redact
+from headrace._native import is_on_fuse, redact
 
 from . import _settings
 from ._arguments import failure, to_unsigned
@@ -72,6 +72,7 @@ class CuFile:
         except OSError as error:
             self._close_descriptors()
             raise failure(error, path) from error
+        self._is_writable = mode != "r"
         self._is_on_disk = os.major(place[0]) != 0
 
     def close(self) -> None:
@@ -195,13 +196,16 @@ class CuFile:
         return IOFutureStream((transfer, stream))
 
     def _wait_if_sequential(self) -> None:
-        """A mount that refuses O_DIRECT, as Mountpoint for S3 does, may take only appends."""
+        """A FUSE mount, or a sandbox's view of one that refuses O_DIRECT, may take only appends."""
         place = self._channel.place
         if not self._is_on_disk and order.may_be_writing(place) and not self._try_direct_io():
             whole = place, 0, LARGEST_OFFSET
             order.wait_for_conflicts(whole, whole)
 
     def _try_direct_io(self) -> bool:
+        # On FUSE a second open for writing may be an upload of its own, which empties the file.
+        if self._takes_direct_io is None and self._is_writable and is_on_fuse(self.fileno()):
+            self._takes_direct_io = False
         if self._takes_direct_io is None:
             flags = self.open_flags() | os.O_DIRECT
             try:
