@@ -21,8 +21,9 @@ typedef struct hr_lease hr_lease;
 /* Creates no file on a local file system, where an open file outlives its deletion. */
 #define HR_LEASE_IF_SHARED 0x2U
 /*
- * A lock for a short step, which fails with -EBUSY while another is held on `path`. It lapses after
- * 3 minutes without a renewal, is not counted, and excludes nobody where files cannot be deleted.
+ * A lock for a short step, which fails with -EBUSY while another thread has one on `path`. It
+ * lapses after 3 minutes without a renewal, is not counted, and excludes nobody where files cannot
+ * be deleted.
  */
 #define HR_LEASE_EXCLUSIVE 0x4U
 

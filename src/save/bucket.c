@@ -45,17 +45,10 @@ static int object_named(const struct bucket *bucket, const char *name, struct hr
     return rc;
 }
 
-/* After the commit nothing is left to cancel, but a blocked caller may still cut the chores short.
- */
 static bool may_go_on(void *argument, uint64_t nbytes)
 {
     (void)nbytes;
-    struct hr_series *save = ((struct bucket *)argument)->store.series;
-    const hr_options *options = &save->options;
-    if (save->outcome != HR_OUTCOME_SUCCEEDED) {
-        return hr_series_check(save) == 0;
-    }
-    return options->on_progress == NULL || options->on_progress(options->user_data, save->progress);
+    return hr_series_may_tidy(((struct bucket *)argument)->store.series);
 }
 
 struct collector {

@@ -205,6 +205,7 @@ static int commit_draft(struct hr_save_job *job, struct hr_disk *disk,
     int rc = write_draft(job, output, &disk->draft);
     rc = rc < 0 ? rc : seal_target(job, disk);
     rc = rc < 0 ? rc : pass_point_of_no_return(job);
+    disk->draft.cannot_wait = hr_turn_is_nested(&job->turn);
     rc = rc != 0 ? rc : hr_draft_publish(&disk->draft, job->target.name, job->target.replaces);
     job->may_be_committed = disk->draft.may_be_published;
     if (disk->draft.was_copied) {
@@ -225,6 +226,11 @@ static int commit_in_place(struct hr_save_job *job, struct hr_disk *disk,
                            const struct hr_output *output)
 {
     int rc = write_draft(job, output, &disk->draft);
+    /* A signal handler's save has deleted the file, and the name is now its own. */
+    if (job->turn.is_overtaken) {
+        disk->draft.is_kept = true;
+        return rc == -ECANCELED ? rc : HR_OVERTAKEN;
+    }
     rc = rc < 0 ? rc : hr_draft_seal(&disk->draft, &disk->permissions);
     rc = rc < 0 ? rc : hr_series_commit(job->store->series);
     disk->draft.is_kept = rc == 0;

@@ -33,8 +33,10 @@ static void *keep_renewing(void *argument)
 
 int hr_lease_begin(struct hr_lease *lease, struct hr_store *store, struct hr_mark mark)
 {
-    *lease = (struct hr_lease){
-        .store = store, .token = mark.token, .fork_generation = hr_fork_generation()};
+    *lease = (struct hr_lease){.store = store,
+                               .token = mark.token,
+                               .fork_generation = hr_fork_generation(),
+                               .taker = pthread_self()};
     hr_mark_name(&mark, lease->name);
     pthread_mutex_lock(&held.lock);
     hr_list_append(&held.leases, &lease->link);
@@ -95,6 +97,18 @@ bool hr_lease_is_ours(uint64_t token)
     }
     for (size_t i = 0; i < HR_COUNT_OF(held.lingering); i++) {
         is_found |= held.lingering[i].token == token && hr_now() < held.lingering[i].until;
+    }
+    pthread_mutex_unlock(&held.lock);
+    return is_found;
+}
+
+bool hr_lease_is_this_threads(uint64_t token)
+{
+    bool is_found = false;
+    pthread_mutex_lock(&held.lock);
+    HR_LIST_FOR_EACH (link, &held.leases) {
+        const struct hr_lease *lease = HR_CONTAINER_OF(link, struct hr_lease, link);
+        is_found |= lease->token == token && pthread_equal(lease->taker, pthread_self());
     }
     pthread_mutex_unlock(&held.lock);
     return is_found;

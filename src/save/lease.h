@@ -13,6 +13,7 @@ struct hr_lease {
     uint64_t token;
     char name[NAME_MAX + 1];
     unsigned fork_generation;
+    pthread_t taker;
     struct hr_list link;
     bool has_thread;
     struct hr_latch thread_is_set_up;
@@ -34,5 +35,8 @@ void hr_lease_linger(const struct hr_lease *lease);
 
 /* Whether this process holds one with that token. Thread-safe. */
 bool hr_lease_is_ours(uint64_t token);
+
+/* The same for one that the calling thread took. */
+bool hr_lease_is_this_threads(uint64_t token);
 
 #endif

@@ -26,7 +26,7 @@ static bool has_other_holder(const struct hr_lease *lock, uint32_t key)
     for (size_t i = 0; i < marks.count; i++) {
         const struct hr_found_mark *found = &marks.items[i];
         if (found->mark.kind != HR_MARK_LOCK || found->mark.key != key ||
-            found->mark.token == lock->token) {
+            hr_lease_is_this_threads(found->mark.token)) {
             continue;
         }
         if (found->is_abandoned || found->listed->modified + LOCK_TERM < now) {
@@ -62,6 +62,9 @@ int hr_lock_take(struct hr_lease *lock, struct hr_store *store, const char *targ
         int rc = hr_lock_try(lock, store, target_name);
         if (rc == 0 || hr_now() >= deadline) {
             return rc;
+        }
+        if (!hr_series_may_tidy(store->series)) {
+            return hr_fail(HR_ERROR_SYSTEM, EINTR, "the wait for another save was interrupted");
         }
         /* At first in proportion to what a try takes on this store. */
         pause = hr_clamp(hr_max(2 * pause, 4 * (hr_now() - started)), HR_MILLISECOND, HR_SECOND);

@@ -8,12 +8,13 @@
 #include "save/lease.h"
 
 /*
- * Takes the lock on that target, which hr_lease_end releases, or fails with -EBUSY. A store that
- * cannot keep locks lets everyone pass. Errors have their cause alone.
+ * Takes the lock on that target, which hr_lease_end releases, or fails with -EBUSY. A thread passes
+ * its own, since a signal handler may save too. A store that cannot keep locks lets everyone pass.
+ * Errors have their cause alone.
  */
 int hr_lock_try(struct hr_lease *lock, struct hr_store *store, const char *target_name);
 
-/* The same, but it tries for long enough to outlast a dead holder. */
+/* The same, but it tries for long enough to outlast a dead holder, unless on_progress ends that. */
 int hr_lock_take(struct hr_lease *lock, struct hr_store *store, const char *target_name);
 
 #endif

@@ -13,6 +13,7 @@
 struct search {
     struct hr_listing *files;
     char real_folder[PATH_MAX]; /* theirs, with no links in it; "" in a bucket */
+    const char *way_down; /* from the index to them: "" if it is beside them, NULL if unknown */
 };
 
 static void drop_at(struct hr_listing *files, size_t place)
@@ -60,16 +61,47 @@ static bool is_never_escaped(const char *name)
     return *name == '\0';
 }
 
-/* Other loaders may accept an index that we refuse, such as one with Infinity. */
-static void drop_mentioned(struct hr_listing *files, const char *text, size_t length)
+/* The files that an absolute path, or one with escapes, may mean. */
+static void drop_lookalikes(struct hr_listing *files, const char *path)
+{
+    for (size_t i = files->count; i-- > 0;) {
+        if (!is_never_escaped(files->items[i].name) || hr_ends_with(path, files->items[i].name)) {
+            drop_at(files, i);
+        }
+    }
+}
+
+static void drop_shard(struct search *search, const struct hr_store *store, const char *shard)
+{
+    const char *way_down = search->way_down;
+    if (way_down != NULL && strncmp(shard, way_down, strlen(way_down)) == 0) {
+        drop(search->files, shard + strlen(way_down));
+    }
+    if (store->folder != NULL) {
+        drop_by_path(search, store->folder, shard);
+    }
+}
+
+/*
+ * Other loaders may accept an index that we refuse, such as one with Infinity. So each of its
+ * strings counts as a shard. Those that the parser has passed end in a zero, and the rest may have
+ * escapes.
+ */
+static void drop_mentioned(struct search *search, const struct hr_store *store, char *text,
+                           size_t length)
 {
     if (memmem(text, length, "weight_map", strlen("weight_map")) == NULL) {
         return;
     }
-    for (size_t i = files->count; i-- > 0;) {
-        const char *name = files->items[i].name;
-        if (!is_never_escaped(name) || memmem(text, length, name, strlen(name)) != NULL) {
-            drop_at(files, i);
+    for (char *at = text, *end; at < text + length; at = end + 1) {
+        end = strchrnul(at, '"');
+        *end = '\0';
+        if (hr_ends_with(at, HR_SAFETENSORS_SUFFIX)) {
+            at += strncmp(at, "./", 2) == 0 ? 2 : 0;
+            drop_shard(search, store, at);
+            if (*at == '/' || strchr(at, '\\') != NULL) {
+                drop_lookalikes(search->files, at);
+            }
         }
     }
 }
@@ -86,7 +118,7 @@ static bool may_hide_names(const struct hr_store *store, const char *name, uint6
         return strstr(name, "index") != NULL;
     case EBADMSG:
         /* Where a mount cannot rename, it may be half written. */
-        return is_surely_index(name) && (size > HR_MAX_HEADER || store->lacks_rename);
+        return hr_ends_with(name, HR_INDEX_SUFFIX) && (size > HR_MAX_HEADER || store->lacks_rename);
     default:
         return true;
     }
@@ -107,7 +139,7 @@ static int read_if_index(struct search *search, struct hr_store *store, const ch
     }
     hr_close(file);
     if (rc == -EBADMSG && index->text != NULL) {
-        drop_mentioned(search->files, index->text, head.file_size);
+        drop_mentioned(search, store, index->text, head.file_size);
     }
     if (rc < 0) {
         hr_index_free(index);
@@ -116,19 +148,12 @@ static int read_if_index(struct search *search, struct hr_store *store, const ch
                                                                      : 0;
 }
 
-/* `way_down` leads from the index to the files: "" if it is beside them, or NULL if unknown. */
-static int search_index(struct search *search, struct hr_store *store, const char *name,
-                        const char *way_down)
+static int search_index(struct search *search, struct hr_store *store, const char *name)
 {
     struct hr_index index = {0};
     int rc = read_if_index(search, store, name, &index);
     HR_INDEX_FOR_EACH_SHARD (shard, &index) {
-        if (way_down != NULL && strncmp(shard, way_down, strlen(way_down)) == 0) {
-            drop(search->files, shard + strlen(way_down));
-        }
-        if (store->folder != NULL) {
-            drop_by_path(search, store->folder, shard);
-        }
+        drop_shard(search, store, shard);
     }
     hr_index_free(&index);
     return rc;
@@ -139,12 +164,14 @@ static void search_above(struct search *search, struct hr_store *above, const ch
                          const char *way_down)
 {
     struct hr_listing names = {0};
+    search->way_down = way_down;
     above->calls->list(above, prefix, HR_LIST_NAMES, &names);
     for (size_t i = 0; i < names.count; i++) {
         if (is_surely_index(names.items[i].name)) {
-            search_index(search, above, names.items[i].name, way_down);
+            search_index(search, above, names.items[i].name);
         }
     }
+    search->way_down = "";
     hr_listing_free(&names);
 }
 
@@ -187,7 +214,7 @@ int hr_drop_referenced(const struct hr_save_job *job, const char *ignored, struc
     if (files->count == 0) {
         return 0;
     }
-    struct search search = {.files = files};
+    struct search search = {.files = files, .way_down = ""};
     if (store->folder == NULL) {
         search_above_bucket(&search, job);
     } else if (realpath(store->folder->path, search.real_folder) != NULL) {
@@ -199,7 +226,7 @@ int hr_drop_referenced(const struct hr_save_job *job, const char *ignored, struc
         const char *name = names.items[i].name;
         if ((hr_is_index_name(name) || is_surely_index(name)) &&
             (ignored == NULL || strcmp(name, ignored) != 0)) {
-            rc = search_index(&search, store, name, "");
+            rc = search_index(&search, store, name);
         }
     }
     hr_listing_free(&names);
@@ -208,6 +235,6 @@ int hr_drop_referenced(const struct hr_save_job *job, const char *ignored, struc
 
 int hr_drop_named_by(struct hr_store *store, const char *name, struct hr_listing *files)
 {
-    struct search search = {.files = files};
-    return files->count > 0 ? search_index(&search, store, name, "") : 0;
+    struct search search = {.files = files, .way_down = ""};
+    return files->count > 0 ? search_index(&search, store, name) : 0;
 }

@@ -156,8 +156,7 @@ int hr_rivals_remove(struct hr_save_job *job, const struct hr_predecessor *old)
     }
     /* Two saves of opposite forms could each delete the other's, so they take turns. */
     struct hr_lease lock = {0};
-    bool can_lock = !store->refuses_listing && !hr_turn_is_nested(&job->turn);
-    int rc = can_lock ? hr_lock_take(&lock, store, job->target.name) : 0;
+    int rc = store->refuses_listing ? 0 : hr_lock_take(&lock, store, job->target.name);
     struct hr_entry_status own;
     if (rc == 0 && store->calls->look(store, job->target.name, &own) != -ENOENT) {
         rc = remove_if_unchanged(store, &old->rivals[0]);

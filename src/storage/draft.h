@@ -16,8 +16,9 @@ struct hr_draft {
     int fd; /* -1 once it is sealed */
     bool is_linked;
     bool is_locked;
-    bool is_kept;    /* discard leaves it */
-    bool was_copied; /* publish could not rename it, and wrote the target in place */
+    bool cannot_wait; /* for the target's lock, which a save that it interrupts may have */
+    bool is_kept;     /* discard leaves it */
+    bool was_copied;  /* publish could not rename it, and wrote the target in place */
     bool may_be_published;
     char name[NAME_MAX + 1];
 };

@@ -75,7 +75,7 @@ struct overwrite {
     const char *name;
     bool replaces;
     int fd;
-    int lock; /* a second descriptor, since the open for writing empties the file */
+    int lock; /* on FUSE a second one, since the open for writing empties the file */
 };
 
 static void release_lock(struct overwrite *target)
@@ -87,13 +87,43 @@ static void release_lock(struct overwrite *target)
     target->lock = -1;
 }
 
-static int truncate_target(const struct hr_draft *draft, struct overwrite *target)
+static int delete_target(int folder, const struct overwrite *target)
+{
+    return unlinkat(folder, target->name, 0) == 0 || errno == ENOENT
+               ? 0
+               : hr_fail(HR_ERROR_SYSTEM, EPERM,
+                         "the mount allows neither renaming, overwriting nor deleting it");
+}
+
+/* One descriptor does it all, as the locks of NFS and SMB need. */
+static int lock_and_truncate(int fd, struct overwrite *target)
+{
+    int rc = await_lock(fd);
+    rc = rc == 0 && ftruncate(fd, 0) < 0 ? hr_fail_errno(errno) : rc;
+    if (rc == 0) {
+        target->fd = fd;
+    } else {
+        close(fd);
+    }
+    return rc;
+}
+
+/* Leaves it empty and open, or else deleted. */
+static int empty_target(const struct hr_draft *draft, struct overwrite *target)
 {
     int folder = draft->folder->fd;
     int flags = O_NOFOLLOW | O_CLOEXEC;
+    int fd = draft->folder->is_fuse ? -1 : openat(folder, target->name, O_WRONLY | flags);
+    if (fd >= 0) {
+        return lock_and_truncate(fd, target);
+    }
     /* An object store takes each upload whole, and may refuse to overwrite what is open. */
     target->lock =
         hr_mount_streams_objects(folder) ? -1 : openat(folder, target->name, O_RDONLY | flags);
+    if (target->lock >= 0 && draft->cannot_wait && !try_lock(target->lock)) {
+        release_lock(target);
+        return delete_target(folder, target);
+    }
     int rc = target->lock >= 0 ? await_lock(target->lock) : 0;
     if (rc < 0) {
         return rc;
@@ -104,12 +134,7 @@ static int truncate_target(const struct hr_draft *draft, struct overwrite *targe
         target->fd = openat(folder, target->name, O_WRONLY | O_TRUNC | flags);
     }
     /* Mountpoint for S3 may allow a deletion and no overwriting. */
-    if (target->fd < 0 && errno != ENOENT && unlinkat(folder, target->name, 0) < 0 &&
-        errno != ENOENT) {
-        return hr_fail(HR_ERROR_SYSTEM, EPERM,
-                       "the mount allows neither renaming, overwriting nor deleting it");
-    }
-    return 0;
+    return target->fd >= 0 || errno == ENOENT ? 0 : delete_target(folder, target);
 }
 
 static int create_target(const struct hr_draft *draft, struct overwrite *target)
@@ -140,7 +165,7 @@ static int open_to_overwrite(struct hr_draft *draft, struct overwrite *target)
 {
     int rc;
     do {
-        rc = target->replaces ? truncate_target(draft, target) : 0;
+        rc = target->replaces ? empty_target(draft, target) : 0;
         draft->may_be_published |= rc == 0 && target->replaces;
         rc = rc == 0 && target->fd < 0 ? create_target(draft, target) : rc;
     } while (rc == -EEXIST && target->replaces);

@@ -84,6 +84,16 @@ int hr_series_check(struct hr_series *series)
     return series->outcome == HR_OUTCOME_CANCELLED ? hr_fail_cancelled() : 0;
 }
 
+bool hr_series_may_tidy(struct hr_series *series)
+{
+    const hr_options *options = &series->options;
+    if (series->outcome != HR_OUTCOME_SUCCEEDED) {
+        return hr_series_check(series) == 0;
+    }
+    return options->on_progress == NULL ||
+           options->on_progress(options->user_data, series->progress);
+}
+
 int hr_series_await_streams(struct hr_series *series)
 {
     int rc = 0;

@@ -47,6 +47,10 @@ int hr_series_await_streams(struct hr_series *series);
 /* Gives the caller its turn if one is due. Fails once the series is cancelled. */
 int hr_series_check(struct hr_series *series);
 
+/* After the commit nothing is left to cancel, but a blocked caller may still cut the chores short.
+ */
+bool hr_series_may_tidy(struct hr_series *series);
+
 /* Runs one transfer, which must move `nbytes`. Its options and settings are the series'. */
 int hr_series_move(struct hr_series *series, struct hr_transfer_arguments arguments,
                    struct hr_context *context, uint64_t nbytes);

@@ -9,6 +9,7 @@ import time
 import pytest
 import safetensors.numpy as stock
 
+import headrace
 from driver import run_script
 from headrace import safetensors
 from saves import INDEX, SINGLE, files_in, model, save, start_saver, step_at
@@ -159,6 +160,9 @@ def test_a_file_that_another_index_names_stays(tmp_path, is_sharded, index, name
     [
         '{"metadata": {"loss": Infinity}, "weight_map": {"w0": "SHARD"}}',
         '{"weight_map": {"w0": "SHARD", "w1": "../base/x.safetensors"}}',
+        '{"metadata": {"loss": NaN}, "weight_map": {"w0": "./to-SHARD-link.safetensors"}}',
+        '{"weight_map": {"w0": "/anywhere/SHARD"}}',
+        '{"weight_map": {"w0": "../base/model.safetensors"}}',
         '{"weight_map": {"w0": {"bits": 4}}}',
         "",
     ],
@@ -167,8 +171,10 @@ def test_an_index_that_we_refuse_keeps_just_the_files_that_it_mentions(tmp_path,
     save(1, tmp_path, True)
     shard = min(tmp_path.glob("*-of-*"))
     (tmp_path / name).write_text(text.replace("SHARD", shard.name))
+    (link := tmp_path / f"to-{shard.name}-link.safetensors").symlink_to(shard.name)
     for step, is_sharded in (2, True), (3, False), (4, True):
         save(step, tmp_path, is_sharded)
+    link.unlink()
     assert step_at(tmp_path) == 4
     assert len(files_in(tmp_path)) - 5 == shard.exists() == ("SHARD" in text)
 
@@ -294,6 +300,21 @@ def test_a_save_that_was_taken_for_dead_does_not_commit(held):
     mounted.thaw()
     assert f"[Errno {errno.ESTALE}]" in saver.communicate()[1]
     assert files_in(mounted.backing) == []
+
+
+def test_the_wait_for_another_machines_lock_can_be_interrupted(tmp_path):
+    save(1, tmp_path, False)
+    lock = headrace._native.take_lease(str(tmp_path / SINGLE), 4)
+    move_to_another_machine(tmp_path)
+    del lock
+
+    def interrupt_after_commit(done, total):
+        if (tmp_path / INDEX).exists():
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        save(2, tmp_path, True, progress=interrupt_after_commit)
+    assert (step_at(tmp_path / SINGLE), step_at(tmp_path / INDEX)) == (1, 2)
 
 
 def test_saves_to_other_targets_do_not_wait_for_a_stalled_one(mount, tmp_path):

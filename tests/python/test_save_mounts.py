@@ -22,11 +22,12 @@ LIMITS = {
 @pytest.mark.parametrize("limits", LIMITS)
 def test_any_form_replaces_any_and_the_report_says_how(mount, limits):
     mounted = mount(**LIMITS[limits])
+    (mounted.backing / f"{INDEX}.sha256").write_text("no index")
     for step, is_sharded in enumerate([False, False, True, True, False]):
         report = save(step, mounted.path, is_sharded)
         assert "atomically" in str(report.reasons)
         assert step_at(mounted.backing) == step_at(mounted.path) == step
-        assert len(files_in(mounted.backing)) == (4 if is_sharded else 1)
+        assert len(files_in(mounted.backing)) == (5 if is_sharded else 2)
 
 
 @pytest.mark.parametrize("function", [safetensors.save_file, safetensors.submit_save])
@@ -75,6 +76,19 @@ def test_saves_that_write_one_file_in_place_take_turns(mount, exists):
                 fcntl.flock(other_save, fcntl.LOCK_EX | fcntl.LOCK_NB)
             mounted.thaw()
     request.result()
+    assert (step_at(path), files_in(mounted.backing)) == (2, [SINGLE])
+
+
+def test_a_save_from_a_signal_handler_replaces_one_that_is_writing_in_place(mount):
+    mounted = mount(**LIMITS["no rename"], latency_us=2000)
+    path, nested = mounted.path / SINGLE, []
+
+    def save_once(done, total):
+        if path.exists() and not nested:
+            nested.append(save(2, mounted.path, False))
+
+    report = safetensors.save_file(model(1, 4_000_000), path, progress=save_once)
+    assert "started later" in str(report.reasons)
     assert (step_at(path), files_in(mounted.backing)) == (2, [SINGLE])
 
 

@@ -67,11 +67,9 @@ _this_thread = _ThisThread()
 
 def _commit(run: _Run, save: Save) -> tuple[set[str], list[str]]:
     """Replace the manifest, unless it is a later save's. Return its files, and what to report."""
-    interrupted = _this_thread.interrupted_commits(run.path)
     lock, run.is_committing = None, True
     try:
-        # A commit that this one interrupts could not release the lock.
-        lock = None if interrupted else folder.lock_for_committing(run.path)
+        lock = folder.lock_for_committing(run.path)
         replaced, stamp = manifest.summary(run.path)
         if run.lease is not None:
             _native.check_lease(run.lease, os.fspath(run.path))
@@ -81,7 +79,8 @@ def _commit(run: _Run, save: Save) -> tuple[set[str], list[str]]:
     finally:
         del lock
         run.is_committing = False
-    for outer in interrupted:
+    # The lock does not keep a signal handler's save from the one that it interrupts.
+    for outer in _this_thread.interrupted_commits(run.path):
         outer.is_overtaken = True
     return replaced, [reason for reason in reasons if manifest.NAME in reason]
 
