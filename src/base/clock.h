@@ -24,7 +24,7 @@ static inline uint64_t hr_now(void)
     return hr_nanoseconds(now);
 }
 
-/* Since 1970. It may jump, so it is only for comparing with the times of files. */
+/* Since 1970. It may jump, so it is only for files' times and calls that demand it. */
 static inline uint64_t hr_time_of_day(void)
 {
     struct timespec now;

@@ -18,4 +18,12 @@ static inline struct hr_range hr_range_clip(struct hr_range range, uint64_t star
     return (struct hr_range){first, last - first, range.position + (first - range.offset)};
 }
 
+/* For qsort. */
+static inline int hr_range_compare_offsets(const void *a, const void *b)
+{
+    uint64_t one = ((const struct hr_range *)a)->offset;
+    uint64_t other = ((const struct hr_range *)b)->offset;
+    return (one > other) - (one < other);
+}
+
 #endif

@@ -36,6 +36,11 @@ bool hr_utf8_is_valid(const char *text, bool may_hold_nul)
     return length > 0;
 }
 
+bool hr_starts_with(const char *text, const char *prefix)
+{
+    return strncmp(text, prefix, strlen(prefix)) == 0;
+}
+
 bool hr_ends_with(const char *text, const char *suffix)
 {
     size_t length = strlen(text);

@@ -15,6 +15,7 @@ char *hr_utf8_put(char *at, uint32_t code);
 /* With `may_hold_nul`, C0 80 counts as valid. */
 bool hr_utf8_is_valid(const char *text, bool may_hold_nul);
 
+bool hr_starts_with(const char *text, const char *prefix);
 bool hr_ends_with(const char *text, const char *suffix);
 
 /* Zero at first; free `data`. It ends in a zero. Lack of memory shows only in hr_text_check. */

@@ -56,9 +56,6 @@ bool hr_cond_wait_until(pthread_cond_t *condition, pthread_mutex_t *lock, uint64
     if (now >= deadline) {
         return false;
     }
-    struct timespec wall;
-    clock_gettime(CLOCK_REALTIME, &wall);
-    struct timespec until =
-        hr_timespec(((uint64_t)wall.tv_sec * HR_SECOND) + (uint64_t)wall.tv_nsec + deadline - now);
+    struct timespec until = hr_timespec(hr_time_of_day() + deadline - now);
     return pthread_cond_timedwait(condition, lock, &until) != ETIMEDOUT;
 }

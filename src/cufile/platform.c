@@ -6,13 +6,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "base/arith.h"
 #include "base/log.h"
+#include "storage/mount.h"
 
-#define ZFS_MAGIC 0x2FC12FC1
 #define WEKAFS_MAGIC 0x18031977
 #define GPFS_MAGIC 0x47504653
 #define PANFS_MAGIC 0xAAD7AAEA
@@ -25,7 +24,7 @@ static const struct {
     {{HR_FS_COMPAT_ONLY, "ramfs"}, RAMFS_MAGIC},
     {{HR_FS_COMPAT_ONLY, "overlay"}, OVERLAYFS_SUPER_MAGIC},
     {{HR_FS_COMPAT_ONLY, "squashfs"}, SQUASHFS_MAGIC},
-    {{HR_FS_COMPAT_ONLY, "zfs"}, ZFS_MAGIC},
+    {{HR_FS_COMPAT_ONLY, "zfs"}, HR_ZFS_MAGIC},
     {{HR_FS_COMPAT_ONLY, "btrfs"}, BTRFS_SUPER_MAGIC},
     {{HR_FS_USER_RDMA, "wekafs"}, WEKAFS_MAGIC},
     {{HR_FS_USER_RDMA, "gpfs"}, GPFS_MAGIC},
@@ -93,10 +92,9 @@ const char *hr_gds_lack(const char *root, const struct hr_cufile_config *config)
 
 struct hr_file_system hr_file_system_of(int fd)
 {
-    struct statfs system;
-    bool is_known = fstatfs(fd, &system) == 0;
-    for (size_t i = 0; is_known && i < HR_COUNT_OF(known_types); i++) {
-        if ((uint32_t)system.f_type == known_types[i].magic) {
+    uint32_t type = hr_mount_type_of(fd);
+    for (size_t i = 0; i < HR_COUNT_OF(known_types); i++) {
+        if (type == known_types[i].magic) {
             return known_types[i].file_system;
         }
     }

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "base/log.h"
+#include "base/sysfile.h"
 #include "formats/names.h"
 #include "formats/npy.h"
 #include "formats/open.h"
@@ -20,9 +21,7 @@ static bool is_same_version(const hr_file *one, const hr_file *other)
                0;
     }
     struct stat first;
-    struct stat second;
-    return fstat(one->local.fd, &first) == 0 && fstat(other->local.fd, &second) == 0 &&
-           first.st_ino == second.st_ino && first.st_dev == second.st_dev;
+    return fstat(one->local.fd, &first) == 0 && hr_is_same_file(other->local.fd, &first);
 }
 
 static bool has_been_replaced(const struct hr_candidate *candidate, const hr_file *file,

@@ -5,6 +5,7 @@
 #include <strings.h>
 
 #include "base/arith.h"
+#include "base/text.h"
 #include "storage/local_io.h"
 
 static int read_bytes(const struct hr_head *head, uint64_t offset, size_t length, void *bytes)
@@ -100,7 +101,7 @@ static const char *recognise(const struct hr_head *head, bool wants_text)
         skip_space(head->bytes + (strncmp(head->bytes, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0));
     for (size_t i = 0; i < HR_COUNT_OF(signs); i++) {
         /* A small length in front is no text, whatever its first byte. */
-        if (strncmp(text, signs[i].start, strlen(signs[i].start)) != 0 ||
+        if (!hr_starts_with(text, signs[i].start) ||
             (signs[i].start[1] == '\0' && strlen(head->bytes) < 8)) {
             continue;
         }

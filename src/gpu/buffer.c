@@ -8,6 +8,7 @@
 #include "base/arith.h"
 #include "base/error.h"
 #include "base/pages.h"
+#include "base/text.h"
 #include "base/thread.h"
 #include "gpu/memory.h"
 
@@ -70,7 +71,7 @@ int hr_device_parse(const char *text, int *device)
         *device = HR_DEVICE_HOST;
         return 0;
     }
-    if (strncmp(text, prefix, strlen(prefix)) == 0) {
+    if (hr_starts_with(text, prefix)) {
         const char *digits = text + strlen(prefix);
         size_t length = strspn(digits, "0123456789");
         if (length > 0 && length < 9 && digits[length] == '\0') {

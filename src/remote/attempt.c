@@ -5,6 +5,7 @@
 
 #include "base/arith.h"
 #include "base/clock.h"
+#include "base/text.h"
 #include "remote/exchange.h"
 #include "remote/signature.h"
 #include "remote/url.h"
@@ -85,7 +86,7 @@ static const char *checksum_of(const struct hr_exchange *exchange)
 {
     const hr_remote *access = exchange->object->access;
     for (size_t i = 0; exchange->checksum != NULL && i < access->headers.count; i++) {
-        if (strncmp(hr_access_header(access, i), "content-md5:", strlen("content-md5:")) == 0) {
+        if (hr_starts_with(hr_access_header(access, i), "content-md5:")) {
             return NULL;
         }
     }
@@ -130,9 +131,10 @@ static int address_request(struct hr_exchange *exchange, struct hr_text *headers
             hr_text_add(headers, "\n");
         }
     }
-    if (checksum_of(exchange) != NULL) {
+    const char *checksum = checksum_of(exchange);
+    if (checksum != NULL) {
         hr_text_add(headers, "content-md5:");
-        hr_text_add(headers, checksum_of(exchange));
+        hr_text_add(headers, checksum);
         hr_text_add(headers, "\n");
     }
     if (exchange->redirect == NULL) {

@@ -6,6 +6,7 @@
 
 #include "base/arith.h"
 #include "base/error.h"
+#include "base/text.h"
 #include "remote/profile.h"
 
 #define ENDPOINT_KEY "endpoint_url"
@@ -118,7 +119,7 @@ static int choose_region(hr_remote *access, const char *configured, struct hr_aw
     const char *name = either(access->options[HR_ACCESS_REGION],
                               HR_FIRST_VARIABLE("AWS_REGION", "AWS_DEFAULT_REGION"));
     name = either(either(name, configured), "us-east-1");
-    size_t start = strncmp(name, "fips-", strlen("fips-")) == 0 ? strlen("fips-") : 0;
+    size_t start = hr_starts_with(name, "fips-") ? strlen("fips-") : 0;
     size_t end = strlen(name) - (hr_ends_with(name + start, "-fips") ? strlen("-fips") : 0);
     variant->is_fips |= end - start < strlen(name);
     char *region = strndup(name + start, end - start);
@@ -151,7 +152,7 @@ int hr_aws_complete(hr_remote *access, struct hr_aws_variant *variant)
              : choose_region(access, has_own_configuration ? NULL : setting_of(&profile, "region"),
                              variant);
     if (rc == 0 && options[HR_ACCESS_ENDPOINT] == NULL && variant->is_fips &&
-        strncmp(options[HR_ACCESS_REGION], "cn-", strlen("cn-")) == 0) {
+        hr_starts_with(options[HR_ACCESS_REGION], "cn-")) {
         rc = hr_fail_argument("AWS has no FIPS endpoint in China");
     }
     if (rc == 0 && options[HR_ACCESS_CA_FILE] == NULL) {
@@ -175,7 +176,7 @@ void hr_aws_add_host(struct hr_text *url, const char *region, struct hr_aws_vari
         {"", ".amazonaws.com"},
     };
     size_t i = 0;
-    while (strncmp(region, partitions[i].start, strlen(partitions[i].start)) != 0) {
+    while (!hr_starts_with(region, partitions[i].start)) {
         i++;
     }
     hr_text_add(url, variant.is_fips ? "s3-fips." : "s3.");

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/shortage.h"
 #include "base/symbol.h"
+#include "base/text.h"
 #include "base/thread.h"
 
 struct hr_curl hr_curl;
@@ -31,8 +32,8 @@ static int open_either(const char *const names[2], const char *advice, void **li
             return 0;
         }
         const char *words = dlerror();
-        bool is_absent = strncmp(words, names[i], strlen(names[i])) == 0 &&
-                         strstr(words, hr_errno_text(ENOENT)) != NULL;
+        bool is_absent =
+            hr_starts_with(words, names[i]) && strstr(words, hr_errno_text(ENOENT)) != NULL;
         if (!is_absent && *trouble == '\0') {
             snprintf(trouble, sizeof trouble, "%s cannot be loaded: %s", names[i], words);
         }

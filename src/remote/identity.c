@@ -7,6 +7,7 @@
 #include "base/arith.h"
 #include "base/error.h"
 #include "base/location.h"
+#include "base/text.h"
 #include "remote/object.h"
 
 /*
@@ -40,7 +41,7 @@ static const char *next_parameter(const struct hr_location *url, const char *at)
 
 static bool is_named(const char *parameter, const char *name)
 {
-    return strncmp(parameter, name, strlen(name)) == 0 && parameter[strlen(name)] == '=';
+    return hr_starts_with(parameter, name) && parameter[strlen(name)] == '=';
 }
 
 static bool is_among(const char *parameter, const char *const *names)

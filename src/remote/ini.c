@@ -189,7 +189,7 @@ const char *hr_ini_nested_value(const char *block, const char *key)
     const char *found = NULL;
     for (const char *line = block; line != NULL && *line == '\n'; line = strchr(line, '\n')) {
         line++;
-        const char *sign = strncmp(line, key, strlen(key)) == 0 ? line + strlen(key) : "";
+        const char *sign = hr_starts_with(line, key) ? line + strlen(key) : "";
         sign += strspn(sign, SPACES);
         found = *sign == '=' ? sign + 1 + strspn(sign + 1, SPACES) : found;
     }

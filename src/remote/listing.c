@@ -5,6 +5,7 @@
 
 #include "base/arith.h"
 #include "base/clock.h"
+#include "base/text.h"
 #include "remote/url.h"
 
 /* Keeps a server whose pages never end from holding a save for ever. */
@@ -37,7 +38,7 @@ static const char *add_reference(struct hr_text *text, const char *at)
 {
     static const char *const named[] = {"&amp;", "&lt;", "&gt;", "&quot;", "&apos;"};
     for (size_t i = 0; i < HR_COUNT_OF(named); i++) {
-        if (strncmp(at, named[i], strlen(named[i])) == 0) {
+        if (hr_starts_with(at, named[i])) {
             hr_text_append(text, &"&<>\"'"[i], 1);
             return at + strlen(named[i]);
         }
@@ -109,7 +110,7 @@ static int visit_entries(struct span page, const struct hr_bucket_query *query)
         } else if (rc == 0) {
             rc = read_time(item, "LastModified", &modified);
         }
-        if (rc == 0 && strncmp(key.data, query->prefix, strlen(query->prefix)) == 0) {
+        if (rc == 0 && hr_starts_with(key.data, query->prefix)) {
             rc = query->visit(query->argument,
                               &(struct hr_bucket_entry){key.data, upload.data, modified});
         }

@@ -5,6 +5,7 @@
 
 #include "base/arith.h"
 #include "base/error.h"
+#include "base/text.h"
 #include "base/thread.h"
 #include "remote/curl.h"
 #include "remote/keyring.h"
@@ -28,9 +29,8 @@ static enum hr_protocol protocol_of(const struct hr_location *url)
     if (url->scheme == HR_SCHEME_S3) {
         return HR_PROTOCOL_S3;
     }
-    return is_http(url) && strncmp(url->path, WEBHDFS_ROOT "/", strlen(WEBHDFS_ROOT "/")) != 0
-               ? HR_PROTOCOL_HTTP
-               : HR_PROTOCOL_WEBHDFS;
+    return is_http(url) && !hr_starts_with(url->path, WEBHDFS_ROOT "/") ? HR_PROTOCOL_HTTP
+                                                                        : HR_PROTOCOL_WEBHDFS;
 }
 
 static int check_url(const struct hr_location *url)

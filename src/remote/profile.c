@@ -133,7 +133,7 @@ const char *hr_profile_section(const struct hr_profile *profile, const char *kin
         const char *section = sections[i];
         const char *rest = section + strcspn(section, " \t");
         rest += strspn(rest, " \t");
-        bool is_named = strncmp(section, kind, strlen(kind)) == 0 &&
+        bool is_named = hr_starts_with(section, kind) &&
                         (is_quoted_word(rest, name) || is_bare_name(rest, name));
         found = is_named || (is_default && strcmp(section, name) == 0) ? section : found;
     }

@@ -8,6 +8,7 @@
 #include "base/arith.h"
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/hash.h"
 #include "remote/curl.h"
 
 #define MAX_RETRY_AFTER 60
@@ -67,7 +68,7 @@ static void copy_value(char copy[HR_VALIDATOR_MAX], const char *start, const cha
     if (end - start >= HR_VALIDATOR_MAX) {
         uint64_t hash = 0;
         for (const char *at = start; at < end; at++) {
-            hash = (hash ^ (unsigned char)*at) * 0x100000001B3U;
+            hash = hr_hash_byte(hash, (unsigned char)*at);
         }
         snprintf(copy + HR_VALIDATOR_MAX - 17, 17, "%016" PRIx64, hash);
     }

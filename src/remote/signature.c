@@ -6,6 +6,7 @@
 #include "base/arith.h"
 #include "base/error.h"
 #include "base/location.h"
+#include "base/text.h"
 #include "remote/digest.h"
 
 #define ALGORITHM "AWS4-HMAC-SHA256"
@@ -46,7 +47,7 @@ static bool is_signed(const char *line)
 {
     static const char *const starts[] = {"host:", "content-md5:", "x-amz-"};
     for (size_t i = 0; i < HR_COUNT_OF(starts); i++) {
-        if (strncmp(line, starts[i], strlen(starts[i])) == 0) {
+        if (hr_starts_with(line, starts[i])) {
             return true;
         }
     }

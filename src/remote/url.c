@@ -3,6 +3,8 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/text.h"
+
 static bool is_kept(unsigned char byte, enum hr_escape escape)
 {
     if (escape == HR_ESCAPE_STRAYS) {
@@ -36,8 +38,7 @@ static size_t host_length(const struct hr_location *location)
 {
     const char *usual = location->scheme == HR_SCHEME_HTTPS ? ":443" : ":80";
     size_t length = (size_t)(location->path - location->host);
-    bool is_usual = length > strlen(usual) &&
-                    strncmp(location->path - strlen(usual), usual, strlen(usual)) == 0;
+    bool is_usual = length > strlen(usual) && hr_starts_with(location->path - strlen(usual), usual);
     return length - (is_usual ? strlen(usual) : 0);
 }
 

@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/hash.h"
+#include "base/text.h"
 #include "base/thread.h"
 #include "save/mark.h"
 
@@ -43,7 +44,7 @@ static int visit_name(void *argument, const char *name)
     struct visit *visit = argument;
     struct stat status = {0};
     visit->count++;
-    if (strncmp(name, visit->prefix, strlen(visit->prefix)) != 0) {
+    if (!hr_starts_with(name, visit->prefix)) {
         return 0;
     }
     if (visit->kind == HR_LIST_TIMES &&

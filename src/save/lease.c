@@ -88,13 +88,22 @@ void hr_lease_linger(const struct hr_lease *lease)
     pthread_mutex_unlock(&held.lock);
 }
 
+/* Needs the lock. NULL if there is none. */
+static const struct hr_lease *find_held(uint64_t token)
+{
+    HR_LIST_FOR_EACH (link, &held.leases) {
+        const struct hr_lease *lease = HR_CONTAINER_OF(link, struct hr_lease, link);
+        if (lease->token == token) {
+            return lease;
+        }
+    }
+    return NULL;
+}
+
 bool hr_lease_is_ours(uint64_t token)
 {
-    bool is_found = false;
     pthread_mutex_lock(&held.lock);
-    HR_LIST_FOR_EACH (link, &held.leases) {
-        is_found |= HR_CONTAINER_OF(link, struct hr_lease, link)->token == token;
-    }
+    bool is_found = find_held(token) != NULL;
     for (size_t i = 0; i < HR_COUNT_OF(held.lingering); i++) {
         is_found |= held.lingering[i].token == token && hr_now() < held.lingering[i].until;
     }
@@ -104,12 +113,9 @@ bool hr_lease_is_ours(uint64_t token)
 
 bool hr_lease_is_this_threads(uint64_t token)
 {
-    bool is_found = false;
     pthread_mutex_lock(&held.lock);
-    HR_LIST_FOR_EACH (link, &held.leases) {
-        const struct hr_lease *lease = HR_CONTAINER_OF(link, struct hr_lease, link);
-        is_found |= lease->token == token && pthread_equal(lease->taker, pthread_self());
-    }
+    const struct hr_lease *lease = find_held(token);
+    bool is_found = lease != NULL && pthread_equal(lease->taker, pthread_self());
     pthread_mutex_unlock(&held.lock);
     return is_found;
 }

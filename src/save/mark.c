@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/text.h"
 #include "save/lease.h"
 
 static const char *const suffixes[HR_MARK_KIND_COUNT] = {"tmp", "lease", "lock", "replaced"};
@@ -31,7 +32,7 @@ static uint64_t take_number(const char **at)
 
 bool hr_mark_parse(const char *name, struct hr_mark *mark)
 {
-    if (strncmp(name, HR_MARK_PREFIX, strlen(HR_MARK_PREFIX)) != 0) {
+    if (!hr_starts_with(name, HR_MARK_PREFIX)) {
         return false;
     }
     const char *at = name + strlen(HR_MARK_PREFIX);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/location.h"
+#include "base/text.h"
 #include "formats/head.h"
 
 /* A larger JSON file is parsed only if it starts like an index. A tokenizer's has many megabytes.
@@ -74,7 +75,7 @@ static void drop_lookalikes(struct hr_listing *files, const char *path)
 static void drop_shard(struct search *search, const struct hr_store *store, const char *shard)
 {
     const char *way_down = search->way_down;
-    if (way_down != NULL && strncmp(shard, way_down, strlen(way_down)) == 0) {
+    if (way_down != NULL && hr_starts_with(shard, way_down)) {
         drop(search->files, shard + strlen(way_down));
     }
     if (store->folder != NULL) {

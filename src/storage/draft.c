@@ -9,16 +9,16 @@
 #include "storage/local.h"
 #include "storage/overwrite.h"
 
-static int create(struct hr_draft *draft, const struct hr_folder *folder, const char *name,
-                  bool is_private, bool is_linked)
+int hr_draft_create(struct hr_draft *draft, const struct hr_folder *folder, const char *name,
+                    bool is_private)
 {
     *draft = (struct hr_draft){.folder = folder};
     snprintf(draft->name, sizeof draft->name, "%s", name);
     mode_t mode = is_private ? S_IRUSR | S_IWUSR : DEFFILEMODE;
-    draft->fd = is_linked ? -1 : openat(folder->fd, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, mode);
-    /* Without /proc it could never be given a name, nor on a mount that has no hard links. */
-    if (draft->fd >= 0 && !folder->is_fuse &&
-        access(hr_path_of_descriptor(draft->fd).text, F_OK) == 0) {
+    /* It could never be given a name on a mount that has no hard links, or without /proc. */
+    draft->fd =
+        folder->is_fuse ? -1 : openat(folder->fd, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, mode);
+    if (draft->fd >= 0 && access(hr_path_of_descriptor(draft->fd).text, F_OK) == 0) {
         return 0;
     }
     if (draft->fd >= 0) {
@@ -29,16 +29,10 @@ static int create(struct hr_draft *draft, const struct hr_folder *folder, const 
     return draft->fd < 0 ? hr_fail_errno(errno) : 0;
 }
 
-int hr_draft_create(struct hr_draft *draft, const struct hr_folder *folder, const char *name,
-                    bool is_private)
-{
-    return create(draft, folder, name, is_private, false);
-}
-
 int hr_draft_create_in_place(struct hr_draft *draft, const struct hr_folder *folder,
                              const char *name, bool is_private)
 {
-    int rc = create(draft, folder, name, is_private, true);
+    int rc = hr_draft_create(draft, folder, name, is_private);
     draft->is_locked = rc == 0 && hr_overwrite_lock_new(draft->fd);
     if (rc < 0 || draft->is_locked) {
         return rc;
@@ -56,9 +50,7 @@ int hr_draft_seal(struct hr_draft *draft, const struct hr_permissions *permissio
         return hr_fail_errno(errno);
     }
     draft->is_linked = true;
-    if (permissions->is_known) {
-        hr_permissions_apply(permissions, draft->fd);
-    }
+    hr_permissions_apply(permissions, draft->fd);
     if (draft->is_locked) {
         hr_overwrite_unlock(draft->fd);
     }

@@ -28,8 +28,8 @@ int hr_draft_create(struct hr_draft *draft, const struct hr_folder *folder, cons
                     bool is_private);
 
 /*
- * The same for a draft that has the target's own name. No other save overwrites it until it is
- * sealed. Gives -EEXIST if another was first.
+ * The same on FUSE, for a draft that has the target's own name. No other save overwrites it until
+ * it is sealed. Gives -EEXIST if another was first.
  */
 int hr_draft_create_in_place(struct hr_draft *draft, const struct hr_folder *folder,
                              const char *name, bool is_private);

@@ -5,18 +5,10 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <sys/vfs.h>
 #include <unistd.h>
 
-#include "base/arith.h"
 #include "base/error.h"
 #include "storage/local.h"
-
-#define FUSE_MAGIC 0x65735546U
-
-/* ext4, XFS, Btrfs, ZFS, F2FS, tmpfs and overlayfs. */
-static const uint32_t local_magics[] = {0xEF53,     0x58465342, 0x9123683E, 0x2FC12FC1,
-                                        0xF2F52010, 0x01021994, 0x794C7630};
 
 int hr_folder_sync(const struct hr_folder *folder)
 {
@@ -65,17 +57,6 @@ static int make_folders(const char *path, bool syncs)
     return rc;
 }
 
-static void find_kind(struct hr_folder *folder)
-{
-    struct statfs system = {0};
-    fstatfs(folder->fd, &system);
-    folder->is_fuse = (uint32_t)system.f_type == FUSE_MAGIC;
-    folder->is_shared = true;
-    for (size_t i = 0; i < HR_COUNT_OF(local_magics); i++) {
-        folder->is_shared &= (uint32_t)system.f_type != local_magics[i];
-    }
-}
-
 int hr_folder_open(struct hr_folder *folder, const char *path, bool makes, bool syncs)
 {
     *folder = (struct hr_folder){.fd = -1, .syncs = syncs};
@@ -88,7 +69,9 @@ int hr_folder_open(struct hr_folder *folder, const char *path, bool makes, bool 
         struct hr_descriptor_path own = hr_path_of_descriptor(folder->fd);
         snprintf(folder->path, sizeof folder->path, "%s",
                  access(own.text, F_OK) == 0 ? own.text : path);
-        find_kind(folder);
+        uint32_t type = hr_mount_type_of(folder->fd);
+        folder->is_fuse = hr_mount_kind(type) == HR_MOUNT_FUSE;
+        folder->is_shared = hr_mount_may_be_shared(type);
     }
     return rc;
 }

@@ -18,10 +18,22 @@
 #define XFS_SUPER_MAGIC 0x58465342
 #endif
 
-enum hr_mount_kind hr_mount_kind_of(int fd)
+uint32_t hr_mount_type_of(int fd)
 {
     struct statfs system;
-    switch (fstatfs(fd, &system) == 0 ? (uint32_t)system.f_type : 0) {
+    return fstatfs(fd, &system) == 0 ? (uint32_t)system.f_type : 0;
+}
+
+bool hr_mount_may_be_shared(uint32_t type)
+{
+    enum hr_mount_kind kind = hr_mount_kind(type);
+    return kind != HR_MOUNT_DISK && kind != HR_MOUNT_OVERLAY && type != TMPFS_MAGIC &&
+           type != HR_ZFS_MAGIC && type != F2FS_SUPER_MAGIC;
+}
+
+enum hr_mount_kind hr_mount_kind(uint32_t type)
+{
+    switch (type) {
     case EXT4_SUPER_MAGIC:
     case XFS_SUPER_MAGIC:
     case BTRFS_SUPER_MAGIC:

@@ -3,6 +3,10 @@
 #define HR_STORAGE_MOUNT_H
 
 #include <stdbool.h>
+#include <stdint.h>
+
+/* The kernel's headers lack it. */
+#define HR_ZFS_MAGIC 0x2FC12FC1
 
 enum hr_mount_kind {
     HR_MOUNT_UNDECIDED,
@@ -14,8 +18,19 @@ enum hr_mount_kind {
     HR_MOUNT_OTHER
 };
 
-/* Never HR_MOUNT_UNDECIDED. On a network file system it asks the server. */
-enum hr_mount_kind hr_mount_kind_of(int fd);
+/* The f_type of statfs(2), or 0. On a network file system it asks the server. */
+uint32_t hr_mount_type_of(int fd);
+
+/* Never HR_MOUNT_UNDECIDED. */
+enum hr_mount_kind hr_mount_kind(uint32_t type);
+
+static inline enum hr_mount_kind hr_mount_kind_of(int fd)
+{
+    return hr_mount_kind(hr_mount_type_of(fd));
+}
+
+/* Whether other machines may have it mounted too. */
+bool hr_mount_may_be_shared(uint32_t type);
 
 /*
  * Whether this file on a FUSE mount is an object that arrives as one download for each handle,

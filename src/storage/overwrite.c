@@ -57,10 +57,7 @@ static int await_lock(int fd)
 static int write_all(int fd, const char *bytes, size_t count)
 {
     while (count > 0) {
-        ssize_t written = write(fd, bytes, count);
-        if (written < 0 && errno == EINTR) {
-            continue;
-        }
+        ssize_t written = TEMP_FAILURE_RETRY(write(fd, bytes, count));
         if (written <= 0) {
             return hr_fail_errno(written < 0 ? errno : ENOSPC);
         }
@@ -153,9 +150,7 @@ static int create_target(const struct hr_draft *draft, struct overwrite *target)
     hr_folder_path_of(draft->folder, draft->name, path);
     struct hr_permissions permissions = {0};
     hr_permissions_add(&permissions, path);
-    if (permissions.is_known) {
-        hr_permissions_apply(&permissions, target->fd);
-    }
+    hr_permissions_apply(&permissions, target->fd);
     hr_permissions_clear(&permissions);
     return 0;
 }
@@ -174,10 +169,7 @@ static int open_to_overwrite(struct hr_draft *draft, struct overwrite *target)
 
 static ssize_t read_block(int fd, char *block)
 {
-    ssize_t count;
-    do {
-        count = read(fd, block, COPY_BLOCK);
-    } while (count < 0 && errno == EINTR);
+    ssize_t count = TEMP_FAILURE_RETRY(read(fd, block, COPY_BLOCK));
     return count < 0 ? hr_fail_errno(errno) : count;
 }
 

@@ -89,6 +89,9 @@ void hr_permissions_add(struct hr_permissions *permissions, const char *path)
 
 void hr_permissions_apply(const struct hr_permissions *permissions, int fd)
 {
+    if (!permissions->is_known) {
+        return;
+    }
     struct hr_permissions given = *permissions;
     if (fchown(fd, given.owner, given.group) < 0) {
         (void)!fchown(fd, (uid_t)-1, given.group);

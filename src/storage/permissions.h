@@ -19,7 +19,7 @@ struct hr_permissions {
 /* Narrows them to what the regular file at `path` also allows. Ignores anything else. */
 void hr_permissions_add(struct hr_permissions *permissions, const char *path);
 
-/* Gives them to a file that only its owner can use so far. */
+/* Gives them, if they are known, to a file that only its owner can use so far. */
 void hr_permissions_apply(const struct hr_permissions *permissions, int fd);
 
 /* Leaves them as at first. */

@@ -98,9 +98,8 @@ static bool are_equal(struct stamp a, struct stamp b)
 /* When a change will be that old, on the monotonic clock. */
 static uint64_t time_at_age(struct stamp stamp, uint64_t wanted)
 {
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    uint64_t age = hr_nanoseconds(now) - hr_min(hr_nanoseconds(now), stamp.changed);
+    uint64_t now = hr_time_of_day();
+    uint64_t age = now - hr_min(now, stamp.changed);
     return age < wanted ? hr_now() + (wanted - age) : 0;
 }
 

@@ -16,13 +16,6 @@ static uint64_t cell_size(const struct hr_cutter *cutter)
                : hr_min(task_size, HR_CACHE_BLOCK);
 }
 
-static int compare_offsets(const void *a, const void *b)
-{
-    uint64_t one = ((const struct hr_range *)a)->offset;
-    uint64_t other = ((const struct hr_range *)b)->offset;
-    return (one > other) - (one < other);
-}
-
 static int cut_parts(const struct hr_range *ranges, size_t count, uint64_t cell,
                      struct hr_plan *plan)
 {
@@ -46,7 +39,7 @@ static int cut_parts(const struct hr_range *ranges, size_t count, uint64_t cell,
         }
     }
     if (!is_sorted) {
-        qsort(plan->parts, plan->part_count, sizeof *plan->parts, compare_offsets);
+        qsort(plan->parts, plan->part_count, sizeof *plan->parts, hr_range_compare_offsets);
     }
     return 0;
 }

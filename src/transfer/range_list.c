@@ -281,17 +281,10 @@ int hr_range_list_remove(struct hr_range_list *list, struct hr_range part)
     return 0;
 }
 
-static int compare_offsets(const void *a, const void *b)
-{
-    const struct hr_range *one = a;
-    const struct hr_range *other = b;
-    return (one->offset > other->offset) - (one->offset < other->offset);
-}
-
 void hr_range_list_sort(struct hr_range_list *list)
 {
     if (list->given.count > 1) {
-        qsort(list->items, list->given.count, sizeof *list->items, compare_offsets);
+        qsort(list->items, list->given.count, sizeof *list->items, hr_range_compare_offsets);
     }
 }
 

@@ -255,7 +255,7 @@ static int copy_from_gpus(struct items all)
     return rc;
 }
 
-/* Fills one stretch of the snapshot-> The items are in the order of their positions. */
+/* Fills one stretch of the snapshot. The items are in the order of their positions. */
 static bool copy_from_host(void *argument, size_t start, size_t end)
 {
     struct items items = *(const struct items *)argument;

@@ -43,3 +43,11 @@ def start_saver(step, folder, is_sharded, count=1):
     command = [sys.executable, "-c", f"{start}; print([{call} for _ in range({count})][-1])"]
     pipes = dict.fromkeys(("stdout", "stderr"), subprocess.PIPE)
     return subprocess.Popen(command, env=environment(False), text=True, **pipes)
+
+
+def move_to_another_machine(folder):
+    """Changes the part of each hidden name that tells where its process runs."""
+    for path in folder.glob(".headrace-*"):
+        parts = path.name.split("-")
+        parts[2] = "0badc0de"
+        path.rename(path.with_name("-".join(parts)))

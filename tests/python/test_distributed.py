@@ -17,6 +17,7 @@ from driver import environment, has_real_gpu
 from headrace import safetensors
 from headrace._dcp import manifest
 from headrace._dcp.folder import lock_for_committing
+from saves import move_to_another_machine
 
 pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is", "ignore:TypedStorage")
 
@@ -234,9 +235,8 @@ def test_a_save_inside_one_that_waits_for_the_lock_waits_too(tmp_path, monkeypat
 
 def test_another_machines_commit_holds_up_a_save_only_until_its_lock_lapses(tmp_path):
     lock = lock_for_committing(tmp_path)
-    (path,) = tmp_path.iterdir()
-    parts = path.name.split("-")
-    foreign = path.rename(path.with_name("-".join([*parts[:2], "0badc0de", *parts[3:]])))
+    move_to_another_machine(tmp_path)
+    (foreign,) = tmp_path.iterdir()
     del lock
     request = dcp.async_save(state_of(1), storage_writer=headrace.dcp.StorageWriter(tmp_path))
     assert not concurrent.futures.wait([request], 0.5).done

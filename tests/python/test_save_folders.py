@@ -12,7 +12,16 @@ import safetensors.numpy as stock
 import headrace
 from driver import run_script
 from headrace import safetensors
-from saves import INDEX, SINGLE, files_in, model, save, start_saver, step_at
+from saves import (
+    INDEX,
+    SINGLE,
+    files_in,
+    model,
+    move_to_another_machine,
+    save,
+    start_saver,
+    step_at,
+)
 
 FORMS = pytest.mark.parametrize("is_sharded", [False, True])
 DAY = 24 * 3600
@@ -241,14 +250,6 @@ def held(mount):
         finally:
             saver.kill()
             mounted.thaw()
-
-
-def move_to_another_machine(folder):
-    """Changes the part of each hidden name that tells where its process runs."""
-    for path in folder.glob(".headrace-*"):
-        parts = path.name.split("-")
-        parts[2] = "0badc0de"
-        path.rename(path.with_name("-".join(parts)))
 
 
 def test_a_running_saves_files_stay_and_it_does_not_replace_a_later_one(held):

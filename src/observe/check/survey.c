@@ -215,8 +215,3 @@ bool hr_has_word(const char *list, const char *separators, const char *word)
     }
     return false;
 }
-
-bool hr_starts_with(const char *text, const char *prefix)
-{
-    return strncmp(text, prefix, strlen(prefix)) == 0;
-}

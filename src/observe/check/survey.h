@@ -8,6 +8,7 @@
 #define HR_OBSERVE_CHECK_SURVEY_H
 
 #include "base/error.h"
+#include "base/text.h"
 #include "cufile/platform.h"
 #include "headrace/check.h"
 
@@ -76,7 +77,5 @@ struct hr_names hr_survey_list(struct hr_survey *survey, const char *path);
 
 /* Whether `word` is one of the items that any of `separators` divide `list` into. */
 bool hr_has_word(const char *list, const char *separators, const char *word);
-
-bool hr_starts_with(const char *text, const char *prefix);
 
 #endif
