@@ -19,7 +19,7 @@ static enum status print_json(const struct csv_request *request, const hr_table 
                               const hr_report *report)
 {
     fputs("{\"path\": ", stdout);
-    print_json_string(shown_path(request->path));
+    print_json_string(shown_path(request->inputs[0].path));
     printf(", \"device\": \"%s\", \"num_rows\": %" PRIu64 ", \"columns\": [",
            format_device(hr_table_device(table)).chars, hr_table_row_count(table));
     for (size_t i = 0; i < hr_table_column_count(table); i++) {
@@ -55,7 +55,7 @@ static void print_sentences(const char *label, const char *sentences)
 }
 
 static enum status print_text(const struct csv_request *request, const hr_table *table,
-                              const hr_report *report, uint64_t file_size)
+                              const hr_report *report)
 {
     printf("table     %" PRIu64 " rows of %zu columns on %s (%s)\n", hr_table_row_count(table),
            hr_table_column_count(table), format_device(hr_table_device(table)).chars,
@@ -75,8 +75,8 @@ static enum status print_text(const struct csv_request *request, const hr_table 
     }
     print_sentences("note", hr_table_notes(table));
     print_sentences("warning", hr_table_warnings(table));
-    printf("rate      %.2f GB/s: %s in %s\n", gigabytes_per(file_size, report->seconds),
-           format_size(file_size).chars, format_duration(report->seconds).chars);
+    printf("rate      %.2f GB/s: %s in %s\n", gigabytes_per(report->nbytes, report->seconds),
+           format_size(report->nbytes).chars, format_duration(report->seconds).chars);
     print_routes_and_reasons(report->routes, report->reasons, report->reason_count);
     return status;
 }
@@ -99,24 +99,16 @@ static enum status read_and_print(struct csv_request *request)
     if (status != SUCCESS) {
         return status;
     }
-    hr_file *file;
-    if (hr_open(request->path, "r", &file) < 0) {
-        library_failure(NULL);
-        return FAILURE;
-    }
-    hr_table *table = NULL;
+    hr_table *table;
     hr_report report = HR_REPORT_INIT;
-    uint64_t size;
-    if (hr_file_size(file, &size) < 0 ||
-        hr_read_csv(file, device, &request->options, NULL, &table, &report) < 0) {
-        status = library_failure(NULL);
-    } else {
-        request->rows = smaller(request->rows, hr_table_row_count(table));
-        status = request->json ? print_json(request, table, &report)
-                               : print_text(request, table, &report, size);
+    if (hr_read_csv_inputs(request->inputs, request->input_count, device, &request->options, NULL,
+                           &table, &report) < 0) {
+        return library_failure(NULL);
     }
+    request->rows = smaller(request->rows, hr_table_row_count(table));
+    status =
+        request->json ? print_json(request, table, &report) : print_text(request, table, &report);
     hr_table_free(table);
-    hr_close(file);
     return status;
 }
 
@@ -124,7 +116,7 @@ enum status run_csv(int argc, char **argv)
 {
     struct csv_request request;
     enum status status = parse_csv_request(argc, argv, &request);
-    if (status == SUCCESS && request.path != NULL) {
+    if (status == SUCCESS && request.input_count > 0) {
         status = read_and_print(&request);
     }
     free_csv_request(&request);

@@ -5,9 +5,10 @@
 #include <string.h>
 
 static const char usage[] =
-    "usage: headrace csv FILE [OPTIONS]\n\n"
-    "Reads FILE into columns, and prints its schema, its row count, its first rows and the rate.\n"
-    "What is not given is found from the file.\n\n"
+    "usage: headrace csv FILE... [OPTIONS]\n\n"
+    "Reads the files into one table, and prints its schema, its row count, its first rows and the\n"
+    "rate. Each may be compressed, or be a URL, a pattern, a folder, or - for standard input.\n"
+    "What is not given is found from the files.\n\n"
     "  --device DEVICE              cuda, cuda:N or cpu\n"
     "  --rows N                     how many rows to print (5)\n"
     "  --column NAME                read only this column; may be repeated\n"
@@ -16,17 +17,21 @@ static const char usage[] =
     "  --null-values TEXT           a spelling of null, in place of the usual; may be repeated\n"
     "  --delimiter CHARACTER        also the word tab\n"
     "  --quote CHARACTER|none\n"
+    "  --escape CHARACTER\n"
     "  --comment CHARACTER|none\n"
     "  --decimal CHARACTER\n"
-    "  --thousands CHARACTER\n"
+    "  --thousands CHARACTER|none\n"
     "  --header yes|no\n"
     "  --trailing-separator yes|no\n"
     "  --skip-spaces yes|no\n"
     "  --keep-blank-lines yes|no    as nulls, in a file of one column\n"
     "  --day-first yes|no\n"
     "  --skip-rows N                lines above the header\n"
+    "  --skip-footer N              lines at the end of each file\n"
+    "  --nrows N                    the most rows to read\n"
     "  --pad-short-rows             fill rows that have too few fields with nulls\n"
     "  --encoding NAME\n"
+    "  --sample-bytes SIZE          how much of each file the guesses look at\n"
     "  --batch-bytes SIZE           how much text is parsed at a time\n"
     "  --set NAME=VALUE             a setting, such as threads=4\n"
     "  --json                       print the result as JSON\n";
@@ -87,14 +92,26 @@ static enum status parse_dialect(int letter, const char *name, char **argv, hr_c
     switch (letter) {
     case 'D':
         return parse_character(name, &options->delimiter);
+    case 'E':
+        return parse_character(name, &options->escape);
+    case 'f': {
+        uint64_t lines = 0;
+        enum status status = parse_count(name, &lines);
+        options->skip_footer = (uint32_t)smaller(lines, UINT32_MAX);
+        return status;
+    }
     case 'q':
+        options->flags |= HR_CSV_TRUST_QUOTES;
         return parse_character(name, &options->quote);
     case 'C':
         return parse_character(name, &options->comment);
     case '.':
         return parse_character(name, &options->decimal);
-    case 'T':
-        return parse_character(name, &options->thousands);
+    case 'T': {
+        enum status status = parse_character(name, &options->thousands);
+        options->thousands = options->thousands != 0 ? options->thousands : HR_CSV_NO_THOUSANDS;
+        return status;
+    }
     case 'H':
         return parse_choice(name, &options->header);
     case 'L':
@@ -143,6 +160,11 @@ static enum status parse_option(int letter, const char *name, char **argv,
         request->nulls[options->null_value_count++] = optarg;
         options->null_values = request->nulls;
         return SUCCESS;
+    case 'R':
+        options->flags |= HR_CSV_LIMIT_ROWS;
+        return parse_count(name, &options->nrows);
+    case 's':
+        return parse_size_option("--sample-bytes", optarg, &options->sample_bytes);
     case 'b':
         return parse_size_option("--batch-bytes", optarg, &options->batch_bytes);
     case 'S':
@@ -166,6 +188,7 @@ enum status parse_csv_request(int argc, char **argv, struct csv_request *request
         {"null-values", required_argument, NULL, 'N'},
         {"delimiter", required_argument, NULL, 'D'},
         {"quote", required_argument, NULL, 'q'},
+        {"escape", required_argument, NULL, 'E'},
         {"comment", required_argument, NULL, 'C'},
         {"decimal", required_argument, NULL, '.'},
         {"thousands", required_argument, NULL, 'T'},
@@ -175,6 +198,9 @@ enum status parse_csv_request(int argc, char **argv, struct csv_request *request
         {"keep-blank-lines", required_argument, NULL, 'B'},
         {"day-first", required_argument, NULL, 'F'},
         {"skip-rows", required_argument, NULL, 'k'},
+        {"skip-footer", required_argument, NULL, 'f'},
+        {"nrows", required_argument, NULL, 'R'},
+        {"sample-bytes", required_argument, NULL, 's'},
         {"pad-short-rows", no_argument, NULL, 'p'},
         {"encoding", required_argument, NULL, 'e'},
         {"batch-bytes", required_argument, NULL, 'b'},
@@ -185,12 +211,13 @@ enum status parse_csv_request(int argc, char **argv, struct csv_request *request
     };
     *request = (struct csv_request){.rows = 5,
                                     .options = HR_CSV_OPTIONS_INIT,
+                                    .inputs = calloc((size_t)argc, sizeof *request->inputs),
                                     .columns = calloc((size_t)argc, sizeof *request->columns),
                                     .types = calloc((size_t)argc, sizeof *request->types),
                                     .names = (const char **)calloc((size_t)argc, sizeof(char *)),
                                     .nulls = (const char **)calloc((size_t)argc, sizeof(char *))};
-    if (request->columns == NULL || request->types == NULL || request->names == NULL ||
-        request->nulls == NULL) {
+    if (request->inputs == NULL || request->columns == NULL || request->types == NULL ||
+        request->names == NULL || request->nulls == NULL) {
         complain("out of memory");
         return FAILURE;
     }
@@ -204,16 +231,20 @@ enum status parse_csv_request(int argc, char **argv, struct csv_request *request
             return status;
         }
     }
-    if (argc - optind != 1) {
-        complain("csv takes one file; see `headrace csv --help`");
+    if (optind == argc) {
+        complain("csv takes a file; see `headrace csv --help`");
         return BAD_USAGE;
     }
-    request->path = argv[optind];
+    for (int i = optind; i < argc; i++) {
+        request->inputs[request->input_count] = (hr_input)HR_INPUT_INIT;
+        request->inputs[request->input_count++].path = argv[i];
+    }
     return SUCCESS;
 }
 
 void free_csv_request(struct csv_request *request)
 {
+    free(request->inputs);
     free(request->columns);
     free(request->types);
     free((void *)request->names);

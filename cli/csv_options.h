@@ -7,7 +7,8 @@
 #include "cli.h"
 
 struct csv_request {
-    const char *path; /* NULL if it has only printed the help */
+    hr_input *inputs;
+    size_t input_count; /* 0 if it has only printed the help */
     const char *device_text;
     uint64_t rows;
     bool json;

@@ -7,6 +7,7 @@ Python_add_library(_native MODULE
   native/dlpack.c
   native/file.c
   native/file_list.c
+  native/input.c
   native/lease.c
   native/log.c
   native/module.c

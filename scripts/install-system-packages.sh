@@ -23,6 +23,10 @@ need nginx-light env PATH="$PATH:/usr/sbin" nginx -v
 need liburing-dev has_header liburing.h
 need libjson-c-dev has_header json-c/json.h
 need libcurl4-openssl-dev has_header curl/curl.h
+need libbz2-dev has_header bzlib.h
+need libisal-dev has_header isa-l/igzip_lib.h
+need liblz4-dev has_header lz4frame.h
+need libzstd-dev has_header zstd.h
 need libcmocka-dev has_header cmocka.h
 need libfuse3-dev pkg-config --exists fuse3
 need fuse3 command -v fusermount3

@@ -15,14 +15,17 @@ add_library(headrace_objects OBJECT
   base/sysfile.c
   base/text.c
   base/thread.c
-  csv/arrow.c
-  csv/block.c
+  codec/bzip2.c
+  codec/codec.c
+  codec/gzip.c
+  codec/lz4.c
+  codec/zstd.c
   csv/columns.c
   csv/contrast.c
+  csv/convert.c
   csv/decoder.c
   csv/delimiter.c
   csv/dialect.c
-  csv/encoding.c
   csv/engine.c
   csv/excerpt.c
   csv/faults.c
@@ -33,23 +36,21 @@ add_library(headrace_objects OBJECT
   csv/host_engine.c
   csv/host_pages.c
   csv/host_tiles.c
-  csv/infer.c
   csv/layout.c
   csv/lines.c
   csv/names.c
-  csv/notation.c
+  csv/open.c
   csv/options.c
   csv/read.c
   csv/reader.c
-  csv/recognise.c
+  csv/remarks.c
   csv/rules.c
   csv/sample.c
   csv/scan.c
   csv/source.c
-  csv/table.c
-  csv/type.c
+  csv/text.c
+  csv/types.c
   csv/walker.c
-  csv/widen.c
   cufile/batch.c
   cufile/config.c
   cufile/config_file.c
@@ -93,6 +94,11 @@ add_library(headrace_objects OBJECT
   gpu/pin_budget.c
   gpu/scatter.c
   gpu/window.c
+  input/decompressor.c
+  input/origin.c
+  input/paths.c
+  input/pieces.c
+  input/pipe.c
   observe/check/acs.c
   observe/check/check.c
   observe/check/cufile.c
@@ -160,6 +166,11 @@ add_library(headrace_objects OBJECT
   storage/permissions.c
   storage/$<IF:$<BOOL:${HEADRACE_HAS_URING}>,ring.c,ring_absent.c>
   storage/spans.c
+  table/arrow.c
+  table/block.c
+  table/stream.c
+  table/table.c
+  table/type.c
   transfer/blocking.c
   transfer/byte_order.c
   transfer/checksums.c
@@ -209,7 +220,7 @@ add_library(headrace_objects OBJECT
 target_include_directories(headrace_objects PUBLIC . ${PROJECT_SOURCE_DIR}/include)
 target_include_directories(headrace_objects SYSTEM PUBLIC ${HEADRACE_CUDA_INCLUDE_DIR}
   ${HEADRACE_CUFILE_INCLUDE_DIR} ${HEADRACE_NVTX_INCLUDE_DIR} ${HEADRACE_JSON_INCLUDE_DIR}
-  ${HEADRACE_CURL_INCLUDE_DIR})
+  ${HEADRACE_CURL_INCLUDE_DIR} ${codec_include_dirs})
 if(HEADRACE_HAS_URING)
   target_include_directories(headrace_objects SYSTEM PUBLIC ${HEADRACE_URING_INCLUDE_DIR})
 endif()
@@ -235,7 +246,8 @@ endfunction()
 if(HEADRACE_NVCC)
   embed_kernels(gpu/gather.cu gpu/kernels.c gpu/gather.h)
   file(GLOB parsers CONFIGURE_DEPENDS csv/parse/*.h)
-  embed_kernels(csv/kernels.cu csv/gpu_engine.c csv/kernels.h base/portable.h base/utf8.h ${parsers})
+  embed_kernels(csv/kernels.cu csv/gpu_engine.c csv/kernels.h base/portable.h base/utf8.h
+                table/type.h ${parsers})
 endif()
 
 add_library(headrace SHARED $<TARGET_OBJECTS:headrace_objects>)

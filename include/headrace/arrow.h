@@ -84,4 +84,18 @@ struct ArrowDeviceArray {
 
 #endif
 
+#ifndef ARROW_C_DEVICE_STREAM_INTERFACE
+#define ARROW_C_DEVICE_STREAM_INTERFACE
+
+struct ArrowDeviceArrayStream {
+    ArrowDeviceType device_type;
+    int (*get_schema)(struct ArrowDeviceArrayStream *, struct ArrowSchema *);
+    int (*get_next)(struct ArrowDeviceArrayStream *, struct ArrowDeviceArray *);
+    const char *(*get_last_error)(struct ArrowDeviceArrayStream *);
+    void (*release)(struct ArrowDeviceArrayStream *);
+    void *private_data;
+};
+
+#endif
+
 #endif

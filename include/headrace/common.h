@@ -29,8 +29,10 @@ typedef enum hr_error_kind {
 typedef struct hr_error {
     int code; /* what the call returned */
     hr_error_kind kind;
-    const char *message; /* the operation, the path and the cause */
-    const char *cause;   /* the cause alone */
+    const char *message;   /* the operation, the path and the cause */
+    const char *cause;     /* the cause alone */
+    const char *operation; /* such as "open"; NULL if the message names none */
+    const char *path;      /* as the message shows it; NULL if it names none */
 } hr_error;
 
 /*

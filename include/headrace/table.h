@@ -77,4 +77,29 @@ HR_API int hr_table_export(hr_table *table, size_t column, struct ArrowSchema *s
 /* The same as a stream of one batch. Errors: -EINVAL unless it is on the host, -ENOMEM. */
 HR_API int hr_table_export_stream(hr_table *table, struct ArrowArrayStream *stream);
 
+/* Tables with the same columns, one after another. The caller starts it with HR_BATCHES_INIT. */
+typedef struct hr_batches {
+    size_t size;      /* sizeof(hr_batches) */
+    hr_table *schema; /* any table with those columns */
+    /*
+     * Hands over the next table, or returns HR_END. After a failure it returns a negative errno,
+     * and points `*message` at text that lasts until the thread calls the library again.
+     */
+    int (*next)(void *user_data, hr_table **table, const char **message);
+    void (*release)(void *user_data); /* may be NULL */
+    void *user_data;
+    int64_t device; /* where the tables are */
+} hr_batches;
+
+#define HR_BATCHES_INIT {sizeof(hr_batches), NULL, NULL, NULL, NULL, HR_DEVICE_HOST}
+
+/*
+ * Makes them an Arrow stream: `stream`, for which tables on a GPU are copied to the host, or else
+ * `device_stream`. The other is NULL. Its consumer's threads call `next`, one at a time, and its
+ * release calls `release`. A failure of `next` is final.
+ * Errors: -EINVAL, -ENOMEM. Then `release` is not called.
+ */
+HR_API int hr_batches_export(const hr_batches *batches, struct ArrowArrayStream *stream,
+                             struct ArrowDeviceArrayStream *device_stream);
+
 #endif

@@ -4,7 +4,7 @@ import importlib as _importlib
 from types import ModuleType as _ModuleType
 
 from headrace._buffer import Buffer, Chunk
-from headrace._csv import CsvScan, read_csv, scan_csv
+from headrace._csv import read_csv, scan_csv
 from headrace._csv_options import CsvOptions
 from headrace._errors import CancelledError, Error, FormatError
 from headrace._explain import CuFileSplit, Explanation, explain
@@ -16,6 +16,7 @@ from headrace._native import VERSION as _VERSION
 from headrace._remote import RemoteOptions, remote
 from headrace._report import FilesReport, RangesReport, Report
 from headrace._request import RangesRequest, Request
+from headrace._scan import CsvScan
 from headrace._settings import configure, override, settings, staging_in_use
 from headrace._stats import Stats, StatsRow, stats
 from headrace._table import Column, Table

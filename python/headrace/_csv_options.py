@@ -10,6 +10,11 @@ from headrace._sizes import LARGEST_SIZE, parse_size
 _GUESS = -1
 _PAD_SHORT_ROWS = 0x1
 _FIXED_TYPES = 0x2
+_LIMIT_ROWS = 0x4
+_TRUST_QUOTES = 0x8
+_MAY_LACK_COLUMNS = 0x10
+_NO_THOUSANDS = -2
+_MAX_FOOTER_LINES = 2**32 - 1
 _PYTHON_TYPES: dict[object, str] = {int: "int64", float: "float64"}
 
 # The fields of hr_csv_column.
@@ -28,14 +33,20 @@ class CsvOptions(TypedDict, total=False):
     header: bool | None
     skip_rows: int | None
     """Lines above the header. With it, no line is taken for a title."""
+    skip_footer: int | None
+    """Lines at the end of each file, blank ones included."""
+    nrows: int | None
+    """The most rows to read, from all files together."""
     delimiter: str | None
     quote: str | None
     """The double quote by default. None or "" makes quotes plain text."""
+    escape: str | None
+    """Takes the special meaning from the next character, as a backslash may. None by default."""
     comment: str | None
     """Starts a line that is skipped; "" for none."""
     decimal: str | None
     thousands: str | None
-    """None by default."""
+    """By default a comma or a point, where a column shows that it can only be that; "" for none."""
     day_first: bool | None
     """For dates such as 01/02/2024."""
     null_values: Sequence[str] | None
@@ -48,6 +59,7 @@ class CsvOptions(TypedDict, total=False):
     pad_short_rows: bool
     """Fill a row that has too few fields with nulls. By default it is an error."""
     encoding: str | None
+    """Of files that have no byte-order mark; UTF-8 by default."""
     sample_bytes: int | str | None
     """How much of the file the guesses look at; 256 KiB."""
     batch_bytes: int | str | None
@@ -60,7 +72,8 @@ class Part:
 
     start: int = 0
     end: int = LARGEST_SIZE
-    guessed_types: Mapping[str, str] = field(default_factory=dict)
+    readings: Mapping[str, str] = field(default_factory=dict)
+    """All of the table's columns, each with its result from hr_csv_reading."""
 
 
 def _mark(name: str, value: object, default: int) -> int:
@@ -90,21 +103,32 @@ def _type_name(dtype: object) -> str:
     return str(dtype)
 
 
-def _pick(column: str | int, type_name: str | None = None, is_guess: bool = False) -> _Pick:
+def _pick(column: str | int, type_name: str | None = None) -> _Pick:
     if isinstance(column, str):
-        return column, 0, type_name, is_guess
-    return None, parse_size(operator.index(column), "column's position"), type_name, is_guess
+        return column, 0, type_name, False
+    return None, parse_size(operator.index(column), "column's position"), type_name, False
 
 
-def _types(dtypes: Any, part: Part | None) -> tuple[tuple[_Pick, ...], str | None]:
-    """Those by column, of which a later one wins, and that for all others."""
+def _types(dtypes: Any) -> tuple[tuple[_Pick, ...], str | None]:
+    """Those by column, and that for all others."""
     if hasattr(dtypes, "names") and hasattr(dtypes, "types"):  # a pyarrow schema
         dtypes = dict(zip(dtypes.names, dtypes.types, strict=True))
     if dtypes is not None and not isinstance(dtypes, Mapping):
         return (), _type_name(dtypes)
-    guessed = [_pick(*item, is_guess=True) for item in part.guessed_types.items()] if part else []
-    given = [_pick(column, _type_name(dtype)) for column, dtype in (dtypes or {}).items()]
-    return (*guessed, *given), None
+    return tuple(_pick(column, _type_name(dtype)) for column, dtype in (dtypes or {}).items()), None
+
+
+def _count(what: str, value: Any, default: int) -> int:
+    return default if value is None else parse_size(operator.index(value), what)
+
+
+def _flags(given: Mapping[str, Any], part: Part | None) -> int:
+    return (
+        (_PAD_SHORT_ROWS if given.get("pad_short_rows") else 0)
+        | (_LIMIT_ROWS if given.get("nrows") is not None else 0)
+        | (_TRUST_QUOTES if "quote" in given else 0)
+        | (_FIXED_TYPES | _MAY_LACK_COLUMNS if part else 0)
+    )
 
 
 def to_native(options: CsvOptions, part: Part | None = None) -> tuple[object, ...]:
@@ -113,13 +137,17 @@ def to_native(options: CsvOptions, part: Part | None = None) -> tuple[object, ..
         raise TypeError(f"there is no CSV option {min(unknown)!r}; there are {known}")
     given: Mapping[str, Any] = options
     columns = _items("columns", given.get("columns"))
-    skip_rows = given.get("skip_rows")
+    picks = None if columns is None else tuple(map(_pick, columns))
+    if part:
+        picks = tuple(_pick(*item) for item in part.readings.items())
     return (
         _mark("delimiter", given.get("delimiter"), _GUESS),
         _mark("quote", given.get("quote", '"'), 0),
         _mark("comment", given.get("comment"), _GUESS),
         _mark("decimal", given.get("decimal"), _GUESS),
-        _mark("thousands", given.get("thousands"), 0),
+        _NO_THOUSANDS
+        if given.get("thousands") == ""
+        else _mark("thousands", given.get("thousands"), 0),
         *(
             _choice(name, given.get(name))
             for name in (
@@ -130,12 +158,12 @@ def to_native(options: CsvOptions, part: Part | None = None) -> tuple[object, ..
                 "day_first",
             )
         ),
-        _GUESS if skip_rows is None else parse_size(operator.index(skip_rows), "rows to skip"),
+        _count("rows to skip", given.get("skip_rows"), _GUESS),
         given.get("encoding"),
-        (_PAD_SHORT_ROWS if given.get("pad_short_rows") else 0) | (_FIXED_TYPES if part else 0),
+        _flags(given, part),
         _items("names", given.get("names")),
-        None if columns is None else tuple(map(_pick, columns)),
-        *_types(given.get("dtypes"), part),
+        picks,
+        *_types(None if part else given.get("dtypes")),
         _items("null_values", given.get("null_values")),
         *(
             0 if given.get(name) is None else parse_size(given[name], name, least=1)
@@ -143,4 +171,7 @@ def to_native(options: CsvOptions, part: Part | None = None) -> tuple[object, ..
         ),
         part.start if part else 0,
         part.end if part else LARGEST_SIZE,
+        _count("rows to read", given.get("nrows"), 0),
+        min(_count("footer's lines", given.get("skip_footer"), 0), _MAX_FOOTER_LINES),
+        _mark("escape", given.get("escape"), 0),
     )

@@ -207,21 +207,22 @@ def count_leases(path: str, /) -> int: ...
 def release_snapshot() -> None: ...
 def snapshot_in_use() -> int: ...
 
-# The options are the fields of hr_csv_options, in order, with None or a tuple for each list.
-def read_csv(
-    file: FileHandle,
-    device: str | None,
-    options: tuple[object, ...],
-    override: OverrideHandle | None,
-    /,
-) -> tuple[TableHandle, _ReportFields]: ...
-def open_csv(
-    file: FileHandle,
-    device: str | None,
-    options: tuple[object, ...],
-    override: OverrideHandle | None,
-    /,
-) -> tuple[ScanHandle, TableHandle]: ...
+# The inputs, the device, and the fields of hr_csv_options in order, with None or a tuple for a list.
+_CsvArguments: TypeAlias = tuple[
+    tuple[tuple[bytes, object], ...],
+    str | None,
+    tuple[object, ...],
+    OverrideHandle | None,
+    RemoteHandle | None,
+]
+
+def read_csv(*arguments: *_CsvArguments) -> tuple[TableHandle, _ReportFields]: ...
+
+# The scan, its schema and its device.
+def open_csv(*arguments: *_CsvArguments) -> tuple[ScanHandle, TableHandle, int]: ...
+
+# The fields of each hr_csv_file, and each column's hr_csv_reading.
+def describe_csv(scan: ScanHandle, /) -> tuple[list[tuple[str | None, int]], list[str]]: ...
 def next_csv(scan: ScanHandle, /) -> tuple[TableHandle, _ReportFields] | None: ...
 def probe_csv(
     scan: ScanHandle, start: int, end: int, /
@@ -234,5 +235,13 @@ def table_to_host(table: TableHandle, /) -> TableHandle: ...
 # A column of -1 is the whole table.
 def export_schema(table: TableHandle, column: int, /) -> object: ...
 def export_array(table: TableHandle, column: int, with_device: bool, /) -> object: ...
-def export_stream(table: TableHandle, /) -> object: ...
+
+# Without `take`, which gives each batch and then None, it is a stream of the schema's own rows.
+def export_stream(
+    schema: TableHandle,
+    take: Callable[[], TableHandle | None] | None,
+    device: int,
+    with_device: bool,
+    /,
+) -> object: ...
 def export_column(table: TableHandle, column: int, versioned: bool, /) -> object: ...

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import warnings
+from collections.abc import Iterable
 from typing import Any
 
 from headrace import _native
@@ -12,6 +14,29 @@ from headrace._sharing import cuda_array_interface, dlpack_device, wants_version
 _ALL_COLUMNS = -1
 # By DLPack's type code.
 _NUMPY_KINDS = {0: "i", 1: "u", 2: "f"}
+# Up to here a double holds every integer.
+_MAX_EXACT_INTEGER = 2**53
+
+
+def warn_of(sentences: Iterable[str]) -> None:
+    """On behalf of the caller's caller."""
+    for sentence in sentences:
+        warnings.warn(sentence, stacklevel=3)
+
+
+def refuse_unknown_options(options: dict[str, object]) -> None:
+    """As Arrow's device protocol demands."""
+    if unknown := [name for name, value in options.items() if value is not None]:
+        raise NotImplementedError(f"unsupported keyword arguments: {unknown}")
+
+
+def _is_too_long_for_floats(column: Any) -> bool:
+    import pyarrow.compute
+
+    if not column.null_count or not pyarrow.types.is_integer(column.type):
+        return False
+    extremes = pyarrow.compute.min_max(column).as_py().values()
+    return any(abs(value or 0) > _MAX_EXACT_INTEGER for value in extremes)
 
 
 class _ArrowData:
@@ -37,8 +62,7 @@ class _ArrowData:
     def __arrow_c_device_array__(
         self, requested_schema: object = None, **options: object
     ) -> tuple[object, object]:
-        if unknown := [name for name, value in options.items() if value is not None]:
-            raise NotImplementedError(f"unsupported keyword arguments: {unknown}")
+        refuse_unknown_options(options)
         return self.__arrow_c_schema__(), _native.export_array(self._handle, self._index, True)
 
     def __arrow_c_array__(self, requested_schema: object = None) -> tuple[object, object]:
@@ -151,11 +175,30 @@ class Table(_ArrowData):
         )
 
     def to_pandas(self, **options: Any) -> Any:
-        """A pandas DataFrame. It needs pyarrow, whose to_pandas gets the options."""
+        """A pandas DataFrame. It needs pyarrow, whose to_pandas gets the options.
+
+        Integers with nulls become floats, or Int64 or UInt64 if floats would round any.
+        """
+        import pandas
         import pyarrow
 
-        return pyarrow.table(self.to_host()).to_pandas(**options)
+        table = pyarrow.table(self.to_host())
+        columns = zip(table.column_names, table.columns, strict=True)
+        long = {name: column for name, column in columns if _is_too_long_for_floats(column)}
+        frame = table.to_pandas(**options)
+        nullable = {pyarrow.int64(): pandas.Int64Dtype(), pyarrow.uint64(): pandas.UInt64Dtype()}
+        for name, column in long.items():
+            if frame[name].dtype.kind == "f":
+                frame[name] = column.to_pandas(types_mapper=nullable.get)
+        return frame
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         self._require_host()
-        return _native.export_stream(self._handle)
+        return _native.export_stream(self._handle, None, self._ordinal, False)
+
+    def __arrow_c_device_stream__(
+        self, requested_schema: object = None, **options: object
+    ) -> object:
+        refuse_unknown_options(options)
+        take = iter([self._handle, None]).__next__
+        return _native.export_stream(self._handle, take, self._ordinal, True)

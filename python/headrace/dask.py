@@ -4,7 +4,6 @@ No byte of a file shows by itself whether it is inside quotes. So each block of 
 first probed for both cases, in parallel, and one small task then picks the true cuts.
 """
 
-import glob
 import itertools
 import os
 from collections.abc import Callable, Iterable
@@ -14,12 +13,10 @@ from typing import Any, Unpack
 from dask import delayed
 
 from headrace import _native
-from headrace._csv import open_scan, read_table, warn_of
+from headrace._csv import open_scan, read_table
 from headrace._csv_options import CsvOptions, Part
-from headrace._errors import FormatError
-from headrace._file import File
 from headrace._sizes import LARGEST_SIZE, parse_size
-from headrace._table import Table
+from headrace._table import Table, warn_of
 
 __all__ = ["map_csv", "read_csv"]
 
@@ -27,19 +24,6 @@ Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 # For a block that starts outside quotes, and inside: its last cut or 0, and whether it ends inside.
 _Probe = tuple[tuple[int, int], tuple[int, int]]
-
-
-def _expand(paths: Paths) -> list[str]:
-    if not isinstance(paths, str | os.PathLike):
-        found = [os.fspath(path) for path in paths]
-    elif _native.is_url(os.fspath(paths)) or Path(paths).exists():
-        found = [os.fspath(paths)]
-    else:
-        found = sorted(glob.glob(os.fspath(paths), recursive=True))  # noqa: PTH207
-    if not found:
-        name = _native.redact(os.fspath(paths)) if isinstance(paths, str | os.PathLike) else paths
-        raise FileNotFoundError(f"no file matches {name!r}")
-    return [path if _native.is_url(path) else str(Path(path).absolute()) for path in found]
 
 
 def _choose_cuts(*probes: _Probe) -> list[int]:
@@ -53,36 +37,57 @@ def _choose_cuts(*probes: _Probe) -> list[int]:
 class _Reading:
     """What all tasks share. It is no dataclass, which Dask would search for dependencies."""
 
-    def __init__(self, schema: Table, device: object, options: CsvOptions) -> None:
-        self.dtypes = schema.dtypes
+    def __init__(
+        self, readings: dict[str, str], warned: list[str], device: object, options: CsvOptions
+    ) -> None:
+        self.readings = readings
+        self.warned = "\n".join(warned)
         self.device = device
         self.options = options
 
     def probe(self, path: str, start: int, end: int) -> _Probe:
-        return _native.probe_csv(open_scan(path, self.device, self.options)[0], start, end)
+        options: CsvOptions = self.options | {"columns": [], "dtypes": None}
+        return _native.probe_csv(open_scan(path, self.device, options)[0], start, end)
 
     def read(self, function: Callable[[Table], Any], path: str, cuts: list[int], i: int) -> Any:
-        table = read_table(path, self.device, self.options, Part(cuts[i], cuts[i + 1], self.dtypes))
-        if table.column_names != list(self.dtypes):
-            raise FormatError(
-                f"cannot read '{_native.redact(path)}': its columns are {table.column_names}, "
-                f"and the first file's are {list(self.dtypes)}; set columns"
-            )
+        table = read_table(
+            path, self.device, self.options, Part(cuts[i], cuts[i + 1], self.readings)
+        )
+        warn_of(sentence for sentence in table.warnings if sentence not in self.warned)
         return function(table)
 
 
 def _partitions(
-    function: Callable[[Table], Any], paths: list[str], blocksize: int | str, reading: _Reading
-) -> list[Any]:
+    function: Callable[[Table], Any],
+    paths: Paths,
+    device: object,
+    blocksize: int | str,
+    options: CsvOptions,
+) -> tuple[list[Any], Table]:
+    """Also gives their schema."""
     step = parse_size(blocksize, "block size", least=1)
+    if options.get("nrows") is not None:
+        raise ValueError(
+            "partitions cannot share nrows; use headrace.read_csv, or the frame's head"
+        )
+    listed = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+    if not listed:
+        raise FileNotFoundError("the list of files is empty")
+    scan, schema, _ = open_scan(listed, "cpu", options)
+    files, readings = _native.describe_csv(scan)
+    reading = _Reading(
+        dict(zip(schema.column_names, readings, strict=True)), schema.warnings, device, options
+    )
     partitions = []
-    for path in paths:
-        with File(path) as file:
-            starts = range(0, max(file.size, 1), step)
+    for name, size in files:
+        if name is None:
+            raise ValueError("Dask's workers can read only files that have a path or a URL")
+        path = name if _native.is_url(name) else str(Path(name).absolute())
+        starts = range(0, max(size, 1), step)
         probes = [delayed(reading.probe)(path, *block) for block in itertools.pairwise(starts)]
         cuts = delayed(_choose_cuts)(*probes)
         partitions += [delayed(reading.read)(function, path, cuts, i) for i in range(len(starts))]
-    return partitions
+    return partitions, schema
 
 
 def map_csv(
@@ -94,14 +99,12 @@ def map_csv(
 ) -> list[Any]:
     """Return a Delayed for each partition: the result of `function` on its headrace.Table.
 
-    `paths` is a path, a URL, a pattern or a list. The table is on the worker's `device`, and only
-    what `function` returns leaves the worker. Types come from the start of the first file, as in
-    scan_csv.
+    `paths` is a path, a URL, a pattern, a folder or a list. The table is on the worker's `device`,
+    and only what `function` returns leaves the worker. Columns and types are those of scan_csv.
     """
-    files = _expand(paths)
-    schema = open_scan(files[0], "cpu", options)[1]
-    warn_of(schema)
-    return _partitions(function, files, blocksize, _Reading(schema, device, options))
+    partitions, schema = _partitions(function, paths, device, blocksize, options)
+    warn_of(schema.warnings)
+    return partitions
 
 
 def _to_frame(table: Table) -> Any:
@@ -120,8 +123,6 @@ def read_csv(
     """Return a Dask DataFrame of pandas partitions with Arrow's types. Otherwise as map_csv."""
     import dask.dataframe
 
-    files = _expand(paths)
-    schema = open_scan(files[0], "cpu", options)[1]
-    warn_of(schema)
-    partitions = _partitions(_to_frame, files, blocksize, _Reading(schema, device, options))
+    partitions, schema = _partitions(_to_frame, paths, device, blocksize, options)
+    warn_of(schema.warnings)
     return dask.dataframe.from_delayed(partitions, meta=_to_frame(schema))

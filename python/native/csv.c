@@ -5,7 +5,7 @@
 
 struct scanner {
     hr_csv_scan *scan;
-    PyObject *path;
+    PyObject *inputs; /* what the scan reads from */
 };
 
 /* The text in these belongs to the call's arguments, which are tuples and so cannot change. */
@@ -61,12 +61,13 @@ static bool parse_options(PyObject *tuple, hr_csv_options *csv)
     PyObject *columns;
     PyObject *types;
     PyObject *nulls;
-    return PyArg_ParseTuple(tuple, "iiiiiiiiiiLzKOOOzOKKKK", &csv->delimiter, &csv->quote,
+    return PyArg_ParseTuple(tuple, "iiiiiiiiiiLzKOOOzOKKKKKIi", &csv->delimiter, &csv->quote,
                             &csv->comment, &csv->decimal, &csv->thousands, &csv->header,
                             &csv->trailing_separator, &csv->skip_spaces, &csv->keep_blank_lines,
                             &csv->day_first, &csv->skip_rows, &csv->encoding, &csv->flags, &names,
                             &columns, &types, &csv->default_type, &nulls, &csv->sample_bytes,
-                            &csv->batch_bytes, &csv->start, &csv->end) &&
+                            &csv->batch_bytes, &csv->start, &csv->end, &csv->nrows,
+                            &csv->skip_footer, &csv->escape) &&
            parse_texts(names, &csv->names, &csv->name_count) &&
            parse_columns(columns, &csv->columns, &csv->column_count) &&
            parse_columns(types, &csv->types, &csv->type_count) &&
@@ -87,28 +88,30 @@ static PyObject *start(PyObject *arguments, hr_table **table, struct scanner *sc
     struct call call = {.options = HR_OPTIONS_INIT};
     hr_csv_options csv = HR_CSV_OPTIONS_INIT;
     const char *device_text;
+    PyObject *sources;
     PyObject *options;
+    struct inputs inputs = {0};
     struct outcome outcome;
     PyObject *report = NULL;
-    bool is_parsed =
-        PyArg_ParseTuple(arguments, "O&zO!O&", convert_open_file, &call.handle, &device_text,
-                         &PyTuple_Type, &options, convert_override, &call.options.override) &&
-        parse_options(options, &csv);
-    call.file = is_parsed ? retain_file(call.handle, "read") : NULL;
-    if (call.file != NULL && begin_outcome(&call, false, &outcome)) {
+    if (PyArg_ParseTuple(arguments, "O!zO!O&O&", &PyTuple_Type, &sources, &device_text,
+                         &PyTuple_Type, &options, convert_override, &call.options.override,
+                         convert_remote, &call.options.remote) &&
+        parse_options(options, &csv) && parse_inputs(sources, &inputs) &&
+        begin_outcome(&call, false, &outcome)) {
         int device;
         int rc = hr_device_parse(device_text, &device);
         if (rc == 0) {
-            rc = table != NULL
-                     ? hr_read_csv(call.file, device, &csv, &call.options, table, &outcome.report)
-                     : hr_csv_open(call.file, device, &csv, &call.options, &scanner->scan);
+            rc = table != NULL ? hr_read_csv_inputs(inputs.items, inputs.count, device, &csv,
+                                                    &call.options, table, &outcome.report)
+                               : hr_csv_open_inputs(inputs.items, inputs.count, device, &csv,
+                                                    &call.options, &scanner->scan);
         }
-        report = end_outcome(&call, &outcome, rc, call.handle->path);
+        report = end_outcome(&call, &outcome, rc, Py_Ellipsis);
+        if (scanner != NULL) {
+            scanner->inputs = Py_NewRef(sources);
+        }
     }
-    if (scanner != NULL && call.handle != NULL) {
-        scanner->path = Py_NewRef(call.handle->path);
-    }
-    hr_close(call.file);
+    free_inputs(&inputs);
     free_options(&csv);
     return report;
 }
@@ -135,7 +138,7 @@ static void destroy(struct scanner *scanner)
     PyThreadState *thread = PyEval_SaveThread();
     hr_csv_close(scanner->scan);
     PyEval_RestoreThread(thread);
-    Py_XDECREF(scanner->path);
+    Py_XDECREF(scanner->inputs);
     PyMem_Free(scanner);
 }
 
@@ -163,7 +166,42 @@ static PyObject *open_csv(PyObject *module, PyObject *arguments)
         destroy(scanner);
         return NULL;
     }
-    return Py_BuildValue("NN", capsule, adopt_table(hr_table_retain(hr_csv_schema(scanner->scan))));
+    return Py_BuildValue("NNi", capsule, adopt_table(hr_table_retain(hr_csv_schema(scanner->scan))),
+                         hr_csv_device(scanner->scan));
+}
+
+/* Takes over `item`, which is NULL after a failure. */
+static bool append_new(PyObject *list, PyObject *item)
+{
+    bool is_added = item != NULL && PyList_Append(list, item) == 0;
+    Py_XDECREF(item);
+    return is_added;
+}
+
+static PyObject *describe_csv(PyObject *module, PyObject *capsule)
+{
+    (void)module;
+    struct scanner *scanner;
+    if (!convert_scanner(capsule, (void *)&scanner)) {
+        return NULL;
+    }
+    PyObject *files = PyList_New(0);
+    PyObject *readings = PyList_New(0);
+    bool is_good = files != NULL && readings != NULL;
+    const hr_csv_file *file;
+    for (size_t i = 0; is_good && (file = hr_csv_file_at(scanner->scan, i)) != NULL; i++) {
+        PyObject *path =
+            file->path != NULL ? PyUnicode_DecodeFSDefault(file->path) : Py_NewRef(Py_None);
+        is_good = append_new(files, Py_BuildValue("NK", path, (unsigned long long)file->size));
+    }
+    const char *reading;
+    for (size_t i = 0; is_good && (reading = hr_csv_reading(scanner->scan, i)) != NULL; i++) {
+        is_good = append_new(readings, PyUnicode_FromString(reading));
+    }
+    PyObject *result = is_good ? PyTuple_Pack(2, files, readings) : NULL;
+    Py_XDECREF(files);
+    Py_XDECREF(readings);
+    return result;
 }
 
 static PyObject *next_csv(PyObject *module, PyObject *capsule)
@@ -177,7 +215,7 @@ static PyObject *next_csv(PyObject *module, PyObject *capsule)
     }
     hr_table *table;
     int rc = hr_csv_next(scanner->scan, &call.options, &table, &outcome.report);
-    PyObject *report = end_outcome(&call, &outcome, rc, scanner->path);
+    PyObject *report = end_outcome(&call, &outcome, rc, Py_Ellipsis);
     if (report != NULL && rc == HR_END) {
         Py_DECREF(report);
         Py_RETURN_NONE;
@@ -199,7 +237,7 @@ static PyObject *probe_csv(PyObject *module, PyObject *arguments)
     }
     hr_csv_cuts cuts;
     int rc = hr_csv_probe(scanner->scan, start, end, &call.options, &cuts);
-    PyObject *report = end_outcome(&call, &outcome, rc, scanner->path);
+    PyObject *report = end_outcome(&call, &outcome, rc, Py_Ellipsis);
     if (report == NULL) {
         return NULL;
     }
@@ -209,9 +247,7 @@ static PyObject *probe_csv(PyObject *module, PyObject *arguments)
 }
 
 PyMethodDef csv_methods[] = {
-    {"read_csv", read_csv, METH_VARARGS, NULL},
-    {"open_csv", open_csv, METH_VARARGS, NULL},
-    {"next_csv", next_csv, METH_O, NULL},
-    {"probe_csv", probe_csv, METH_VARARGS, NULL},
-    {0},
+    {"read_csv", read_csv, METH_VARARGS, NULL},   {"open_csv", open_csv, METH_VARARGS, NULL},
+    {"describe_csv", describe_csv, METH_O, NULL}, {"next_csv", next_csv, METH_O, NULL},
+    {"probe_csv", probe_csv, METH_VARARGS, NULL}, {0},
 };

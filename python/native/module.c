@@ -8,7 +8,10 @@ PyObject *raise_last_error(const char *operation, PyObject *path)
     PyObject *message = PyUnicode_DecodeFSDefault(error.message);
     PyObject *cause = message != NULL ? PyUnicode_DecodeFSDefault(error.cause) : NULL;
     PyObject *name = NULL;
-    if (cause != NULL) {
+    if (cause != NULL && path == Py_Ellipsis) {
+        operation = error.operation != NULL ? error.operation : operation;
+        name = error.path != NULL ? PyUnicode_DecodeFSDefault(error.path) : Py_NewRef(Py_None);
+    } else if (cause != NULL) {
         name = path != NULL && path != Py_None ? redact_path(path) : Py_NewRef(Py_None);
     }
     PyObject *errors = name != NULL ? PyImport_ImportModule("headrace._errors") : NULL;

@@ -34,7 +34,8 @@ extern PyMethodDef settings_methods[];
 extern PyMethodDef stats_methods[];
 extern PyMethodDef table_methods[];
 
-/* Raises the thread's last Headrace error and returns NULL. `path` may be NULL. */
+/* Raises the thread's last Headrace error and returns NULL. If `path` is Py_Ellipsis, the error's
+ * own operation and path count. It may also be NULL. */
 PyObject *raise_last_error(const char *operation, PyObject *path);
 
 /* Logs the queued messages, and passes on a call's result, or its exception if that is NULL. */
@@ -155,6 +156,15 @@ struct vector {
 
 /* A DLPack capsule. Takes over the owner, also on failure. */
 PyObject *lend_vector(struct vector vector, bool is_versioned);
+
+/* Zero at first, and freed also after a failure. They point into the tuple that they came from. */
+struct inputs {
+    hr_input *items;
+    size_t count;
+};
+
+bool parse_inputs(PyObject *tuple, struct inputs *inputs);
+void free_inputs(const struct inputs *inputs);
 
 /* A capsule. Takes over `table`, also on failure. */
 PyObject *adopt_table(hr_table *table);

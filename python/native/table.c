@@ -1,6 +1,8 @@
 /* Tables, and the capsules of Arrow's Python protocol. */
 #include "native.h"
 
+#include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #define TABLE_CAPSULE "headrace.table"
@@ -20,12 +22,14 @@ union exported {
     struct ArrowSchema schema;
     struct ArrowDeviceArray array; /* it starts with a plain array */
     struct ArrowArrayStream stream;
+    struct ArrowDeviceArrayStream device_stream;
 };
 
 enum exported_kind {
     SCHEMA,
     ARRAY,
-    STREAM
+    STREAM,
+    DEVICE_STREAM
 };
 
 struct loan {
@@ -43,9 +47,12 @@ static void end_loan(struct loan *loan)
         exported->array.array.release(&exported->array.array);
     } else if (loan->kind == STREAM && exported->stream.release != NULL) {
         exported->stream.release(&exported->stream);
+    } else if (loan->kind == DEVICE_STREAM && exported->device_stream.release != NULL) {
+        exported->device_stream.release(&exported->device_stream);
     }
     PyEval_RestoreThread(thread);
     free(loan);
+    free_retired_objects();
 }
 
 static void free_loan(PyObject *capsule)
@@ -116,18 +123,9 @@ static PyObject *table_to_host(PyObject *module, PyObject *capsule)
     return rc < 0 ? raise_last_error("copy a table", NULL) : adopt_table(table);
 }
 
-static PyObject *lend(hr_table *table, Py_ssize_t column, enum exported_kind kind, const char *name)
+/* `rc` is the result of filling the loan. */
+static PyObject *wrap_loan(struct loan *loan, int rc, const char *name)
 {
-    struct loan *loan = malloc(sizeof *loan);
-    if (loan == NULL) {
-        return PyErr_NoMemory();
-    }
-    loan->kind = kind;
-    union exported *exported = &loan->exported;
-    int rc = kind == STREAM ? hr_table_export_stream(table, &exported->stream)
-                            : hr_table_export(table, column < 0 ? HR_ALL_COLUMNS : (size_t)column,
-                                              kind == SCHEMA ? &exported->schema : NULL,
-                                              kind == ARRAY ? &exported->array : NULL);
     if (rc < 0) {
         free(loan);
         return raise_last_error("export a table", NULL);
@@ -137,6 +135,19 @@ static PyObject *lend(hr_table *table, Py_ssize_t column, enum exported_kind kin
         end_loan(loan);
     }
     return capsule;
+}
+
+static PyObject *lend(hr_table *table, Py_ssize_t column, enum exported_kind kind, const char *name)
+{
+    struct loan *loan = malloc(sizeof *loan);
+    if (loan == NULL) {
+        return PyErr_NoMemory();
+    }
+    loan->kind = kind;
+    int rc = hr_table_export(table, column < 0 ? HR_ALL_COLUMNS : (size_t)column,
+                             kind == SCHEMA ? &loan->exported.schema : NULL,
+                             kind == ARRAY ? &loan->exported.array : NULL);
+    return wrap_loan(loan, rc, name);
 }
 
 static PyObject *export_schema(PyObject *module, PyObject *arguments)
@@ -160,12 +171,82 @@ static PyObject *export_array(PyObject *module, PyObject *arguments)
                : NULL;
 }
 
-static PyObject *export_stream(PyObject *module, PyObject *capsule)
+/* A stream carries only a code and a text, so its consumer raises an exception of its own. */
+static int take_exception(const char **message)
+{
+    static _Thread_local char text[1024];
+    int rc = PyErr_ExceptionMatches(PyExc_ValueError) ? -EINVAL : -EIO;
+    PyObject *type;
+    PyObject *value;
+    PyObject *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    PyErr_NormalizeException(&type, &value, &traceback);
+    PyObject *name = PyType_GetName((PyTypeObject *)type);
+    PyObject *words = name != NULL ? PyUnicode_FromFormat("%U: %S", name, value) : NULL;
+    PyObject *bytes = words != NULL ? PyUnicode_AsEncodedString(words, "utf-8", "replace") : NULL;
+    snprintf(text, sizeof text, "%s", bytes != NULL ? PyBytes_AsString(bytes) : "out of memory");
+    *message = text;
+    PyErr_Clear();
+    PyObject *const used[] = {bytes, words, name, type, value, traceback};
+    for (size_t i = 0; i < sizeof used / sizeof used[0]; i++) {
+        Py_XDECREF(used[i]);
+    }
+    return rc;
+}
+
+/* On any of the consumer's threads. */
+static int take_batch(void *keepsake, hr_table **table, const char **message)
+{
+    if (has_shut_down()) {
+        *message = "Python is exiting";
+        return -ECANCELED;
+    }
+    PyGILState_STATE state = PyGILState_Ensure();
+    PyObject *handle = PyObject_CallNoArgs(((struct keepsake *)keepsake)->object);
+    int rc = HR_END;
+    if (handle != Py_None) {
+        rc = handle != NULL && convert_table(handle, (void *)table) ? 0 : take_exception(message);
+    }
+    if (rc == 0) {
+        hr_table_retain(*table);
+    }
+    Py_XDECREF(handle);
+    PyGILState_Release(state);
+    return rc;
+}
+
+static PyObject *export_stream(PyObject *module, PyObject *arguments)
 {
     (void)module;
-    hr_table *table;
-    return convert_table(capsule, (void *)&table) ? lend(table, -1, STREAM, "arrow_array_stream")
-                                                  : NULL;
+    hr_batches batches = HR_BATCHES_INIT;
+    PyObject *take;
+    int with_device;
+    if (!PyArg_ParseTuple(arguments, "O&OLp", convert_table, &batches.schema, &take,
+                          &batches.device, &with_device)) {
+        return NULL;
+    }
+    struct loan *loan = malloc(sizeof *loan);
+    if (loan == NULL) {
+        return PyErr_NoMemory();
+    }
+    loan->kind = with_device ? DEVICE_STREAM : STREAM;
+    if (take == Py_None) {
+        return wrap_loan(loan, hr_table_export_stream(batches.schema, &loan->exported.stream),
+                         "arrow_array_stream");
+    }
+    batches.next = take_batch;
+    batches.release = retire_object;
+    batches.user_data = keep_object(take);
+    if (batches.user_data == NULL) {
+        free(loan);
+        return NULL;
+    }
+    int rc = hr_batches_export(&batches, with_device ? NULL : &loan->exported.stream,
+                               with_device ? &loan->exported.device_stream : NULL);
+    if (rc < 0) {
+        retire_object(batches.user_data);
+    }
+    return wrap_loan(loan, rc, with_device ? "arrow_device_array_stream" : "arrow_array_stream");
 }
 
 static void release_table(void *table)
@@ -198,7 +279,7 @@ PyMethodDef table_methods[] = {
     {"table_to_host", table_to_host, METH_O, NULL},
     {"export_schema", export_schema, METH_VARARGS, NULL},
     {"export_array", export_array, METH_VARARGS, NULL},
-    {"export_stream", export_stream, METH_O, NULL},
+    {"export_stream", export_stream, METH_VARARGS, NULL},
     {"export_column", export_column, METH_VARARGS, NULL},
     {0},
 };

@@ -10,6 +10,7 @@
 static _Thread_local struct {
     hr_error error;
     char cause[sizeof(((struct hr_saved_error *)NULL)->cause)];
+    char path[PATH_MAX + 1];
     char message[PATH_MAX + 704];
 } last = {.error = {.kind = HR_ERROR_SYSTEM, .message = "", .cause = ""}};
 
@@ -48,9 +49,11 @@ int hr_fail_errno(int errnum)
 
 int hr_fail_during(const char *operation, const char *path)
 {
-    char name[PATH_MAX + 1];
-    hr_redact(path, name, sizeof name);
-    snprintf(last.message, sizeof last.message, "cannot %s '%s': %s", operation, name, last.cause);
+    hr_redact(path, last.path, sizeof last.path);
+    snprintf(last.message, sizeof last.message, "cannot %s '%s': %s", operation, last.path,
+             last.cause);
+    last.error.operation = operation;
+    last.error.path = last.path;
     last.error.message = last.message;
     return last.error.code;
 }

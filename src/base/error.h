@@ -23,7 +23,8 @@ void hr_error_set(hr_error_kind kind, int errnum, const char *format, ...)
 /* A system error whose cause is the system's own text. */
 int hr_fail_errno(int errnum);
 
-/* Puts "cannot OPERATION 'PATH': " before the cause of the thread's error. A URL is redacted. */
+/* Puts "cannot OPERATION 'PATH': " before the cause of the thread's error. A URL is redacted.
+ * `operation` must be static. */
 int hr_fail_during(const char *operation, const char *path);
 
 /* Makes "WHAT 'NAME': " the start of that cause. A URL is redacted. */

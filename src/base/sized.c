@@ -19,11 +19,13 @@
 #define INPUT(type, init, last) {#type, #init, END_OF(type, last), sizeof(type), &(const type)init}
 #define OUTPUT(type, init, last) {#type, #init, END_OF(type, last), sizeof(type), NULL}
 
+const struct hr_sized_type hr_sized_batches = INPUT(hr_batches, HR_BATCHES_INIT, device);
 const struct hr_sized_type hr_sized_contents = INPUT(hr_contents, HR_CONTENTS_INIT, flags);
 const struct hr_sized_type hr_sized_csv_options = INPUT(hr_csv_options, HR_CSV_OPTIONS_INIT, end);
 const struct hr_sized_type hr_sized_explanation =
     OUTPUT(hr_explanation, HR_EXPLANATION_INIT, reasons);
 const struct hr_sized_type hr_sized_file_list = INPUT(hr_file_list, HR_FILE_LIST_INIT, failed);
+const struct hr_sized_type hr_sized_input = INPUT(hr_input, HR_INPUT_INIT, user_data);
 const struct hr_sized_type hr_sized_options = INPUT(hr_options, HR_OPTIONS_INIT, on_outcome);
 const struct hr_sized_type hr_sized_ranges = INPUT(hr_ranges, HR_RANGES_INIT, counts);
 const struct hr_sized_type hr_sized_replica = INPUT(hr_replica, HR_REPLICA_INIT, user_data);

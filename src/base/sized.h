@@ -18,10 +18,12 @@ struct hr_sized_type {
     const void *defaults; /* NULL for a struct that is only written */
 };
 
+extern const struct hr_sized_type hr_sized_batches;
 extern const struct hr_sized_type hr_sized_contents;
 extern const struct hr_sized_type hr_sized_csv_options;
 extern const struct hr_sized_type hr_sized_explanation;
 extern const struct hr_sized_type hr_sized_file_list;
+extern const struct hr_sized_type hr_sized_input;
 extern const struct hr_sized_type hr_sized_options;
 extern const struct hr_sized_type hr_sized_ranges;
 extern const struct hr_sized_type hr_sized_replica;

@@ -1,119 +1,157 @@
-/* Gives the columns their first types, from the sample. */
-#include <stdlib.h>
+#include "csv/columns.h"
 
-#include "base/arith.h"
+#include <search.h>
+#include <stdio.h>
+#include <string.h>
+
 #include "base/error.h"
-#include "csv/notation.h"
-#include "csv/survey.h"
 
-struct rows {
-    const struct hr_csv_grid *grid;
-    uint32_t first;
-    uint32_t count;
-    struct hr_csv_field *fields; /* room for a column */
-};
-
-static struct hr_csv_fields column_of(const struct rows *rows, uint32_t position)
+static int compare_names(const void *one, const void *other)
 {
-    for (uint32_t i = 0; i < rows->count; i++) {
-        rows->fields[i] = hr_csv_field_at(rows->grid, rows->first + i, position);
-    }
-    return (struct hr_csv_fields){rows->fields, rows->count};
+    return strcmp(((const struct hr_csv_column_state *)one)->name,
+                  ((const struct hr_csv_column_state *)other)->name);
 }
 
-/* Columns that are not wanted give evidence too, so that the choice of columns changes no value. */
-static int settle_notation(struct hr_csv_layout *layout, const struct rows *rows)
+struct hr_csv_column_state *hr_csv_columns_find(const struct hr_csv_columns *columns,
+                                                const char *name)
 {
-    struct hr_csv_type *types = calloc(layout->name_count, sizeof *types);
-    if (types == NULL) {
+    struct hr_csv_column_state key;
+    key.name = (char *)name;
+    struct hr_csv_column_state **found = tfind(&key, &columns->tree, compare_names);
+    return found != NULL ? *found : NULL;
+}
+
+static int append(struct hr_array *list, struct hr_csv_column_state *column)
+{
+    void **place = (void **)hr_array_add(list, sizeof *place);
+    if (place == NULL) {
         return hr_fail_no_memory();
     }
-    for (size_t i = 0; i < layout->name_count; i++) {
-        types[i].kind = HR_COLUMN_STRING;
-    }
-    for (size_t i = 0; i < layout->column_count; i++) {
-        types[layout->columns[i].position] = layout->columns[i].type;
-    }
-    struct hr_csv_evidence evidence = {0};
-    for (uint32_t i = 0; i < layout->name_count; i++) {
-        if (hr_csv_notation_is_open(layout, types[i])) {
-            hr_csv_notation_weigh(layout, i, types[i], column_of(rows, i), &evidence);
-        }
-    }
-    free(types);
-    int rc = hr_csv_notation_settle(layout, &evidence);
-    return rc < 0 ? rc : 0;
+    *place = column;
+    return 0;
 }
 
-/* Whether most of a text column looks like something else, and not because it has codes. */
-static bool is_surprising(const struct hr_csv_rules *rules, struct hr_csv_fields fields)
+int hr_csv_columns_enter(struct hr_csv_columns *columns, const char *name,
+                         struct hr_csv_column_state **column)
 {
-    size_t looks[HR_LOOKS_TEXT + 1] = {0};
-    size_t count = hr_min(fields.count, HR_TELLING_ROWS);
-    for (size_t i = 0; i < count; i++) {
-        looks[hr_csv_look_of(rules, fields.items[i])]++;
+    *column = hr_csv_columns_find(columns, name);
+    if (*column != NULL) {
+        return 0;
     }
-    size_t most =
-        hr_max(looks[HR_LOOKS_BOOL], hr_max(looks[HR_LOOKS_NUMBER], looks[HR_LOOKS_TIME]));
-    return 2 * most > count - looks[HR_LOOKS_NULL];
+    size_t size = strlen(name) + 1;
+    struct hr_csv_column_state *added = malloc(sizeof *added + size);
+    if (added == NULL || append(&columns->all, added) < 0) {
+        free(added);
+        return hr_fail_no_memory();
+    }
+    *added = (struct hr_csv_column_state){.name = memcpy(added + 1, name, size),
+                                          .position = HR_CSV_NO_POSITION};
+    *column = added;
+    return tsearch(added, &columns->tree, compare_names) != NULL ? 0 : hr_fail_no_memory();
 }
 
-/* The climb ends at whichever value refuses its last type, which is not the odd one out. */
-static struct hr_csv_field odd_one_out(const struct hr_csv_rules *rules,
-                                       struct hr_csv_fields fields)
+static int resolve(const struct hr_csv_columns *columns, const hr_csv_column *pick,
+                   struct hr_csv_column_state **column)
 {
-    struct hr_csv_type type = HR_LOWEST_TYPE;
-    size_t i = 0;
-    for (; i + 1 < fields.count; i++) {
-        type = hr_csv_climb(rules, rules->notation, type,
-                            (struct hr_csv_fields){&fields.items[i], 1}, NULL);
-        if (type.kind == HR_COLUMN_STRING) {
-            break;
-        }
+    size_t count = columns->all.count;
+    if (pick->name == NULL && pick->position >= count) {
+        return hr_fail_argument("it has %zu columns, so none at position %zu", count,
+                                pick->position);
     }
-    return fields.items[i];
+    *column = pick->name != NULL ? hr_csv_columns_find(columns, pick->name)
+                                 : hr_csv_column_at(&columns->all, pick->position);
+    if (*column != NULL) {
+        return 0;
+    }
+    char known[(3 * sizeof(struct hr_excerpt)) + 16] = "";
+    for (size_t i = 0; i < 4 && i < count; i++) {
+        snprintf(known + strlen(known), sizeof known - strlen(known), "%s%s", i > 0 ? ", " : "",
+                 i < 3 ? hr_excerpt_of(hr_csv_column_at(&columns->all, i)->name).text : "...");
+    }
+    return hr_fail_argument("it has no column %s; it has %s", hr_excerpt_of(pick->name).text,
+                            known);
 }
 
-static void guess_type(const struct hr_csv_survey *survey, const struct rows *rows,
-                       struct hr_csv_wanted *column)
+/* The notation follows a #, as one number. */
+struct hr_csv_reading_text hr_csv_column_reading(const struct hr_csv_column_state *column)
 {
-    struct hr_csv_layout *layout = survey->layout;
-    const struct hr_csv_rules *rules = &layout->rules;
-    struct hr_csv_fields fields = column_of(rows, column->position);
-    column->type = hr_csv_climb(rules, rules->notation, column->type, fields, NULL);
-    column->may_widen = survey->may_widen;
-    if (column->type.kind == HR_COLUMN_STRING && is_surprising(rules, fields)) {
-        struct hr_csv_field culprit = odd_one_out(rules, fields);
-        if (!hr_csv_is_code(rules, culprit)) {
-            hr_csv_warn_of_text(layout, column->position, culprit);
-        }
-    }
-    /* Where the type is final, only text is safe for a column that has shown nothing. */
-    if (column->type.kind == HR_COLUMN_STRING ||
-        (column->type.kind == HR_COLUMN_NULL && !column->may_widen)) {
-        column->type = (struct hr_csv_type){HR_COLUMN_STRING, layout->string_width, 0, 0, true};
-    }
+    struct hr_csv_notation own = column->notation;
+    struct hr_csv_reading_text result;
+    snprintf(result.text, sizeof result.text, "%s#%x", hr_type_name(column->type).text,
+             own.decimal | own.thousands << 8 | own.date_order << 16 | own.is_lax << 18 |
+                 own.is_guess << 19 | own.takes_plus << 20);
+    return result;
 }
 
-int hr_csv_survey_types(struct hr_csv_survey *survey)
+static int parse_reading(const char *text, struct hr_csv_column_state *column)
 {
-    struct hr_csv_layout *layout = survey->layout;
-    const struct hr_csv_grid *grid = &survey->sample->grid;
-    hr_csv_notation_start(layout, survey->options);
-    /* The reading stops at a row that is not sound, and says why. */
-    struct rows rows = {.grid = grid, .first = survey->first_row};
-    while (rows.first + rows.count < grid->row_count &&
-           hr_csv_row_is_sound(grid, rows.first + rows.count)) {
-        rows.count++;
+    const char *mark = strchrnul(text, '#');
+    if (*mark == '#') {
+        unsigned long bits = strtoul(mark + 1, NULL, 16);
+        column->notation =
+            (struct hr_csv_notation){(uint8_t)bits,  (uint8_t)(bits >> 8), bits >> 16 & 3,
+                                     bits >> 18 & 1, bits >> 19 & 1,       bits >> 20 & 1};
     }
-    rows.fields = calloc(rows.count + 1, sizeof *rows.fields);
-    int rc = rows.fields != NULL ? settle_notation(layout, &rows) : hr_fail_no_memory();
-    survey->is_in_doubt = rc == -EBADMSG;
-    for (size_t i = 0; rc == 0 && i < layout->column_count; i++) {
-        if (layout->columns[i].may_widen) {
-            guess_type(survey, &rows, &layout->columns[i]);
+    char name[80];
+    snprintf(name, sizeof name, "%.*s", (int)(mark - text), text);
+    return hr_type_parse(name, &column->type);
+}
+
+static int want(struct hr_csv_columns *columns, const hr_csv_column *pick,
+                const hr_csv_options *options)
+{
+    struct hr_csv_column_state *column;
+    int rc = pick->name != NULL && (options->flags & HR_CSV_MAY_LACK_COLUMNS) != 0
+                 ? hr_csv_columns_enter(columns, pick->name, &column)
+                 : resolve(columns, pick, &column);
+    if (rc != 0) {
+        return rc;
+    }
+    if (column->is_wanted) {
+        return hr_fail_argument("column %s is asked for twice", hr_excerpt_of(column->name).text);
+    }
+    const hr_csv_column *typing = pick->type != NULL ? pick : column->typing;
+    const char *type = typing != NULL ? typing->type : options->default_type;
+    column->is_wanted = true;
+    column->is_guessed = type == NULL;
+    column->notation = (struct hr_csv_notation){
+        .decimal = HR_NO_DECIMAL, .is_guess = type == NULL || (typing != NULL && typing->is_guess)};
+    rc = type != NULL ? parse_reading(type, column) : 0;
+    return rc < 0 ? rc : append(&columns->wanted, column);
+}
+
+int hr_csv_columns_pick(struct hr_csv_columns *columns, const hr_csv_options *options)
+{
+    for (size_t i = 0; i < options->type_count; i++) {
+        struct hr_csv_column_state *column;
+        int rc = resolve(columns, &options->types[i], &column);
+        if (rc != 0) {
+            return rc;
         }
+        column->typing = options->types[i].type != NULL ? &options->types[i] : NULL;
     }
-    free(rows.fields);
+    size_t count = options->columns != NULL ? options->column_count : columns->all.count;
+    int rc = 0;
+    for (size_t i = 0; rc == 0 && i < count; i++) {
+        rc = want(columns,
+                  options->columns != NULL ? &options->columns[i] : &(hr_csv_column){.position = i},
+                  options);
+    }
     return rc;
+}
+
+static void keep(void *column)
+{
+    (void)column;
+}
+
+void hr_csv_columns_free(struct hr_csv_columns *columns)
+{
+    tdestroy(columns->tree, keep);
+    for (size_t i = 0; i < columns->all.count; i++) {
+        free(hr_csv_column_at(&columns->all, i));
+    }
+    free(columns->all.items);
+    free(columns->wanted.items);
+    *columns = (struct hr_csv_columns){0};
 }

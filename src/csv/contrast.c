@@ -3,9 +3,8 @@
 #include <string.h>
 
 #include "base/arith.h"
-#include "csv/infer.h"
 #include "csv/lines.h"
-#include "csv/parse/number.h"
+#include "csv/parse/examine.h"
 
 #define MAX_TITLES 32
 #define ROWS_BELOW 64
@@ -20,9 +19,9 @@ uint32_t hr_csv_filled_width(const struct hr_csv_grid *grid, uint32_t row)
     return width;
 }
 
-static enum hr_csv_look look_at(const struct hr_csv_grid *grid, uint32_t row, uint32_t position)
+uint32_t hr_csv_sort_at(const struct hr_csv_grid *grid, uint32_t row, uint32_t position)
 {
-    return hr_csv_look_of(grid->rules, hr_csv_field_at(grid, row, position));
+    return hr_csv_examine(hr_csv_field_at(grid, row, position), grid->rules).flags & HR_SORTS;
 }
 
 uint32_t hr_csv_count_titles(const struct hr_csv_grid *grid)
@@ -33,7 +32,7 @@ uint32_t hr_csv_count_titles(const struct hr_csv_grid *grid)
         if (filled > 1) {
             return row;
         }
-        has_words |= look_at(grid, row, 0) == HR_LOOKS_TEXT;
+        has_words |= hr_csv_sort_at(grid, row, 0) == HR_TEXT;
         if (filled == 1 && !has_words) {
             return 0;
         }
@@ -41,25 +40,29 @@ uint32_t hr_csv_count_titles(const struct hr_csv_grid *grid)
     return 0;
 }
 
-bool hr_csv_follows_blank_line(const struct hr_csv_grid *grid, uint32_t row)
-{
-    struct hr_lines lines = {0};
-    struct hr_cursor between = {grid->text + hr_csv_row_end(grid, row - 1),
-                                grid->text + grid->index.rows[row].start};
-    hr_lines_count(&lines, between);
-    return lines.ended > 1 &&
-           memchr(between.at, grid->rules->comment, (size_t)(between.end - between.at)) == NULL;
-}
-
 bool hr_csv_follows_gap(const struct hr_csv_grid *grid, uint32_t row)
 {
-    return hr_csv_follows_blank_line(grid, row) || hr_csv_filled_width(grid, row - 1) == 0;
+    uint32_t end = hr_csv_row_end(grid, row - 1);
+    return hr_line_at(grid->text + end, grid->index.rows[row].start - end) > 2 ||
+           hr_csv_filled_width(grid, row - 1) == 0;
+}
+
+bool hr_csv_has_row_name(const struct hr_csv_grid *grid, uint32_t header, uint32_t row)
+{
+    return hr_csv_field_count(grid, row) == hr_csv_field_count(grid, header) + 1 &&
+           (hr_csv_field_at(grid, row, 0).quoting == HR_QUOTED ||
+            hr_csv_sort_at(grid, row, 0) == HR_TEXT);
+}
+
+static struct hr_cursor text_at(const struct hr_csv_grid *grid, uint32_t row, uint32_t position)
+{
+    return hr_trim(hr_csv_field_at(grid, row, position).text);
 }
 
 /* -1 for any other field. */
 static int64_t whole_number_at(const struct hr_csv_grid *grid, uint32_t row, uint32_t position)
 {
-    struct hr_cursor text = hr_trim(hr_csv_field_at(grid, row, position).text);
+    struct hr_cursor text = text_at(grid, row, position);
     uint64_t value = 0;
     bool is_short = text.at < text.end && text.end - text.at < HR_KEPT_DIGITS;
     hr_take(&text, '-');
@@ -67,31 +70,43 @@ static int64_t whole_number_at(const struct hr_csv_grid *grid, uint32_t row, uin
     return is_short && text.at == text.end ? (int64_t)value : -1;
 }
 
-static bool is_year(int64_t number)
+static bool is_in_series(const struct hr_csv_grid *grid, uint32_t row, uint32_t position)
 {
-    return number >= 1900 && number <= 2100;
+    int64_t number = whole_number_at(grid, row, position);
+    return whole_number_at(grid, row, position + 1) == number + 1 ||
+           (position > 0 && whole_number_at(grid, row, position - 1) == number - 1);
 }
 
-static bool starts_with_digit(const struct hr_csv_grid *grid, uint32_t row, uint32_t position)
+/* A year, or one of a series such as 202401, 202402, where the row below has no such thing. */
+static bool is_period(const struct hr_csv_grid *grid, uint32_t row, uint32_t position)
 {
-    return hr_is_digit(hr_peek(hr_trim(hr_csv_field_at(grid, row, position).text)));
+    int64_t number = whole_number_at(grid, row, position);
+    int64_t below = whole_number_at(grid, row + 1, position);
+    return number >= 1900 && (is_in_series(grid, row, position)
+                                  ? below < 1900 || !is_in_series(grid, row + 1, position)
+                                  : number <= 2100 && (below < 1900 || below > 2100));
 }
 
+/* What stands below a field. */
 struct column {
-    enum hr_csv_look look; /* text, if its values differ */
+    uint32_t sort; /* text, if its values differ */
     uint32_t values;
     bool has_whole_numbers;
+    bool repeats_field;
 };
 
 static struct column column_below(const struct hr_csv_grid *grid, uint32_t above, uint32_t position)
 {
-    struct column column = {.look = HR_LOOKS_NULL};
-    uint32_t end = (uint32_t)hr_min(above + 1 + ROWS_BELOW, grid->row_count);
-    for (uint32_t row = above + 1; row < end && column.look != HR_LOOKS_TEXT; row++) {
-        enum hr_csv_look look = look_at(grid, row, position);
-        if (look != HR_LOOKS_NULL) {
-            column.look = column.values++ == 0 || column.look == look ? look : HR_LOOKS_TEXT;
+    struct column column = {0};
+    struct hr_cursor own = text_at(grid, above, position);
+    for (uint32_t row = above + 1; row <= above + ROWS_BELOW && row < grid->row_count; row++) {
+        uint32_t sort = column.sort != HR_TEXT ? hr_csv_sort_at(grid, row, position) : HR_TEXT;
+        struct hr_cursor text = text_at(grid, row, position);
+        if (sort != 0) {
+            column.sort = column.values++ == 0 || column.sort == sort ? sort : HR_TEXT;
             column.has_whole_numbers |= whole_number_at(grid, row, position) >= 0;
+            column.repeats_field |= own.at < own.end && text.end - text.at == own.end - own.at &&
+                                    memcmp(own.at, text.at, (size_t)(own.end - own.at)) == 0;
         }
     }
     return column;
@@ -102,68 +117,56 @@ struct contrast {
     uint32_t unlike; /* these two are above columns that are no mere text */
     uint32_t alike;
     uint32_t labels;    /* of the alike: whole numbers that may well be names */
-    uint32_t fractions; /* of the alike: numbers that are not whole */
-    uint32_t doubtful;  /* others that would be odd names */
-    uint32_t ordinals;  /* 0, 1, 2 and so on, which pandas writes for names */
+    uint32_t odd_names; /* of the others */
+    bool has_values; /* which no table has for names: its numbered columns come after the labels */
 };
-
-static void weigh_number(const struct hr_csv_grid *grid, uint32_t row, uint32_t position,
-                         struct column below, struct contrast *contrast)
-{
-    int64_t number = whole_number_at(grid, row, position);
-    contrast->fractions += number < 0;
-    if (number < 0 || below.values == 0) {
-        return;
-    }
-    bool is_in_series = whole_number_at(grid, row, position + 1) == number + 1 ||
-                        (position > 0 && whole_number_at(grid, row, position - 1) == number - 1);
-    contrast->labels +=
-        (is_year(number) && (is_in_series || !is_year(whole_number_at(grid, row + 1, position)))) ||
-        (below.values > 1 && !below.has_whole_numbers);
-}
 
 static void weigh(const struct hr_csv_grid *grid, uint32_t row, uint32_t position,
                   struct contrast *contrast)
 {
-    enum hr_csv_look own = look_at(grid, row, position);
+    uint32_t own = hr_csv_sort_at(grid, row, position);
     struct column below = column_below(grid, row, position);
-    enum hr_csv_look expected = below.values > 0 ? below.look : own;
-    if (expected == HR_LOOKS_TEXT) {
-        contrast->doubtful += below.values > 0 && starts_with_digit(grid, row, position) &&
-                              starts_with_digit(grid, row + 1, position);
-    } else if (own == HR_LOOKS_NULL) {
-        contrast->doubtful += below.values > 0 && position > 0; /* an index has no name */
+    uint32_t expected = below.values > 0 ? below.sort : own;
+    if (expected == HR_TEXT) {
+        contrast->odd_names +=
+            below.repeats_field ||
+            (below.values > 0 && hr_is_digit(hr_peek(text_at(grid, row, position))) &&
+             hr_is_digit(hr_peek(text_at(grid, row + 1, position))));
+        contrast->has_values |= contrast->alike > 0;
+    } else if (own == 0) {
+        contrast->odd_names += below.values > 0 && position > 0; /* an index has no name */
     } else if (own != expected) {
         contrast->unlike++;
     } else {
+        bool is_whole = whole_number_at(grid, row, position) >= 0;
         contrast->alike++;
-        if (own == HR_LOOKS_NUMBER) {
-            weigh_number(grid, row, position, below, contrast);
-        }
+        contrast->labels +=
+            is_whole && below.values > 0 &&
+            (is_period(grid, row, position) || (below.values > 1 && !below.has_whole_numbers));
+        contrast->has_values |=
+            own != HR_NUMBER || (position == 0 && !is_whole) || row + 1 == grid->row_count;
     }
 }
 
-enum hr_csv_role hr_csv_role_of(const struct hr_csv_grid *grid, uint32_t row, uint32_t *unlike)
+struct hr_csv_role hr_csv_role_of(const struct hr_csv_grid *grid, uint32_t row)
 {
     struct contrast contrast = {0};
-    uint32_t has_index = hr_csv_is_empty(hr_csv_field_at(grid, row, 0));
     uint32_t count = (uint32_t)hr_min(hr_csv_field_count(grid, row), COLUMNS_ACROSS);
+    uint32_t has_index = hr_csv_is_empty(hr_csv_field_at(grid, row, 0));
+    bool has_ordinals = count > 1 && row + 1 < grid->row_count; /* 0, 1, 2, as pandas writes */
     for (uint32_t position = 0; position < count; position++) {
         weigh(grid, row, position, &contrast);
-        contrast.ordinals +=
-            position >= has_index && whole_number_at(grid, row, position) == position - has_index;
+        has_ordinals &=
+            position < has_index || whole_number_at(grid, row, position) == position - has_index;
     }
-    if (unlike != NULL) {
-        *unlike = contrast.alike == 0 ? contrast.unlike : 0;
-    }
-    if (count > 1 && contrast.ordinals + has_index == count && row + 1 < grid->row_count) {
-        return has_index ? HR_NAMES : HR_EITHER;
-    }
-    if (contrast.unlike > 0) {
-        return contrast.fractions > 0 ? HR_EITHER : HR_NAMES;
+    bool has_only_labels = contrast.labels == contrast.alike;
+    if (has_ordinals || contrast.unlike > 0) {
+        return (struct hr_csv_role){true, has_ordinals ? has_index : has_only_labels, true,
+                                    contrast.unlike >= 2 && row + 2 < grid->row_count};
     }
     if (contrast.alike > 0) {
-        return contrast.labels == contrast.alike ? HR_EITHER : HR_VALUES;
+        return (struct hr_csv_role){has_only_labels, !has_only_labels && contrast.has_values, true,
+                                    false};
     }
-    return contrast.doubtful > 0 ? HR_EITHER : HR_NO_SIGN;
+    return (struct hr_csv_role){true, contrast.odd_names == 0, false, false};
 }

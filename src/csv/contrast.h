@@ -4,15 +4,17 @@
 
 #include "csv/parse/grid.h"
 
-enum hr_csv_role {
-    HR_NO_SIGN, /* as where all is text */
-    HR_NAMES,
-    HR_VALUES,
-    HR_EITHER /* it has signs of both, such as years above numbers */
+struct hr_csv_role {
+    bool is_header;
+    bool is_sure;
+    bool has_signs;  /* some column is no mere text */
+    bool stands_out; /* as a header, in several columns and above several rows */
 };
 
-/* `*unlike`, unless it is NULL, gets how many fields do not suit their columns, if none does. */
-enum hr_csv_role hr_csv_role_of(const struct hr_csv_grid *grid, uint32_t row, uint32_t *unlike);
+struct hr_csv_role hr_csv_role_of(const struct hr_csv_grid *grid, uint32_t row);
+
+/* One of HR_SORTS, or 0 for a null. */
+uint32_t hr_csv_sort_at(const struct hr_csv_grid *grid, uint32_t row, uint32_t position);
 
 /* Its fields up to the last that is filled. */
 uint32_t hr_csv_filled_width(const struct hr_csv_grid *grid, uint32_t row);
@@ -20,8 +22,10 @@ uint32_t hr_csv_filled_width(const struct hr_csv_grid *grid, uint32_t row);
 /* How many of the first rows have the form of titles: one filled field, above a row with more. */
 uint32_t hr_csv_count_titles(const struct hr_csv_grid *grid);
 
-/* For a row that is not the first. A gap is a blank line, or a row with nothing in it. */
-bool hr_csv_follows_blank_line(const struct hr_csv_grid *grid, uint32_t row);
+/* Whether a blank line, or a row with nothing in it, is just above. It is not the first row. */
 bool hr_csv_follows_gap(const struct hr_csv_grid *grid, uint32_t row);
+
+/* Whether the row is the header's width, and a label in front, as R writes the names of rows. */
+bool hr_csv_has_row_name(const struct hr_csv_grid *grid, uint32_t header, uint32_t row);
 
 #endif

@@ -7,9 +7,8 @@
 #include <string.h>
 
 #include "base/error.h"
-#include "base/utf8.h"
-#include "csv/block.h"
 #include "csv/lines.h"
+#include "table/block.h"
 
 #define NO_CONVERTER ((iconv_t) - 1)
 
@@ -52,31 +51,11 @@ int hr_decoder_open(const struct hr_encoding *encoding, struct hr_decoder **resu
     return 0;
 }
 
-/*
- * How much of it can be taken for Windows-1252: up to a character in UTF-8, which shows that the
- * guess was wrong, or else up to what may be the start of one.
- */
-static size_t before_utf8(const uint8_t *bytes, size_t size, bool is_last, bool *has_utf8)
-{
-    for (size_t i = 0; i < size; i++) {
-        if (bytes[i] >= 0xC0) {
-            *has_utf8 = hr_utf8_sequence(bytes + i, size - i) > 0;
-            if (*has_utf8 || (size - i < HR_UTF8_MAX && !is_last)) {
-                return i;
-            }
-        }
-    }
-    return size;
-}
-
 static int convert(struct hr_decoder *decoder, size_t size, bool is_last, struct hr_cursor *text)
 {
-    bool has_utf8 = false;
     char *from = (char *)decoder->input.data;
     char *to = (char *)decoder->output.data;
-    size_t from_left = decoder->encoding.is_last_resort
-                           ? before_utf8(decoder->input.data, size, is_last, &has_utf8)
-                           : size;
+    size_t from_left = size;
     size_t to_left = decoder->output.size;
     bool is_valid = iconv(decoder->converter, &from, &from_left, &to, &to_left) != (size_t)-1 ||
                     (errno == EINVAL && !is_last);
@@ -87,11 +66,6 @@ static int convert(struct hr_decoder *decoder, size_t size, bool is_last, struct
     *text = (struct hr_cursor){decoder->output.data, (uint8_t *)to};
     hr_lines_count(&decoder->lines, *text);
     size_t unfinished = size - (size_t)(from - (char *)decoder->input.data);
-    if (has_utf8 && is_valid) {
-        return hr_fail_format("line %" PRIu64 " is in UTF-8 and others are not; mend the file, or "
-                              "set encoding",
-                              decoder->lines.ended + 1);
-    }
     if (!is_valid || unfinished > sizeof decoder->unfinished) {
         return hr_fail_format("line %" PRIu64 " is not valid %s; set encoding to the file's",
                               decoder->lines.ended + 1, decoder->encoding.name);

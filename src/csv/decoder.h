@@ -2,10 +2,14 @@
 #ifndef HR_CSV_DECODER_H
 #define HR_CSV_DECODER_H
 
-#include "csv/encoding.h"
+#include "csv/parse/cursor.h"
 
 /* No byte gives more. */
 #define HR_MAX_EXPANSION 4
+
+struct hr_encoding {
+    char name[48]; /* iconv's, or "" for UTF-8 */
+};
 
 struct hr_decoder;
 

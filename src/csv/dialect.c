@@ -4,7 +4,6 @@
 #include "base/arith.h"
 #include "base/error.h"
 #include "csv/contrast.h"
-#include "csv/excerpt.h"
 #include "csv/rules.h"
 #include "csv/survey.h"
 
@@ -19,7 +18,7 @@ static bool starts_with(const struct hr_csv_sample *sample, uint32_t offset, con
 /* Excel obeys a first line such as sep=; and so some programs write one. */
 static int take_separator_line(struct hr_csv_survey *survey, int *delimiter)
 {
-    struct hr_csv_sample *sample = survey->sample;
+    struct hr_csv_sample *sample = &survey->sample;
     const uint8_t *line = hr_csv_sample_bytes(sample) + survey->start;
     if (!starts_with(sample, survey->start, "sep=") || line[4] == '\0' || line[4] >= 0x80 ||
         line[4] == survey->options->quote || hr_is_line_end(line[4]) || !hr_is_line_end(line[5])) {
@@ -31,12 +30,16 @@ static int take_separator_line(struct hr_csv_survey *survey, int *delimiter)
 
 static int skip_preamble(struct hr_csv_survey *survey, int *delimiter)
 {
-    struct hr_csv_sample *sample = survey->sample;
-    survey->start = starts_with(sample, 0, BYTE_ORDER_MARK) ? strlen(BYTE_ORDER_MARK) : 0;
-    int rc = 0;
+    struct hr_csv_sample *sample = &survey->sample;
+    int rc = hr_csv_sample_load(sample, HR_KIB);
+    survey->start =
+        rc == 0 && starts_with(sample, 0, BYTE_ORDER_MARK) ? strlen(BYTE_ORDER_MARK) : 0;
     for (int64_t left = survey->options->skip_rows;
          rc == 0 && left > 0 && survey->start < sample->size; left--) {
         rc = hr_csv_sample_skip_line(sample, &survey->start);
+    }
+    if (rc == 0) {
+        rc = hr_csv_sample_load(sample, survey->start + HR_KIB);
     }
     return rc < 0 ? rc : take_separator_line(survey, delimiter);
 }
@@ -44,7 +47,7 @@ static int skip_preamble(struct hr_csv_survey *survey, int *delimiter)
 static int index_sample(struct hr_csv_survey *survey)
 {
     hr_csv_rules_set_moves(&survey->layout->rules);
-    return hr_csv_sample_index(survey->sample, &survey->layout->rules, survey->start,
+    return hr_csv_sample_index(&survey->sample, &survey->layout->rules, survey->start,
                                LEAST_SAMPLE_ROWS, survey->sample_bytes);
 }
 
@@ -53,15 +56,17 @@ struct hashes {
     bool has_rows;
     bool has_comments_above;
     bool has_comments_within;
+    bool has_doubts; /* one of those could be a row */
 };
 
-static bool has_width_of_table(const struct hr_csv_rules *rules, const uint8_t *line)
+/* The line's fields, or 0 if it ends inside quotes. */
+static uint32_t count_fields(const struct hr_csv_rules *rules, const uint8_t *line)
 {
     struct hr_csv_walk walk = {.state = HR_IN_FIELD};
     for (; !hr_is_line_end(*line); line++) {
         hr_csv_step(&walk, rules->moves[*line], 0, false, (struct hr_csv_index){0});
     }
-    return walk.state == HR_IN_QUOTES || walk.fields + 1 == rules->width;
+    return walk.state == HR_IN_QUOTES ? 0 : walk.fields + 1;
 }
 
 /*
@@ -70,20 +75,20 @@ static bool has_width_of_table(const struct hr_csv_rules *rules, const uint8_t *
  */
 static bool is_row(const struct hr_csv_grid *grid, uint32_t next_row, const uint8_t *line)
 {
-    if (!has_width_of_table(grid->rules, line)) {
+    uint32_t fields = count_fields(grid->rules, line);
+    if (fields != 0 && fields != grid->rules->dialect.width) {
         return false;
     }
     if ((line[1] != ' ' && line[1] != '#') || grid->row_count == 0) {
         return true;
     }
     if (next_row > 0) {
-        return hr_csv_look_of(grid->rules, hr_csv_field_at(grid, grid->row_count - 1, 0)) ==
-               HR_LOOKS_TEXT;
+        return hr_csv_sort_at(grid, grid->row_count - 1, 0) == HR_TEXT;
     }
     const uint8_t *after = line + strcspn((const char *)line, "\r\n");
-    return grid->rules->width > 1 &&
+    return grid->rules->dialect.width > 1 &&
            after + strspn((const char *)after, "\r\n") == grid->text + grid->index.rows[0].start &&
-           hr_csv_role_of(grid, 0, NULL) == HR_VALUES;
+           !hr_csv_role_of(grid, 0).is_header;
 }
 
 /* Looks at the lines from `at` up to a row. Returns where the first that is no comment starts. */
@@ -99,6 +104,8 @@ static uint32_t pass_comments(const struct hr_csv_grid *grid, uint32_t next_row,
             break;
         }
         *(next_row > 0 ? &hashes->has_comments_within : &hashes->has_comments_above) = true;
+        hashes->has_doubts |= next_row > 0 && count_fields(grid->rules, grid->text + at) ==
+                                                  grid->rules->dialect.width;
     }
     return at;
 }
@@ -106,7 +113,7 @@ static uint32_t pass_comments(const struct hr_csv_grid *grid, uint32_t next_row,
 /* The sample was indexed as if # began comments, so they lie between its rows. */
 static void settle_comments(struct hr_csv_survey *survey)
 {
-    const struct hr_csv_sample *sample = survey->sample;
+    const struct hr_csv_sample *sample = &survey->sample;
     const struct hr_csv_grid *grid = &sample->grid;
     struct hr_csv_layout *layout = survey->layout;
     struct hashes hashes = {0};
@@ -119,13 +126,14 @@ static void settle_comments(struct hr_csv_survey *survey)
         }
     }
     /* Comments on top say nothing of the rows, where a later # may well start a value. */
-    layout->rules.comment = hashes.has_comments_within && !hashes.has_rows ? '#' : 0;
-    if (layout->rules.comment != 0 && !hr_csv_sample_has_all(sample)) {
-        hr_csv_remark(&layout->warnings, "All lines that start with # are skipped, since some are "
-                                         "comments; set comment to confirm or change that.");
-    } else if (layout->rules.comment != 0 || hashes.has_comments_above) {
-        hr_csv_remark(&layout->notes, "Lines that start with # are skipped%s.",
-                      layout->rules.comment != 0 ? "" : " above the table");
+    layout->rules.dialect.comment = hashes.has_comments_within && !hashes.has_rows ? '#' : 0;
+    if (layout->rules.dialect.comment != 0 &&
+        (hashes.has_doubts || !hr_csv_sample_has_all(sample) || layout->rules.pads_short_rows)) {
+        HR_CSV_WARN(layout, "All lines that start with # are skipped, since some are "
+                            "comments; set comment to confirm or change that.");
+    } else if (layout->rules.dialect.comment != 0 || hashes.has_comments_above) {
+        HR_CSV_NOTE(layout, "Lines that start with # are skipped%s.",
+                    layout->rules.dialect.comment != 0 ? "" : " above the table");
     }
 }
 
@@ -135,19 +143,18 @@ int hr_csv_survey_dialect(struct hr_csv_survey *survey)
     struct hr_csv_rules *rules = &survey->layout->rules;
     int delimiter = options->delimiter;
     int rc = skip_preamble(survey, &delimiter);
-    bool guesses_comments =
-        options->comment == HR_CSV_GUESS && delimiter != '#' && options->quote != '#';
-    rules->quote = (uint8_t)options->quote;
-    rules->comment = (uint8_t)(options->comment > 0 ? options->comment : '#' * guesses_comments);
-    rules->pads_short_rows = (options->flags & HR_CSV_PAD_SHORT_ROWS) != 0;
+    bool guesses_comments = options->comment == HR_CSV_GUESS && delimiter != '#' &&
+                            options->quote != '#' && options->escape != '#';
+    rules->dialect.comment =
+        (uint8_t)(options->comment > 0 ? options->comment : '#' * guesses_comments);
     if (rc == 0) {
         rc = hr_csv_survey_delimiter(survey, delimiter);
     }
-    if (rc == 0 && guesses_comments && rules->width == 0) {
+    if (rc == 0 && guesses_comments && rules->dialect.width == 0) {
         /* Every line starts with #, so the table's shape must come from those. */
-        rules->comment = 0;
+        rules->dialect.comment = 0;
         rc = hr_csv_survey_delimiter(survey, delimiter);
-        rules->comment = '#';
+        rules->dialect.comment = '#';
     }
     if (rc == 0) {
         rc = index_sample(survey);
@@ -156,16 +163,16 @@ int hr_csv_survey_dialect(struct hr_csv_survey *survey)
         uint32_t indexed_start = survey->start;
         settle_comments(survey);
         hr_csv_rules_set_moves(rules);
-        const struct hr_csv_grid *grid = &survey->sample->grid;
+        const struct hr_csv_grid *grid = &survey->sample.grid;
         bool is_stale =
             survey->start != indexed_start || memchr(grid->text, '#', grid->size) != NULL;
         rc = is_stale ? index_sample(survey) : 0;
     }
-    if (rc == 0 && options->delimiter == HR_CSV_GUESS && rules->delimiter != ',') {
-        hr_csv_remark(&survey->layout->notes, "Its delimiter is %s.",
-                      rules->delimiter == '\t'
-                          ? "the tab"
-                          : hr_excerpt_of((char[]){(char)rules->delimiter, '\0'}).text);
+    if (rc == 0 && options->delimiter == HR_CSV_GUESS && rules->dialect.delimiter != ',') {
+        HR_CSV_NOTE(survey->layout, "Its delimiter is %s.",
+                    rules->dialect.delimiter == '\t'
+                        ? "the tab"
+                        : hr_excerpt_of((char[]){(char)rules->dialect.delimiter, '\0'}).text);
     }
     return rc;
 }

@@ -18,11 +18,11 @@ void hr_csv_engine_close(struct hr_csv_engine *engine)
 int hr_csv_engine_transfer(struct hr_csv_engine *engine, void *to, const void *from, size_t size)
 {
     /* CUDA would do this first wait inside the copy, where it may hold up other threads' calls. */
-    int rc = engine->steps->wait(engine);
+    int rc = hr_csv_engine_wait(engine);
     if (rc == 0) {
-        rc = engine->steps->copy(engine, to, from, size);
+        rc = hr_csv_engine_copy(engine, to, from, size);
     }
-    return rc < 0 ? rc : engine->steps->wait(engine);
+    return rc < 0 ? rc : hr_csv_engine_wait(engine);
 }
 
 static int upload(struct hr_csv_engine *engine, struct hr_block *block, const void *from,
@@ -43,7 +43,7 @@ int hr_csv_engine_set_rules(struct hr_csv_engine *engine, const struct hr_csv_ru
 int hr_csv_engine_end_text(struct hr_csv_engine *engine, uint8_t *at)
 {
     const uint8_t *ending = engine->constants.data + offsetof(struct hr_csv_constants, ending);
-    return engine->steps->copy(engine, at, ending, HR_CSV_ENDING_SIZE);
+    return hr_csv_engine_copy(engine, at, ending, HR_CSV_ENDING_SIZE);
 }
 
 int hr_csv_engine_count(struct hr_csv_engine *engine, const uint8_t *text, uint32_t size,
@@ -58,6 +58,7 @@ int hr_csv_engine_count(struct hr_csv_engine *engine, const uint8_t *text, uint3
 int hr_csv_engine_index(struct hr_csv_engine *engine)
 {
     struct hr_csv_grid *grid = &engine->batch.grid;
+    engine->findings = (struct hr_csv_findings){HR_CSV_NO_ROW, HR_CSV_NO_ROW};
     if (engine->walk.rows == 0) {
         return 0;
     }
@@ -67,9 +68,9 @@ int hr_csv_engine_index(struct hr_csv_engine *engine)
     }
     grid->index = hr_csv_index_in(engine->index.data, engine->walk);
     grid->row_count = engine->walk.rows;
-    uint32_t first_unsound = HR_CSV_NO_ROW;
-    rc = engine->steps->index(engine, &first_unsound);
-    grid->row_count = (uint32_t)hr_min(grid->row_count, first_unsound);
+    grid->may_have_merged_rows = engine->doubts_quotes && engine->walk.has_quoted_lines;
+    rc = engine->steps->index(engine);
+    grid->row_count = (uint32_t)hr_min(grid->row_count, engine->findings.unsound);
     return rc;
 }
 
@@ -83,6 +84,7 @@ int hr_csv_engine_convert(struct hr_csv_engine *engine, struct hr_csv_output *ou
     batch->output_count = (uint32_t)count;
     for (size_t i = 0; i < count; i++) {
         outputs[i].first_misfit = HR_CSV_NO_ROW;
+        outputs[i].first_stranger = HR_CSV_NO_ROW;
         outputs[i].nulls = 0;
         outputs[i].text_added = 0;
     }
@@ -102,6 +104,16 @@ int hr_csv_engine_convert(struct hr_csv_engine *engine, struct hr_csv_output *ou
     return rc < 0
                ? rc
                : hr_csv_engine_transfer(engine, outputs, batch->outputs, count * sizeof *outputs);
+}
+
+int hr_csv_engine_examine(struct hr_csv_engine *engine, struct hr_csv_output *outputs)
+{
+    size_t size = engine->batch.output_count * sizeof *outputs;
+    int rc = upload(engine, &engine->outputs, outputs, size);
+    if (rc == 0) {
+        rc = engine->steps->examine(engine);
+    }
+    return rc < 0 ? rc : hr_csv_engine_transfer(engine, outputs, engine->batch.outputs, size);
 }
 
 int hr_csv_engine_copy_strings(struct hr_csv_engine *engine, const struct hr_csv_output *outputs)

@@ -1,16 +1,15 @@
 /*
  * Parses one batch of text after another, on threads or on a GPU:
  *
- *   count -> index -> convert, again after any change of types -> copy_strings
+ *   count -> index -> convert -> perhaps examine, and convert again -> copy_strings
  *
  * One thread at a time drives it. Errors have their cause alone.
  */
 #ifndef HR_CSV_ENGINE_H
 #define HR_CSV_ENGINE_H
 
-#include "base/pool.h"
-#include "csv/block.h"
 #include "csv/parse/batch.h"
+#include "table/table.h"
 
 #define HR_CSV_ENDING_SIZE (1 + HR_CSV_BLOCK)
 
@@ -21,14 +20,17 @@ struct hr_csv_constants {
 };
 
 struct hr_csv_engine {
+    struct hr_copier copier; /* its copies are in order with its steps */
     const struct hr_csv_steps *steps;
     int device;
     void *stream;       /* where its work is queued; NULL for the host */
     size_t batch_bytes; /* what suits it, for a whole table and for a scan */
     size_t scan_batch_bytes;
+    bool doubts_quotes; /* so it looks for rows that quotes may have merged */
 
     struct hr_csv_batch batch; /* it points to the device's memory */
     struct hr_csv_walk walk;   /* over all of the batch's text */
+    struct hr_csv_findings findings;
 
     struct hr_block constants;
     struct hr_block index;
@@ -38,22 +40,32 @@ struct hr_csv_engine {
 
 /* What differs between engines. Those that have no result may return before their work is done. */
 struct hr_csv_steps {
-    /* Between any of the host's memory and the device's. */
-    int (*copy)(struct hr_csv_engine *engine, void *to, const void *from, size_t size);
-    int (*wait)(struct hr_csv_engine *engine);
     /* Goes on from the state in `walk`, and sets the grid's is_ascii. */
     int (*count)(struct hr_csv_engine *engine);
-    int (*index)(struct hr_csv_engine *engine, uint32_t *first_unsound);
+    /* Sets the findings. */
+    int (*index)(struct hr_csv_engine *engine);
     int (*convert)(struct hr_csv_engine *engine);
+    int (*examine)(struct hr_csv_engine *engine);
     int (*copy_strings)(struct hr_csv_engine *engine);
     void (*destroy)(struct hr_csv_engine *engine);
 };
 
-int hr_csv_host_engine(struct hr_job_group *group, unsigned threads, struct hr_csv_engine **engine);
+int hr_csv_host_engine(unsigned threads, struct hr_csv_engine **engine);
 int hr_csv_gpu_engine(int device, struct hr_csv_engine **engine);
 
 /* Ignores NULL. */
 void hr_csv_engine_close(struct hr_csv_engine *engine);
+
+static inline int hr_csv_engine_copy(struct hr_csv_engine *engine, void *to, const void *from,
+                                     size_t size)
+{
+    return engine->copier.copy(&engine->copier, to, from, size);
+}
+
+static inline int hr_csv_engine_wait(struct hr_csv_engine *engine)
+{
+    return engine->copier.wait(&engine->copier);
+}
 
 /* A copy that has ended when it returns, as one to or from the host must have. */
 int hr_csv_engine_transfer(struct hr_csv_engine *engine, void *to, const void *from, size_t size);
@@ -73,6 +85,9 @@ int hr_csv_engine_index(struct hr_csv_engine *engine);
 /* `outputs` are in host memory, and get their results. */
 int hr_csv_engine_convert(struct hr_csv_engine *engine, struct hr_csv_output *outputs, size_t count,
                           uint64_t first_row);
+
+/* The same outputs. Those that ask for it get all the traits of their cells. */
+int hr_csv_engine_examine(struct hr_csv_engine *engine, struct hr_csv_output *outputs);
 
 /* The same outputs, now with room for their text. */
 int hr_csv_engine_copy_strings(struct hr_csv_engine *engine, const struct hr_csv_output *outputs);

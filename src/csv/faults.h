@@ -7,6 +7,9 @@
 /* A row that has not ended: at the end of the file, or else within the limit. */
 int hr_csv_fail_unfinished(uint64_t line, enum hr_csv_state state, bool blames_file_end);
 
+/* The lines that skip_footer counts are too long. */
+int hr_csv_fail_footer(void);
+
 /* A row that is not sound. `text` is its start. */
 int hr_csv_fail_row(uint64_t line, const struct hr_csv_rules *rules, uint32_t field_count,
                     struct hr_cursor text);
@@ -17,6 +20,6 @@ int hr_csv_fail_string(uint64_t line, uint32_t position, const char *name,
 
 /* A field that does not fit a type which cannot change. */
 int hr_csv_fail_value(uint64_t line, uint32_t position, const char *name, struct hr_csv_field field,
-                      struct hr_csv_type type);
+                      struct hr_type type, bool is_guess);
 
 #endif

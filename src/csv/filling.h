@@ -2,8 +2,8 @@
 #ifndef HR_CSV_FILLING_H
 #define HR_CSV_FILLING_H
 
+#include "csv/engine.h"
 #include "csv/layout.h"
-#include "csv/table.h"
 
 /* Zero at first, but for the first two. */
 struct hr_csv_filling {
@@ -12,6 +12,7 @@ struct hr_csv_filling {
     hr_table *table;
     struct hr_csv_output *outputs;
     unsigned regrowths;
+    uint64_t budget; /* of host memory; 0 until the table is large */
 };
 
 /*
@@ -20,7 +21,9 @@ struct hr_csv_filling {
  */
 int hr_csv_filling_convert(struct hr_csv_filling *filling, double share);
 
-/* Makes that batch, which had no misfit, part of the table. */
+#define HR_CSV_CONVERT_AGAIN 1
+
+/* Makes that batch, which had no misfit, part of the table, unless a column needs wider offsets. */
 int hr_csv_filling_keep(struct hr_csv_filling *filling, double share);
 
 /* Forgets the table. The next takes its types from the layout again. */

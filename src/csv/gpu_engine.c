@@ -46,16 +46,18 @@ static int queue_nothing(const void *argument, CUstream stream)
     return 0;
 }
 
-static int wait_for_stream(struct hr_csv_engine *engine)
+static int wait_for_stream(struct hr_copier *copier)
 {
+    struct hr_csv_engine *engine = (struct hr_csv_engine *)copier;
     struct hr_fence fence = {0};
     int rc = hr_fence_after_work(&fence, gpu_of(engine)->context,
                                  (struct hr_stream_work){HR_STREAM_PARSER, queue_nothing, NULL});
     return rc < 0 ? rc : hr_fence_wait(&fence, KERNEL_SPIN, HR_NEVER);
 }
 
-static int copy_bytes(struct hr_csv_engine *engine, void *to, const void *from, size_t size)
+static int copy_bytes(struct hr_copier *copier, void *to, const void *from, size_t size)
 {
+    struct hr_csv_engine *engine = (struct hr_csv_engine *)copier;
     struct hr_context_scope scope;
     int rc = size > 0 ? hr_context_enter(gpu_of(engine)->context, &scope) : 0;
     if (size > 0 && rc == 0) {
@@ -126,15 +128,15 @@ static int count(struct hr_csv_engine *engine)
     return rc;
 }
 
-static int index_rows(struct hr_csv_engine *engine, uint32_t *first_unsound)
+static int index_rows(struct hr_csv_engine *engine)
 {
     const struct hr_csv_job *job = &gpu_of(engine)->job;
     const uint64_t blocks[] = {job->stretches,
                                hr_divide_up(engine->batch.grid.row_count, HR_CSV_THREADS)};
     int rc = launch(engine, RUN_hr_index_pieces, blocks, HR_COUNT_OF(blocks));
     return rc < 0 ? rc
-                  : hr_csv_engine_transfer(engine, first_unsound, &job->totals->first_unsound,
-                                           sizeof *first_unsound);
+                  : hr_csv_engine_transfer(engine, &engine->findings, &job->totals->findings,
+                                           sizeof engine->findings);
 }
 
 static uint64_t all_tiles(const struct hr_csv_engine *engine)
@@ -146,6 +148,12 @@ static int convert(struct hr_csv_engine *engine)
 {
     const uint64_t blocks[] = {all_tiles(engine), engine->batch.output_count};
     return launch(engine, RUN_hr_convert_cells, blocks, HR_COUNT_OF(blocks));
+}
+
+static int examine(struct hr_csv_engine *engine)
+{
+    const uint64_t blocks[] = {all_tiles(engine)};
+    return launch(engine, RUN_hr_examine_cells, blocks, HR_COUNT_OF(blocks));
 }
 
 static int copy_strings(struct hr_csv_engine *engine)
@@ -184,13 +192,14 @@ static int attach(struct gpu_engine *gpu)
 
 int hr_csv_gpu_engine(int device, struct hr_csv_engine **engine)
 {
-    static const struct hr_csv_steps steps = {copy_bytes, wait_for_stream, count,  index_rows,
-                                              convert,    copy_strings,    destroy};
+    static const struct hr_csv_steps steps = {count,   index_rows,   convert,
+                                              examine, copy_strings, destroy};
     struct gpu_engine *gpu = calloc(1, sizeof *gpu);
     if (gpu == NULL) {
         return hr_fail_no_memory();
     }
-    gpu->engine = (struct hr_csv_engine){.steps = &steps,
+    gpu->engine = (struct hr_csv_engine){.copier = {copy_bytes, wait_for_stream},
+                                         .steps = &steps,
                                          .device = device,
                                          .batch_bytes = BATCH_BYTES,
                                          .scan_batch_bytes = SCAN_BATCH_BYTES};

@@ -9,7 +9,6 @@
 #include "csv/engine.h"
 #include "csv/host_pages.h"
 #include "csv/host_tiles.h"
-#include "csv/lines.h"
 #include "csv/walker.h"
 
 #define MAX_SLICES 256
@@ -20,7 +19,7 @@
 /* A thread's tiles come from the same rows, so that their text stays in its cache. */
 #define TILE_GRAIN 32
 
-/* It starts just after a line end, so it starts either between rows or inside quotes. */
+/* It starts just after a line end, so it nearly always starts between rows. */
 struct slice {
     uint32_t start;
     uint32_t end;
@@ -31,12 +30,11 @@ struct slice {
 
 struct host_engine {
     struct hr_csv_engine engine;
-    struct hr_job_group *group;
+    struct hr_job_group group;
     unsigned threads;
     struct slice slices[MAX_SLICES];
     size_t slice_count;
     struct hr_block events;
-    uint32_t first_unsound;
 };
 
 static struct host_engine *host_of(struct hr_csv_engine *engine)
@@ -46,7 +44,7 @@ static struct host_engine *host_of(struct hr_csv_engine *engine)
 
 static void share(struct hr_csv_engine *engine, struct hr_loop loop)
 {
-    hr_parallel_for(&loop, host_of(engine)->group, host_of(engine)->threads);
+    hr_parallel_for(&loop, &host_of(engine)->group, host_of(engine)->threads);
 }
 
 struct copy {
@@ -61,15 +59,16 @@ static bool copy_part(void *argument, size_t first, size_t end)
     return true;
 }
 
-static int copy_bytes(struct hr_csv_engine *engine, void *to, const void *from, size_t size)
+static int copy_bytes(struct hr_copier *copier, void *to, const void *from, size_t size)
 {
-    share(engine, (struct hr_loop){copy_part, &(struct copy){to, from}, size, COPY_GRAIN});
+    share((struct hr_csv_engine *)copier,
+          (struct hr_loop){copy_part, &(struct copy){to, from}, size, COPY_GRAIN});
     return 0;
 }
 
-static int wait_for_nothing(struct hr_csv_engine *engine)
+static int wait_for_nothing(struct hr_copier *copier)
 {
-    (void)engine;
+    (void)copier;
     return 0;
 }
 
@@ -89,6 +88,7 @@ static int cut_slices(struct host_engine *host)
         while (end < grid->size && !hr_is_line_end(grid->text[end - 1])) {
             end++;
         }
+        end += end < grid->size && grid->text[end] == '\n';
         host->slices[host->slice_count++] =
             (struct slice){.start = start, .end = end, .events = events};
         events += hr_divide_up(end - start, HR_CSV_BLOCK);
@@ -119,14 +119,18 @@ static int count(struct hr_csv_engine *engine)
     engine->batch.grid.is_ascii = true;
     for (size_t i = 0; i < host->slice_count; i++) {
         struct slice *slice = &host->slices[i];
-        if (walk->state != HR_AT_LINE) {
+        bool is_as_taken =
+            walk->state == HR_AT_LINE || (i > 0 && walk->state == HR_AFTER_RETURN &&
+                                          engine->batch.grid.text[slice->start] != '\n');
+        if (!is_as_taken) {
             slice->walk = (struct hr_csv_walk){.state = walk->state};
             count_slices(host, i, i + 1);
         }
         struct hr_csv_walk own = slice->walk;
         slice->walk = *walk;
         *walk = (struct hr_csv_walk){own.state, walk->fields + own.fields, walk->rows + own.rows,
-                                     (uint32_t)hr_max(walk->settled, own.settled)};
+                                     (uint32_t)hr_max(walk->settled, own.settled),
+                                     walk->has_quoted_lines | own.has_quoted_lines};
         engine->batch.grid.is_ascii &= slice->is_ascii;
     }
     return 0;
@@ -142,26 +146,37 @@ static bool index_slices(void *argument, size_t first, size_t end)
     return true;
 }
 
+static bool looks_merged(const struct hr_csv_grid *grid, uint32_t row)
+{
+    struct hr_cursor text = hr_csv_row_text(grid, row);
+    size_t size = (size_t)(text.end - text.at);
+    return (memchr(text.at, '\n', size) != NULL || memchr(text.at, '\r', size) != NULL) &&
+           hr_csv_row_looks_merged(text, grid->rules->dialect.delimiter,
+                                   hr_csv_field_count(grid, row));
+}
+
 static bool check_rows(void *argument, size_t first, size_t end)
 {
-    struct host_engine *host = argument;
+    struct hr_csv_engine *engine = argument;
+    const struct hr_csv_grid *grid = &engine->batch.grid;
     for (uint32_t row = (uint32_t)first; row < end; row++) {
-        if (!hr_csv_row_is_sound(&host->engine.batch.grid, row)) {
-            hr_csv_note_earliest(&host->first_unsound, row);
+        if (!hr_csv_row_is_sound(grid, row)) {
+            hr_csv_note_earliest(&engine->findings.unsound, row);
             return false;
+        }
+        if (grid->may_have_merged_rows && looks_merged(grid, row)) {
+            hr_csv_note_earliest(&engine->findings.merged, row);
         }
     }
     return true;
 }
 
-static int index_rows(struct hr_csv_engine *engine, uint32_t *first_unsound)
+static int index_rows(struct hr_csv_engine *engine)
 {
     struct host_engine *host = host_of(engine);
     engine->batch.grid.index.rows[0].first_field = 0;
     share(engine, (struct hr_loop){index_slices, host, host->slice_count, 1});
-    host->first_unsound = HR_CSV_NO_ROW;
-    share(engine, (struct hr_loop){check_rows, host, engine->batch.grid.row_count, ROW_GRAIN});
-    *first_unsound = host->first_unsound;
+    share(engine, (struct hr_loop){check_rows, engine, engine->batch.grid.row_count, ROW_GRAIN});
     return 0;
 }
 
@@ -198,6 +213,12 @@ static int convert(struct hr_csv_engine *engine)
     return 0;
 }
 
+static int examine(struct hr_csv_engine *engine)
+{
+    share_tiles(engine, hr_csv_examine_tiles);
+    return 0;
+}
+
 static int copy_strings(struct hr_csv_engine *engine)
 {
     share_pages(engine, hr_csv_touch_text);
@@ -211,20 +232,21 @@ static void destroy(struct hr_csv_engine *engine)
     free(engine);
 }
 
-int hr_csv_host_engine(struct hr_job_group *group, unsigned threads, struct hr_csv_engine **engine)
+int hr_csv_host_engine(unsigned threads, struct hr_csv_engine **engine)
 {
-    static const struct hr_csv_steps steps = {copy_bytes, wait_for_nothing, count,  index_rows,
-                                              convert,    copy_strings,     destroy};
+    static const struct hr_csv_steps steps = {count,   index_rows,   convert,
+                                              examine, copy_strings, destroy};
     struct host_engine *host = calloc(1, sizeof *host);
     if (host == NULL) {
         return hr_fail_no_memory();
     }
+    host->engine.copier = (struct hr_copier){copy_bytes, wait_for_nothing};
     host->engine.steps = &steps;
     host->engine.device = HR_DEVICE_HOST;
     /* At least a new huge page of the table for each thread, so that they can all clear one. */
     host->engine.batch_bytes = hr_clamp(threads, 8, 32) * HR_HUGE_PAGE_SIZE;
     host->engine.scan_batch_bytes = host->engine.batch_bytes;
-    host->group = group;
+    hr_job_group_init(&host->group);
     host->threads = threads;
     *engine = &host->engine;
     return 0;

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/arith.h"
-#include "csv/parse/cell.h"
+#include "csv/parse/examine.h"
 
 #define SHORT_STRING 48
 
@@ -34,13 +34,34 @@ void hr_csv_note_earliest(uint32_t *earliest, uint32_t row)
     }
 }
 
+/* NOLINTNEXTLINE(readability-non-const-parameter): the builtin writes it. */
+static void note_most(int32_t *most, int32_t value)
+{
+    int32_t seen = __atomic_load_n(most, __ATOMIC_RELAXED);
+    while (value > seen && !__atomic_compare_exchange_n(most, &seen, value, true, __ATOMIC_RELAXED,
+                                                        __ATOMIC_RELAXED)) {
+    }
+}
+
+static void report_traits(struct hr_csv_traits *column, struct hr_csv_traits own)
+{
+    if ((own.flags & ~__atomic_load_n(&column->flags, __ATOMIC_RELAXED)) != 0) {
+        __atomic_fetch_or(&column->flags, own.flags, __ATOMIC_RELAXED);
+    }
+    note_most(&column->whole_digits, own.whole_digits);
+    note_most(&column->scale, own.scale);
+}
+
 /* Notes a misfit, which then counts as missing. */
 HR_OUTLINE bool convert_any(const struct hr_csv_grid *grid, struct hr_csv_output *output,
                             uint32_t row, hr_uint128 *value)
 {
-    enum hr_csv_verdict verdict =
-        hr_csv_convert(hr_csv_field_at(grid, row, output->position),
-                       hr_csv_reading_of(grid->rules, output->type, grid->is_ascii), value);
+    struct hr_csv_traits seen = {0};
+    enum hr_csv_verdict verdict = hr_csv_convert(
+        hr_csv_field_at(grid, row, output->position),
+        hr_csv_reading_of(grid->rules, output->type, output->notation, grid->is_ascii), value,
+        &seen);
+    report_traits(&output->traits, seen);
     if (verdict == HR_CELL_MISFIT) {
         hr_csv_note_earliest(&output->first_misfit, row);
     }
@@ -53,25 +74,26 @@ struct column {
     struct hr_csv_reading reading;
     uint32_t position;
     bool may_be_bare;
+    struct hr_csv_traits seen;
 };
 
 /* Most fields are a value as they stand, with no spaces or spelling of null to look for. */
-HR_INLINE bool convert_bare(const struct column *column, uint32_t row, hr_uint128 *value)
+HR_INLINE bool convert_bare(struct column *column, uint32_t row, hr_uint128 *value)
 {
     struct hr_cursor raw = hr_csv_raw_field(&column->grid, row, column->position);
     if (column->reading.type.kind != HR_COLUMN_STRING) {
-        return hr_parse_value(raw, column->reading, value);
+        return hr_parse_value(raw, column->reading, value, &column->seen);
     }
     return hr_convert_string(hr_csv_unwrap(raw, column->reading.quote, false), column->reading,
-                             value) == HR_CELL_VALUE;
+                             value, &column->seen) == HR_CELL_VALUE;
 }
 
 /* The rows from `first` to `end` share a word of the bitmaps. */
-HR_INLINE void convert_word(const struct hr_csv_batch *batch, const struct column *column,
+HR_INLINE void convert_word(const struct hr_csv_batch *batch, struct column *column,
                             struct tile tile, uint32_t first, uint32_t end, uint64_t *text,
                             uint32_t *nulls)
 {
-    struct hr_csv_type type = column->reading.type;
+    struct hr_type type = column->reading.type;
     uint64_t place = batch->first_row + first;
     unsigned skew = place % HR_CSV_WORD_BITS;
     uint32_t present = (UINT32_MAX >> (HR_CSV_WORD_BITS - (end - first))) << skew;
@@ -102,9 +124,12 @@ HR_INLINE void convert_tile(const struct hr_csv_batch *batch, struct tile tile, 
                             uint8_t width)
 {
     const struct hr_csv_rules *rules = batch->grid.rules;
-    struct column column = {batch->grid,
-                            hr_csv_reading_of(rules, tile.output->type, batch->grid.is_ascii),
-                            tile.output->position, !rules->has_given_nulls && !rules->skips_spaces};
+    struct column column = {
+        batch->grid,
+        hr_csv_reading_of(rules, tile.output->type, tile.output->notation, batch->grid.is_ascii),
+        tile.output->position,
+        !rules->has_given_nulls && !rules->dialect.skips_spaces,
+        {0}};
     column.reading.has_given_nulls = false; /* for bare fields */
     column.reading.type.kind = kind;
     column.reading.type.width = width;
@@ -115,6 +140,7 @@ HR_INLINE void convert_tile(const struct hr_csv_batch *batch, struct tile tile, 
                                tile.end);
         convert_word(batch, &column, tile, row, end, &text, &nulls);
     }
+    report_traits(&tile.output->traits, column.seen);
     if (kind == HR_COLUMN_STRING) {
         *tile.text = text;
     }
@@ -127,7 +153,7 @@ bool hr_csv_convert_tiles(void *batch, size_t first, size_t end)
 {
     for (size_t number = first; number < end; number++) {
         struct tile tile = tile_at(batch, number);
-        struct hr_csv_type type = tile.output->type;
+        struct hr_type type = tile.output->type;
         if (type.kind == HR_COLUMN_INT && type.width == 8) {
             convert_tile(batch, tile, HR_COLUMN_INT, 8);
         } else if (type.kind == HR_COLUMN_FLOAT && type.width == 8) {
@@ -143,6 +169,27 @@ bool hr_csv_convert_tiles(void *batch, size_t first, size_t end)
         } else {
             convert_tile(batch, tile, type.kind, type.width);
         }
+    }
+    return true;
+}
+
+bool hr_csv_examine_tiles(void *batch, size_t first, size_t end)
+{
+    const struct hr_csv_grid *grid = &((const struct hr_csv_batch *)batch)->grid;
+    for (size_t number = first; number < end; number++) {
+        struct tile tile = tile_at(batch, number);
+        struct hr_csv_output *output = tile.output;
+        struct hr_csv_traits seen = {0};
+        for (uint32_t row = tile.first;
+             output->is_examined && row < tile.end && (seen.flags & HR_TEXT) == 0; row++) {
+            struct hr_csv_traits own =
+                hr_csv_examine(hr_csv_field_at(grid, row, output->position), grid->rules);
+            hr_add_traits(&seen, own);
+            if (hr_is_stranger(own, output->known_sorts)) {
+                hr_csv_note_earliest(&output->first_stranger, row);
+            }
+        }
+        report_traits(&output->traits, seen);
     }
     return true;
 }
@@ -173,7 +220,7 @@ HR_INLINE void copy_tile(const struct hr_csv_batch *batch, struct tile tile, uns
     struct hr_csv_grid grid = batch->grid;
     struct hr_csv_output output = *tile.output;
     uint8_t quote = grid.rules->quote;
-    bool skips_spaces = grid.rules->skips_spaces;
+    bool skips_spaces = grid.rules->dialect.skips_spaces;
     void *offsets = (char *)output.values + (batch->first_row * width);
     uint64_t offset = output.text_size + *tile.text;
     uint64_t end =
@@ -185,10 +232,13 @@ HR_INLINE void copy_tile(const struct hr_csv_batch *batch, struct tile tile, uns
         uint64_t length = hr_csv_string_length(offsets, width, row);
         struct hr_csv_field field = hr_csv_unwrap(
             hr_csv_raw_field(&grid, (uint32_t)row, output.position), quote, skips_spaces);
-        if (!hr_string_is_verbatim(field, length)) {
+        const uint8_t *verbatim = hr_verbatim_string(field, length);
+        if (verbatim != NULL) {
+            copy_run(verbatim, length, output.text + offset, end - offset);
+        } else if (grid.rules->escape == 0) {
             copy_undoubled(field.text.at, quote, length, output.text + offset, end - offset);
         } else {
-            copy_run(field.text.at, length, output.text + offset, end - offset);
+            hr_copy_string(field, quote, grid.rules->escape, length, output.text + offset);
         }
         offset += length;
         hr_csv_store(offsets, width, row + 1, offset);
@@ -199,7 +249,7 @@ bool hr_csv_copy_tiles(void *batch, size_t first, size_t end)
 {
     for (size_t number = first; number < end; number++) {
         struct tile tile = tile_at(batch, number);
-        struct hr_csv_type type = tile.output->type;
+        struct hr_type type = tile.output->type;
         if (type.kind == HR_COLUMN_STRING && type.width == 4) {
             copy_tile(batch, tile, 4);
         } else if (type.kind == HR_COLUMN_STRING) {

@@ -6,6 +6,7 @@
 
 /* Bodies for hr_parallel_for, whose argument is a struct hr_csv_batch. */
 bool hr_csv_convert_tiles(void *batch, size_t first, size_t end);
+bool hr_csv_examine_tiles(void *batch, size_t first, size_t end);
 bool hr_csv_copy_tiles(void *batch, size_t first, size_t end);
 
 /* An atomic minimum. */

@@ -8,7 +8,7 @@
  * This is also valid C, which is how the driver's test double runs it.
  */
 #include "csv/kernels.h"
-#include "csv/parse/cell.h"
+#include "csv/parse/examine.h"
 
 #ifdef __CUDACC__
 #define KERNEL extern "C" __global__ void __launch_bounds__(HR_CSV_THREADS)
@@ -146,7 +146,8 @@ KERNEL hr_chain_stretches(struct hr_csv_job job)
 {
     uint64_t map = scan_items(CHAIN, job.stretch_maps, job.stretches);
     if (threadIdx.x == 0) {
-        struct hr_csv_totals totals = {{follow(map, job.first_state), 0, 0, 0}, 1, HR_CSV_NO_ROW};
+        struct hr_csv_totals totals = {
+            {follow(map, job.first_state), 0, 0, 0, 0}, 1, {HR_CSV_NO_ROW, HR_CSV_NO_ROW}};
         *job.totals = totals;
     }
 }
@@ -155,7 +156,7 @@ HR_INLINE struct hr_csv_walk walk_from(const struct hr_csv_job *job, uint64_t co
 {
     uint32_t state = follow(job->piece_maps[thread_number()],
                             follow(job->stretch_maps[blockIdx.x], job->first_state));
-    struct hr_csv_walk walk = {state, (uint32_t)counts, (uint32_t)(counts >> 32), 0};
+    struct hr_csv_walk walk = {state, (uint32_t)counts, (uint32_t)(counts >> 32), 0, 0};
     return walk;
 }
 
@@ -189,6 +190,9 @@ KERNEL hr_count_pieces(struct hr_csv_job job)
     }
     if (__ballot_sync(ALL_LANES, !is_ascii) != 0 && threadIdx.x % WARP == 0) {
         atomicMin(&job.totals->is_ascii, 0U);
+    }
+    if (__ballot_sync(ALL_LANES, walk.has_quoted_lines != 0) != 0 && threadIdx.x % WARP == 0) {
+        atomicMax(&job.totals->walk.has_quoted_lines, 1U);
     }
     uint64_t total;
     job.piece_counts[thread_number()] =
@@ -229,9 +233,16 @@ HR_INLINE void note_earliest(uint32_t *earliest, uint32_t row, bool has_fault)
 
 KERNEL hr_check_rows(struct hr_csv_job job)
 {
+    const struct hr_csv_grid *grid = &job.batch.grid;
     uint32_t row = thread_number();
-    note_earliest(&job.totals->first_unsound, row,
-                  row < job.batch.grid.row_count && !hr_csv_row_is_sound(&job.batch.grid, row));
+    bool is_sound = row < grid->row_count && hr_csv_row_is_sound(grid, row);
+    note_earliest(&job.totals->findings.unsound, row, row < grid->row_count && !is_sound);
+    if (grid->may_have_merged_rows) {
+        note_earliest(&job.totals->findings.merged, row,
+                      is_sound && hr_csv_row_looks_merged(hr_csv_row_text(grid, row),
+                                                          grid->rules->dialect.delimiter,
+                                                          hr_csv_field_count(grid, row)));
+    }
 }
 
 /* A block takes a tile, so that a warp runs one parser. Neighbours take the same rows. */
@@ -255,16 +266,30 @@ HR_INLINE struct cell cell_of_thread(const struct hr_csv_batch *batch)
     return cell;
 }
 
+/* Nearly all cells show nothing new. An old view of the column's traits only costs atomics. */
+HR_INLINE void report_traits(struct hr_csv_traits *column, struct hr_csv_traits own)
+{
+    if (!hr_has_traits(*column, own)) {
+        atomicOr(&column->flags, own.flags);
+        atomicMax((uint32_t *)&column->whole_digits, (uint32_t)own.whole_digits);
+        atomicMax((uint32_t *)&column->scale, (uint32_t)own.scale);
+    }
+}
+
 KERNEL hr_convert_cells(struct hr_csv_job job)
 {
     const struct hr_csv_grid *grid = &job.batch.grid;
     struct cell cell = cell_of_thread(&job.batch);
-    struct hr_csv_type type = cell.output->type;
+    struct hr_type type = cell.output->type;
     enum hr_csv_verdict verdict = HR_CELL_NULL;
     hr_uint128 value = 0;
     if (cell.exists) {
-        verdict = hr_csv_convert(hr_csv_field_at(grid, cell.row, cell.output->position),
-                                 hr_csv_reading_of(grid->rules, type, grid->is_ascii), &value);
+        struct hr_csv_traits seen = {0, 0, 0};
+        verdict = hr_csv_convert(
+            hr_csv_field_at(grid, cell.row, cell.output->position),
+            hr_csv_reading_of(grid->rules, type, cell.output->notation, grid->is_ascii), &value,
+            &seen);
+        report_traits(&cell.output->traits, seen);
         hr_csv_store(cell.output->values, type.width, cell.place + (type.kind == HR_COLUMN_STRING),
                      value);
     }
@@ -304,6 +329,22 @@ KERNEL hr_sum_strings(struct hr_csv_job job)
     }
 }
 
+KERNEL hr_examine_cells(struct hr_csv_job job)
+{
+    const struct hr_csv_grid *grid = &job.batch.grid;
+    struct cell cell = cell_of_thread(&job.batch);
+    if (!cell.output->is_examined) {
+        return;
+    }
+    struct hr_csv_traits own = {0, 0, 0};
+    if (cell.exists) {
+        own = hr_csv_examine(hr_csv_field_at(grid, cell.row, cell.output->position), grid->rules);
+        report_traits(&cell.output->traits, own);
+    }
+    note_earliest(&cell.output->first_stranger, cell.row,
+                  hr_is_stranger(own, cell.output->known_sorts));
+}
+
 struct long_string {
     uint32_t from; /* in the batch's text */
     uint32_t to;   /* in the tile's */
@@ -327,11 +368,13 @@ KERNEL hr_copy_strings(struct hr_csv_job job)
     struct long_string own = {0, (uint32_t)before, 0};
     if (cell.exists) {
         struct hr_csv_field field = hr_csv_field_at(grid, cell.row, output.position);
-        if (length > MAX_THREAD_STRING && hr_string_is_verbatim(field, length)) {
-            own.from = (uint32_t)(field.text.at - grid->text);
+        const uint8_t *verbatim = hr_verbatim_string(field, length);
+        if (length > MAX_THREAD_STRING && verbatim != NULL) {
+            own.from = (uint32_t)(verbatim - grid->text);
             own.length = (uint32_t)length;
         } else {
-            hr_copy_string(field, grid->rules->quote, length, output.text + tile_start + before);
+            hr_copy_string(field, grid->rules->quote, grid->rules->escape, length,
+                           output.text + tile_start + before);
         }
         hr_csv_store(output.values, output.type.width, cell.place + 1,
                      tile_start + before + length);

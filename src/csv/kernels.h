@@ -20,12 +20,13 @@
     X(hr_check_rows)                                                                               \
     X(hr_convert_cells)                                                                            \
     X(hr_sum_strings)                                                                              \
+    X(hr_examine_cells)                                                                            \
     X(hr_copy_strings)
 
 struct hr_csv_totals {
     struct hr_csv_walk walk;
     uint32_t is_ascii;
-    uint32_t first_unsound;
+    struct hr_csv_findings findings;
 };
 
 /*

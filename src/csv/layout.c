@@ -1,100 +1,150 @@
 #include "csv/layout.h"
 
-#include <stdarg.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-
 #include "base/arith.h"
 #include "base/error.h"
-#include "base/utf8.h"
-#include "csv/excerpt.h"
 #include "csv/rules.h"
 #include "csv/survey.h"
+#include "csv/types.h"
 
-#define MAX_REMARKS_SIZE 4096
+/* Of all parts together. */
 #define LARGEST_SAMPLE (64 * HR_MIB)
 
-void hr_csv_remark(struct hr_text *remarks, const char *format, ...)
-{
-    char sentence[HR_REASON_MAX];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(sentence, sizeof sentence, format, arguments);
-    va_end(arguments);
-    if (remarks->length < MAX_REMARKS_SIZE) {
-        hr_text_add(remarks, sentence);
-        hr_text_add(remarks, "\n");
-    }
-}
-
-void hr_csv_warn_of_text(struct hr_csv_layout *layout, uint32_t position,
-                         struct hr_csv_field culprit)
-{
-    hr_csv_remark(&layout->warnings,
-                  "Column %s is read as text because of the value %s; null_values, thousands, "
-                  "decimal, comment, skip_rows or dtypes may settle that.",
-                  hr_excerpt_of(layout->names[position]).text, hr_excerpt(culprit.text).text);
-}
-
-static int take_survey(struct hr_csv_survey *survey, uint64_t text_size)
+static int take_survey(struct hr_csv_survey *survey)
 {
     struct hr_csv_layout *layout = survey->layout;
-    const hr_csv_options *options = survey->options;
-    const struct hr_csv_input *input = survey->sample->feed.input;
-    int rc = hr_csv_rules_start(&layout->rules, options->null_values, options->null_value_count);
-    if (rc < 0) {
-        return rc;
+    const struct hr_csv_text *text = &survey->part->text;
+    if (text->codec != NULL) {
+        HR_CSV_NOTE(layout, "It is compressed with %s.", text->codec->name);
     }
-    if (input->encoding.is_last_resort) {
-        hr_csv_remark(&layout->warnings, "It is not UTF-8, so it is read as Windows-1252; set "
-                                         "encoding to confirm or change that.");
-    } else if (hr_csv_is_decoded(input)) {
-        hr_csv_remark(&layout->notes, "Its encoding is %s.", input->encoding.name);
+    if (text->encoding.name[0] != '\0') {
+        HR_CSV_NOTE(layout, "Its encoding is %s.", text->encoding.name);
     }
-    text_size =
-        hr_min(text_size, input->file_size) * (hr_csv_is_decoded(input) ? HR_MAX_EXPANSION : 1);
-    layout->string_width = text_size > INT32_MAX ? sizeof(int64_t) : sizeof(int32_t);
-
-    uint32_t header = HR_CSV_NO_ROW;
-    rc = hr_csv_survey_dialect(survey);
+    layout->rules.dialect = (struct hr_csv_dialect){0};
+    int rc = hr_csv_sample_open(&survey->sample, text);
     if (rc == 0) {
-        rc = hr_csv_survey_header(survey, &header);
+        rc = hr_csv_survey_dialect(survey);
     }
     if (rc == 0) {
-        rc = hr_csv_survey_names(survey, header);
+        rc = hr_csv_survey_header(survey);
     }
-    return rc < 0 ? rc : hr_csv_survey_types(survey);
+    if (rc == 0) {
+        rc = hr_csv_survey_names(survey);
+    }
+    if (rc == 0) {
+        hr_csv_survey_values(survey);
+        survey->part->dialect = layout->rules.dialect;
+    }
+    return rc;
 }
 
-int hr_csv_layout_make(struct hr_csv_layout *layout, struct hr_csv_sample *sample,
-                       const hr_csv_options *options, bool may_widen, uint64_t text_size)
+/* `*is_whole` tells whether a larger sample would show nothing more. */
+static int survey_parts(struct hr_csv_layout *layout, const hr_csv_options *options, uint64_t bytes,
+                        bool *is_whole)
 {
-    /* In a file sorted by date, the first day above 12 may be far down. */
+    /* With no rows to read, the types are those that a scan would have. */
+    uint64_t rows_left = options->nrows > 0 ? options->nrows : UINT64_MAX;
+    *is_whole = true;
+    int rc = hr_csv_rules_start(&layout->rules, options);
+    for (size_t i = 0; rc == 0 && i < layout->part_count && rows_left > 0; i++) {
+        struct hr_csv_part *part = &layout->parts[i];
+        struct hr_csv_survey survey = {layout, part, options, .sample_bytes = bytes,
+                                       .rows_left = rows_left};
+        layout->current = part;
+        rc = hr_csv_text_open(&part->text, options);
+        if (rc == 0) {
+            rc = take_survey(&survey);
+        }
+        rows_left = survey.rows_left;
+        *is_whole &= rows_left == 0 || hr_csv_sample_has_all(&survey.sample);
+        hr_csv_sample_close(&survey.sample);
+        if (i > 0) {
+            hr_origin_rest(part->text.origin);
+        }
+    }
+    if (rc == 0) {
+        layout->current = layout->parts;
+    }
+    if (rc == 0 && layout->columns.all.count == 0 &&
+        (options->flags & HR_CSV_MAY_LACK_COLUMNS) == 0) {
+        return hr_fail_format(layout->current->text.is_empty ? "it is empty"
+                                                             : "it has no header and no rows");
+    }
+    return rc;
+}
+
+/* Text of an unknown size starts with narrow offsets, which widen if it comes to that. */
+static uint8_t width_of_offsets(const struct hr_csv_layout *layout, const hr_csv_options *options)
+{
+    uint64_t size = 0;
+    for (size_t i = 0; i < layout->part_count; i++) {
+        size += layout->parts[i].text.origin->size;
+    }
+    return hr_min(size, options->end - options->start) > INT32_MAX ? sizeof(int64_t)
+                                                                   : sizeof(int32_t);
+}
+
+static void note_missing_columns(struct hr_csv_layout *layout)
+{
+    size_t files = 0;
+    for (size_t i = 0; i < layout->part_count; i++) {
+        files += layout->parts[i].dialect.width > 0;
+    }
+    for (size_t i = 0; i < layout->columns.wanted.count; i++) {
+        const struct hr_csv_column_state *column = hr_csv_column_at(&layout->columns.wanted, i);
+        if (column->file_count < files) {
+            hr_csv_remark_on_column(&layout->notes, column->name,
+                                    "is in %zu of the %zu files, and null in the rest.",
+                                    column->file_count, files);
+        }
+    }
+}
+
+int hr_csv_layout_make(struct hr_csv_layout *layout, const hr_csv_options *options, bool is_scan)
+{
+    bool may_widen = !is_scan && (options->flags & HR_CSV_FIXED_TYPES) == 0;
     for (uint64_t bytes = options->sample_bytes > 0 ? options->sample_bytes : HR_CSV_USUAL_SAMPLE;;
          bytes *= 16) {
-        struct hr_csv_survey survey = {.layout = layout,
-                                       .options = options,
-                                       .sample = sample,
-                                       .sample_bytes = bytes,
-                                       .may_widen = may_widen};
-        int rc = take_survey(&survey, text_size);
-        if (!survey.is_in_doubt || hr_csv_sample_has_all(sample) || options->sample_bytes > 0 ||
-            bytes >= LARGEST_SAMPLE) {
+        bool is_whole;
+        int rc = survey_parts(layout, options, bytes, &is_whole);
+        if (rc == 0) {
+            rc = hr_csv_columns_pick(&layout->columns, options);
+        }
+        if (rc != 0) {
             return rc;
         }
-        hr_csv_layout_free(layout);
+        layout->string_width = is_scan ? sizeof(int32_t) : width_of_offsets(layout, options);
+        /* In a file sorted by date, the first day above 12 may be far down. */
+        if (!hr_csv_types_start(layout, may_widen) || is_whole || options->sample_bytes > 0 ||
+            bytes * layout->part_count >= LARGEST_SAMPLE) {
+            note_missing_columns(layout);
+            hr_csv_layout_enter(layout, layout->parts);
+            return 0;
+        }
+        hr_csv_layout_clear(layout);
     }
 }
 
-void hr_csv_layout_free(struct hr_csv_layout *layout)
+void hr_csv_layout_enter(struct hr_csv_layout *layout, const struct hr_csv_part *part)
 {
-    for (size_t i = 0; i < layout->name_count; i++) {
-        free(layout->names[i]);
+    layout->current = part;
+    layout->rules.dialect = part->dialect;
+    hr_csv_rules_set_moves(&layout->rules);
+    for (size_t i = 0; i < layout->columns.wanted.count; i++) {
+        hr_csv_column_at(&layout->columns.wanted, i)->position = HR_CSV_NO_POSITION;
     }
-    free((void *)layout->names);
-    free(layout->columns);
-    free(layout->notes.data);
-    free(layout->warnings.data);
-    memset(layout, 0, sizeof *layout);
+    for (uint32_t i = 0; i < part->dialect.width; i++) {
+        part->columns[i]->position = i;
+    }
+}
+
+void hr_csv_layout_clear(struct hr_csv_layout *layout)
+{
+    for (size_t i = 0; i < layout->part_count; i++) {
+        free((void *)layout->parts[i].columns);
+        layout->parts[i] = (struct hr_csv_part){.text = layout->parts[i].text};
+    }
+    hr_csv_columns_free(&layout->columns);
+    free(layout->notes.text.data);
+    free(layout->warnings.text.data);
+    layout->notes = layout->warnings = (struct hr_csv_remarks){0};
 }

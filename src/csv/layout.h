@@ -1,45 +1,50 @@
-/* All that is settled about a file before its rows are read, and what a late value may change. */
+/* All that is settled about a table's files before their rows are read. */
 #ifndef HR_CSV_LAYOUT_H
 #define HR_CSV_LAYOUT_H
 
-#include "csv/sample.h"
+#include "csv/columns.h"
+#include "csv/remarks.h"
+#include "csv/text.h"
 
-struct hr_csv_wanted {
-    uint32_t position;
-    struct hr_csv_type type;
-    bool may_widen;
-    bool has_met_stranger; /* a value of another sort, for which it will end as text */
-};
-
-/* Zeroed, it is empty. */
-struct hr_csv_layout {
-    struct hr_csv_rules rules;
+/* One input. */
+struct hr_csv_part {
+    struct hr_csv_text text;
+    struct hr_csv_dialect dialect; /* its width is 0 if it has neither a header nor rows */
     uint64_t data_start;
-    bool knows_decimal;
-    uint8_t string_width; /* of the offsets in a column that is guessed to be text */
-    char **names;         /* one for each of the rules' width */
-    size_t name_count;
-    struct hr_csv_wanted *columns;
-    size_t column_count;
-    struct hr_text notes;
-    struct hr_text warnings;
+    struct hr_csv_column_state **columns; /* one for each field */
 };
 
-/*
- * Fills an empty one. `may_widen` is whether guessed types can change later, and `text_size` how
- * much text a table may get.
- */
-int hr_csv_layout_make(struct hr_csv_layout *layout, struct hr_csv_sample *sample,
-                       const hr_csv_options *options, bool may_widen, uint64_t text_size);
+/* Zero at first, but for the parts' texts. */
+struct hr_csv_layout {
+    struct hr_csv_part *parts;
+    size_t part_count;
+    const struct hr_csv_part *current; /* the one that an error is about */
+    struct hr_csv_columns columns;
+    struct hr_csv_rules rules; /* with the current part's dialect */
+    uint8_t string_width;      /* of the offsets in a column that is guessed to be text */
+    uint32_t sampled_flags;    /* the traits that the samples' columns show each other */
+    struct hr_csv_remarks notes;
+    struct hr_csv_remarks warnings;
+};
 
-void hr_csv_layout_free(struct hr_csv_layout *layout);
+/* Surveys each part, and gives the wanted columns their first types. */
+int hr_csv_layout_make(struct hr_csv_layout *layout, const hr_csv_options *options, bool is_scan);
 
-/* Adds a sentence to the notes or the warnings, unless there are very many. */
-void hr_csv_remark(struct hr_text *remarks, const char *format, ...)
-    __attribute__((format(printf, 2, 3)));
+/* Makes the rules and the columns' positions those of a part. */
+void hr_csv_layout_enter(struct hr_csv_layout *layout, const struct hr_csv_part *part);
 
-/* Warns that a column is text because of one value. */
-void hr_csv_warn_of_text(struct hr_csv_layout *layout, uint32_t position,
-                         struct hr_csv_field culprit);
+/* For remarks: the current part's name if there are several, or else NULL. */
+static inline const char *hr_csv_layout_file(const struct hr_csv_layout *layout)
+{
+    return layout->part_count > 1 ? layout->current->text.origin->name : NULL;
+}
+
+#define HR_CSV_NOTE(layout, ...)                                                                   \
+    hr_csv_remark(&(layout)->notes, hr_csv_layout_file(layout), __VA_ARGS__)
+#define HR_CSV_WARN(layout, ...)                                                                   \
+    hr_csv_remark(&(layout)->warnings, hr_csv_layout_file(layout), __VA_ARGS__)
+
+/* Frees all that hr_csv_layout_make has made. */
+void hr_csv_layout_clear(struct hr_csv_layout *layout);
 
 #endif

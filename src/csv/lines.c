@@ -28,3 +28,16 @@ uint64_t hr_line_at(const uint8_t *text, size_t offset)
     hr_lines_count(&lines, (struct hr_cursor){text, text + offset});
     return lines.ended + 1;
 }
+
+const uint8_t *hr_last_lines(struct hr_cursor text, uint64_t count)
+{
+    const uint8_t *at = text.end - (text.at < text.end && text.end[-1] == HR_END_OF_FILE_MARK);
+    for (; count > 0 && at > text.at; count--) {
+        at -= at[-1] == '\n';
+        at -= at > text.at && at[-1] == '\r';
+        while (at > text.at && !hr_is_line_end(at[-1])) {
+            at--;
+        }
+    }
+    return at;
+}

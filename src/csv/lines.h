@@ -17,9 +17,10 @@ void hr_lines_count(struct hr_lines *lines, struct hr_cursor text);
 /* The number, from 1, of the line that has the byte at `offset`. */
 uint64_t hr_line_at(const uint8_t *text, size_t offset);
 
-static inline bool hr_is_line_end(uint8_t byte)
-{
-    return byte == '\n' || byte == '\r';
-}
+/* Where the text's last `count` lines start, or its start if it has no more than those. */
+const uint8_t *hr_last_lines(struct hr_cursor text, uint64_t count);
+
+/* DOS ends a text file with this. */
+#define HR_END_OF_FILE_MARK 0x1A
 
 #endif

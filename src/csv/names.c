@@ -1,217 +1,135 @@
-/* Names the columns, and finds those that the options pick. */
+/* Names a part's columns, and matches them with those of the parts before it. */
 #include <inttypes.h>
-#include <search.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/error.h"
-#include "csv/excerpt.h"
 #include "csv/faults.h"
 #include "csv/parse/characters.h"
-#include "csv/rules.h"
 #include "csv/survey.h"
-#include "csv/type.h"
-
-/* A tree of these, since a file could choose names that all fall into one bucket of a hash table.
- */
-struct listing {
-    const char *name;
-    uint32_t position;
-    uint32_t last_suffix;
-    bool is_picked;
-    const hr_csv_column *typing;
-};
-
-struct directory {
-    void *tree;
-    struct listing *entries; /* by position */
-};
-
-static int compare_entries(const void *one, const void *other)
-{
-    return strcmp(((const struct listing *)one)->name, ((const struct listing *)other)->name);
-}
-
-static struct listing *find(const struct directory *directory, const char *name)
-{
-    struct listing **found =
-        tfind(&(struct listing){.name = name}, &directory->tree, compare_entries);
-    return found != NULL ? *found : NULL;
-}
-
-static int enter(struct directory *directory, const struct hr_csv_layout *layout, uint32_t position)
-{
-    struct listing *entry = &directory->entries[position];
-    *entry = (struct listing){.name = layout->names[position], .position = position};
-    return tsearch(entry, &directory->tree, compare_entries) != NULL ? 0 : hr_fail_no_memory();
-}
 
 static int read_name(const struct hr_csv_grid *grid, uint32_t row, uint32_t position, char **name)
 {
+    const struct hr_csv_rules *rules = grid->rules;
     struct hr_csv_field field = hr_csv_field_at(grid, row, position);
-    field.text = field.quoting == HR_UNQUOTED ? hr_trim(field.text) : field.text;
-    uint64_t length;
+    field.text =
+        field.quoting == HR_UNQUOTED && rules->escape == 0 ? hr_trim(field.text) : field.text;
     if (memchr(field.text.at, '\0', (size_t)(field.text.end - field.text.at)) != NULL) {
         return hr_fail_format("line %" PRIu64 " has a zero byte, so it is no text, or needs "
-                              "encoding to be set",
+                              "encoding to be set, such as utf-16le",
                               hr_csv_line_of_row(grid, row));
     }
-    if (!hr_measure_string(field, grid->rules->quote, false, &length)) {
+    uint64_t length = hr_measure_string(field, rules->quote, rules->escape, false);
+    if (length == HR_NO_STRING) {
         return hr_csv_fail_string(hr_csv_line_of_row(grid, row), position, NULL, field);
     }
     *name = calloc(1, length + 1);
     if (*name == NULL) {
         return hr_fail_no_memory();
     }
-    hr_copy_string(field, grid->rules->quote, length, (uint8_t *)*name);
+    hr_copy_string(field, rules->quote, rules->escape, length, (uint8_t *)*name);
     return 0;
 }
 
-static int first_name(const struct hr_csv_survey *survey, uint32_t header, uint32_t position,
-                      char **name)
+/* Its own name may still repeat another's. */
+static int enter_own_name(const struct hr_csv_survey *survey, struct hr_csv_columns *own,
+                          uint32_t position)
 {
+    struct hr_csv_column_state **column = &survey->part->columns[position];
     if (survey->options->names != NULL) {
-        *name = strdup(survey->options->names[position]);
-        return *name != NULL ? 0 : hr_fail_no_memory();
+        return hr_csv_columns_enter(own, survey->options->names[position], column);
     }
-    int rc = header != HR_CSV_NO_ROW ? read_name(&survey->sample->grid, header, position, name) : 0;
-    if (rc == 0 && (*name == NULL || **name == '\0')) {
-        free(*name);
-        if (asprintf(name, "f%" PRIu32, position) < 0) {
-            *name = NULL;
-            return hr_fail_no_memory();
-        }
+    char *name = NULL;
+    char usual[16];
+    snprintf(usual, sizeof usual, "f%" PRIu32, position);
+    int rc = survey->has_header && position >= survey->has_row_names
+                 ? read_name(&survey->sample.grid, survey->first_row - 1,
+                             position - survey->has_row_names, &name)
+                 : 0;
+    if (rc == 0) {
+        rc = hr_csv_columns_enter(own, name != NULL && *name != '\0' ? name : usual, column);
     }
+    free(name);
     return rc;
 }
 
-/* The second a becomes a_1, unless some column has that name. */
-static int rename_repeat(struct directory *directory, struct hr_csv_layout *layout,
-                         struct listing *original, uint32_t position)
+/* The second a becomes a_1, unless some column has that name. `suffixes` has each one's last. */
+static int rename_repeat(struct hr_csv_survey *survey, struct hr_csv_columns *own,
+                         uint32_t position, uint32_t *suffixes)
 {
+    struct hr_csv_column_state **column = &survey->part->columns[position];
+    char *name = NULL;
     do {
-        char *name;
-        if (asprintf(&name, "%s_%" PRIu32, original->name, ++original->last_suffix) < 0) {
+        free(name);
+        if (asprintf(&name, "%s_%" PRIu32, (*column)->name, ++suffixes[(*column)->position]) < 0) {
             return hr_fail_no_memory();
         }
-        free(layout->names[position]);
-        layout->names[position] = name;
-    } while (find(directory, layout->names[position]) != NULL);
-    hr_csv_remark(&layout->notes, "Column %" PRIu32 " repeats a name, and is called %s.",
-                  position + 1, hr_excerpt_of(layout->names[position]).text);
-    return enter(directory, layout, position);
+    } while (hr_csv_columns_find(own, name) != NULL);
+    hr_csv_remark_on_column(&survey->layout->notes, name,
+                            "has that name because its own repeats another.");
+    int rc = hr_csv_columns_enter(own, name, column);
+    free(name);
+    return rc;
 }
 
-static int name_columns(const struct hr_csv_survey *survey, uint32_t header,
-                        struct directory *directory)
+static int name_fields(struct hr_csv_survey *survey, struct hr_csv_columns *own, uint32_t width)
 {
-    struct hr_csv_layout *layout = survey->layout;
-    int rc = 0;
-    for (uint32_t i = 0; rc == 0 && i < layout->name_count; i++) {
-        rc = first_name(survey, header, i, &layout->names[i]);
-        rc = rc < 0 ? rc : enter(directory, layout, i);
+    uint32_t *suffixes = calloc(width, sizeof *suffixes);
+    int rc = suffixes != NULL ? 0 : hr_fail_no_memory();
+    for (uint32_t i = 0; rc == 0 && i < width; i++) {
+        rc = enter_own_name(survey, own, i);
     }
-    for (uint32_t i = 0; rc == 0 && i < layout->name_count; i++) {
-        struct listing *original = find(directory, layout->names[i]);
-        if (original != NULL && original->position != i) {
-            rc = rename_repeat(directory, layout, original, i);
+    for (uint32_t i = 0; rc == 0 && i < width; i++) {
+        if (survey->part->columns[i]->position != HR_CSV_NO_POSITION) {
+            rc = rename_repeat(survey, own, i, suffixes);
+        } else {
+            survey->part->columns[i]->position = i;
         }
     }
+    free(suffixes);
     return rc;
 }
 
-static int resolve(const struct directory *directory, const struct hr_csv_layout *layout,
-                   const hr_csv_column *column, struct listing **entry)
+/* A file that shares no name with the others is more likely misread than another table. */
+static int match_columns(struct hr_csv_survey *survey, uint32_t width)
 {
-    if (column->name == NULL && column->position >= layout->name_count) {
-        return hr_fail_argument("it has %zu columns, so none at position %zu", layout->name_count,
-                                column->position);
-    }
-    *entry = column->name != NULL ? find(directory, column->name)
-                                  : &directory->entries[column->position];
-    if (*entry != NULL) {
-        return 0;
-    }
-    char known[3 * sizeof(struct hr_excerpt) + 16] = "";
-    for (size_t i = 0; i < 4 && i < layout->name_count; i++) {
-        snprintf(known + strlen(known), sizeof known - strlen(known), "%s%s", i > 0 ? ", " : "",
-                 i < 3 ? hr_excerpt_of(layout->names[i]).text : "...");
-    }
-    return hr_fail_argument("it has no column %s; it has %s", hr_excerpt_of(column->name).text,
-                            known);
-}
-
-static int want(const struct hr_csv_survey *survey, struct listing *entry,
-                const hr_csv_column *pick, struct hr_csv_wanted *wanted)
-{
-    if (entry->is_picked) {
-        return hr_fail_argument("column %s is asked for twice", hr_excerpt_of(entry->name).text);
-    }
-    entry->is_picked = true;
-    const hr_csv_column *typing = pick != NULL && pick->type != NULL ? pick : entry->typing;
-    const char *type = typing != NULL ? typing->type : survey->options->default_type;
-    *wanted = (struct hr_csv_wanted){entry->position, HR_LOWEST_TYPE, .may_widen = type == NULL};
-    int rc = type != NULL ? hr_csv_type_parse(type, &wanted->type) : 0;
-    wanted->type.is_guess = type == NULL || (typing != NULL && typing->is_guess);
-    return rc;
-}
-
-static int pick_columns(const struct hr_csv_survey *survey, const struct directory *directory)
-{
-    const hr_csv_options *options = survey->options;
-    struct hr_csv_layout *layout = survey->layout;
-    struct listing *entry;
-    for (size_t i = 0; i < options->type_count; i++) {
-        int rc = resolve(directory, layout, &options->types[i], &entry);
+    struct hr_csv_columns *all = &survey->layout->columns;
+    struct hr_csv_column_state **columns = survey->part->columns;
+    size_t known = all->all.count;
+    for (uint32_t i = 0; i < width; i++) {
+        int rc = hr_csv_columns_enter(all, columns[i]->name, &columns[i]);
         if (rc != 0) {
             return rc;
         }
-        entry->typing = options->types[i].type != NULL ? &options->types[i] : NULL;
+        columns[i]->file_count++;
     }
-    layout->column_count = options->columns != NULL ? options->column_count : layout->name_count;
-    layout->columns = calloc(layout->column_count + 1, sizeof *layout->columns);
-    int rc = layout->columns != NULL ? 0 : hr_fail_no_memory();
-    for (size_t i = 0; rc == 0 && i < layout->column_count; i++) {
-        const hr_csv_column *pick = options->columns != NULL ? &options->columns[i] : NULL;
-        rc = resolve(directory, layout, pick != NULL ? pick : &(hr_csv_column){.position = i},
-                     &entry);
-        if (rc == 0) {
-            rc = want(survey, entry, pick, &layout->columns[i]);
-        }
+    if (known > 0 && all->all.count == known + width) {
+        return hr_fail_format("it has none of the columns of the files before it: its first is %s, "
+                              "and theirs %s; leave it out, or set header, delimiter or names",
+                              hr_excerpt_of(columns[0]->name).text,
+                              hr_excerpt_of(hr_csv_column_at(&all->all, 0)->name).text);
     }
-    return rc;
+    return all->all.count <= HR_CSV_MAX_COLUMNS
+               ? 0
+               : hr_fail_format("the files have over %d columns", HR_CSV_MAX_COLUMNS);
 }
 
-static void keep(void *entry)
+int hr_csv_survey_names(struct hr_csv_survey *survey)
 {
-    (void)entry;
-}
-
-int hr_csv_survey_names(struct hr_csv_survey *survey, uint32_t header)
-{
-    struct hr_csv_layout *layout = survey->layout;
-    struct hr_csv_rules *rules = &layout->rules;
-    size_t given = survey->options->name_count;
-    if (rules->pads_short_rows && given > rules->width) {
-        rules->width = (uint32_t)given;
-        hr_csv_rules_set_moves(rules);
+    uint32_t width = survey->layout->rules.dialect.width;
+    if (survey->options->names != NULL && survey->options->name_count != width) {
+        return hr_fail_argument("it has %" PRIu32 " columns, and names has %zu", width,
+                                survey->options->name_count);
     }
-    if (survey->options->names != NULL && given != rules->width) {
-        return hr_fail_argument("it has %" PRIu32 " columns, and names has %zu", rules->width,
-                                given);
+    if (width == 0) {
+        return 0;
     }
-    layout->names = (char **)calloc(rules->width, sizeof *layout->names);
-    struct directory directory = {.entries = calloc(rules->width, sizeof *directory.entries)};
-    int rc = layout->names != NULL && directory.entries != NULL ? 0 : hr_fail_no_memory();
+    survey->part->columns = (struct hr_csv_column_state **)calloc(width, sizeof(void *));
+    struct hr_csv_columns own = {0};
+    int rc = survey->part->columns != NULL ? name_fields(survey, &own, width) : hr_fail_no_memory();
     if (rc == 0) {
-        layout->name_count = rules->width;
-        rc = name_columns(survey, header, &directory);
+        rc = match_columns(survey, width);
     }
-    if (rc == 0) {
-        rc = pick_columns(survey, &directory);
-    }
-    tdestroy(directory.tree, keep);
-    free(directory.entries);
+    hr_csv_columns_free(&own);
     return rc;
 }

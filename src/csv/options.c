@@ -26,8 +26,11 @@ static int check_marks(const hr_csv_options *options)
     } marks[] = {{"delimiter", options->delimiter, true, false, IN_ROWS, ""},
                  {"quote", options->quote, false, true, IN_ROWS, " \t+-.,"},
                  {"comment", options->comment, true, true, IN_ROWS, " \t"},
+                 {"escape", options->escape != options->quote ? options->escape : 0, false, true,
+                  IN_ROWS, " \t+-.,"},
                  {"decimal", options->decimal, true, false, IN_NUMBERS, " \t+-"},
-                 {"thousands", options->thousands, false, true, IN_NUMBERS, "+-"}};
+                 {"thousands", options->thousands != HR_CSV_NO_THOUSANDS ? options->thousands : 0,
+                  false, true, IN_NUMBERS, "+-"}};
     for (size_t i = 0; i < HR_COUNT_OF(marks); i++) {
         int value = marks[i].value;
         if ((value == HR_CSV_GUESS && marks[i].may_be_guessed) ||
@@ -81,7 +84,9 @@ static int check_numbers(const hr_csv_options *options)
     if (options->skip_rows < HR_CSV_GUESS) {
         return hr_fail_argument("skip_rows cannot be negative");
     }
-    if ((options->flags & ~(uint64_t)(HR_CSV_PAD_SHORT_ROWS | HR_CSV_FIXED_TYPES)) != 0) {
+    const uint64_t known = HR_CSV_PAD_SHORT_ROWS | HR_CSV_FIXED_TYPES | HR_CSV_LIMIT_ROWS |
+                           HR_CSV_TRUST_QUOTES | HR_CSV_MAY_LACK_COLUMNS;
+    if ((options->flags & ~known) != 0) {
         return hr_fail_argument("the CSV options have a flag that this version does not know");
     }
     if (options->batch_bytes > HR_CSV_MAX_BATCH_BYTES || options->sample_bytes > MAX_SAMPLE_BYTES) {
@@ -99,6 +104,9 @@ int hr_csv_options_copy(const hr_csv_options *given, hr_csv_options *options)
     }
     if (rc == 0) {
         rc = check_lists(options);
+    }
+    if (options->nrows == 0 && (options->flags & HR_CSV_LIMIT_ROWS) == 0) {
+        options->nrows = UINT64_MAX;
     }
     return rc < 0 ? rc : check_numbers(options);
 }

@@ -1,108 +1,86 @@
-/* Reads a whole file into one table. */
+/* Reads all inputs into one table. */
 #include <stdlib.h>
 
 #include "base/error.h"
-#include "csv/options.h"
 #include "csv/reader.h"
+#include "csv/types.h"
 
-/* As a share of the file. */
-#define MAX_WASTE 0.5
-
-/* Converts the batch until its values fit. Rows of earlier batches are then of no use. */
-static int convert(struct hr_csv_reader *reader, bool *is_spoiled)
+static int read_once(struct hr_csv_reader *reader, bool *is_spoiled)
 {
-    int rc = 0;
-    while (rc == 0) {
-        double share = *is_spoiled ? 1 : hr_csv_source_share(&reader->source);
-        rc = hr_csv_filling_convert(&reader->filling, share);
-        if (rc == 0) {
-            rc = hr_csv_reader_judge(reader);
+    int rc;
+    while ((rc = hr_csv_reader_next(reader)) == 0) {
+        rc = hr_csv_reader_convert(reader, hr_csv_reader_share(reader), is_spoiled);
+        if (rc < 0) {
+            return rc;
         }
-        if (rc != HR_WIDENED) {
-            return rc < 0 || *is_spoiled ? rc : hr_csv_filling_keep(&reader->filling, share);
-        }
-        *is_spoiled |= reader->filling.table->rows > 0;
-        hr_csv_filling_discard(&reader->filling);
-        rc = hr_series_check(reader->input.series);
     }
-    return rc;
+    return rc < 0 ? rc : 0;
 }
 
-/*
- * After a column has widened, it starts again, unless that has wasted too much. Then it first goes
- * through the rest to find any others that must, so that the file is not read once for each.
- */
+/* A pass that is spoiled goes on to the end, so the next knows every type. */
 static int read_all(struct hr_csv_reader *reader, hr_table **table)
 {
-    int rc = HR_END;
-    double wasted = 0;
-    for (bool is_spoiled = true; is_spoiled && rc == HR_END;) {
+    bool is_spoiled = false;
+    int rc = read_once(reader, &is_spoiled);
+    if (rc == 0 && is_spoiled) {
         is_spoiled = false;
-        rc = 0;
-        while (rc == 0) {
-            rc = hr_csv_reader_next(reader);
-            rc = rc != 0 ? rc : convert(reader, &is_spoiled);
-            if (rc == 0 && is_spoiled &&
-                wasted + hr_csv_source_share(&reader->source) < MAX_WASTE) {
-                rc = HR_END;
-            }
-        }
-        wasted += hr_csv_source_share(&reader->source);
-        if (is_spoiled) {
-            hr_csv_reader_rewind(reader);
-        }
+        hr_csv_reader_rewind(reader);
+        rc = read_once(reader, &is_spoiled);
     }
-    if (rc == HR_END) {
+    if (rc == 0 && is_spoiled) {
+        return hr_fail(HR_ERROR_SYSTEM, ESTALE, "it has changed while it was being read");
+    }
+    if (rc == 0) {
         rc = hr_csv_filling_finish(&reader->filling, table);
     }
-    const struct hr_csv_layout *layout = &reader->layout;
-    return rc < 0 ? rc : hr_table_annotate(*table, layout->notes.data, layout->warnings.data);
+    if (rc != 0) {
+        return rc;
+    }
+    struct hr_csv_layout *layout = &reader->layout;
+    hr_csv_types_explain(layout);
+    return hr_table_annotate(*table, layout->notes.text.data, layout->warnings.text.data);
 }
 
-static int read_as(struct hr_csv_input input, int device, const hr_csv_options *options,
-                   hr_table **table)
+int hr_read_csv_inputs(const hr_input *inputs, size_t count, int device, const hr_csv_options *csv,
+                       const hr_options *options, hr_table **table, hr_report *report)
 {
+    if (table == NULL) {
+        return hr_fail_argument("reading CSV needs a place for the result");
+    }
+    *table = NULL;
     struct hr_csv_reader *reader = calloc(1, sizeof *reader);
     if (reader == NULL) {
         return hr_fail_no_memory();
     }
-    reader->input = input;
-    int rc = hr_csv_reader_open(reader, device, options, false);
-    if (rc == 0) {
-        rc = read_all(reader, table);
-    }
-    bool tries_again = reader->wants_last_resort;
-    hr_csv_reader_close(reader);
-    free(reader);
-    input.encoding = HR_LAST_RESORT_ENCODING;
-    return tries_again ? read_as(input, device, options, table) : rc;
-}
-
-int hr_read_csv(hr_file *file, int device, const hr_csv_options *csv, const hr_options *options,
-                hr_table **table, hr_report *report)
-{
-    if (file == NULL || table == NULL) {
-        return hr_fail_argument("hr_read_csv needs a file and a place for the result");
-    }
-    *table = NULL;
-    hr_file_claim_for_process(file);
     struct hr_series series;
-    hr_csv_options checked;
+    reader->access.series = &series;
     int rc = hr_series_begin(&series, HR_READ, options);
     if (rc == 0) {
         rc = hr_report_check(report);
     }
     if (rc == 0) {
-        rc = hr_csv_options_copy(csv, &checked);
+        rc = hr_csv_reader_open(reader, inputs, count, device, csv, false);
     }
     if (rc == 0) {
-        rc = read_as((struct hr_csv_input){.file = file, .series = &series}, device, &checked,
-                     table);
+        rc = read_all(reader, table);
     }
-    if (hr_series_end(&series, rc, report) < 0) {
+    hr_csv_reader_rewind(reader);
+    rc = hr_series_end(&series, rc, report);
+    if (rc < 0) {
         hr_table_free(*table);
         *table = NULL;
-        return hr_fail_during("read", file->path);
+        rc = hr_csv_reader_blame(reader);
     }
-    return 0;
+    hr_csv_reader_close(reader);
+    free(reader);
+    return rc;
+}
+
+int hr_read_csv(hr_file *file, int device, const hr_csv_options *csv, const hr_options *options,
+                hr_table **table, hr_report *report)
+{
+    hr_input input = HR_INPUT_INIT;
+    input.file = file;
+    return file != NULL ? hr_read_csv_inputs(&input, 1, device, csv, options, table, report)
+                        : hr_fail_argument("hr_read_csv needs a file");
 }

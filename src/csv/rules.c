@@ -5,7 +5,6 @@
 
 #include "base/arith.h"
 #include "base/error.h"
-#include "csv/lines.h"
 #include "csv/parse/machine.h"
 
 /* Enough for 10^308, and for 128 bits to be left of the top one after division by 10^342. */
@@ -70,16 +69,44 @@ static int set_nulls(struct hr_csv_rules *rules, const char *const *nulls, size_
     return 0;
 }
 
-int hr_csv_rules_start(struct hr_csv_rules *rules, const char *const *nulls, size_t null_count)
+/* Numbers are tried with a decimal point and with a decimal comma, unless the options choose. */
+static void set_styles(struct hr_csv_rules *rules, const hr_csv_options *options)
+{
+    int given = options->decimal;
+    if (given == HR_CSV_GUESS && (options->thousands == '.' || options->thousands == ',')) {
+        given = options->thousands == '.' ? ',' : '.';
+    }
+    rules->style_count = given == HR_CSV_GUESS ? 2 : 1;
+    for (size_t i = 0; i < rules->style_count; i++) {
+        int decimal = given == HR_CSV_GUESS ? ".,"[i] : given;
+        int other = decimal == '.' ? ',' : decimal == ',' ? '.' : 0;
+        rules->styles[i] = (struct hr_csv_notation){
+            .decimal = (uint8_t)decimal,
+            .thousands = (uint8_t)(options->thousands > 0    ? options->thousands
+                                   : options->thousands == 0 ? other
+                                                             : 0),
+            .is_lax = options->thousands > 0};
+    }
+}
+
+int hr_csv_rules_start(struct hr_csv_rules *rules, const hr_csv_options *options)
 {
     static const char *const usual[] = {"NA",   "N/A",  "n/a",  "#N/A", "NULL",
                                         "null", "None", "<NA>", "\\N"};
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, compute_powers);
     memcpy(rules->powers, powers, sizeof powers);
-    rules->has_given_nulls = nulls != NULL;
-    return nulls != NULL ? set_nulls(rules, nulls, null_count)
-                         : set_nulls(rules, usual, HR_COUNT_OF(usual));
+    rules->quote = (uint8_t)options->quote;
+    rules->escape = (uint8_t)(options->escape != options->quote ? options->escape : 0);
+    rules->pads_short_rows = (options->flags & HR_CSV_PAD_SHORT_ROWS) != 0;
+    if (options->day_first != HR_CSV_GUESS) {
+        rules->date_order = options->day_first ? HR_DAY_FIRST : HR_MONTH_FIRST;
+    }
+    set_styles(rules, options);
+    rules->has_given_nulls = options->null_values != NULL;
+    return rules->has_given_nulls
+               ? set_nulls(rules, options->null_values, options->null_value_count)
+               : set_nulls(rules, usual, HR_COUNT_OF(usual));
 }
 
 static uint32_t move_from_field_start(const struct hr_csv_rules *rules, uint8_t byte)
@@ -87,13 +114,13 @@ static uint32_t move_from_field_start(const struct hr_csv_rules *rules, uint8_t 
     if (byte == rules->quote && byte != 0) {
         return HR_IN_QUOTES;
     }
-    return rules->skips_spaces && hr_is_blank(byte) ? HR_AT_FIELD : HR_IN_FIELD;
+    return rules->dialect.skips_spaces && hr_is_blank(byte) ? HR_AT_FIELD : HR_IN_FIELD;
 }
 
 static uint32_t move_at_line_end(const struct hr_csv_rules *rules, enum hr_csv_state state,
                                  uint8_t byte)
 {
-    bool keeps_blanks = rules->keeps_blank_lines && rules->width == 1;
+    bool keeps_blanks = rules->dialect.keeps_blank_lines;
     bool is_blank = state == HR_AT_LINE || (state == HR_AFTER_RETURN && byte == '\r');
     return (keeps_blanks && byte == '\r' ? HR_AFTER_RETURN : HR_AT_LINE) |
            (state >= HR_AT_FIELD || (keeps_blanks && is_blank) ? HR_ENDS_FIELD : 0);
@@ -102,28 +129,36 @@ static uint32_t move_at_line_end(const struct hr_csv_rules *rules, enum hr_csv_s
 static uint32_t move(const struct hr_csv_rules *rules, enum hr_csv_state state, uint8_t byte)
 {
     bool is_quote = byte == rules->quote && byte != 0;
+    bool is_escape = byte == rules->escape && byte != 0;
+    if (state == HR_AFTER_ESCAPE || state == HR_AFTER_QUOTED_ESCAPE) {
+        return state == HR_AFTER_ESCAPE ? HR_IN_FIELD : HR_IN_QUOTES;
+    }
     if (state == HR_IN_QUOTES) {
-        return is_quote ? HR_AFTER_QUOTE : HR_IN_QUOTES;
+        return is_quote ? HR_AT_FIELD : is_escape ? HR_AFTER_QUOTED_ESCAPE : HR_IN_QUOTES;
     }
     if (hr_is_line_end(byte)) {
         return move_at_line_end(rules, state, byte);
     }
-    state = state == HR_AFTER_RETURN ? HR_AT_LINE : state;
-    if (state == HR_IN_COMMENT || (state == HR_AT_LINE && byte == rules->comment && byte != 0)) {
+    state = state == HR_AFTER_RETURN && rules->dialect.width == 1 ? HR_AT_LINE : state;
+    if (state == HR_IN_COMMENT ||
+        (state == HR_AT_LINE && byte == rules->dialect.comment && byte != 0)) {
         return HR_IN_COMMENT;
     }
-    if (byte == rules->delimiter) {
+    if (byte == rules->dialect.delimiter) {
         return HR_AT_FIELD | HR_ENDS_FIELD;
     }
+    if (is_escape) {
+        return HR_AFTER_ESCAPE;
+    }
     /* A line of spaces is blank, except where they could be the only column's value. */
-    if (state < HR_AT_FIELD && hr_is_blank(byte) && rules->width != 1) {
+    if (state < HR_AT_FIELD && hr_is_blank(byte) && rules->dialect.width != 1) {
         return HR_IN_INDENT;
     }
     if (state == HR_AT_LINE || state == HR_AT_FIELD ||
-        (state == HR_IN_INDENT && rules->skips_spaces)) {
+        (state == HR_IN_INDENT && rules->dialect.skips_spaces)) {
         return move_from_field_start(rules, byte);
     }
-    return state == HR_AFTER_QUOTE && is_quote ? HR_IN_QUOTES : HR_IN_FIELD;
+    return HR_IN_FIELD;
 }
 
 void hr_csv_rules_set_moves(struct hr_csv_rules *rules)

@@ -3,9 +3,10 @@
 #define HR_CSV_RULES_H
 
 #include "csv/parse/rules.h"
+#include "headrace/csv.h"
 
-/* Fills in the powers of ten and the spellings of null, which are the usual ones for NULL. */
-int hr_csv_rules_start(struct hr_csv_rules *rules, const char *const *nulls, size_t null_count);
+/* Fills in all but the dialect and the moves. */
+int hr_csv_rules_start(struct hr_csv_rules *rules, const hr_csv_options *options);
 
 /* Call after a change to anything that bears on where fields end, such as the width. */
 void hr_csv_rules_set_moves(struct hr_csv_rules *rules);

@@ -14,10 +14,10 @@
 
 #define MAX_PREAMBLE HR_GIB
 
-int hr_csv_sample_open(struct hr_csv_sample *sample, const struct hr_csv_input *input)
+int hr_csv_sample_open(struct hr_csv_sample *sample, const struct hr_csv_text *text)
 {
     *sample = (struct hr_csv_sample){0};
-    return hr_csv_feed_open(&sample->feed, input, HR_ON_THE_SIDE, 0, UINT64_MAX, PIECE_SIZE);
+    return hr_csv_feed_open(&sample->feed, text, HR_ON_THE_SIDE, 0, UINT64_MAX, PIECE_SIZE);
 }
 
 int hr_csv_sample_load(struct hr_csv_sample *sample, uint64_t size)
@@ -25,7 +25,7 @@ int hr_csv_sample_load(struct hr_csv_sample *sample, uint64_t size)
     static const char padding[HR_CSV_BLOCK];
     while (!sample->is_whole && sample->size < size) {
         sample->text.length = sample->size;
-        if (sample->feed.left > 0) {
+        if (!sample->feed.has_ended) {
             struct hr_cursor piece;
             int rc = hr_csv_feed_next(&sample->feed, NULL, &piece);
             if (rc < 0) {
@@ -33,7 +33,9 @@ int hr_csv_sample_load(struct hr_csv_sample *sample, uint64_t size)
             }
             hr_text_append(&sample->text, piece.at, (size_t)(piece.end - piece.at));
         }
-        sample->is_whole = sample->feed.left == 0;
+        sample->is_whole = sample->feed.has_ended;
+        sample->text.length -= sample->is_whole && sample->text.length > 0 &&
+                               sample->text.data[sample->text.length - 1] == HR_END_OF_FILE_MARK;
         hr_text_add(&sample->text, sample->is_whole ? "\n" : "");
         sample->size = (uint32_t)sample->text.length;
         hr_text_append(&sample->text, padding, sizeof padding);
@@ -63,7 +65,7 @@ int hr_csv_sample_skip_line(struct hr_csv_sample *sample, uint32_t *offset)
 static bool is_enough(struct hr_csv_walk walk, uint32_t start, uint32_t end, uint32_t rows)
 {
     return walk.rows >= rows || (walk.rows >= 2 && end - start >= PLENTY) ||
-           end - hr_max(walk.settled, start) > HR_CSV_MAX_ROW_BYTES || end >= MAX_PREAMBLE;
+           end - start > HR_CSV_MAX_ROW_BYTES + PLENTY;
 }
 
 static int make_index(struct hr_csv_sample *sample, uint32_t start)

@@ -4,9 +4,9 @@
 
 #include "base/arith.h"
 #include "base/text.h"
-#include "csv/block.h"
 #include "csv/feed.h"
 #include "csv/parse/grid.h"
+#include "table/block.h"
 
 #define HR_CSV_USUAL_SAMPLE (256 * HR_KIB)
 
@@ -23,7 +23,7 @@ struct hr_csv_sample {
     struct hr_csv_walk walk;
 };
 
-int hr_csv_sample_open(struct hr_csv_sample *sample, const struct hr_csv_input *input);
+int hr_csv_sample_open(struct hr_csv_sample *sample, const struct hr_csv_text *text);
 
 /* Makes it at least so large, unless the file is smaller. */
 int hr_csv_sample_load(struct hr_csv_sample *sample, uint64_t size);

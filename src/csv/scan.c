@@ -1,64 +1,101 @@
-/* Reads a file batch by batch, or finds where to cut it so that many can. */
+/* Reads inputs batch by batch, or finds where to cut a file so that many can. */
 #include <stdlib.h>
 
+#include "base/arith.h"
 #include "base/error.h"
-#include "csv/options.h"
 #include "csv/reader.h"
+#include "csv/types.h"
+#include "transfer/file.h"
 
 struct hr_csv_scan {
     struct hr_csv_reader reader;
-    hr_file *file;
     hr_table *schema;
+    hr_csv_file *files;
+    size_t file_count;
+    struct hr_csv_reading_text *readings;
+    size_t warned;                 /* how much of the warnings' text has been handed over */
     struct hr_saved_error failure; /* its code is 0 until there is one */
     bool has_ended;
 };
 
 static int begin_call(hr_csv_scan *scan, struct hr_series *series, const hr_options *options)
 {
-    hr_file_claim_for_process(scan->file);
-    scan->reader.input.series = series;
+    const struct hr_csv_part *part = scan->reader.layout.current;
+    if (part != NULL && part->text.origin->file != NULL) {
+        hr_file_claim_for_process(part->text.origin->file);
+    }
+    scan->reader.access.series = series;
     return hr_series_begin(series, HR_READ, options);
 }
 
 static int end_call(hr_csv_scan *scan, int rc, hr_report *report)
 {
-    rc = hr_series_end(scan->reader.input.series, rc, report);
-    scan->reader.input.series = NULL;
-    return rc;
+    rc = hr_series_end(scan->reader.access.series, rc, report);
+    scan->reader.access.series = NULL;
+    return rc < 0 ? hr_csv_reader_blame(&scan->reader) : rc;
 }
 
-int hr_csv_open(hr_file *file, int device, const hr_csv_options *csv, const hr_options *options,
-                hr_csv_scan **result)
+static int describe(hr_csv_scan *scan)
 {
-    if (file == NULL || result == NULL) {
-        return hr_fail_argument("hr_csv_open needs a file and a place for the result");
+    struct hr_csv_layout *layout = &scan->reader.layout;
+    scan->files = calloc(layout->part_count, sizeof *scan->files);
+    scan->readings = calloc(layout->columns.wanted.count + 1, sizeof *scan->readings);
+    if (scan->files == NULL || scan->readings == NULL) {
+        return hr_fail_no_memory();
+    }
+    for (size_t i = 0; i < layout->part_count; i++) {
+        const struct hr_csv_text *text = &layout->parts[i].text;
+        if (layout->parts[i].dialect.width > 0) {
+            scan->files[scan->file_count++] =
+                (hr_csv_file){text->origin->is_path ? text->origin->name : NULL,
+                              hr_csv_is_plain(text) ? text->end : 0};
+        }
+    }
+    for (size_t i = 0; i < layout->columns.wanted.count; i++) {
+        scan->readings[i] = hr_csv_column_reading(hr_csv_column_at(&layout->columns.wanted, i));
+    }
+    hr_csv_types_explain(layout);
+    scan->warned = layout->warnings.text.length;
+    return hr_csv_empty_table(layout, &scan->schema);
+}
+
+int hr_csv_open_inputs(const hr_input *inputs, size_t count, int device, const hr_csv_options *csv,
+                       const hr_options *options, hr_csv_scan **result)
+{
+    if (result == NULL) {
+        return hr_fail_argument("opening a scan needs a place for the result");
     }
     *result = NULL;
     hr_csv_scan *scan = calloc(1, sizeof *scan);
     if (scan == NULL) {
         return hr_fail_no_memory();
     }
-    scan->file = hr_file_retain(file);
-    scan->reader.input.file = file;
     struct hr_series series;
-    hr_csv_options checked;
     int rc = begin_call(scan, &series, options);
     if (rc == 0) {
-        rc = hr_csv_options_copy(csv, &checked);
+        rc = hr_csv_reader_open(&scan->reader, inputs, count, device, csv, true);
     }
-    if (rc == 0) {
-        rc = hr_csv_reader_open(&scan->reader, device, &checked, true);
-    }
-    if (rc == 0) {
-        rc = hr_csv_empty_table(&scan->reader.layout, &scan->schema);
-    }
-    rc = end_call(scan, rc, NULL);
+    rc = end_call(scan, rc < 0 ? rc : describe(scan), NULL);
     if (rc < 0) {
         hr_csv_close(scan);
-        return hr_fail_during("read", file->path);
+        return rc;
     }
     *result = scan;
     return 0;
+}
+
+int hr_csv_open(hr_file *file, int device, const hr_csv_options *csv, const hr_options *options,
+                hr_csv_scan **scan)
+{
+    hr_input input = HR_INPUT_INIT;
+    input.file = file;
+    return file != NULL ? hr_csv_open_inputs(&input, 1, device, csv, options, scan)
+                        : hr_fail_argument("hr_csv_open needs a file");
+}
+
+int hr_csv_device(const hr_csv_scan *scan)
+{
+    return scan->reader.engine->device;
 }
 
 hr_table *hr_csv_schema(const hr_csv_scan *scan)
@@ -66,19 +103,33 @@ hr_table *hr_csv_schema(const hr_csv_scan *scan)
     return scan->schema;
 }
 
-static int next_table(struct hr_csv_reader *reader, hr_table **table)
+const hr_csv_file *hr_csv_file_at(const hr_csv_scan *scan, size_t index)
 {
+    return index < scan->file_count ? &scan->files[index] : NULL;
+}
+
+const char *hr_csv_reading(const hr_csv_scan *scan, size_t column)
+{
+    return column < scan->schema->count ? scan->readings[column].text : NULL;
+}
+
+static int next_table(hr_csv_scan *scan, hr_table **table)
+{
+    struct hr_csv_reader *reader = &scan->reader;
+    bool is_spoiled = false;
     int rc = hr_csv_reader_next(reader);
     if (rc == 0) {
-        rc = hr_csv_filling_convert(&reader->filling, 1);
+        rc = hr_csv_reader_convert(reader, 1, &is_spoiled);
     }
     if (rc == 0) {
-        rc = hr_csv_reader_judge(reader);
+        rc = hr_csv_filling_finish(&reader->filling, table);
     }
-    if (rc == 0) {
-        rc = hr_csv_filling_keep(&reader->filling, 1);
+    const struct hr_text *warnings = &reader->layout.warnings.text;
+    if (rc == 0 && warnings->length > scan->warned) {
+        rc = hr_table_annotate(*table, NULL, warnings->data + scan->warned);
+        scan->warned = warnings->length;
     }
-    return rc != 0 ? rc : hr_csv_filling_finish(&reader->filling, table);
+    return rc;
 }
 
 int hr_csv_next(hr_csv_scan *scan, const hr_options *options, hr_table **table, hr_report *report)
@@ -89,7 +140,7 @@ int hr_csv_next(hr_csv_scan *scan, const hr_options *options, hr_table **table, 
     *table = NULL;
     if (scan->failure.code != 0) {
         hr_error_restore(&scan->failure);
-        return hr_fail_during("read", scan->file->path);
+        return hr_csv_reader_blame(&scan->reader);
     }
     if (scan->has_ended) {
         return HR_END;
@@ -99,17 +150,43 @@ int hr_csv_next(hr_csv_scan *scan, const hr_options *options, hr_table **table, 
     if (rc == 0) {
         rc = hr_report_check(report);
     }
-    rc = end_call(scan, rc < 0 ? rc : next_table(&scan->reader, table), report);
+    if (rc == 0) {
+        rc = next_table(scan, table);
+    }
+    if (rc != 0) {
+        hr_csv_reader_rewind(&scan->reader); /* which frees its buffers */
+    }
+    rc = end_call(scan, rc, report);
     if (rc < 0) {
         hr_error_save(&scan->failure);
         hr_table_free(*table);
         *table = NULL;
     }
-    if (rc != 0) {
-        scan->has_ended = true;
-        hr_csv_reader_rewind(&scan->reader); /* which frees its buffers */
+    scan->has_ended = rc != 0;
+    return rc;
+}
+
+static int next_for_stream(void *scan, hr_table **table, const char **message)
+{
+    int rc = hr_csv_next(scan, NULL, table, NULL);
+    *message = hr_last_error()->message;
+    return rc;
+}
+
+static void close_for_stream(void *scan)
+{
+    hr_csv_close(scan);
+}
+
+int hr_csv_export_stream(hr_csv_scan *scan, struct ArrowArrayStream *stream,
+                         struct ArrowDeviceArrayStream *device_stream)
+{
+    if (scan == NULL) {
+        return hr_fail_argument("hr_csv_export_stream needs a scan");
     }
-    return rc < 0 ? hr_fail_during("read", scan->file->path) : rc;
+    hr_batches batches = {sizeof batches,   scan->schema, next_for_stream,
+                          close_for_stream, scan,         hr_csv_device(scan)};
+    return hr_batches_export(&batches, stream, device_stream);
 }
 
 /* A stretch starts after a line end, and so either between rows or inside quotes. */
@@ -135,10 +212,11 @@ static int follow_both_ways(struct hr_csv_source *source, hr_csv_cuts *cuts)
 static int probe(const struct hr_csv_reader *reader, uint64_t start, uint64_t end,
                  hr_csv_cuts *cuts)
 {
-    const struct hr_csv_input *input = &reader->input;
-    int rc = hr_csv_find_line_start(input, start, &start);
+    const struct hr_csv_part *part = reader->layout.parts;
+    const struct hr_csv_rules *rules = &reader->layout.rules;
+    int rc = hr_csv_find_line_start(&part->text, rules->escape, start, &start);
     if (rc == 0) {
-        rc = hr_csv_find_line_start(input, end, &end);
+        rc = hr_csv_find_line_start(&part->text, rules->escape, end, &end);
     }
     /* An engine of its own leaves the scan's batch alone. */
     struct hr_csv_engine *engine = NULL;
@@ -147,14 +225,14 @@ static int probe(const struct hr_csv_reader *reader, uint64_t start, uint64_t en
         rc = hr_csv_reader_new_engine(reader, reader->engine->device, &engine);
     }
     if (rc == 0) {
-        rc = hr_csv_engine_set_rules(engine, &reader->layout.rules);
+        rc = hr_csv_engine_set_rules(engine, rules);
     }
     if (rc == 0) {
-        rc = hr_csv_source_open(&source, input, engine, start, end,
+        rc = hr_csv_source_open(&source, &part->text, engine, start, end,
                                 hr_min(reader->batch_bytes, engine->batch_bytes));
     }
     if (rc == 0) {
-        hr_csv_source_skip_to(&source, reader->layout.data_start);
+        hr_csv_source_skip_to(&source, part->data_start);
         rc = follow_both_ways(&source, cuts);
     }
     hr_csv_source_close(&source);
@@ -171,10 +249,11 @@ int hr_csv_probe(hr_csv_scan *scan, uint64_t start, uint64_t end, const hr_optio
     *cuts = (hr_csv_cuts){.ends_in_quotes = {false, true}};
     struct hr_series series;
     int rc = begin_call(scan, &series, options);
-    if (rc == 0 && !hr_csv_is_decoded(&scan->reader.input)) {
+    const struct hr_csv_layout *layout = &scan->reader.layout;
+    if (rc == 0 && layout->part_count == 1 && hr_csv_is_plain(&layout->parts->text)) {
         rc = probe(&scan->reader, start, end, cuts);
     }
-    return end_call(scan, rc, NULL) < 0 ? hr_fail_during("read", scan->file->path) : 0;
+    return end_call(scan, rc, NULL);
 }
 
 void hr_csv_close(hr_csv_scan *scan)
@@ -182,7 +261,8 @@ void hr_csv_close(hr_csv_scan *scan)
     if (scan != NULL) {
         hr_csv_reader_close(&scan->reader);
         hr_table_free(scan->schema);
-        hr_close(scan->file);
+        free(scan->files);
+        free(scan->readings);
         free(scan);
     }
 }

@@ -1,5 +1,7 @@
 #include "csv/walker.h"
 
+#include <string.h>
+
 #ifdef __SSE2__
 #include <emmintrin.h>
 #endif
@@ -69,6 +71,18 @@ HR_INLINE uint32_t first_of(uint64_t bits)
     return (uint32_t)hr_trailing_zeros(bits);
 }
 
+/* `empty` has the line ends that follow another. A CR at the end could be half of one. */
+static bool has_no_blank_line(const uint8_t *block, uint64_t empty)
+{
+    for (; empty != 0; empty &= empty - 1) {
+        uint32_t at = first_of(empty);
+        if (at == 0 || block[at - 1] != '\r' || block[at] != '\n') {
+            return false;
+        }
+    }
+    return block[HR_CSV_BLOCK - 1] != '\r';
+}
+
 /*
  * Passes a whole block by counting its quotes. That is right if each opening one starts a field or
  * is doubled, and no line starts with a space or a comment. Otherwise it returns false.
@@ -83,27 +97,27 @@ HR_INLINE bool pass_regular_block(const struct hr_csv_grid *grid, uint32_t base,
     uint64_t delimiters = marks.delimiters & ~inside;
     uint64_t line_ends = marks.line_ends & ~inside;
     uint64_t line_starts = (line_ends << 1) | (state == HR_AT_LINE);
-    uint64_t may_open = ((delimiters | closing) << 1) | line_starts | (state == HR_AT_FIELD) |
-                        (state == HR_AFTER_QUOTE);
+    uint64_t may_open = ((delimiters | closing) << 1) | line_starts | (state == HR_AT_FIELD);
     struct hr_csv_events events = {line_starts & ~line_ends, line_ends & ~line_starts, delimiters};
     events.field_ends |= events.row_ends;
     bool is_regular = (marks.quotes & inside & ~may_open) == 0 &&
-                      (state == HR_AT_LINE || state >= HR_AT_FIELD) &&
-                      !(grid->rules->skips_spaces && hr_is_blank(block[HR_CSV_BLOCK - 1]));
+                      (state == HR_AT_LINE || (state >= HR_AT_FIELD && state <= HR_IN_QUOTES)) &&
+                      !(grid->rules->dialect.skips_spaces && hr_is_blank(block[HR_CSV_BLOCK - 1]));
     for (uint64_t left = events.row_starts; left != 0; left &= left - 1) {
         is_regular &= (grid->rules->moves[block[first_of(left)]] & HR_NEXT_STATE) >= HR_AT_FIELD;
     }
-    if (!is_regular) {
+    if (!is_regular || (grid->rules->dialect.keeps_blank_lines &&
+                        !has_no_blank_line(block, line_ends & line_starts))) {
         return false;
     }
     *found = events;
     walk->fields += count_bits(events.field_ends);
     walk->rows += count_bits(events.row_ends);
+    walk->has_quoted_lines |= (marks.line_ends & inside) != 0;
     walk->settled = line_ends != 0 ? base + 64 - hr_leading_zeros(line_ends | 1) : walk->settled;
     /* At most one of these holds for the last byte. */
-    walk->state = HR_IN_FIELD + ((inside >> 63) * (HR_IN_QUOTES - HR_IN_FIELD)) +
-                  ((closing >> 63) * (HR_AFTER_QUOTE - HR_IN_FIELD)) -
-                  ((delimiters >> 63) * (HR_IN_FIELD - HR_AT_FIELD)) -
+    walk->state = HR_IN_FIELD + ((inside >> 63) * (HR_IN_QUOTES - HR_IN_FIELD)) -
+                  (((closing | delimiters) >> 63) * (HR_IN_FIELD - HR_AT_FIELD)) -
                   ((line_ends >> 63) * (HR_IN_FIELD - HR_AT_LINE));
     return true;
 }
@@ -130,15 +144,16 @@ bool hr_csv_count_text(const struct hr_csv_grid *whole, uint32_t start, uint32_t
 {
     struct hr_csv_grid grid = *whole;
     struct hr_csv_walk walk = *result;
-    uint8_t delimiter = grid.rules->delimiter;
+    uint8_t delimiter = grid.rules->dialect.delimiter;
     uint8_t quote = grid.rules->quote;
-    bool drops_blank_lines = !grid.rules->keeps_blank_lines;
+    uint8_t escape = grid.rules->escape;
     bool is_ascii = true;
     for (uint32_t base = start; base < end; base += HR_CSV_BLOCK) {
         struct marks marks = mark(grid.text + base, delimiter, quote);
         struct hr_csv_events found;
         is_ascii &= marks.is_ascii;
-        if (end - base < HR_CSV_BLOCK || !drops_blank_lines ||
+        if (end - base < HR_CSV_BLOCK ||
+            (escape != 0 && memchr(grid.text + base, escape, HR_CSV_BLOCK) != NULL) ||
             !pass_regular_block(&grid, base, marks, &walk, &found)) {
             struct hr_csv_walk stepped = walk; /* so that `walk` needs no address */
             found = pass_bytes(whole, base, (uint32_t)hr_min(HR_CSV_BLOCK, end - base), &stepped);

@@ -114,6 +114,109 @@ static void a_scan_gives_the_rows_before_a_fault_and_then_repeats_it(void **stat
     hr_csv_close(scan);
 }
 
+struct trickle {
+    const uint8_t *bytes;
+    size_t left;
+};
+
+static int64_t trickle(void *argument, void *buffer, size_t size)
+{
+    struct trickle *own = argument;
+    size = hr_min(hr_min(size, own->left), 1000);
+    memcpy(buffer, own->bytes, size);
+    *own = (struct trickle){own->bytes + size, own->left - size};
+    return (int64_t)size;
+}
+
+/* Zstd frames of one stored block each, which need no compressor. The caller frees it. */
+static uint8_t *stored_as_zstd(hr_file *file, size_t *size)
+{
+    const uint32_t block = 200;
+    uint64_t text_size;
+    assert_ok(hr_file_size(file, &text_size));
+    uint8_t *frames = malloc((2 * text_size) + block);
+    assert_non_null(frames);
+    *size = 0;
+    for (uint64_t at = 0; at < text_size; at += block) {
+        uint32_t length = (uint32_t)hr_min(block, text_size - at);
+        const uint8_t header[] = {
+            0x28, 0xB5, 0x2F, 0xFD, 0x20, length, (uint8_t)(length << 3 | 1), length >> 5, 0};
+        memcpy(frames + *size, header, sizeof header);
+        assert_ok(hr_read(file, frames + *size + sizeof header, length, at, NULL, NULL));
+        *size += sizeof header + length;
+    }
+    return frames;
+}
+
+static void inputs_of_every_kind_make_one_table(void **state)
+{
+    (void)state;
+    hr_file *file = numbered_file(2000);
+    hr_input files[3] = {HR_INPUT_INIT, HR_INPUT_INIT, HR_INPUT_INIT};
+    files[0].file = files[1].file = files[2].file = file;
+    hr_csv_options options = in_batches_of(8 * HR_KIB);
+    hr_table *expected;
+    assert_ok(hr_read_csv_inputs(files, 3, HR_DEVICE_HOST, &options, NULL, &expected, NULL));
+    assert_int_equal(hr_table_row_count(expected), 6000);
+
+    size_t size;
+    uint8_t *frames = stored_as_zstd(file, &size);
+    for (int device = HR_DEVICE_HOST; device <= 0; device++) {
+        hr_input inputs[3] = {HR_INPUT_INIT, files[0], HR_INPUT_INIT};
+        inputs[0].data = frames;
+        inputs[0].length = size;
+        inputs[2].read = trickle;
+        inputs[2].user_data = &(struct trickle){frames, size};
+        hr_table *table;
+        assert_ok(hr_read_csv_inputs(inputs, 3, device, &options, NULL, &table, NULL));
+        assert_true(tables_are_equal(table, expected));
+        hr_table_free(table);
+        inputs[0].length--;
+        assert_error(hr_read_csv_inputs(inputs, 1, device, &options, NULL, &table, NULL), EBADMSG,
+                     "'<memory>': its Zstd data is cut short");
+        inputs[0].file = file;
+        assert_error(hr_read_csv_inputs(inputs, 1, device, NULL, NULL, &table, NULL), EINVAL,
+                     "only one");
+    }
+    free(frames);
+    hr_table_free(expected);
+    hr_close(file);
+}
+
+static void a_stream_takes_a_scan_over_and_may_be_released_at_any_batch(void **state)
+{
+    (void)state;
+    hr_file *file = numbered_file(300);
+    hr_input input = HR_INPUT_INIT;
+    size_t size;
+    uint8_t *frames = stored_as_zstd(file, &size);
+    input.data = frames;
+    input.length = size;
+    hr_csv_options options = in_batches_of(HR_KIB);
+    int code = 0;
+    for (int batches = 0; code == 0; batches++) {
+        hr_csv_scan *scan;
+        struct ArrowArrayStream stream;
+        assert_ok(hr_csv_open_inputs(&input, 1, HR_DEVICE_HOST, &options, NULL, &scan));
+        assert_error(hr_csv_export_stream(scan, NULL, NULL), EINVAL, "one place");
+        assert_ok(hr_csv_export_stream(scan, &stream, NULL));
+        int64_t rows = 0;
+        struct ArrowArray array;
+        for (int i = 0; i < batches && (code = stream.get_next(&stream, &array)) == 0; i++) {
+            assert_int_equal(((const int64_t *)array.children[0]->buffers[1])[0], rows);
+            rows += array.length;
+            array.release(&array);
+        }
+        if (code != 0) {
+            assert_int_equal(stream.get_next(&stream, &array), EINVAL);
+            assert_non_null(strstr(stream.get_last_error(&stream), "line 600, column 2 ('x')"));
+        }
+        stream.release(&stream);
+    }
+    free(frames);
+    hr_close(file);
+}
+
 static bool refuse(void *unused, uint64_t nbytes)
 {
     (void)unused;
@@ -186,7 +289,7 @@ static void damage_often(int device, int rounds)
         size_t length = (size_t)(stpcpy(text, seeds[round % HR_COUNT_OF(seeds)]) - text);
         text[0] = (char)(random_below(&random, 256) & (round % 2 == 0 ? 0xF8 : 0xFF));
         for (uint64_t left = random_below(&random, 4); left > 0; left--) {
-            length = damage(&random, "\",;\t\r\n# 019.-e/:\xC3\xFF", text, length);
+            length = damage(&random, "\",;\t\r\n# 019.-e/:+\\\x1A\xC3\xFF", text, length);
         }
         LLVMFuzzerTestOneInput((const uint8_t *)text, length);
     }
@@ -206,6 +309,8 @@ int main(void)
         TEST(threads_and_kernels_give_the_same_table),
         TEST(a_child_outlives_the_array_that_it_was_moved_from),
         TEST(a_scan_gives_the_rows_before_a_fault_and_then_repeats_it),
+        TEST(inputs_of_every_kind_make_one_table),
+        TEST(a_stream_takes_a_scan_over_and_may_be_released_at_any_batch),
         TEST(a_read_can_be_cancelled_and_bad_options_are_refused),
         TEST(a_failure_of_any_driver_call_is_an_error_or_harmless_and_leaks_nothing),
         TEST(a_damaged_file_gives_one_result_however_it_is_read),

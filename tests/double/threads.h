@@ -49,6 +49,11 @@ static inline void atomicAdd(uint32_t *word, uint32_t value)
     *word += value;
 }
 
+static inline void atomicOr(uint32_t *word, uint32_t value)
+{
+    *word |= value;
+}
+
 static inline void atomicMin(uint32_t *word, uint32_t value)
 {
     *word = value < *word ? value : *word;

@@ -56,7 +56,9 @@ static hr_csv_options options_from(uint8_t choice)
     hr_csv_options options = HR_CSV_OPTIONS_INIT;
     options.default_type = types[choice % 8];
     options.flags = (choice & 0x08) != 0 ? HR_CSV_PAD_SHORT_ROWS : 0;
-    options.keep_blank_lines = choice % 8 == 1;
+    options.keep_blank_lines = choice % 8 == 1 ? 1 : HR_CSV_GUESS;
+    options.escape = choice % 16 == 2 || choice % 16 == 8 ? '\\' : 0;
+    options.skip_footer = choice % 32 == 0x11;
     options.thousands = (choice & 0x10) != 0 ? '.' : 0;
     options.header = (choice & 0x20) != 0 ? 0 : HR_CSV_GUESS;
     options.sample_bytes = (choice & 0x40) != 0;

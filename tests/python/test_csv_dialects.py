@@ -2,8 +2,8 @@
 
 import codecs
 import csv
-import gzip
 import io
+import math
 from datetime import date, datetime
 
 import pyarrow as pa
@@ -79,7 +79,13 @@ VARIANTS = {
     "exponents": saved(changed(2, lambda text: f"{float(text):E}")),
     "excel's utf-16": codecs.BOM_UTF16_LE + saved(delimiter="\t").encode("utf-16-le"),
     "big-endian utf-16": codecs.BOM_UTF16_BE + saved().encode("utf-16-be"),
-    "utf-16 with no mark": saved().encode("utf-16-le"),
+    "end-of-file mark": saved(lineterminator="\r\n") + "\x1a",
+    "end-of-file mark in the last row": saved().rstrip("\n") + "\x1a",
+    "thousands": saved(changed(2, lambda text: f"{float(text):,}")),
+    "points between thousands": saved(
+        changed(2, lambda text: f"{float(text):_}".replace(".", ",").replace("_", ".")),
+        delimiter=";",
+    ),
     "utf-32": saved().encode("utf-32"),
 } | {
     spelling: with_dates(spelling)
@@ -105,8 +111,21 @@ def test_it_gives_the_clean_table(read, variant):
         ("a\nx\n \ny\n\n", {"a": ["x", " ", "y"]}),
         (",0\n0,1.5\n1,2.5\n", {"f0": [0, 1], "0": [1.5, 2.5]}),
         ("t,n\na,1\n# heading,2\nb,3\n", {"t": ["a", "# heading", "b"], "n": [1, 2, 3]}),
-        ("a,b\n1,2\n# well, no\n3,4\n", {"a": [1, 3], "b": [2, 4]}),
-        ("a\n1\n# note\n3\n", {"a": [1, 3]}),
+        ('id\tt\n1\t"Big" sale\n2\tok\n', {"id": [1, 2], "t": ['"Big" sale', "ok"]}),
+        ('"5" n,b\n"a, b" c,1\n', {'"5" n': ['"a, b" c'], "b": [1]}),
+        ('"x"\t"y"\n"r1"\t1\t2\n', {"f0": ["r1"], "x": [1], "y": [2]}),
+        ('"x" "y"\n"1" 5 "a b"\n"2" 6 NA\n', {"f0": [1, 2], "x": [5, 6], "y": ["a b", "NA"]}),
+        ('"x"\n"r1"\t1\n"r2"\t2\n', {"f0": ["r1", "r2"], "x": [1, 2]}),
+        (",0,1\n0,5,6\n1,7,8\n", {"f0": [0, 1], "0": [5, 7], "1": [6, 8]}),
+        ("id,pie\n1,None\n2,\n3,None\n", {"id": [1, 2, 3], "pie": ["None", None, "None"]}),
+        ('city,pop\na,"1,234,567"\nb,950\n', {"city": ["a", "b"], "pop": [1234567, 950]}),
+        ("a;b\n1.234.567;x\n1.200;y\n", {"a": [1234567, 1200], "b": ["x", "y"]}),
+        ("a\tb\n1.234\tx\n", {"a": [1.234], "b": ["x"]}),
+        ("a\n+7\n-3\n", {"a": [7, -3]}),
+        ("a\n12E3\n5\nnan\n1e2\n", {"a": [12000, 5, pytest.approx(math.nan, nan_ok=True), 100]}),
+        ("a,b\n13/01/2024,01/13/2024\n", {"a": [date(2024, 1, 13)], "b": [date(2024, 1, 13)]}),
+        ("a,b\n13/01/2024,01/02/2024\n", {"a": [date(2024, 1, 13)], "b": [date(2024, 2, 1)]}),
+        ("a\n01/01/2024\n", {"a": [date(2024, 1, 1)]}),
         ("a,b\n1,2\n#N/A,4\n", {"a": [1, None], "b": [2, 4]}),
         ("# x, y\n# of items,b\n1,2\n3,4\n", {"# of items": [1, 3], "b": [2, 4]}),
         ("Name;Preis, EUR\nx;1,5\ny;2,5\n", {"Name": ["x", "y"], "Preis, EUR": [1.5, 2.5]}),
@@ -124,7 +143,7 @@ def test_it_gives_the_clean_table(read, variant):
         ('"a\nb","c""d"\n1,2\n', {"a\nb": [1], 'c"d': [2]}),
         ("#id,v\n1,2\n", {"#id": [1], "v": [2]}),
         ("# note\nc,v\n#f00,1\n#0f0,2\n", {"c": ["#f00", "#0f0"], "v": [1, 2]}),
-        ("#f00,1\n#0f0,2\n", {"f0": ["#f00", "#0f0"], "f1": [1, 2]}),
+        ("#f00,1,x\n#0f0,2,y\n", {"f0": ["#f00", "#0f0"], "f1": [1, 2], "f2": ["x", "y"]}),
         ("a,b\n1,2\n,\n", {"a": [1, None], "b": [2, None]}),
         ("a,b\nx\0y,1\n", {"a": ["x\0y"], "b": [1]}),
         ("<id>,{v}\n1,2\n", {"<id>": [1], "{v}": [2]}),
@@ -140,7 +159,7 @@ def test_small_files(read, content, expected):
 def test_a_batch_may_end_at_any_byte(read, device):
     path = read.write('a,b\r\n1,"x\n2,y"\r\n# c\n\n3,é""\n')
     for size in range(1, path.stat().st_size + 1):
-        table = scan_all(path, device, batch_bytes=size)
+        table = scan_all(path, device, batch_bytes=size, quote='"')
         assert table.to_pydict() == {"a": [1, 3], "b": ["x\n2,y", 'é""']}
 
 
@@ -148,25 +167,14 @@ def test_a_batch_may_end_at_any_byte(read, device):
     ("content", "words", "options", "expected"),
     [
         ('a,b\n1,"open\n', "line 2 has a quote that is never", {"quote": None}, [[1], ['"open']]),
-        ('a,b\n1,"5" nail\n', "line 2, column 2 ('b')", {"quote": ""}, [[1], ['"5" nail']]),
+        ('a,b\n"x\\",y",1\n', "set escape", {"escape": "\\"}, [['x",y'], [1]]),
+        ("a,b\n1,2\n3 rows\n", "skip_footer", {"skip_footer": 1}, [[1], [2]]),
         ("a,b\n1,2\n3\n", "line 3 has 1 field", {"pad_short_rows": True}, [[1, 3], [2, None]]),
         ("a,b\n1,2\n3,4,\n", "trailing_separator", {"trailing_separator": True}, [[1, 3], [2, 4]]),
         ("a,b\n#1,2\n#x\n", "set comment", {"comment": "#"}, [[], []]),
         ("By,me\na,b,c\n1,2,3\n", "skip_rows", {"skip_rows": 1}, [[1], [2], [3]]),
-        ("a,b\nm,kg\n1,2\n3,4\n", "second header", {"skip_rows": 1}, [[1, 3], [2, 4]]),
-        ("a,b;c\nd,e;f\n", "set delimiter", {"delimiter": ";"}, [["d,e"], ["f"]]),
-        ("land,2024,2025\nx,1,2\n", "set header", {"header": True}, [["x"], [1], [2]]),
-        ("x,\ny,2\n", "set header", {"header": False}, [["x", "y"], [None, 2]]),
-        ("T\nc,2024,2025\nx,1950,2\n", "line 2 could", {"header": True}, [["x"], [1950], [2]]),
-        ("0\n1.5\n2.5\n", "set header", {"header": True}, [[1.5, 2.5]]),
-        ("?,2.5\n2,3.5\n", "set header", {"header": False}, [["?", "2"], [2.5, 3.5]]),
-        ("10:30,a\n11:30,b\n", "set header", {"header": False}, [["10:30", "11:30"], ["a", "b"]]),
-        ("1 2\n3 4\n", "delimiter", {"delimiter": " "}, [[1, 3], [2, 4]]),
-        ("By,Jo\n,\nt,n\nx,1\ny,2\n", "line 3 looks", {"skip_rows": 2}, [["x", "y"], [1, 2]]),
-        ("0,1\n0.5,7\n", "set header", {"header": False}, [[0.0, 0.5], [1, 7]]),
-        ("a;b\n1,234;2\n", "'1,234' could have", {"thousands": ","}, [[1234], [2]]),
-        ("a;b\n1.234;2\n", "set decimal", {"decimal": "."}, [[1.234], [2]]),
-        ("a\n01/02/2024\n", "set day_first", {"day_first": True}, [[date(2024, 2, 1)]]),
+        ("a\nŁódź\n".encode("cp1250"), "line 2, column 1", {"encoding": "cp1250"}, [["Łódź"]]),
+        ("a|b\nポ|1\n".encode("shift_jis"), "set encoding", {"encoding": "sjis"}, [["ポ"], [1]]),
         ("a\n1,5\n2,5\n", "set decimal", {"decimal": ","}, [[1.5, 2.5]]),
         (("a\n" + "жизнь").encode("cp1251"), "set encoding", {"encoding": "cp1251"}, [["жизнь"]]),
         ("a\n東京\n".encode("shift_jis"), "set encoding", {"encoding": "shift_jis"}, [["東京"]]),
@@ -184,13 +192,14 @@ def test_a_message_names_the_option_that_settles_it(read, content, words, option
         ("a,b\n1,2,3\n", "line 2 has 3 fields where the table has 2"),
         ('a,b\r\n"x\r\ny\rz",1\r\n\r\n2,3,4\r\n', "line 6 has 3 fields"),
         ('"a,b\n1,2\n', "line 1 has a quote that is never closed"),
-        ("a,b\n13/01/2024,01/13/2024\n", "set day_first"),
         ("a,b\n1,\x1b[2J,3\n", r"'1,\x1B[2J,3'"),
         ("", "it is empty"),
         ("\n \n", "no header and no rows"),
         ("a\0\0b,c\n1,2\n", "zero byte"),
         ("a\nb\n".encode("utf-16") + b"\x00\xd8x\x00", "line 3 is not valid UTF-16LE"),
-        (gzip.compress(b"a,b\n1,2\n", mtime=0), "compressed with gzip"),
+        ("a,b\n1,2\n".encode("utf-16-le"), "encoding to be set"),
+        (b"\xfd7zXZ\0 and so on", "compressed with xz"),
+        ('a,b\n1,"x\n2,y" z\n', "line 2, column 2 ('b'): '\"x\\x0A2,y\" z' has several lines"),
         (b"PK\3\4 and so on", "ZIP archive"),
         (b"PAR1\x15\x04 and so on", "Parquet"),
         ("<!DOCTYPE html>\n<html>a,b</html>\n", "HTML page"),
@@ -238,30 +247,28 @@ def test_messages_name_the_value_that_is_to_blame(read):
         read("a\n" + "1\n" * 100 + "2024-01-01\n", sample_bytes=1)
 
 
-def test_windows_1252_is_read_with_a_warning(read):
-    with pytest.warns(UserWarning, match="Windows-1252"):
-        assert_same(read(saved().encode("cp1252")), CLEAN)
+def test_text_that_is_not_utf_8_needs_its_encoding(read):
+    assert "line 2, column 2 ('name'): 'Zo\\xEB' is not UTF-8" in read.refusal(
+        saved().encode("cp1252")
+    )
     assert_same(read(saved().encode("cp1252"), encoding="windows-1252"), CLEAN)
     assert read("a\né\n".encode("latin-1"), encoding="latin-1")["a"].to_pylist() == ["é"]
+    assert_same(read(saved().encode("utf-8-sig"), encoding="windows-1252"), CLEAN)
+    late = b"a\n" + b"1\n" * 400 + b"caf\xe9\n"
+    for options in ({}, {"dtypes": int}):
+        message = read.refusal(late, sample_bytes=1, **options)
+        assert "line 402" in message
+        assert "set encoding" in message
 
 
-def test_windows_1252_may_show_only_late(read):
-    plain = b"a\n" + (b"x" * 999 + b"\n") * 400
-    with pytest.warns(UserWarning, match="Windows-1252"):
-        assert read(plain + b"caf\xe9\n")["a"][400].as_py() == "café"
-    with pytest.raises(headrace.FormatError, match=r"line 402, .* set encoding"):
-        scan_all(read.path, "cpu")
-    assert "line 402 is in UTF-8" in read.refusal(plain + "é\n".encode() + b"caf\xe9\n")
-
-
-@pytest.mark.parametrize("odd", ['"1,234.5"', "(0.25)", "#DIV/0!", "Total"])
+@pytest.mark.parametrize("odd", ['"1,23.5"', "(0.25)", "#DIV/0!", "Total"])
 def test_numbers_that_stay_text_get_a_warning(read, odd):
     with pytest.warns(UserWarning, match="Column 'a' is read as text because of the value"):
         assert read(f"a,b\n1,1\n2,1\n{odd},1\n")["a"].to_pylist() == ["1", "2", odd.strip('"')]
 
 
 def test_the_notes_say_what_was_assumed(read):
-    notes = headrace.read_csv(read.write("Title\na;a\n1,5;31/01/2024\n"), "cpu").notes
+    notes = headrace.read_csv(read.write("Title\n\na;a\n1,5;31/01/2024\n"), "cpu").notes
     for note, words in zip(notes, ["';'", "title", "'a_1'", "decimal commas", "day"], strict=True):
         assert words in note
 
@@ -281,6 +288,9 @@ def test_names_replace_a_header_or_stand_in_for_one(read):
         ({"delimiter": "ab"}, ValueError, "one character"),
         ({"delimiter": "§"}, ValueError, "ASCII"),
         ({"delimiter": '"'}, ValueError, "must differ"),
+        ({"escape": ",", "delimiter": ","}, ValueError, "ASCII mark"),
+        ({"escape": ";", "delimiter": ";"}, ValueError, "must differ"),
+        ({"nrows": -1}, ValueError, "rows to read"),
         ({"decimal": ",", "thousands": ","}, ValueError, "must differ"),
         ({"header": 0}, TypeError, "True, False or None"),
         ({"sep": ";"}, TypeError, "no CSV option 'sep'"),

@@ -3,6 +3,8 @@
 import csv
 import io
 import random
+import re
+import warnings
 from datetime import UTC
 
 import pyarrow as pa
@@ -15,7 +17,7 @@ import headrace
 from tables import assert_same, scan_all, to_arrow
 
 AS_TEXT = {"header": False, "dtypes": str, "comment": "", "trailing_separator": False}
-AS_TEXT |= {"skip_spaces": False, "encoding": "utf-8"}
+AS_TEXT |= {"skip_spaces": False, "encoding": "utf-8", "quote": '"'}
 
 texts = st.text(st.sampled_from('ab ,;|\t"\r\n#\0é€😀'), max_size=12)
 batch_sizes = st.sampled_from([None, 13, 64, 200])
@@ -41,24 +43,77 @@ def test_what_the_csv_module_writes_comes_back(read, rows, delimiter, quoting, s
     assert rows_of(table)[1:] == rows
 
 
+@settings(max_examples=150)
+@given(
+    rows=st.lists(st.tuples(*[st.text('a,"\\\r\né', max_size=40)] * 2), min_size=1, max_size=8),
+    quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL, csv.QUOTE_NONE]),
+    doubles=st.booleans(),
+    size=batch_sizes,
+)
+def test_what_the_csv_module_escapes_comes_back(read, rows, quoting, doubles, size):
+    text = io.StringIO()
+    csv.writer(text, escapechar="\\", quoting=quoting, doublequote=doubles).writerows(rows)
+    table = read(text.getvalue(), delimiter=",", escape="\\", batch_bytes=size, **AS_TEXT)
+    assert rows_of(table) == list(map(list, rows))
+
+
+FIELD = re.compile(r"""((?:"(?:[^"]|"")*+")?[^,\r\n]*)(,|\r\n|\r|\n|$)""")
+
+
+@pytest.mark.filterwarnings("ignore:Column")
 @settings(max_examples=600)
 @given(
     text=st.text('a,"\r\n', max_size=14),
     size=st.integers(1, 16) | st.none(),
     shift=st.integers(15, 35),
 )
-def test_any_text_is_split_or_refused_as_the_csv_module_does(read, text, size, shift):
+def test_any_text_is_split_as_the_csv_module_splits_it(read, text, size, shift):
     # The rest lets the text fall anywhere in the host's blocks of 64 bytes.
     text += "\n" + "a" * 64
     path = read.write("x" * shift + ",x" * 15 + "\n" + text)
     options = {"delimiter": ",", "pad_short_rows": True, "batch_bytes": size, **AS_TEXT}
-    try:
-        rows = [row for row in csv.reader(io.StringIO(text, newline=""), strict=True) if row]
-    except csv.Error:
+    rows = [row for row in csv.reader(io.StringIO(text, newline="")) if row]
+    # The module drops the quotes of a field that goes on after them, and Headrace keeps them.
+    written = [field for field, _ in FIELD.findall(text) if field.startswith('"')]
+    odd = [field for field in written if not re.fullmatch('"([^"]|"")*"', field)]
+    if rows[-1] != ["a" * 64] or any(re.search("[\r\n]", field) for field in odd):
         with pytest.raises(headrace.FormatError, match="quote"):
             scan_all(path, "cpu", **options)
-    else:
-        assert rows_of(scan_all(path, "cpu", **options))[1:] == [(r + [""] * 16)[:16] for r in rows]
+        return
+    found = rows_of(scan_all(path, "cpu", **options))[1:]
+    for row, expected in zip(found, rows, strict=True):
+        for value, plain in zip(row, [*expected, *[""] * 16], strict=False):
+            assert value == plain or (value in odd and next(csv.reader([value])) == [plain])
+
+
+SPELLINGS = [
+    ["1", "-2", "+3", "950", str(2**53 + 1), str(2**63), "0.5", "1.234", "nan", "12E3", "1e-30"],
+    ["7", "1,5", "1,234", "1.234", "1.234.567", "1,234,567", "2.5", "10.100.100.100"],
+    ["01/02/2024", "13/02/2024", "02/13/2024", "2024-01-31", "1500-01-01", "02.03.2024"],
+    ["2024-01-31 10:00", "2024-01-31 10:00:00.123456789", "2300-01-01", "2024-01-31 10:00Z"],
+    ["true", "x", "007", "1"],
+]
+columns = st.sampled_from(SPELLINGS).flatmap(
+    lambda texts: st.lists(st.sampled_from([*texts, "", "NA"]), min_size=4, max_size=4)
+)
+
+
+@settings(max_examples=250)
+@given(columns=st.lists(columns, min_size=2, max_size=3), delimiter=st.sampled_from(",;\t"))
+def test_guesses_do_not_depend_on_where_a_value_lies(read, columns, delimiter):
+    """A file that the sample holds whole is the measure for one whose values come late."""
+    rows = [row for row in zip(*columns, strict=True) for _ in range(17)]
+    text = io.StringIO()
+    csv.writer(text, delimiter=delimiter).writerows(["abc"[: len(columns)], *rows])
+    path = read.write(text.getvalue())
+    options = {"delimiter": delimiter, "header": True}
+    with warnings.catch_warnings(action="ignore"):
+        whole = to_arrow(headrace.read_csv(path, "cpu", **options))
+        late = headrace.read_csv(path, "cpu", sample_bytes=1, batch_bytes=150, **options)
+    assert_same(to_arrow(late), whole)
+    assert late.report.nbytes <= 2 * path.stat().st_size
+    for column, texts in zip(whole.columns, zip(*rows, strict=True), strict=True):
+        assert column.type != "string" or column.to_pylist() == [text or None for text in texts]
 
 
 VALUES = {

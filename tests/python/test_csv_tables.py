@@ -1,50 +1,28 @@
 """Handing tables over, scans, limits and the command."""
 
-import ctypes
 import gc
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-import duckdb
 import numpy as np
-import polars
 import pyarrow as pa
 import pytest
 
 import command
 import headrace
 from driver import has_real_gpu, run_script
-from tables import DEVICES, to_arrow
+from tables import DEVICES, ArrowDeviceArray, capsule_address, to_arrow
 
 TEXT = "n,x,s,gap\n1,0.5,a,\n2,,bc,7\n"
 VALUES = {"n": [1, 2], "x": [0.5, None], "s": ["a", "bc"], "gap": [None, 7]}
 MIB = 1 << 20
 
 
-class ArrowArray(ctypes.Structure):
-    pass
-
-
-ArrowArray._fields_ = [
-    *((name, ctypes.c_int64) for name in ("length", "nulls", "offset", "n_buffers", "n_children")),
-    ("buffers", ctypes.POINTER(ctypes.c_void_p)),
-    ("children", ctypes.POINTER(ctypes.POINTER(ArrowArray))),
-    *((name, ctypes.c_void_p) for name in ("dictionary", "release", "private_data")),
-]
-
-
-class ArrowDeviceArray(ctypes.Structure):
-    _fields_ = [
-        ("array", ArrowArray),
-        ("device_id", ctypes.c_int64),
-        ("device_type", ctypes.c_int32),
-        ("sync_event", ctypes.c_void_p),
-        ("reserved", ctypes.c_int64 * 3),
-    ]
-
-
 def test_other_libraries_take_a_host_table(read):
+    import duckdb
+    import polars
+
     table = headrace.read_csv(read.write(TEXT), "cuda").to_host()
     assert (table.device, table.num_rows, table.column_names) == ("cpu", 2, list(VALUES))
     assert pa.table(table).to_pydict() == pa.record_batch(table).to_pydict() == VALUES
@@ -53,6 +31,14 @@ def test_other_libraries_take_a_host_table(read):
     assert table.to_pandas()["n"].tolist() == [1, 2]
     assert duckdb.from_arrow(table).sum("n").fetchall() == [(3,)]
     assert pa.schema(table).names == list(VALUES)
+
+
+def test_pandas_gets_long_integers_beside_nulls_exactly(read):
+    content = f"a,b,c\n{2**53 + 1},{2**64 - 1},1\n,,\n"
+    frame = headrace.read_csv(read.write(content), "cuda").to_pandas()
+    assert list(map(str, frame.dtypes)) == ["Int64", "UInt64", "float64"]
+    assert (frame["a"][0], frame["b"][0]) == (2**53 + 1, 2**64 - 1)
+    assert frame.isna().sum().tolist() == [1, 1, 1]
 
 
 def test_the_device_array_points_into_the_gpu_and_outlives_its_table(read, cuda):
@@ -64,9 +50,7 @@ def test_the_device_array_points_into_the_gpu_and_outlives_its_table(read, cuda)
     _, capsule = table.__arrow_c_device_array__()
     del table
     gc.collect()
-    get = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-    address = get(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"arrow_device_array")
-    exported = ArrowDeviceArray.from_address(address)
+    exported = ArrowDeviceArray.from_address(capsule_address(capsule, b"arrow_device_array"))
     assert (exported.device_type, exported.device_id, exported.sync_event) == (2, 0, None)
     numbers, _, strings, gaps = (child.contents for child in exported.array.children[:4])
     assert numbers.buffers[0] is None
@@ -165,6 +149,20 @@ def test_the_limits_are_refused_quickly(tmp_path, start, filler, count, words):
     path.unlink()
 
 
+def test_padding_that_cannot_fit_is_refused_quickly(read):
+    header = ",".join(f"c{i}" for i in range(5000))
+    path = read.write(f"{header}\n" + "1\n" * 2_000_000)
+    began = time.process_time()
+    for reader in (
+        headrace.read_csv,
+        lambda *source, **options: next(headrace.scan_csv(*source, **options)),
+    ):
+        with pytest.raises(headrace.FormatError, match="too large for memory; pick some"):
+            reader(path, "cpu", pad_short_rows=True)
+    assert time.process_time() - began < 20
+    assert len(headrace.read_csv(path, "cpu", pad_short_rows=True, columns=[0, 9])) == 2_000_000
+
+
 def test_a_read_can_be_interrupted(tmp_path):
     path = tmp_path / "slow.csv"
     path.write_bytes(b"1\n" * 10**6)
@@ -203,7 +201,7 @@ def test_the_command_prints_the_schema_the_rows_and_the_rate(read, gpu):
 
 def test_the_command_takes_the_options_that_messages_name(read):
     path = read.write("01/02/2024\t-\n")
-    assert "day_first" in command.run("csv", path, status=1).stderr
+    assert "day_first" in command.run("csv", path).stdout
     options = "--day-first yes --delimiter tab --header no --names a --names b --null-values -"
     result = json.loads(command.run("csv", path, *options.split(), "--json").stdout)
     assert result["rows"] == [["2024-02-01", None]]

@@ -117,7 +117,17 @@ def test_a_given_unit_never_cuts_a_timestamp(read):
 
 
 LADDER = [
-    (["", "NA"], "null", [None, None]),
+    (["", " "], "null", [None, None]),
+    (["", "NA"], "string", [None, "NA"]),
+    (["None", "1"], "int64", [None, 1]),
+    (["+1", "2"], "string", None),
+    (["+1", "-2"], "int64", [1, -2]),
+    (["+1", "nan"], "string", None),
+    (["12E3", "1e999"], "string", None),
+    (["1.5", "1e-999"], "string", None),
+    (["01/02/2024", "13/02/2024"], "date32[day]", [date(2024, 2, 1), date(2024, 2, 13)]),
+    (["01/13/2024", "13/02/2024"], "string", None),
+    (["1500-01-01", "2024-01-01 00:00:00.000000001"], "string", None),
     (["", "TRUE"], "bool", [None, True]),
     (["false", "1"], "string", None),
     (["1", "NULL"], "int64", [1, None]),
@@ -157,15 +167,18 @@ def test_a_million_integers_and_then_a_half(read):
 def test_many_late_columns_do_not_cost_a_reading_each(read):
     rows = [["0.5" if row == 100 + 50 * i else "1" for i in range(8)] for row in range(600)]
     path = read.write("".join(",".join(row) + "\n" for row in rows))
-    table = headrace.read_csv(path, "cpu", sample_bytes=1, batch_bytes=500)
+    table = headrace.read_csv(path, "cpu", sample_bytes=1, batch_bytes=500, header=False)
     assert set(table.dtypes.values()) == {"float64"}
-    assert table.report.nbytes <= 2.5 * path.stat().st_size
+    assert table.report.nbytes == 2 * path.stat().st_size
 
 
 def test_a_decimal_comma_may_show_only_late(read):
     start = "a;b\n" + "1;2\n" * 100
     assert read(start + "1,5;2\n", sample_bytes=1)["a"][100].as_py() == 1.5
-    assert "set decimal" in read.refusal(start + "1,500;2\n", sample_bytes=1)
+    assert read(start + "1,5;2\n", sample_bytes=1, dtypes=float)["a"][100].as_py() == 1.5
+    assert scan_all(read.path, "cpu", sample_bytes=1, dtypes=float)["a"][100].as_py() == 1.5
+    assert read(start + "1,500;2\n", sample_bytes=1)["a"][100].as_py() == "1,500"
+    assert "decimal or thousands" in read.refusal(start + "1,500;2\n", sample_bytes=1, dtypes=float)
 
 
 @pytest.mark.parametrize("device", DEVICES)

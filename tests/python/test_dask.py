@@ -1,13 +1,17 @@
 import csv
+import gzip
 import os
 
 import dask
+import pyarrow as pa
 import pytest
 from dask.distributed import Client, LocalCluster
 
 import headrace
 import headrace.dask
 from tables import to_arrow
+
+pytestmark = pytest.mark.filterwarnings("ignore:Quotes join")
 
 # Each looks like rows to a reader that starts inside it.
 TRAPS = ["plain", "1,a\n2,b\n3,c\n" * 4, '",\n"7","x"\r\n', 'é"\n', "\n" * 90]
@@ -58,17 +62,41 @@ def test_a_cluster_of_processes_reads_many_files(tmp_path):
         assert os.getpid() not in dask.compute(*tasks)
 
 
-@pytest.mark.parametrize(
-    ("second", "words"),
-    [
-        ("a,b\n1,2\n007,2\n", r"2\.csv': line 3, column 1 \('a'\): '007' does not fit int64"),
-        ("a,b,c\n1,2,3\n", r"2\.csv': its columns are"),
-    ],
-)
-def test_a_file_that_differs_from_the_first_is_an_error(tmp_path, second, words):
+@pytest.mark.parametrize("size", [5, 10**6])
+def test_files_that_differ_give_what_read_csv_does(tmp_path, size):
+    (tmp_path / "1.csv").write_text("a;b;day\nend\n")
+    (tmp_path / "2.csv").write_text("day;b;a\n01/02/2024;1;1\n02/03/2024;2;1,234\nend\n")
+    (tmp_path / "3.csv.gz").write_bytes(gzip.compress(b"a;c;day\n0,5;x;13/02/2024\nend\n"))
+    (tmp_path / "4.csv").write_text("b,d\n007,true\n8,\nend\n")
+    (tmp_path / "5.csv").touch()
+    for options in ({}, {"columns": ["d", 0], "dtypes": {"a": "float32"}}):
+        options["skip_footer"] = 1
+        expected = to_arrow(headrace.read_csv(tmp_path, "cpu", **options))
+        assert expected["a"].to_pylist() == [1, pytest.approx(1.234), 0.5, None, None]
+        parts = headrace.dask.map_csv(to_arrow, tmp_path, "cpu", size, **options)
+        assert pa.concat_tables(dask.compute(*parts, scheduler="sync")) == expected
+
+
+def test_no_cut_follows_an_escaped_line_end(tmp_path):
+    path = tmp_path / "a.csv"
+    path.write_text('a,b\n1,x\\\n2\\,y\n3,"\\"\n4,z"\n5,\\\\\n6,w\n')
+    for size in range(1, 9):
+        parts = headrace.dask.map_csv(rows_of, path, "cpu", size, escape="\\")
+        assert compute_here(parts) == [[1, "x\n2,y"], [3, '"\n4,z'], [5, "\\"], [6, "w"]]
+
+
+def test_a_late_value_that_does_not_fit_is_an_error(tmp_path):
     (tmp_path / "1.csv").write_text("a,b\n1,2\n")
-    (tmp_path / "2.csv").write_text(second)
+    (tmp_path / "2.csv").write_text("a,b\n" + "1,2\n" * 50 + "007,2\n")
+    words = r"2\.csv': line 52, column 1 \('a'\): '007' does not fit int64"
     with pytest.raises(headrace.FormatError, match=words):
-        compute_here(headrace.dask.map_csv(rows_of, tmp_path / "*.csv", "cpu", 6))
+        compute_here(headrace.dask.map_csv(rows_of, tmp_path / "*.csv", "cpu", 60, sample_bytes=1))
+
+
+def test_what_workers_cannot_read_is_refused(tmp_path):
     with pytest.raises(FileNotFoundError):
         headrace.dask.read_csv(tmp_path / "*.tsv")
+    with pytest.raises(ValueError, match="a path or a URL"):
+        headrace.dask.read_csv([b"a\n1\n"])
+    with pytest.raises(ValueError, match="nrows"):
+        headrace.dask.read_csv(tmp_path, nrows=1)

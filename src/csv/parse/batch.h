@@ -3,10 +3,17 @@
 #define HR_CSV_PARSE_BATCH_H
 
 #include "grid.h"
+#include "traits.h"
 
 #define HR_CSV_TILE_ROWS 256
 #define HR_CSV_WORD_BITS 32
 #define HR_CSV_NO_ROW UINT32_MAX
+
+/* The first rows of a batch that need the reader's attention, or HR_CSV_NO_ROW. */
+struct hr_csv_findings {
+    uint32_t unsound;
+    uint32_t merged;
+};
 
 /* Where a column's cells go, and how they came out. */
 struct hr_csv_output {
@@ -14,10 +21,15 @@ struct hr_csv_output {
     void *values;
     uint8_t *text;
     uint64_t text_size; /* before this batch */
-    struct hr_csv_type type;
-    uint32_t position; /* of its field in a row */
+    struct hr_type type;
+    struct hr_csv_notation notation;
+    uint32_t position;    /* of its field in a row; past the last if the file lacks it */
+    bool is_examined;     /* by the step of that name */
+    uint32_t known_sorts; /* those among its traits before that step */
 
-    uint32_t first_misfit; /* a row of the batch, or HR_CSV_NO_ROW */
+    struct hr_csv_traits traits; /* of its earlier values, and then of the batch's too */
+    uint32_t first_stranger; /* the first row with a value of no known sort, if it is examined */
+    uint32_t first_misfit;   /* a row of the batch, or HR_CSV_NO_ROW */
     uint32_t nulls;
     uint32_t text_added;
 };

@@ -88,8 +88,7 @@ HR_OUTLINE struct hr_date hr_take_other_date(struct hr_cursor *text, uint8_t ord
         struct hr_date date = {first, second, hr_take_part(text, 1, 2)};
         return date;
     }
-    /* Only those who put the day first write points. */
-    if (is_named || (order == HR_ORDER_UNKNOWN && separator == '.')) {
+    if (is_named || first == second) {
         order = HR_DAY_FIRST;
     }
     struct hr_date date = {hr_take_part(text, 4, 4), order == HR_DAY_FIRST ? second : first,
@@ -221,16 +220,13 @@ HR_INLINE bool hr_take_zone(struct hr_cursor *text, int32_t *seconds)
     return (uint32_t)hours < 24 && (uint32_t)minutes < 60;
 }
 
-/* A date alone is its midnight. A zone must be there with `has_zone`, and only then. */
-HR_INLINE bool hr_parse_timestamp(struct hr_cursor text, uint8_t order, int32_t scale,
-                                  bool has_zone, uint64_t *value)
+/* What follows a date; nothing is its midnight. A zone must be there with `has_zone`, and only
+ * then. */
+HR_INLINE bool hr_parse_time_of(int32_t days, struct hr_cursor text, int32_t scale, bool has_zone,
+                                uint64_t *value)
 {
-    int32_t days = 0;
     int32_t seconds = 0;
     int64_t fraction = 0;
-    if (!hr_take_date(&text, order, &days)) {
-        return false;
-    }
     if (has_zone || text.at < text.end) {
         hr_take(&text, ',');
         if (!(hr_take(&text, ' ') || hr_take_word(&text, "t")) ||

@@ -15,6 +15,11 @@ HR_INLINE bool hr_is_blank(uint8_t byte)
     return byte == ' ' || byte == '\t';
 }
 
+HR_INLINE bool hr_is_line_end(uint8_t byte)
+{
+    return byte == '\n' || byte == '\r';
+}
+
 HR_INLINE bool hr_is_digit(uint8_t byte)
 {
     return (uint8_t)(byte - '0') < 10;

@@ -13,9 +13,10 @@ struct hr_csv_grid {
     uint32_t size;
     uint32_t row_count;
     bool is_ascii;
+    bool may_have_merged_rows; /* so hr_csv_row_looks_merged is worth asking */
 };
 
-/* One that lacks its closing quote keeps the opening one, and so fits no type. */
+/* One that goes on after its closing quote keeps the opening one, and so is text. */
 enum hr_csv_quoting {
     HR_UNQUOTED,
     HR_QUOTED,
@@ -46,6 +47,13 @@ HR_INLINE uint32_t hr_csv_row_start(const struct hr_csv_grid *grid, uint32_t row
 HR_INLINE uint32_t hr_csv_row_end(const struct hr_csv_grid *grid, uint32_t row)
 {
     return grid->index.ends[grid->index.rows[row + 1].first_field - 1];
+}
+
+HR_INLINE struct hr_cursor hr_csv_row_text(const struct hr_csv_grid *grid, uint32_t row)
+{
+    struct hr_cursor text = {grid->text + hr_csv_row_start(grid, row),
+                             grid->text + hr_csv_row_end(grid, row)};
+    return text;
 }
 
 /* As it stands in the text. Past the row's last, an empty one. */
@@ -84,7 +92,7 @@ HR_INLINE struct hr_csv_field hr_csv_field_at(const struct hr_csv_grid *grid, ui
                                               uint32_t position)
 {
     return hr_csv_unwrap(hr_csv_raw_field(grid, row, position), grid->rules->quote,
-                         grid->rules->skips_spaces);
+                         grid->rules->dialect.skips_spaces);
 }
 
 /* Spaces count as a value only if they are quoted. */
@@ -101,14 +109,36 @@ HR_INLINE bool hr_csv_row_is_sound(const struct hr_csv_grid *grid, uint32_t row)
     if (hr_csv_row_end(grid, row) - grid->index.rows[row].start > HR_CSV_MAX_ROW_BYTES) {
         return false;
     }
-    if (count <= rules->width) {
-        return count == rules->width || rules->pads_short_rows;
+    if (rules->dialect.stops_at_blanks &&
+        hr_csv_row_end(grid, row) == grid->index.rows[row].start) {
+        return false;
     }
-    bool is_sound = count - rules->width <= rules->spare_fields;
-    for (uint32_t spare = rules->width; is_sound && spare < count; spare++) {
+    if (count <= rules->dialect.width) {
+        return count == rules->dialect.width || rules->pads_short_rows;
+    }
+    bool is_sound = count - rules->dialect.width <= rules->dialect.spare_fields;
+    for (uint32_t spare = rules->dialect.width; is_sound && spare < count; spare++) {
         is_sound = hr_csv_is_empty(hr_csv_field_at(grid, row, spare));
     }
     return is_sound;
+}
+
+/* Whether it has several lines, each of which would be a whole row if quotes were plain text. */
+HR_OUTLINE bool hr_csv_row_looks_merged(struct hr_cursor row, uint8_t delimiter, uint32_t fields)
+{
+    uint32_t lines = 0;
+    for (; row.at < row.end; row.at++) {
+        const uint8_t *line = row.at;
+        uint32_t own = 1;
+        for (; row.at < row.end && !hr_is_line_end(*row.at); row.at++) {
+            own += *row.at == delimiter;
+        }
+        if (row.at > line && own != fields) {
+            return false;
+        }
+        lines += row.at > line;
+    }
+    return lines > 1;
 }
 
 #endif

@@ -7,16 +7,18 @@
 
 #include "base/portable.h"
 
+/* A GPU follows all eight at once, so two that never occur in one file share a number. */
 enum hr_csv_state {
-    HR_AT_LINE,
-    HR_AFTER_RETURN, /* the same, but an LF is no blank line; only where those are rows */
-    HR_IN_INDENT,
-    HR_IN_COMMENT,
-    HR_AT_FIELD, /* from here on, a row has begun */
-    HR_IN_FIELD,
-    HR_IN_QUOTES,
-    HR_AFTER_QUOTE,
-    HR_STATE_COUNT
+    HR_AT_LINE = 0,
+    HR_AFTER_RETURN = 1, /* an LF is then no blank line; only in one column, where those are rows */
+    HR_IN_INDENT = 1,    /* only in several columns */
+    HR_IN_COMMENT = 2,
+    HR_AT_FIELD = 3, /* also just after a closing quote. From here on, a row has begun. */
+    HR_IN_FIELD = 4,
+    HR_IN_QUOTES = 5,
+    HR_AFTER_ESCAPE = 6,
+    HR_AFTER_QUOTED_ESCAPE = 7,
+    HR_STATE_COUNT = 8
 };
 
 /* A byte's moves have four bits for each state: the next state, and whether a field ends. */
@@ -38,7 +40,8 @@ struct hr_csv_walk {
     uint32_t state;
     uint32_t fields;
     uint32_t rows;
-    uint32_t settled; /* where the last line that it finished ends, or 0 */
+    uint32_t settled;          /* where the last line that it finished ends, or 0 */
+    uint32_t has_quoted_lines; /* it has passed a line end inside quotes */
 };
 
 HR_INLINE bool hr_csv_starts_row(uint32_t state, uint32_t moves)
@@ -54,7 +57,9 @@ HR_INLINE void hr_csv_step(struct hr_csv_walk *walk, uint32_t moves, uint32_t at
 {
     uint32_t move = moves >> (HR_MOVE_BITS * walk->state);
     uint32_t next = move & HR_NEXT_STATE;
-    bool is_between_rows = next <= HR_AFTER_RETURN;
+    bool is_line_end = ((moves >> (HR_MOVE_BITS * HR_IN_COMMENT)) & HR_NEXT_STATE) != HR_IN_COMMENT;
+    bool is_between_rows = is_line_end & (next <= HR_AFTER_RETURN);
+    walk->has_quoted_lines |= is_line_end & (walk->state == HR_IN_QUOTES);
     if (records && hr_csv_starts_row(walk->state, moves)) {
         index.rows[walk->rows].start = at;
     }

@@ -18,7 +18,8 @@ struct hr_number {
     int32_t exponent; /* of the last digit */
     bool is_negative;
     bool is_integer; /* by its spelling */
-    bool is_code;    /* has a zero in front, as 007 has */
+    bool has_plus;
+    bool is_code; /* has a zero in front, as 007 has */
 };
 
 /* Eight digits of a byte each, joined in pairs, then fours, then all. */
@@ -59,18 +60,19 @@ HR_INLINE bool hr_take_sign(struct hr_cursor *text)
 }
 
 /* The groups after the first. The last has three digits; in India the others have two. */
-HR_INLINE bool hr_take_groups(struct hr_cursor *text, uint8_t separator, struct hr_number *number)
+HR_INLINE bool hr_take_groups(struct hr_cursor *text, struct hr_csv_notation notation,
+                              struct hr_number *number)
 {
     int32_t length = number->count;
     if (length == 0 || length > 3 || *number->digits.at == '0') {
         return false;
     }
-    while (hr_take(text, separator)) {
+    while (hr_take(text, notation.thousands)) {
         const uint8_t *group = text->at;
         hr_take_digits(text, &number->leading);
         length = (int32_t)(text->at - group);
         number->count += length;
-        if (length != 2 && length != 3) {
+        if (length != 3 && (length != 2 || !notation.is_lax)) {
             return false;
         }
     }
@@ -153,6 +155,7 @@ HR_INLINE bool hr_scan_short_number(uint8_t decimal, struct hr_number *number)
 HR_INLINE bool hr_scan_number(struct hr_cursor text, struct hr_csv_notation notation,
                               struct hr_number *number)
 {
+    number->has_plus = hr_peek(text) == '+';
     number->is_negative = hr_take_sign(&text);
     number->digits = text;
     number->leading = 0;
@@ -165,8 +168,8 @@ HR_INLINE bool hr_scan_number(struct hr_cursor text, struct hr_csv_notation nota
     number->count = (int32_t)(text.at - number->digits.at);
     number->is_code = number->count > 1 && *number->digits.at == '0';
     if (text.at < text.end) {
-        if (notation.thousands != 0 && *text.at == notation.thousands &&
-            !hr_take_groups(&text, notation.thousands, number)) {
+        bool has_groups = notation.thousands != 0 && *text.at == notation.thousands;
+        if (has_groups && !hr_take_groups(&text, notation, number)) {
             return false;
         }
         if (hr_take(&text, notation.decimal)) {
@@ -177,7 +180,8 @@ HR_INLINE bool hr_scan_number(struct hr_cursor text, struct hr_csv_notation nota
             number->is_integer = false;
         }
         number->digits.end = text.at;
-        if (hr_take_word(&text, "e") && !hr_take_exponent(&text, number)) {
+        if ((!has_groups || notation.is_lax) && hr_take_word(&text, "e") &&
+            !hr_take_exponent(&text, number)) {
             return false;
         }
     }
@@ -226,7 +230,7 @@ HR_INLINE bool hr_number_to_integer(const struct hr_number *number, bool is_sign
     return number->is_negative ? size <= (is_signed ? greatest + 1 : 0) : size <= greatest;
 }
 
-HR_INLINE bool hr_number_to_decimal(const struct hr_number *number, struct hr_csv_type type,
+HR_INLINE bool hr_number_to_decimal(const struct hr_number *number, struct hr_type type,
                                     hr_uint128 *value)
 {
     hr_uint128 size = number->leading;

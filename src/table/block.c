@@ -1,4 +1,4 @@
-#include "csv/block.h"
+#include "table/block.h"
 
 #include <stdlib.h>
 

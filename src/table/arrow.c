@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/error.h"
-#include "csv/table.h"
+#include "table/table.h"
 
 /* It has copies of its text, so that a schema keeps no column's memory alive. */
 struct schema_loan {
@@ -58,7 +58,7 @@ static bool lend_schema(const hr_table *table, size_t index, struct ArrowSchema 
     if (loan == NULL) {
         return false;
     }
-    loan->format = column != NULL ? hr_csv_type_format(column->type) : (struct hr_type_text){"+s"};
+    loan->format = column != NULL ? hr_type_format(column->type) : (struct hr_type_text){"+s"};
     loan->name = strdup(column != NULL ? column->shown.name : "");
     loan->pointers = (struct ArrowSchema **)calloc(count + 1, sizeof *loan->pointers);
     *schema = (struct ArrowSchema){.format = loan->format.text,
@@ -140,52 +140,5 @@ int hr_table_export(hr_table *table, size_t column, struct ArrowSchema *schema,
         }
         return hr_fail_no_memory();
     }
-    return 0;
-}
-
-struct stream_loan {
-    hr_table *table;
-    bool has_ended;
-};
-
-static int get_schema(struct ArrowArrayStream *stream, struct ArrowSchema *schema)
-{
-    const struct stream_loan *loan = stream->private_data;
-    return lend_schema(loan->table, HR_ALL_COLUMNS, schema) ? 0 : ENOMEM;
-}
-
-static int get_next(struct ArrowArrayStream *stream, struct ArrowArray *array)
-{
-    struct stream_loan *loan = stream->private_data;
-    *array = (struct ArrowArray){0};
-    loan->has_ended = loan->has_ended || lend_array(loan->table, HR_ALL_COLUMNS, array);
-    return loan->has_ended ? 0 : ENOMEM;
-}
-
-static const char *get_last_error(struct ArrowArrayStream *stream)
-{
-    (void)stream;
-    return "out of memory";
-}
-
-static void release_stream(struct ArrowArrayStream *stream)
-{
-    struct stream_loan *loan = stream->private_data;
-    hr_table_free(loan->table);
-    free(loan);
-    stream->release = NULL;
-}
-
-int hr_table_export_stream(hr_table *table, struct ArrowArrayStream *stream)
-{
-    if (table == NULL || stream == NULL || table->device != HR_DEVICE_HOST) {
-        return hr_fail_argument("an Arrow stream needs a table in host memory");
-    }
-    struct stream_loan *loan = malloc(sizeof *loan);
-    if (loan == NULL) {
-        return hr_fail_no_memory();
-    }
-    *loan = (struct stream_loan){.table = hr_table_retain(table)};
-    *stream = (struct ArrowArrayStream){get_schema, get_next, get_last_error, release_stream, loan};
     return 0;
 }

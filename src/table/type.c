@@ -1,11 +1,12 @@
-#include "csv/type.h"
+#include "table/type.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #include "base/arith.h"
 #include "base/error.h"
-#include "csv/parse/calendar.h"
 
 /* A type's first entry has the name that it is shown by. */
 static const struct entry {
@@ -59,24 +60,29 @@ static bool is_same_but_for_spaces(const char *one, const char *other)
 }
 
 /* decimal128(15, 2) or decimal(15,2) */
-static bool parse_decimal(const char *name, struct hr_csv_type *type)
+static bool parse_decimal(const char *name, struct hr_type *type)
 {
-    struct hr_cursor text = {(const uint8_t *)name, (const uint8_t *)name + strlen(name)};
-    int32_t bits = hr_take_word(&text, "decimal") ? hr_take_part(&text, 0, 3) : -1;
-    int32_t precision = hr_take(&text, '(') ? hr_take_part(&text, 1, 2) : -1;
-    bool has_comma = hr_take(&text, ',');
-    text = hr_trim(text);
-    int32_t scale = hr_take_part(&text, 1, 2);
-    *type = (struct hr_csv_type){HR_COLUMN_DECIMAL, 16, (uint8_t)scale, (uint8_t)precision, false};
-    return (bits == 0 || bits == 128) && has_comma && hr_take(&text, ')') && text.at == text.end &&
-           precision >= 1 && precision <= HR_MAX_PRECISION && scale >= 0 && scale <= precision;
+    char digits[2][3];
+    int length = 0;
+    if (strncasecmp(name, "decimal", strlen("decimal")) != 0) {
+        return false;
+    }
+    name += strlen(strncasecmp(name, "decimal128", strlen("decimal128")) == 0 ? "decimal128"
+                                                                              : "decimal");
+    if (sscanf(name, "(%2[0-9], %2[0-9])%n", digits[0], digits[1], &length) != 2 || length == 0) {
+        return false;
+    }
+    *type = (struct hr_type){HR_COLUMN_DECIMAL, 16, .scale = (uint8_t)strtol(digits[1], NULL, 10),
+                             .precision = (uint8_t)strtol(digits[0], NULL, 10)};
+    return name[length] == '\0' && type->precision >= 1 && type->precision <= HR_MAX_PRECISION &&
+           type->scale <= type->precision;
 }
 
-int hr_csv_type_parse(const char *name, struct hr_csv_type *type)
+int hr_type_parse(const char *name, struct hr_type *type)
 {
     for (const struct entry *entry = entries; entry < entries + HR_COUNT_OF(entries); entry++) {
         if (is_same_but_for_spaces(name, entry->name)) {
-            *type = (struct hr_csv_type){entry->kind, entry->width, entry->scale, 0, false};
+            *type = (struct hr_type){entry->kind, entry->width, entry->scale, 0};
             return 0;
         }
     }
@@ -90,7 +96,7 @@ int hr_csv_type_parse(const char *name, struct hr_csv_type *type)
         name);
 }
 
-static struct hr_type_text describe(struct hr_csv_type type, bool as_format)
+static struct hr_type_text describe(struct hr_type type, bool as_format)
 {
     struct hr_type_text result = {""};
     if (type.kind == HR_COLUMN_DECIMAL) {
@@ -107,12 +113,12 @@ static struct hr_type_text describe(struct hr_csv_type type, bool as_format)
     return result;
 }
 
-struct hr_type_text hr_csv_type_name(struct hr_csv_type type)
+struct hr_type_text hr_type_name(struct hr_type type)
 {
     return describe(type, false);
 }
 
-struct hr_type_text hr_csv_type_format(struct hr_csv_type type)
+struct hr_type_text hr_type_format(struct hr_type type)
 {
     return describe(type, true);
 }

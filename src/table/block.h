@@ -1,6 +1,6 @@
 /* Memory on the host or a GPU, aligned for any consumer of Arrow or DLPack. */
-#ifndef HR_CSV_BLOCK_H
-#define HR_CSV_BLOCK_H
+#ifndef HR_TABLE_BLOCK_H
+#define HR_TABLE_BLOCK_H
 
 #include "headrace/memory.h"
 

@@ -1,4 +1,4 @@
-#include "csv/table.h"
+#include "table/table.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -23,15 +23,20 @@ static int keep_text(const char *text, char **copy)
     return text != NULL && *copy == NULL ? hr_fail_no_memory() : 0;
 }
 
-int hr_table_describe(hr_table *table, size_t index, const char *name, struct hr_csv_type type)
+static void set_type(struct hr_table_column *column, struct hr_type type)
+{
+    column->type = type;
+    column->type_name = hr_type_name(type);
+    column->shown.type = column->type_name.text;
+    column->shown.kind = type.kind;
+    column->shown.width = type.width;
+    column->shown.scale = type.scale;
+}
+
+int hr_table_describe(hr_table *table, size_t index, const char *name, struct hr_type type)
 {
     struct hr_table_column *column = &table->columns[index];
-    column->type = type;
-    column->type_name = hr_csv_type_name(type);
-    column->shown = (hr_column){.type = column->type_name.text,
-                                .kind = type.kind,
-                                .width = type.width,
-                                .scale = type.scale};
+    set_type(column, type);
     return keep_text(name, (char **)&column->shown.name);
 }
 
@@ -41,20 +46,30 @@ int hr_table_annotate(hr_table *table, const char *notes, const char *warnings)
     return rc < 0 ? rc : keep_text(warnings, &table->warnings);
 }
 
+/* In whole words, as kernels write them. */
 static uint64_t bitmap_size(uint64_t rows)
 {
-    return hr_divide_up(rows, HR_CSV_WORD_BITS) * sizeof(uint32_t);
+    return hr_divide_up(rows, 32) * sizeof(uint32_t);
 }
 
-static uint64_t values_size(struct hr_csv_type type, uint64_t rows)
+static uint64_t values_size(struct hr_type type, uint64_t rows)
 {
     return type.kind == HR_COLUMN_BOOL ? bitmap_size(rows)
                                        : (rows + (type.kind == HR_COLUMN_STRING)) * type.width;
 }
 
+uint64_t hr_table_values_size(const hr_table *table, uint64_t rows)
+{
+    uint64_t size = 0;
+    for (size_t i = 0; i < table->count; i++) {
+        size += values_size(table->columns[i].type, rows) + bitmap_size(rows);
+    }
+    return size;
+}
+
 /* Lays buffers out one after another. Without a block it only adds up their sizes. */
 struct placer {
-    struct hr_csv_engine *engine;
+    struct hr_copier *copier;
     struct hr_block block;
     uint64_t size;
     int rc;
@@ -70,9 +85,8 @@ static void *place(struct placer *placer, const void *buffer, uint64_t used, uin
     }
     void *to = placer->block.data + offset;
     if (placer->rc == 0 && used > 0) {
-        placer->rc = placer->engine != NULL
-                         ? placer->engine->steps->copy(placer->engine, to, buffer, used)
-                         : hr_copy(to, buffer, used);
+        placer->rc = placer->copier != NULL ? placer->copier->copy(placer->copier, to, buffer, used)
+                                            : hr_copy(to, buffer, used);
     }
     return to;
 }
@@ -105,10 +119,9 @@ static void place_text(hr_table *table, uint64_t unused, struct placer *placer)
 }
 
 static int move(hr_table *table, struct hr_block *block, uint64_t capacity,
-                void (*lay_out)(hr_table *, uint64_t, struct placer *),
-                struct hr_csv_engine *engine)
+                void (*lay_out)(hr_table *, uint64_t, struct placer *), struct hr_copier *copier)
 {
-    struct placer placer = {.engine = engine};
+    struct placer placer = {.copier = copier};
     lay_out(table, capacity, &placer);
     int rc = hr_block_alloc(&placer.block, table->device, placer.size);
     if (rc < 0) {
@@ -116,8 +129,8 @@ static int move(hr_table *table, struct hr_block *block, uint64_t capacity,
     }
     placer.size = 0;
     lay_out(table, capacity, &placer);
-    if (placer.rc == 0 && engine != NULL && block->data != NULL) {
-        placer.rc = engine->steps->wait(engine);
+    if (placer.rc == 0 && copier != NULL && block->data != NULL) {
+        placer.rc = copier->wait(copier);
     }
     hr_block_free(block);
     *block = placer.block;
@@ -131,16 +144,44 @@ static int move(hr_table *table, struct hr_block *block, uint64_t capacity,
     return placer.rc;
 }
 
-int hr_table_move_values(hr_table *table, uint64_t capacity, struct hr_csv_engine *engine)
+int hr_table_move_values(hr_table *table, uint64_t capacity, struct hr_copier *copier)
 {
-    int rc = move(table, &table->values, capacity, place_values, engine);
+    int rc = move(table, &table->values, capacity, place_values, copier);
     table->capacity = rc == 0 ? capacity : table->capacity;
     return rc;
 }
 
-int hr_table_move_text(hr_table *table, struct hr_csv_engine *engine)
+int hr_table_move_text(hr_table *table, struct hr_copier *copier)
 {
-    return move(table, &table->text, 0, place_text, engine);
+    return move(table, &table->text, 0, place_text, copier);
+}
+
+/* It goes by way of the host, since it happens once at most, after 2 GiB of text. */
+int hr_table_widen_offsets(hr_table *table, size_t index, struct hr_copier *copier)
+{
+    struct hr_table_column *column = &table->columns[index];
+    uint64_t count = table->rows + 1;
+    struct hr_block block;
+    int rc = hr_block_alloc(&block, HR_DEVICE_HOST, count * (sizeof(int64_t) + sizeof(int32_t)));
+    if (rc < 0) {
+        return rc;
+    }
+    int64_t *wide = (int64_t *)block.data;
+    int32_t *narrow = (int32_t *)(wide + count);
+    rc = copier->copy(copier, narrow, column->shown.values, count * sizeof *narrow);
+    if (rc == 0) {
+        rc = copier->wait(copier);
+    }
+    if (rc == 0) {
+        for (uint64_t i = 0; i < count; i++) {
+            wide[i] = narrow[i];
+        }
+        set_type(column, (struct hr_type){.kind = HR_COLUMN_STRING, .width = sizeof *wide});
+        column->shown.values = wide;
+        rc = hr_table_move_values(table, table->capacity, copier);
+    }
+    hr_block_free(&block);
+    return rc;
 }
 
 void hr_table_seal(hr_table *table)

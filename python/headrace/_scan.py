@@ -1,0 +1,74 @@
+"""Tables that come batch by batch."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from typing import Self
+
+from headrace import _native
+from headrace._table import Table, refuse_unknown_options, warn_of
+
+
+class CsvScan:
+    """An iterator of tables, for one thread at a time. Closing it frees its buffers early.
+
+    It is also an Arrow stream of the batches that it has not given yet, which can be read once.
+    """
+
+    schema: Table
+    """The columns and the notes, with no rows."""
+
+    def __init__(self, batches: Generator[Table, None, None], schema: Table, ordinal: int) -> None:
+        self.schema = schema
+        self._batches = batches
+        self._ordinal = ordinal
+        self._consumer: object = None
+        self._is_open = True
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Table:
+        try:
+            batch = next(self._batches)
+        except BaseException:
+            self._is_open = False
+            raise
+        warn_of(batch.warnings)
+        return batch
+
+    def close(self) -> None:
+        self._is_open = False
+        self._batches.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _export(self, with_device: bool) -> object:
+        # A consumer may ask for several streams and read only one, so the first read decides.
+        consumer = object()
+
+        def take() -> _native.TableHandle | None:
+            if not self._is_open or self._consumer not in (None, consumer):
+                raise ValueError("the scan has been read or closed already; start another")
+            self._consumer = consumer
+            batch = next(self, None)
+            return None if batch is None else batch._handle
+
+        return _native.export_stream(self.schema._handle, take, self._ordinal, with_device)
+
+    def __arrow_c_schema__(self) -> object:
+        return self.schema.__arrow_c_schema__()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        """Batches on a GPU are copied to the host."""
+        return self._export(with_device=False)
+
+    def __arrow_c_device_stream__(
+        self, requested_schema: object = None, **options: object
+    ) -> object:
+        refuse_unknown_options(options)
+        return self._export(with_device=True)

@@ -1,0 +1,36 @@
+/* Bytes that come only once and in order. They are kept, so that a reader can start again. */
+#ifndef HR_INPUT_PIPE_H
+#define HR_INPUT_PIPE_H
+
+#include "headrace/input.h"
+#include "transfer/series.h"
+
+struct hr_bytes {
+    const uint8_t *data;
+    size_t size;
+};
+
+/* Zero at first, but for where the bytes come from. */
+struct hr_pipe {
+    int fd; /* its own; -1 with `read` */
+    int64_t (*read)(void *user_data, void *buffer, size_t size);
+    void *user_data;
+    bool forgets; /* no reader will go back any more */
+
+    struct hr_array blocks; /* of pointers; NULL for one that is forgotten */
+    size_t forgotten;
+    uint64_t size; /* so far */
+    bool has_ended;
+};
+
+/*
+ * Up to `most` bytes from `offset`, which is at most the size so far, or none at the end. If it
+ * forgets, they last until the next call.
+ */
+int hr_pipe_at(struct hr_pipe *pipe, struct hr_series *series, uint64_t offset, size_t most,
+               struct hr_bytes *bytes);
+
+/* Frees it too, or ignores NULL. */
+void hr_pipe_close(struct hr_pipe *pipe);
+
+#endif

@@ -1,0 +1,38 @@
+/* Column types, and Arrow's names for them. Kernels include this too. */
+#ifndef HR_TABLE_TYPE_H
+#define HR_TABLE_TYPE_H
+
+#include "headrace/table.h"
+
+#define HR_MAX_PRECISION 38
+
+struct hr_type {
+    uint8_t kind; /* an hr_column_kind */
+    uint8_t width;
+    uint8_t scale;
+    uint8_t precision;
+};
+
+struct hr_type_text {
+    char text[32];
+};
+
+int hr_type_parse(const char *name, struct hr_type *type);
+
+/* Such as "timestamp[us]". */
+struct hr_type_text hr_type_name(struct hr_type type);
+
+/* The C data interface's spelling, such as "tsu:". */
+struct hr_type_text hr_type_format(struct hr_type type);
+
+static inline bool hr_is_number_kind(unsigned kind)
+{
+    return kind >= HR_COLUMN_INT && kind <= HR_COLUMN_DECIMAL;
+}
+
+static inline bool hr_is_time_kind(unsigned kind)
+{
+    return kind >= HR_COLUMN_DATE && kind <= HR_COLUMN_TIMESTAMP_UTC;
+}
+
+#endif
