@@ -85,6 +85,7 @@ bench: $(VENV)/has-headrace examples
 	$(BIN)/python bench/compare_cold.py --dir build --fuse build/plain/tests/double/fuse_double
 	$(BIN)/python bench/compare_checkpoints.py --dir build --out build/bench/checkpoints.json
 	$(BIN)/python bench/compare_analytics.py --dir build --out build/bench/analytics.json
+	$(BIN)/python bench/compare_csv.py --file build/mixed.csv --out build/bench/csv.json
 	$(BIN)/python bench/compare_remote.py --dir build --out build/bench/remote.json
 	$(BIN)/python bench/compare_unchanged.py --dir build --out build/bench/unchanged.json
 

@@ -72,7 +72,9 @@ def main() -> None:
     parser.add_argument("old", type=Path, help="a folder with the package")
     parser.add_argument("new", type=Path)
     parser.add_argument("out", type=Path, help="the folder for both runs' results")
-    parser.add_argument("script", choices=("compare.py", "compare_checkpoints.py"))
+    parser.add_argument(
+        "script", choices=("compare.py", "compare_checkpoints.py", "compare_csv.py")
+    )
     parser.add_argument("options", nargs=argparse.REMAINDER, help="the script's own")
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)

@@ -12,7 +12,8 @@
 struct hr_csv_column_state {
     char *name;
     struct hr_csv_traits traits;
-    struct hr_excerpt stranger; /* the value for which it is unexpectedly text, or "" */
+    struct hr_excerpt stranger; /* the value that has made it text */
+    int64_t typed_lead;         /* the values seen that are no mere text, less those that are */
     size_t file_count;          /* of those that have it */
     uint32_t position;          /* in the file that is being read */
 

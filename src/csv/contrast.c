@@ -91,17 +91,19 @@ static bool is_period(const struct hr_csv_grid *grid, uint32_t row, uint32_t pos
 struct column {
     uint32_t sort; /* text, if its values differ */
     uint32_t values;
+    bool is_full;
     bool has_whole_numbers;
     bool repeats_field;
 };
 
 static struct column column_below(const struct hr_csv_grid *grid, uint32_t above, uint32_t position)
 {
-    struct column column = {0};
+    struct column column = {.is_full = true};
     struct hr_cursor own = text_at(grid, above, position);
     for (uint32_t row = above + 1; row <= above + ROWS_BELOW && row < grid->row_count; row++) {
         uint32_t sort = column.sort != HR_TEXT ? hr_csv_sort_at(grid, row, position) : HR_TEXT;
         struct hr_cursor text = text_at(grid, row, position);
+        column.is_full &= text.at < text.end;
         if (sort != 0) {
             column.sort = column.values++ == 0 || column.sort == sort ? sort : HR_TEXT;
             column.has_whole_numbers |= whole_number_at(grid, row, position) >= 0;
@@ -116,9 +118,10 @@ static struct column column_below(const struct hr_csv_grid *grid, uint32_t above
 struct contrast {
     uint32_t unlike; /* these two are above columns that are no mere text */
     uint32_t alike;
-    uint32_t labels;    /* of the alike: whole numbers that may well be names */
+    uint32_t labels;    /* of the alike: numbers that may well be names */
     uint32_t odd_names; /* of the others */
-    bool has_values; /* which no table has for names: its numbered columns come after the labels */
+    bool has_index;     /* its first field is empty above a full column, as pandas and R write */
+    bool has_values;    /* that no table has for names, since labels precede numbered columns */
 };
 
 static void weigh(const struct hr_csv_grid *grid, uint32_t row, uint32_t position,
@@ -127,24 +130,28 @@ static void weigh(const struct hr_csv_grid *grid, uint32_t row, uint32_t positio
     uint32_t own = hr_csv_sort_at(grid, row, position);
     struct column below = column_below(grid, row, position);
     uint32_t expected = below.values > 0 ? below.sort : own;
-    if (expected == HR_TEXT) {
+    if (position == 0 && hr_csv_is_empty(hr_csv_field_at(grid, row, 0))) {
+        contrast->has_index = below.values > 0 && below.is_full;
+    } else if (expected == HR_TEXT) {
         contrast->odd_names +=
             below.repeats_field ||
             (below.values > 0 && hr_is_digit(hr_peek(text_at(grid, row, position))) &&
              hr_is_digit(hr_peek(text_at(grid, row + 1, position))));
         contrast->has_values |= contrast->alike > 0;
     } else if (own == 0) {
-        contrast->odd_names += below.values > 0 && position > 0; /* an index has no name */
+        contrast->odd_names += below.values > 0;
     } else if (own != expected) {
         contrast->unlike++;
+    } else if (row + 1 == grid->row_count) {
+        contrast->alike++;
+        contrast->has_values = true;
     } else {
         bool is_whole = whole_number_at(grid, row, position) >= 0;
         contrast->alike++;
-        contrast->labels +=
-            is_whole && below.values > 0 &&
-            (is_period(grid, row, position) || (below.values > 1 && !below.has_whole_numbers));
+        contrast->labels += is_whole && (is_period(grid, row, position) ||
+                                         (below.values > 1 && !below.has_whole_numbers));
         contrast->has_values |=
-            own != HR_NUMBER || (position == 0 && !is_whole) || row + 1 == grid->row_count;
+            own != HR_NUMBER || (!is_whole && hr_csv_sort_at(grid, row, 0) == HR_NUMBER);
     }
 }
 
@@ -152,21 +159,20 @@ struct hr_csv_role hr_csv_role_of(const struct hr_csv_grid *grid, uint32_t row)
 {
     struct contrast contrast = {0};
     uint32_t count = (uint32_t)hr_min(hr_csv_field_count(grid, row), COLUMNS_ACROSS);
-    uint32_t has_index = hr_csv_is_empty(hr_csv_field_at(grid, row, 0));
     bool has_ordinals = count > 1 && row + 1 < grid->row_count; /* 0, 1, 2, as pandas writes */
     for (uint32_t position = 0; position < count; position++) {
         weigh(grid, row, position, &contrast);
-        has_ordinals &=
-            position < has_index || whole_number_at(grid, row, position) == position - has_index;
+        has_ordinals &= position < contrast.has_index ||
+                        whole_number_at(grid, row, position) == position - contrast.has_index;
     }
     bool has_only_labels = contrast.labels == contrast.alike;
     if (has_ordinals || contrast.unlike > 0) {
-        return (struct hr_csv_role){true, has_ordinals ? has_index : has_only_labels, true,
+        return (struct hr_csv_role){true, has_ordinals ? contrast.has_index : has_only_labels, true,
                                     contrast.unlike >= 2 && row + 2 < grid->row_count};
     }
     if (contrast.alike > 0) {
-        return (struct hr_csv_role){has_only_labels, !has_only_labels && contrast.has_values, true,
-                                    false};
+        bool is_header = has_only_labels || (contrast.has_index && !contrast.has_values);
+        return (struct hr_csv_role){is_header, !is_header && contrast.has_values, true, false};
     }
     return (struct hr_csv_role){true, contrast.odd_names == 0, false, false};
 }

@@ -82,6 +82,7 @@ static int widen(struct hr_csv_reader *reader, struct fetched *fetched, enum hr_
         if (output->first_stranger != HR_CSV_NO_ROW &&
             (rc = fetch_field(reader, output->first_stranger, output->position, fetched)) == 0) {
             column->stranger = hr_excerpt(fetched->field.text);
+            column->typed_lead = 1;
         }
     }
     *change = has_news ? hr_csv_types_update(&reader->layout) : HR_NO_CHANGE;

@@ -5,14 +5,13 @@
 #include "csv/survey.h"
 
 #define FIRST_LOOK (4 * HR_KIB)
-#define TELLING_FIELDS 64
 
 struct vote {
     uint8_t delimiter;
     bool skips_spaces;
     uint32_t width;
     double agreeing;      /* the share of rows */
-    double typed;         /* the share of those rows' fields that are no mere text */
+    bool cuts_numbers;    /* it is a comma that only ever stands between digits, as in 1,5;2,5 */
     bool is_absent;       /* it parts no row */
     bool has_weak_titles; /* they could as well be the header of a column of lists */
 };
@@ -35,24 +34,37 @@ static bool has_space_after_each_delimiter(const struct hr_csv_grid *grid, uint3
     return has_any;
 }
 
-/* Empty fields at the end may be a trailing separator's, so they make no difference. */
+static bool has_quoting(const struct hr_csv_grid *grid, uint32_t row, enum hr_csv_quoting quoting)
+{
+    bool has_it = false;
+    for (uint32_t i = 0; i < hr_csv_field_count(grid, row); i++) {
+        has_it |= hr_csv_field_at(grid, row, i).quoting == quoting;
+    }
+    return has_it;
+}
+
+/* An empty field at the end may be a trailing separator's, so it makes no difference. */
 static bool agrees(const struct hr_csv_grid *grid, uint32_t first, uint32_t row)
 {
     uint32_t width = hr_csv_field_count(grid, first);
     uint32_t count = hr_csv_field_count(grid, row);
-    return count == width || (count > 1 && hr_max(count, width) - hr_min(count, width) == 1 &&
-                              hr_csv_is_empty(hr_csv_field_at(grid, count > width ? row : first,
-                                                              (uint32_t)hr_min(count, width))));
+    bool has_width = count == width || hr_csv_has_row_name(grid, first, row) ||
+                     (count == width + 1 && hr_csv_filled_width(grid, row) <= width) ||
+                     (count > 1 && count + 1 == width && hr_csv_filled_width(grid, first) <= count);
+    return has_width && (row == first || !has_quoting(grid, row, HR_MISQUOTED));
 }
 
-static uint32_t count_quoted(const struct hr_csv_grid *grid, uint32_t row,
-                             enum hr_csv_quoting quoting)
+static bool is_always_between_digits(const struct hr_csv_grid *grid, uint32_t first, uint32_t rows)
 {
-    uint32_t count = 0;
-    for (uint32_t i = 0; i < hr_csv_field_count(grid, row); i++) {
-        count += hr_csv_field_at(grid, row, i).quoting == quoting;
+    const struct hr_csv_row *index = grid->index.rows;
+    for (uint32_t field = index[first].first_field; field < index[rows].first_field; field++) {
+        const uint8_t *end = grid->text + grid->index.ends[field];
+        if (!hr_is_line_end(*end) &&
+            !(end > grid->text && hr_is_digit(end[-1]) && hr_is_digit(end[1]))) {
+            return false;
+        }
     }
-    return count;
+    return true;
 }
 
 static void count_votes(const struct hr_csv_grid *grid, uint32_t rows, struct vote *vote)
@@ -61,26 +73,18 @@ static void count_votes(const struct hr_csv_grid *grid, uint32_t rows, struct vo
     vote->width = titles < rows ? hr_csv_field_count(grid, titles) : 0;
     vote->is_absent = grid->index.rows[rows].first_field == rows;
     /* Spaces part fields only between quoted names, as R writes them. */
-    if (vote->width < 2 ||
-        (vote->delimiter == ' ' && count_quoted(grid, titles, HR_QUOTED) < vote->width)) {
+    if (vote->width < 2 || (vote->delimiter == ' ' && has_quoting(grid, titles, HR_UNQUOTED))) {
         return;
     }
-    double agreeing = 0;
-    uint32_t typed = 0;
-    uint32_t fields = (uint32_t)hr_min(vote->width, TELLING_FIELDS);
+    uint32_t agreeing = 0;
     for (uint32_t row = titles; row < rows; row++) {
-        double weight =
-            agrees(grid, titles, row) ? 1 : 0.75 * hr_csv_has_row_name(grid, titles, row);
-        agreeing += count_quoted(grid, row, HR_MISQUOTED) == 0 ? weight : weight / 2;
-        for (uint32_t position = 0; weight > 0 && position < fields; position++) {
-            typed += (hr_csv_sort_at(grid, row, position) & ~(uint32_t)HR_TEXT) != 0;
-        }
+        agreeing += agrees(grid, titles, row);
     }
     /* Lines of one field are titles only above a real table. Otherwise they are the table. */
     if (titles == 0 || (agreeing > 1 && 2 * agreeing > rows - titles)) {
-        vote->agreeing = agreeing / rows;
-        vote->typed = (double)typed / (agreeing * fields);
+        vote->agreeing = (double)agreeing / rows;
     }
+    vote->cuts_numbers = vote->delimiter == ',' && is_always_between_digits(grid, rows > 1, rows);
     vote->has_weak_titles = titles > 0 && (vote->delimiter == ';' || vote->delimiter == '|') &&
                             hr_csv_field_count(grid, 0) == 1 && !hr_csv_follows_gap(grid, titles) &&
                             !hr_csv_role_of(grid, titles).stands_out;
@@ -98,20 +102,6 @@ static int index_under(struct hr_csv_survey *survey, const struct vote *vote, ui
     return rc;
 }
 
-/* Whether each comma could be a decimal one, as in 1,5;2,5. A header has no say. */
-static bool only_cuts_numbers(const struct hr_csv_grid *grid, uint32_t rows)
-{
-    const struct hr_csv_row *index = grid->index.rows;
-    for (uint32_t field = index[rows > 1].first_field; field < index[rows].first_field; field++) {
-        const uint8_t *end = grid->text + grid->index.ends[field];
-        if (!hr_is_line_end(*end) &&
-            !(end > grid->text && hr_is_digit(end[-1]) && hr_is_digit(end[1]))) {
-            return false;
-        }
-    }
-    return true;
-}
-
 static int take_vote(struct hr_csv_survey *survey, uint8_t delimiter, struct vote *vote)
 {
     const struct hr_csv_grid *grid = &survey->sample.grid;
@@ -126,18 +116,10 @@ static int take_vote(struct hr_csv_survey *survey, uint8_t delimiter, struct vot
     if (rc == 0) {
         count_votes(grid, rows, vote);
     }
-    /* Such commas lose a tie, and part no lone numbers if they are known to be decimal. */
-    if (rc == 0 && delimiter == ',' && only_cuts_numbers(grid, rows)) {
-        vote->typed -= 1e-9;
-        vote->agreeing *= survey->options->decimal != ',' || vote->width > 2;
+    if (vote->cuts_numbers && vote->width == 2 && survey->options->decimal == ',') {
+        vote->agreeing = 0;
     }
     return rc;
-}
-
-static double lead_of(const struct vote *one, const struct vote *other)
-{
-    return one->agreeing != other->agreeing ? one->agreeing - other->agreeing
-                                            : (one->agreeing > 0) * (one->typed - other->typed);
 }
 
 /* With no winner it is one column, and the first candidate still shows up a stray delimiter. */
@@ -156,11 +138,12 @@ static int elect(struct hr_csv_survey *survey, struct vote *best)
             return rc;
         }
         first = first.delimiter != 0 ? first : vote;
-        double lead = best->delimiter != 0 ? lead_of(&vote, best) : 1;
-        if (lead > 0) {
+        bool is_tie = vote.agreeing > 0 && vote.agreeing == best->agreeing;
+        if (best->delimiter == 0 || vote.agreeing > best->agreeing ||
+            (is_tie && best->cuts_numbers)) {
             *best = vote;
             rival = '\0';
-        } else if (lead == 0 && vote.agreeing > 0 && *mark != ',' && *mark != ' ') {
+        } else if (is_tie && *mark != ',' && *mark != ' ') {
             rival = *mark;
         }
     }

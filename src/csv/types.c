@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "base/arith.h"
-#include "csv/contrast.h"
 #include "csv/parse/examine.h"
 #include "csv/survey.h"
 
@@ -24,37 +23,15 @@ static const char no_type[] =
     "no other type holds all of its values exactly; give it one in dtypes";
 
 struct choice {
-    struct hr_type type; /* not yet for text */
+    struct hr_type type;
     struct hr_csv_notation notation;
     const char *doubt; /* why it is text, if that needs saying */
-    bool is_text;
     bool is_unsettled;
 };
 
 static bool has(uint32_t flags, uint32_t all)
 {
     return (flags & all) == all;
-}
-
-/* If the files before, or most of its first values, are of one sort: the first that is not. */
-static void find_stranger(const struct hr_csv_grid *grid, uint32_t first, uint32_t end,
-                          uint32_t position, struct hr_csv_column_state *column)
-{
-    uint32_t counts[HR_TEXT + 1] = {0};
-    uint32_t told = (uint32_t)hr_min(end - first, HR_TELLING_ROWS);
-    for (uint32_t row = first; row < first + told; row++) {
-        counts[hr_csv_sort_at(grid, row, position)]++;
-    }
-    uint32_t usual = column->file_count > 1 ? column->traits.flags & HR_SORTS : 0;
-    for (uint32_t sort = HR_BOOL; sort < HR_TEXT; sort *= 2) {
-        usual = usual == 0 && 2 * counts[sort] > told - counts[0] ? sort : usual;
-    }
-    for (uint32_t row = first; usual != 0 && row < end; row++) {
-        if ((hr_csv_sort_at(grid, row, position) & ~usual) != 0) {
-            column->stranger = hr_excerpt(hr_csv_field_at(grid, row, position).text);
-            return;
-        }
-    }
 }
 
 /* Columns that are not wanted are looked at too, so that the choice of columns changes no value. */
@@ -72,13 +49,15 @@ void hr_csv_survey_values(struct hr_csv_survey *survey)
             (uint32_t)hr_min(hr_csv_field_count(grid, row), grid->rules->dialect.width);
         for (uint32_t position = 0; position < count; position++) {
             struct hr_csv_column_state *column = survey->part->columns[position];
-            if (hr_is_surely_text(column->traits.flags)) {
+            bool is_text = hr_is_surely_text(column->traits.flags);
+            if (is_text && row >= survey->first_row + HR_TELLING_ROWS) {
                 continue;
             }
-            struct hr_csv_traits own =
-                hr_csv_examine(hr_csv_field_at(grid, row, position), grid->rules);
-            if (hr_is_surely_text(column->traits.flags | own.flags)) {
-                find_stranger(grid, survey->first_row, end, position, column);
+            struct hr_csv_field field = hr_csv_field_at(grid, row, position);
+            struct hr_csv_traits own = hr_csv_examine(field, grid->rules);
+            column->typed_lead += has(own.flags, HR_TEXT) ? -1 : (own.flags & HR_SORTS) != 0;
+            if (!is_text && hr_is_surely_text(column->traits.flags | own.flags)) {
+                column->stranger = hr_excerpt(field.text);
             }
             hr_add_traits(&column->traits, own);
         }
@@ -194,25 +173,24 @@ static struct choice guess(const struct hr_csv_layout *layout,
 {
     uint32_t flags = column->traits.flags;
     struct choice choice = {.notation.decimal = HR_NO_DECIMAL};
-    if (hr_is_surely_text(flags) || (flags & HR_SORTS) == 0) {
-        /* Where the type is final, only text is safe for a column that has shown nothing. */
-        choice.is_text = flags != 0 || !column->may_widen;
-    } else if (has(flags, HR_NUMBER)) {
+    uint32_t sort = hr_is_surely_text(flags) ? HR_TEXT : flags & HR_SORTS;
+    if (sort == HR_NUMBER) {
         choose_style(&layout->rules, flags, shown, &choice);
         if (choice.doubt == NULL) {
             choose_number(column->traits, &choice);
         }
-    } else if (has(flags, HR_TIME)) {
+    } else if (sort == HR_TIME) {
         choose_order(&layout->rules, flags, shown, &choice);
         if (choice.doubt == NULL) {
             choose_time(flags, &choice);
         }
-    } else {
+    } else if (sort == HR_BOOL) {
         choice.type.kind = HR_COLUMN_BOOL;
     }
-    if (choice.is_text || choice.doubt != NULL) {
+    /* Where the type is final, only text is safe for a column that has shown nothing. */
+    if (choice.type.kind == HR_COLUMN_NULL && (flags != 0 || !column->may_widen)) {
         choice.type = (struct hr_type){HR_COLUMN_STRING, layout->string_width, 0, 0};
-        choice.is_unsettled = !hr_is_surely_text(flags);
+        choice.is_unsettled = sort != HR_TEXT;
     }
     choice.notation.is_guess = true;
     return choice;
@@ -235,8 +213,7 @@ static bool extend_notation(const struct hr_csv_layout *layout, struct hr_csv_co
     } else if (hr_is_time_kind(column->type.kind)) {
         choose_order(&layout->rules, column->traits.flags, layout->sampled_flags, &choice);
     }
-    bool is_new = choice.doubt == NULL && extends(choice.notation, column->notation);
-    if (is_new) {
+    if (choice.doubt == NULL && extends(choice.notation, column->notation)) {
         choice.notation.is_guess = column->notation.is_guess;
         choice.notation.takes_plus |= column->notation.takes_plus;
         column->notation = choice.notation;
@@ -310,7 +287,7 @@ void hr_csv_types_explain(struct hr_csv_layout *layout)
         if (doubt != NULL) {
             hr_csv_remark_on_column(&layout->warnings, column->name, "is read as text, since %s.",
                                     doubt);
-        } else if (column->is_guessed && column->stranger.text[0] != '\0' &&
+        } else if (column->is_guessed && is_text && column->typed_lead > 0 &&
                    !has(column->traits.flags, HR_ZERO_IN_FRONT)) {
             hr_csv_remark_on_column(
                 &layout->warnings, column->name,

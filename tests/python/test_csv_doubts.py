@@ -83,6 +83,8 @@ def test_other_columns_raise_doubts_about_marks_but_settle_none(read, content, n
         ("t\nred,blue\ngreen,1\n", [["green"], [1]], {"skip_rows": 1}, [["green"], [1]]),
         ("s,202401,202402\nA,10,20\n", [["A"], [10], [20]], {"header": True}, None),
         ("c,2023,2024\nA,1.5,2.5\n", [["A"], [1.5], [2.5]], {"header": True}, None),
+        ("c,1960,1961\nA,,\nB,,7\n", [["A", "B"], [None, None], [None, 7]], {"header": True}, None),
+        (",1.5,2\nA,3,4\n", [["A"], [3], [4]], {"header": True}, None),
         ("d,0.5\nA,1.5\n", [["d", "A"], [0.5, 1.5]], {"header": True}, [["A"], [1.5]]),
         ("n,10\nA,7\n", [["n", "A"], [10, 7]], {"header": True}, [["A"], [7]]),
         ("x,\ny,2\n", [["y"], [2]], {"header": False}, [["x", "y"], [None, 2]]),

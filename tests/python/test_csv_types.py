@@ -228,3 +228,9 @@ def test_thousands_must_be_in_groups(read):
     ]
     for bad in ("1.5", "1.2345", "1234.567", "0.123", "1.234."):
         assert read.column([bad], **options).to_pylist() == [bad]
+
+
+def test_a_space_between_thousands_may_be_one_that_does_not_break(read):
+    texts = ["1 234,5", "1\u00a0234\u202f567", "7"]
+    assert read.column(texts, thousands=" ", decimal=None).to_pylist() == [1234.5, 1234567, 7]
+    assert read.column(["1,234,567"], thousands="").to_pylist() == ["1,234,567"]

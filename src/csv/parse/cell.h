@@ -63,8 +63,8 @@ HR_INLINE bool hr_parse_bool(struct hr_cursor text, bool is_guess, uint64_t *val
 /* Whether a guess would lose something by taking it for a number. */
 HR_INLINE bool hr_is_code(const struct hr_number *number, struct hr_csv_notation notation)
 {
-    return notation.is_guess &
-           (number->is_code | (number->has_plus & number->is_integer & !notation.takes_plus));
+    return (number->is_code | number->has_plus) && notation.is_guess &&
+           (number->is_code || (number->is_integer && !notation.takes_plus));
 }
 
 /* It has rounded to infinity, or to zero. */
@@ -99,8 +99,11 @@ HR_INLINE bool hr_parse_number(struct hr_cursor text, struct hr_csv_reading read
         fits = hr_number_to_integer(&number, type.kind == HR_COLUMN_INT, type.width, &word);
         *value = word;
     }
+    if (!fits || hr_is_code(&number, reading.notation)) {
+        return false;
+    }
     hr_note_number(seen, &number);
-    return fits && !hr_is_code(&number, reading.notation);
+    return true;
 }
 
 /* Adds to `seen` what a wider type would need to know of the value. */

@@ -59,7 +59,20 @@ HR_INLINE bool hr_take_sign(struct hr_cursor *text)
     return sign == '-';
 }
 
-/* The groups after the first. The last has three digits; in India the others have two. */
+/* Spreadsheets write a space between thousands as one that does not break, U+00A0 or U+202F. */
+HR_INLINE bool hr_take_separator(struct hr_cursor *text, uint8_t mark)
+{
+    const uint8_t *at = text->at;
+    if (mark != ' ' || text->end - at < 3) {
+        return mark != 0 && hr_take(text, mark);
+    }
+    text->at += (at[0] == ' ') + (2 * (at[0] == 0xC2 && at[1] == 0xA0)) +
+                (3 * (at[0] == 0xE2 && at[1] == 0x80 && at[2] == 0xAF));
+    return text->at > at;
+}
+
+/* The groups after the first, from after its separator. The last has three digits; in India the
+ * others have two. */
 HR_INLINE bool hr_take_groups(struct hr_cursor *text, struct hr_csv_notation notation,
                               struct hr_number *number)
 {
@@ -67,7 +80,7 @@ HR_INLINE bool hr_take_groups(struct hr_cursor *text, struct hr_csv_notation not
     if (length == 0 || length > 3 || *number->digits.at == '0') {
         return false;
     }
-    while (hr_take(text, notation.thousands)) {
+    do {
         const uint8_t *group = text->at;
         hr_take_digits(text, &number->leading);
         length = (int32_t)(text->at - group);
@@ -75,7 +88,7 @@ HR_INLINE bool hr_take_groups(struct hr_cursor *text, struct hr_csv_notation not
         if (length != 3 && (length != 2 || !notation.is_lax)) {
             return false;
         }
-    }
+    } while (hr_take_separator(text, notation.thousands));
     return length == 3;
 }
 
@@ -168,7 +181,7 @@ HR_INLINE bool hr_scan_number(struct hr_cursor text, struct hr_csv_notation nota
     number->count = (int32_t)(text.at - number->digits.at);
     number->is_code = number->count > 1 && *number->digits.at == '0';
     if (text.at < text.end) {
-        bool has_groups = notation.thousands != 0 && *text.at == notation.thousands;
+        bool has_groups = hr_take_separator(&text, notation.thousands);
         if (has_groups && !hr_take_groups(&text, notation, number)) {
             return false;
         }

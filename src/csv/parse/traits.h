@@ -46,12 +46,13 @@ enum hr_csv_trait {
 
 struct hr_csv_traits {
     uint32_t flags;
-    int32_t whole_digits; /* the most before the decimal mark */
+    int32_t whole_digits; /* the most before the decimal mark, if a double could round them */
     int32_t scale;        /* the most after it */
 };
 
 /* Up to here a double holds every integer. */
 #define HR_MAX_EXACT_INTEGER ((uint64_t)1 << 53)
+#define HR_EXACT_DIGITS 15
 
 /* From 1970, with two to spare for a time of day and its zone. */
 #define HR_MAX_NEAR_DAYS 106749
@@ -78,11 +79,15 @@ HR_INLINE bool hr_has_traits(struct hr_csv_traits traits, struct hr_csv_traits s
 /* The conversion notes this and the next, so that no widening has to look at earlier rows again. */
 HR_INLINE void hr_note_number(struct hr_csv_traits *traits, const struct hr_number *number)
 {
-    struct hr_csv_traits own = {((uint32_t)number->is_negative * HR_NEGATIVE) |
-                                    ((uint32_t)!number->is_integer * HR_FRACTION) |
-                                    ((uint32_t)hr_is_long_integer(number) * HR_LONG_INTEGER),
-                                number->count + number->exponent, -number->exponent};
-    hr_add_traits(traits, own);
+    traits->flags |= ((uint32_t)number->is_negative * HR_NEGATIVE) |
+                     ((uint32_t)!number->is_integer * HR_FRACTION);
+    traits->scale = -number->exponent > traits->scale ? -number->exponent : traits->scale;
+    int32_t whole_digits = number->count + number->exponent;
+    if (__builtin_expect(whole_digits > HR_EXACT_DIGITS, 0)) {
+        struct hr_csv_traits own = {(uint32_t)hr_is_long_integer(number) * HR_LONG_INTEGER,
+                                    whole_digits, 0};
+        hr_add_traits(traits, own);
+    }
 }
 
 HR_INLINE void hr_note_days(struct hr_csv_traits *traits, int32_t days)
