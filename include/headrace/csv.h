@@ -15,6 +15,9 @@
 /* Leaves an option to be found from the start of the file. */
 #define HR_CSV_GUESS (-1)
 
+/* As the position beside a name in `columns`: if no file has it, it is all nulls. */
+#define HR_CSV_ABSENT (SIZE_MAX / 2)
+
 /* Picks a column: by its name, or by its position from 0 if that is NULL. */
 typedef struct hr_csv_column {
     const char *name;
@@ -35,8 +38,6 @@ typedef struct hr_csv_column {
 #define HR_CSV_LIMIT_ROWS 0x4U
 /* No warning where lines inside quotes look like rows. */
 #define HR_CSV_TRUST_QUOTES 0x8U
-/* A name in `columns` that no file has gives a column of nulls. */
-#define HR_CSV_MAY_LACK_COLUMNS 0x10U
 
 /* For `thousands`: not even 1,234,567 is a number. */
 #define HR_CSV_NO_THOUSANDS (-2)
@@ -152,8 +153,9 @@ HR_API int hr_csv_export_stream(hr_csv_scan *scan, struct ArrowArrayStream *stre
 
 /* One of a scan's files. The scan owns it, so later versions may add members. */
 typedef struct hr_csv_file {
-    const char *path; /* NULL for an input that has none, or is a pipe */
-    uint64_t size;    /* of the text that can be cut; 0 if it must be read whole */
+    const char *path;       /* NULL for an input that has none, or is a pipe */
+    uint64_t size;          /* of the text that can be cut; 0 if it must be read whole */
+    const bool *has_column; /* for each of the schema's */
 } hr_csv_file;
 
 /* The files that have rows or a header, in order. NULL past the last. Thread-safe. */

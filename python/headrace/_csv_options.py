@@ -1,8 +1,9 @@
 """The options of read_csv and scan_csv, and their translation into hr_csv_options."""
 
 import operator
+import sys
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, TypedDict
 
 from headrace._sizes import LARGEST_SIZE, parse_size
@@ -12,7 +13,7 @@ _PAD_SHORT_ROWS = 0x1
 _FIXED_TYPES = 0x2
 _LIMIT_ROWS = 0x4
 _TRUST_QUOTES = 0x8
-_MAY_LACK_COLUMNS = 0x10
+_ABSENT = sys.maxsize
 _NO_THOUSANDS = -2
 _MAX_FOOTER_LINES = 2**32 - 1
 _PYTHON_TYPES: dict[object, str] = {int: "int64", float: "float64"}
@@ -70,10 +71,12 @@ class CsvOptions(TypedDict, total=False):
 class Part:
     """Some of a file's rows, whose types must be those of other parts."""
 
-    start: int = 0
-    end: int = LARGEST_SIZE
-    readings: Mapping[str, str] = field(default_factory=dict)
+    start: int
+    end: int
+    readings: Mapping[str, str]
     """All of the table's columns, each with its result from hr_csv_reading."""
+    has_column: bytes
+    """Whether the file has each of those."""
 
 
 def _mark(name: str, value: object, default: int) -> int:
@@ -127,7 +130,7 @@ def _flags(given: Mapping[str, Any], part: Part | None) -> int:
         (_PAD_SHORT_ROWS if given.get("pad_short_rows") else 0)
         | (_LIMIT_ROWS if given.get("nrows") is not None else 0)
         | (_TRUST_QUOTES if "quote" in given else 0)
-        | (_FIXED_TYPES | _MAY_LACK_COLUMNS if part else 0)
+        | (_FIXED_TYPES if part else 0)
     )
 
 
@@ -139,7 +142,8 @@ def to_native(options: CsvOptions, part: Part | None = None) -> tuple[object, ..
     columns = _items("columns", given.get("columns"))
     picks = None if columns is None else tuple(map(_pick, columns))
     if part:
-        picks = tuple(_pick(*item) for item in part.readings.items())
+        wanted = zip(part.readings.items(), part.has_column, strict=True)
+        picks = tuple((name, 0 if has else _ABSENT, type_, False) for (name, type_), has in wanted)
     return (
         _mark("delimiter", given.get("delimiter"), _GUESS),
         _mark("quote", given.get("quote", '"'), 0),

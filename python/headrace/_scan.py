@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Generator
 from typing import Self
 
@@ -24,22 +25,26 @@ class CsvScan:
         self._ordinal = ordinal
         self._consumer: object = None
         self._is_open = True
+        # A stream's consumer may be reading ahead on a thread of its own.
+        self._lock = threading.RLock()
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> Table:
-        try:
-            batch = next(self._batches)
-        except BaseException:
-            self._is_open = False
-            raise
+        with self._lock:
+            try:
+                batch = next(self._batches)
+            except BaseException:
+                self._is_open = False
+                raise
         warn_of(batch.warnings)
         return batch
 
     def close(self) -> None:
-        self._is_open = False
-        self._batches.close()
+        with self._lock:
+            self._is_open = False
+            self._batches.close()
 
     def __enter__(self) -> Self:
         return self
@@ -52,10 +57,11 @@ class CsvScan:
         consumer = object()
 
         def take() -> _native.TableHandle | None:
-            if not self._is_open or self._consumer not in (None, consumer):
-                raise ValueError("the scan has been read or closed already; start another")
-            self._consumer = consumer
-            batch = next(self, None)
+            with self._lock:
+                if not self._is_open or self._consumer not in (None, consumer):
+                    raise ValueError("the scan has been read or closed already; start another")
+                self._consumer = consumer
+                batch = next(self, None)
             return None if batch is None else batch._handle
 
         return _native.export_stream(self.schema._handle, take, self._ordinal, with_device)

@@ -49,10 +49,16 @@ class _Reading:
         options: CsvOptions = self.options | {"columns": [], "dtypes": None}
         return _native.probe_csv(open_scan(path, self.device, options)[0], start, end)
 
-    def read(self, function: Callable[[Table], Any], path: str, cuts: list[int], i: int) -> Any:
-        table = read_table(
-            path, self.device, self.options, Part(cuts[i], cuts[i + 1], self.readings)
-        )
+    def read(
+        self,
+        function: Callable[[Table], Any],
+        path: str,
+        has_column: bytes,
+        cuts: list[int],
+        i: int,
+    ) -> Any:
+        part = Part(cuts[i], cuts[i + 1], self.readings, has_column)
+        table = read_table(path, self.device, self.options, part)
         warn_of(sentence for sentence in table.warnings if sentence not in self.warned)
         return function(table)
 
@@ -79,14 +85,16 @@ def _partitions(
         dict(zip(schema.column_names, readings, strict=True)), schema.warnings, device, options
     )
     partitions = []
-    for name, size in files:
+    for name, size, has_column in files:
         if name is None:
             raise ValueError("Dask's workers can read only files that have a path or a URL")
         path = name if _native.is_url(name) else str(Path(name).absolute())
         starts = range(0, max(size, 1), step)
         probes = [delayed(reading.probe)(path, *block) for block in itertools.pairwise(starts)]
         cuts = delayed(_choose_cuts)(*probes)
-        partitions += [delayed(reading.read)(function, path, cuts, i) for i in range(len(starts))]
+        partitions += [
+            delayed(reading.read)(function, path, has_column, cuts, i) for i in range(len(starts))
+        ]
     return partitions, schema
 
 

@@ -192,7 +192,10 @@ static PyObject *describe_csv(PyObject *module, PyObject *capsule)
     for (size_t i = 0; is_good && (file = hr_csv_file_at(scanner->scan, i)) != NULL; i++) {
         PyObject *path =
             file->path != NULL ? PyUnicode_DecodeFSDefault(file->path) : Py_NewRef(Py_None);
-        is_good = append_new(files, Py_BuildValue("NK", path, (unsigned long long)file->size));
+        is_good = append_new(
+            files, Py_BuildValue("NKy#", path, (unsigned long long)file->size,
+                                 (const char *)file->has_column,
+                                 (Py_ssize_t)hr_table_column_count(hr_csv_schema(scanner->scan))));
     }
     const char *reading;
     for (size_t i = 0; is_good && (reading = hr_csv_reading(scanner->scan, i)) != NULL; i++) {

@@ -31,7 +31,7 @@ static atomic_bool sweep_is_due;
 
 /* Keeps workers from calling into an interpreter that is shutting down. */
 static pthread_mutex_t shutdown_lock = PTHREAD_MUTEX_INITIALIZER;
-static bool is_shutting_down;
+static atomic_bool is_shutting_down;
 
 static void reset_after_fork(void)
 {
@@ -295,6 +295,7 @@ static PyObject *shut_down(PyObject *module, PyObject *unused)
     pthread_mutex_unlock(&shutdown_lock);
     cancel_reads(&owned);
     cancel_reads(&orphans);
+    await_streams();
     PyObject *result = finish_writes(module, unused);
     report_owned_failures();
     return after_logging(result);

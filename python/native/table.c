@@ -2,8 +2,11 @@
 #include "native.h"
 
 #include <errno.h>
+#include <pthread.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #define TABLE_CAPSULE "headrace.table"
 #define NO_VECTOR (-1)
@@ -194,13 +197,44 @@ static int take_exception(const char **message)
     return rc;
 }
 
-/* On any of the consumer's threads. */
+/* Consumers' threads that are in take_batch. A forked child has none of its parent's. */
+static atomic_uint takers;
+static _Thread_local bool is_taker;
+
+static void forget_takers(void)
+{
+    takers = is_taker;
+}
+
+__attribute__((constructor)) static void register_fork_handler(void)
+{
+    pthread_atfork(NULL, NULL, forget_takers);
+}
+
+bool is_abandoned_stream(void)
+{
+    return is_taker && has_shut_down();
+}
+
+void await_streams(void)
+{
+    PyThreadState *thread = PyEval_SaveThread();
+    while (takers > 0) {
+        usleep(1000);
+    }
+    PyEval_RestoreThread(thread);
+}
+
+/* On any of the consumer's threads. Python would end one that took the GIL during its exit. */
 static int take_batch(void *keepsake, hr_table **table, const char **message)
 {
+    takers++;
     if (has_shut_down()) {
+        takers--;
         *message = "Python is exiting";
         return -ECANCELED;
     }
+    is_taker = true;
     PyGILState_STATE state = PyGILState_Ensure();
     PyObject *handle = PyObject_CallNoArgs(((struct keepsake *)keepsake)->object);
     int rc = HR_END;
@@ -212,6 +246,8 @@ static int take_batch(void *keepsake, hr_table **table, const char **message)
     }
     Py_XDECREF(handle);
     PyGILState_Release(state);
+    is_taker = false;
+    takers--;
     return rc;
 }
 

@@ -58,7 +58,7 @@ bool check_signals(void *user_data, uint64_t nbytes)
 {
     struct call *call = user_data;
     if (syscall(SYS_gettid) != getpid()) {
-        return true;
+        return !is_abandoned_stream();
     }
     PyEval_RestoreThread(call->thread);
     bool carry_on = PyErr_CheckSignals() == 0;

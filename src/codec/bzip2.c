@@ -14,11 +14,13 @@ struct state {
     bz_stream stream;
 };
 
-/* Its first three bytes could be text, so the mark of a block or of the end must follow. */
+/* Its first four bytes could be text, so the mark of a block or of the end follows, if anything. */
 static bool recognises(const uint8_t *head)
 {
-    return memcmp(head, "BZh", 3) == 0 && (memcmp(head + 4, "1AY&SY", 6) == 0 ||
-                                           memcmp(head + 4, "\x17\x72\x45\x38\x50\x90", 6) == 0);
+    size_t size = strnlen((const char *)head + 4, 6);
+    return memcmp(head, "BZh", 3) == 0 && head[3] >= '1' && head[3] <= '9' &&
+           (memcmp(head + 4, "1AY&SY", size) == 0 ||
+            memcmp(head + 4, "\x17\x72\x45\x38\x50\x90", size) == 0);
 }
 
 static bool start(void *argument, void *library)

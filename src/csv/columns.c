@@ -86,7 +86,8 @@ struct hr_csv_reading_text hr_csv_column_reading(const struct hr_csv_column_stat
 static int parse_reading(const char *text, struct hr_csv_column_state *column)
 {
     const char *mark = strchrnul(text, '#');
-    if (*mark == '#') {
+    column->is_shared = *mark == '#';
+    if (column->is_shared) {
         unsigned long bits = strtoul(mark + 1, NULL, 16);
         column->notation =
             (struct hr_csv_notation){(uint8_t)bits,  (uint8_t)(bits >> 8), bits >> 16 & 3,
@@ -101,7 +102,7 @@ static int want(struct hr_csv_columns *columns, const hr_csv_column *pick,
                 const hr_csv_options *options)
 {
     struct hr_csv_column_state *column;
-    int rc = pick->name != NULL && (options->flags & HR_CSV_MAY_LACK_COLUMNS) != 0
+    int rc = pick->name != NULL && pick->position == HR_CSV_ABSENT
                  ? hr_csv_columns_enter(columns, pick->name, &column)
                  : resolve(columns, pick, &column);
     if (rc != 0) {

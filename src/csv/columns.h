@@ -21,6 +21,7 @@ struct hr_csv_column_state {
     bool is_wanted;
     bool is_guessed; /* by this call */
     bool may_widen;
+    bool is_shared;    /* other processes read other rows of it, and must read them alike */
     bool is_unsettled; /* a value that fits may still change its reading */
     struct hr_type type;
     struct hr_csv_notation notation;

@@ -96,15 +96,14 @@ static int index_under(struct hr_csv_survey *survey, const struct vote *vote, ui
     rules->dialect.delimiter = vote->delimiter;
     rules->dialect.skips_spaces = vote->skips_spaces;
     hr_csv_rules_set_moves(rules);
-    int rc =
-        hr_csv_sample_index(&survey->sample, rules, survey->start, HR_TELLING_ROWS, FIRST_LOOK);
-    *rows = (uint32_t)hr_min(survey->sample.grid.row_count, HR_TELLING_ROWS);
+    int rc = hr_csv_sample_index(survey->sample, rules, survey->start, HR_TELLING_ROWS, FIRST_LOOK);
+    *rows = (uint32_t)hr_min(survey->sample->grid.row_count, HR_TELLING_ROWS);
     return rc;
 }
 
 static int take_vote(struct hr_csv_survey *survey, uint8_t delimiter, struct vote *vote)
 {
-    const struct hr_csv_grid *grid = &survey->sample.grid;
+    const struct hr_csv_grid *grid = &survey->sample->grid;
     int skip_spaces = survey->options->skip_spaces;
     *vote = (struct vote){.delimiter = delimiter, .skips_spaces = skip_spaces != 0};
     uint32_t rows;

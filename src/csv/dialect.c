@@ -18,7 +18,7 @@ static bool starts_with(const struct hr_csv_sample *sample, uint32_t offset, con
 /* Excel obeys a first line such as sep=; and so some programs write one. */
 static int take_separator_line(struct hr_csv_survey *survey, int *delimiter)
 {
-    struct hr_csv_sample *sample = &survey->sample;
+    struct hr_csv_sample *sample = survey->sample;
     const uint8_t *line = hr_csv_sample_bytes(sample) + survey->start;
     if (!starts_with(sample, survey->start, "sep=") || line[4] == '\0' || line[4] >= 0x80 ||
         line[4] == survey->options->quote || hr_is_line_end(line[4]) || !hr_is_line_end(line[5])) {
@@ -30,10 +30,9 @@ static int take_separator_line(struct hr_csv_survey *survey, int *delimiter)
 
 static int skip_preamble(struct hr_csv_survey *survey, int *delimiter)
 {
-    struct hr_csv_sample *sample = &survey->sample;
-    int rc = hr_csv_sample_load(sample, HR_KIB);
-    survey->start =
-        rc == 0 && starts_with(sample, 0, BYTE_ORDER_MARK) ? strlen(BYTE_ORDER_MARK) : 0;
+    struct hr_csv_sample *sample = survey->sample;
+    survey->start = starts_with(sample, 0, BYTE_ORDER_MARK) ? strlen(BYTE_ORDER_MARK) : 0;
+    int rc = 0;
     for (int64_t left = survey->options->skip_rows;
          rc == 0 && left > 0 && survey->start < sample->size; left--) {
         rc = hr_csv_sample_skip_line(sample, &survey->start);
@@ -47,7 +46,7 @@ static int skip_preamble(struct hr_csv_survey *survey, int *delimiter)
 static int index_sample(struct hr_csv_survey *survey)
 {
     hr_csv_rules_set_moves(&survey->layout->rules);
-    return hr_csv_sample_index(&survey->sample, &survey->layout->rules, survey->start,
+    return hr_csv_sample_index(survey->sample, &survey->layout->rules, survey->start,
                                LEAST_SAMPLE_ROWS, survey->sample_bytes);
 }
 
@@ -113,7 +112,7 @@ static uint32_t pass_comments(const struct hr_csv_grid *grid, uint32_t next_row,
 /* The sample was indexed as if # began comments, so they lie between its rows. */
 static void settle_comments(struct hr_csv_survey *survey)
 {
-    const struct hr_csv_sample *sample = &survey->sample;
+    const struct hr_csv_sample *sample = survey->sample;
     const struct hr_csv_grid *grid = &sample->grid;
     struct hr_csv_layout *layout = survey->layout;
     struct hashes hashes = {0};
@@ -163,7 +162,7 @@ int hr_csv_survey_dialect(struct hr_csv_survey *survey)
         uint32_t indexed_start = survey->start;
         settle_comments(survey);
         hr_csv_rules_set_moves(rules);
-        const struct hr_csv_grid *grid = &survey->sample.grid;
+        const struct hr_csv_grid *grid = &survey->sample->grid;
         bool is_stale =
             survey->start != indexed_start || memchr(grid->text, '#', grid->size) != NULL;
         rc = is_stale ? index_sample(survey) : 0;

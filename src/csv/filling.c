@@ -71,7 +71,7 @@ static int make_room_for_rows(struct hr_csv_filling *filling, double share)
  * The host grants any allocation, and kills the process that then touches too much. A table whose
  * start foretells many times the memory is refused before it has filled that.
  */
-static int check_host_memory(struct hr_csv_filling *filling, double share)
+static int check_host_memory(struct hr_csv_filling *filling)
 {
     const hr_table *table = filling->table;
     const struct hr_csv_grid *grid = &filling->engine->batch.grid;
@@ -85,7 +85,7 @@ static int check_host_memory(struct hr_csv_filling *filling, double share)
         return 0;
     }
     filling->budget = filling->budget > 0 ? filling->budget : used + hr_available_memory();
-    double foretold = (double)(used + added) / share;
+    double foretold = (double)(used + added) * (1 + filling->least_growth);
     if (used + added + grid->size + (moves ? used : 0) < filling->budget - (filling->budget / 16) &&
         foretold < 8.0 * (double)filling->budget) {
         return 0;
@@ -100,7 +100,7 @@ int hr_csv_filling_convert(struct hr_csv_filling *filling, double share)
 {
     int rc = start(filling);
     if (rc == 0) {
-        rc = check_host_memory(filling, share);
+        rc = check_host_memory(filling);
     }
     if (rc == 0) {
         rc = make_room_for_rows(filling, share);

@@ -11,6 +11,7 @@ struct hr_csv_filling {
     struct hr_csv_engine *engine;
     hr_table *table;
     struct hr_csv_output *outputs;
+    double least_growth; /* what the rest of the current input alone foretells; 0 for nothing */
     unsigned regrowths;
     uint64_t budget; /* of host memory; 0 until the table is large */
 };

@@ -10,7 +10,7 @@
 
 static bool has_given_names(const struct hr_csv_survey *survey, uint32_t row)
 {
-    struct hr_cursor text = hr_trim(hr_csv_field_at(&survey->sample.grid, row, 0).text);
+    struct hr_cursor text = hr_trim(hr_csv_field_at(&survey->sample->grid, row, 0).text);
     const char *name = survey->options->name_count > 0 ? survey->options->names[0] : "";
     return *name != '\0' && strlen(name) == (size_t)(text.end - text.at) &&
            memcmp(name, text.at, strlen(name)) == 0;
@@ -18,7 +18,7 @@ static bool has_given_names(const struct hr_csv_survey *survey, uint32_t row)
 
 static bool guess_header(const struct hr_csv_survey *survey, uint32_t row)
 {
-    const struct hr_csv_grid *grid = &survey->sample.grid;
+    const struct hr_csv_grid *grid = &survey->sample->grid;
     struct hr_csv_role role = hr_csv_role_of(grid, row);
     if (has_given_names(survey, row) || (survey->options->names != NULL && !role.has_signs)) {
         return has_given_names(survey, row);
@@ -38,7 +38,7 @@ static bool guess_header(const struct hr_csv_survey *survey, uint32_t row)
 /* A title is above names, and never above values. A lone last line is no table, either. */
 static uint32_t skip_titles(struct hr_csv_survey *survey)
 {
-    const struct hr_csv_grid *grid = &survey->sample.grid;
+    const struct hr_csv_grid *grid = &survey->sample->grid;
     bool may_have_titles =
         survey->options->skip_rows == HR_CSV_GUESS && survey->options->header != 0;
     uint32_t first = may_have_titles ? hr_csv_count_titles(grid) : 0;
@@ -58,7 +58,7 @@ static uint32_t skip_titles(struct hr_csv_survey *survey)
 /* Empty fields at the ends of all rows are no column. Without a header only the last is spare. */
 static void settle_width(struct hr_csv_survey *survey, uint32_t first)
 {
-    const struct hr_csv_grid *grid = &survey->sample.grid;
+    const struct hr_csv_grid *grid = &survey->sample->grid;
     const hr_csv_options *options = survey->options;
     struct hr_csv_dialect *dialect = &survey->layout->rules.dialect;
     uint32_t count = hr_csv_field_count(grid, first);
@@ -85,7 +85,7 @@ static void settle_width(struct hr_csv_survey *survey, uint32_t first)
 /* R quotes all names. Without quotes, it could as well be the last name that is missing. */
 static bool find_row_names(struct hr_csv_survey *survey, uint32_t header)
 {
-    const struct hr_csv_grid *grid = &survey->sample.grid;
+    const struct hr_csv_grid *grid = &survey->sample->grid;
     bool has_names = false;
     bool is_sure = hr_csv_field_at(grid, header, 0).quoting == HR_QUOTED;
     for (uint32_t row = header + 1; row < grid->row_count && row < header + HR_TELLING_ROWS;
@@ -110,7 +110,7 @@ static bool find_row_names(struct hr_csv_survey *survey, uint32_t header)
 
 static int settle_empty_file(struct hr_csv_survey *survey)
 {
-    const struct hr_csv_sample *sample = &survey->sample;
+    const struct hr_csv_sample *sample = survey->sample;
     bool is_whole = hr_csv_sample_has_all(sample);
     if (sample->walk.state >= HR_AT_FIELD) {
         return hr_csv_fail_unfinished(hr_line_at(sample->grid.text, sample->walk.settled),
@@ -125,7 +125,7 @@ static int settle_empty_file(struct hr_csv_survey *survey)
 
 int hr_csv_survey_header(struct hr_csv_survey *survey)
 {
-    const struct hr_csv_grid *grid = &survey->sample.grid;
+    const struct hr_csv_grid *grid = &survey->sample->grid;
     const hr_csv_options *options = survey->options;
     struct hr_csv_dialect *dialect = &survey->layout->rules.dialect;
     if (grid->row_count == 0) {

@@ -128,9 +128,10 @@ HR_INLINE void convert_tile(const struct hr_csv_batch *batch, struct tile tile, 
         batch->grid,
         hr_csv_reading_of(rules, tile.output->type, tile.output->notation, batch->grid.is_ascii),
         tile.output->position,
-        !rules->has_given_nulls && !rules->dialect.skips_spaces,
+        !rules->has_given_nulls && !rules->dialect.skips_spaces && rules->escape == 0,
         {0}};
-    column.reading.has_given_nulls = false; /* for bare fields */
+    column.reading.has_given_nulls = false; /* these two for bare fields */
+    column.reading.escape = 0;
     column.reading.type.kind = kind;
     column.reading.type.width = width;
     uint32_t nulls = 0;

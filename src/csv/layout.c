@@ -20,10 +20,7 @@ static int take_survey(struct hr_csv_survey *survey)
         HR_CSV_NOTE(layout, "Its encoding is %s.", text->encoding.name);
     }
     layout->rules.dialect = (struct hr_csv_dialect){0};
-    int rc = hr_csv_sample_open(&survey->sample, text);
-    if (rc == 0) {
-        rc = hr_csv_survey_dialect(survey);
-    }
+    int rc = hr_csv_survey_dialect(survey);
     if (rc == 0) {
         rc = hr_csv_survey_header(survey);
     }
@@ -38,25 +35,28 @@ static int take_survey(struct hr_csv_survey *survey)
 }
 
 /* `*is_whole` tells whether a larger sample would show nothing more. */
-static int survey_parts(struct hr_csv_layout *layout, const hr_csv_options *options, uint64_t bytes,
+static int survey_parts(struct hr_csv_layout *layout, struct hr_csv_sample *first,
+                        const hr_csv_options *options, uint64_t bytes, bool may_widen,
                         bool *is_whole)
 {
     /* With no rows to read, the types are those that a scan would have. */
     uint64_t rows_left = options->nrows > 0 ? options->nrows : UINT64_MAX;
     *is_whole = true;
     int rc = hr_csv_rules_start(&layout->rules, options);
-    for (size_t i = 0; rc == 0 && i < layout->part_count && rows_left > 0; i++) {
+    for (size_t i = 0; rc == 0 && i < layout->part_count; i++) {
         struct hr_csv_part *part = &layout->parts[i];
-        struct hr_csv_survey survey = {layout, part, options, .sample_bytes = bytes,
-                                       .rows_left = rows_left};
+        struct hr_csv_sample own = {0};
+        struct hr_csv_survey survey = {
+            layout, part, options, i > 0 ? &own : first, bytes, .rows_left = rows_left};
         layout->current = part;
-        rc = hr_csv_text_open(&part->text, options);
+        rc = i > 0 ? hr_csv_sample_open(&own, &part->text, options) : 0;
         if (rc == 0) {
             rc = take_survey(&survey);
         }
-        rows_left = survey.rows_left;
-        *is_whole &= rows_left == 0 || hr_csv_sample_has_all(&survey.sample);
-        hr_csv_sample_close(&survey.sample);
+        *is_whole &= survey.rows_left == 0 || hr_csv_sample_has_all(survey.sample);
+        /* The rest of this part may have all of nrows, and later ones can still widen a type. */
+        rows_left = *is_whole || !may_widen || options->nrows == UINT64_MAX ? survey.rows_left : 0;
+        hr_csv_sample_close(&own);
         if (i > 0) {
             hr_origin_rest(part->text.origin);
         }
@@ -64,8 +64,7 @@ static int survey_parts(struct hr_csv_layout *layout, const hr_csv_options *opti
     if (rc == 0) {
         layout->current = layout->parts;
     }
-    if (rc == 0 && layout->columns.all.count == 0 &&
-        (options->flags & HR_CSV_MAY_LACK_COLUMNS) == 0) {
+    if (rc == 0 && layout->columns.all.count == 0) {
         return hr_fail_format(layout->current->text.is_empty ? "it is empty"
                                                              : "it has no header and no rows");
     }
@@ -99,13 +98,15 @@ static void note_missing_columns(struct hr_csv_layout *layout)
     }
 }
 
-int hr_csv_layout_make(struct hr_csv_layout *layout, const hr_csv_options *options, bool is_scan)
+int hr_csv_layout_make(struct hr_csv_layout *layout, struct hr_csv_sample *first,
+                       const hr_csv_options *options, bool is_scan)
 {
     bool may_widen = !is_scan && (options->flags & HR_CSV_FIXED_TYPES) == 0;
     for (uint64_t bytes = options->sample_bytes > 0 ? options->sample_bytes : HR_CSV_USUAL_SAMPLE;;
          bytes *= 16) {
         bool is_whole;
-        int rc = survey_parts(layout, options, bytes, &is_whole);
+        int rc =
+            survey_parts(layout, first, options, bytes, may_widen && options->nrows > 0, &is_whole);
         if (rc == 0) {
             rc = hr_csv_columns_pick(&layout->columns, options);
         }
@@ -129,6 +130,11 @@ void hr_csv_layout_enter(struct hr_csv_layout *layout, const struct hr_csv_part 
     layout->current = part;
     layout->rules.dialect = part->dialect;
     hr_csv_rules_set_moves(&layout->rules);
+    hr_csv_layout_place(layout, part);
+}
+
+void hr_csv_layout_place(struct hr_csv_layout *layout, const struct hr_csv_part *part)
+{
     for (size_t i = 0; i < layout->columns.wanted.count; i++) {
         hr_csv_column_at(&layout->columns.wanted, i)->position = HR_CSV_NO_POSITION;
     }

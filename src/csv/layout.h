@@ -4,7 +4,7 @@
 
 #include "csv/columns.h"
 #include "csv/remarks.h"
-#include "csv/text.h"
+#include "csv/sample.h"
 
 /* One input. */
 struct hr_csv_part {
@@ -27,8 +27,12 @@ struct hr_csv_layout {
     struct hr_csv_remarks warnings;
 };
 
-/* Surveys each part, and gives the wanted columns their first types. */
-int hr_csv_layout_make(struct hr_csv_layout *layout, const hr_csv_options *options, bool is_scan);
+/* Surveys each part, and gives the wanted columns their first types. The first's sample is open. */
+int hr_csv_layout_make(struct hr_csv_layout *layout, struct hr_csv_sample *first,
+                       const hr_csv_options *options, bool is_scan);
+
+/* Makes the columns' positions those of a part. */
+void hr_csv_layout_place(struct hr_csv_layout *layout, const struct hr_csv_part *part);
 
 /* Makes the rules and the columns' positions those of a part. */
 void hr_csv_layout_enter(struct hr_csv_layout *layout, const struct hr_csv_part *part);

@@ -43,7 +43,7 @@ static int enter_own_name(const struct hr_csv_survey *survey, struct hr_csv_colu
     char usual[16];
     snprintf(usual, sizeof usual, "f%" PRIu32, position);
     int rc = survey->has_header && position >= survey->has_row_names
-                 ? read_name(&survey->sample.grid, survey->first_row - 1,
+                 ? read_name(&survey->sample->grid, survey->first_row - 1,
                              position - survey->has_row_names, &name)
                  : 0;
     if (rc == 0) {

@@ -51,7 +51,7 @@ static int start_engine(struct hr_csv_reader *reader, int device, const hr_csv_o
     reader->engine->doubts_quotes = (options->flags & HR_CSV_TRUST_QUOTES) == 0;
     reader->filling = (struct hr_csv_filling){.layout = &reader->layout, .engine = reader->engine};
     reader->start = options->start;
-    reader->end = options->end;
+    reader->end = can_be_cut ? options->end : UINT64_MAX;
     reader->nrows = options->start < options->end ? options->nrows : 0;
     size_t usual = is_scan ? reader->engine->scan_batch_bytes : reader->engine->batch_bytes;
     reader->batch_bytes = options->batch_bytes > 0 ? options->batch_bytes : usual;
@@ -88,6 +88,7 @@ int hr_csv_reader_open(struct hr_csv_reader *reader, const hr_input *inputs, siz
 {
     struct hr_paths paths = {.usual = USUAL_NAMES};
     hr_csv_options options;
+    struct hr_csv_sample sample = {0};
     int rc = hr_origins_list(inputs, count, reader->access.series, &paths, &reader->origins);
     if (rc == 0) {
         rc = make_parts(reader);
@@ -99,14 +100,16 @@ int hr_csv_reader_open(struct hr_csv_reader *reader, const hr_input *inputs, siz
         rc = hr_access_start(&reader->access);
     }
     if (rc == 0) {
-        rc = hr_csv_text_open(&reader->layout.parts[0].text, &options);
+        /* Before the engine's large reads, behind which it would have to wait. */
+        rc = hr_csv_sample_open(&sample, &reader->layout.parts[0].text, &options);
     }
     if (rc == 0) {
         rc = start_engine(reader, device, &options, is_scan);
     }
     if (rc == 0) {
-        rc = hr_csv_layout_make(&reader->layout, &options, is_scan);
+        rc = hr_csv_layout_make(&reader->layout, &sample, &options, is_scan);
     }
+    hr_csv_sample_close(&sample);
     if (rc == 0) {
         measure_inputs(reader);
     }

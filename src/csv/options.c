@@ -84,8 +84,8 @@ static int check_numbers(const hr_csv_options *options)
     if (options->skip_rows < HR_CSV_GUESS) {
         return hr_fail_argument("skip_rows cannot be negative");
     }
-    const uint64_t known = HR_CSV_PAD_SHORT_ROWS | HR_CSV_FIXED_TYPES | HR_CSV_LIMIT_ROWS |
-                           HR_CSV_TRUST_QUOTES | HR_CSV_MAY_LACK_COLUMNS;
+    const uint64_t known =
+        HR_CSV_PAD_SHORT_ROWS | HR_CSV_FIXED_TYPES | HR_CSV_LIMIT_ROWS | HR_CSV_TRUST_QUOTES;
     if ((options->flags & ~known) != 0) {
         return hr_fail_argument("the CSV options have a flag that this version does not know");
     }

@@ -9,6 +9,7 @@ static int read_once(struct hr_csv_reader *reader, bool *is_spoiled)
 {
     int rc;
     while ((rc = hr_csv_reader_next(reader)) == 0) {
+        reader->filling.least_growth = *is_spoiled ? 0 : hr_csv_reader_rest_of_part(reader);
         rc = hr_csv_reader_convert(reader, hr_csv_reader_share(reader), is_spoiled);
         if (rc < 0) {
             return rc;

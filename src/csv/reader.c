@@ -214,7 +214,8 @@ static int index_next(struct hr_csv_reader *reader, const struct hr_csv_part *pa
     }
     struct hr_csv_grid *grid = &engine->batch.grid;
     grid->row_count = (uint32_t)hr_min(grid->row_count, reader->nrows - reader->pass.rows);
-    if (reader->pass.has_skipped_blank_line && grid->row_count > rows_before) {
+    bool may_have_rows_after = grid->row_count > rows_before || reader->end < part->text.end;
+    if (reader->pass.has_skipped_blank_line && may_have_rows_after) {
         HR_CSV_WARN(&reader->layout, "Its blank lines are skipped, though in a single column they "
                                      "may be nulls; set keep_blank_lines.");
     }
@@ -267,4 +268,12 @@ double hr_csv_reader_share(const struct hr_csv_reader *reader)
     double of_rows = (double)pass->rows / (double)reader->nrows;
     share = share > of_rows ? share : of_rows;
     return share < 0.999 ? share : 0.999;
+}
+
+double hr_csv_reader_rest_of_part(const struct hr_csv_reader *reader)
+{
+    const struct hr_csv_feed *feed = &reader->source.feed;
+    uint64_t used = reader->pass.input_size + feed->used - reader->start;
+    bool is_known = feed->text->origin->pipe == NULL && reader->nrows == UINT64_MAX && used > 0;
+    return is_known ? (double)(feed->pieces.end - feed->used) / (double)used : 0;
 }

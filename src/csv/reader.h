@@ -51,6 +51,9 @@ int hr_csv_reader_next(struct hr_csv_reader *reader);
 /* How much of the table there has been with this batch, up to 1. */
 double hr_csv_reader_share(const struct hr_csv_reader *reader);
 
+/* What is left of the current part, as a multiple of what has been read. 0 if that is not known. */
+double hr_csv_reader_rest_of_part(const struct hr_csv_reader *reader);
+
 /* The next batch is then the first. */
 void hr_csv_reader_rewind(struct hr_csv_reader *reader);
 

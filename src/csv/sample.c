@@ -14,10 +14,15 @@
 
 #define MAX_PREAMBLE HR_GIB
 
-int hr_csv_sample_open(struct hr_csv_sample *sample, const struct hr_csv_text *text)
+int hr_csv_sample_open(struct hr_csv_sample *sample, struct hr_csv_text *text,
+                       const hr_csv_options *options)
 {
     *sample = (struct hr_csv_sample){0};
-    return hr_csv_feed_open(&sample->feed, text, HR_ON_THE_SIDE, 0, UINT64_MAX, PIECE_SIZE);
+    int rc = hr_csv_text_open(text, options);
+    if (rc == 0) {
+        rc = hr_csv_feed_open(&sample->feed, text, HR_ON_THE_SIDE, 0, UINT64_MAX, PIECE_SIZE);
+    }
+    return rc < 0 ? rc : hr_csv_sample_load(sample, HR_CSV_USUAL_SAMPLE + HR_KIB);
 }
 
 int hr_csv_sample_load(struct hr_csv_sample *sample, uint64_t size)

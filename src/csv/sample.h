@@ -23,7 +23,9 @@ struct hr_csv_sample {
     struct hr_csv_walk walk;
 };
 
-int hr_csv_sample_open(struct hr_csv_sample *sample, const struct hr_csv_text *text);
+/* Opens the text, and loads the usual amount. It must be closed, also after a failure. */
+int hr_csv_sample_open(struct hr_csv_sample *sample, struct hr_csv_text *text,
+                       const hr_csv_options *options);
 
 /* Makes it at least so large, unless the file is smaller. */
 int hr_csv_sample_load(struct hr_csv_sample *sample, uint64_t size);

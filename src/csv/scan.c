@@ -12,6 +12,7 @@ struct hr_csv_scan {
     hr_table *schema;
     hr_csv_file *files;
     size_t file_count;
+    bool *has_column; /* by file and column */
     struct hr_csv_reading_text *readings;
     size_t warned;                 /* how much of the warnings' text has been handed over */
     struct hr_saved_error failure; /* its code is 0 until there is one */
@@ -40,18 +41,26 @@ static int describe(hr_csv_scan *scan)
     struct hr_csv_layout *layout = &scan->reader.layout;
     scan->files = calloc(layout->part_count, sizeof *scan->files);
     scan->readings = calloc(layout->columns.wanted.count + 1, sizeof *scan->readings);
-    if (scan->files == NULL || scan->readings == NULL) {
+    size_t count = layout->columns.wanted.count;
+    scan->has_column = calloc(layout->part_count, count + 1);
+    if (scan->files == NULL || scan->has_column == NULL || scan->readings == NULL) {
         return hr_fail_no_memory();
     }
     for (size_t i = 0; i < layout->part_count; i++) {
         const struct hr_csv_text *text = &layout->parts[i].text;
         if (layout->parts[i].dialect.width > 0) {
+            bool *has_column = &scan->has_column[i * count];
+            hr_csv_layout_place(layout, &layout->parts[i]);
+            for (size_t k = 0; k < count; k++) {
+                has_column[k] =
+                    hr_csv_column_at(&layout->columns.wanted, k)->position != HR_CSV_NO_POSITION;
+            }
             scan->files[scan->file_count++] =
                 (hr_csv_file){text->origin->is_path ? text->origin->name : NULL,
-                              hr_csv_is_plain(text) ? text->end : 0};
+                              hr_csv_is_plain(text) ? text->end : 0, has_column};
         }
     }
-    for (size_t i = 0; i < layout->columns.wanted.count; i++) {
+    for (size_t i = 0; i < count; i++) {
         scan->readings[i] = hr_csv_column_reading(hr_csv_column_at(&layout->columns.wanted, i));
     }
     hr_csv_types_explain(layout);
@@ -262,6 +271,7 @@ void hr_csv_close(hr_csv_scan *scan)
         hr_csv_reader_close(&scan->reader);
         hr_table_free(scan->schema);
         free(scan->files);
+        free(scan->has_column);
         free(scan->readings);
         free(scan);
     }

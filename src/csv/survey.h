@@ -7,7 +7,6 @@
 
 #include "csv/layout.h"
 #include "csv/parse/batch.h"
-#include "csv/sample.h"
 
 /* Enough to tell a dialect and a header by. */
 #define HR_TELLING_ROWS 64
@@ -16,7 +15,7 @@ struct hr_csv_survey {
     struct hr_csv_layout *layout;
     struct hr_csv_part *part;
     const hr_csv_options *options;
-    struct hr_csv_sample sample;
+    struct hr_csv_sample *sample;
     uint64_t sample_bytes;
     uint64_t rows_left; /* of those that are to be read */
     uint32_t start;     /* what comes before it in the text has been dealt with */

@@ -34,10 +34,10 @@ static bool has(uint32_t flags, uint32_t all)
     return (flags & all) == all;
 }
 
-/* Columns that are not wanted are looked at too, so that the choice of columns changes no value. */
+/* Columns that are not wanted are looked at too, since each may raise doubts about the others. */
 void hr_csv_survey_values(struct hr_csv_survey *survey)
 {
-    const struct hr_csv_grid *grid = &survey->sample.grid;
+    const struct hr_csv_grid *grid = &survey->sample->grid;
     /* The reading stops at a row that is not sound, and says why. */
     uint32_t end = survey->first_row;
     for (; end < grid->row_count && survey->rows_left > 0 && hr_csv_row_is_sound(grid, end);
@@ -120,6 +120,7 @@ static void choose_number(struct hr_csv_traits traits, struct choice *choice)
     uint32_t doubtful = choice->notation.decimal == ',' ? HR_DOUBTFUL_COMMA : HR_DOUBTFUL_POINT;
     bool is_real = (flags & (HR_FRACTION | HR_NOT_FINITE | doubtful)) != 0;
     choice->notation.takes_plus |= has(flags, doubtful);
+    traits.scale = has(flags, doubtful) && traits.scale < 3 ? 3 : traits.scale;
     if (!has(flags, HR_SURELY_NUMBER) || (has(flags, HR_PLUS) && !choice->notation.takes_plus)) {
         choice->doubt = code_doubt;
     } else if (!is_real && !has(flags, HR_NOT_INT64 | HR_NOT_UINT64) &&
@@ -213,7 +214,10 @@ static bool extend_notation(const struct hr_csv_layout *layout, struct hr_csv_co
     } else if (hr_is_time_kind(column->type.kind)) {
         choose_order(&layout->rules, column->traits.flags, layout->sampled_flags, &choice);
     }
-    if (choice.doubt == NULL && extends(choice.notation, column->notation)) {
+    bool is_usual =
+        choice.notation.decimal != ',' && choice.notation.date_order == HR_ORDER_UNKNOWN;
+    if (choice.doubt == NULL && extends(choice.notation, column->notation) &&
+        (is_usual || !column->is_shared)) {
         choice.notation.is_guess = column->notation.is_guess;
         choice.notation.takes_plus |= column->notation.takes_plus;
         column->notation = choice.notation;

@@ -129,6 +129,9 @@ int hr_origins_list(const hr_input *inputs, size_t count, struct hr_series *seri
 
 static int open_path(struct hr_origin *origin, struct hr_series *series)
 {
+    if (origin->place != NULL) {
+        return hr_file_open(origin->place, NULL, "r", &origin->file);
+    }
     struct stat status;
     if (hr_is_url(origin->name) || stat(origin->name, &status) < 0 || !has_no_offsets(&status)) {
         return hr_file_open_in(series, origin->name, "r", series->options.remote, &origin->file);
@@ -166,7 +169,10 @@ int hr_origin_open(struct hr_origin *origin, struct hr_series *series)
 
 void hr_origin_rest(struct hr_origin *origin)
 {
-    if (origin->is_path && !hr_is_url(origin->name)) {
+    if (origin->is_path && origin->place == NULL && !hr_is_url(origin->name)) {
+        origin->place = realpath(origin->name, NULL); /* the program may change its folder */
+    }
+    if (origin->place != NULL) {
         hr_close(origin->file);
         origin->file = NULL;
     }
@@ -177,4 +183,5 @@ void hr_origin_free(struct hr_origin *origin)
     hr_close(origin->file);
     hr_pipe_close(origin->pipe);
     free(origin->name);
+    free(origin->place);
 }

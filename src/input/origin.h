@@ -8,6 +8,7 @@
 struct hr_origin {
     char *name;
     bool is_path; /* so it is opened by its name, when it is needed */
+    char *place;  /* its path from the root, once it has rested */
     hr_file *file;
     struct hr_pipe *pipe;
     const uint8_t *data;

@@ -3,10 +3,13 @@
 #include <fnmatch.h>
 #include <fts.h>
 #include <glob.h>
+#include <limits.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "headrace/remote.h"
 
 static char **path_at(const struct hr_paths *paths, size_t index)
@@ -26,10 +29,29 @@ static int add(struct hr_paths *paths, const char *path)
     return 0;
 }
 
+static bool ends_as(const char *path, const char *pattern, int flags);
+
+/* As fnmatch, but that takes a ** for a *. */
+static bool matches(const char *path, const char *pattern, int flags)
+{
+    if (strcmp(pattern, "**") == 0 || hr_starts_with(pattern, "**/")) {
+        return pattern[2] == '\0' || ends_as(path, pattern + 3, flags);
+    }
+    const char *slash = strchr(pattern, '/');
+    if (slash == NULL) {
+        return fnmatch(pattern, path, flags) == 0;
+    }
+    char first[PATH_MAX];
+    snprintf(first, sizeof first, "%.*s", (int)(slash - pattern), pattern);
+    const char *rest = strchr(path, '/');
+    return rest != NULL && fnmatch(first, path, flags | FNM_LEADING_DIR) == 0 &&
+           matches(rest + 1, slash + 1, flags);
+}
+
 /* Whether the pattern matches the path's last name, or its last few. */
 static bool ends_as(const char *path, const char *pattern, int flags)
 {
-    for (; fnmatch(pattern, path, flags | FNM_PATHNAME | FNM_NOESCAPE) != 0; path++) {
+    for (; !matches(path, pattern, flags | FNM_PATHNAME | FNM_NOESCAPE); path++) {
         if ((path = strchr(path, '/')) == NULL) {
             return false;
         }
@@ -112,17 +134,17 @@ static int add_matches(struct hr_paths *paths, const char *pattern)
     char *head = !is_deep           ? strdup(pattern)
                  : stars == pattern ? strdup("./")
                                     : strndup(pattern, (size_t)(stars - pattern));
-    glob_t matches = {0};
+    glob_t found = {0};
     int outcome =
-        head != NULL ? glob(head, GLOB_NOSORT | GLOB_NOESCAPE, is_fatal, &matches) : GLOB_NOSPACE;
+        head != NULL ? glob(head, GLOB_NOSORT | GLOB_NOESCAPE, is_fatal, &found) : GLOB_NOSPACE;
     int rc = outcome == GLOB_ABORTED ? hr_last_error()->code : 0;
     rc = outcome == GLOB_NOSPACE ? hr_fail_no_memory() : rc;
-    for (size_t i = 0; rc == 0 && i < matches.gl_pathc; i++) {
-        const char *match = matches.gl_pathv[i];
+    for (size_t i = 0; rc == 0 && i < found.gl_pathc; i++) {
+        const char *match = found.gl_pathv[i];
         rc = is_deep ? walk(paths, match, stars[2] == '/' && stars[3] != '\0' ? stars + 3 : NULL)
                      : add_file_or_folder(paths, match);
     }
-    globfree(&matches);
+    globfree(&found);
     free(head);
     return rc;
 }

@@ -69,7 +69,7 @@ def test_zstd_may_start_with_a_frame_to_skip(read):
 def test_a_file_that_is_cut_anywhere_is_an_error(codec):
     for count, step in ((10, 1), (40000, 50021)):
         packed = PACKERS[codec](numbered(count)[1])
-        for size in (*range(10, len(packed), step), len(packed) - 1):
+        for size in (*range(4, len(packed), step), len(packed) - 1):
             with pytest.raises(headrace.FormatError, match=f"{codec} data is cut short"):
                 headrace.read_csv(io.BytesIO(packed[:size]), "cpu")
 
@@ -99,6 +99,11 @@ def test_what_is_inside_is_recognised(read):
     assert "ZIP archive" in read.refusal(gzip.compress(b"PK\3\4 and so on"))
     assert "it is empty" in read.refusal(gzip.compress(b""))
     assert "line 3 has 1 field" in read.refusal(gzip.compress(b"a,b\n1,2\n3\n"))
+
+
+def test_a_start_that_compresses_well_foretells_nothing_of_other_files():
+    zeros = PACKERS["Zstd"](b"a,b\n") + PACKERS["Zstd"](b"0,0\n" * MIB) * 18
+    assert len(headrace.read_csv([zeros, b"a,b\n" + b"1,2\n" * 4 * MIB], "cpu")) == 22 * MIB
 
 
 MEASURED = """

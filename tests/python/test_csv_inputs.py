@@ -81,6 +81,7 @@ def test_folders_and_patterns_give_their_files_by_name(tmp_path, cuda):
     assert values(f"{tmp_path}/d/[ab]*")["n"] == [1, 2]
     assert values(f"{tmp_path}/**/[bc].csv")["n"] == [2, 3]
     assert values([tmp_path / "[x].csv", f"{tmp_path}/d/k*"])["n"] == [4, 3]
+    assert values(f"{tmp_path}/**/d/**/[bc].csv")["n"] == [2, 3]
     write(tmp_path, {"d/README.md": "# Data\n"})
     with pytest.warns(UserWarning, match=r"README\.md'.*left out"):
         assert values(tmp_path / "d")["n"] == [1, 2, 3]
@@ -119,6 +120,14 @@ def test_a_file_that_is_replaced_after_its_header_was_read_is_an_error(tmp_path)
     paths[1].write_text("y,x\n10,20\n")
     with pytest.raises(OSError, match="has changed"):
         list(scan)
+
+
+def test_a_scan_keeps_its_files_when_the_program_changes_its_folder(tmp_path, monkeypatch):
+    write(tmp_path, {"a": "x\n1\n", "b": "x\n2\n"})
+    monkeypatch.chdir(tmp_path)
+    scan = headrace.scan_csv(["a", "b"], "cpu")
+    monkeypatch.chdir("/")
+    assert pa.table(scan)["x"].to_pylist() == [1, 2]
 
 
 class Trickle:
@@ -239,11 +248,21 @@ def test_a_silent_pipe_can_be_interrupted():
 def test_nrows_counts_rows_and_looks_no_further(tmp_path, cuda):
     a, b = write(tmp_path, {"a": 'n,s\n1,"x\ny"\n\n2,z\n', "b": 'n,s\n3,w\nbad,"\xff\n'})
     for count in range(4):
-        table = values([a, b, tmp_path / "missing"][: 2 + (count > 0)], nrows=count)
+        table = values([a, b], nrows=count)
         assert table == {"n": [1, 2, 3][:count], "s": ["x\ny", "z", "w"][:count]}
     assert values(TEXT, nrows=300, **SMALL)["n"] == list(range(300))
     assert headrace.read_csv(a, "cpu", nrows=0).dtypes == {"n": "int64", "s": "string"}
     assert len(headrace.read_csv(a, "cpu", nrows=10**12)) == 2
+
+
+@pytest.mark.filterwarnings("ignore:Column")
+def test_a_file_that_nrows_does_not_reach_gives_names_but_no_types():
+    files = [b"x\n" + b"1\n" * 100, b"x,z\nfoo,3\n"]
+    for size in (1, None):
+        table = headrace.read_csv(files, "cpu", nrows=50, sample_bytes=size)
+        assert table.dtypes == {"x": "int64", "z": "null"}
+        table = headrace.read_csv(files, "cpu", nrows=101, sample_bytes=size)
+        assert table.dtypes == {"x": "string", "z": "int64"}
 
 
 def test_nrows_ends_an_endless_pipe():

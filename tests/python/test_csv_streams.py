@@ -9,6 +9,7 @@ import pyarrow as pa
 import pytest
 
 import headrace
+from driver import run_script
 from tables import DEVICES, ArrowDeviceArray, capsule_address
 
 TEXT = b"n,s\n" + b"".join(b"%d,x%d\n" % (i, i) for i in range(500))
@@ -53,6 +54,22 @@ def test_faults_and_warnings_reach_a_streams_consumer():
         pa.table(scan(text=TEXT + b"0.5,x\n", sample_bytes=1))
     with pytest.warns(UserWarning, match="set quote"):
         assert len(pa.table(scan(text=TEXT + b'1,"x\n2,y"\n', sample_bytes=1))) == 501
+
+
+@pytest.mark.parametrize("ending", ["pass", "scan.close()"])
+def test_a_consumer_that_is_still_reading_ahead_holds_nothing_up(ending):
+    script = f"""
+        import time, headrace, pyarrow, pyarrow.dataset
+        class Slow:
+            def read(self, size):
+                time.sleep(0.01)
+                return b"1,x\\n" * (min(size, 2**18) // 4)
+        scan = headrace.scan_csv(Slow(), batch_bytes="4MiB")
+        reader = pyarrow.RecordBatchReader.from_stream(scan)
+        print(len(pyarrow.dataset.Scanner.from_batches(reader).head(1)))
+        {ending}
+    """
+    assert run_script(script).stdout == "1\n"
 
 
 class DeviceStream(ctypes.Structure):

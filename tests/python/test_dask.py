@@ -93,6 +93,33 @@ def test_a_late_value_that_does_not_fit_is_an_error(tmp_path):
         compute_here(headrace.dask.map_csv(rows_of, tmp_path / "*.csv", "cpu", 60, sample_bytes=1))
 
 
+def test_partitions_do_not_settle_the_order_of_dates_each_for_itself(tmp_path):
+    path = tmp_path / "a.csv"
+    path.write_text("a,b\n" + "2024-01-01,1\n" * 30 + "01/31/2024,2.5\n")
+    options = {"sample_bytes": 1, "dtypes": {"b": float}}
+    with pytest.raises(headrace.FormatError, match="day_first"):
+        compute_here(headrace.dask.map_csv(rows_of, path, "cpu", 100, **options))
+    parts = headrace.dask.map_csv(rows_of, path, "cpu", 100, day_first=False, **options)
+    assert compute_here(parts)[-1][1] == 2.5
+
+
+def test_a_column_that_has_gone_since_the_plan_is_an_error(tmp_path):
+    path = tmp_path / "a.csv"
+    path.write_text("a,b\n1,2\n")
+    parts = headrace.dask.map_csv(rows_of, path, "cpu")
+    path.write_text("a,B\n1,2\n")
+    with pytest.raises(ValueError, match="no column 'b'"):
+        compute_here(parts)
+
+
+@pytest.mark.parametrize("size", range(8, 14))
+def test_a_blank_line_in_one_column_gets_a_warning_wherever_the_cut_is(tmp_path, size):
+    path = tmp_path / "a.csv"
+    path.write_text("a\n1\n1\n1\n1\n\n1\n1\n1\n1\n")
+    with pytest.warns(UserWarning, match="keep_blank_lines"):
+        assert len(compute_here(headrace.dask.map_csv(rows_of, path, "cpu", size))) == 8
+
+
 def test_what_workers_cannot_read_is_refused(tmp_path):
     with pytest.raises(FileNotFoundError):
         headrace.dask.read_csv(tmp_path / "*.tsv")

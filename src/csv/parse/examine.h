@@ -64,7 +64,6 @@ HR_INLINE struct hr_csv_traits hr_examine_number(struct hr_cursor text,
     } else if (readings[0].exponent != readings[1].exponent) {
         /* Whether it is a fraction depends on the style, so it is noted as the integer. */
         traits.flags = number.is_integer ? HR_DOUBTFUL_COMMA : HR_DOUBTFUL_POINT;
-        traits.scale = 3;
         number = readings[!number.is_integer];
     }
     hr_note_number(&traits, &number);
