@@ -47,7 +47,7 @@ def _compressed(file: CsvFile, arguments: argparse.Namespace, suffix: str) -> di
     print(f"\n{file.path.name} has {len(packed) / 1e9:.2f} GB")
     alone = csv_packing.DECOMPRESSORS[suffix]
     return (
-        _plain(file, arguments)
+        {name: job for name, job in _plain(file, arguments).items() if "scan" not in name}
         | {name: functools.partial(job, packed) for name, job in alone.items()}
         | {
             name: functools.partial(reader, file)

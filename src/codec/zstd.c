@@ -4,7 +4,9 @@
 #include <string.h>
 #include <zstd.h>
 
+#include "base/arith.h"
 #include "base/symbol.h"
+#include "base/uncached.h"
 #include "codec/codec.h"
 
 struct state {
@@ -14,6 +16,7 @@ struct state {
     __typeof__(ZSTD_isError) *ZSTD_isError;
     __typeof__(ZSTD_getErrorName) *ZSTD_getErrorName;
     ZSTD_DCtx *context;
+    char block[ZSTD_BLOCKSIZE_MAX];
 };
 
 /* pzstd starts with a frame that is to be skipped. */
@@ -34,16 +37,19 @@ static bool start(void *argument, void *library)
            (state->context = state->ZSTD_createDCtx()) != NULL;
 }
 
+/* A plain copy to a large result would push the window, which every match reads, out of the cache.
+ */
 static int decode(void *argument, struct hr_flow *flow, const char **fault)
 {
     struct state *state = argument;
     ZSTD_inBuffer in = {flow->in, flow->in_left, 0};
-    ZSTD_outBuffer out = {flow->out, flow->out_left, 0};
+    ZSTD_outBuffer out = {state->block, hr_min(flow->out_left, sizeof state->block), 0};
     size_t result = state->ZSTD_decompressStream(state->context, &out, &in);
     if (state->ZSTD_isError(result)) {
         *fault = state->ZSTD_getErrorName(result);
         return -EBADMSG;
     }
+    hr_copy_uncached((char *)flow->out, state->block, out.pos);
     hr_flow_advance(flow, in.pos, out.pos);
     return result == 0 ? HR_END : 0;
 }

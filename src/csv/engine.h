@@ -8,6 +8,7 @@
 #ifndef HR_CSV_ENGINE_H
 #define HR_CSV_ENGINE_H
 
+#include "base/pool.h"
 #include "csv/parse/batch.h"
 #include "table/table.h"
 
@@ -26,6 +27,9 @@ struct hr_csv_engine {
     void *stream;       /* where its work is queued; NULL for the host */
     size_t batch_bytes; /* what suits it, for a whole table and for a scan */
     size_t scan_batch_bytes;
+    /* That of the file's reads, or NULL. In a group of its own, the parsing would slow them down.
+     */
+    struct hr_job_group *group;
     bool doubts_quotes; /* so it looks for rows that quotes may have merged */
 
     struct hr_csv_batch batch; /* it points to the device's memory */

@@ -44,7 +44,8 @@ static struct host_engine *host_of(struct hr_csv_engine *engine)
 
 static void share(struct hr_csv_engine *engine, struct hr_loop loop)
 {
-    hr_parallel_for(&loop, &host_of(engine)->group, host_of(engine)->threads);
+    struct host_engine *host = host_of(engine);
+    hr_parallel_for(&loop, engine->group != NULL ? engine->group : &host->group, host->threads);
 }
 
 struct copy {

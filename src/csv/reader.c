@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "csv/faults.h"
 #include "csv/rules.h"
+#include "transfer/file.h"
 
 /* Padding may make a table of more cells than this only from a fair amount of text. */
 #define MAX_PADDED_CELLS ((uint64_t)1 << 31)
@@ -142,6 +143,7 @@ static int enter_part(struct hr_csv_reader *reader, const struct hr_csv_part *pa
         rc = hr_csv_source_open(&reader->source, &part->text, reader->engine, reader->start,
                                 reader->end, reader->batch_bytes);
     }
+    reader->engine->group = part->text.origin->file != NULL ? &part->text.origin->file->jobs : NULL;
     hr_csv_source_skip_to(&reader->source, part->data_start);
     return rc < 0 ? rc : hr_csv_engine_set_rules(reader->engine, &reader->layout.rules);
 }
@@ -149,6 +151,7 @@ static int enter_part(struct hr_csv_reader *reader, const struct hr_csv_part *pa
 static void leave_part(struct hr_csv_reader *reader, const struct hr_csv_part *part)
 {
     hr_csv_source_stop(&reader->source);
+    reader->engine->group = NULL;
     if (reader->layout.part_count > 1) {
         hr_origin_rest(part->text.origin);
     }

@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/arith.h"
 #include "base/error.h"
 #include "base/sized.h"
 #include "headrace/remote.h"
@@ -39,7 +40,14 @@ static int give_pipe(struct hr_origin *origin, struct hr_pipe pipe)
 /* `fd` is the result of a call that opens one. */
 static int give_descriptor(struct hr_origin *origin, int fd)
 {
-    return fd >= 0 ? give_pipe(origin, (struct hr_pipe){.fd = fd}) : hr_fail_errno(errno);
+    if (fd < 0) {
+        return hr_fail_errno(errno);
+    }
+    /* In the usual 64 KiB, writer and reader spend their time waking each other. */
+    if (fcntl(fd, F_GETPIPE_SZ) < (int)HR_MIB) {
+        fcntl(fd, F_SETPIPE_SZ, (int)HR_MIB);
+    }
+    return give_pipe(origin, (struct hr_pipe){.fd = fd});
 }
 
 static bool has_no_offsets(const struct stat *status)
