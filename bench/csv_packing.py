@@ -54,7 +54,7 @@ def _with_system_zstd(packed: bytes) -> int:
     context = ctypes.c_void_p(library.ZSTD_createDCtx())
     room, span = ctypes.create_string_buffer(_BUFFER), ctypes.c_size_t * 3
     source, total = (
-        span(ctypes.cast(ctypes.c_char_p(packed), ctypes.c_void_p).value, len(packed)),
+        span(ctypes.cast(ctypes.c_char_p(packed), ctypes.c_void_p).value or 0, len(packed)),
         0,
     )
     more = 1

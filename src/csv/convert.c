@@ -79,9 +79,9 @@ static int widen(struct hr_csv_reader *reader, struct fetched *fetched, enum hr_
         }
         has_news = true;
         column->traits = output->traits;
-        if (output->first_stranger != HR_CSV_NO_ROW &&
-            (rc = fetch_field(reader, output->first_stranger, output->position, fetched)) == 0) {
-            column->stranger = hr_excerpt(fetched->field.text);
+        if (output->first_stranger != HR_CSV_NO_ROW) {
+            rc = fetch_field(reader, output->first_stranger, output->position, fetched);
+            column->stranger = rc == 0 ? hr_excerpt(fetched->field.text) : column->stranger;
             column->typed_lead = 1;
         }
     }

@@ -233,9 +233,8 @@ HR_INLINE void copy_tile(const struct hr_csv_batch *batch, struct tile tile, uns
         uint64_t length = hr_csv_string_length(offsets, width, row);
         struct hr_csv_field field = hr_csv_unwrap(
             hr_csv_raw_field(&grid, (uint32_t)row, output.position), quote, skips_spaces);
-        const uint8_t *verbatim = hr_verbatim_string(field, length);
-        if (verbatim != NULL) {
-            copy_run(verbatim, length, output.text + offset, end - offset);
+        if (hr_string_is_verbatim(field, length)) {
+            copy_run(hr_string_start(field, length), length, output.text + offset, end - offset);
         } else if (grid.rules->escape == 0) {
             copy_undoubled(field.text.at, quote, length, output.text + offset, end - offset);
         } else {

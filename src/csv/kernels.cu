@@ -368,9 +368,8 @@ KERNEL hr_copy_strings(struct hr_csv_job job)
     struct long_string own = {0, (uint32_t)before, 0};
     if (cell.exists) {
         struct hr_csv_field field = hr_csv_field_at(grid, cell.row, output.position);
-        const uint8_t *verbatim = hr_verbatim_string(field, length);
-        if (length > MAX_THREAD_STRING && verbatim != NULL) {
-            own.from = (uint32_t)(verbatim - grid->text);
+        if (length > MAX_THREAD_STRING && hr_string_is_verbatim(field, length)) {
+            own.from = (uint32_t)(hr_string_start(field, length) - grid->text);
             own.length = (uint32_t)length;
         } else {
             hr_copy_string(field, grid->rules->quote, grid->rules->escape, length,

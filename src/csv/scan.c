@@ -39,10 +39,10 @@ static int end_call(hr_csv_scan *scan, int rc, hr_report *report)
 static int describe(hr_csv_scan *scan)
 {
     struct hr_csv_layout *layout = &scan->reader.layout;
-    scan->files = calloc(layout->part_count, sizeof *scan->files);
+    scan->files = calloc(layout->part_count + 1, sizeof *scan->files);
     scan->readings = calloc(layout->columns.wanted.count + 1, sizeof *scan->readings);
     size_t count = layout->columns.wanted.count;
-    scan->has_column = calloc(layout->part_count, count + 1);
+    scan->has_column = calloc((layout->part_count * count) + 1, sizeof *scan->has_column);
     if (scan->files == NULL || scan->has_column == NULL || scan->readings == NULL) {
         return hr_fail_no_memory();
     }

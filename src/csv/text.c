@@ -77,7 +77,10 @@ static int find_footer(struct hr_csv_text *text, uint32_t lines)
         struct hr_csv_feed feed;
         struct hr_cursor tail;
         rc = hr_csv_feed_open(&feed, text, HR_ON_THE_SIDE, start, text->end, size);
-        if (rc == 0 && (rc = hr_csv_feed_next(&feed, NULL, &tail)) == 0) {
+        if (rc == 0) {
+            rc = hr_csv_feed_next(&feed, NULL, &tail);
+        }
+        if (rc == 0) {
             uint64_t kept = (uint64_t)(hr_last_lines(tail, lines) - tail.at);
             is_found = kept > 0 || start == 0;
             text->end = is_found ? start + kept : text->end;
@@ -97,7 +100,8 @@ int hr_csv_text_open(struct hr_csv_text *text, const hr_csv_options *options)
     text->end = text->origin->pipe != NULL ? UINT64_MAX : text->origin->size;
     struct hr_head head;
     rc = peek(text, &head);
-    if (rc == 0 && (text->codec = hr_codec_of((const uint8_t *)head.bytes)) != NULL) {
+    text->codec = hr_codec_of((const uint8_t *)head.bytes);
+    if (rc == 0 && text->codec != NULL) {
         rc = peek(text, &head);
     }
     if (rc == 0) {

@@ -52,7 +52,8 @@ static bool matches(const char *path, const char *pattern, int flags)
 static bool ends_as(const char *path, const char *pattern, int flags)
 {
     for (; !matches(path, pattern, flags | FNM_PATHNAME | FNM_NOESCAPE); path++) {
-        if ((path = strchr(path, '/')) == NULL) {
+        path = strchr(path, '/');
+        if (path == NULL) {
             return false;
         }
     }

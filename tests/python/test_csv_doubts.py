@@ -1,4 +1,4 @@
-"""Files that have two readings: each keeps all of its text, and names the option that settles it."""
+"""Files that have two readings: each keeps all its text, and names the option that settles it."""
 
 import warnings
 from datetime import date

@@ -2,8 +2,6 @@
 #ifndef HR_CSV_PARSE_CHARACTERS_H
 #define HR_CSV_PARSE_CHARACTERS_H
 
-#include <stddef.h>
-
 #include "base/utf8.h"
 #include "grid.h"
 
@@ -79,22 +77,27 @@ HR_INLINE uint64_t hr_measure_string(struct hr_csv_field field, uint8_t quote, u
     return is_misquoted ? hr_measure_misquoted(hr_as_written(field)) : length;
 }
 
-/* Where the string starts if it is some of the field's bytes as they stand, or else NULL. */
-HR_INLINE const uint8_t *hr_verbatim_string(struct hr_csv_field field, uint64_t length)
+/* Whether the string is some of the field's bytes as they stand. */
+HR_INLINE bool hr_string_is_verbatim(struct hr_csv_field field, uint64_t length)
 {
-    uint64_t inside = (uint64_t)(field.text.end - field.text.at);
-    return length >= inside ? field.text.at - (length > inside) : NULL;
+    return length >= (uint64_t)(field.text.end - field.text.at);
+}
+
+/* One that is longer than the text inside its quotes has kept those. */
+HR_INLINE const uint8_t *hr_string_start(struct hr_csv_field field, uint64_t length)
+{
+    return field.text.at - (length > (uint64_t)(field.text.end - field.text.at));
 }
 
 /* `length` is what hr_measure_string gave. */
 HR_INLINE void hr_copy_string(struct hr_csv_field field, uint8_t quote, uint8_t escape,
                               uint64_t length, uint8_t *to)
 {
-    const uint8_t *verbatim = hr_verbatim_string(field, length);
-    const uint8_t *from = verbatim != NULL ? verbatim : field.text.at;
+    bool is_verbatim = hr_string_is_verbatim(field, length);
+    const uint8_t *from = hr_string_start(field, length);
     for (const uint8_t *end = to + length; to < end; to++, from++) {
-        from += verbatim == NULL && ((*from == quote && field.quoting == HR_QUOTED) ||
-                                     (*from == escape && escape != 0));
+        from += !is_verbatim && ((*from == quote && field.quoting == HR_QUOTED) ||
+                                 (*from == escape && escape != 0));
         *to = *from;
     }
 }
