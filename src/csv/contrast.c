@@ -40,11 +40,15 @@ uint32_t hr_csv_count_titles(const struct hr_csv_grid *grid)
     return 0;
 }
 
-bool hr_csv_follows_gap(const struct hr_csv_grid *grid, uint32_t row)
+bool hr_csv_titles_are_sure(const struct hr_csv_grid *grid, uint32_t header)
 {
-    uint32_t end = hr_csv_row_end(grid, row - 1);
-    return hr_line_at(grid->text + end, grid->index.rows[row].start - end) > 2 ||
-           hr_csv_filled_width(grid, row - 1) == 0;
+    struct hr_csv_role role = hr_csv_role_of(grid, header);
+    uint32_t end = hr_csv_row_end(grid, header - 1);
+    bool follows_gap = hr_line_at(grid->text + end, grid->index.rows[header].start - end) > 2 ||
+                       hr_csv_filled_width(grid, header - 1) == 0;
+    return follows_gap
+               ? role.has_signs || header == 1
+               : role.stands_out && hr_csv_field_count(grid, 0) < hr_csv_field_count(grid, header);
 }
 
 bool hr_csv_has_row_name(const struct hr_csv_grid *grid, uint32_t header, uint32_t row)
@@ -68,6 +72,11 @@ static int64_t whole_number_at(const struct hr_csv_grid *grid, uint32_t row, uin
     hr_take(&text, '-');
     hr_take_digits(&text, &value);
     return is_short && text.at == text.end ? (int64_t)value : -1;
+}
+
+static size_t leading_digits(const struct hr_csv_grid *grid, uint32_t row, uint32_t position)
+{
+    return strspn((const char *)text_at(grid, row, position).at, "-0123456789");
 }
 
 static bool is_in_series(const struct hr_csv_grid *grid, uint32_t row, uint32_t position)
@@ -121,7 +130,8 @@ struct contrast {
     uint32_t labels;    /* of the alike: numbers that may well be names */
     uint32_t odd_names; /* of the others */
     bool has_index;     /* its first field is empty above a full column, as pandas and R write */
-    bool has_values;    /* that no table has for names, since labels precede numbered columns */
+    bool has_values; /* no names: they precede text, or have no label in front and the size of those
+                        below */
 };
 
 static void weigh(const struct hr_csv_grid *grid, uint32_t row, uint32_t position,
@@ -151,7 +161,9 @@ static void weigh(const struct hr_csv_grid *grid, uint32_t row, uint32_t positio
         contrast->labels += is_whole && (is_period(grid, row, position) ||
                                          (below.values > 1 && !below.has_whole_numbers));
         contrast->has_values |=
-            own != HR_NUMBER || (!is_whole && hr_csv_sort_at(grid, row, 0) == HR_NUMBER);
+            (hr_csv_sort_at(grid, row, 0) & ~(uint32_t)HR_TEXT) != 0 &&
+            leading_digits(grid, row, position) == leading_digits(grid, row + 1, position) &&
+            !(is_whole && is_in_series(grid, row, position));
     }
 }
 

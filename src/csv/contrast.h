@@ -22,8 +22,8 @@ uint32_t hr_csv_filled_width(const struct hr_csv_grid *grid, uint32_t row);
 /* How many of the first rows have the form of titles: one filled field, above a row with more. */
 uint32_t hr_csv_count_titles(const struct hr_csv_grid *grid);
 
-/* Whether a blank line, or a row with nothing in it, is just above. It is not the first row. */
-bool hr_csv_follows_gap(const struct hr_csv_grid *grid, uint32_t row);
+/* Whether the rows above `header`, which has the form of one, can be nothing but titles. */
+bool hr_csv_titles_are_sure(const struct hr_csv_grid *grid, uint32_t header);
 
 /* Whether the row is the header's width, and a label in front, as R writes the names of rows. */
 bool hr_csv_has_row_name(const struct hr_csv_grid *grid, uint32_t header, uint32_t row);

@@ -73,7 +73,9 @@ static void count_votes(const struct hr_csv_grid *grid, uint32_t rows, struct vo
     vote->width = titles < rows ? hr_csv_field_count(grid, titles) : 0;
     vote->is_absent = grid->index.rows[rows].first_field == rows;
     /* Spaces part fields only between quoted names, as R writes them. */
-    if (vote->width < 2 || (vote->delimiter == ' ' && has_quoting(grid, titles, HR_UNQUOTED))) {
+    if (vote->width < 2 ||
+        (vote->delimiter == ' ' && (has_quoting(grid, 0, HR_UNQUOTED) ||
+                                    hr_csv_field_at(grid, titles, 0).quoting != HR_QUOTED))) {
         return;
     }
     uint32_t agreeing = 0;
@@ -86,8 +88,8 @@ static void count_votes(const struct hr_csv_grid *grid, uint32_t rows, struct vo
     }
     vote->cuts_numbers = vote->delimiter == ',' && is_always_between_digits(grid, rows > 1, rows);
     vote->has_weak_titles = titles > 0 && (vote->delimiter == ';' || vote->delimiter == '|') &&
-                            hr_csv_field_count(grid, 0) == 1 && !hr_csv_follows_gap(grid, titles) &&
-                            !hr_csv_role_of(grid, titles).stands_out;
+                            hr_csv_field_count(grid, 0) == 1 &&
+                            !hr_csv_titles_are_sure(grid, titles);
 }
 
 static int index_under(struct hr_csv_survey *survey, const struct vote *vote, uint32_t *rows)
@@ -99,6 +101,11 @@ static int index_under(struct hr_csv_survey *survey, const struct vote *vote, ui
     int rc = hr_csv_sample_index(survey->sample, rules, survey->start, HR_TELLING_ROWS, FIRST_LOOK);
     *rows = (uint32_t)hr_min(survey->sample->grid.row_count, HR_TELLING_ROWS);
     return rc;
+}
+
+static bool has_commas_in_numbers(const hr_csv_options *options)
+{
+    return options->decimal == ',' || options->thousands == ',';
 }
 
 static int take_vote(struct hr_csv_survey *survey, uint8_t delimiter, struct vote *vote)
@@ -115,7 +122,7 @@ static int take_vote(struct hr_csv_survey *survey, uint8_t delimiter, struct vot
     if (rc == 0) {
         count_votes(grid, rows, vote);
     }
-    if (vote->cuts_numbers && vote->width == 2 && survey->options->decimal == ',') {
+    if (vote->cuts_numbers && vote->width == 2 && has_commas_in_numbers(survey->options)) {
         vote->agreeing = 0;
     }
     return rc;
@@ -127,7 +134,8 @@ static int elect(struct hr_csv_survey *survey, struct vote *best)
     const hr_csv_options *options = survey->options;
     struct vote first = {0};
     char rival = '\0';
-    for (const char *mark = options->decimal == ',' ? ";\t|, " : ",;\t| "; *mark != '\0'; mark++) {
+    for (const char *mark = has_commas_in_numbers(options) ? ";\t|, " : ",;\t| "; *mark != '\0';
+         mark++) {
         struct vote vote;
         if (*mark == options->quote || *mark == options->comment || *mark == options->escape) {
             continue;
@@ -148,9 +156,9 @@ static int elect(struct hr_csv_survey *survey, struct vote *best)
     }
     if (best->has_weak_titles && first.is_absent) {
         HR_CSV_WARN(survey->layout,
-                    "It is read as one column; if its first line is a title, set skip_rows, or "
-                    "delimiter to '%c'.",
-                    best->delimiter);
+                    "It is read as one column; set delimiter to '%c' to confirm that, or skip_rows "
+                    "if it starts with a title.",
+                    first.delimiter);
         *best = first;
     } else if (rival != '\0') {
         HR_CSV_WARN(survey->layout,

@@ -55,7 +55,7 @@ struct hashes {
     bool has_rows;
     bool has_comments_above;
     bool has_comments_within;
-    bool has_doubts; /* one of those could be a row */
+    bool has_doubts; /* one that is spaced as a comment could be a row */
 };
 
 /* The line's fields, or 0 if it ends inside quotes. */
@@ -82,7 +82,7 @@ static bool is_row(const struct hr_csv_grid *grid, uint32_t next_row, const uint
         return true;
     }
     if (next_row > 0) {
-        return hr_csv_sort_at(grid, grid->row_count - 1, 0) == HR_TEXT;
+        return (hr_csv_sort_at(grid, grid->row_count - 1, 0) & ~(uint32_t)HR_TEXT) == 0;
     }
     const uint8_t *after = line + strcspn((const char *)line, "\r\n");
     return grid->rules->dialect.width > 1 &&
@@ -98,13 +98,16 @@ static uint32_t pass_comments(const struct hr_csv_grid *grid, uint32_t next_row,
         if (!at_line || grid->text[at] != '#') {
             continue;
         }
-        if (is_row(grid, next_row, grid->text + at)) {
-            hashes->has_rows = true;
+        const uint8_t *line = grid->text + at;
+        uint32_t width = grid->rules->dialect.width;
+        hashes->has_rows = is_row(grid, next_row, line);
+        hashes->has_doubts |= (line[1] == ' ' || line[1] == '#') &&
+                              count_fields(grid->rules, line) == width &&
+                              (next_row > 0 ? !hashes->has_rows : width > 1);
+        if (hashes->has_rows) {
             break;
         }
         *(next_row > 0 ? &hashes->has_comments_within : &hashes->has_comments_above) = true;
-        hashes->has_doubts |= next_row > 0 && count_fields(grid->rules, grid->text + at) ==
-                                                  grid->rules->dialect.width;
     }
     return at;
 }
@@ -126,10 +129,14 @@ static void settle_comments(struct hr_csv_survey *survey)
     }
     /* Comments on top say nothing of the rows, where a later # may well start a value. */
     layout->rules.dialect.comment = hashes.has_comments_within && !hashes.has_rows ? '#' : 0;
-    if (layout->rules.dialect.comment != 0 &&
-        (hashes.has_doubts || !hr_csv_sample_has_all(sample) || layout->rules.pads_short_rows)) {
-        HR_CSV_WARN(layout, "All lines that start with # are skipped, since some are "
-                            "comments; set comment to confirm or change that.");
+    bool may_skip_rows = !hr_csv_sample_has_all(sample) || layout->rules.pads_short_rows;
+    if (hashes.has_doubts || (layout->rules.dialect.comment != 0 && may_skip_rows)) {
+        HR_CSV_WARN(layout,
+                    "Lines that start with # could be comments or rows, and %s; set comment to "
+                    "confirm or change that.",
+                    layout->rules.dialect.comment != 0 ? "all are skipped"
+                    : hashes.has_comments_above        ? "those on top are skipped"
+                                                       : "none is skipped");
     } else if (layout->rules.dialect.comment != 0 || hashes.has_comments_above) {
         HR_CSV_NOTE(layout, "Lines that start with # are skipped%s.",
                     layout->rules.dialect.comment != 0 ? "" : " above the table");

@@ -69,9 +69,11 @@ static const char *remedy_for_row(const struct hr_csv_rules *rules, uint32_t fie
         return "if its last delimiter starts no column, set trailing_separator";
     }
     if (rules->dialect.width == 1 && field_count == 2 && rules->dialect.delimiter == ',') {
-        return "set decimal for decimal commas, or skip_rows for lines above the table";
+        return "set decimal or thousands for commas in numbers, another delimiter for commas in "
+               "text, or skip_rows for lines above the table";
     }
-    return "quote a value that has the delimiter in it, or set delimiter, or skip_rows for lines "
+    return "quote a value that has the delimiter in it, or set quote, delimiter, or skip_rows for "
+           "lines "
            "above the table, with names if the header lacks some";
 }
 

@@ -1,5 +1,6 @@
 /* Finds the titles, the header and the table's width. */
 #include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "base/arith.h"
@@ -8,21 +9,32 @@
 #include "csv/faults.h"
 #include "csv/survey.h"
 
-static bool has_given_names(const struct hr_csv_survey *survey, uint32_t row)
+/* Whether it starts with a name that the options give, or that the files before have. */
+static bool has_known_name(const struct hr_csv_survey *survey, uint32_t row)
 {
+    const hr_csv_options *options = survey->options;
     struct hr_cursor text = hr_trim(hr_csv_field_at(&survey->sample->grid, row, 0).text);
-    const char *name = survey->options->name_count > 0 ? survey->options->names[0] : "";
-    return *name != '\0' && strlen(name) == (size_t)(text.end - text.at) &&
-           memcmp(name, text.at, strlen(name)) == 0;
+    char name[256];
+    snprintf(name, sizeof name, "%.*s", (int)(text.end - text.at), (const char *)text.at);
+    if (options->names != NULL || *name == '\0') {
+        return *name != '\0' && strcmp(name, options->names[0]) == 0;
+    }
+    bool is_known = hr_csv_columns_find(&survey->layout->columns, name) != NULL;
+    for (size_t i = 0; i < options->column_count; i++) {
+        is_known |= options->columns[i].name != NULL && strcmp(name, options->columns[i].name) == 0;
+    }
+    return is_known;
 }
 
 static bool guess_header(const struct hr_csv_survey *survey, uint32_t row)
 {
     const struct hr_csv_grid *grid = &survey->sample->grid;
     struct hr_csv_role role = hr_csv_role_of(grid, row);
-    if (has_given_names(survey, row) || (survey->options->names != NULL && !role.has_signs)) {
-        return has_given_names(survey, row);
+    bool has_names = survey->options->names != NULL;
+    if (has_known_name(survey, row) || (has_names && !role.has_signs)) {
+        return has_known_name(survey, row);
     }
+    role.is_header &= role.is_sure || !has_names;
     if (!role.is_sure) {
         HR_CSV_WARN(survey->layout, "Line %" PRIu64 " is taken for %s; set header%s.",
                     hr_csv_line_of_row(grid, row),
@@ -45,7 +57,7 @@ static uint32_t skip_titles(struct hr_csv_survey *survey)
     if (first == 0 || first + 1 == grid->row_count || !hr_csv_role_of(grid, first).is_header) {
         return 0;
     }
-    bool is_sure = hr_csv_follows_gap(grid, first) || hr_csv_role_of(grid, first).stands_out;
+    bool is_sure = hr_csv_titles_are_sure(grid, first);
     hr_csv_remark(is_sure ? &survey->layout->notes : &survey->layout->warnings,
                   hr_csv_layout_file(survey->layout),
                   "The lines above line %" PRIu64 " are skipped as a title%s.",
@@ -96,8 +108,9 @@ static bool find_row_names(struct hr_csv_survey *survey, uint32_t header)
         has_names |= hr_csv_filled_width(grid, row) > hr_csv_field_count(grid, header);
         is_sure &= hr_csv_field_at(grid, row, 0).quoting == HR_QUOTED;
     }
-    /* In a comma file, a value with a stray comma is the likelier cause. */
+    /* In a comma file, a value with a stray comma is as likely a cause, or likelier. */
     has_names &= is_sure || grid->rules->dialect.delimiter != ',';
+    is_sure &= grid->rules->dialect.delimiter != ',';
     if (has_names) {
         hr_csv_remark(
             is_sure ? &survey->layout->notes : &survey->layout->warnings,
@@ -150,6 +163,11 @@ int hr_csv_survey_header(struct hr_csv_survey *survey)
     dialect->keeps_blank_lines = dialect->width == 1 && options->keep_blank_lines != 0;
     dialect->stops_at_blanks =
         dialect->keeps_blank_lines && options->keep_blank_lines == HR_CSV_GUESS;
+    if (survey->has_header && (options->flags & HR_CSV_TRUST_QUOTES) == 0 &&
+        hr_csv_row_looks_merged(hr_csv_row_text(grid, first), dialect->delimiter,
+                                hr_csv_field_count(grid, first))) {
+        hr_csv_warn_of_merged_row(survey->layout, hr_csv_row_text(grid, first));
+    }
     survey->first_row = first + survey->has_header;
     const uint8_t *end = grid->text + hr_csv_row_end(grid, first);
     survey->part->data_start =

@@ -143,6 +143,14 @@ void hr_csv_layout_place(struct hr_csv_layout *layout, const struct hr_csv_part 
     }
 }
 
+void hr_csv_warn_of_merged_row(struct hr_csv_layout *layout, struct hr_cursor row)
+{
+    HR_CSV_WARN(layout,
+                "Quotes join lines that could be rows of their own, first in %s; set quote to "
+                "none, or to '%c' to confirm it.",
+                hr_excerpt(row).text, layout->rules.quote);
+}
+
 void hr_csv_layout_clear(struct hr_csv_layout *layout)
 {
     for (size_t i = 0; i < layout->part_count; i++) {

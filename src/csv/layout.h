@@ -48,6 +48,9 @@ static inline const char *hr_csv_layout_file(const struct hr_csv_layout *layout)
 #define HR_CSV_WARN(layout, ...)                                                                   \
     hr_csv_remark(&(layout)->warnings, hr_csv_layout_file(layout), __VA_ARGS__)
 
+/* For a row of which hr_csv_row_looks_merged holds. */
+void hr_csv_warn_of_merged_row(struct hr_csv_layout *layout, struct hr_cursor row);
+
 /* Frees all that hr_csv_layout_make has made. */
 void hr_csv_layout_clear(struct hr_csv_layout *layout);
 

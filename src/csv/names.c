@@ -15,7 +15,8 @@ static int read_name(const struct hr_csv_grid *grid, uint32_t row, uint32_t posi
     field.text =
         field.quoting == HR_UNQUOTED && rules->escape == 0 ? hr_trim(field.text) : field.text;
     if (memchr(field.text.at, '\0', (size_t)(field.text.end - field.text.at)) != NULL) {
-        return hr_fail_format("line %" PRIu64 " has a zero byte, so it is no text, or needs "
+        return hr_fail_format("line %" PRIu64
+                              " has a zero byte, so it is no text, as an archive is not, or needs "
                               "encoding to be set, such as utf-16le",
                               hr_csv_line_of_row(grid, row));
     }

@@ -105,10 +105,7 @@ static int warn_of_merged_row(struct hr_csv_reader *reader, uint32_t number)
         rc = hr_csv_reader_fetch(reader, row.start, row.end, &block, &text);
     }
     if (rc == 0) {
-        HR_CSV_WARN(&reader->layout,
-                    "Quotes join lines that could be rows of their own, first in %s; set quote to "
-                    "none, or to '%c' to confirm it.",
-                    hr_excerpt(text).text, reader->layout.rules.quote);
+        hr_csv_warn_of_merged_row(&reader->layout, text);
     }
     reader->engine->doubts_quotes = false;
     hr_block_free(&block);

@@ -9,14 +9,14 @@
 #define STYLES (HR_POINT_STYLE | HR_COMMA_STYLE)
 #define ORDERS (HR_DAY_BEFORE_MONTH | HR_MONTH_BEFORE_DAY)
 
-/* Beside the traits that columns show each other, for the files' delimiters. */
-#define SEMICOLON_FILE (1U << 30)
-#define NO_COMMA_FILE (1U << 31)
+/* For the files' delimiters, beside the styles and orders that columns show each other. */
+#define COMMA_FILE 1U
+#define SEMICOLON_FILE 2U
+#define NO_COMMA_FILE 4U
 
-static const char mark_doubt[] =
-    "its commas or points can be read in two ways; set decimal, thousands or dtypes";
-static const char order_doubt[] =
-    "its dates do not show whether the day or the month comes first; set day_first";
+static const char mark_doubt[] = "its commas or points can be read in two ways; set decimal or "
+                                 "thousands, or dtypes to keep it text";
+static const char order_doubt[] = "its dates do not show one order of day and month; set day_first";
 static const char code_doubt[] =
     "its values could be codes as well as numbers; give it a type in dtypes";
 static const char no_type[] =
@@ -71,13 +71,14 @@ static uint32_t shown_by_all(const struct hr_csv_layout *layout)
     for (size_t i = 0; i < layout->part_count; i++) {
         const struct hr_csv_dialect *dialect = &layout->parts[i].dialect;
         shown |= dialect->width > 0 && dialect->delimiter != ',' ? NO_COMMA_FILE : 0;
+        shown |= dialect->width > 1 && dialect->delimiter == ',' ? COMMA_FILE : 0;
         shown |= dialect->width > 1 && dialect->delimiter == ';' ? SEMICOLON_FILE : 0;
     }
     for (size_t i = 0; i < layout->columns.all.count; i++) {
         uint32_t flags = hr_csv_column_at(&layout->columns.all, i)->traits.flags;
         bool is_code = has(flags, HR_NUMBER) && !has(flags, HR_SURELY_NUMBER);
         if (!hr_is_surely_text(flags) && !is_code && !has(flags, STYLES) && !has(flags, ORDERS)) {
-            shown |= flags & (STYLES | ORDERS);
+            shown |= flags & (has(flags, HR_DATE_POINTS) ? 0 : STYLES | ORDERS);
         }
     }
     return shown;
@@ -101,11 +102,19 @@ static void choose_style(const struct hr_csv_rules *rules, uint32_t flags, uint3
         is_sure &= takes_commas;
     } else if (!has(flags, HR_POINT_STYLE)) {
         bool is_point = has(flags, HR_DOUBTFUL_POINT);
-        bool has_hint = takes_commas && (shown & (SEMICOLON_FILE | HR_COMMA_STYLE)) != 0;
+        bool has_hint =
+            !has(shown, HR_POINT_STYLE) && (shown & (SEMICOLON_FILE | HR_COMMA_STYLE)) != 0;
         is_sure = !has(flags, HR_DOUBTFUL_COMMA) && !(is_point && has_hint);
         style.decimal = is_point ? style.decimal : HR_NO_DECIMAL;
         style.thousands = style.is_lax ? style.thousands : 0;
         choice->is_unsettled = is_point;
+    }
+    /* A comma file says nothing of the marks in one that may have decimal commas, nor the reverse.
+     */
+    if (rules->style_count > 1 && has(shown, COMMA_FILE | NO_COMMA_FILE)) {
+        is_sure &= (shown & (SEMICOLON_FILE | HR_COMMA_STYLE)) == 0 || (flags & STYLES) == 0 ||
+                   (flags & (HR_DOUBTFUL_POINT | HR_DOUBTFUL_COMMA)) == 0;
+        choice->is_unsettled |= (flags & STYLES) != 0;
     }
     choice->doubt = is_sure ? NULL : mark_doubt;
     if (is_sure) {
@@ -121,7 +130,11 @@ static void choose_number(struct hr_csv_traits traits, struct choice *choice)
     bool is_real = (flags & (HR_FRACTION | HR_NOT_FINITE | doubtful)) != 0;
     choice->notation.takes_plus |= has(flags, doubtful);
     traits.scale = has(flags, doubtful) && traits.scale < 3 ? 3 : traits.scale;
-    if (!has(flags, HR_SURELY_NUMBER) || (has(flags, HR_PLUS) && !choice->notation.takes_plus)) {
+    bool has_fractions = (flags & (HR_FRACTION | doubtful)) != 0;
+    /* A type that takes 12E3 would not notice it. */
+    choice->is_unsettled |= !has_fractions && (is_real || has(flags, HR_NOT_INT64));
+    if (!has(flags, HR_SURELY_NUMBER) || (has(flags, HR_PLUS) && !choice->notation.takes_plus) ||
+        (has(flags, HR_BARE_EXPONENT) && !has_fractions)) {
         choice->doubt = code_doubt;
     } else if (!is_real && !has(flags, HR_NOT_INT64 | HR_NOT_UINT64) &&
                !has(flags, HR_NOT_INT64 | HR_NEGATIVE)) {
@@ -300,7 +313,12 @@ void hr_csv_types_explain(struct hr_csv_layout *layout)
                 column->stranger.text);
         }
         if (!is_text && column->notation.decimal == ',' && layout->rules.style_count > 1) {
-            hr_csv_remark(&layout->notes, NULL, "Its numbers have decimal commas.");
+            bool is_sure = has(shown, SEMICOLON_FILE) || has(column->traits.flags, HR_NEGATIVE) ||
+                           !column->is_guessed;
+            hr_csv_remark_on_column(
+                is_sure ? &layout->notes : &layout->warnings, column->name,
+                "is read with decimal commas%s.",
+                is_sure ? "" : "; set decimal to confirm that, or dtypes if it has lists");
         }
         if (!is_text && column->notation.date_order != layout->rules.date_order &&
             hr_is_time_kind(column->type.kind)) {

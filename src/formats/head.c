@@ -79,6 +79,7 @@ static const char *recognise(const struct hr_head *head, bool wants_text)
         {"\x1F\x8B", "compressed with gzip"},
         {"\x28\xB5\x2F\xFD", "compressed with Zstandard"},
         {"BZh91AY&SY", "compressed with bzip2"},
+        {"\2!L\x18", "compressed with the legacy form of LZ4"},
         {"\3757zXZ", "compressed with xz"},
         {"\xD0\xCF\x11\xE0", "an old Excel workbook, or another Office file"},
         {"PAR1\x15", "a Parquet file"},

@@ -1,12 +1,13 @@
 """Files that have two readings: each keeps all its text, and names the option that settles it."""
 
+import re
 import warnings
 from datetime import date
 
 import pytest
 
 import headrace
-from tables import DEVICES, scan_all
+from tables import DEVICES, scan_all, to_arrow
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -20,6 +21,7 @@ def columns(table):
     [
         (",", ["12E345", "7E410"], {"dtypes": str}, None),
         (",", ["12E3", "7E4"], {"dtypes": {"a": float}}, [12e3, 7e4]),
+        (",", ["12E3", "1234"], {"dtypes": str}, None),
         (",", ["+15555550100", "+442079460000"], {"dtypes": str}, None),
         (",", ["Nan", "inf"], {"dtypes": str}, None),
         (";", ["192.168.100.200", "172.200.100.101"], {"dtypes": str}, None),
@@ -62,12 +64,40 @@ def test_a_column_stays_text(read, delimiter, texts, options, settled):
             "qty",
             ["1.200", "15.000", "7"],
         ),
+        ('price,qty\n"21,5",1.200\n', "qty", ["1.200"]),
         ("x\tids\n1.5\t1,2\n", "ids", ["1,2"]),
     ],
 )
 def test_other_columns_raise_doubts_about_marks_but_settle_none(read, content, name, texts):
-    with pytest.warns(UserWarning, match=f"'{name}' is read as text, .* set decimal"):
-        assert read(content)[name].to_pylist() == texts
+    with warnings.catch_warnings(record=True, action="always"):
+        table = headrace.read_csv(read.write(content), "cuda")
+    assert to_arrow(table)[name].to_pylist() == texts
+    assert any(re.search(f"'{name}' is read as text, .* set decimal", w) for w in table.warnings)
+
+
+@pytest.mark.parametrize(
+    ("files", "texts"),
+    [
+        ([b"a;b\n1,5;x\n", b'a,b\n"1,234",y\n'], ["1,5", "1,234"]),
+        ([b"a,b\n2.5,x\n", b"a;b\n1.234;y\n"], ["2.5", "1.234"]),
+    ],
+)
+def test_a_file_settles_no_marks_in_one_of_another_dialect(files, texts):
+    with pytest.warns(UserWarning, match="set decimal"):
+        assert to_arrow(headrace.read_csv(files, "cpu"))["a"].to_pylist() == texts
+
+
+def test_a_name_that_is_known_shows_a_header():
+    first, second = b"k,v\nA,5\n", b"k,2023\nB,2020\nC,2021\n"
+    assert headrace.read_csv([first, second], "cpu").column_names == ["k", "v", "2023"]
+    assert len(headrace.read_csv(second, "cpu", columns=["k"])) == 2
+
+
+def test_a_databases_null_stays_null_where_backslashes_escape(read):
+    assert read("a\tb\n\\N\t1\n\\\\N\t\\N\nNA\t2\n", escape="\\").to_pydict() == {
+        "a": [None, "\\N", "NA"],
+        "b": [1, None, 2],
+    }
 
 
 @pytest.mark.parametrize(
@@ -85,6 +115,20 @@ def test_other_columns_raise_doubts_about_marks_but_settle_none(read, content, n
         ("c,2023,2024\nA,1.5,2.5\n", [["A"], [1.5], [2.5]], {"header": True}, None),
         ("c,1960,1961\nA,,\nB,,7\n", [["A", "B"], [None, None], [None, 7]], {"header": True}, None),
         (",1.5,2\nA,3,4\n", [["A"], [3], [4]], {"header": True}, None),
+        ("400.5,401.5\n0.1,0.2\n", [[400.5, 0.1], [401.5, 0.2]], {"header": True}, [[0.1], [0.2]]),
+        ("n,true\nA,true\n", [["n", "A"], [True, True]], {"header": True}, [["A"], [True]]),
+        ("# n,c\na,r\nb,o\n", [["b"], ["o"]], {"comment": ""}, [["a", "b"], ["r", "o"]]),
+        ("# x, y\n# of,b\n1,7\n3,4\n", [[1, 3], [7, 4]], {"comment": "#"}, None),
+        ("n\na\n\nb, c\nd, e\n", [["d"], ["e"]], {"skip_rows": 3}, None),
+        ("n,,\na,k,l\nb,3,4\nc,5,6\n", [["b", "c"], [3, 5], [4, 6]], {"skip_rows": 1}, None),
+        ("n\tids\nx\t1,2\n", [["x"], [1.2]], {"dtypes": str}, [["x"], ["1,2"]]),
+        (
+            'i\t"t\nw\tx\ny\t12"\nz\ty\n',
+            [["z"], ["y"]],
+            {"quote": None},
+            [["w", "y", "z"], ["x", '12"', "y"]],
+        ),
+        ('i\tt\n1\t"a\n2\tb\t\n3\tc"\n', [[1], ["a\n2\tb\t\n3\tc"]], {"quote": '"'}, None),
         ("d,0.5\nA,1.5\n", [["d", "A"], [0.5, 1.5]], {"header": True}, [["A"], [1.5]]),
         ("n,10\nA,7\n", [["n", "A"], [10, 7]], {"header": True}, [["A"], [7]]),
         ("x,\ny,2\n", [["y"], [2]], {"header": False}, [["x", "y"], [None, 2]]),
@@ -123,6 +167,8 @@ def test_the_structure_is_read_in_the_usual_way(read, content, usual, options, o
 def test_a_header_that_is_one_name_short_may_leave_out_the_names_of_rows(read):
     with pytest.warns(UserWarning, match="one name short"):
         assert read("x\ty\nr1\t1\t2\n").to_pydict() == {"f0": ["r1"], "x": [1], "y": [2]}
+    with pytest.warns(UserWarning, match="one name short"):
+        assert read('"x","y"\n"r1",1,2\n').column_names == ["f0", "x", "y"]
     assert "line 2 has 3 fields" in read.refusal("name,age\nSmith, Jo,30\n")
 
 

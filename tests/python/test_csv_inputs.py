@@ -255,13 +255,13 @@ def test_nrows_counts_rows_and_looks_no_further(tmp_path, cuda):
     assert len(headrace.read_csv(a, "cpu", nrows=10**12)) == 2
 
 
-@pytest.mark.filterwarnings("ignore:Column")
 def test_a_file_that_nrows_does_not_reach_gives_names_but_no_types():
     files = [b"x\n" + b"1\n" * 100, b"x,z\nfoo,3\n"]
     for size in (1, None):
         table = headrace.read_csv(files, "cpu", nrows=50, sample_bytes=size)
         assert table.dtypes == {"x": "int64", "z": "null"}
-        table = headrace.read_csv(files, "cpu", nrows=101, sample_bytes=size)
+        with pytest.warns(UserWarning, match="foo"):
+            table = headrace.read_csv(files, "cpu", nrows=101, sample_bytes=size)
         assert table.dtypes == {"x": "string", "z": "int64"}
 
 

@@ -67,7 +67,7 @@ def test_files_that_differ_give_what_read_csv_does(tmp_path, size):
     (tmp_path / "1.csv").write_text("a;b;day\nend\n")
     (tmp_path / "2.csv").write_text("day;b;a\n01/02/2024;1;1\n02/03/2024;2;1,234\nend\n")
     (tmp_path / "3.csv.gz").write_bytes(gzip.compress(b"a;c;day\n0,5;x;13/02/2024\nend\n"))
-    (tmp_path / "4.csv").write_text("b,d\n007,true\n8,\nend\n")
+    (tmp_path / "4.csv").write_text("b|d\n007|true\n8|\nend\n")
     (tmp_path / "5.csv").touch()
     for options in ({}, {"columns": ["d", 0], "dtypes": {"a": "float32"}}):
         options["skip_footer"] = 1

@@ -147,9 +147,12 @@ HR_INLINE enum hr_csv_verdict hr_convert_string(struct hr_csv_field field,
                                                 struct hr_csv_traits *seen)
 {
     *value = 0;
+    /* Where a backslash escapes, it cannot be part of a value, so databases write \N for null. */
+    bool heeds_nulls =
+        reading.has_given_nulls || (reading.escape == '\\' && hr_peek(field.text) == '\\');
     if (field.quoting == HR_UNQUOTED &&
         (field.text.at == field.text.end ||
-         (reading.has_given_nulls && hr_spells_null(reading.rules, hr_trim(field.text))))) {
+         (heeds_nulls && hr_spells_null(reading.rules, hr_trim(field.text))))) {
         return HR_CELL_NULL;
     }
     uint64_t length = hr_measure_string(field, reading.quote, reading.escape, reading.is_ascii);

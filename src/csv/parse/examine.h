@@ -4,18 +4,20 @@
 
 #include "cell.h"
 
-/* Part numbers such as 12E3, and addresses such as 10.100.100.100, are spelled as numbers are. */
-HR_INLINE bool hr_could_be_code(struct hr_cursor text, const struct hr_number *number)
+/* 12E3 */
+HR_INLINE bool hr_has_bare_exponent(struct hr_cursor text, const struct hr_number *number)
 {
     struct hr_cursor digits = number->digits;
-    int64_t marks = digits.end - digits.at - number->count;
-    if (digits.at > text.at || number->count > HR_KEPT_DIGITS) {
-        return false;
-    }
-    if (digits.end < text.end) {
-        return marks == 0 && digits.end[0] == 'E' && hr_is_digit(digits.end[1]);
-    }
-    return number->is_integer && marks == 3 && digits.end[-4] == '.';
+    return digits.at == text.at && digits.end < text.end &&
+           digits.end - digits.at == number->count && digits.end[0] == 'E' &&
+           hr_is_digit(digits.end[1]);
+}
+
+/* 10.100.100.100 */
+HR_INLINE bool hr_could_be_address(struct hr_cursor text, const struct hr_number *number)
+{
+    return number->is_integer && text.end - text.at == number->count + 3 && hr_is_digit(*text.at) &&
+           text.end[-4] == '.';
 }
 
 HR_INLINE uint32_t hr_examine_size(const struct hr_number *number, const struct hr_csv_rules *rules)
@@ -67,8 +69,8 @@ HR_INLINE struct hr_csv_traits hr_examine_number(struct hr_cursor text,
         number = readings[!number.is_integer];
     }
     hr_note_number(&traits, &number);
-    bool is_sure =
-        !hr_could_be_code(text, &number) || (number.is_integer && rules->styles[0].is_lax);
+    traits.flags ^= hr_has_bare_exponent(text, &number) ? HR_FRACTION | HR_BARE_EXPONENT : 0;
+    bool is_sure = !hr_could_be_address(text, &number) || rules->styles[0].is_lax;
     traits.flags |= HR_NUMBER | hr_examine_size(&number, rules) |
                     ((uint32_t)is_sure * HR_SURELY_NUMBER) |
                     ((uint32_t)number.is_code * HR_ZERO_IN_FRONT) |

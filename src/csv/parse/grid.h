@@ -123,22 +123,21 @@ HR_INLINE bool hr_csv_row_is_sound(const struct hr_csv_grid *grid, uint32_t row)
     return is_sound;
 }
 
-/* Whether it has several lines, each of which would be a whole row if quotes were plain text. */
+/* Whether most of its several lines would be whole rows if quotes were plain text. */
 HR_OUTLINE bool hr_csv_row_looks_merged(struct hr_cursor row, uint8_t delimiter, uint32_t fields)
 {
     uint32_t lines = 0;
+    uint32_t rows = 0;
     for (; row.at < row.end; row.at++) {
         const uint8_t *line = row.at;
         uint32_t own = 1;
         for (; row.at < row.end && !hr_is_line_end(*row.at); row.at++) {
             own += *row.at == delimiter;
         }
-        if (row.at > line && own != fields) {
-            return false;
-        }
+        rows += row.at > line && own == fields;
         lines += row.at > line;
     }
-    return lines > 1;
+    return rows > 1 && 2 * rows > lines;
 }
 
 #endif

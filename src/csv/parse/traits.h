@@ -18,30 +18,31 @@ enum hr_csv_trait {
     HR_NULL_WORD = 1 << 4,   /* NA */
     HR_STRAY_QUOTE = 1 << 5, /* "a "b" c", which has been kept as it was written */
 
-    HR_SURELY_NUMBER = 1 << 6, /* unlike nan, 12E3 or 10.100.100.100 */
+    HR_SURELY_NUMBER = 1 << 6, /* unlike nan or 10.100.100.100 */
     HR_ZERO_IN_FRONT = 1 << 7, /* 007 */
     HR_PLUS = 1 << 8,          /* on an integer */
     HR_NEGATIVE = 1 << 9,
-    HR_FRACTION = 1 << 10,     /* or an exponent */
-    HR_NOT_FINITE = 1 << 11,   /* inf or nan */
-    HR_LONG_INTEGER = 1 << 12, /* that a double would round */
-    HR_NOT_INT64 = 1 << 13,
-    HR_NOT_UINT64 = 1 << 14,
-    HR_NOT_DOUBLE = 1 << 15,     /* 12E345 */
-    HR_POINT_STYLE = 1 << 16,    /* 1.5 or 1,234,567 */
-    HR_COMMA_STYLE = 1 << 17,    /* 1,5 or 1.234.567 */
-    HR_DOUBTFUL_POINT = 1 << 18, /* 1.234 */
-    HR_DOUBTFUL_COMMA = 1 << 19, /* 1,234 */
+    HR_BARE_EXPONENT = 1 << 10, /* 12E3, as part numbers are spelled too */
+    HR_FRACTION = 1 << 11,      /* or another exponent */
+    HR_NOT_FINITE = 1 << 12,    /* inf or nan */
+    HR_LONG_INTEGER = 1 << 13,  /* that a double would round */
+    HR_NOT_INT64 = 1 << 14,
+    HR_NOT_UINT64 = 1 << 15,
+    HR_NOT_DOUBLE = 1 << 16,     /* 12E345 */
+    HR_POINT_STYLE = 1 << 17,    /* 1.5 or 1,234,567 */
+    HR_COMMA_STYLE = 1 << 18,    /* 1,5 or 1.234.567 */
+    HR_DOUBTFUL_POINT = 1 << 19, /* 1.234 */
+    HR_DOUBTFUL_COMMA = 1 << 20, /* 1,234 */
 
-    HR_DAY_BEFORE_MONTH = 1 << 20, /* 31/01/2024 */
-    HR_MONTH_BEFORE_DAY = 1 << 21, /* 01/31/2024 */
-    HR_DOUBTFUL_ORDER = 1 << 22,   /* 01/02/2024 */
-    HR_CLOCK = 1 << 23,            /* a time of day */
-    HR_ZONE = 1 << 24,
-    HR_NO_ZONE = 1 << 25,
-    HR_NANOSECONDS = 1 << 26,
-    HR_DISTANT = 1 << 27,     /* beyond the years that 64 bits of nanoseconds reach */
-    HR_DATE_POINTS = 1 << 28, /* 01.02.2024 */
+    HR_DAY_BEFORE_MONTH = 1 << 21, /* 31/01/2024 */
+    HR_MONTH_BEFORE_DAY = 1 << 22, /* 01/31/2024 */
+    HR_DOUBTFUL_ORDER = 1 << 23,   /* 01/02/2024 */
+    HR_CLOCK = 1 << 24,            /* a time of day */
+    HR_ZONE = 1 << 25,
+    HR_NO_ZONE = 1 << 26,
+    HR_NANOSECONDS = 1 << 27,
+    HR_DISTANT = 1 << 28,     /* beyond the years that 64 bits of nanoseconds reach */
+    HR_DATE_POINTS = 1 << 29, /* 01.02.2024 */
 };
 
 struct hr_csv_traits {
