@@ -9,6 +9,7 @@
 #define MAX_TITLES 32
 #define ROWS_BELOW 64
 #define COLUMNS_ACROSS 256
+#define YEAR_SHAPE (1ULL << 63)
 
 uint32_t hr_csv_filled_width(const struct hr_csv_grid *grid, uint32_t row)
 {
@@ -67,41 +68,27 @@ static struct hr_cursor text_at(const struct hr_csv_grid *grid, uint32_t row, ui
 static int64_t whole_number_at(const struct hr_csv_grid *grid, uint32_t row, uint32_t position)
 {
     struct hr_cursor text = text_at(grid, row, position);
-    uint64_t value = 0;
-    bool is_short = text.at < text.end && text.end - text.at < HR_KEPT_DIGITS;
-    hr_take(&text, '-');
-    hr_take_digits(&text, &value);
-    return is_short && text.at == text.end ? (int64_t)value : -1;
+    int32_t number = hr_take_part(&text, 1, 9);
+    return text.at == text.end ? number : -1;
 }
 
-static size_t leading_digits(const struct hr_csv_grid *grid, uint32_t row, uint32_t position)
+/* One bit: for a year, or by how many digits it starts with and whether that is all of it. */
+static uint64_t shape_at(const struct hr_csv_grid *grid, uint32_t row, uint32_t position)
 {
-    return strspn((const char *)text_at(grid, row, position).at, "-0123456789");
-}
-
-static bool is_in_series(const struct hr_csv_grid *grid, uint32_t row, uint32_t position)
-{
+    struct hr_cursor text = text_at(grid, row, position);
+    size_t digits = strspn((const char *)text.at, "-0123456789");
     int64_t number = whole_number_at(grid, row, position);
-    return whole_number_at(grid, row, position + 1) == number + 1 ||
-           (position > 0 && whole_number_at(grid, row, position - 1) == number - 1);
-}
-
-/* A year, or one of a series such as 202401, 202402, where the row below has no such thing. */
-static bool is_period(const struct hr_csv_grid *grid, uint32_t row, uint32_t position)
-{
-    int64_t number = whole_number_at(grid, row, position);
-    int64_t below = whole_number_at(grid, row + 1, position);
-    return number >= 1900 && (is_in_series(grid, row, position)
-                                  ? below < 1900 || !is_in_series(grid, row + 1, position)
-                                  : number <= 2100 && (below < 1900 || below > 2100));
+    return number >= 1900 && number <= 2100
+               ? YEAR_SHAPE
+               : 1ULL << ((2 * hr_min(digits, 20)) + (text.at + digits >= text.end));
 }
 
 /* What stands below a field. */
 struct column {
     uint32_t sort; /* text, if its values differ */
     uint32_t values;
+    uint64_t shapes;
     bool is_full;
-    bool has_whole_numbers;
     bool repeats_field;
 };
 
@@ -115,7 +102,7 @@ static struct column column_below(const struct hr_csv_grid *grid, uint32_t above
         column.is_full &= text.at < text.end;
         if (sort != 0) {
             column.sort = column.values++ == 0 || column.sort == sort ? sort : HR_TEXT;
-            column.has_whole_numbers |= whole_number_at(grid, row, position) >= 0;
+            column.shapes |= shape_at(grid, row, position);
             column.repeats_field |= own.at < own.end && text.end - text.at == own.end - own.at &&
                                     memcmp(own.at, text.at, (size_t)(own.end - own.at)) == 0;
         }
@@ -127,11 +114,10 @@ static struct column column_below(const struct hr_csv_grid *grid, uint32_t above
 struct contrast {
     uint32_t unlike; /* these two are above columns that are no mere text */
     uint32_t alike;
-    uint32_t labels;    /* of the alike: numbers that may well be names */
-    uint32_t odd_names; /* of the others */
-    bool has_index;     /* its first field is empty above a full column, as pandas and R write */
-    bool has_values; /* no names: they precede text, or have no label in front and the size of those
-                        below */
+    uint32_t resembling; /* of the alike: those whose shape is also below, give or take a digit */
+    uint32_t odd_names;  /* of the others */
+    bool has_index;      /* its first field is empty above a full column, as pandas and R write */
+    bool has_values;     /* and so no names, since numbered columns have labels in front */
 };
 
 static void weigh(const struct hr_csv_grid *grid, uint32_t row, uint32_t position,
@@ -152,18 +138,14 @@ static void weigh(const struct hr_csv_grid *grid, uint32_t row, uint32_t positio
         contrast->odd_names += below.values > 0;
     } else if (own != expected) {
         contrast->unlike++;
-    } else if (row + 1 == grid->row_count) {
-        contrast->alike++;
-        contrast->has_values = true;
     } else {
-        bool is_whole = whole_number_at(grid, row, position) >= 0;
+        uint64_t shape = shape_at(grid, row, position);
+        bool resembles =
+            row + 1 == grid->row_count || (below.shapes & (shape | shape << 2 | shape >> 2)) != 0;
         contrast->alike++;
-        contrast->labels += is_whole && (is_period(grid, row, position) ||
-                                         (below.values > 1 && !below.has_whole_numbers));
+        contrast->resembling += resembles;
         contrast->has_values |=
-            (hr_csv_sort_at(grid, row, 0) & ~(uint32_t)HR_TEXT) != 0 &&
-            leading_digits(grid, row, position) == leading_digits(grid, row + 1, position) &&
-            !(is_whole && is_in_series(grid, row, position));
+            resembles && (hr_csv_sort_at(grid, row, 0) & ~(uint32_t)HR_TEXT) != 0;
     }
 }
 
@@ -177,14 +159,14 @@ struct hr_csv_role hr_csv_role_of(const struct hr_csv_grid *grid, uint32_t row)
         has_ordinals &= position < contrast.has_index ||
                         whole_number_at(grid, row, position) == position - contrast.has_index;
     }
-    bool has_only_labels = contrast.labels == contrast.alike;
+    bool stands_out = contrast.unlike >= 2 && row + 2 < grid->row_count;
     if (has_ordinals || contrast.unlike > 0) {
-        return (struct hr_csv_role){true, has_ordinals ? contrast.has_index : has_only_labels, true,
-                                    contrast.unlike >= 2 && row + 2 < grid->row_count};
+        return (struct hr_csv_role){
+            true, has_ordinals ? contrast.has_index : contrast.resembling == 0, true, stands_out};
     }
     if (contrast.alike > 0) {
-        bool is_header = has_only_labels || (contrast.has_index && !contrast.has_values);
-        return (struct hr_csv_role){is_header, !is_header && contrast.has_values, true, false};
+        bool is_header = !contrast.has_values && (contrast.resembling == 0 || contrast.has_index);
+        return (struct hr_csv_role){is_header, contrast.has_values, true, false};
     }
     return (struct hr_csv_role){true, contrast.odd_names == 0, false, false};
 }

@@ -109,8 +109,7 @@ static void choose_style(const struct hr_csv_rules *rules, uint32_t flags, uint3
         style.thousands = style.is_lax ? style.thousands : 0;
         choice->is_unsettled = is_point;
     }
-    /* A comma file says nothing of the marks in one that may have decimal commas, nor the reverse.
-     */
+    /* A comma file and one that may have decimal commas say nothing of each other's marks. */
     if (rules->style_count > 1 && has(shown, COMMA_FILE | NO_COMMA_FILE)) {
         is_sure &= (shown & (SEMICOLON_FILE | HR_COMMA_STYLE)) == 0 || (flags & STYLES) == 0 ||
                    (flags & (HR_DOUBTFUL_POINT | HR_DOUBTFUL_COMMA)) == 0;

@@ -23,18 +23,14 @@ HR_INLINE bool hr_could_be_address(struct hr_cursor text, const struct hr_number
 HR_INLINE uint32_t hr_examine_size(const struct hr_number *number, const struct hr_csv_rules *rules)
 {
     uint64_t word;
-    int32_t magnitude = number->count + number->exponent;
-    if (number->is_integer && magnitude <= HR_MAX_PRECISION) {
+    if (number->is_integer) {
         return ((uint32_t)!hr_number_to_integer(number, true, 8, &word) * HR_NOT_INT64) |
                ((uint32_t)!hr_number_to_integer(number, false, 8, &word) * HR_NOT_UINT64);
     }
     struct hr_real_format format = hr_real_format_of(8);
-    bool is_extreme = magnitude > 300 || magnitude < -300;
-    bool is_beyond =
-        is_extreme &&
-        hr_is_beyond_range(number, hr_round_size(number, format, rules->powers), format);
-    return ((uint32_t)is_beyond * HR_NOT_DOUBLE) |
-           ((uint32_t)number->is_integer * (HR_NOT_INT64 | HR_NOT_UINT64));
+    return (uint32_t)hr_is_beyond_range(number, hr_round_size(number, format, rules->powers),
+                                        format) *
+           HR_NOT_DOUBLE;
 }
 
 /* It has no flags if it is no number. */
