@@ -336,7 +336,7 @@ def test_dask_shows_no_secret(server, secret_url):
 def test_the_command_prints_no_secret(server, secret_url, name):
     server.objects["/data.bin"] = b"a,b\n1,2\n"
     runs = [run(name, secret_url), run(name, secret_url, "--json")]
-    runs.append(run(name, secret_url, secret_url, status=2))
+    runs.append(run(name, secret_url, secret_url, status=0 if name == "csv" else 2))
     runs += [run(name, Path(secret_url), status=1), run(secret_url, status=2)]
     runs.append(run("bench", secret_url, status=2))
     server.fault = refuse(404)

@@ -78,7 +78,10 @@ def test_load_chunks_and_csv_take_replicas(server, urls, path, data, device, tmp
         assert b"".join(map(bytes, file.chunks(2_500_001, "cpu"))) == data
     text = server.objects["/a.csv"] = b"n\n" + b"".join(b"%d\n" % n for n in range(9000))
     (tmp_path / "a.csv").write_bytes(text)
-    table = headrace.read_csv([tmp_path / "a.csv", f"{server.url}/a.csv"], device)
+    places = [tmp_path / "a.csv", f"{server.url}/a.csv"]
+    assert len(headrace.read_csv(places, device)) == 18000
+    with headrace.open(places) as file:
+        table = headrace.read_csv(file, device)
     assert to_arrow(table)["n"].to_pylist() == list(range(9000))
     assert len(table.report.replicas) == 2
 
