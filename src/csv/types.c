@@ -78,7 +78,7 @@ static uint32_t shown_by_all(const struct hr_csv_layout *layout)
         uint32_t flags = hr_csv_column_at(&layout->columns.all, i)->traits.flags;
         bool is_code = has(flags, HR_NUMBER) && !has(flags, HR_SURELY_NUMBER);
         if (!hr_is_surely_text(flags) && !is_code && !has(flags, STYLES) && !has(flags, ORDERS)) {
-            shown |= flags & (has(flags, HR_DATE_POINTS) ? 0 : STYLES | ORDERS);
+            shown |= flags & (STYLES | ORDERS);
         }
     }
     return shown;

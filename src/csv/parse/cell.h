@@ -102,7 +102,12 @@ HR_INLINE bool hr_parse_number(struct hr_cursor text, struct hr_csv_reading read
     if (!fits || hr_is_code(&number, reading.notation)) {
         return false;
     }
-    hr_note_number(seen, &number);
+    hr_note_length(seen, &number);
+    if (type.kind == HR_COLUMN_INT) {
+        hr_note_sign(seen, &number);
+    } else {
+        hr_note_scale(seen, &number);
+    }
     return true;
 }
 

@@ -64,8 +64,12 @@ HR_INLINE struct hr_csv_traits hr_examine_number(struct hr_cursor text,
         traits.flags = number.is_integer ? HR_DOUBTFUL_COMMA : HR_DOUBTFUL_POINT;
         number = readings[!number.is_integer];
     }
-    hr_note_number(&traits, &number);
-    traits.flags ^= hr_has_bare_exponent(text, &number) ? HR_FRACTION | HR_BARE_EXPONENT : 0;
+    hr_note_length(&traits, &number);
+    hr_note_sign(&traits, &number);
+    hr_note_scale(&traits, &number);
+    if (!number.is_integer) {
+        traits.flags |= hr_has_bare_exponent(text, &number) ? HR_BARE_EXPONENT : HR_FRACTION;
+    }
     bool is_sure = !hr_could_be_address(text, &number) || rules->styles[0].is_lax;
     traits.flags |= HR_NUMBER | hr_examine_size(&number, rules) |
                     ((uint32_t)is_sure * HR_SURELY_NUMBER) |

@@ -77,12 +77,12 @@ HR_INLINE bool hr_has_traits(struct hr_csv_traits traits, struct hr_csv_traits s
            some.scale <= traits.scale;
 }
 
-/* The conversion notes this and the next, so that no widening has to look at earlier rows again. */
-HR_INLINE void hr_note_number(struct hr_csv_traits *traits, const struct hr_number *number)
+/*
+ * The conversion notes what a wider type would need, so that no widening has to look at earlier
+ * rows again. That is this for every number, and the sign of an integer or the scale of any other.
+ */
+HR_INLINE void hr_note_length(struct hr_csv_traits *traits, const struct hr_number *number)
 {
-    traits->flags |= ((uint32_t)number->is_negative * HR_NEGATIVE) |
-                     ((uint32_t)!number->is_integer * HR_FRACTION);
-    traits->scale = -number->exponent > traits->scale ? -number->exponent : traits->scale;
     int32_t whole_digits = number->count + number->exponent;
     if (__builtin_expect(whole_digits > HR_EXACT_DIGITS, 0)) {
         struct hr_csv_traits own = {(uint32_t)hr_is_long_integer(number) * HR_LONG_INTEGER,
@@ -91,10 +91,21 @@ HR_INLINE void hr_note_number(struct hr_csv_traits *traits, const struct hr_numb
     }
 }
 
+HR_INLINE void hr_note_sign(struct hr_csv_traits *traits, const struct hr_number *number)
+{
+    traits->flags |= (uint32_t)number->is_negative * HR_NEGATIVE;
+}
+
+HR_INLINE void hr_note_scale(struct hr_csv_traits *traits, const struct hr_number *number)
+{
+    traits->scale = -number->exponent > traits->scale ? -number->exponent : traits->scale;
+}
+
 HR_INLINE void hr_note_days(struct hr_csv_traits *traits, int32_t days)
 {
-    traits->flags |=
-        (uint32_t)((uint32_t)(days + HR_MAX_NEAR_DAYS) > 2 * HR_MAX_NEAR_DAYS) * HR_DISTANT;
+    if (__builtin_expect((uint32_t)(days + HR_MAX_NEAR_DAYS) > 2 * HR_MAX_NEAR_DAYS, 0)) {
+        traits->flags |= HR_DISTANT;
+    }
 }
 
 /* Whether no later value can make the column anything but text. */
