@@ -156,6 +156,7 @@ typedef struct hr_csv_file {
     const char *path;       /* NULL for an input that has none, or is a pipe */
     uint64_t size;          /* of the text that can be cut; 0 if it must be read whole */
     const bool *has_column; /* for each of the schema's */
+    bool has_header;
 } hr_csv_file;
 
 /* The files that have rows or a header, in order. NULL past the last. Thread-safe. */

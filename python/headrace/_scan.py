@@ -38,13 +38,19 @@ class CsvScan:
             except BaseException:
                 self._is_open = False
                 raise
+            if not self._is_open:
+                self._batches.close()
         warn_of(batch.warnings)
         return batch
 
     def close(self) -> None:
-        with self._lock:
-            self._is_open = False
-            self._batches.close()
+        self._is_open = False
+        # A thread that is reading, perhaps from a silent pipe, closes it when it is done.
+        if self._lock.acquire(blocking=False):
+            try:
+                self._batches.close()
+            finally:
+                self._lock.release()
 
     def __enter__(self) -> Self:
         return self

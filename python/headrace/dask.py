@@ -34,31 +34,33 @@ def _choose_cuts(*probes: _Probe) -> list[int]:
     return [*cuts, LARGEST_SIZE]
 
 
-class _Reading:
-    """What all tasks share. It is no dataclass, which Dask would search for dependencies."""
+class _File:
+    """What the tasks of one file share. It is no dataclass, which Dask would search."""
 
-    def __init__(
-        self, readings: dict[str, str], warned: list[str], device: object, options: CsvOptions
-    ) -> None:
+    def __init__(self, name: str, has_column: bytes, has_header: bool, options: CsvOptions) -> None:
+        self.path = name if _native.is_url(name) else str(Path(name).absolute())
+        self.has_column = has_column
+        # The other files may have shown the header, unless `names` stands for theirs.
+        self.options: CsvOptions = (
+            options if options.get("names") else options | {"header": has_header}
+        )
+
+
+class _Reading:
+    """What all tasks share."""
+
+    def __init__(self, readings: dict[str, str], warned: list[str], device: object) -> None:
         self.readings = readings
         self.warned = "\n".join(warned)
         self.device = device
-        self.options = options
 
-    def probe(self, path: str, start: int, end: int) -> _Probe:
-        options: CsvOptions = self.options | {"columns": [], "dtypes": None}
-        return _native.probe_csv(open_scan(path, self.device, options)[0], start, end)
+    def probe(self, file: _File, start: int, end: int) -> _Probe:
+        options: CsvOptions = file.options | {"columns": [], "dtypes": None}
+        return _native.probe_csv(open_scan(file.path, self.device, options)[0], start, end)
 
-    def read(
-        self,
-        function: Callable[[Table], Any],
-        path: str,
-        has_column: bytes,
-        cuts: list[int],
-        i: int,
-    ) -> Any:
-        part = Part(cuts[i], cuts[i + 1], self.readings, has_column)
-        table = read_table(path, self.device, self.options, part)
+    def read(self, function: Callable[[Table], Any], file: _File, cuts: list[int], i: int) -> Any:
+        part = Part(cuts[i], cuts[i + 1], self.readings, file.has_column)
+        table = read_table(file.path, self.device, file.options, part)
         warn_of(sentence for sentence in table.warnings if sentence not in self.warned)
         return function(table)
 
@@ -82,19 +84,17 @@ def _partitions(
     scan, schema, _ = open_scan(listed, "cpu", options)
     files, readings = _native.describe_csv(scan)
     reading = _Reading(
-        dict(zip(schema.column_names, readings, strict=True)), schema.warnings, device, options
+        dict(zip(schema.column_names, readings, strict=True)), schema.warnings, device
     )
     partitions = []
-    for name, size, has_column in files:
+    for name, size, has_column, has_header in files:
         if name is None:
             raise ValueError("Dask's workers can read only files that have a path or a URL")
-        path = name if _native.is_url(name) else str(Path(name).absolute())
+        file = _File(name, has_column, has_header, options)
         starts = range(0, max(size, 1), step)
-        probes = [delayed(reading.probe)(path, *block) for block in itertools.pairwise(starts)]
+        probes = [delayed(reading.probe)(file, *block) for block in itertools.pairwise(starts)]
         cuts = delayed(_choose_cuts)(*probes)
-        partitions += [
-            delayed(reading.read)(function, path, has_column, cuts, i) for i in range(len(starts))
-        ]
+        partitions += [delayed(reading.read)(function, file, cuts, i) for i in range(len(starts))]
     return partitions, schema
 
 

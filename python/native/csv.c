@@ -193,9 +193,10 @@ static PyObject *describe_csv(PyObject *module, PyObject *capsule)
         PyObject *path =
             file->path != NULL ? PyUnicode_DecodeFSDefault(file->path) : Py_NewRef(Py_None);
         is_good = append_new(
-            files, Py_BuildValue("NKy#", path, (unsigned long long)file->size,
+            files, Py_BuildValue("NKy#O", path, (unsigned long long)file->size,
                                  (const char *)file->has_column,
-                                 (Py_ssize_t)hr_table_column_count(hr_csv_schema(scanner->scan))));
+                                 (Py_ssize_t)hr_table_column_count(hr_csv_schema(scanner->scan)),
+                                 file->has_header ? Py_True : Py_False));
     }
     const char *reading;
     for (size_t i = 0; is_good && (reading = hr_csv_reading(scanner->scan, i)) != NULL; i++) {

@@ -169,7 +169,7 @@ void free_inputs(const struct inputs *inputs);
 /* Whether this thread is fetching a batch for an Arrow stream, and Python has begun to exit. */
 bool is_abandoned_stream(void);
 
-/* At the exit: waits until no thread is. */
+/* At the exit: waits a while until no thread is. */
 void await_streams(void);
 
 /* A capsule. Takes over `table`, also on failure. */

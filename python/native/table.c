@@ -6,10 +6,12 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #define TABLE_CAPSULE "headrace.table"
 #define NO_VECTOR (-1)
+#define MAX_EXIT_WAIT_MS 2000
 
 /* Freeing GPU memory waits for the GPU's work, so these all let go of the GIL. */
 static void free_table(PyObject *capsule)
@@ -219,7 +221,8 @@ bool is_abandoned_stream(void)
 void await_streams(void)
 {
     PyThreadState *thread = PyEval_SaveThread();
-    while (takers > 0) {
+    /* One that is blocked in a Python file object cannot be cancelled. */
+    for (int left = MAX_EXIT_WAIT_MS; takers > 0 && left > 0; left--) {
         usleep(1000);
     }
     PyEval_RestoreThread(thread);
@@ -229,7 +232,7 @@ void await_streams(void)
 static int take_batch(void *keepsake, hr_table **table, const char **message)
 {
     takers++;
-    if (has_shut_down()) {
+    if (has_shut_down() && syscall(SYS_gettid) != getpid()) {
         takers--;
         *message = "Python is exiting";
         return -ECANCELED;

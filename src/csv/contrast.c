@@ -9,7 +9,6 @@
 #define MAX_TITLES 32
 #define ROWS_BELOW 64
 #define COLUMNS_ACROSS 256
-#define YEAR_SHAPE (1ULL << 63)
 
 uint32_t hr_csv_filled_width(const struct hr_csv_grid *grid, uint32_t row)
 {
@@ -72,15 +71,19 @@ static int64_t whole_number_at(const struct hr_csv_grid *grid, uint32_t row, uin
     return text.at == text.end ? number : -1;
 }
 
-/* One bit: for a year, or by how many digits it starts with and whether that is all of it. */
+static bool is_year(const struct hr_csv_grid *grid, uint32_t row, uint32_t position)
+{
+    int64_t number = whole_number_at(grid, row, position);
+    return number >= 1900 && number <= 2100;
+}
+
+/* One bit, by how many digits it starts with and whether those are all of it. */
 static uint64_t shape_at(const struct hr_csv_grid *grid, uint32_t row, uint32_t position)
 {
     struct hr_cursor text = text_at(grid, row, position);
-    size_t digits = strspn((const char *)text.at, "-0123456789");
-    int64_t number = whole_number_at(grid, row, position);
-    return number >= 1900 && number <= 2100
-               ? YEAR_SHAPE
-               : 1ULL << ((2 * hr_min(digits, 20)) + (text.at + digits >= text.end));
+    hr_take_sign(&text);
+    size_t digits = strspn((const char *)text.at, "0123456789");
+    return 1ULL << ((2 * hr_clamp(digits, 1, 20)) + (text.at + digits >= text.end));
 }
 
 /* What stands below a field. */
@@ -133,15 +136,17 @@ static void weigh(const struct hr_csv_grid *grid, uint32_t row, uint32_t positio
             below.repeats_field ||
             (below.values > 0 && hr_is_digit(hr_peek(text_at(grid, row, position))) &&
              hr_is_digit(hr_peek(text_at(grid, row + 1, position))));
-        contrast->has_values |= contrast->alike > 0;
+        contrast->has_values |= contrast->resembling > 0;
     } else if (own == 0) {
         contrast->odd_names += below.values > 0;
     } else if (own != expected) {
         contrast->unlike++;
     } else {
         uint64_t shape = shape_at(grid, row, position);
-        bool resembles =
-            row + 1 == grid->row_count || (below.shapes & (shape | shape << 2 | shape >> 2)) != 0;
+        bool resembles = own != HR_NUMBER || row + 1 == grid->row_count ||
+                         (is_year(grid, row, position)
+                              ? is_year(grid, row + 1, position)
+                              : (below.shapes & (shape | shape << 2 | shape >> 2)) != 0);
         contrast->alike++;
         contrast->resembling += resembles;
         contrast->has_values |=
@@ -165,8 +170,9 @@ struct hr_csv_role hr_csv_role_of(const struct hr_csv_grid *grid, uint32_t row)
             true, has_ordinals ? contrast.has_index : contrast.resembling == 0, true, stands_out};
     }
     if (contrast.alike > 0) {
-        bool is_header = !contrast.has_values && (contrast.resembling == 0 || contrast.has_index);
-        return (struct hr_csv_role){is_header, contrast.has_values, true, false};
+        bool is_header =
+            contrast.has_index || (contrast.resembling == 0 && contrast.odd_names == 0);
+        return (struct hr_csv_role){is_header, !is_header && contrast.has_values, true, false};
     }
     return (struct hr_csv_role){true, contrast.odd_names == 0, false, false};
 }

@@ -75,7 +75,7 @@ static void settle_width(struct hr_csv_survey *survey, uint32_t first)
     struct hr_csv_dialect *dialect = &survey->layout->rules.dialect;
     uint32_t count = hr_csv_field_count(grid, first);
     uint32_t width = (uint32_t)hr_max(hr_csv_filled_width(grid, first),
-                                      survey->has_header ? 1 : count - (count > 1));
+                                      survey->part->has_header ? 1 : count - (count > 1));
     bool all_are_longer = first + 1 < grid->row_count;
     for (uint32_t row = first + 1; options->trailing_separator != 1 && row < grid->row_count;
          row++) {
@@ -146,8 +146,8 @@ int hr_csv_survey_header(struct hr_csv_survey *survey)
     }
     uint32_t first = skip_titles(survey);
     survey->has_row_names = options->header != 0 && find_row_names(survey, first);
-    survey->has_header = options->header == 1 || survey->has_row_names ||
-                         (options->header == HR_CSV_GUESS && guess_header(survey, first));
+    survey->part->has_header = options->header == 1 || survey->has_row_names ||
+                               (options->header == HR_CSV_GUESS && guess_header(survey, first));
     if (survey->has_row_names) {
         dialect->width = hr_csv_field_count(grid, first) + 1;
     } else {
@@ -163,15 +163,15 @@ int hr_csv_survey_header(struct hr_csv_survey *survey)
     dialect->keeps_blank_lines = dialect->width == 1 && options->keep_blank_lines != 0;
     dialect->stops_at_blanks =
         dialect->keeps_blank_lines && options->keep_blank_lines == HR_CSV_GUESS;
-    if (survey->has_header && (options->flags & HR_CSV_TRUST_QUOTES) == 0 &&
+    if (survey->part->has_header && (options->flags & HR_CSV_TRUST_QUOTES) == 0 &&
         hr_csv_row_looks_merged(hr_csv_row_text(grid, first), dialect->delimiter,
                                 hr_csv_field_count(grid, first))) {
         hr_csv_warn_of_merged_row(survey->layout, hr_csv_row_text(grid, first));
     }
-    survey->first_row = first + survey->has_header;
+    survey->first_row = first + survey->part->has_header;
     const uint8_t *end = grid->text + hr_csv_row_end(grid, first);
-    survey->part->data_start =
-        survey->has_header ? (uint64_t)(end - grid->text) + 1 + (end[0] == '\r' && end[1] == '\n')
-                           : hr_csv_row_start(grid, first);
+    survey->part->data_start = survey->part->has_header ? (uint64_t)(end - grid->text) + 1 +
+                                                              (end[0] == '\r' && end[1] == '\n')
+                                                        : hr_csv_row_start(grid, first);
     return 0;
 }

@@ -10,6 +10,7 @@
 struct hr_csv_part {
     struct hr_csv_text text;
     struct hr_csv_dialect dialect; /* its width is 0 if it has neither a header nor rows */
+    bool has_header;
     uint64_t data_start;
     struct hr_csv_column_state **columns; /* one for each field */
 };

@@ -43,7 +43,7 @@ static int enter_own_name(const struct hr_csv_survey *survey, struct hr_csv_colu
     char *name = NULL;
     char usual[16];
     snprintf(usual, sizeof usual, "f%" PRIu32, position);
-    int rc = survey->has_header && position >= survey->has_row_names
+    int rc = survey->part->has_header && position >= survey->has_row_names
                  ? read_name(&survey->sample->grid, survey->first_row - 1,
                              position - survey->has_row_names, &name)
                  : 0;

@@ -55,9 +55,9 @@ static int describe(hr_csv_scan *scan)
                 has_column[k] =
                     hr_csv_column_at(&layout->columns.wanted, k)->position != HR_CSV_NO_POSITION;
             }
-            scan->files[scan->file_count++] =
-                (hr_csv_file){text->origin->is_path ? text->origin->name : NULL,
-                              hr_csv_is_plain(text) ? text->end : 0, has_column};
+            scan->files[scan->file_count++] = (hr_csv_file){
+                text->origin->is_path ? text->origin->name : NULL,
+                hr_csv_is_plain(text) ? text->end : 0, has_column, layout->parts[i].has_header};
         }
     }
     for (size_t i = 0; i < count; i++) {

@@ -20,7 +20,6 @@ struct hr_csv_survey {
     uint64_t rows_left; /* of those that are to be read */
     uint32_t start;     /* what comes before it in the text has been dealt with */
     uint32_t first_row; /* the same in the sample's grid */
-    bool has_header;    /* just above that */
     bool has_row_names; /* in a first column that the header leaves out */
 };
 

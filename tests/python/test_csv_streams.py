@@ -72,6 +72,28 @@ def test_a_consumer_that_is_still_reading_ahead_holds_nothing_up(ending):
     assert run_script(script).stdout == "1\n"
 
 
+def test_a_stream_that_waits_for_a_silent_file_object_holds_up_neither_close_nor_exit():
+    script = """
+        import atexit, threading, time, pyarrow
+        atexit.register(lambda: print(len(pyarrow.table(headrace.scan_csv(b"a\\n1\\n")))))
+        import headrace
+        class Silent:
+            left = 2**20
+            def read(self, size):
+                if self.left <= 0:
+                    is_waiting.set()
+                    time.sleep(1000)
+                self.left -= size
+                return b"1,x\\n" * (size // 4)
+        is_waiting = threading.Event()
+        scan = headrace.scan_csv(Silent())
+        threading.Thread(target=pyarrow.table, args=[scan], daemon=True).start()
+        is_waiting.wait()
+        scan.close()
+    """
+    assert run_script(script).stdout == "1\n"
+
+
 class DeviceStream(ctypes.Structure):
     _fields_ = [
         ("device_type", ctypes.c_int32),

@@ -103,6 +103,13 @@ def test_partitions_do_not_settle_the_order_of_dates_each_for_itself(tmp_path):
     assert compute_here(parts)[-1][1] == 2.5
 
 
+def test_a_header_that_another_file_shows_is_one_in_each_partition(tmp_path):
+    (tmp_path / "1.csv").write_text("k,total\nA,1\n")
+    (tmp_path / "2.csv").write_text("k,2020\nB,1990\nC,2010\n")
+    parts = headrace.dask.map_csv(rows_of, tmp_path, "cpu", 8, columns=["total", "2020"])
+    assert compute_here(parts) == [[1, None], [None, 1990], [None, 2010]]
+
+
 def test_a_column_that_has_gone_since_the_plan_is_an_error(tmp_path):
     path = tmp_path / "a.csv"
     path.write_text("a,b\n1,2\n")
