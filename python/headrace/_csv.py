@@ -9,7 +9,7 @@ from headrace import _native
 from headrace._csv_options import CsvOptions, Part, to_native
 from headrace._inputs import to_inputs
 from headrace._log import follow_level
-from headrace._remote import with_options
+from headrace._remote import current_remote
 from headrace._report import Report
 from headrace._scan import CsvScan
 from headrace._settings import current_override
@@ -26,7 +26,7 @@ def _arguments(
         device_text,
         to_native(options, part),
         current_override.get(),
-        with_options({}),
+        current_remote.get(),
     )
 
 

@@ -18,8 +18,8 @@ _NO_THOUSANDS = -2
 _MAX_FOOTER_LINES = 2**32 - 1
 _PYTHON_TYPES: dict[object, str] = {int: "int64", float: "float64"}
 
-# The fields of hr_csv_column.
-_Pick = tuple[str | None, int, str | None, bool]
+# The name, position and type of an hr_csv_column.
+_Pick = tuple[str | None, int, str | None]
 
 
 class CsvOptions(TypedDict, total=False):
@@ -108,8 +108,8 @@ def _type_name(dtype: object) -> str:
 
 def _pick(column: str | int, type_name: str | None = None) -> _Pick:
     if isinstance(column, str):
-        return column, 0, type_name, False
-    return None, parse_size(operator.index(column), "column's position"), type_name, False
+        return column, 0, type_name
+    return None, parse_size(operator.index(column), "column's position"), type_name
 
 
 def _types(dtypes: Any) -> tuple[tuple[_Pick, ...], str | None]:
@@ -143,7 +143,7 @@ def to_native(options: CsvOptions, part: Part | None = None) -> tuple[object, ..
     picks = None if columns is None else tuple(map(_pick, columns))
     if part:
         wanted = zip(part.readings.items(), part.has_column, strict=True)
-        picks = tuple((name, 0 if has else _ABSENT, type_, False) for (name, type_), has in wanted)
+        picks = tuple((name, 0 if has else _ABSENT, type_) for (name, type_), has in wanted)
     return (
         _mark("delimiter", given.get("delimiter"), _GUESS),
         _mark("quote", given.get("quote", '"'), 0),

@@ -44,13 +44,11 @@ static bool parse_columns(PyObject *tuple, const hr_csv_column **columns, size_t
     }
     for (Py_ssize_t i = 0; i < size; i++) {
         Py_ssize_t position;
-        int is_guess;
-        if (!PyArg_ParseTuple(PyTuple_GetItem(tuple, i), "znzp", &items[i].name, &position,
-                              &items[i].type, &is_guess)) {
+        if (!PyArg_ParseTuple(PyTuple_GetItem(tuple, i), "znz", &items[i].name, &position,
+                              &items[i].type)) {
             return false;
         }
         items[i].position = (size_t)position;
-        items[i].is_guess = is_guess;
     }
     return true;
 }

@@ -95,6 +95,9 @@ struct call {
 
 bool parse_region(PyObject *region, struct call *call);
 
+/* Whether this is the thread that runs signal handlers and the exit. It needs no GIL. */
+bool is_main_thread(void);
+
 /* The on_progress of a call. */
 bool check_signals(void *call, uint64_t nbytes);
 

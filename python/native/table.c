@@ -6,7 +6,6 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #define TABLE_CAPSULE "headrace.table"
@@ -232,7 +231,7 @@ void await_streams(void)
 static int take_batch(void *keepsake, hr_table **table, const char **message)
 {
     takers++;
-    if (has_shut_down() && syscall(SYS_gettid) != getpid()) {
+    if (has_shut_down() && !is_main_thread()) {
         takers--;
         *message = "Python is exiting";
         return -ECANCELED;

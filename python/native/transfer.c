@@ -50,6 +50,11 @@ static bool parse_offset(PyObject *offset, struct call *call)
     return value >= 0;
 }
 
+bool is_main_thread(void)
+{
+    return syscall(SYS_gettid) == getpid();
+}
+
 /*
  * Runs signal handlers, which only the main thread can. Any other stays away from the GIL, since
  * taking it during shutdown would end the thread while workers are using its stack.
@@ -57,7 +62,7 @@ static bool parse_offset(PyObject *offset, struct call *call)
 bool check_signals(void *user_data, uint64_t nbytes)
 {
     struct call *call = user_data;
-    if (syscall(SYS_gettid) != getpid()) {
+    if (!is_main_thread()) {
         return !is_abandoned_stream();
     }
     PyEval_RestoreThread(call->thread);

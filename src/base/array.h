@@ -2,6 +2,7 @@
 #ifndef HR_BASE_ARRAY_H
 #define HR_BASE_ARRAY_H
 
+#include <stdbool.h>
 #include <stdlib.h>
 
 /* Zero at first; free `items`. */
@@ -24,6 +25,16 @@ static inline void *hr_array_add(struct hr_array *array, size_t item_size)
         array->capacity = capacity;
     }
     return (char *)array->items + (array->count++ * item_size);
+}
+
+/* For an array of pointers. False if `pointer` is NULL or there is no memory. */
+static inline bool hr_array_add_pointer(struct hr_array *array, void *pointer)
+{
+    void **place = pointer != NULL ? (void **)hr_array_add(array, sizeof *place) : NULL;
+    if (place != NULL) {
+        *place = pointer;
+    }
+    return place != NULL;
 }
 
 /* Sorts the items from `first` on. */

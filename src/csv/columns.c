@@ -21,16 +21,6 @@ struct hr_csv_column_state *hr_csv_columns_find(const struct hr_csv_columns *col
     return found != NULL ? *found : NULL;
 }
 
-static int append(struct hr_array *list, struct hr_csv_column_state *column)
-{
-    void **place = (void **)hr_array_add(list, sizeof *place);
-    if (place == NULL) {
-        return hr_fail_no_memory();
-    }
-    *place = column;
-    return 0;
-}
-
 int hr_csv_columns_enter(struct hr_csv_columns *columns, const char *name,
                          struct hr_csv_column_state **column)
 {
@@ -40,7 +30,7 @@ int hr_csv_columns_enter(struct hr_csv_columns *columns, const char *name,
     }
     size_t size = strlen(name) + 1;
     struct hr_csv_column_state *added = malloc(sizeof *added + size);
-    if (added == NULL || append(&columns->all, added) < 0) {
+    if (!hr_array_add_pointer(&columns->all, added)) {
         free(added);
         return hr_fail_no_memory();
     }
@@ -118,7 +108,7 @@ static int want(struct hr_csv_columns *columns, const hr_csv_column *pick,
     column->notation = (struct hr_csv_notation){
         .decimal = HR_NO_DECIMAL, .is_guess = type == NULL || (typing != NULL && typing->is_guess)};
     rc = type != NULL ? parse_reading(type, column) : 0;
-    return rc < 0 ? rc : append(&columns->wanted, column);
+    return rc < 0 || hr_array_add_pointer(&columns->wanted, column) ? rc : hr_fail_no_memory();
 }
 
 int hr_csv_columns_pick(struct hr_csv_columns *columns, const hr_csv_options *options)

@@ -1,5 +1,4 @@
 /* Converts a batch, and deals with values that do not fit: by new types, or by saying why not. */
-#include "base/array.h"
 #include "base/error.h"
 #include "csv/faults.h"
 #include "csv/reader.h"

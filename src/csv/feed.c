@@ -62,9 +62,7 @@ static int hold_back_footer(struct hr_csv_feed *feed, struct hr_cursor *piece)
     if (held->has_failed) {
         return hr_fail_no_memory();
     }
-    size_t size = (size_t)(piece->end - piece->at);
-    bool ends_line = feed->has_ended || memchr(piece->at, '\n', size) != NULL ||
-                     memchr(piece->at, '\r', size) != NULL;
+    bool ends_line = feed->has_ended || hr_has_line_end(*piece);
     const uint8_t *start = (const uint8_t *)held->data;
     *piece = (struct hr_cursor){
         start, hr_last_lines((struct hr_cursor){start, start + (ends_line ? held->length : 0)},

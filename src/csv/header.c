@@ -28,11 +28,14 @@ static bool has_known_name(const struct hr_csv_survey *survey, uint32_t row)
 
 static bool guess_header(const struct hr_csv_survey *survey, uint32_t row)
 {
+    if (has_known_name(survey, row)) {
+        return true;
+    }
     const struct hr_csv_grid *grid = &survey->sample->grid;
     struct hr_csv_role role = hr_csv_role_of(grid, row);
     bool has_names = survey->options->names != NULL;
-    if (has_known_name(survey, row) || (has_names && !role.has_signs)) {
-        return has_known_name(survey, row);
+    if (has_names && !role.has_signs) {
+        return false;
     }
     role.is_header &= role.is_sure || !has_names;
     if (!role.is_sure) {

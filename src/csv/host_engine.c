@@ -9,6 +9,7 @@
 #include "csv/engine.h"
 #include "csv/host_pages.h"
 #include "csv/host_tiles.h"
+#include "csv/lines.h"
 #include "csv/walker.h"
 
 #define MAX_SLICES 256
@@ -150,10 +151,8 @@ static bool index_slices(void *argument, size_t first, size_t end)
 static bool looks_merged(const struct hr_csv_grid *grid, uint32_t row)
 {
     struct hr_cursor text = hr_csv_row_text(grid, row);
-    size_t size = (size_t)(text.end - text.at);
-    return (memchr(text.at, '\n', size) != NULL || memchr(text.at, '\r', size) != NULL) &&
-           hr_csv_row_looks_merged(text, grid->rules->dialect.delimiter,
-                                   hr_csv_field_count(grid, row));
+    return hr_has_line_end(text) && hr_csv_row_looks_merged(text, grid->rules->dialect.delimiter,
+                                                            hr_csv_field_count(grid, row));
 }
 
 static bool check_rows(void *argument, size_t first, size_t end)

@@ -29,6 +29,12 @@ uint64_t hr_line_at(const uint8_t *text, size_t offset)
     return lines.ended + 1;
 }
 
+bool hr_has_line_end(struct hr_cursor text)
+{
+    size_t size = (size_t)(text.end - text.at);
+    return memchr(text.at, '\n', size) != NULL || memchr(text.at, '\r', size) != NULL;
+}
+
 const uint8_t *hr_last_lines(struct hr_cursor text, uint64_t count)
 {
     const uint8_t *at = text.end - (text.at < text.end && text.end[-1] == HR_END_OF_FILE_MARK);

@@ -17,6 +17,8 @@ void hr_lines_count(struct hr_lines *lines, struct hr_cursor text);
 /* The number, from 1, of the line that has the byte at `offset`. */
 uint64_t hr_line_at(const uint8_t *text, size_t offset);
 
+bool hr_has_line_end(struct hr_cursor text);
+
 /* Where the text's last `count` lines start, or its start if it has no more than those. */
 const uint8_t *hr_last_lines(struct hr_cursor text, uint64_t count);
 

@@ -254,6 +254,11 @@ int hr_csv_reader_next(struct hr_csv_reader *reader)
     return HR_END;
 }
 
+static uint64_t bytes_used(const struct hr_csv_reader *reader)
+{
+    return reader->pass.input_size + reader->source.feed.used - reader->start;
+}
+
 double hr_csv_reader_share(const struct hr_csv_reader *reader)
 {
     const struct hr_csv_pass *pass = &reader->pass;
@@ -262,7 +267,7 @@ double hr_csv_reader_share(const struct hr_csv_reader *reader)
         return 1;
     }
     /* Of a pipe, as much again is expected. */
-    uint64_t used = pass->input_size + reader->source.feed.used - reader->start;
+    uint64_t used = bytes_used(reader);
     double share =
         reader->input_size > 0 ? (double)hr_max(used, 1) / (double)reader->input_size : 0.5;
     double of_rows = (double)pass->rows / (double)reader->nrows;
@@ -273,7 +278,7 @@ double hr_csv_reader_share(const struct hr_csv_reader *reader)
 double hr_csv_reader_rest_of_part(const struct hr_csv_reader *reader)
 {
     const struct hr_csv_feed *feed = &reader->source.feed;
-    uint64_t used = reader->pass.input_size + feed->used - reader->start;
+    uint64_t used = bytes_used(reader);
     bool is_known = feed->text->origin->pipe == NULL && reader->nrows == UINT64_MAX && used > 0;
     return is_known ? (double)(feed->pieces.end - feed->used) / (double)used : 0;
 }

@@ -20,12 +20,10 @@ static char **path_at(const struct hr_paths *paths, size_t index)
 static int add(struct hr_paths *paths, const char *path)
 {
     char *copy = strdup(path);
-    char **place = copy != NULL ? (char **)hr_array_add(&paths->found, sizeof *place) : NULL;
-    if (place == NULL) {
+    if (!hr_array_add_pointer(&paths->found, copy)) {
         free(copy);
         return hr_fail_no_memory();
     }
-    *place = copy;
     return 0;
 }
 

@@ -27,12 +27,10 @@ static int add_block(struct hr_pipe *pipe)
                        "fit; give all types, or scan it");
     }
     uint8_t *block = malloc(BLOCK_SIZE);
-    uint8_t **place = block != NULL ? (uint8_t **)hr_array_add(&pipe->blocks, sizeof *place) : NULL;
-    if (place == NULL) {
+    if (!hr_array_add_pointer(&pipe->blocks, block)) {
         free(block);
         return hr_fail_no_memory();
     }
-    *place = block;
     return 0;
 }
 
