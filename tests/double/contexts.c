@@ -9,6 +9,7 @@
 /* The first DEVICE_COUNT are the primary ones. */
 static struct CUctx_st contexts[MAX_CONTEXTS];
 static unsigned long long last_id;
+static unsigned long long primary_references[DEVICE_COUNT];
 
 static _Thread_local CUcontext stack[MAX_DEPTH];
 static _Thread_local int depth;
@@ -44,6 +45,16 @@ static void destroy(CUcontext context)
     wait_for_context(context);
     release_memory_of(context);
     *context = (struct CUctx_st){0};
+}
+
+CUresult cuDeviceGet(CUdevice *device, int ordinal)
+{
+    DRIVER_CALL(NEEDS_INIT)
+    if (!is_device(ordinal)) {
+        return CUDA_ERROR_INVALID_DEVICE;
+    }
+    *device = ordinal;
+    return CUDA_SUCCESS;
 }
 
 CUresult cuDeviceGetCount(int *count)
@@ -83,7 +94,23 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device)
     if (contexts[device].id == 0) {
         contexts[device] = (struct CUctx_st){.device = device, .id = ++last_id};
     }
+    primary_references[device]++;
     *context = &contexts[device];
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxRelease(CUdevice device)
+{
+    DRIVER_CALL(NEEDS_INIT)
+    if (!is_device(device)) {
+        return CUDA_ERROR_INVALID_DEVICE;
+    }
+    if (primary_references[device] == 0) {
+        return CUDA_ERROR_INVALID_CONTEXT;
+    }
+    if (--primary_references[device] == 0) {
+        destroy(&contexts[device]);
+    }
     return CUDA_SUCCESS;
 }
 

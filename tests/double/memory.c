@@ -300,7 +300,24 @@ CUresult cuMemUnmap(CUdeviceptr address, size_t size)
     return release(address, 1U << MAPPING);
 }
 
-static CUresult describe(const struct region *region, CUpointer_attribute attribute, void *value)
+CUresult cuMemGetAddressRange(CUdeviceptr *start, size_t *size, CUdeviceptr address)
+{
+    DRIVER_CALL(NEEDS_CONTEXT)
+    const struct region *region = find(address, false);
+    if (region == NULL) {
+        return CUDA_ERROR_NOT_FOUND;
+    }
+    if (start != NULL) {
+        *start = region->start;
+    }
+    if (size != NULL) {
+        *size = region->size;
+    }
+    return CUDA_SUCCESS;
+}
+
+static CUresult describe(const struct region *region, CUpointer_attribute attribute,
+                         CUdeviceptr address, void *value)
 {
     const struct region *range = region->kind == MAPPING ? find(region->start, true) : region;
     bool on_host = region->kind == REGISTERED || region->kind == ALLOCATED_HOST;
@@ -308,6 +325,9 @@ static CUresult describe(const struct region *region, CUpointer_attribute attrib
     switch (attribute) {
     case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
         *(unsigned *)value = region->size > 0 ? type : 0;
+        break;
+    case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
+        *(CUdeviceptr *)value = region->size > 0 ? address : 0;
         break;
     case CU_POINTER_ATTRIBUTE_IS_MANAGED:
         *(unsigned *)value = region->kind == MANAGED;
@@ -339,6 +359,14 @@ static CUresult describe(const struct region *region, CUpointer_attribute attrib
     return CUDA_SUCCESS;
 }
 
+/* Unlike the call for several attributes, it refuses memory that the driver does not know. */
+CUresult cuPointerGetAttribute(void *value, CUpointer_attribute attribute, CUdeviceptr address)
+{
+    DRIVER_CALL(attribute == CU_POINTER_ATTRIBUTE_DEVICE_POINTER ? NEEDS_CONTEXT : NEEDS_INIT)
+    const struct region *region = find(address, false);
+    return region != NULL ? describe(region, attribute, address, value) : CUDA_ERROR_INVALID_VALUE;
+}
+
 /* NOLINTNEXTLINE(readability-non-const-parameter): the signature is cuda.h's. */
 CUresult cuPointerGetAttributes(unsigned int count, CUpointer_attribute *attributes, void **values,
                                 CUdeviceptr address)
@@ -348,7 +376,7 @@ CUresult cuPointerGetAttributes(unsigned int count, CUpointer_attribute *attribu
     const struct region *region = find(address, false);
     CUresult result = CUDA_SUCCESS;
     for (unsigned i = 0; result == CUDA_SUCCESS && i < count; i++) {
-        result = describe(region != NULL ? region : &unknown, attributes[i], values[i]);
+        result = describe(region != NULL ? region : &unknown, attributes[i], address, values[i]);
     }
     return result;
 }

@@ -25,6 +25,7 @@ struct CUstream_st {
     CUcontext context;
     unsigned long long context_id;
     bool is_blocking;
+    bool is_destroyed;
     CUstreamCaptureStatus capture;
     struct operation *first;
     struct operation **last;
@@ -39,6 +40,7 @@ struct CUevent_st {
     unsigned long long context_id;
     CUstream stream;
     uint64_t count;
+    bool is_destroyed;
 };
 
 static CUstream streams;
@@ -162,10 +164,15 @@ static CUstream new_stream(bool is_blocking)
     return stream;
 }
 
+static bool is_default(CUstream handle)
+{
+    return handle == NULL || handle == CU_STREAM_LEGACY || handle == CU_STREAM_PER_THREAD;
+}
+
 /* The per-thread default stream is not told apart from the legacy one. */
 static CUstream resolve(CUstream handle)
 {
-    if (handle == NULL || handle == CU_STREAM_LEGACY || handle == CU_STREAM_PER_THREAD) {
+    if (is_default(handle)) {
         CUcontext context = current_context();
         if (context == NULL) {
             misuse("a default stream was used without a context");
@@ -175,6 +182,9 @@ static CUstream resolve(CUstream handle)
     }
     if (handle->context->id != handle->context_id) {
         misuse("a stream was used after its context's end");
+    }
+    if (handle->is_destroyed) {
+        misuse("a destroyed stream was used");
     }
     return handle;
 }
@@ -240,6 +250,17 @@ CUresult cuStreamCreate(CUstream *stream, unsigned int flags)
 {
     DRIVER_CALL(NEEDS_CONTEXT)
     *stream = new_stream((flags & CU_STREAM_NON_BLOCKING) == 0);
+    return CUDA_SUCCESS;
+}
+
+/* What is queued still runs. */
+CUresult cuStreamDestroy(CUstream stream)
+{
+    DRIVER_CALL(NEEDS_INIT)
+    if (is_default(stream)) {
+        return CUDA_ERROR_INVALID_HANDLE;
+    }
+    resolve(stream)->is_destroyed = true;
     return CUDA_SUCCESS;
 }
 
@@ -334,6 +355,45 @@ CUresult cuMemcpyDtoHAsync(void *destination, CUdeviceptr source, size_t size, C
     return queue_copy((CUdeviceptr)destination, source, size, stream);
 }
 
+static bool covers_batch(const CUmemcpyAttributes *attributes, const size_t *firsts,
+                         size_t attribute_count, size_t count)
+{
+    for (size_t i = 0; i < attribute_count; i++) {
+        CUmemcpySrcAccessOrder order = attributes[i].srcAccessOrder;
+        bool follows = i == 0 ? firsts[i] == 0 : firsts[i] > firsts[i - 1];
+        if (!follows || firsts[i] >= count || order < CU_MEMCPY_SRC_ACCESS_ORDER_STREAM ||
+            order > CU_MEMCPY_SRC_ACCESS_ORDER_ANY) {
+            return false;
+        }
+    }
+    return attribute_count > 0;
+}
+
+/* NOLINTBEGIN(readability-non-const-parameter): the signature is cuda.h's. */
+CUresult cuMemcpyBatchAsync(CUdeviceptr *destinations, CUdeviceptr *sources, size_t *sizes,
+                            size_t count, CUmemcpyAttributes *attributes, size_t *firsts,
+                            size_t attribute_count, CUstream handle)
+/* NOLINTEND(readability-non-const-parameter) */
+{
+    DRIVER_CALL(NEEDS_CONTEXT)
+    if (handle == NULL || handle == CU_STREAM_LEGACY ||
+        !covers_batch(attributes, firsts, attribute_count, count)) {
+        return CUDA_ERROR_INVALID_VALUE;
+    }
+    CUresult result = CUDA_SUCCESS;
+    for (size_t i = 0; result == CUDA_SUCCESS && i < count; i++) {
+        result = queue_copy(destinations[i], sources[i], sizes[i], handle);
+    }
+    CUstream stream = resolve(handle);
+    for (size_t i = 0; i < attribute_count; i++) {
+        /* The caller may reuse such a source as soon as this returns. */
+        if (attributes[i].srcAccessOrder == CU_MEMCPY_SRC_ACCESS_ORDER_DURING_API_CALL) {
+            wait_until(stream, stream->queued);
+        }
+    }
+    return result;
+}
+
 CUresult cuEventCreate(CUevent *event, unsigned int flags)
 {
     (void)flags;
@@ -350,6 +410,17 @@ static void check_event(const struct CUevent_st *event)
     if (event->context->id != event->context_id) {
         misuse("an event was used after its context's end");
     }
+    if (event->is_destroyed) {
+        misuse("a destroyed event was used");
+    }
+}
+
+CUresult cuEventDestroy(CUevent event)
+{
+    DRIVER_CALL(NEEDS_INIT)
+    check_event(event);
+    event->is_destroyed = true;
+    return CUDA_SUCCESS;
 }
 
 CUresult cuEventRecord(CUevent event, CUstream handle)
@@ -372,6 +443,16 @@ CUresult cuEventQuery(CUevent event)
     check_event(event);
     bool pending = event->stream != NULL && event->stream->finished < event->count;
     return pending ? CUDA_ERROR_NOT_READY : event->context->poison;
+}
+
+CUresult cuEventSynchronize(CUevent event)
+{
+    DRIVER_CALL(current_context() != NULL ? UNSAFE_IN_CAPTURE : NEEDS_INIT)
+    check_event(event);
+    if (event->stream != NULL) {
+        wait_until(event->stream, event->count);
+    }
+    return event->context->poison;
 }
 
 CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode)
