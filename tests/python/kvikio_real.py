@@ -1,17 +1,39 @@
-"""The real KvikIO beside Headrace's. Importing this skips a module where there is none."""
+"""The real KvikIO beside Headrace's.
+
+HEADRACE_TEST_KVIKIO names a folder that must have it. Set that only for a pytest process that runs
+nothing but the comparisons: KvikIO loads the real cuFile for good, and children inherit the path.
+Without the variable, importing this skips a module unless KvikIO is installed.
+"""
 
 import importlib
+import importlib.util
+import os
+import sys
+from pathlib import Path
 
 import pytest
 
 import headrace.compat.kvikio as ours
-from driver import has_real_gpu
 from kvikio_pairs import outcome
 
-real = pytest.importorskip("kvikio", reason="the real KvikIO is not installed")
-if real is ours:
-    pytest.skip("kvikio is Headrace's own here", allow_module_level=True)
 
+def import_real():
+    if folder := os.environ.get("HEADRACE_TEST_KVIKIO"):
+        folder = Path(folder).resolve()
+        sys.path.insert(0, str(folder))
+        package = importlib.import_module("kvikio")
+        if not Path(package.__file__).is_relative_to(folder):
+            raise ImportError(f"kvikio came from {package.__file__}, not from {folder}")
+        return package
+    if not importlib.util.find_spec("kvikio"):
+        pytest.skip("HEADRACE_TEST_KVIKIO does not name the real KvikIO", allow_module_level=True)
+    package = importlib.import_module("kvikio")
+    if package is ours:
+        pytest.skip("kvikio is Headrace's own here", allow_module_level=True)
+    return package
+
+
+real = import_real()
 BOTH = real, ours
 
 
@@ -30,12 +52,8 @@ def agree(call, *arguments):
 def working(cuda, tmp_path):
     """Keeps the real one from cuFile, which refuses every file on some machines."""
     with module(real, "defaults").set("compat_mode", real.CompatMode.ON):
-        try:
-            real.CuFile(tmp_path / "probe", "w").write(bytearray(1))
-        except RuntimeError as error:
-            if has_real_gpu():
-                raise
-            pytest.skip(f"the real KvikIO does not run on this driver: {error}")
+        # If it cannot use the driver, the error says why, which a comparison would not.
+        real.CuFile(tmp_path / "probe", "w").write(bytearray(1))
         yield
 
 
