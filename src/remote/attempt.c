@@ -212,15 +212,18 @@ static int set_options(struct hr_exchange *exchange, long buffer_size)
     if (exchange->give != NULL) {
         SET(UPLOAD, 1L);
         SET(INFILESIZE_LARGE, (curl_off_t)exchange->body_size);
-        SET(UPLOAD_BUFFERSIZE, UPLOAD_BUFFER_SIZE);
         SET(READFUNCTION, on_read);
         SET(READDATA, exchange);
         SET(SEEKFUNCTION, on_seek);
         SET(SEEKDATA, exchange);
     }
 #undef SET
+    /* An older library refuses these two, and works without them. */
+#if LIBCURL_VERSION_NUM >= 0x073E00
+    hr_curl.easy_setopt(attempt->handle, CURLOPT_UPLOAD_BUFFERSIZE, UPLOAD_BUFFER_SIZE);
+#endif
 #if LIBCURL_VERSION_NUM >= 0x075700
-    /* Otherwise the end of an attempt waits for its name lookup. An older library just refuses. */
+    /* Otherwise the end of an attempt waits for its name lookup. */
     hr_curl.easy_setopt(attempt->handle, CURLOPT_QUICK_EXIT, 1L);
 #endif
     return refusals == 0 ? 0 : hr_fail(HR_ERROR_SYSTEM, ELIBACC, "libcurl refused an option");
