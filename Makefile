@@ -1,5 +1,5 @@
-# Each target sets up what it needs: system packages through apt-get where they are missing, and
-# Python packages in .venv.
+# Each target sets up what it needs: system packages through apt-get where they are missing, Python
+# packages in .venv, and the rest in build/.
 
 PYTHON ?= python3
 JOBS ?= $(shell nproc)
@@ -7,120 +7,192 @@ JOBS ?= $(shell nproc)
 REAL_GPU ?= 0
 PYTEST_FLAGS ?=
 FUZZ_SECONDS ?= 60
+# Where the benchmarks read to.
+DEVICE ?= $(if $(wildcard /dev/nvidiactl),cuda,cpu)
 
 MAKEFLAGS += --no-print-directory
+.DELETE_ON_ERROR:
+
+MACHINE := $(shell uname -m)
 VENV := .venv
 BIN := $(VENV)/bin
-TOOLKIT := $(abspath build/toolkit/nvidia/cu13)
-SOURCES := CMakeLists.txt pyproject.toml $(shell find cli cmake compat include python src -type f ! -name '*.pyc')
+TOOLCHAIN := $(CURDIR)/build/toolchain
+TOOLKIT := $(CURDIR)/build/toolkit/nvidia/cu13
+PYTEST = $(BIN)/python -m pytest --basetemp=build/$@
+KVIKIO_TESTS := tests/python/test_kvikio_differential*.py
+BENCH_PYTHON ?= build/peers/bin/python
+SOURCES := CMakeLists.txt LICENSE THIRD-PARTY-NOTICES pyproject.toml scripts/compile_kernels.py \
+     $(shell find cli cmake compat include python src -type f ! -name '*.pyc')
 C_FILES = $(shell find bench cli compat examples include python src tests -name '*.[ch]' -o -name '*.cu*' \
      -o -name '*.hpp')
+
+# To save time these builds leave most GPUs to PTX. The wheel has machine code for all.
 C_BUILDS := plain address thread
-SANITIZE_address := address,undefined
-SANITIZE_thread := thread
+SANITIZED := -DHEADRACE_GPU_ARCHITECTURES= -DCMAKE_C_FLAGS_RELWITHDEBINFO="-O1 -g1 -DNDEBUG"
+OPTIONS_plain := -DHEADRACE_GPU_ARCHITECTURES=90 -DHEADRACE_WERROR=ON -DHEADRACE_PYTHON=ON \
+     -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
+OPTIONS_address := $(SANITIZED) -DHEADRACE_WERROR=ON -DHEADRACE_SANITIZE=address,undefined
+OPTIONS_thread := $(SANITIZED) -DHEADRACE_WERROR=ON -DHEADRACE_SANITIZE=thread \
+     -DCMAKE_PROJECT_INCLUDE=tests/interface/grown.cmake
+OPTIONS_fuzz := $(SANITIZED) -DCMAKE_C_COMPILER=clang -DHEADRACE_SANITIZE=fuzzer-no-link,address,undefined
 
-.PHONY: demo test test-python $(C_BUILDS:%=test-%) fuzz fuzz-headers fuzz-csv lint lint-c lint-python \
-     format tools wheel examples bench bench-counters clean system-packages
+.PHONY: demo wheel examples test $(C_BUILDS:%=test-%) test-python test-kvikio test-outside fuzz \
+     fuzz-headers fuzz-csv lint lint-c lint-python lint-scripts format bench bench-counters clean \
+     tools plain needs-venv needs-build needs-test needs-fuzz
 
-demo: $(VENV)/has-headrace build/demo.bin
+demo: $(VENV)/has-checkout build/demo.bin
 	$(BIN)/headrace read build/demo.bin --verify
 
-test: $(C_BUILDS:%=test-%) test-python
+# It is built from the source distribution, which shows that nothing is missing from that.
+wheel: build/toolchain/.installed
+	rm -rf build/wheel dist/*_$(MACHINE).whl
+	PATH="$(TOOLCHAIN)/bin:$$PATH" CMAKE_PREFIX_PATH="$(TOOLCHAIN)" CC=$(MACHINE)-conda-linux-gnu-gcc \
+	    CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) python -m build --quiet --outdir build/wheel
+	PATH="$(TOOLCHAIN)/bin:$$PATH" auditwheel repair --only-plat --plat manylinux_2_28_$(MACHINE) \
+	    --wheel-dir dist build/wheel/*.whl
+	mv build/wheel/*.tar.gz dist
 
-$(C_BUILDS:%=test-%): test-%: build/%/CMakeCache.txt
+# The examples that have kernels. CUB needs headers of nvcc's own version, which .venv may not have.
+examples: plain build/toolkit/.installed
+	cmake --install build/plain --prefix build/prefix
+	LIBRARY_PATH="$(TOOLKIT)/lib" cmake -S examples -B build/examples -DHEADRACE_CUDA_EXAMPLES=ON \
+	    -DCMAKE_PREFIX_PATH="$(CURDIR)/build/prefix" -DCMAKE_BUILD_TYPE=Release \
+	    -DCMAKE_CUDA_COMPILER="$(TOOLKIT)/bin/nvcc" -DCMAKE_CUDA_ARCHITECTURES="75-virtual;90-real"
+	LIBRARY_PATH="$(TOOLKIT)/lib" cmake --build build/examples -j $(JOBS)
+
+# Tests
+
+test: $(C_BUILDS:%=test-%) test-kvikio test-python
+
+$(C_BUILDS:%=test-%): test-%: build/%/build.ninja
 	cmake -B build/$* -DHEADRACE_TEST_REAL_GPU=$(REAL_GPU)
-	cmake --build build/$* -j $(JOBS)
+	cmake --build build/$* -j $(JOBS) --target c_tests
 	ctest --test-dir build/$* -j $(JOBS) --output-on-failure
 
-test-python: $(VENV)/has-headrace $(VENV)/has-tools build/plain/CMakeCache.txt
-	cmake --build build/plain -j $(JOBS)
-	$(BIN)/python -m pytest -n 2 --dist loadfile --basetemp=build/pytest $(PYTEST_FLAGS)
+test-python: $(VENV)/has-wheel $(VENV)/has-tools examples
+	$(PYTEST) -n 2 --dist loadfile -m "not outside" --ignore-glob='$(KVIKIO_TESTS)' $(PYTEST_FLAGS)
 
-# Needs clang and its runtime.
+# The real KvikIO loads the real cuFile for good, so it has a process of its own.
+test-kvikio: $(VENV)/has-wheel $(VENV)/has-tools plain build/kvikio/.installed
+	HEADRACE_TEST_KVIKIO=build/kvikio $(PYTEST) $(KVIKIO_TESTS) $(PYTEST_FLAGS)
+
+test-outside: $(VENV)/has-wheel $(VENV)/has-tools examples
+	$(PYTEST) -m outside --ignore-glob='$(KVIKIO_TESTS)' $(PYTEST_FLAGS)
+
 fuzz: fuzz-headers fuzz-csv
 
-fuzz-headers fuzz-csv: fuzz-%: | $(VENV)/has-headers
-	cmake -S . -B build/fuzz -DCMAKE_C_COMPILER=clang -DHEADRACE_TESTS=ON \
-	    -DHEADRACE_SANITIZE=fuzzer-no-link,address,undefined -DPython_EXECUTABLE=$(abspath $(BIN)/python)
+build/fuzz/build.ninja: | needs-fuzz
+fuzz-headers fuzz-csv: fuzz-%: build/fuzz/build.ninja
 	cmake --build build/fuzz -j $(JOBS) --target fuzz_$*
 	mkdir -p build/fuzz/corpus/$*
 	build/fuzz/tests/fuzz_$* -max_total_time=$(FUZZ_SECONDS) -max_len=1024 -len_control=0 \
 	    -dict=tests/fuzz/$*.dict -artifact_prefix=build/fuzz/ build/fuzz/corpus/$*
 
-tools: $(VENV)/has-tools build/plain/CMakeCache.txt
+# Linters
 
 lint: tools
-	$(MAKE) -j 2 lint-c lint-python
+	$(MAKE) -j 2 lint-c lint-python lint-scripts
 
-lint-c:
+lint-c: $(VENV)/has-tools build/plain/build.ninja
 	@$(BIN)/clang-format --dry-run --Werror $(C_FILES)
-	@printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P $(JOBS) -n 4 $(BIN)/clang-tidy --quiet -p build/plain
+	@printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P $(JOBS) -n 8 $(BIN)/clang-tidy --quiet -p build/plain
 
-lint-python:
+lint-python: $(VENV)/has-tools
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy --strict
 
+lint-scripts: build/toolchain/.installed
+	build/toolchain/bin/shellcheck .ci/run scripts/*.sh
+	build/toolchain/bin/actionlint -shellcheck build/toolchain/bin/shellcheck .github/workflows/*.yml
+
 format: $(VENV)/has-tools
-	$(BIN)/clang-format -i $(C_FILES)
+	@$(BIN)/clang-format -i $(C_FILES)
 	$(BIN)/ruff check --fix-only
 	$(BIN)/ruff format
 
-wheel: $(VENV)/has-headers
-	$(BIN)/pip wheel --quiet --no-deps --wheel-dir dist .
+# Benchmarks
 
-# The examples that have kernels. CUB needs headers of nvcc's own version, which .venv may not have.
-examples: build/plain/CMakeCache.txt build/toolkit
-	cmake --build build/plain -j $(JOBS) --target headrace headrace_static headrace_cli
-	cmake --install build/plain --prefix build/prefix
-	LIBRARY_PATH=$(TOOLKIT)/lib cmake -S examples -B build/examples -DHEADRACE_CUDA_EXAMPLES=ON \
-	    -DCMAKE_PREFIX_PATH=$(abspath build/prefix) -DCMAKE_BUILD_TYPE=Release \
-	    -DCMAKE_CUDA_COMPILER=$(TOOLKIT)/bin/nvcc -DCMAKE_CUDA_ARCHITECTURES="80;90"
-	LIBRARY_PATH=$(TOOLKIT)/lib cmake --build build/examples -j $(JOBS)
+bench: $(VENV)/has-wheel build/peers/.installed examples
+	build/peers/bin/pip install --quiet --force-reinstall dist/*_$(MACHINE).whl
+	mkdir -p build/bench
+	$(BENCH_PYTHON) bench/compare.py --device $(DEVICE) --dir build --out build/bench
+	$(BENCH_PYTHON) bench/compare_cold.py --device $(DEVICE) --dir build --fuse build/plain/tests/double/fuse_double
+	$(BENCH_PYTHON) bench/compare_checkpoints.py --device $(DEVICE) --dir build --out build/bench/checkpoints.json
+	$(BENCH_PYTHON) bench/compare_analytics.py --device $(DEVICE) --dir build --out build/bench/analytics.json
+	$(BENCH_PYTHON) bench/compare_csv.py --device $(DEVICE) --file build/bench/mixed.csv --out build/bench/csv.json
+	rm build/bench/mixed.csv
+	$(BENCH_PYTHON) bench/compare_remote.py --device $(DEVICE) --dir build --out build/bench/remote.json
+ifeq ($(DEVICE),cuda)
+	$(BENCH_PYTHON) bench/compare_unchanged.py --dir build --out build/bench/unchanged.json
+endif
 
-bench: $(VENV)/has-headrace examples
-	$(BIN)/pip install --quiet -r bench/requirements.txt
-	$(BIN)/python bench/compare.py --dir build --out build/bench
-	cmake --build build/plain --target fuse_double
-	$(BIN)/python bench/compare_cold.py --dir build --fuse build/plain/tests/double/fuse_double
-	$(BIN)/python bench/compare_checkpoints.py --dir build --out build/bench/checkpoints.json
-	$(BIN)/python bench/compare_analytics.py --dir build --out build/bench/analytics.json
-	$(BIN)/python bench/compare_csv.py --file build/mixed.csv --out build/bench/csv.json
-	$(BIN)/python bench/compare_remote.py --dir build --out build/bench/remote.json
-	$(BIN)/python bench/compare_unchanged.py --dir build --out build/bench/unchanged.json
-
-bench-counters: build/plain/CMakeCache.txt
-	cmake --build build/plain -j $(JOBS) --target bench_counters
+bench-counters: plain
 	build/plain/tests/bench_counters
 
 clean:
 	rm -rf build dist $(VENV)
 
-system-packages:
-	@PYTHON=$(PYTHON) sh scripts/install-system-packages.sh
+# Setting up
 
-$(VENV)/has-headers: | system-packages
+tools: $(VENV)/has-tools build/plain/build.ninja \
+     $(patsubst %,build/%/.installed,kvikio toolchain toolkit)
+
+plain: build/plain/build.ninja
+	cmake --build build/plain -j $(JOBS)
+
+needs-venv needs-build needs-test needs-fuzz: needs-%:
+	@PYTHON=$(PYTHON) sh scripts/install-system-packages.sh $*
+
+$(VENV)/has-pip: | needs-venv
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet 'nvidia-cuda-runtime>=13.0,<14' 'nvidia-cufile>=1.15,<2' \
-	    'nvidia-nvtx>=13.0,<14' 'nvidia-cuda-nvcc==13.0.*' 'nvidia-cuda-crt==13.0.*' \
-	    'nvidia-nvvm==13.0.*'
 	touch $@
 
-$(VENV)/has-tools: requirements-dev.txt $(VENV)/has-headers
+# The tests' doubles follow CUDA 13's headers. The rest is what pyproject.toml builds with.
+$(VENV)/has-nvidia: | $(VENV)/has-pip
+	$(BIN)/pip install --quiet 'nvidia-cuda-runtime==13.*' 'nvidia-cuda-crt==13.0.*' \
+	    'nvidia-cufile>=1.15,<2' 'nvidia-nvtx==13.*' 'nvidia-cuda-nvrtc-cu12==12.9.*' \
+	    'nvidia-nvfatbin-cu12==12.9.*'
+	touch $@
+
+$(VENV)/has-tools: requirements-dev.txt $(VENV)/has-nvidia
 	$(BIN)/pip install --quiet -r $<
 	touch $@
 
-$(VENV)/has-headrace: $(SOURCES) $(VENV)/has-headers
+# Headrace in .venv is either this system's build of the checkout, or the portable wheel.
+$(VENV)/has-checkout: $(SOURCES) | $(VENV)/has-pip needs-build
+	rm -f $(VENV)/has-wheel
 	$(BIN)/pip install --quiet --force-reinstall .
 	touch $@
 
-build/%/CMakeCache.txt: | $(VENV)/has-headers
-	cmake -S . -B $(@D) -DHEADRACE_TESTS=ON -DHEADRACE_WERROR=ON -DHEADRACE_SANITIZE=$(SANITIZE_$*) \
-	    -DHEADRACE_PYTHON=$(if $(SANITIZE_$*),OFF,ON) -DPython_EXECUTABLE=$(abspath $(BIN)/python) \
-	    -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
+$(VENV)/has-wheel: $(SOURCES) build/toolchain/.installed
+	$(MAKE) wheel
+	rm -f $(VENV)/has-checkout
+	$(BIN)/pip install --quiet --force-reinstall dist/*_$(MACHINE).whl
+	touch $@
 
-build/toolkit: | $(VENV)/has-headers
-	$(BIN)/pip install --quiet --target $@ 'cuda-toolkit[cccl,crt,cudart,nvcc,nvvm]==13.0.*'
+build/%/build.ninja: | $(VENV)/has-nvidia needs-test
+	cmake --fresh -G Ninja -S . -B $(@D) -DHEADRACE_TESTS=ON \
+	    -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python" $(OPTIONS_$*)
+
+build/toolchain/.installed: scripts/install_toolchain.py | $(VENV)/has-pip
+	$(BIN)/pip install --quiet 'py-rattler>=0.30,<1'
+	$(BIN)/python $< $(@D)
+	touch $@
+
+# Packages that must stay out of .venv.
+build/kvikio/.installed: PACKAGES := --no-deps -r tests/requirements-kvikio.txt
+build/kvikio/.installed: tests/requirements-kvikio.txt
+build/toolkit/.installed: PACKAGES := 'cuda-toolkit[cccl,crt,cudart,nvcc,nvvm]==13.0.*'
+build/kvikio/.installed build/toolkit/.installed: | $(VENV)/has-pip
+	rm -rf $(@D)
+	$(BIN)/pip install --quiet --target $(@D) $(PACKAGES)
+	touch $@
+
+build/peers/.installed: bench/requirements.txt | needs-venv
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet -r $<
+	touch $@
 
 build/demo.bin:
 	mkdir -p $(@D)

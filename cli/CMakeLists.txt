@@ -18,13 +18,14 @@ add_executable(headrace_cli
   sweep.c
   verify.c)
 set_target_properties(headrace_cli PROPERTIES OUTPUT_NAME headrace)
-target_link_libraries(headrace_cli PRIVATE headrace_static Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(headrace_cli PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 
-# Where `headrace run` looks for the front ends: patterns that start from the command's own folder.
+# `front_ends` are the folders in which `headrace run` looks, starting from the command's own.
 if(SKBUILD)
-  # In an environment, and after `pip install --target`.
-  set(front_ends ../lib*/python3*/*-packages/headrace/_run ../headrace/_run)
+  target_link_libraries(headrace_cli PRIVATE headrace)
+  set(front_ends ../_run)
 else()
+  target_link_libraries(headrace_cli PRIVATE headrace_static)
   file(RELATIVE_PATH installed ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR}/headrace)
   set(front_ends ${installed} ../compat/run)
 endif()

@@ -3,7 +3,6 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <getopt.h>
-#include <glob.h>
 #include <limits.h>
 #include <link.h>
 #include <stdlib.h>
@@ -67,23 +66,6 @@ static enum status add_to_list(const char *name, const char *item, enum position
     return status;
 }
 
-/* The command's own folder may have a pattern's characters in its name, so they are escaped. */
-static bool find_front_end_at(const char *command, const char *place, char path[PATH_MAX])
-{
-    char pattern[3 * PATH_MAX];
-    char *end = pattern;
-    for (const char *at = command; at < strrchr(command, '/'); *end++ = *at++) {
-        if (strchr("*?[\\", *at) != NULL) {
-            *end++ = '\\';
-        }
-    }
-    snprintf(end, PATH_MAX, "/%s/" CUFILE, place);
-    glob_t found;
-    bool exists = glob(pattern, 0, NULL, &found) == 0 && realpath(found.gl_pathv[0], path) != NULL;
-    globfree(&found);
-    return exists;
-}
-
 static enum status find_front_end(char path[PATH_MAX])
 {
     static const char *const places[] = {FRONT_END_PLACES};
@@ -92,8 +74,11 @@ static enum status find_front_end(char path[PATH_MAX])
         complain("cannot find where this command is installed: %s", strerror(errno));
         return FAILURE;
     }
+    int folder_length = (int)(strrchr(command, '/') - command);
     for (size_t i = 0; i < sizeof places / sizeof places[0]; i++) {
-        if (find_front_end_at(command, places[i], path)) {
+        char candidate[2 * PATH_MAX];
+        snprintf(candidate, sizeof candidate, "%.*s/%s/" CUFILE, folder_length, command, places[i]);
+        if (realpath(candidate, path) != NULL) {
             return SUCCESS;
         }
     }

@@ -15,7 +15,7 @@ function(find_nvidia_header variable header package)
   find_path(${variable} ${header}
             HINTS ${nvidia_packages} ENV CUDA_HOME ENV CUDA_PATH
             PATHS /usr/local/cuda /opt/cuda
-            PATH_SUFFIXES cu13/include include)
+            PATH_SUFFIXES cu13/include cuda_runtime/include include)
   if(NOT ${variable})
     message(FATAL_ERROR "${header} was not found. Run `pip install ${package}`, or set ${variable} "
                         "to its folder.")
@@ -30,7 +30,7 @@ if(NOT has_statistics)
                       "nvidia-cufile` and configure afresh.")
 endif()
 
-# A wheel takes the archives, so that it needs nothing but the C library where it lands.
+# A wheel takes the archive, so that it needs nothing but the C library where it lands.
 find_path(HEADRACE_JSON_INCLUDE_DIR json-c/json.h)
 if(SKBUILD)
   find_library(HEADRACE_JSON_LIBRARY NAMES libjson-c.a json-c)
@@ -62,21 +62,6 @@ find_codec_header(HEADRACE_LZ4_INCLUDE_DIR lz4frame.h liblz4-dev lz4-devel)
 find_codec_header(HEADRACE_ZSTD_INCLUDE_DIR zstd.h libzstd-dev libzstd-devel)
 
 find_path(HEADRACE_URING_INCLUDE_DIR liburing.h)
-if(SKBUILD)
-  find_library(HEADRACE_URING_LIBRARY liburing.a)
-else()
-  find_library(HEADRACE_URING_LIBRARY uring)
-endif()
-if(HEADRACE_URING_INCLUDE_DIR AND HEADRACE_URING_LIBRARY)
-  set(HEADRACE_HAS_URING ON)
-else()
-  message(WARNING "liburing was not found, so O_DIRECT will run on threads.")
-  set(HEADRACE_HAS_URING OFF)
-endif()
-
-find_program(HEADRACE_NVCC nvcc HINTS ${nvidia_packages} ENV CUDA_HOME ENV CUDA_PATH
-             PATHS /usr/local/cuda /opt/cuda PATH_SUFFIXES cu13/bin bin)
-if(NOT HEADRACE_NVCC)
-  message(WARNING "nvcc was not found, so scattered and pinned ranges will be slower, and CSV "
-                  "can be read only into host memory.")
+if(NOT HEADRACE_URING_INCLUDE_DIR)
+  message(WARNING "liburing.h was not found, so O_DIRECT will run on threads.")
 endif()

@@ -15,8 +15,5 @@ install(FILES cmake/headrace-config.cmake ${PROJECT_BINARY_DIR}/headrace-config-
 # Paths relative to the file itself survive `cmake --install --prefix`.
 file(RELATIVE_PATH pc_to_include ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig
      ${CMAKE_INSTALL_FULL_INCLUDEDIR})
-if(HEADRACE_HAS_URING)
-  set(pc_uring -luring)
-endif()
 configure_file(cmake/headrace.pc.in headrace.pc @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/headrace.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)

@@ -28,3 +28,7 @@ target_compile_definitions(_native PRIVATE Py_LIMITED_API=0x030B0000)
 set_target_properties(_native PROPERTIES SUFFIX .abi3.so)
 # Shared, so that the cuFile front end has the same settings, staging memory and counters.
 target_link_libraries(_native PRIVATE headrace)
+
+add_executable(launcher launcher.c)
+set_target_properties(launcher PROPERTIES OUTPUT_NAME headrace)
+target_include_directories(launcher PRIVATE ${PROJECT_SOURCE_DIR}/include)

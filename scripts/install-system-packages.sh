@@ -1,5 +1,6 @@
 #!/bin/sh
-# Installs the compiler, tools and headers that are missing. It does nothing where none is.
+# Installs the Debian packages that the named job needs and the system lacks: venv, build, test or
+# fuzz. It does nothing, and needs no root, where none is missing.
 set -eu
 
 python=${PYTHON:-python3}
@@ -12,26 +13,40 @@ need() {
 has_header() {
     echo "#include <$1>" | cc -E -
 }
+has_libfuzzer() {
+    echo "int LLVMFuzzerTestOneInput(void) { return 0; }" |
+        clang -x c -fsanitize=fuzzer,address -o /dev/null -
+}
 
-need build-essential has_header stdio.h
-need g++ command -v g++
-need cmake command -v cmake
-need git command -v git
-need pkg-config command -v pkg-config
-need openssl command -v openssl
-need nginx-light env PATH="$PATH:/usr/sbin" nginx -v
-need liburing-dev has_header liburing.h
-need libjson-c-dev has_header json-c/json.h
-need libcurl4-openssl-dev has_header curl/curl.h
-need libbz2-dev has_header bzlib.h
-need libisal-dev has_header isa-l/igzip_lib.h
-need liblz4-dev has_header lz4frame.h
-need libzstd-dev has_header zstd.h
-need libcmocka-dev has_header cmocka.h
-need libfuse3-dev pkg-config --exists fuse3
-need fuse3 command -v fusermount3
 need python3-venv "$python" -c 'import ensurepip'
-need python3-dev "$python" -c 'import sysconfig; open(sysconfig.get_path("include") + "/Python.h")'
+if [ "$1" != venv ]; then
+    need gcc command -v cc
+    need libc6-dev has_header stdio.h
+    need python3-dev "$python" -c 'import sysconfig; open(sysconfig.get_path("include") + "/Python.h")'
+    need libbz2-dev has_header bzlib.h
+    need libcurl4-openssl-dev has_header curl/curl.h
+    need libisal-dev has_header isa-l/igzip_lib.h
+    need libjson-c-dev has_header json-c/json.h
+    need liblz4-dev has_header lz4frame.h
+    need liburing-dev has_header liburing.h
+    need libzstd-dev has_header zstd.h
+fi
+if [ "$1" = test ] || [ "$1" = fuzz ]; then
+    need cmake command -v cmake
+    need fuse3 command -v fusermount3
+    need g++ command -v g++
+    need git command -v git
+    need jq command -v jq
+    need libcmocka-dev has_header cmocka.h
+    need libfuse3-dev pkg-config --exists fuse3
+    need nginx-light env PATH="$PATH:/usr/sbin" nginx -v
+    need ninja-build command -v ninja
+    need openssl command -v openssl
+    need pkg-config command -v pkg-config
+fi
+if [ "$1" = fuzz ]; then
+    need "clang libclang-rt-dev" has_libfuzzer
+fi
 [ -n "$missing" ] || exit 0
 
 if ! command -v apt-get >/dev/null; then

@@ -164,7 +164,7 @@ add_library(headrace_objects OBJECT
   storage/overwrite.c
   storage/page_cache.c
   storage/permissions.c
-  storage/$<IF:$<BOOL:${HEADRACE_HAS_URING}>,ring.c,ring_absent.c>
+  storage/$<IF:$<BOOL:${HEADRACE_URING_INCLUDE_DIR}>,ring.c,ring_absent.c>
   storage/spans.c
   table/arrow.c
   table/block.c
@@ -221,34 +221,18 @@ target_include_directories(headrace_objects PUBLIC . ${PROJECT_SOURCE_DIR}/inclu
 target_include_directories(headrace_objects SYSTEM PUBLIC ${HEADRACE_CUDA_INCLUDE_DIR}
   ${HEADRACE_CUFILE_INCLUDE_DIR} ${HEADRACE_NVTX_INCLUDE_DIR} ${HEADRACE_JSON_INCLUDE_DIR}
   ${HEADRACE_CURL_INCLUDE_DIR} ${codec_include_dirs})
-if(HEADRACE_HAS_URING)
+if(HEADRACE_URING_INCLUDE_DIR)
   target_include_directories(headrace_objects SYSTEM PUBLIC ${HEADRACE_URING_INCLUDE_DIR})
 endif()
 
 # Its vectors crawl unless they are kept in registers, which the sanitizers' builds would not do.
 set_source_files_properties(remote/md5.c PROPERTIES COMPILE_OPTIONS -O2)
 
-# Machine code for the data centres' GPUs, and PTX that the driver compiles for the others.
-set(targets -gencode=arch=compute_75,code=compute_75)
-if(NOT HEADRACE_SANITIZE)
-  list(APPEND targets -gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_90,code=sm_90)
-endif()
-function(embed_kernels source host_source)
-  get_filename_component(name ${source} NAME_WE)
-  set(fatbin ${CMAKE_CURRENT_BINARY_DIR}/${name}.fatbin)
-  add_custom_command(OUTPUT ${fatbin} DEPENDS ${source} ${ARGN} VERBATIM
-    COMMAND ${HEADRACE_NVCC} --fatbin --allow-unsupported-compiler
-            -I${CMAKE_CURRENT_SOURCE_DIR} -I${PROJECT_SOURCE_DIR}/include
-            ${targets} ${CMAKE_CURRENT_SOURCE_DIR}/${source} -o ${fatbin})
-  set_source_files_properties(${host_source} PROPERTIES OBJECT_DEPENDS ${fatbin}
-                              COMPILE_DEFINITIONS HR_FATBIN_PATH="${fatbin}")
-endfunction()
-if(HEADRACE_NVCC)
-  embed_kernels(gpu/gather.cu gpu/kernels.c gpu/gather.h)
-  file(GLOB parsers CONFIGURE_DEPENDS csv/parse/*.h)
-  embed_kernels(csv/kernels.cu csv/gpu_engine.c csv/kernels.h base/portable.h base/utf8.h
-                table/type.h ${parsers})
-endif()
+include(${PROJECT_SOURCE_DIR}/cmake/Kernels.cmake)
+embed_kernels(gpu/gather.cu gpu/kernels.c gpu/gather.h)
+file(GLOB parsers CONFIGURE_DEPENDS csv/parse/*.h)
+embed_kernels(csv/kernels.cu csv/gpu_engine.c csv/kernels.h base/portable.h base/utf8.h
+              table/type.h ${parsers})
 
 add_library(headrace SHARED $<TARGET_OBJECTS:headrace_objects>)
 add_library(headrace_static STATIC $<TARGET_OBJECTS:headrace_objects>)
@@ -258,9 +242,6 @@ foreach(library headrace headrace_static)
   target_include_directories(${library} INTERFACE
     $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
   target_link_libraries(${library} PRIVATE Threads::Threads ${CMAKE_DL_LIBS} ${HEADRACE_JSON_LIBRARY})
-  if(HEADRACE_HAS_URING)
-    target_link_libraries(${library} PRIVATE ${HEADRACE_URING_LIBRARY})
-  endif()
 endforeach()
 
 set(version_script ${CMAKE_CURRENT_SOURCE_DIR}/headrace.map)

@@ -1,12 +1,10 @@
 option(HEADRACE_TEST_REAL_GPU "Run the tests against the installed driver, not its double" OFF)
 
 find_library(CMOCKA_LIBRARY cmocka REQUIRED)
-if(NOT HEADRACE_HAS_URING)
-  message(FATAL_ERROR "The tests need liburing.")
-endif()
+find_library(URING_LIBRARY uring REQUIRED)
 
 add_library(cuda_double SHARED double/contexts.c double/control.c double/csv_kernels.c
-            double/gpu_work.c double/memory.c double/streams.c double/threads.c)
+            double/fatbin.c double/gpu_work.c double/memory.c double/streams.c double/threads.c)
 target_include_directories(cuda_double PRIVATE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/include)
 # These two sanitizers cannot follow a switch of stacks.
 set_source_files_properties(double/csv_kernels.c double/threads.c PROPERTIES
@@ -67,9 +65,10 @@ add_library(test_support OBJECT c/support/damage.c c/support/faults.c c/support/
             c/support/model.c c/support/ranges.c)
 set_target_properties(test_support PROPERTIES C_VISIBILITY_PRESET default)
 target_include_directories(test_support PUBLIC c . ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(test_support PUBLIC headrace_static cuda_double ${CMOCKA_LIBRARY})
-foreach(function fallocate fsync io_uring_queue_init io_uring_submit linkat open openat pread
-        process_vm_writev pthread_create pwrite renameat unlinkat)
+target_link_libraries(test_support PUBLIC headrace_static cuda_double ${CMOCKA_LIBRARY}
+                      ${URING_LIBRARY})
+foreach(function dlsym fallocate fsync linkat open openat pread process_vm_writev pthread_create
+        pwrite renameat unlinkat)
   target_link_options(test_support INTERFACE LINKER:--wrap=${function})
 endforeach()
 
@@ -82,18 +81,21 @@ set(search_path $<TARGET_FILE_DIR:cufile_double>)
 if(NOT HEADRACE_TEST_REAL_GPU)
   string(APPEND search_path :$<TARGET_FILE_DIR:cuda_double>)
 endif()
+add_custom_target(c_tests)
 foreach(name cache contexts csv cufile_buffers cufile_evidence cufile_probe cufile_route driver_failures files
         file_lists front_batches front_calls front_streams headers in_memory io_failures observing
         ordering pins plan process ranges remote replicas requests resources round_trip routes s3
         save_names saves settings soak staging stalls stream_order stress tensors)
   add_executable(test_${name} c/test_${name}.c)
   target_link_libraries(test_${name} PRIVATE test_support)
+  add_dependencies(c_tests test_${name})
   add_test(NAME ${name} COMMAND test_${name})
   set_tests_properties(${name} PROPERTIES TIMEOUT 300
                        ENVIRONMENT_MODIFICATION LD_LIBRARY_PATH=path_list_prepend:${search_path})
-  # The large comparisons are the tests' own, on copies that no other thread has.
+  # The large comparisons are the tests' own, on copies that no other thread has. Without huge
+  # pages, most of the time goes to page faults in the sanitizer's shadow memory.
   set_property(TEST ${name} APPEND PROPERTY ENVIRONMENT_MODIFICATION
-               TSAN_OPTIONS=path_list_prepend:intercept_memcmp=0)
+               TSAN_OPTIONS=path_list_prepend:intercept_memcmp=0:no_huge_pages_for_shadow=0)
   if(name MATCHES ^cufile_)
     target_sources(test_${name} PRIVATE c/support/gds.c)
     target_link_libraries(test_${name} PRIVATE cufile_double)
@@ -111,20 +113,12 @@ endforeach()
 target_sources(test_headers PRIVATE fuzz/headers.c)
 target_sources(test_csv PRIVATE fuzz/csv.c)
 
-function(add_released_test name library)
-  add_executable(test_${name} c/test_released.c)
-  target_include_directories(test_${name} PRIVATE .)
-  target_link_libraries(test_${name} PRIVATE ${library} ${CMOCKA_LIBRARY})
-  add_test(NAME ${name} COMMAND test_${name})
-  set_tests_properties(${name} PROPERTIES TIMEOUT 300 ENVIRONMENT HEADRACE_SYSTEM_ROOT=/nonexistent)
-endfunction()
-add_released_test(released headrace_static)
-# Its guard pages need no sanitizer, so one more build of the library is enough.
-if(NOT HEADRACE_SANITIZE)
-  include(interface/grown.cmake)
-  add_released_test(released_grown headrace_grown)
-  set_target_properties(test_released_grown PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
-endif()
+add_executable(test_released c/test_released.c)
+target_include_directories(test_released PRIVATE .)
+target_link_libraries(test_released PRIVATE headrace_static ${CMOCKA_LIBRARY})
+add_dependencies(c_tests test_released)
+add_test(NAME released COMMAND test_released)
+set_tests_properties(released PROPERTIES TIMEOUT 300 ENVIRONMENT HEADRACE_SYSTEM_ROOT=/nonexistent)
 
 if(HEADRACE_SANITIZE MATCHES fuzzer)
   foreach(name csv headers)

@@ -177,7 +177,7 @@ static int attach(struct gpu_engine *gpu)
     const char *obstacle;
     gpu->kernels = hr_module_load(&module, gpu->context, &obstacle);
     if (gpu->kernels == NULL) {
-        return hr_fail(HR_ERROR_GPU, EIO, "the CSV kernels cannot be loaded: %s", obstacle);
+        return hr_fail(HR_ERROR_GPU, EIO, "CSV cannot be parsed on the GPU: %s", obstacle);
     }
     struct hr_context_scope scope;
     rc = hr_context_enter(gpu->context, &scope);

@@ -9,8 +9,10 @@
 /* cuda.h renames some of these to their current versions, and the lookup follows it. */
 #define HR_DRIVER_FUNCTIONS(X)                                                                     \
     X(cuInit)                                                                                      \
+    X(cuDriverGetVersion)                                                                          \
     X(cuGetErrorName)                                                                              \
     X(cuGetErrorString)                                                                            \
+    X(cuDeviceGetAttribute)                                                                        \
     X(cuDeviceGetCount)                                                                            \
     X(cuDeviceGetName)                                                                             \
     X(cuDeviceGetPCIBusId)                                                                         \

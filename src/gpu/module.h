@@ -6,10 +6,14 @@
 
 #define HR_MAX_KERNELS 12
 
-/* Defines `name` as the fat binary that the build has made for this source file, if it has. */
+/*
+ * Defines `name` as the fat binary that the build has made for this source file, if it has. The
+ * section is the one in which cuobjdump looks.
+ */
 #ifdef HR_FATBIN_PATH
 #define HR_EMBED_KERNELS(name)                                                                     \
-    __asm__(".pushsection .rodata\n.balign 16\n" #name ":\n.incbin \"" HR_FATBIN_PATH "\"\n"       \
+    __asm__(".pushsection .nv_fatbin, \"a\"\n.balign 8\n" #name ":\n.incbin \"" HR_FATBIN_PATH     \
+            "\"\n"                                                                                 \
             ".popsection");                                                                        \
     extern const char(name)[] __attribute__((visibility("hidden")))
 #else
@@ -27,8 +31,8 @@ struct hr_kernels {
 };
 
 /*
- * Returns NULL, with a static clause in `*obstacle`, if they cannot be had. The first call may wait
- * for all of the context's work, as any loading of kernels may.
+ * Returns NULL, with a lasting clause in `*obstacle`, if they cannot be had. The first call may
+ * wait for all of the context's work, as any loading of kernels may.
  */
 const struct hr_kernels *hr_module_load(const struct hr_module *module,
                                         const struct hr_context *context, const char **obstacle);

@@ -7,10 +7,34 @@
 
 #include "base/clock.h"
 #include "base/list.h"
+#include "base/symbol.h"
 #include "base/thread.h"
 
 /* Each takes a descriptor, and only stalled files keep more than this in use at once for long. */
 #define MAX_IDLE_RINGS 64
+
+#define URING_FUNCTIONS(X) X(get_sqe) X(queue_exit) X(queue_init) X(submit) X(wait_cqes)
+
+/* Not linked, since `headrace run` would then put our copy in the place of the program's own. */
+static struct {
+#define DECLARE(name) __typeof__(io_uring_##name) *(name);
+    URING_FUNCTIONS(DECLARE)
+#undef DECLARE
+    bool is_loaded;
+} uring;
+
+/* A worker could not load it while a caller's constructor holds the dynamic linker's lock. */
+__attribute__((constructor)) static void load_uring(void)
+{
+    void *library = dlopen("liburing.so.2", RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+    uring.is_loaded = library != NULL;
+#define FIND(name)                                                                                 \
+    uring.is_loaded =                                                                              \
+        uring.is_loaded && hr_find_function(library, "io_uring_" #name, (void *)&uring.name);
+    URING_FUNCTIONS(FIND)
+#undef FIND
+    (void)dlerror(); /* or the program would take our failure for its own */
+}
 
 struct ring {
     struct hr_list link;
@@ -39,6 +63,9 @@ HR_RESET_AFTER_FORK(reset_rings)
 
 int hr_ring_refusal_since(uint64_t time)
 {
+    if (!uring.is_loaded) {
+        return ENOPKG;
+    }
     return time < atomic_load(&rings.retry_at) ? atomic_load(&rings.refusal) : 0;
 }
 
@@ -62,7 +89,7 @@ static struct ring *borrow_ring(void)
         return ring;
     }
     ring = malloc(sizeof *ring);
-    int rc = ring != NULL ? io_uring_queue_init(HR_MAX_IN_FLIGHT, &ring->queue, 0) : -ENOMEM;
+    int rc = ring != NULL ? uring.queue_init(HR_MAX_IN_FLIGHT, &ring->queue, 0) : -ENOMEM;
     if (rc < 0) {
         /* Seccomp, a sysctl and the memlock limit each refuse with an errno of their own. */
         note_refusal(-rc);
@@ -74,7 +101,7 @@ static struct ring *borrow_ring(void)
 
 static void destroy_ring(struct ring *ring)
 {
-    io_uring_queue_exit(&ring->queue);
+    uring.queue_exit(&ring->queue);
     free(ring);
 }
 
@@ -97,7 +124,7 @@ static void reap_one(struct io_uring *queue)
     struct io_uring_cqe *completion;
     int rc;
     /* The kernel is using the memory, so there is no giving up; completions arrive regardless. */
-    while ((rc = io_uring_wait_cqe(queue, &completion)) < 0) {
+    while ((rc = uring.wait_cqes(queue, &completion, 1, NULL, NULL)) < 0) {
         if (rc != -EINTR) {
             hr_sleep(100 * HR_MICROSECOND);
         }
@@ -109,18 +136,18 @@ static void reap_one(struct io_uring *queue)
 
 void hr_ring_run(int fd, enum hr_direction direction, struct hr_operation *operations, size_t count)
 {
-    struct ring *ring = borrow_ring();
+    struct ring *ring = uring.is_loaded ? borrow_ring() : NULL;
     if (ring == NULL) {
         return;
     }
     for (size_t i = 0; i < count; i++) {
         struct hr_operation *operation = &operations[i];
-        struct io_uring_sqe *entry = io_uring_get_sqe(&ring->queue);
+        struct io_uring_sqe *entry = uring.get_sqe(&ring->queue);
         io_uring_prep_rw(direction == HR_READ ? IORING_OP_READ : IORING_OP_WRITE, entry, fd,
                          operation->memory, (unsigned)operation->length, operation->offset);
         io_uring_sqe_set_data(entry, operation);
     }
-    int submitted = io_uring_submit(&ring->queue);
+    int submitted = uring.submit(&ring->queue);
     for (int i = 0; i < submitted; i++) {
         reap_one(&ring->queue);
     }

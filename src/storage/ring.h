@@ -5,8 +5,8 @@
 #include "storage/operation.h"
 
 /*
- * The errno of a refusal that was in force at that time or later, or 0. ENOPKG if liburing is not
- * in the build. One holds for a second, as it may be as passing as a lack of descriptors.
+ * The errno of a refusal that was in force at that time or later, or 0. ENOPKG if the build or the
+ * system lacks liburing. One holds for a second, as it may be as passing as a lack of descriptors.
  */
 int hr_ring_refusal_since(uint64_t time);
 

@@ -31,7 +31,7 @@ static hr_reasons direct_reasons(struct hr_transfer *transfer)
     }
     transfer->ring_refusal = hr_ring_refusal_since(transfer->started);
     if (transfer->ring_refusal == ENOPKG) {
-        return reasons | HR_BECAUSE(RING_NOT_BUILT);
+        return reasons | HR_BECAUSE(RING_MISSING);
     }
     return transfer->ring_refusal != 0 ? reasons | HR_BECAUSE(RING_REFUSED) : reasons;
 }

@@ -30,9 +30,8 @@ void hr_gds_add_obstacle(struct hr_transfer *transfer, const char *clause)
 {
     if (clause != NULL) {
         char *text = transfer->gds.obstacle;
-        const char *separator = has_obstacle(transfer) ? "; " : "";
-        strncat(text, separator, HR_REASON_MAX - 1 - strlen(text));
-        strncat(text, clause, HR_REASON_MAX - 1 - strlen(text));
+        size_t used = strlen(text);
+        snprintf(text + used, HR_REASON_MAX - used, "%s%s", used > 0 ? "; " : "", clause);
     }
 }
 

@@ -62,7 +62,7 @@
     X(RESIDENCY_HIDDEN, "The kernel does not tell this user what is cached of the file, so that "  \
                         "is estimated.")                                                           \
     X(RING_OFF, "The setting io_uring=off leaves O_DIRECT to threads.")                            \
-    X(RING_NOT_BUILT, "This build has no liburing, so O_DIRECT ran on threads.")                   \
+    X(RING_MISSING, "This build or system has no liburing, so O_DIRECT ran on threads.")           \
     X(RING_REFUSED, "io_uring was refused, so O_DIRECT ran on threads:")                           \
     X(HOST_UNALIGNED, "What is not aligned to a page for O_DIRECT is copied through "              \
                       "staging memory.")                                                           \

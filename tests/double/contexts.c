@@ -64,6 +64,21 @@ CUresult cuDeviceGetCount(int *count)
     return CUDA_SUCCESS;
 }
 
+CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device)
+{
+    DRIVER_CALL(NEEDS_INIT)
+    if (attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) {
+        *value = compute_capability() / 10;
+    } else if (attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR) {
+        *value = compute_capability() % 10;
+    } else if (attribute == CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES) {
+        *value = 0;
+    } else {
+        return CUDA_ERROR_INVALID_VALUE;
+    }
+    return is_device(device) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
+}
+
 CUresult cuDeviceGetName(char *name, int length, CUdevice device)
 {
     DRIVER_CALL(NEEDS_INIT)

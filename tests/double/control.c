@@ -139,6 +139,29 @@ CUresult cuInit(unsigned int flags)
     return CUDA_SUCCESS;
 }
 
+static int number_from_environment(const char *name, int otherwise)
+{
+    const char *text = getenv(name);
+    return text != NULL ? (int)strtol(text, NULL, 10) : otherwise;
+}
+
+int compute_capability(void)
+{
+    return number_from_environment("DOUBLE_CAPABILITY", 90);
+}
+
+int cuda_version(void)
+{
+    return number_from_environment("DOUBLE_CUDA_VERSION", CUDA_VERSION);
+}
+
+CUresult cuDriverGetVersion(int *version)
+{
+    DRIVER_CALL(NEEDS_NOTHING)
+    *version = cuda_version();
+    return CUDA_SUCCESS;
+}
+
 CUresult cuGetErrorName(CUresult error, const char **name)
 {
 #define NAME(code)                                                                                 \

@@ -41,6 +41,14 @@ void end_call(const CUresult *unused);
         return refusal;                                                                            \
     }
 
+/* Such as 75 and 12000. DOUBLE_CAPABILITY and DOUBLE_CUDA_VERSION replace Hopper's and the
+ * header's. */
+int compute_capability(void);
+int cuda_version(void);
+
+/* What loading it gives, with that GPU and driver. */
+CUresult check_fatbin(const void *image);
+
 /* The rest need the lock. */
 CUresult injected_failure(const char *name);
 CUcontext current_context(void);

@@ -10,8 +10,6 @@
 #include "gpu/gather.h"
 #include "kernels.h"
 
-#define FATBIN_MAGIC 0xBA55ED50U
-
 struct launch {
     CUfunction function;
     unsigned blocks;
@@ -101,7 +99,7 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image)
     DRIVER_CALL(NEEDS_CONTEXT)
     wait_holding_driver(current_context());
     *module = (CUmodule)image;
-    return *(const uint32_t *)image == FATBIN_MAGIC ? CUDA_SUCCESS : CUDA_ERROR_INVALID_IMAGE;
+    return check_fatbin(image);
 }
 
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name)

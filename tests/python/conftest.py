@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import importlib.util
 import os
 import re
@@ -20,6 +21,17 @@ MIB = 1 << 20
 
 # The routes must be the same on a machine that has GDS.
 os.environ["HEADRACE_SYSTEM_ROOT"] = "/nonexistent"
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The frameworks' imports make a million objects, which each later collection would visit."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture(autouse=True)

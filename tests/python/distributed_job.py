@@ -1,8 +1,9 @@
-"""One rank of a job that saves or loads a distributed checkpoint, and checks what it got."""
+"""A job of several ranks that saves or loads a distributed checkpoint, and checks what it got."""
 
 import contextlib
 import gc
 import sys
+import tempfile
 from pathlib import Path
 
 import torch
@@ -77,8 +78,8 @@ def fail_to_load_on_one_rank(folder):
     assert not any(Path(folder).glob("*.lease"))
 
 
-def main(action, folder):
-    dist.init_process_group("gloo")
+def run_rank(rank, ranks, meeting_place, action, folder):
+    dist.init_process_group("gloo", f"file://{meeting_place}/store", rank=rank, world_size=ranks)
     mesh = init_device_mesh("cpu", (dist.get_world_size(),))
     if action == "save":
         storage = headrace.dcp.StorageWriter(folder)
@@ -102,8 +103,12 @@ def main(action, folder):
         fail_to_load_on_one_rank(folder)
     dist.barrier()
     dist.destroy_process_group()
-    print("rank done")
+    print("rank done", flush=True)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    ranks = int(sys.argv[1])
+    with tempfile.TemporaryDirectory() as meeting_place:
+        # Forked, so that PyTorch is imported once.
+        arguments = ranks, meeting_place, *sys.argv[2:]
+        torch.multiprocessing.start_processes(run_rank, arguments, ranks, start_method="fork")

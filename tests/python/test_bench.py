@@ -1,4 +1,8 @@
+import argparse
 import json
+import re
+import runpy
+import shlex
 import subprocess
 import sys
 
@@ -7,6 +11,12 @@ import pytest
 
 import mounts
 from driver import ROOT
+from manual import DRY_MAKE, PAGES, blocks, shell
+
+MANUAL = "".join(
+    code for page in PAGES if page.name.startswith("performance") for code in blocks(page, "sh")
+)
+SMALL_PYTHON = f"{ROOT}/build/peers/bin/python {ROOT}/tests/python/small_bench.py"
 
 
 def test_the_comparison_runs_on_the_host_and_draws_its_plots(cold_path):
@@ -77,6 +87,40 @@ def test_the_comparison_of_remote_reads_runs_on_the_host(cold_path):
     (report,) = json.loads(out.read_text())["Rate-limited replicas"]["reports"]["together"]
     assert len(report["replicas"]) == 3
     assert sum(report["replicas"]) == 8 << 20
+
+
+def test_the_scripts_take_the_options_that_the_manual_and_the_makefile_give(monkeypatch):
+    class Parsed(Exception):
+        pass
+
+    def parse_and_stop(parser):
+        assert parser.parse_known_args()[1] == []
+        raise Parsed
+
+    monkeypatch.setattr(argparse.ArgumentParser, "parse_args", parse_and_stop)
+    monkeypatch.syspath_prepend(ROOT / "bench")
+    text = MANUAL.replace("\\\n", "") + shell("make -n bench DEVICE=cuda", ROOT)
+    commands = re.findall(r"python (bench/.*)", text)
+    assert len(commands) >= 13
+    for command in commands:
+        monkeypatch.setattr(sys, "argv", shlex.split(command))
+        with pytest.raises(Parsed):
+            runpy.run_path(ROOT / sys.argv[0], run_name="__main__")
+
+
+def test_make_bench_counters_gives_a_time():
+    assert re.search(r"\| 1 \| \d", shell("make bench-counters", ROOT))
+
+
+@pytest.mark.outside
+@pytest.mark.timeout(1800)
+def test_make_bench_and_the_manuals_commands_run_with_the_peers(tmp_path):
+    output = shell(f"make bench BENCH_PYTHON='{SMALL_PYTHON}'", ROOT)
+    assert "KvikIO" in output
+    (tmp_path / "bench").symlink_to(ROOT / "bench")
+    commands = MANUAL.replace(" /tmp", f" {tmp_path}").replace("python ", f"{SMALL_PYTHON} ")
+    shell(DRY_MAKE + commands, tmp_path)
+    assert json.loads((tmp_path / "packed.json").read_text()).keys() == {"gzip", "zstd"}
 
 
 def test_one_wrong_byte_stops_the_comparison(monkeypatch):

@@ -2,7 +2,6 @@ import concurrent.futures
 import json
 import os
 import shutil
-import socket
 import subprocess
 import sys
 import time
@@ -22,13 +21,14 @@ from saves import move_to_another_machine
 pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is", "ignore:TypedStorage")
 
 
-def torchrun(ranks, *arguments):
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        port = server.getsockname()[1]
-    command = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
-    command += ["--master-addr=127.0.0.1", f"--master-port={port}"]
-    command += [Path(__file__).with_name("distributed_job.py"), *arguments]
-    variables = environment(False) | {"GLOO_SOCKET_IFNAME": "lo"}
+def run_job(ranks, *arguments):
+    command = [
+        sys.executable,
+        Path(__file__).with_name("distributed_job.py"),
+        str(ranks),
+        *arguments,
+    ]
+    variables = environment(False) | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
     done = subprocess.run(command, env=variables, capture_output=True, text=True, timeout=170)
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("rank done") == ranks
@@ -37,7 +37,7 @@ def torchrun(ranks, *arguments):
 @pytest.fixture(scope="module")
 def saved_on_two(tmp_path_factory):
     folder = tmp_path_factory.mktemp("job") / "new" / "checkpoint"
-    torchrun(2, "save", folder)
+    run_job(2, "save", folder)
     return folder
 
 
@@ -45,7 +45,7 @@ def saved_on_two(tmp_path_factory):
 def test_a_job_resumes_on_another_number_of_ranks(saved_on_two, ranks):
     names = sorted(path.name[:9] for path in saved_on_two.iterdir())
     assert names == ["manifest.", "rank00000", "rank00001"]
-    torchrun(ranks, "load", saved_on_two)
+    run_job(ranks, "load", saved_on_two)
 
 
 def save(state, folder):

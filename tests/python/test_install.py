@@ -1,23 +1,18 @@
-"""Installs the project in each supported way, outside the checkout, and uses it."""
+"""Builds the project from source in each supported way, outside the checkout, and uses it."""
 
-import os
 import re
 import shutil
-import subprocess
 import sys
-import zipfile
 
 import pytest
 
-from driver import BUILD, ROOT, environment
+from driver import ROOT, environment
+from installing import LOADS_THE_FRONT_END, cuobjdump, install_and_use, run, use
+from manual import only_block, shell
 
-LOADS_THE_FRONT_END = "import ctypes; assert ctypes.CDLL('libcufile.so.0').hr_load_real_cufile"
-
-
-def run(*command, **options):
-    done = subprocess.run(command, capture_output=True, text=True, **options)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
+# To save time. The wheel has the usual build.
+QUICK = "-DCMAKE_BUILD_TYPE=None -DHEADRACE_GPU_ARCHITECTURES="
+QUICK_PIP = {"SKBUILD_CMAKE_BUILD_TYPE": "None", "CMAKE_ARGS": "-DHEADRACE_GPU_ARCHITECTURES="}
 
 
 @pytest.fixture(scope="module")
@@ -26,6 +21,7 @@ def repository(tmp_path_factory):
     copy = tmp_path_factory.mktemp("repository")
     ignored = shutil.ignore_patterns(".*", "build", "dist", "__pycache__")
     shutil.copytree(ROOT, copy, ignore=ignored, dirs_exist_ok=True)
+    shutil.copy(ROOT / ".gitignore", copy)
     run("git", "init", cwd=copy)
     run("git", "add", ".", cwd=copy)
     run(
@@ -41,40 +37,60 @@ def repository(tmp_path_factory):
     return copy
 
 
+@pytest.fixture
+def clone(repository, tmp_path):
+    run("git", "clone", repository, tmp_path / "a clone")
+    return tmp_path / "a clone"
+
+
 @pytest.fixture(scope="module")
-def prefix(tmp_path_factory):
+def prefix(repository, tmp_path_factory):
+    """The C library, installed by the manual's commands."""
     prefix = tmp_path_factory.mktemp("prefix")
-    run("cmake", "--install", BUILD, "--prefix", prefix)
+    script = only_block("docs/c.md", "sh").replace("/usr/local", str(prefix))
+    shell(script.replace("cmake -S", f"cmake {QUICK} -S"), repository, PIP_NO_INDEX="1")
     return prefix
 
 
-def install_and_use(requirement, folder, path, **variables):
-    run(sys.executable, "-m", "venv", folder / "venv")
-    variables |= os.environ | {"PATH": f"{folder}/venv/bin:{os.environ['PATH']}"}
-    run("pip", "install", requirement, env=variables)
-    assert "verified" in run("headrace", "read", path, "--verify", env=variables, cwd=folder)
-    script = f"import headrace; print(len(headrace.load({str(path)!r})))"
-    assert int(run("python", "-c", script, env=variables, cwd=folder)) == path.stat().st_size
-    script = f"import kvikio; print(kvikio.CuFile({str(path)!r}).read(bytearray(9)))"
-    command = ["python", "-c", f"{LOADS_THE_FRONT_END}; {script}"]
-    assert run("headrace", "run", "--", *command, env=variables, cwd=folder) == "9\n"
-    assert subprocess.run(["python", "-c", script], env=variables, cwd=folder).returncode == 1
+def test_the_demo_runs_in_a_clean_clone_and_installs_nothing_else(clone, path):
+    assert "verified" in shell("make demo", clone, LD_LIBRARY_PATH="", **QUICK_PIP)
+    use(clone / ".venv", path)
+    installed = run(clone / ".venv/bin/pip", "list", "--format=freeze")
+    assert set(re.findall(r"(.+)==", installed)) <= {"headrace", "pip", "setuptools"}
+    shell("make clean", clone)
+    assert run("git", "status", "--porcelain", "--ignored", cwd=clone) == ""
 
 
-def test_a_wheel_built_from_the_sdist_is_self_contained(repository, tmp_path, path):
-    run(sys.executable, "-m", "build", "--outdir", tmp_path, repository)
-    (wheel,) = tmp_path.glob("*-cp311-abi3-*.whl")
-    names = zipfile.ZipFile(wheel).namelist()
-    assert {"headrace/py.typed", "headrace/_native.pyi"} <= set(names)
-    assert not [name for name in names if "libcuda" in name or "tests" in name]
-    install_and_use(wheel, tmp_path, path)
-    for binary in (tmp_path / "venv/bin/headrace", *tmp_path.glob("venv/lib/**/headrace/*.so")):
-        assert not re.search("uring|json|cufile|not found", run("ldd", binary))
+def test_on_a_bare_system_the_demo_asks_for_no_package_that_only_tests_need(tmp_path):
+    for name, body in {"apt-get": 'echo "$@"', "id": "echo 0"}.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{body}\n")
+        (tmp_path / name).chmod(0o755)
+    for name in ("env", "sh"):
+        (tmp_path / name).symlink_to(shutil.which(name))
+    steps = re.findall(r".*install-system-packages.*", shell("make -nB demo", ROOT))
+    asked = set(shell(f"PATH={tmp_path}\n" + "\n".join(steps), ROOT).split())
+    assert {"gcc", "libjson-c-dev", "python3-venv"} < asked
+    assert not [name for name in asked if re.search(r"nginx|cmocka|fuse|cmake|g\+\+", name)]
 
 
 def test_a_git_url_installs(repository, tmp_path, path):
-    # Unoptimised, to save time: the wheel's test has the usual build.
-    install_and_use(f"git+{repository.as_uri()}", tmp_path, path, SKBUILD_CMAKE_BUILD_TYPE="Debug")
+    install_and_use(f"git+{repository.as_uri()}", tmp_path / "venv", path, **QUICK_PIP)
+
+
+@pytest.mark.outside
+@pytest.mark.timeout(900)
+def test_a_toolkits_nvcc_builds_the_kernels_where_there_is_no_nvrtc(clone):
+    toolkit = ROOT / "build/toolkit/nvidia/cu13"
+    options = f"-DHEADRACE_NVRTC_DIR= -DHEADRACE_NVCC={toolkit}/bin/nvcc -DCMAKE_BUILD_TYPE=None"
+    shell(f"cmake -S . -B build {options} && cmake --build build -j 2", clone)
+    assert "arch = sm_120" in cuobjdump(clone / "build/src/libheadrace.so")
+    assert "nvcc" in (clone / "build/src/CMakeFiles/headrace_objects.dir/build.make").read_text()
+
+
+@pytest.mark.outside
+@pytest.mark.timeout(900)
+def test_the_fuzzers_run_in_a_clean_clone(clone):
+    assert shell("make fuzz FUZZ_SECONDS=5 2>&1", clone).count("\nDone ") == 2
 
 
 def assert_example_works(program, path, prefix):
@@ -89,6 +105,16 @@ def test_the_cmake_package_links_shared_and_static(prefix, tmp_path, path):
     run("cmake", "--build", tmp_path)
     for program in ("load_file", "load_file_static"):
         assert_example_works(tmp_path / program, path, prefix)
+
+
+def test_the_manuals_cmake_lines_link_a_program(prefix, tmp_path, path):
+    (tmp_path / "CMakeLists.txt").write_text(
+        "cmake_minimum_required(VERSION 3.16)\nproject(user C)\n"
+        f'add_executable(program "{ROOT}/examples/load_file.c")\n'
+        + only_block("docs/c.md", "cmake")
+    )
+    shell(f"cmake . -DCMAKE_PREFIX_PATH={prefix} && cmake --build .", tmp_path)
+    assert_example_works(tmp_path / "program", path, prefix)
 
 
 @pytest.mark.parametrize("language", ["c", "c++"])

@@ -274,7 +274,7 @@ print(kvikio.CuFile(sys.argv[1]).read(bytearray(5)), kvikio.__file__.startswith(
         sys.executable, "-S", "-c", script, path, target, headrace=command, PYTHONPATH=str(tmp_path)
     )
     assert done.stdout == b"5 True\n"
-    shutil.rmtree(target / "headrace")
+    shutil.rmtree(target / "headrace/_run")
     assert b"install Headrace again" in run("true", headrace=command, status=1).stderr
 
 

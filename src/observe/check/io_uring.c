@@ -39,7 +39,9 @@ void hr_examine_io_uring(struct hr_survey *survey)
         hr_note(survey, HR_FINDING_OK, subject, "available",
                 "O_DIRECT transfers can keep several operations in flight on each thread.", NULL);
     } else if (refusal == ENOPKG) {
-        note_refusal(survey, "not in this build", "Install liburing, and build Headrace again.");
+        note_refusal(
+            survey, "no liburing",
+            "Install liburing 2. If Headrace was built without its header, build it again.");
     } else if (policy == ONLY_FOR_GROUP) {
         note_refusal(survey, "restricted by sysctl",
                      "Join the group in kernel.io_uring_group, or set kernel.io_uring_disabled "

@@ -1,5 +1,6 @@
 #include "support/faults.h"
 
+#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <liburing.h>
@@ -162,8 +163,7 @@ WRAPPED(renameat)
 WRAPPED(unlinkat)
 WRAPPED(fallocate)
 WRAPPED(fsync)
-WRAPPED(io_uring_queue_init)
-WRAPPED(io_uring_submit)
+WRAPPED(dlsym)
 WRAPPED(process_vm_writev)
 WRAPPED(pthread_create)
 
@@ -238,17 +238,17 @@ int __wrap_fsync(int fd)
     return should_fail(CALL_FSYNC) ? -1 : __real_fsync(fd);
 }
 
-int __wrap_io_uring_queue_init(unsigned entries, struct io_uring *ring, unsigned flags)
+static int init_ring(unsigned entries, struct io_uring *ring, unsigned flags)
 {
-    return should_fail(CALL_RING_SETUP) ? -errno : __real_io_uring_queue_init(entries, ring, flags);
+    return should_fail(CALL_RING_SETUP) ? -errno : io_uring_queue_init(entries, ring, flags);
 }
 
-int __wrap_io_uring_submit(struct io_uring *ring)
+static int submit_to_ring(struct io_uring *ring)
 {
     if (should_fail(CALL_RING_SUBMIT)) {
         return -errno;
     }
-    int submitted = __real_io_uring_submit(ring);
+    int submitted = io_uring_submit(ring);
     int result = ring_result;
     struct io_uring_cqe *completion;
     if (result != 0 && submitted > 0 && io_uring_wait_cqe_nr(ring, &completion, submitted) == 0) {
@@ -259,6 +259,16 @@ int __wrap_io_uring_submit(struct io_uring *ring)
         }
     }
     return submitted;
+}
+
+/* The library looks liburing's functions up by name. */
+void *__wrap_dlsym(void *library, const char *name)
+{
+    if (strcmp(name, "io_uring_queue_init") == 0) {
+        return (void *)init_ring;
+    }
+    return strcmp(name, "io_uring_submit") == 0 ? (void *)submit_to_ring
+                                                : __real_dlsym(library, name);
 }
 
 int __wrap_pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*run)(void *),

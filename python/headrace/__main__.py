@@ -1,0 +1,14 @@
+"""`python -m headrace` becomes the `headrace` command."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+from headrace import _native
+
+if __name__ == "__main__":
+    # Python ignores these two, which the command and what it runs would inherit.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    os.execv(Path(_native.__file__).parent / "_bin/headrace", ["headrace", *sys.argv[1:]])

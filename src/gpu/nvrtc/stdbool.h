@@ -1,0 +1,1 @@
+/* NVRTC compiles C++, in which bool is built in. */

@@ -1,0 +1,35 @@
+"""Stands in for Python before one of the scripts in bench/, and runs it at a small size."""
+
+import os
+import sys
+from pathlib import Path
+
+from driver import has_real_gpu
+
+SMALL = {
+    "compare.py": ["--mib=4", "--large-mib=3", "--repeats=2"],
+    "compare_analytics.py": ["--shrink=3000", "--repeats=1"],
+    "compare_checkpoints.py": ["--shrink=64", "--repeats=1"],
+    "compare_cold.py": ["--mib=9", "--fuse-mib=1", "--repeats=1"],
+    "compare_csv.py": ["--size=0.008", "--repeats=1"],
+    "compare_remote.py": ["--size=8", "--repeats=1"],
+    "compare_unchanged.py": ["--mib=8", "--repeats=1"],
+}
+PARTS_FOR_A_GPU = {"chunks", "product", "q4", "sort-disk", "sort-tmpfs"}
+
+
+def main():
+    script, *options = sys.argv[1:]
+    name = Path(script).name
+    if not has_real_gpu():
+        options = [option for option in options if option not in PARTS_FOR_A_GPU]
+        has_no_part = "--parts" in options and options[options.index("--parts") + 1][0] == "-"
+        if has_no_part:
+            print(f"{name} is left out: those parts need a GPU")
+            return
+        options.append("--device=cpu")
+    os.execv(sys.executable, [sys.executable, script, *options, *SMALL[name]])
+
+
+if __name__ == "__main__":
+    main()
