@@ -23,7 +23,7 @@ class Library:
     """One of NVIDIA's, whose functions share a prefix and return 0 or an error."""
 
     def __init__(self, path: Path, prefix: str) -> None:
-        self._library = ctypes.CDLL(path)
+        self._library = ctypes.CDLL(str(path))
         self._prefix = prefix
 
     def attempt(self, name: str, *arguments: object) -> int:

@@ -10,6 +10,11 @@
 #include "base/arith.h"
 #include "base/error.h"
 
+/* RHEL 8 and Ubuntu 20.04 have json-c 0.13. */
+#if JSON_C_VERSION_NUM < 0x0E00
+#define json_tokener_get_parse_end(parser) ((size_t)(parser)->char_offset)
+#endif
+
 #define MAX_FILE_SIZE HR_MIB
 
 /* Leaves room for the line and the cause in one of a report's reasons. */

@@ -10,6 +10,7 @@ MIB = 1 << 20
 GIB = 1 << 30
 OPEN_DRIVER = "NVRM version: NVIDIA UNIX Open Kernel Module for x86_64  580.65.06  Release Build\n"
 CLOSED_DRIVER = "NVRM version: NVIDIA UNIX x86_64 Kernel Module  535.104.05  Sat Aug 19 2023\n"
+OLD_DRIVER = CLOSED_DRIVER.replace("535.104.05", "470.256.02")
 
 
 def config_space(acs_control):

@@ -8,6 +8,7 @@
 #include "observe/check/topics.h"
 
 #define DRIVER_FOLDER "proc/driver/nvidia"
+#define OLDEST_DRIVER 525
 #define PCI_BAR_COUNT 6
 #define RESOURCE_IS_MEMORY 0x200
 
@@ -112,6 +113,10 @@ static void note_module(struct hr_survey *survey)
     if (version == NULL) {
         hr_note_unreadable(survey, "module", DRIVER_FOLDER "/version");
         hr_doubt_verdict(survey);
+    } else if (strtol(version, NULL, 10) < OLDEST_DRIVER) {
+        hr_note(survey, HR_FINDING_PROBLEM, "module", version,
+                "Headrace cannot reach GPU memory with a driver this old.",
+                "Install driver 525 or later.");
     } else if (strstr(banner, "Open Kernel Module") != NULL) {
         hr_note(survey, HR_FINDING_OK, "module", hr_survey_format(survey, "%s, open", version),
                 "This is the open kernel module, which GDS needs.", NULL);
