@@ -92,10 +92,9 @@ foreach(name cache contexts csv cufile_buffers cufile_evidence cufile_probe cufi
   add_test(NAME ${name} COMMAND test_${name})
   set_tests_properties(${name} PROPERTIES TIMEOUT 300
                        ENVIRONMENT_MODIFICATION LD_LIBRARY_PATH=path_list_prepend:${search_path})
-  # The large comparisons are the tests' own, on copies that no other thread has. Without huge
-  # pages, most of the time goes to page faults in the sanitizer's shadow memory.
+  # The large comparisons are the tests' own, on copies that no other thread has.
   set_property(TEST ${name} APPEND PROPERTY ENVIRONMENT_MODIFICATION
-               TSAN_OPTIONS=path_list_prepend:intercept_memcmp=0:no_huge_pages_for_shadow=0)
+               TSAN_OPTIONS=path_list_prepend:intercept_memcmp=0)
   if(name MATCHES ^cufile_)
     target_sources(test_${name} PRIVATE c/support/gds.c)
     target_link_libraries(test_${name} PRIVATE cufile_double)

@@ -12,6 +12,7 @@ PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md
 
 # Each target runs for real in one of the tests, so a block only has to name one that exists.
 DRY_MAKE = f'make() {{ command make -n -C "{ROOT}" "$@" >/dev/null; }}\n'
+NO_DOUBLE = {"LD_LIBRARY_PATH": os.environ.get("LD_LIBRARY_PATH", "")}
 
 
 def blocks(page, language=None):

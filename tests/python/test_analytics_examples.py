@@ -27,8 +27,6 @@ OVERHEAD = 32 * MIB if has_real_gpu() else 0
 
 def run(name, *arguments, status=0):
     program = BUILD.parent / "examples" / name if has_real_gpu() else BUILD / "tests" / name
-    if has_real_gpu() and not program.exists():
-        pytest.skip("on a GPU they need `make examples` first")
     done = subprocess.run(
         [program, *map(str, arguments)], env=environment(gpu=True), capture_output=True, text=True
     )

@@ -11,7 +11,7 @@ import pytest
 
 import mounts
 from driver import ROOT
-from manual import DRY_MAKE, PAGES, blocks, shell
+from manual import DRY_MAKE, NO_DOUBLE, PAGES, blocks, shell
 
 MANUAL = "".join(
     code for page in PAGES if page.name.startswith("performance") for code in blocks(page, "sh")
@@ -115,11 +115,11 @@ def test_make_bench_counters_gives_a_time():
 @pytest.mark.outside
 @pytest.mark.timeout(1800)
 def test_make_bench_and_the_manuals_commands_run_with_the_peers(tmp_path):
-    output = shell(f"make bench BENCH_PYTHON='{SMALL_PYTHON}'", ROOT)
+    output = shell(f"make bench BENCH_PYTHON='{SMALL_PYTHON}'", ROOT, **NO_DOUBLE)
     assert "KvikIO" in output
     (tmp_path / "bench").symlink_to(ROOT / "bench")
     commands = MANUAL.replace(" /tmp", f" {tmp_path}").replace("python ", f"{SMALL_PYTHON} ")
-    shell(DRY_MAKE + commands, tmp_path)
+    shell(DRY_MAKE + commands, tmp_path, **NO_DOUBLE)
     assert json.loads((tmp_path / "packed.json").read_text()).keys() == {"gzip", "zstd"}
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from driver import ROOT, environment
 from installing import LOADS_THE_FRONT_END, cuobjdump, install_and_use, run, use
-from manual import only_block, shell
+from manual import NO_DOUBLE, only_block, shell
 
 # To save time. The wheel has the usual build.
 QUICK = "-DCMAKE_BUILD_TYPE=None -DHEADRACE_GPU_ARCHITECTURES="
@@ -53,7 +53,7 @@ def prefix(repository, tmp_path_factory):
 
 
 def test_the_demo_runs_in_a_clean_clone_and_installs_nothing_else(clone, path):
-    assert "verified" in shell("make demo", clone, LD_LIBRARY_PATH="", **QUICK_PIP)
+    assert "verified" in shell("make demo", clone, **NO_DOUBLE, **QUICK_PIP)
     use(clone / ".venv", path)
     installed = run(clone / ".venv/bin/pip", "list", "--format=freeze")
     assert set(re.findall(r"(.+)==", installed)) <= {"headrace", "pip", "setuptools"}

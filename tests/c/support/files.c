@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include "base/pages.h"
@@ -98,7 +99,9 @@ struct sample sample_create(size_t size)
 {
     struct sample sample = {.path = "sample-XXXXXX", .size = size, .bytes = random_bytes(size)};
     sample.fd = mkstemp(sample.path);
-    assert_true(sample.fd >= 0 && write(sample.fd, sample.bytes, size) == (ssize_t)size &&
+    /* Here and below, a bare system call keeps the thread sanitizer from watching a private copy.
+     */
+    assert_true(sample.fd >= 0 && syscall(SYS_write, sample.fd, sample.bytes, size) == (long)size &&
                 fdatasync(sample.fd) == 0);
     assert_ok(hr_open(sample.path, "r+", &sample.file));
     return sample;
@@ -116,7 +119,7 @@ void assert_file_holds(const struct sample *sample, const char *bytes, size_t si
 {
     char *actual = malloc(size + 1);
     assert_int_equal(lseek(sample->fd, 0, SEEK_SET), 0);
-    assert_int_equal(read(sample->fd, actual, size + 1), size);
+    assert_int_equal(syscall(SYS_read, sample->fd, actual, size + 1), size);
     assert_true(memcmp(actual, bytes, size) == 0);
     free(actual);
 }
