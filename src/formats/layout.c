@@ -3,13 +3,17 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/pages.h"
 #include "base/sized.h"
 #include "formats/index.h"
 #include "formats/npy.h"
 
 #define DEFAULT_SHARD_SIZE 5000000000U
 
-/* Data that starts on a block can be moved by O_DIRECT and DMA in place. Small files stay small. */
+/*
+ * Data that starts on a block can be moved by O_DIRECT and DMA in place. Small files stay small.
+ * It does not follow the page size, since NumPy refuses a header of 64 KiB.
+ */
 #define BLOCK 4096
 #define MIN_BLOCK_ALIGNED_DATA (4 * HR_MIB)
 #define SAFETENSORS_ALIGNMENT 8
@@ -113,13 +117,14 @@ static int compare_tensors(const void *a, const void *b, void *making)
     return order != 0 ? order : strcmp(one->name, other->name);
 }
 
-/* In a snapshot each byte has the place in a block that it will have in its file. */
+/* In a snapshot each byte has the place in a page that it will have in its file. */
 static void add_items(const struct making *making, struct hr_output *output,
                       const hr_tensor **order, size_t count)
 {
     struct hr_layout *layout = making->layout;
+    size_t page_size = hr_page_size();
     layout->snapshot_size =
-        hr_align_up(layout->snapshot_size, BLOCK) + (output->header.length % BLOCK);
+        hr_align_up(layout->snapshot_size, page_size) + (output->header.length % page_size);
     output->first_item = layout->item_count;
     for (size_t i = 0; i < count; i++) {
         const hr_tensor *tensor = order[i];

@@ -141,7 +141,8 @@ static void a_submitted_save_keeps_its_moment_pinned_or_not(void **state)
         hr_request_free(request);
         assert_int_equal(report_mentions(&report, "could not be pinned"), !may_pin);
         assert_int_equal(report.staged_bytes, 0);
-        assert_in_range(hr_snapshot_in_use(), model->nbytes, model->nbytes + (128 * HR_KIB));
+        assert_in_range(hr_snapshot_in_use(), model->nbytes,
+                        model->nbytes + (32UL * getpagesize()));
         hr_release_snapshot();
         assert_int_equal(hr_snapshot_in_use(), 0);
         model_load(model, place.path, PAGEABLE);

@@ -38,7 +38,10 @@ static void odd_sized_tensors_are_one_direct_write_and_one_direct_read(void **st
         hr_report report = HR_REPORT_INIT;
         assert_ok(hr_configure("cache", "auto"));
         assert_ok(hr_save(place.path, &model->contents, NULL, &report));
-        assert_int_equal(report.routes[HR_ROUTE_BUFFERED], model->nbytes % 4096);
+        /* The header fills a block, which is only the start of a larger page. */
+        size_t head = (size_t)getpagesize() - 4096;
+        assert_int_equal(report.routes[HR_ROUTE_BUFFERED],
+                         head + ((model->nbytes - head) % (size_t)getpagesize()));
         assert_ok(hr_configure("cache", "bypass"));
         report = model_load(model, place.path, kind);
         assert_true(report.routes[HR_ROUTE_ODIRECT] >= hr_align_down(model->nbytes, 4 * HR_MIB));
