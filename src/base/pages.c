@@ -63,6 +63,14 @@ void hr_pages_unmap(void *memory, size_t size)
     munmap(memory, size);
 }
 
+/* With 64 KiB pages a huge one has 512 MiB, and some kernels would read two at the first fault. */
+int hr_pages_advise_huge_file(void *mapping, size_t size)
+{
+    size_t pages_in_a_table = hr_page_size() / sizeof(uint64_t);
+    bool is_usual = pages_in_a_table * hr_page_size() == HR_HUGE_PAGE_SIZE;
+    return is_usual ? madvise(mapping, size, MADV_HUGEPAGE) : 0;
+}
+
 void hr_pages_touch(void *memory, size_t size)
 {
     size_t page_size = hr_page_size();

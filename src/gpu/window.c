@@ -22,7 +22,7 @@ static int map(int fd, struct hr_window *window)
                        hr_errno_text(errno));
     }
     madvise(window->memory, size, MADV_DONTFORK);
-    madvise(window->memory, size, MADV_HUGEPAGE);
+    hr_pages_advise_huge_file(window->memory, size);
     /* Otherwise the driver reads the file under its lock. Linux before 5.14 says EINVAL. */
     if (madvise(window->memory, size, MADV_POPULATE_READ) < 0 && errno != EINVAL) {
         int errnum = errno == EFAULT ? EIO : errno;

@@ -165,8 +165,8 @@ static void fault_in(struct hr_local *file, uint64_t offset, uint64_t length)
     if (mapping == MAP_FAILED) {
         return;
     }
-    bool is_advised =
-        madvise(mapping, size, MADV_HUGEPAGE) == 0 && madvise(mapping, size, MADV_SEQUENTIAL) == 0;
+    bool is_advised = hr_pages_advise_huge_file(mapping, size) == 0 &&
+                      madvise(mapping, size, MADV_SEQUENTIAL) == 0;
     for (size_t at = 0; is_advised && at < size; at += HUGE_FAULT_SIZE) {
         madvise(mapping + at, hr_page_size(), MADV_POPULATE_READ);
     }
