@@ -1,6 +1,7 @@
 import asyncio
 import errno
 import json
+import mmap
 import os
 import random
 import signal
@@ -193,7 +194,7 @@ def test_a_submitted_save_has_the_values_of_its_moment(tmp_path, shard_size):
     nbytes = sum(array.nbytes for array in tensors.values())
     assert asyncio.run(outcome()).nbytes == first.result().nbytes == first.progress() == nbytes
     assert (step_at(tmp_path / "a"), step_at(tmp_path / "b")) == (1, 2)
-    assert nbytes <= safetensors.snapshot_in_use() == size < nbytes + 100_000
+    assert nbytes <= safetensors.snapshot_in_use() == size < nbytes + 24 * mmap.PAGESIZE
     safetensors.release_snapshot()
     assert safetensors.snapshot_in_use() == 0
 
