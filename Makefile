@@ -3,6 +3,8 @@
 
 PYTHON ?= python3
 JOBS ?= $(shell nproc)
+# What `make demo` installs, in the words of pip.
+PACKAGE ?= .
 # 1 runs the C tests against the installed driver instead of its double.
 REAL_GPU ?= 0
 PYTEST_FLAGS ?=
@@ -62,12 +64,14 @@ examples: plain build/toolkit/.installed
 
 # Tests
 
+# The other C tests make all their assertions under the address sanitizer.
+test: CHOICE_plain := -L checks_more_unsanitized
 test: $(C_BUILDS:%=test-%) test-kvikio test-python
 
 $(C_BUILDS:%=test-%): test-%: build/%/build.ninja
 	cmake -B build/$* -DHEADRACE_TEST_REAL_GPU=$(REAL_GPU)
 	cmake --build build/$* -j $(JOBS) --target c_tests
-	ctest --test-dir build/$* -j $(JOBS) --output-on-failure
+	ctest --test-dir build/$* -j $(JOBS) --output-on-failure --no-tests=error $(CHOICE_$*)
 
 test-python: $(VENV)/has-wheel $(VENV)/has-tools examples
 	$(PYTEST) -n 2 --dist loadfile -m "not outside" --ignore-glob='$(KVIKIO_TESTS)' $(PYTEST_FLAGS)
@@ -162,7 +166,7 @@ $(VENV)/has-tools: requirements-dev.txt $(VENV)/has-nvidia
 # Headrace in .venv is either this system's build of the checkout, or the portable wheel.
 $(VENV)/has-checkout: $(SOURCES) | $(VENV)/has-pip needs-build
 	rm -f $(VENV)/has-wheel
-	$(BIN)/pip install --quiet --force-reinstall .
+	$(BIN)/pip install --quiet --force-reinstall '$(PACKAGE)'
 	touch $@
 
 $(VENV)/has-wheel: $(SOURCES) build/toolchain/.installed

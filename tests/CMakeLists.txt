@@ -95,6 +95,11 @@ foreach(name cache contexts csv cufile_buffers cufile_evidence cufile_probe cufi
   # The large comparisons are the tests' own, on copies that no other thread has.
   set_property(TEST ${name} APPEND PROPERTY ENVIRONMENT_MODIFICATION
                TSAN_OPTIONS=path_list_prepend:intercept_memcmp=0)
+  file(STRINGS c/test_${name}.c differences REGEX "__SANITIZE_ADDRESS__|IS_SANITIZED|support/usage.h")
+  if(differences)
+    set_tests_properties(${name} PROPERTIES LABELS checks_more_unsanitized)
+  endif()
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS c/test_${name}.c)
   if(name MATCHES ^cufile_)
     target_sources(test_${name} PRIVATE c/support/gds.c)
     target_link_libraries(test_${name} PRIVATE cufile_double)

@@ -32,8 +32,8 @@ def use(venv, path):
     assert subprocess.run(["python", "-c", script], **options).returncode == 1
 
 
-def install_and_use(requirement, venv, path, **variables):
+def install_and_use(requirement, venv, path):
     run(sys.executable, "-m", "venv", "--without-pip", venv)
     pip = sys.executable, "-m", "pip", "--python", venv / "bin/python"
-    run(*pip, "install", requirement, env=os.environ | variables)
+    run(*pip, "install", requirement)
     use(venv, path)

@@ -108,10 +108,6 @@ def test_the_scripts_take_the_options_that_the_manual_and_the_makefile_give(monk
             runpy.run_path(ROOT / sys.argv[0], run_name="__main__")
 
 
-def test_make_bench_counters_gives_a_time():
-    assert re.search(r"\| 1 \| \d", shell("make bench-counters", ROOT))
-
-
 @pytest.mark.outside
 @pytest.mark.timeout(1800)
 def test_make_bench_and_the_manuals_commands_run_with_the_peers(tmp_path):

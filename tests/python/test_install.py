@@ -6,12 +6,12 @@ import sys
 
 import pytest
 
-from driver import ROOT, environment
+import headrace
+from driver import BUILD, ROOT, environment
 from installing import LOADS_THE_FRONT_END, cuobjdump, install_and_use, run, use
 from manual import NO_DOUBLE, only_block, shell
 
 # To save time. The wheel has the usual build.
-QUICK = "-DCMAKE_BUILD_TYPE=None -DHEADRACE_GPU_ARCHITECTURES="
 QUICK_PIP = {"SKBUILD_CMAKE_BUILD_TYPE": "None", "CMAKE_ARGS": "-DHEADRACE_GPU_ARCHITECTURES="}
 
 
@@ -43,17 +43,30 @@ def clone(repository, tmp_path):
     return tmp_path / "a clone"
 
 
+def install_as_the_manual_says(checkout, build, prefix):
+    script = only_block("docs/c.md", "sh").replace("build/c", build)
+    shell(script.replace("/usr/local", str(prefix)), checkout, PIP_NO_INDEX="1")
+
+
 @pytest.fixture(scope="module")
-def prefix(repository, tmp_path_factory):
-    """The C library, installed by the manual's commands."""
+def prefix(tmp_path_factory):
+    """The C library, from the tests' build to save another."""
     prefix = tmp_path_factory.mktemp("prefix")
-    script = only_block("docs/c.md", "sh").replace("/usr/local", str(prefix))
-    shell(script.replace("cmake -S", f"cmake {QUICK} -S"), repository, PIP_NO_INDEX="1")
+    install_as_the_manual_says(ROOT, str(BUILD), prefix)
     return prefix
 
 
-def test_the_demo_runs_in_a_clean_clone_and_installs_nothing_else(clone, path):
-    assert "verified" in shell("make demo", clone, **NO_DOUBLE, **QUICK_PIP)
+def test_a_clean_clone_finds_nvidias_packages_in_the_active_python(clone):
+    shell("cmake -S . -B build/c", clone)
+    cache = (clone / "build/c/CMakeCache.txt").read_text()
+    for name in ("CUDA_INCLUDE_DIR", "CUFILE_INCLUDE_DIR", "NVTX_INCLUDE_DIR", "NVRTC_DIR"):
+        assert f"HEADRACE_{name}:PATH={sys.prefix}/" in cache
+
+
+def test_the_demo_runs_in_a_clean_clone_and_a_git_url_installs(repository, clone, path):
+    # One build serves both, since pip clones the URL and then does what it does with a checkout.
+    command = f"make demo PACKAGE=git+{repository.as_uri()}"
+    assert "verified" in shell(command, clone, **NO_DOUBLE, **QUICK_PIP)
     use(clone / ".venv", path)
     installed = run(clone / ".venv/bin/pip", "list", "--format=freeze")
     assert set(re.findall(r"(.+)==", installed)) <= {"headrace", "pip", "setuptools"}
@@ -73,8 +86,18 @@ def test_on_a_bare_system_the_demo_asks_for_no_package_that_only_tests_need(tmp_
     assert not [name for name in asked if re.search(r"nginx|cmocka|fuse|cmake|g\+\+", name)]
 
 
-def test_a_git_url_installs(repository, tmp_path, path):
-    install_and_use(f"git+{repository.as_uri()}", tmp_path / "venv", path, **QUICK_PIP)
+@pytest.mark.outside
+@pytest.mark.timeout(900)
+def test_the_source_distribution_installs_with_the_systems_compiler(tmp_path, path):
+    (archive,) = ROOT.glob(f"dist/headrace-{headrace.__version__}.tar.gz")
+    install_and_use(archive, tmp_path / "venv", path)
+
+
+@pytest.mark.outside
+@pytest.mark.timeout(900)
+def test_the_c_library_installs_from_a_clean_clone(clone, tmp_path, path):
+    install_as_the_manual_says(clone, "build/c", tmp_path / "prefix")
+    assert "verified" in run(tmp_path / "prefix/bin/headrace", "read", path, "--verify")
 
 
 @pytest.mark.outside
@@ -91,6 +114,11 @@ def test_a_toolkits_nvcc_builds_the_kernels_where_there_is_no_nvrtc(clone):
 @pytest.mark.timeout(900)
 def test_the_fuzzers_run_in_a_clean_clone(clone):
     assert shell("make fuzz FUZZ_SECONDS=5 2>&1", clone).count("\nDone ") == 2
+
+
+def test_make_bench_counters_gives_a_time():
+    # Here, since it must not run ninja in that build while `prefix` does.
+    assert re.search(r"\| 1 \| \d", shell("make bench-counters", ROOT))
 
 
 def assert_example_works(program, path, prefix):
