@@ -165,10 +165,17 @@ $(VENV)/has-tools: requirements-dev.txt $(VENV)/has-nvidia
 
 # Headrace in .venv is either this system's build of the checkout, or the portable wheel.
 $(VENV)/has-checkout: $(SOURCES) | $(VENV)/has-pip needs-build
-	rm -f $(VENV)/has-wheel
+	rm -f $@ $(VENV)/has-wheel
 	$(BIN)/pip install --quiet --force-reinstall '$(PACKAGE)'
+ifeq ($(PACKAGE),.)
 	touch $@
+else
+.PHONY: $(VENV)/has-checkout
+endif
 
+ifeq ($(wildcard dist/*manylinux*_$(MACHINE).whl),)
+.PHONY: $(VENV)/has-wheel
+endif
 $(VENV)/has-wheel: $(SOURCES) build/toolchain/.installed
 	$(MAKE) wheel
 	rm -f $(VENV)/has-checkout

@@ -3,14 +3,22 @@ install(TARGETS headrace_cli DESTINATION headrace/_bin)
 install(TARGETS launcher DESTINATION ${SKBUILD_SCRIPTS_DIR})
 install_front_ends(headrace/_run)
 
+# Copies a library into the wheel, under the soname that HR_CARRIED_LIBRARY gives.
+find_program(HEADRACE_PATCHELF patchelf REQUIRED)
+target_compile_definitions(headrace_objects PRIVATE HR_IN_WHEEL)
+function(carry name)
+  find_library(HEADRACE_${name}_LIBRARY lib${name}.so.2 REQUIRED)
+  set(copy libheadrace-${name}.so.2)
+  execute_process(COMMAND ${HEADRACE_PATCHELF} --set-soname ${copy} --output ${copy}
+                          ${HEADRACE_${name}_LIBRARY}
+                  WORKING_DIRECTORY ${PROJECT_BINARY_DIR} COMMAND_ERROR_IS_FATAL ANY)
+  install(FILES ${PROJECT_BINARY_DIR}/${copy} DESTINATION headrace/_libs)
+endfunction()
 # Systems have the other decompressors, since their package managers need them.
-foreach(name isal uring)
-  find_library(HEADRACE_${name}_LIBRARY NAMES lib${name}.so.2)
-  if(HEADRACE_${name}_LIBRARY)
-    file(REAL_PATH ${HEADRACE_${name}_LIBRARY} library)
-    install(FILES ${library} DESTINATION headrace/_libs RENAME lib${name}.so.2)
-  endif()
-endforeach()
+carry(isal)
+if(HEADRACE_HAS_URING)
+  carry(uring)
+endif()
 
 # So that they find the cuFile of a nvidia-cufile package in the same environment. With the new
 # tags, LD_LIBRARY_PATH's comes first.

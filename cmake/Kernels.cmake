@@ -15,8 +15,9 @@ find_program(HEADRACE_NVCC nvcc HINTS ${nvidia_packages} ENV CUDA_HOME ENV CUDA_
 
 if(HEADRACE_NVRTC_DIR AND HEADRACE_NVFATBIN)
   set(kernels_cuda_version 12090)
-  set(kernel_compiler ${PROJECT_SOURCE_DIR}/scripts/compile_kernels.py)
-  set(compile_kernels ${Python_EXECUTABLE} ${kernel_compiler}
+  set(script ${PROJECT_SOURCE_DIR}/scripts/compile_kernels.py)
+  set(kernel_compiler ${script} gpu/nvrtc/stdbool.h gpu/nvrtc/stddef.h gpu/nvrtc/stdint.h)
+  set(compile_kernels ${Python_EXECUTABLE} ${script}
       --nvrtc ${HEADRACE_NVRTC_DIR}/libnvrtc.so.12 --nvfatbin ${HEADRACE_NVFATBIN}
       --targets ${gpu_targets} compute_75 -I${PROJECT_SOURCE_DIR}/src/gpu/nvrtc)
 elseif(HEADRACE_NVCC)

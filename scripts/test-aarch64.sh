@@ -45,7 +45,7 @@ cmake --build "$build" -j "$jobs"
 # O_DIRECT, since its statx gives an alignment of 0, and io_uring:
 left_out='cufile_evidence|cufile_probe|cufile_route|files|io_failures|ranges|routes|tensors'
 # process_vm_readv and process_vm_writev:
-left_out="$left_out|in_memory|remote|s3"
+left_out="$left_out|in_memory|remote|remote_old_curl|s3"
 # New threads after a fork, and exec of an aarch64 program:
 left_out="$left_out|process|saves"
 # Its 64 KiB pages are a pretence. mincore and /proc/self/statm still count in 4 KiB, and mmap

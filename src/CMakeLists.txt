@@ -164,7 +164,7 @@ add_library(headrace_objects OBJECT
   storage/overwrite.c
   storage/page_cache.c
   storage/permissions.c
-  storage/$<IF:$<BOOL:${HEADRACE_URING_INCLUDE_DIR}>,ring.c,ring_absent.c>
+  storage/$<IF:$<BOOL:${HEADRACE_HAS_URING}>,ring.c,ring_absent.c>
   storage/spans.c
   table/arrow.c
   table/block.c
@@ -221,7 +221,7 @@ target_include_directories(headrace_objects PUBLIC . ${PROJECT_SOURCE_DIR}/inclu
 target_include_directories(headrace_objects SYSTEM PUBLIC ${HEADRACE_CUDA_INCLUDE_DIR}
   ${HEADRACE_CUFILE_INCLUDE_DIR} ${HEADRACE_NVTX_INCLUDE_DIR} ${HEADRACE_JSON_INCLUDE_DIR}
   ${HEADRACE_CURL_INCLUDE_DIR} ${codec_include_dirs})
-if(HEADRACE_URING_INCLUDE_DIR)
+if(HEADRACE_HAS_URING)
   target_include_directories(headrace_objects SYSTEM PUBLIC ${HEADRACE_URING_INCLUDE_DIR})
 endif()
 

@@ -95,7 +95,9 @@ foreach(name cache contexts csv cufile_buffers cufile_evidence cufile_probe cufi
   # The large comparisons are the tests' own, on copies that no other thread has.
   set_property(TEST ${name} APPEND PROPERTY ENVIRONMENT_MODIFICATION
                TSAN_OPTIONS=path_list_prepend:intercept_memcmp=0)
-  file(STRINGS c/test_${name}.c differences REGEX "__SANITIZE_ADDRESS__|IS_SANITIZED|support/usage.h")
+  # Sanitizers also replace mlock with nothing.
+  file(STRINGS c/test_${name}.c differences
+       REGEX "__SANITIZE_ADDRESS__|IS_SANITIZED|support/usage.h|mlock")
   if(differences)
     set_tests_properties(${name} PROPERTIES LABELS checks_more_unsanitized)
   endif()
@@ -111,6 +113,10 @@ endforeach()
 foreach(name remote replicas s3)
   target_link_libraries(test_${name} PRIVATE test_remote_support)
 endforeach()
+add_test(NAME remote_old_curl COMMAND test_remote)
+get_test_property(remote ENVIRONMENT_MODIFICATION modifications)
+set_tests_properties(remote_old_curl PROPERTIES TIMEOUT 300 ENVIRONMENT_MODIFICATION "${modifications}"
+                     ENVIRONMENT "HEADRACE_SYSTEM_ROOT=/nonexistent;HEADRACE_TEST_HIDE=curl_multi_poll")
 foreach(name front_batches front_calls front_streams)
   target_link_libraries(test_${name} PRIVATE cufile_calls)
 endforeach()

@@ -15,7 +15,7 @@
 
 #define URING_FUNCTIONS(X) X(get_sqe) X(queue_exit) X(queue_init) X(submit) X(wait_cqes)
 
-/* Not linked, since `headrace run` would then put our copy in the place of the program's own. */
+/* Not linked, since under `headrace run` its symbols would then displace the program's own. */
 static struct {
 #define DECLARE(name) __typeof__(io_uring_##name) *(name);
     URING_FUNCTIONS(DECLARE)
@@ -23,17 +23,23 @@ static struct {
     bool is_loaded;
 } uring;
 
-/* A worker could not load it while a caller's constructor holds the dynamic linker's lock. */
-__attribute__((constructor)) static void load_uring(void)
+/*
+ * A worker could not load it while a caller's constructor holds the dynamic linker's lock. The
+ * priority puts this before those constructors in a static link too.
+ */
+__attribute__((constructor(101))) static void load_uring(void)
 {
-    void *library = dlopen("liburing.so.2", RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
-    uring.is_loaded = library != NULL;
+    int errnum = errno;
+    void *library = dlopen(HR_CARRIED_LIBRARY("uring.so.2"), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+    bool has_all = library != NULL;
 #define FIND(name)                                                                                 \
-    uring.is_loaded =                                                                              \
-        uring.is_loaded && hr_find_function(library, "io_uring_" #name, (void *)&uring.name);
+    has_all = has_all && hr_find_function(library, "io_uring_" #name, (void *)&uring.name);
     URING_FUNCTIONS(FIND)
 #undef FIND
-    (void)dlerror(); /* or the program would take our failure for its own */
+    uring.is_loaded = has_all;
+    /* The program must not take our failure for its own. */
+    (void)dlerror();
+    errno = errnum;
 }
 
 struct ring {

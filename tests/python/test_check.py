@@ -255,7 +255,7 @@ def test_p2pdma_needs_no_nvidia_fs(tmp_path, check):
         ("etc/cufile.json", '{"properties": {"use_pci_p2pdma": true}}', "unknown", "ready for GDS"),
         ("proc/driver/nvidia/params", 'RegistryDwords: ""\n', "possible", "static BAR1"),
         ("proc/driver/nvidia/version", machines.CLOSED_DRIVER, "possible", "module"),
-        ("proc/driver/nvidia/version", machines.OLD_DRIVER, "impossible", "module"),
+        ("proc/driver/nvidia/version", machines.OLD_DRIVER, "unknown", "module"),
     ],
 )
 def test_what_p2pdma_depends_on(tmp_path, check, path, content, gds, subject):

@@ -14,7 +14,7 @@ import zipfile
 import pytest
 
 import headrace
-from driver import ROOT
+from driver import ROOT, run_script
 from installing import cuobjdump, install_and_use, run
 
 MACHINE = platform.machine()
@@ -78,10 +78,30 @@ def test_it_runs_on_glibc_2_28_with_the_libraries_that_it_carries(target, tmp_pa
     options = {"cwd": tmp_path, "env": {"PYTHONPATH": str(target)}}
     output = run(*old, TOOLCHAIN / "bin/python", "-c", script, **options)
     assert output.startswith("glibc 2.28 2\n")
-    for name in ("libisal.so.2", "liburing.so.2"):
+    for name in ("libheadrace-isal.so.2", "libheadrace-uring.so.2"):
         assert f"{target}/headrace/_libs/{name}" in output
     command = target / "headrace/_bin/headrace"
     assert "verified" in run(*old, command, "read", "table.csv.gz", "--verify", **options)
+
+
+def test_what_it_carries_is_not_given_to_a_program_that_asks_for_its_own(tmp_path):
+    for name in ("libisal.so.2", "liburing.so.2"):
+        command = "cc", "-shared", f"-Wl,-soname,{name}", "-o", tmp_path / name, "-x", "c", "-"
+        run(*command, input="int own;")
+    script = """
+        import ctypes, gzip, headrace
+        headrace.read_csv(bytearray(gzip.compress(b"a,b\\n1,x\\n")), device="cpu")
+        print([hasattr(ctypes.CDLL(name), "own") for name in ("libisal.so.2", "liburing.so.2")])
+    """
+    assert run_script(script, LD_LIBRARY_PATH=str(tmp_path)).stdout == "[True, True]\n"
+
+
+def test_without_liburing_o_direct_runs_on_threads_and_the_report_says_so(target, cold_path):
+    ignored = shutil.ignore_patterns("*uring*")
+    package = shutil.copytree(target / "headrace", cold_path.with_name("headrace"), ignore=ignored)
+    output = run(package / "_bin/headrace", "read", cold_path, "--cache=bypass", "--verify")
+    for words in ("odirect", "no liburing", "verified"):
+        assert words in output
 
 
 def test_the_kernels_suit_driver_525_and_turing_to_blackwell(target):

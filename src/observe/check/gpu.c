@@ -114,9 +114,11 @@ static void note_module(struct hr_survey *survey)
         hr_note_unreadable(survey, "module", DRIVER_FOLDER "/version");
         hr_doubt_verdict(survey);
     } else if (strtol(version, NULL, 10) < OLDEST_DRIVER) {
-        hr_note(survey, HR_FINDING_PROBLEM, "module", version,
-                "Headrace cannot reach GPU memory with a driver this old.",
+        hr_note(survey, HR_FINDING_UNKNOWN, "module", version,
+                "With a driver this old, Headrace reaches GPU memory only through NVIDIA's forward "
+                "compatibility package for CUDA 12.",
                 "Install driver 525 or later.");
+        hr_doubt_verdict(survey);
     } else if (strstr(banner, "Open Kernel Module") != NULL) {
         hr_note(survey, HR_FINDING_OK, "module", hr_survey_format(survey, "%s, open", version),
                 "This is the open kernel module, which GDS needs.", NULL);
