@@ -16,8 +16,11 @@
 #define CANNOT_RUN 126
 #define NOT_FOUND 127
 
-/* From the launcher's folder: in an environment, and after `pip install --target`. */
-#define PACKAGES "/../{lib*/python3*/*-packages,.}/"
+/*
+ * From the launcher's folder: in an environment, after `pip install --target`, and in an unpacked
+ * wheel, to which uv may link.
+ */
+#define PACKAGES "/../{lib*/python3*/*-packages,.,..}/"
 
 /* Several Pythons may share that folder, so one that has this release's metadata comes first. */
 #define COMMAND PACKAGES "{headrace-" HR_VERSION ".dist-info/../,}headrace/_bin/headrace"

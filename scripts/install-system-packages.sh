@@ -18,6 +18,11 @@ has_libfuzzer() {
         clang -x c -fsanitize=fuzzer,address -o /dev/null -
 }
 
+if "$python" -c 'import sys; sys.exit(sys.version_info >= (3, 11))' 2>/dev/null; then
+    echo "Headrace needs Python 3.11 or later, and $python is older. Name one: make PYTHON=..." >&2
+    exit 1
+fi
+
 need python3-venv "$python" -c 'import ensurepip'
 if [ "$1" != venv ]; then
     need gcc command -v cc

@@ -12,7 +12,7 @@
 #define HR_API extern __attribute__((visibility("default")))
 #endif
 
-#define HR_VERSION "0.1.0"
+#define HR_VERSION "0.2.0"
 
 /* The version of the library in use, as a static string. Thread-safe; cannot fail. */
 HR_API const char *hr_version(void);

@@ -9,6 +9,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tarfile
 import zipfile
 
 import pytest
@@ -54,6 +55,14 @@ def test_it_has_its_types_and_notices_and_no_test():
     assert len(carried) == 2
     for name in (*carried, "json-c", "NVTX"):
         assert name in notices
+
+
+def test_the_source_distribution_has_only_what_is_named_for_it():
+    with tarfile.open(ROOT / f"dist/headrace-{headrace.__version__}.tar.gz") as archive:
+        names = {name.partition("/")[2] for name in archive.getnames()}
+    assert {"docs/install.md", "tests/CMakeLists.txt", "THIRD-PARTY-NOTICES"} < names
+    # The checkout has some of each, and git ignores no hidden one.
+    assert not [name for name in names if re.search(r"(^|/)\.|^build/|__pycache__", name)]
 
 
 def test_it_needs_only_the_c_library_and_looks_nowhere_on_the_builders_machine(target):
@@ -122,6 +131,14 @@ def test_the_command_is_found_through_a_link_and_says_so_if_it_is_copied_away(ta
     done = subprocess.run([copy, "--version"], capture_output=True, text=True)
     assert done.returncode == 127
     assert "python -m headrace" in done.stderr
+
+
+def test_the_command_runs_from_an_unpacked_wheel_as_in_the_cache_of_uv(tmp_path):
+    zipfile.ZipFile(WHEEL).extractall(tmp_path)
+    for binary in binaries(tmp_path):
+        binary.chmod(0o755)
+    (command,) = tmp_path.glob("*.data/scripts/headrace")
+    assert run(command, "--version") == f"headrace {headrace.__version__}\n"
 
 
 def test_among_several_pythons_the_command_finds_its_own_release(target, tmp_path):
