@@ -47,7 +47,7 @@ demo: $(VENV)/has-checkout build/demo.bin
 
 # It is built from the source distribution, which shows that nothing is missing from that.
 wheel: build/toolchain/.installed
-	rm -rf build/wheel dist/*_$(MACHINE).whl
+	rm -rf build/wheel dist/*_$(MACHINE).whl dist/*.tar.gz
 	PATH="$(TOOLCHAIN)/bin:$$PATH" CMAKE_PREFIX_PATH="$(TOOLCHAIN)" CC=$(MACHINE)-conda-linux-gnu-gcc \
 	    CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) python -m build --quiet --outdir build/wheel
 	PATH="$(TOOLCHAIN)/bin:$$PATH" auditwheel repair --only-plat --plat manylinux_2_28_$(MACHINE) \
