@@ -120,7 +120,7 @@ class Run:
         peer = (
             f"KvikIO {sys.modules['kvikio'].__version__}"
             if has_kvikio
-            else "KvikIO is not installed"
+            else "KvikIO is not installed, or has no driver"
         )
         parts = [
             self.device.name,

@@ -5,6 +5,7 @@ it yields is, and returns only once the bytes have arrived.
 """
 
 import contextlib
+import ctypes
 import itertools
 import mmap
 import os
@@ -54,8 +55,9 @@ def headrace_writer(path: Path, buffer: Any) -> Iterator[Move]:
 
 def has_kvikio() -> bool:
     try:
+        ctypes.CDLL("libcuda.so.1")  # which KvikIO needs even for host memory
         import kvikio  # noqa: F401
-    except ImportError:
+    except (ImportError, OSError):
         return False
     return True
 

@@ -112,7 +112,7 @@ def test_the_scripts_take_the_options_that_the_manual_and_the_makefile_give(monk
 @pytest.mark.timeout(1800)
 def test_make_bench_and_the_manuals_commands_run_with_the_peers(tmp_path):
     output = shell(f"make bench BENCH_PYTHON='{SMALL_PYTHON}'", ROOT, **NO_DOUBLE)
-    assert "KvikIO" in output
+    assert "| polars |" in output
     (tmp_path / "bench").symlink_to(ROOT / "bench")
     commands = MANUAL.replace(" /tmp", f" {tmp_path}").replace("python ", f"{SMALL_PYTHON} ")
     shell(DRY_MAKE + commands, tmp_path, **NO_DOUBLE)
