@@ -6,7 +6,7 @@
 #include "base/latch.h"
 #include "base/pool.h"
 #include "base/thread.h"
-#include "transfer/blocking.h"
+#include "engine/blocking.h"
 
 /* What a worker decodes before it looks whether it is still wanted. */
 #define TURN_SIZE HR_MIB
@@ -97,7 +97,7 @@ static int post(struct hr_decompressor *own)
                         .retire = retire,
                         .argument = own,
                         .group = &own->group,
-                        .pool_size = hr_settings_threads(&own->input->access->series->settings)};
+                        .pool_size = hr_settings_threads(&own->input->access->call->settings)};
     own->fork_generation = hr_fork_generation();
     own->is_running = true;
     hr_pool_post(&own->job, 1);
@@ -109,7 +109,7 @@ static int wait_for_worker(struct hr_decompressor *own)
     int rc = own->fork_generation == hr_fork_generation() ? 0 : hr_fail_stranded();
     while (rc == 0 && own->is_running) {
         own->is_running = !hr_latch_wait(&own->retired, 0, hr_now() + HR_PROGRESS_INTERVAL);
-        rc = hr_series_check(own->input->access->series);
+        rc = hr_call_check(own->input->access->call);
     }
     return rc;
 }

@@ -10,7 +10,7 @@
 #include "base/error.h"
 #include "base/sized.h"
 #include "headrace/remote.h"
-#include "transfer/file.h"
+#include "source/file.h"
 
 static int add(struct hr_array *origins, const char *name, struct hr_origin **origin)
 {
@@ -65,10 +65,10 @@ static int take_descriptor(struct hr_origin *origin, int fd, bool heeds_position
     return hr_file_open(origin->name, &fd, "r", &origin->file);
 }
 
-static int take_memory(struct hr_origin *origin, const hr_input *input, struct hr_series *series)
+static int take_memory(struct hr_origin *origin, const hr_input *input, struct hr_call *call)
 {
     struct hr_context *context;
-    int rc = hr_series_follow(series, input->data, input->length, input->stream, &context);
+    int rc = hr_call_follow(call, input->data, input->length, input->stream, &context);
     origin->data = input->data;
     origin->size = input->length;
     origin->is_on_gpu = context != NULL;
@@ -93,7 +93,7 @@ static int add_paths(struct hr_array *origins, const char *path, struct hr_paths
     return rc;
 }
 
-static int add_input(struct hr_array *origins, const hr_input *input, struct hr_series *series,
+static int add_input(struct hr_array *origins, const hr_input *input, struct hr_call *call,
                      struct hr_paths *paths)
 {
     if ((input->path != NULL) + (input->file != NULL) + (input->fd >= 0) + (input->read != NULL) +
@@ -116,12 +116,12 @@ static int add_input(struct hr_array *origins, const hr_input *input, struct hr_
     } else if (input->fd >= 0) {
         rc = take_descriptor(origin, (int)input->fd, false);
     } else {
-        rc = take_memory(origin, input, series);
+        rc = take_memory(origin, input, call);
     }
     return rc < 0 ? hr_fail_during("open", name) : 0;
 }
 
-int hr_origins_list(const hr_input *inputs, size_t count, struct hr_series *series,
+int hr_origins_list(const hr_input *inputs, size_t count, struct hr_call *call,
                     struct hr_paths *paths, struct hr_array *origins)
 {
     int rc = count > 0 ? 0 : hr_fail_argument("the list of inputs is empty");
@@ -129,20 +129,20 @@ int hr_origins_list(const hr_input *inputs, size_t count, struct hr_series *seri
         hr_input input;
         rc = hr_sized_read_at(&hr_sized_input, inputs, i, &input);
         if (rc == 0) {
-            rc = add_input(origins, &input, series, paths);
+            rc = add_input(origins, &input, call, paths);
         }
     }
-    return rc < 0 ? rc : hr_series_await_streams(series);
+    return rc < 0 ? rc : hr_call_await_streams(call);
 }
 
-static int open_path(struct hr_origin *origin, struct hr_series *series)
+static int open_path(struct hr_origin *origin, struct hr_call *call)
 {
     if (origin->place != NULL) {
         return hr_file_open(origin->place, NULL, "r", &origin->file);
     }
     struct stat status;
     if (hr_is_url(origin->name) || stat(origin->name, &status) < 0 || !has_no_offsets(&status)) {
-        return hr_file_open_in(series, origin->name, "r", series->options.remote, &origin->file);
+        return hr_file_open_in(call, origin->name, "r", call->options.remote, &origin->file);
     }
     origin->is_path = false;
     int rc =
@@ -164,10 +164,10 @@ static int measure(struct hr_origin *origin)
     return rc;
 }
 
-int hr_origin_open(struct hr_origin *origin, struct hr_series *series)
+int hr_origin_open(struct hr_origin *origin, struct hr_call *call)
 {
     bool was_closed = origin->is_path && origin->file == NULL;
-    int rc = was_closed ? open_path(origin, series) : 0;
+    int rc = was_closed ? open_path(origin, call) : 0;
     if (rc < 0 || origin->file == NULL) {
         return rc;
     }

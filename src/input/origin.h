@@ -22,11 +22,11 @@ struct hr_origin {
  * Adds a struct hr_origin for each file that the inputs stand for, and waits for the work that
  * fills their memory. `paths` is for the folders. Errors name the input.
  */
-int hr_origins_list(const hr_input *inputs, size_t count, struct hr_series *series,
+int hr_origins_list(const hr_input *inputs, size_t count, struct hr_call *call,
                     struct hr_paths *paths, struct hr_array *origins);
 
 /* Call before reading, in each call. It fails if a file is not what it was when it was closed. */
-int hr_origin_open(struct hr_origin *origin, struct hr_series *series);
+int hr_origin_open(struct hr_origin *origin, struct hr_call *call);
 
 /* Closes a local file that can be opened again, since a list may outnumber the descriptors. */
 void hr_origin_rest(struct hr_origin *origin);

@@ -3,11 +3,11 @@
 #include "base/arith.h"
 #include "base/clock.h"
 #include "base/error.h"
-#include "transfer/blocking.h"
+#include "engine/blocking.h"
 
 int hr_access_start(struct hr_access *access)
 {
-    int rc = hr_override_new(access->series->options.override, &access->override);
+    int rc = hr_override_new(access->call->options.override, &access->override);
     if (rc == 0) {
         rc = hr_override_new(access->override, &access->side_override);
     }
@@ -43,7 +43,7 @@ static int next_of_file(struct hr_pieces *pieces, void *stream, struct hr_bytes 
     hr_buffer_free(pieces->chunk);
     pieces->chunk = NULL;
     int rc = HR_PENDING;
-    while (rc == HR_PENDING && (rc = hr_series_check(pieces->access->series)) == 0) {
+    while (rc == HR_PENDING && (rc = hr_call_check(pieces->access->call)) == 0) {
         rc = hr_chunks_next(pieces->chunks, stream, (double)HR_PROGRESS_INTERVAL / HR_SECOND,
                             &pieces->chunk, report);
     }
@@ -57,7 +57,7 @@ static int next_of_file(struct hr_pieces *pieces, void *stream, struct hr_bytes 
 static int next_of_memory(struct hr_pieces *pieces, size_t size, struct hr_bytes *piece)
 {
     *piece = (struct hr_bytes){pieces->origin->data + pieces->offset, size};
-    int rc = hr_series_check(pieces->access->series);
+    int rc = hr_call_check(pieces->access->call);
     if (rc < 0 || !pieces->origin->is_on_gpu || pieces->device >= 0) {
         return rc;
     }
@@ -72,7 +72,7 @@ static int next_of_memory(struct hr_pieces *pieces, size_t size, struct hr_bytes
 int hr_pieces_next(struct hr_pieces *pieces, void *stream, struct hr_bytes *piece)
 {
     struct hr_origin *origin = pieces->origin;
-    struct hr_series *series = pieces->access->series;
+    struct hr_call *call = pieces->access->call;
     *piece = (struct hr_bytes){(const uint8_t *)"", 0};
     if (pieces->has_ended) {
         return 0;
@@ -80,7 +80,7 @@ int hr_pieces_next(struct hr_pieces *pieces, void *stream, struct hr_bytes *piec
     hr_report report = HR_REPORT_INIT;
     size_t most = hr_min(pieces->piece_size, pieces->end - pieces->offset);
     int rc = origin->file != NULL   ? next_of_file(pieces, stream, piece, &report)
-             : origin->pipe != NULL ? hr_pipe_at(origin->pipe, series, pieces->offset, most, piece)
+             : origin->pipe != NULL ? hr_pipe_at(origin->pipe, call, pieces->offset, most, piece)
                                     : next_of_memory(pieces, most, piece);
     if (rc < 0) {
         return rc;
@@ -89,9 +89,9 @@ int hr_pieces_next(struct hr_pieces *pieces, void *stream, struct hr_bytes *piec
     pieces->has_ended = pieces->offset == pieces->end || piece->size == 0;
     if (pieces->device != HR_ON_THE_SIDE) {
         report.nbytes = piece->size;
-        hr_series_absorb(series, &report);
+        hr_call_absorb(call, &report);
         if (origin->file == NULL) {
-            hr_series_explain(series, "Bytes from a pipe or from memory take no route.");
+            hr_call_explain(call, "Bytes from a pipe or from memory take no route.");
         }
     }
     return 0;

@@ -4,11 +4,11 @@
 
 #include "input/origin.h"
 #include "table/block.h"
-#include "transfer/chunks.h"
+#include "engine/chunks.h"
 
 /* How a reader's transfers are made. It outlives each call of a scan. */
 struct hr_access {
-    struct hr_series *series; /* of the call that is running */
+    struct hr_call *call; /* of the call that is running */
     hr_override *override;
     hr_override *side_override; /* the same, but for samples and the like, which need no GDS */
 };

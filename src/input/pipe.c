@@ -6,7 +6,7 @@
 #include "base/arith.h"
 #include "base/error.h"
 #include "base/resources.h"
-#include "transfer/blocking.h"
+#include "engine/blocking.h"
 
 #define BLOCK_SIZE HR_MIB
 
@@ -45,9 +45,9 @@ static int64_t read_descriptor(int fd, void *buffer, size_t size)
     return count >= 0 ? count : errno == EAGAIN ? -EINTR : -errno;
 }
 
-static int read_more(struct hr_pipe *pipe, struct hr_series *series)
+static int read_more(struct hr_pipe *pipe, struct hr_call *call)
 {
-    int rc = hr_series_check(series);
+    int rc = hr_call_check(call);
     if (rc == 0 && pipe->size == pipe->blocks.count * BLOCK_SIZE) {
         rc = add_block(pipe);
     }
@@ -77,7 +77,7 @@ static void forget_before(struct hr_pipe *pipe, size_t index)
     }
 }
 
-int hr_pipe_at(struct hr_pipe *pipe, struct hr_series *series, uint64_t offset, size_t most,
+int hr_pipe_at(struct hr_pipe *pipe, struct hr_call *call, uint64_t offset, size_t most,
                struct hr_bytes *bytes)
 {
     size_t index = offset / BLOCK_SIZE;
@@ -85,7 +85,7 @@ int hr_pipe_at(struct hr_pipe *pipe, struct hr_series *series, uint64_t offset, 
     uint64_t end = hr_min(offset + most, (index + 1) * BLOCK_SIZE);
     int rc = 0;
     while (rc == 0 && pipe->size < end && !pipe->has_ended) {
-        rc = read_more(pipe, series);
+        rc = read_more(pipe, call);
     }
     if (rc == 0) {
         *bytes = (struct hr_bytes){*block_at(pipe, index) + (offset % BLOCK_SIZE),

@@ -3,7 +3,7 @@
 #define HR_INPUT_PIPE_H
 
 #include "headrace/input.h"
-#include "transfer/series.h"
+#include "call/call.h"
 
 struct hr_bytes {
     const uint8_t *data;
@@ -27,7 +27,7 @@ struct hr_pipe {
  * Up to `most` bytes from `offset`, which is at most the size so far, or none at the end. If it
  * forgets, they last until the next call.
  */
-int hr_pipe_at(struct hr_pipe *pipe, struct hr_series *series, uint64_t offset, size_t most,
+int hr_pipe_at(struct hr_pipe *pipe, struct hr_call *call, uint64_t offset, size_t most,
                struct hr_bytes *bytes);
 
 /* Frees it too, or ignores NULL. */

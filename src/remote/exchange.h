@@ -1,6 +1,6 @@
 /*
  * One thing that is asked of a server, through all its redirects and retries. Each of those is an
- * attempt. A line drives it; see line.h.
+ * attempt. A client drives it; see client.h.
  */
 #ifndef HR_REMOTE_EXCHANGE_H
 #define HR_REMOTE_EXCHANGE_H
@@ -30,7 +30,7 @@ enum hr_exchange_state {
     HR_EXCHANGE_YIELDED
 };
 
-/* Zero at first, but for the owner's fields. It must stay where it is while it is on a line. */
+/* Zero at first, but for the owner's fields. It must stay where it is while it is on a client. */
 struct hr_exchange {
     /* The owner's. */
     struct hr_object *object;
@@ -82,7 +82,7 @@ struct hr_exchange {
         bool is_accepted;
         bool has_enough; /* so it broke the reply off */
         int socket_error;
-        unsigned spins; /* libcurl's reports of traffic, in this run of the line */
+        unsigned spins; /* libcurl's reports of traffic, in this run of the client */
         size_t header_size;
         uint64_t answered_at; /* when the headers ended */
         uint64_t unheard;     /* bytes of a range that have not yet moved heard_at */
@@ -99,14 +99,14 @@ static inline bool hr_exchange_is_over(const struct hr_exchange *exchange)
     return exchange->state >= HR_EXCHANGE_SUCCEEDED;
 }
 
-/* The rest are for the line. */
+/* The rest are for the client. */
 
 /* In attempt.c. The first makes the handle, and returns 0, HR_KEYS_PENDING or an error. */
 int hr_attempt_begin(struct hr_exchange *exchange, long buffer_size);
 void hr_attempt_end(struct hr_exchange *exchange);
 
 /* In receive.c. The first two are libcurl's callbacks. */
-size_t hr_attempt_take_header(char *line, size_t size, size_t count, void *argument);
+size_t hr_attempt_take_header(char *client, size_t size, size_t count, void *argument);
 size_t hr_attempt_take_body(char *bytes, size_t size, size_t count, void *argument);
 
 /* Saves the calling thread's error as one from `take` or `give`. */
@@ -115,7 +115,7 @@ void hr_attempt_blame_owner(struct hr_exchange *exchange);
 /* Decides once whether the reply is what was asked for. An error is saved, and is final. */
 int hr_attempt_judge(struct hr_exchange *exchange);
 
-/* In exchange.c. Leaves it paused or over, and ends the attempt, whose handle is off the line. */
+/* In exchange.c. Leaves it paused or over, and ends the attempt, whose handle is off the client. */
 void hr_exchange_settle(struct hr_exchange *exchange, CURLcode result);
 
 /* Ends it with the calling thread's error. */

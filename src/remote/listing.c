@@ -185,7 +185,7 @@ int hr_bucket_parse_page(const char *xml, const struct hr_bucket_query *query, s
 }
 
 int hr_bucket_list(const struct hr_object *object, const struct hr_bucket_query *query,
-                   const struct hr_settings *settings, const struct hr_vigil *vigil)
+                   const struct hr_settings *settings, const struct hr_cancel_check *cancel)
 {
     struct hr_object *bucket = NULL;
     int rc = hr_object_new(object->url, object->access, &bucket);
@@ -199,7 +199,7 @@ int hr_bucket_list(const struct hr_object *object, const struct hr_bucket_query 
         struct hr_exchange exchange = {
             .object = bucket, .settings = settings, .parameters = parameters.data};
         rc = page < MAX_PAGES
-                 ? hr_exchange_run(&exchange, vigil)
+                 ? hr_exchange_run(&exchange, cancel)
                  : hr_fail(HR_ERROR_SYSTEM, E2BIG, "the listing has over %d pages", MAX_PAGES);
         const char *xml = exchange.reply.text.data;
         rc = rc < 0 ? rc : hr_bucket_parse_page(xml != NULL ? xml : "", query, &parameters);

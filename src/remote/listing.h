@@ -2,7 +2,7 @@
 #ifndef HR_REMOTE_LISTING_H
 #define HR_REMOTE_LISTING_H
 
-#include "remote/line.h"
+#include "remote/client.h"
 
 /* Its strings last only for the visit. */
 struct hr_bucket_entry {
@@ -21,7 +21,7 @@ struct hr_bucket_query {
 
 /* `object` is any in that bucket. It stops at the first visit that fails. */
 int hr_bucket_list(const struct hr_object *object, const struct hr_bucket_query *query,
-                   const struct hr_settings *settings, const struct hr_vigil *vigil);
+                   const struct hr_settings *settings, const struct hr_cancel_check *cancel);
 
 /* Visits the entries of one reply, and gives the parameters for the next, or none at the end. */
 int hr_bucket_parse_page(const char *xml, const struct hr_bucket_query *query,

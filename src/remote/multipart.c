@@ -50,12 +50,12 @@ static void count_and_clear(struct hr_multipart *upload, struct hr_exchange *exc
     hr_reply_clear(&exchange->reply);
 }
 
-static int create(struct hr_multipart *upload, const struct hr_vigil *vigil)
+static int create(struct hr_multipart *upload, const struct hr_cancel_check *cancel)
 {
     struct text_exchange post = post_of(upload, "uploads=", "");
     const char *id = NULL;
     size_t length = 0;
-    int rc = hr_exchange_run(&post.exchange, vigil);
+    int rc = hr_exchange_run(&post.exchange, cancel);
     if (rc == 0 &&
         (!hr_reply_element(&post.exchange.reply, "UploadId", &id, &length) || length == 0)) {
         rc = hr_fail(HR_ERROR_SYSTEM, EPROTO, "the server gave the upload no UploadId");
@@ -70,7 +70,7 @@ static int create(struct hr_multipart *upload, const struct hr_vigil *vigil)
 }
 
 int hr_multipart_begin(struct hr_multipart *upload, struct hr_object *object, uint64_t size,
-                       const struct hr_settings *settings, const struct hr_vigil *vigil)
+                       const struct hr_settings *settings, const struct hr_cancel_check *cancel)
 {
     uint64_t part_size =
         hr_max(hr_align_up(hr_divide_up(size, MAX_PARTS), HR_MIB), USUAL_PART_SIZE);
@@ -86,7 +86,7 @@ int hr_multipart_begin(struct hr_multipart *upload, struct hr_object *object, ui
         return 0;
     }
     upload->etags = calloc(upload->part_count, sizeof *upload->etags);
-    return upload->etags != NULL ? create(upload, vigil) : hr_fail_no_memory();
+    return upload->etags != NULL ? create(upload, cancel) : hr_fail_no_memory();
 }
 
 int hr_multipart_address(const struct hr_multipart *upload, size_t part,
@@ -148,7 +148,7 @@ static int list_parts(const struct hr_multipart *upload, struct hr_text *xml)
     return hr_text_check(xml);
 }
 
-int hr_multipart_complete(struct hr_multipart *upload, const struct hr_vigil *vigil)
+int hr_multipart_complete(struct hr_multipart *upload, const struct hr_cancel_check *cancel)
 {
     struct hr_text xml = {0};
     int rc = list_parts(upload, &xml);
@@ -156,7 +156,7 @@ int hr_multipart_complete(struct hr_multipart *upload, const struct hr_vigil *vi
         struct text_exchange post = post_of(upload, upload->id.data, xml.data);
         const char *etag;
         size_t length;
-        rc = hr_exchange_run(&post.exchange, vigil);
+        rc = hr_exchange_run(&post.exchange, cancel);
         upload->may_be_done = rc < 0 && post.exchange.may_have_arrived;
         if (rc == 0 && !hr_reply_element(&post.exchange.reply, "ETag", &etag, &length)) {
             upload->may_be_done = true;
@@ -176,14 +176,14 @@ uint64_t hr_tidying_deadline(bool is_cancelled)
 
 struct patience {
     uint64_t deadline;
-    const struct hr_vigil *vigil; /* NULL, or what brings the deadline forward by failing */
+    const struct hr_cancel_check *cancel; /* NULL, or what brings the deadline forward by failing */
 };
 
 static int check_patience(void *argument)
 {
     struct patience *patience = argument;
-    if (patience->vigil != NULL && patience->vigil->check(patience->vigil->argument) < 0) {
-        patience->vigil = NULL;
+    if (patience->cancel != NULL && patience->cancel->check(patience->cancel->argument) < 0) {
+        patience->cancel = NULL;
         patience->deadline = hr_min(patience->deadline, hr_tidying_deadline(true));
     }
     return hr_now() < patience->deadline
@@ -196,19 +196,19 @@ static int send_delete(struct hr_object *object, const struct hr_settings *setti
 {
     struct hr_exchange exchange = {
         .object = object, .settings = settings, .method = "DELETE", .parameters = parameters};
-    int rc = hr_exchange_run(&exchange, &(struct hr_vigil){check_patience, &patience});
+    int rc = hr_exchange_run(&exchange, &(struct hr_cancel_check){check_patience, &patience});
     hr_reply_clear(&exchange.reply);
     return rc == -ENOENT ? 0 : rc;
 }
 
-int hr_multipart_end(struct hr_multipart *upload, const struct hr_vigil *vigil)
+int hr_multipart_end(struct hr_multipart *upload, const struct hr_cancel_check *cancel)
 {
     struct hr_saved_error error;
     hr_error_save(&error);
     int rc = upload->id.length == 0
                  ? 0
                  : send_delete(upload->object, upload->settings, upload->id.data,
-                               (struct patience){hr_tidying_deadline(false), vigil});
+                               (struct patience){hr_tidying_deadline(false), cancel});
     free(upload->id.data);
     free(upload->etags);
     if (rc == -ECHILD) {
@@ -224,7 +224,7 @@ int hr_multipart_end(struct hr_multipart *upload, const struct hr_vigil *vigil)
 
 int hr_object_delete(struct hr_object *object, const char *upload,
                      const struct hr_settings *settings, uint64_t deadline,
-                     const struct hr_vigil *vigil)
+                     const struct hr_cancel_check *cancel)
 {
     struct hr_text parameters = {0};
     if (upload != NULL) {
@@ -234,7 +234,7 @@ int hr_object_delete(struct hr_object *object, const char *upload,
     int rc = hr_text_check(&parameters);
     rc = rc < 0
              ? rc
-             : send_delete(object, settings, parameters.data, (struct patience){deadline, vigil});
+             : send_delete(object, settings, parameters.data, (struct patience){deadline, cancel});
     free(parameters.data);
     return rc;
 }

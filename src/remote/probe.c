@@ -34,11 +34,11 @@ static int take_size(struct hr_object *object, const struct hr_reply *reply)
 
 /* A whole object of just the size asked for may be a range that lacks its header. */
 static int check_wholeness(struct hr_object *object, const struct hr_settings *settings,
-                           const struct hr_vigil *vigil)
+                           const struct hr_cancel_check *cancel)
 {
     struct hr_exchange exchange = {
         .object = object, .settings = settings, .want = HR_WANT_START, .end = HEAD_SIZE - 1};
-    int rc = hr_exchange_run(&exchange, vigil);
+    int rc = hr_exchange_run(&exchange, cancel);
     if (rc == 0 && exchange.reply.length != HEAD_SIZE && exchange.reply.total != HEAD_SIZE) {
         rc = hr_fail(HR_ERROR_SYSTEM, EPROTO, "the server sends ranges without a Content-Range");
     }
@@ -48,16 +48,16 @@ static int check_wholeness(struct hr_object *object, const struct hr_settings *s
 
 /* A GET, because a presigned URL allows no HEAD. */
 static int read_start(struct hr_object *object, const struct hr_settings *settings,
-                      const struct hr_vigil *vigil)
+                      const struct hr_cancel_check *cancel)
 {
     struct hr_exchange exchange = {
         .object = object, .settings = settings, .want = HR_WANT_START, .end = HEAD_SIZE};
     struct hr_reply *reply = &exchange.reply;
-    int rc = hr_exchange_run(&exchange, vigil);
+    int rc = hr_exchange_run(&exchange, cancel);
     rc = rc < 0 ? rc : hr_text_check(&reply->text);
     rc = rc < 0 ? rc : take_size(object, reply);
     if (rc == 0 && object->size == HEAD_SIZE && reply->total == HR_UNKNOWN) {
-        rc = check_wholeness(object, settings, vigil);
+        rc = check_wholeness(object, settings, cancel);
     }
     if (rc == 0) {
         memcpy(object->etag, reply->etag, sizeof object->etag);
@@ -72,13 +72,13 @@ static int read_start(struct hr_object *object, const struct hr_settings *settin
 
 /* The environment's keys may be stale, or for another service, and the bucket public. */
 static int read_start_unsigned(struct hr_object *object, const struct hr_settings *settings,
-                               const struct hr_vigil *vigil)
+                               const struct hr_cancel_check *cancel)
 {
     struct hr_saved_error refusal;
     hr_error_save(&refusal);
     hr_keyring_release(object->keyring);
     object->keyring = NULL;
-    int rc = read_start(object, settings, vigil);
+    int rc = read_start(object, settings, cancel);
     return rc == 0 || rc == -ECANCELED || rc == -ECHILD ? rc : hr_error_restore(&refusal);
 }
 
@@ -108,38 +108,38 @@ static int parse_status(const char *text, uint64_t *size, char version[HR_VALIDA
 }
 
 static int read_status(struct hr_object *object, const struct hr_settings *settings,
-                       const struct hr_vigil *vigil, uint64_t *size, char version[HR_VALIDATOR_MAX])
+                       const struct hr_cancel_check *cancel, uint64_t *size, char version[HR_VALIDATOR_MAX])
 {
     struct hr_exchange exchange = {
         .object = object, .settings = settings, .parameters = "op=GETFILESTATUS"};
-    int rc = hr_exchange_run(&exchange, vigil);
+    int rc = hr_exchange_run(&exchange, cancel);
     rc = rc < 0 ? rc : parse_status(exchange.reply.text.data, size, version);
     hr_reply_clear(&exchange.reply);
     return rc;
 }
 
 int hr_object_probe(struct hr_object *object, const struct hr_settings *settings,
-                    const struct hr_vigil *vigil)
+                    const struct hr_cancel_check *cancel)
 {
     if (object->protocol == HR_PROTOCOL_WEBHDFS) {
-        return read_status(object, settings, vigil, &object->size, object->modified);
+        return read_status(object, settings, cancel, &object->size, object->modified);
     }
     const hr_remote *access = object->access;
     bool has_chosen_keys = access->keyring != NULL || access->options[HR_ACCESS_KEY_ID] != NULL ||
                            access->options[HR_ACCESS_SECRET_KEY] != NULL ||
                            access->options[HR_ACCESS_PROFILE] != NULL;
-    int rc = read_start(object, settings, vigil);
+    int rc = read_start(object, settings, cancel);
     return rc == -EACCES && object->keyring != NULL && !has_chosen_keys
-               ? read_start_unsigned(object, settings, vigil)
+               ? read_start_unsigned(object, settings, cancel)
                : rc;
 }
 
 int hr_object_confirm(struct hr_object *object, const struct hr_settings *settings,
-                      const struct hr_vigil *vigil)
+                      const struct hr_cancel_check *cancel)
 {
     uint64_t size = 0;
     char version[HR_VALIDATOR_MAX] = "";
-    int rc = read_status(object, settings, vigil, &size, version);
+    int rc = read_status(object, settings, cancel, &size, version);
     return rc < 0 || (size == object->size && strcmp(version, object->modified) == 0)
                ? rc
                : hr_fail(HR_ERROR_SYSTEM, ESTALE,

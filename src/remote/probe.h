@@ -2,15 +2,15 @@
 #ifndef HR_REMOTE_PROBE_H
 #define HR_REMOTE_PROBE_H
 
-#include "remote/line.h"
+#include "remote/client.h"
 
 /* Finds its size and its version, and keeps its first bytes. */
 int hr_object_probe(struct hr_object *object, const struct hr_settings *settings,
-                    const struct hr_vigil *vigil);
+                    const struct hr_cancel_check *cancel);
 
 /* For WebHDFS, whose data does not say what it is from: fails unless the file is still the same. */
 int hr_object_confirm(struct hr_object *object, const struct hr_settings *settings,
-                      const struct hr_vigil *vigil);
+                      const struct hr_cancel_check *cancel);
 
 /* When the open version was written, in nanoseconds since 1970, or 0 if the server does not tell.
  */

@@ -6,8 +6,8 @@
 #include "remote/multipart.h"
 #include "remote/url.h"
 #include "save/job.h"
-#include "transfer/sources.h"
-#include "transfer/upload.h"
+#include "source/mirrors.h"
+#include "routes/upload/upload.h"
 
 /* The requests around a save's uploads soon give up on a server that fails. */
 #define CHORE_RETRIES 2
@@ -17,7 +17,7 @@ struct bucket {
     struct hr_store store;
     struct hr_object *object; /* the target's */
     char *url;                /* of the folder, with its final slash */
-    struct hr_series chores;  /* those requests, which go on after the point of no return */
+    struct hr_call chores;  /* those requests, which go on after the point of no return */
     uint64_t gives_up_at;     /* on deleting, once the caller has asked to stop; else 0 */
 };
 
@@ -48,7 +48,7 @@ static int object_named(const struct bucket *bucket, const char *name, struct hr
 static bool may_go_on(void *argument, uint64_t nbytes)
 {
     (void)nbytes;
-    return hr_series_may_tidy(((struct bucket *)argument)->store.series);
+    return hr_call_may_tidy(((struct bucket *)argument)->store.call);
 }
 
 struct collector {
@@ -71,9 +71,9 @@ static int run_query(struct bucket *bucket, const char *prefix, struct hr_bucket
     hr_text_add(&key, hr_locate(bucket->url).path + 1);
     hr_text_add(&key, prefix);
     query.prefix = key.data;
-    struct hr_vigil vigil = hr_series_vigil(&bucket->chores);
+    struct hr_cancel_check cancel = hr_call_cancel_check(&bucket->chores);
     int rc = hr_text_check(&key);
-    rc = rc < 0 ? rc : hr_bucket_list(bucket->object, &query, &bucket->chores.settings, &vigil);
+    rc = rc < 0 ? rc : hr_bucket_list(bucket->object, &query, &bucket->chores.settings, &cancel);
     free(key.data);
     return rc;
 }
@@ -114,11 +114,11 @@ static int look(struct hr_store *store, const char *name, struct hr_entry_status
     return rc;
 }
 
-static int upload_as(struct bucket *bucket, struct hr_series *series, const char *name,
+static int upload_as(struct bucket *bucket, struct hr_call *call, const char *name,
                      struct hr_upload upload)
 {
     int rc = object_named(bucket, name, &upload.object);
-    rc = rc < 0 ? rc : hr_upload_run(series, &upload);
+    rc = rc < 0 ? rc : hr_upload_run(call, &upload);
     hr_object_free(upload.object);
     return rc;
 }
@@ -135,17 +135,17 @@ static int renew(struct bucket *bucket, const char *name, const struct hr_latch 
     hr_options options = HR_OPTIONS_INIT;
     options.on_progress = is_unstopped;
     options.user_data = (void *)stop;
-    struct hr_series series;
+    struct hr_call call;
     struct hr_text url = {0};
     hr_file *file = NULL;
-    int rc = hr_series_begin(&series, HR_WRITE, &options);
-    series.settings = bucket->chores.settings;
+    int rc = hr_call_begin(&call, HR_WRITE, &options);
+    call.settings = bucket->chores.settings;
     rc = rc < 0 ? rc : url_of(bucket, name, &url);
-    rc = rc != 0 ? rc : hr_file_open_in(&series, url.data, "r", bucket->object->access, &file);
-    rc = rc < 0 ? rc : upload_as(bucket, &series, name, (struct hr_upload){0});
+    rc = rc != 0 ? rc : hr_file_open_in(&call, url.data, "r", bucket->object->access, &file);
+    rc = rc < 0 ? rc : upload_as(bucket, &call, name, (struct hr_upload){0});
     hr_close(file);
     free(url.data);
-    return hr_series_end(&series, rc, NULL);
+    return hr_call_end(&call, rc, NULL);
 }
 
 static int touch(struct hr_store *store, const char *name, const struct hr_latch *stop)
@@ -154,26 +154,26 @@ static int touch(struct hr_store *store, const char *name, const struct hr_latch
     if (stop != NULL) {
         return renew(bucket, name, stop);
     }
-    struct hr_series *series =
-        store->series->outcome == HR_OUTCOME_SUCCEEDED ? &bucket->chores : store->series;
-    return upload_as(bucket, series, name, (struct hr_upload){0});
+    struct hr_call *call =
+        store->call->outcome == HR_OUTCOME_SUCCEEDED ? &bucket->chores : store->call;
+    return upload_as(bucket, call, name, (struct hr_upload){0});
 }
 
 static int remove_object(struct hr_store *store, const char *name, const char *upload)
 {
     struct bucket *bucket = bucket_of(store);
-    bool is_cancelled = store->series->outcome == HR_OUTCOME_CANCELLED ||
+    bool is_cancelled = store->call->outcome == HR_OUTCOME_CANCELLED ||
                         bucket->chores.outcome == HR_OUTCOME_CANCELLED;
     if (is_cancelled && bucket->gives_up_at == 0) {
         bucket->gives_up_at = hr_tidying_deadline(true);
     }
-    struct hr_vigil vigil = hr_series_vigil(&bucket->chores);
+    struct hr_cancel_check cancel = hr_call_cancel_check(&bucket->chores);
     struct hr_object *object;
     int rc = object_named(bucket, name, &object);
     if (rc == 0) {
         rc = hr_object_delete(object, upload, &bucket->chores.settings,
                               is_cancelled ? bucket->gives_up_at : hr_tidying_deadline(false),
-                              &vigil);
+                              &cancel);
     }
     hr_object_free(object);
     return rc;
@@ -208,7 +208,7 @@ static struct hr_upload upload_of(const struct hr_save_job *job, const struct hr
 static int add(struct hr_save_job *job, const struct hr_output *output)
 {
     struct hr_snapshot_item whole;
-    return upload_as(bucket_of(job->store), job->store->series, output->name,
+    return upload_as(bucket_of(job->store), job->store->call, output->name,
                      upload_of(job, output, &whole));
 }
 
@@ -226,7 +226,7 @@ static int commit(struct hr_save_job *job, const struct hr_output *output)
     upload.commits = true;
     upload.may_commit = may_commit;
     upload.argument = job;
-    int rc = hr_upload_run(job->store->series, &upload);
+    int rc = hr_upload_run(job->store->call, &upload);
     job->may_be_committed = upload.may_be_done;
     return rc == -EALREADY ? HR_OVERTAKEN : rc;
 }
@@ -249,7 +249,7 @@ static int find_address(struct bucket *bucket)
     return rc;
 }
 
-int hr_bucket_open(const struct hr_target *target, struct hr_series *series,
+int hr_bucket_open(const struct hr_target *target, struct hr_call *call,
                    struct hr_store **store)
 {
     struct bucket *bucket = calloc(1, sizeof *bucket);
@@ -258,13 +258,13 @@ int hr_bucket_open(const struct hr_target *target, struct hr_series *series,
     }
     *store = &bucket->store;
     bucket->store = (struct hr_store){
-        .calls = &calls, .writer = &writer, .series = series, .reading = &bucket->chores};
+        .calls = &calls, .writer = &writer, .call = call, .reading = &bucket->chores};
     hr_options options = HR_OPTIONS_INIT;
     options.on_progress = may_go_on;
     options.user_data = bucket;
-    int rc = hr_series_begin(&bucket->chores, HR_READ, &options);
+    int rc = hr_call_begin(&bucket->chores, HR_READ, &options);
     struct hr_settings *settings = &bucket->chores.settings;
-    *settings = series->settings;
+    *settings = call->settings;
     settings->require_gds = false;
     settings->remote_retries = hr_min(settings->remote_retries, CHORE_RETRIES);
     settings->remote_timeout = hr_min(settings->remote_timeout, CHORE_TIMEOUT);
@@ -272,7 +272,7 @@ int hr_bucket_open(const struct hr_target *target, struct hr_series *series,
     hr_url_add_child(&url, target->folder_path, strlen(target->folder_path), target->name);
     bucket->url = url.data;
     rc = rc < 0 ? rc : hr_text_check(&url);
-    rc = rc != 0 ? rc : hr_object_new_for_upload(url.data, series->options.remote, &bucket->object);
+    rc = rc != 0 ? rc : hr_object_new_for_upload(url.data, call->options.remote, &bucket->object);
     if (rc != 0) {
         return rc;
     }
@@ -301,5 +301,5 @@ int hr_bucket_exists(struct hr_store *store, bool *exists)
     /* Without a listing, only the files that would hide a save can be looked for. */
     struct hr_entry_status status;
     *exists = look(store, HR_USUAL_INDEX, &status) == 0 || look(store, HR_USUAL_FILE, &status) == 0;
-    return hr_series_check(store->series);
+    return hr_call_check(store->call);
 }

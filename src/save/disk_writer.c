@@ -5,7 +5,7 @@
 
 #include "save/disk.h"
 #include "storage/local_io.h"
-#include "transfer/extent_list.h"
+#include "engine/extent_list.h"
 
 static void add_permissions_of(const struct hr_disk *disk, const char *name,
                                struct hr_permissions *permissions)
@@ -71,18 +71,18 @@ static int begin(struct hr_save_job *job)
     return rc;
 }
 
-static int write_data(struct hr_series *series, const struct hr_save_job *job,
+static int write_data(struct hr_call *call, const struct hr_save_job *job,
                       const struct hr_output *output, hr_file *file)
 {
     const struct hr_snapshot_item *items = job->layout.items;
     uint64_t offset = output->header.length;
     if (job->snapshot != NULL) {
         const char *data = job->snapshot + items[output->first_item].position;
-        return hr_series_move(
-            series, hr_arguments_at(HR_WRITE, file, data, output->data_size, offset, NULL), NULL,
+        return hr_call_move(
+            call, hr_arguments_at(HR_WRITE, file, data, output->data_size, offset, NULL), NULL,
             output->data_size);
     }
-    struct hr_extent_list list = {.series = series};
+    struct hr_extent_list list = {.call = call};
     int rc = 0;
     for (size_t i = output->first_item; rc == 0 && i < output->end_item; i++) {
         rc = hr_extent_list_start_buffer(&list, file, items[i].context);
@@ -95,7 +95,7 @@ static int write_data(struct hr_series *series, const struct hr_save_job *job,
 static int write_output(const struct hr_save_job *job, const struct hr_output *output,
                         hr_file *file)
 {
-    struct hr_series *series = job->store->series;
+    struct hr_call *call = job->store->call;
     const struct hr_text *header = &output->header;
     bool is_sequential = hr_disk_of(job->store)->is_sequential;
     /* In memory, reserving would only be a second pass over the pages. */
@@ -107,16 +107,16 @@ static int write_output(const struct hr_save_job *job, const struct hr_output *o
             .memory = header->data, .length = header->length, .needed = header->length};
         rc = hr_local_run(&file->local, HR_WRITE, false, &operation, 1);
     }
-    struct hr_settings settings = series->settings;
+    struct hr_settings settings = call->settings;
     if (is_sequential) {
-        series->settings.threads = 1;
-        series->settings.cache = HR_CACHE_KEEP;
+        call->settings.threads = 1;
+        call->settings.cache = HR_CACHE_KEEP;
     }
     if (is_sequential && settings.compat_mode != HR_COMPAT_OFF && !settings.require_gds) {
-        series->settings.compat_mode = HR_COMPAT_ON;
+        call->settings.compat_mode = HR_COMPAT_ON;
     }
-    rc = rc == 0 && output->data_size > 0 ? write_data(series, job, output, file) : rc;
-    series->settings = settings;
+    rc = rc == 0 && output->data_size > 0 ? write_data(call, job, output, file) : rc;
+    call->settings = settings;
     return rc;
 }
 
@@ -149,23 +149,23 @@ static int write_draft(const struct hr_save_job *job, const struct hr_output *ou
                        struct hr_draft *draft)
 {
     struct hr_disk *disk = hr_disk_of(job->store);
-    struct hr_series *series = job->store->series;
-    hr_report before = series->report;
+    struct hr_call *call = job->store->call;
+    hr_report before = call->report;
     int rc = write_draft_once(job, output, draft);
     if (rc < 0 && may_need_order(disk, rc)) {
         char name[NAME_MAX + 1];
         memcpy(name, draft->name, sizeof name);
         hr_draft_discard(draft);
-        series->report = before;
+        call->report = before;
         disk->is_sequential = true;
         rc = hr_draft_create(draft, &disk->folder, name, disk->permissions.is_known);
         rc = rc < 0 ? rc : write_draft_once(job, output, draft);
     }
     if (rc == 0 && disk->is_sequential) {
-        hr_series_explain(series,
+        hr_call_explain(call,
                           "The mount refused a write, so one thread wrote it all in order.");
     }
-    return rc < 0 ? rc : hr_series_check(series);
+    return rc < 0 ? rc : hr_call_check(call);
 }
 
 static int add(struct hr_save_job *job, const struct hr_output *output)
@@ -196,7 +196,7 @@ static int pass_point_of_no_return(struct hr_save_job *job)
     /* The index must never reach the disk before the names of its shards. */
     int rc = job->target.is_sharded ? hr_folder_sync(job->store->folder) : 0;
     rc = rc < 0 ? rc : hr_commit_check(job);
-    return rc != 0 ? rc : hr_series_commit(job->store->series);
+    return rc != 0 ? rc : hr_call_commit(job->store->call);
 }
 
 static int commit_draft(struct hr_save_job *job, struct hr_disk *disk,
@@ -232,7 +232,7 @@ static int commit_in_place(struct hr_save_job *job, struct hr_disk *disk,
         return rc == -ECANCELED ? rc : HR_OVERTAKEN;
     }
     rc = rc < 0 ? rc : hr_draft_seal(&disk->draft, &disk->permissions);
-    rc = rc < 0 ? rc : hr_series_commit(job->store->series);
+    rc = rc < 0 ? rc : hr_call_commit(job->store->call);
     disk->draft.is_kept = rc == 0;
     job->may_be_committed = rc == 0 || !hr_draft_discard(&disk->draft);
     if (rc == 0) {

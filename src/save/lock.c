@@ -63,7 +63,7 @@ int hr_lock_take(struct hr_lease *lock, struct hr_store *store, const char *targ
         if (rc == 0 || hr_now() >= deadline) {
             return rc;
         }
-        if (!hr_series_may_tidy(store->series)) {
+        if (!hr_call_may_tidy(store->call)) {
             return hr_fail(HR_ERROR_SYSTEM, EINTR, "the wait for another save was interrupted");
         }
         /* At first in proportion to what a try takes on this store. */

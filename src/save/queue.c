@@ -60,7 +60,7 @@ bool hr_turn_is_nested(const struct hr_turn *turn)
     return is_nested;
 }
 
-int hr_turn_await(struct hr_turn *turn, struct hr_series *series)
+int hr_turn_await(struct hr_turn *turn, struct hr_call *call)
 {
     for (;;) {
         if (turn->fork_generation != hr_fork_generation()) {
@@ -69,13 +69,13 @@ int hr_turn_await(struct hr_turn *turn, struct hr_series *series)
         pthread_mutex_lock(&queue.lock);
         bool is_due;
         while (!(is_due = may_run(turn)) &&
-               hr_cond_wait_until(&queue.left, &queue.lock, series->next_progress)) {
+               hr_cond_wait_until(&queue.left, &queue.lock, call->next_progress)) {
         }
         pthread_mutex_unlock(&queue.lock);
         if (is_due) {
             return 0;
         }
-        int rc = hr_series_check(series);
+        int rc = hr_call_check(call);
         if (rc < 0) {
             return rc;
         }

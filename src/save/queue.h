@@ -2,7 +2,7 @@
 #ifndef HR_SAVE_QUEUE_H
 #define HR_SAVE_QUEUE_H
 
-#include "transfer/series.h"
+#include "call/call.h"
 
 /* Zero at first. It must stay where it is while it is in the queue. */
 struct hr_turn {
@@ -21,7 +21,7 @@ void hr_turn_join(struct hr_turn *turn, uint64_t key);
 bool hr_turn_is_nested(const struct hr_turn *turn);
 
 /* Waits for the turns before it. A nested one passes those, so it must keep the calling thread. */
-int hr_turn_await(struct hr_turn *turn, struct hr_series *series);
+int hr_turn_await(struct hr_turn *turn, struct hr_call *call);
 
 /* Says that another thread goes on with it. */
 void hr_turn_hand_over(struct hr_turn *turn);

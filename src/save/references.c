@@ -5,7 +5,7 @@
 
 #include "base/location.h"
 #include "base/text.h"
-#include "formats/head.h"
+#include "input/head.h"
 
 /* A larger JSON file is parsed only if it starts like an index. A tokenizer's has many megabytes.
  */
@@ -203,7 +203,7 @@ static void search_above_bucket(struct search *search, const struct hr_save_job 
     snprintf(way_down, sizeof way_down, "%s/", slash + 1);
     slash[1] = '\0';
     struct hr_store *above = NULL;
-    if (hr_bucket_open(&target, job->store->series, &above) == 0) {
+    if (hr_bucket_open(&target, job->store->call, &above) == 0) {
         search_above(search, above, HR_USUAL_FILE ".index.", way_down);
     }
     hr_store_close(above);

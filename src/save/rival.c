@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/log.h"
-#include "formats/head.h"
+#include "input/head.h"
 #include "save/lock.h"
 #include "save/references.h"
 

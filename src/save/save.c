@@ -51,18 +51,18 @@ static void free_save(void *argument)
     free(save);
 }
 
-static int open_store(struct hr_series *series, struct hr_save_job *job, uint64_t flags)
+static int open_store(struct hr_call *call, struct hr_save_job *job, uint64_t flags)
 {
     hr_store_close(job->store);
     job->store = NULL;
     const struct hr_target *target = &job->target;
     flags |= target->is_sharded ? HR_MAKE_FOLDERS : 0;
-    int rc = hr_is_url(target->folder_path) ? hr_bucket_open(target, series, &job->store)
+    int rc = hr_is_url(target->folder_path) ? hr_bucket_open(target, call, &job->store)
                                             : hr_disk_open(target->folder_path, flags, &job->store);
     if (job->store == NULL) {
         return hr_fail_no_memory();
     }
-    job->store->series = series;
+    job->store->call = call;
     return rc;
 }
 
@@ -72,26 +72,26 @@ static void join_queue(struct hr_save_job *job)
 }
 
 /* An earlier save may be about to make the folder, so the question waits for the turn. */
-static int settle_whether_folder(struct hr_series *series, const char *path,
+static int settle_whether_folder(struct hr_call *call, const char *path,
                                  const hr_contents *contents, struct hr_save_job *job)
 {
     bool is_folder = false;
     int rc = hr_target_find(&job->target, path, contents, true);
-    rc = rc != 0 ? rc : open_store(series, job, contents->flags);
+    rc = rc != 0 ? rc : open_store(call, job, contents->flags);
     if (rc != 0) {
         return rc;
     }
     join_queue(job);
-    rc = hr_turn_await(&job->turn, series);
+    rc = hr_turn_await(&job->turn, call);
     rc = rc < 0 ? rc : hr_bucket_exists(job->store, &is_folder);
     if (rc < 0 || is_folder) {
         return rc;
     }
     rc = hr_target_find(&job->target, path, contents, false);
-    return rc != 0 ? rc : open_store(series, job, contents->flags);
+    return rc != 0 ? rc : open_store(call, job, contents->flags);
 }
 
-static int accept_save(struct hr_series *series, const char *path, const hr_contents *contents,
+static int accept_save(struct hr_call *call, const char *path, const hr_contents *contents,
                        struct hr_save_job *job)
 {
     if (contents->permissions_like != NULL) {
@@ -102,14 +102,14 @@ static int accept_save(struct hr_series *series, const char *path, const hr_cont
     }
     int rc = hr_target_find(&job->target, path, contents, false);
     if (rc == 0 && job->target.may_be_folder) {
-        rc = settle_whether_folder(series, path, contents, job);
+        rc = settle_whether_folder(call, path, contents, job);
     }
     /* Before any folder is made, so that bad contents change nothing. */
-    rc = rc != 0 ? rc : hr_layout_make(series, contents, job->target.is_sharded, &job->layout);
+    rc = rc != 0 ? rc : hr_layout_make(call, contents, job->target.is_sharded, &job->layout);
     if (rc != 0 || job->store != NULL) {
         return rc;
     }
-    rc = open_store(series, job, contents->flags);
+    rc = open_store(call, job, contents->flags);
     if (rc == 0) {
         join_queue(job);
     }
@@ -124,15 +124,15 @@ static int begin_once(struct save *save)
     return rc;
 }
 
-static int run_save(struct hr_series *series, void *argument)
+static int run_save(struct hr_call *call, void *argument)
 {
     struct save *save = argument;
-    save->job.store->series = series;
-    int rc = hr_turn_await(&save->job.turn, series);
+    save->job.store->call = call;
+    int rc = hr_turn_await(&save->job.turn, call);
     rc = rc < 0 ? rc : begin_once(save);
-    rc = rc < 0 ? rc : hr_series_await_streams(series);
+    rc = rc < 0 ? rc : hr_call_await_streams(call);
     rc = rc < 0 ? rc : hr_commit_run(&save->job);
-    save->has_committed = rc == 0 && series->outcome != HR_OUTCOME_CANCELLED;
+    save->has_committed = rc == 0 && call->outcome != HR_OUTCOME_CANCELLED;
     close_save(save);
     return rc;
 }
@@ -144,60 +144,60 @@ int hr_save(const char *path, const hr_contents *contents, const hr_options *opt
     if (save == NULL) {
         return hr_last_error()->code;
     }
-    struct hr_series series;
+    struct hr_call call;
     hr_contents copy;
-    int rc = hr_series_begin(&series, HR_WRITE, options);
+    int rc = hr_call_begin(&call, HR_WRITE, options);
     rc = rc < 0 ? rc : hr_report_check(report);
     rc = rc < 0 ? rc : hr_contents_copy(contents, &copy);
-    rc = rc != 0 ? rc : accept_save(&series, path, &copy, &save->job);
+    rc = rc != 0 ? rc : accept_save(&call, path, &copy, &save->job);
     if (rc == 0) {
-        rc = run_save(&series, save);
+        rc = run_save(&call, save);
     } else {
         close_save(save);
     }
     free_save(save);
-    return hr_series_end(&series, rc, report) < 0 ? hr_fail_during("write", path) : 0;
+    return hr_call_end(&call, rc, report) < 0 ? hr_fail_during("write", path) : 0;
 }
 
 /* It waits for the target's earlier save first, whose snapshot it can then use again. */
-static int take_snapshot(struct hr_series *series, struct save *save)
+static int take_snapshot(struct hr_call *call, struct save *save)
 {
     const struct hr_layout *layout = &save->job.layout;
-    int rc = hr_turn_await(&save->job.turn, series);
+    int rc = hr_turn_await(&save->job.turn, call);
     rc = rc == 0 ? begin_once(save) : rc;
-    rc = rc < 0 ? rc : hr_series_await_streams(series);
-    rc = rc < 0 ? rc : hr_snapshot_claim(series, layout->snapshot_size, &save->snapshot);
+    rc = rc < 0 ? rc : hr_call_await_streams(call);
+    rc = rc < 0 ? rc : hr_snapshot_claim(call, layout->snapshot_size, &save->snapshot);
     return rc != 0 ? rc
-                   : hr_snapshot_take(save->snapshot, series, layout->items, layout->item_count,
+                   : hr_snapshot_take(save->snapshot, call, layout->items, layout->item_count,
                                       &save->job.snapshot);
 }
 
 /* If it succeeds, the save is the other thread's to free. */
-static int hand_over(struct hr_series *series, struct save *save, uint64_t flags,
+static int hand_over(struct hr_call *call, struct save *save, uint64_t flags,
                      hr_request **request)
 {
-    int rc = (flags & HR_NO_SNAPSHOT) == 0 ? take_snapshot(series, save) : 0;
+    int rc = (flags & HR_NO_SNAPSHOT) == 0 ? take_snapshot(call, save) : 0;
     if (rc != 0) {
         return rc;
     }
     hr_turn_hand_over(&save->job.turn);
-    return hr_series_submit(series, save->path, (struct hr_series_task){run_save, free_save, save},
+    return hr_call_submit(call, save->path, (struct hr_call_task){run_save, free_save, save},
                             request);
 }
 
-static int do_nothing(struct hr_series *series, void *argument)
+static int do_nothing(struct hr_call *call, void *argument)
 {
-    (void)series;
+    (void)call;
     (void)argument;
     return 0;
 }
 
 /* On another thread it would wait for the save that it interrupts, which waits for its caller. */
-static int run_nested(struct hr_series *series, struct save *save, hr_request **request)
+static int run_nested(struct hr_call *call, struct save *save, hr_request **request)
 {
-    int rc = run_save(series, save);
-    struct hr_series_task task = {.run = do_nothing};
-    rc = rc < 0 ? rc : hr_series_submit(series, save->path, task, request);
+    int rc = run_save(call, save);
+    struct hr_call_task task = {.run = do_nothing};
+    rc = rc < 0 ? rc : hr_call_submit(call, save->path, task, request);
     if (rc == 0) {
         free_save(save);
     }
@@ -214,20 +214,20 @@ int hr_submit_save(const char *path, const hr_contents *contents, const hr_optio
     if (save == NULL) {
         return hr_last_error()->code;
     }
-    struct hr_series series;
+    struct hr_call call;
     hr_contents copy;
-    int rc = hr_series_begin(&series, HR_WRITE, options);
+    int rc = hr_call_begin(&call, HR_WRITE, options);
     rc = rc < 0 ? rc : hr_contents_copy(contents, &copy);
-    rc = rc != 0 ? rc : accept_save(&series, path, &copy, &save->job);
+    rc = rc != 0 ? rc : accept_save(&call, path, &copy, &save->job);
     if (rc == 0) {
-        rc = hr_turn_is_nested(&save->job.turn) ? run_nested(&series, save, request)
-                                                : hand_over(&series, save, copy.flags, request);
+        rc = hr_turn_is_nested(&save->job.turn) ? run_nested(&call, save, request)
+                                                : hand_over(&call, save, copy.flags, request);
     }
     if (rc == 0) {
         return 0;
     }
     close_save(save);
     free_save(save);
-    hr_series_end(&series, rc, NULL);
+    hr_call_end(&call, rc, NULL);
     return hr_fail_during("write", path);
 }

@@ -40,9 +40,9 @@ void hr_store_warn(const struct hr_store *store, const char *format, ...)
     va_end(arguments);
     hr_log(HR_LOG_WARNING, "%s", sentence);
     /* It matters more than the last word on the routes. */
-    hr_report *report = &store->series->report;
+    hr_report *report = &store->call->report;
     report->reason_count = hr_min(report->reason_count, HR_MAX_REASONS - 1);
-    hr_series_explain(store->series, sentence);
+    hr_call_explain(store->call, sentence);
 }
 
 int hr_listing_add(struct hr_listing *listing, const char *name, const char *upload,

@@ -2,7 +2,7 @@
 #ifndef HR_SAVE_TARGET_H
 #define HR_SAVE_TARGET_H
 
-#include "formats/names.h"
+#include "formats/tensors/names.h"
 
 struct hr_target {
     char folder_path[PATH_MAX];

@@ -2,7 +2,7 @@
 #include "headrace/explain.h"
 #include "support/gds.h"
 #include "support/ranges.h"
-#include "transfer/file.h"
+#include "source/file.h"
 
 #include <cufile.h>
 

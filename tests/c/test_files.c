@@ -5,7 +5,7 @@
 #include <sys/stat.h>
 
 #include "support/files.h"
-#include "transfer/file.h"
+#include "source/file.h"
 
 static void what_cannot_be_opened_is_named_with_the_cause(void **state)
 {

@@ -9,7 +9,7 @@
 #include "remote/signature.h"
 #include "support/readers.h"
 #include "support/server.h"
-#include "transfer/checksums.h"
+#include "routes/upload/checksums.h"
 
 #define URL "s3://bucket/key"
 #define OLD "the old object"
@@ -105,13 +105,13 @@ static void the_pool_hashes_parts_from_any_memory(void **state)
         char *bytes = memory_snapshot(&memory);
         struct hr_snapshot_item item = {.data = memory.data, .nbytes = SIZE};
         struct hr_upload upload = {.items = &item, .item_count = 1};
-        struct hr_series series;
+        struct hr_call call;
         struct hr_payload payload;
         struct hr_checksums *checksums;
-        assert_ok(hr_series_begin(&series, HR_WRITE, NULL));
-        assert_ok(hr_series_follow(&series, memory.data, SIZE, NULL, &item.context));
-        assert_ok(hr_series_await_streams(&series));
-        assert_ok(hr_payload_init(&payload, &series, &upload));
+        assert_ok(hr_call_begin(&call, HR_WRITE, NULL));
+        assert_ok(hr_call_follow(&call, memory.data, SIZE, NULL, &item.context));
+        assert_ok(hr_call_await_streams(&call));
+        assert_ok(hr_payload_init(&payload, &call, &upload));
         assert_ok(hr_checksums_start(&payload, PART_SIZE, PART_COUNT, 4, &checksums));
         for (size_t at = 0; at < SIZE; at += PART_SIZE) {
             const struct hr_md5 *checksum = NULL;
@@ -128,7 +128,7 @@ static void the_pool_hashes_parts_from_any_memory(void **state)
         hr_checksums_help(checksums, 0, NULL);
         hr_checksums_free(checksums);
         hr_payload_clear(&payload);
-        assert_ok(hr_series_end(&series, 0, NULL));
+        assert_ok(hr_call_end(&call, 0, NULL));
         memory_destroy(&memory);
         free(bytes);
     }

@@ -8,7 +8,7 @@
 
 #define HR_NEEDS_ALIGNED_LOADS
 #define KERNEL static void
-#include "csv/kernels.cu" /* NOLINT(bugprone-suspicious-include) */
+#include "formats/csv/kernels.cu" /* NOLINT(bugprone-suspicious-include) */
 
 static struct hr_csv_job current;
 

@@ -1,0 +1,68 @@
+#include "call/exit_guard.h"
+
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/thread.h"
+#include "remote/curl.h"
+
+/* A chunk stuck on a dead server must not keep the process alive. */
+#define EXIT_PATIENCE (2 * HR_SECOND)
+
+static struct {
+    pthread_mutex_t lock;
+    struct hr_list transfers;
+    bool has_exit_handler[2][2]; /* by whether CUDA was in use, and libcurl loaded */
+} live = {.lock = PTHREAD_MUTEX_INITIALIZER, .transfers = HR_LIST_INIT(live.transfers)};
+
+static void reset_live(void)
+{
+    pthread_mutex_init(&live.lock, NULL);
+    hr_list_init(&live.transfers);
+}
+HR_RESET_AFTER_FORK(reset_live)
+
+/* Returns whether none is left. It only tries the lock, which the exiting thread may hold. */
+static bool cancel_all(void)
+{
+    if (pthread_mutex_trylock(&live.lock) != 0) {
+        return false;
+    }
+    HR_LIST_FOR_EACH (link, &live.transfers) {
+        _Atomic enum hr_outcome *outcome = HR_CONTAINER_OF(link, struct hr_exit_guard, link)->outcome;
+        if (outcome != NULL) {
+            hr_outcome_cancel(outcome);
+        }
+    }
+    bool none_left = hr_list_is_empty(&live.transfers);
+    pthread_mutex_unlock(&live.lock);
+    return none_left;
+}
+
+static void stop_at_exit(void)
+{
+    uint64_t deadline = hr_now() + EXIT_PATIENCE;
+    while (!cancel_all() && hr_now() < deadline) {
+        hr_sleep(HR_MILLISECOND);
+    }
+}
+
+void hr_exit_guard_add(struct hr_exit_guard *entry, _Atomic enum hr_outcome *outcome, bool uses_cuda)
+{
+    entry->outcome = outcome;
+    /* Handlers run last to first, so one registered after a library's start runs before its end. */
+    bool *has_handler = &live.has_exit_handler[uses_cuda][hr_curl_is_loaded()];
+    pthread_mutex_lock(&live.lock);
+    hr_list_append(&live.transfers, &entry->link);
+    if (!*has_handler) {
+        *has_handler = atexit(stop_at_exit) == 0;
+    }
+    pthread_mutex_unlock(&live.lock);
+}
+
+void hr_exit_guard_remove(struct hr_exit_guard *entry)
+{
+    pthread_mutex_lock(&live.lock);
+    hr_list_remove(&entry->link);
+    pthread_mutex_unlock(&live.lock);
+}

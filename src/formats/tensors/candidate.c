@@ -1,0 +1,173 @@
+/* Opens the forms that a checkpoint may have in a folder, and chooses the one saved last. */
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/log.h"
+#include "base/sysfile.h"
+#include "formats/tensors/names.h"
+#include "formats/tensors/npy.h"
+#include "formats/tensors/open.h"
+#include "remote/object.h"
+#include "source/mirrors.h"
+
+/* Each is lost only to a whole save that commits while the headers are being read. */
+#define MAX_ATTEMPTS 16
+
+static bool is_same_version(const hr_file *one, const hr_file *other)
+{
+    if (one->sources != NULL) {
+        return strcmp(one->sources->items[0].object->etag, other->sources->items[0].object->etag) ==
+               0;
+    }
+    struct stat first;
+    return fstat(one->local.fd, &first) == 0 && hr_is_same_file(other->local.fd, &first);
+}
+
+static bool has_been_replaced(const struct hr_candidate *candidate, const hr_file *file,
+                              const char *path)
+{
+    hr_file *again = NULL;
+    int rc = hr_checkpoint_add_file(candidate->checkpoint, path, &again);
+    return rc == -ENOENT || (rc == 0 && (hr_file_modified(again) != candidate->modified ||
+                                         !is_same_version(file, again)));
+}
+
+static int read_headers(struct hr_candidate *candidate, const char *path, hr_format format)
+{
+    hr_checkpoint *checkpoint = candidate->checkpoint;
+    hr_file *file = NULL;
+    int rc = hr_checkpoint_add_file(checkpoint, path, &file);
+    if (rc != 0) {
+        /* S3 answers for a missing object with a refusal, unless the keys may list the bucket. */
+        candidate->is_absent = rc == -ENOENT || rc == -EISDIR || (rc == -EACCES && hr_is_url(path));
+        candidate->modified = UINT64_MAX;
+        return rc;
+    }
+    candidate->modified = hr_file_modified(file);
+    candidate->is_index = format == HR_FORMAT_SAFETENSORS && hr_is_index_name(file->path);
+    checkpoint->is_sharded = candidate->is_index;
+    if (!candidate->is_index) {
+        rc = (format == HR_FORMAT_NPY ? hr_npy_read : hr_safetensors_read)(checkpoint, file);
+        return rc < 0 ? rc : hr_checkpoint_sort_names(checkpoint);
+    }
+    rc = hr_checkpoint_read_shards(candidate, file, path);
+    rc = rc < 0 ? rc : hr_checkpoint_sort_names(checkpoint);
+    if (checkpoint->lacks_shards || rc == -EBADMSG || rc == -ENOENT || rc == -ESTALE ||
+        rc == -EACCES || rc == -ENODATA) {
+        struct hr_saved_error error;
+        hr_error_save(&error);
+        candidate->is_outdated = has_been_replaced(candidate, file, path);
+        hr_error_restore(&error);
+    }
+    return rc;
+}
+
+static void open_once(struct hr_candidate *candidate, struct hr_call *call, const char *path,
+                      hr_format format)
+{
+    hr_checkpoint *checkpoint = hr_checkpoint_new(path);
+    *candidate = (struct hr_candidate){.checkpoint = checkpoint, .token = HR_NO_TOKEN};
+    int rc = checkpoint != NULL ? 0 : hr_fail_no_memory();
+    if (checkpoint != NULL) {
+        checkpoint->opening = call;
+        rc = read_headers(candidate, path, format);
+        checkpoint->opening = NULL;
+    }
+    if (rc < 0) {
+        hr_error_save(&candidate->error);
+        hr_checkpoint_close(checkpoint);
+        candidate->checkpoint = NULL;
+    }
+}
+
+void hr_candidate_open(struct hr_candidate *candidate, struct hr_call *call, const char *path,
+                       hr_format format)
+{
+    open_once(candidate, call, path, format);
+    for (int attempt = 1; candidate->is_outdated && attempt < MAX_ATTEMPTS; attempt++) {
+        hr_checkpoint_close(candidate->checkpoint);
+        open_once(candidate, call, path, format);
+    }
+}
+
+/* Positive if the file was saved after the index, negative if before, and 0 if nothing tells. */
+static int compare_to_index(const struct hr_candidate *file, const struct hr_candidate *index,
+                            uint64_t folder_id)
+{
+    if (index->names_rival) {
+        return index->shard_count == 1 && file->modified > index->modified ? 1 : -1;
+    }
+    /* Clocks are coarse, S3's to a second. A save of ours would have deleted an older file. */
+    if (hr_token_is_native(index->token, folder_id)) {
+        return file->modified >= index->modified ? 1 : -1;
+    }
+    /* A file whose time lies among those of the shards and the index was copied with them. */
+    if (file->modified > index->modified) {
+        return file->modified >= index->newest_shard ? 1 : 0;
+    }
+    return file->modified < index->modified && file->modified <= index->oldest_shard ? -1 : 0;
+}
+
+static int compare(const struct hr_candidate *one, const struct hr_candidate *other,
+                   uint64_t folder_id)
+{
+    if (one->is_absent || other->is_absent) {
+        /* Where all are absent, a file that is there but useless has the most telling error. */
+        return !one->is_absent || (other->is_absent && one->modified < other->modified) ? 1 : -1;
+    }
+    int order = (one->modified > other->modified) - (one->modified < other->modified);
+    if (one->is_index != other->is_index) {
+        order = one->is_index ? -compare_to_index(other, one, folder_id)
+                              : compare_to_index(one, other, folder_id);
+    }
+    /* Of two with one time, a broken one is no checkpoint. */
+    bool is_whole = one->checkpoint != NULL && !one->checkpoint->lacks_shards;
+    bool other_is_whole = other->checkpoint != NULL && !other->checkpoint->lacks_shards;
+    return order != 0 || (is_whole && other_is_whole) ? order : (is_whole ? 1 : -1);
+}
+
+/* Whether more than the files' times, which a copy may change, speaks for the choice. */
+static bool is_sure(const struct hr_candidate *taken, const struct hr_candidate *other,
+                    uint64_t folder_id)
+{
+    return taken->names_rival || other->names_rival || hr_token_is_native(other->token, folder_id);
+}
+
+static void warn_of_choice(hr_checkpoint *taken, const hr_checkpoint *other)
+{
+    snprintf(taken->warning, sizeof taken->warning,
+             "'%.200s' was taken in place of '%.200s' because its time is later, but a copy may "
+             "change that; delete the one that is out of date",
+             taken->path, other->path);
+    hr_log(HR_LOG_WARNING, "%s", taken->warning);
+}
+
+int hr_candidates_choose(struct hr_candidate *candidates, size_t count, uint64_t folder_id,
+                         hr_checkpoint **opened)
+{
+    struct hr_candidate *best = candidates;
+    const struct hr_candidate *tied = NULL;
+    for (struct hr_candidate *next = candidates + 1; next < candidates + count; next++) {
+        int order = compare(next, best, folder_id);
+        tied = order == 0 ? next : (order > 0 ? NULL : tied);
+        best = order > 0 ? next : best;
+    }
+    int rc = best->checkpoint != NULL ? 0 : hr_error_restore(&best->error);
+    if (tied != NULL && best->checkpoint != NULL && tied->checkpoint != NULL) {
+        rc = hr_fail_argument("nothing tells whether '%.200s' or '%.200s' was saved last; give the "
+                              "path of one, or delete the other",
+                              best->checkpoint->path, tied->checkpoint->path);
+    }
+    *opened = rc == 0 ? best->checkpoint : NULL;
+    for (struct hr_candidate *each = candidates; each < candidates + count; each++) {
+        if (each->checkpoint == *opened) {
+            continue;
+        }
+        if (*opened != NULL && each->checkpoint != NULL && !is_sure(best, each, folder_id)) {
+            warn_of_choice(*opened, each->checkpoint);
+        }
+        hr_checkpoint_close(each->checkpoint);
+    }
+    return rc;
+}

@@ -1,0 +1,58 @@
+/* An open checkpoint: its files, and where each tensor lies in them. It never changes once open. */
+#ifndef HR_FORMATS_TENSORS_CHECKPOINT_H
+#define HR_FORMATS_TENSORS_CHECKPOINT_H
+
+#include "base/array.h"
+#include "formats/tensors/dtype.h"
+#include "call/call.h"
+
+struct hr_entry {
+    hr_tensor tensor;
+    hr_file *file;
+    uint64_t bits; /* of an element */
+};
+
+struct hr_checkpoint {
+    atomic_uint references;
+    struct hr_array entries;
+    struct hr_array metadata;
+    bool has_metadata;
+    struct hr_entry **by_name;
+    uint64_t size; /* of all its files */
+    bool is_sharded;
+    bool lacks_shards;
+    char warning[640];
+    struct hr_call *opening; /* while a remote one is being opened */
+
+    struct hr_array files;  /* of hr_file pointers */
+    struct hr_array blocks; /* of pointers to what the entries refer to */
+    int64_t *spare_dimensions;
+    size_t spare_count;
+    char path[];
+};
+
+/* NULL if there is no memory. */
+hr_checkpoint *hr_checkpoint_new(const char *path);
+hr_checkpoint *hr_checkpoint_retain(hr_checkpoint *checkpoint);
+
+static inline struct hr_entry *hr_checkpoint_entries(const hr_checkpoint *checkpoint)
+{
+    return checkpoint->entries.items;
+}
+
+/* The checkpoint closes the file. */
+int hr_checkpoint_add_file(hr_checkpoint *checkpoint, const char *path, hr_file **file);
+
+/* The same for a file that does not exist, whose handle has only its name. */
+int hr_checkpoint_add_stand_in(hr_checkpoint *checkpoint, const char *path, hr_file **file);
+
+/* Takes over the memory, also on failure. */
+int hr_checkpoint_keep(hr_checkpoint *checkpoint, void *memory);
+
+/* Copies the entry and its shape. Its strings must be the checkpoint's already. */
+int hr_checkpoint_add_entry(hr_checkpoint *checkpoint, const struct hr_entry *entry);
+
+/* Once all entries are there. Fails if two have one name. */
+int hr_checkpoint_sort_names(hr_checkpoint *checkpoint);
+
+#endif

@@ -1,0 +1,265 @@
+#include "formats/tensors/layout.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/pages.h"
+#include "base/sized.h"
+#include "formats/tensors/index.h"
+#include "formats/tensors/npy.h"
+
+#define DEFAULT_SHARD_SIZE 5000000000U
+
+/*
+ * Data that starts on a block can be moved by O_DIRECT and DMA in place. Small files stay small.
+ * It does not follow the page size, since NumPy refuses a header of 64 KiB.
+ */
+#define BLOCK 4096
+#define MIN_BLOCK_ALIGNED_DATA (4 * HR_MIB)
+#define SAFETENSORS_ALIGNMENT 8
+#define NPY_ALIGNMENT 64
+
+#define CONTENTS_FLAGS (HR_NO_SYNC | HR_MAKE_FOLDERS | HR_NO_REPLACE | HR_NO_SNAPSHOT)
+#define TENSOR_FLAGS (HR_FORTRAN_ORDER | HR_BIG_ENDIAN)
+
+int hr_contents_copy(const hr_contents *given, hr_contents *contents)
+{
+    int rc = hr_sized_read(&hr_sized_contents, given, contents);
+    if (rc < 0) {
+        return rc;
+    }
+    if ((unsigned)contents->format > HR_FORMAT_RAW ||
+        (contents->flags & ~(uint64_t)CONTENTS_FLAGS) != 0) {
+        return hr_fail_argument("the format or a flag is unknown");
+    }
+    if ((contents->tensors == NULL && contents->count > 0) ||
+        (contents->metadata == NULL && contents->metadata_count > 0)) {
+        return hr_fail_argument("the tensors or the metadata are NULL, but have a count");
+    }
+    if (contents->format != HR_FORMAT_SAFETENSORS &&
+        (contents->count != 1 || contents->metadata_count > 0 || contents->max_shard_size > 0)) {
+        return hr_fail_argument(
+            "a .npy or raw file holds one tensor, with no metadata and no shards");
+    }
+    return 0;
+}
+
+static int check_tensor(const hr_tensor *tensor)
+{
+    if (hr_dtype_name((int)tensor->dtype) == NULL ||
+        (tensor->flags & ~(uint64_t)TENSOR_FLAGS) != 0) {
+        return hr_fail_argument("its dtype or a flag is unknown");
+    }
+    if (tensor->rank > HR_MAX_RANK || (tensor->shape == NULL && tensor->rank > 0)) {
+        return hr_fail_argument("its shape is NULL, or has over %d dimensions", HR_MAX_RANK);
+    }
+    uint64_t nbytes;
+    const char *fault;
+    if (!hr_shape_bytes(tensor->shape, tensor->rank, hr_dtype_bits((int)tensor->dtype), &nbytes,
+                        &fault)) {
+        return hr_fail_argument("%s", fault);
+    }
+    return nbytes == tensor->nbytes || tensor->dtype == HR_DTYPE_OTHER
+               ? 0
+               : hr_fail_argument("it has %" PRIu64 " bytes, but its shape and dtype need %" PRIu64,
+                                  tensor->nbytes, nbytes);
+}
+
+/* What only lasts while a layout is made. */
+struct making {
+    const hr_contents *contents;
+    struct hr_layout *layout;
+    struct hr_context **contexts; /* in the caller's order */
+};
+
+static int accept_tensors(struct hr_call *call, struct making *making)
+{
+    for (size_t i = 0; i < making->contents->count; i++) {
+        const hr_tensor *tensor = &making->contents->tensors[i];
+        int rc = check_tensor(tensor);
+        if (rc == 0) {
+            rc = hr_call_follow(call, tensor->data, tensor->nbytes, tensor->stream,
+                                  &making->contexts[i]);
+        }
+        if (rc < 0) {
+            return tensor->name != NULL && *tensor->name != '\0'
+                       ? hr_fail_within("tensor", tensor->name)
+                       : rc;
+        }
+        if (__builtin_add_overflow(making->layout->total_size, tensor->nbytes,
+                                   &making->layout->total_size) ||
+            making->layout->total_size > INT64_MAX / 2) {
+            return hr_fail_errno(EFBIG);
+        }
+    }
+    return 0;
+}
+
+static struct hr_context *context_of(const struct making *making, const hr_tensor *tensor)
+{
+    return making->contexts[tensor - making->contents->tensors];
+}
+
+static int device_of(const struct making *making, const hr_tensor *tensor)
+{
+    const struct hr_context *context = context_of(making, tensor);
+    return context != NULL ? hr_context_device(context) : HR_DEVICE_HOST;
+}
+
+/* The reference writer's order, which aligns every element, except that a device's tensors stay
+ * together. */
+static int compare_tensors(const void *a, const void *b, void *making)
+{
+    const hr_tensor *one = *(const hr_tensor *const *)a;
+    const hr_tensor *other = *(const hr_tensor *const *)b;
+    int order = (int)other->dtype - (int)one->dtype;
+    order = order != 0 ? order : device_of(making, one) - device_of(making, other);
+    return order != 0 ? order : strcmp(one->name, other->name);
+}
+
+/* In a snapshot each byte has the place in a page that it will have in its file. */
+static void add_items(const struct making *making, struct hr_output *output,
+                      const hr_tensor **order, size_t count)
+{
+    struct hr_layout *layout = making->layout;
+    size_t page_size = hr_page_size();
+    layout->snapshot_size =
+        hr_align_up(layout->snapshot_size, page_size) + (output->header.length % page_size);
+    output->first_item = layout->item_count;
+    for (size_t i = 0; i < count; i++) {
+        const hr_tensor *tensor = order[i];
+        if (tensor->nbytes > 0) {
+            layout->items[layout->item_count++] = (struct hr_snapshot_item){
+                tensor->data, tensor->nbytes, context_of(making, tensor), layout->snapshot_size};
+            layout->snapshot_size += tensor->nbytes;
+        }
+    }
+    output->end_item = layout->item_count;
+}
+
+static int add_output(struct making *making, size_t first, size_t end, uint64_t data_size)
+{
+    size_t count = end - first;
+    const hr_tensor **order = (const hr_tensor **)calloc(count + 1, sizeof(hr_tensor *));
+    struct hr_output *output =
+        order != NULL ? hr_array_add(&making->layout->outputs, sizeof *output) : NULL;
+    if (output == NULL) {
+        free((void *)order);
+        return hr_fail_no_memory();
+    }
+    *output = (struct hr_output){.end_tensor = end, .data_size = data_size};
+    for (size_t i = 0; i < count; i++) {
+        order[i] = &making->contents->tensors[first + i];
+    }
+    bool is_large = data_size >= MIN_BLOCK_ALIGNED_DATA;
+    int rc = 0;
+    if (making->contents->format == HR_FORMAT_NPY) {
+        rc = hr_npy_write(&output->header, order[0], is_large ? BLOCK : NPY_ALIGNMENT);
+    } else if (making->contents->format == HR_FORMAT_SAFETENSORS) {
+        qsort_r((void *)order, count, sizeof(hr_tensor *), compare_tensors, making);
+        rc = hr_safetensors_write(&output->header, making->contents, order, count,
+                                  is_large ? BLOCK : SAFETENSORS_ALIGNMENT);
+    }
+    add_items(making, output, order, count);
+    free((void *)order);
+    return rc;
+}
+
+/* A shard is a stretch of the caller's order, so that a model's layers stay together. */
+static size_t end_of_shard(const hr_contents *contents, size_t first, uint64_t *size)
+{
+    uint64_t limit = contents->max_shard_size > 0 ? contents->max_shard_size : DEFAULT_SHARD_SIZE;
+    size_t end = first + 1;
+    *size = contents->tensors[first].nbytes;
+    while (end < contents->count && *size + contents->tensors[end].nbytes <= limit) {
+        *size += contents->tensors[end++].nbytes;
+    }
+    return end;
+}
+
+int hr_layout_name_shards(struct hr_layout *layout, const char *prefix, uint64_t token)
+{
+    struct hr_output *shard = hr_layout_outputs(layout);
+    size_t count = shard[layout->outputs.count - 1].end_tensor;
+    struct hr_placement *placements = calloc(count + 1, sizeof *placements);
+    if (placements == NULL) {
+        return hr_fail_no_memory();
+    }
+    for (size_t i = 0; i < layout->outputs.count; i++) {
+        hr_shard_name(prefix, token, i + 1, layout->outputs.count, shard[i].name);
+    }
+    const char *tensor = layout->names.data;
+    for (size_t i = 0; i < count; i++, tensor += strlen(tensor) + 1) {
+        shard += i == shard->end_tensor;
+        placements[i] = (struct hr_placement){tensor, shard->name};
+    }
+    int rc = hr_index_write(&layout->index.header, placements, count, layout->total_size);
+    free(placements);
+    return rc;
+}
+
+static int add_shards(struct making *making)
+{
+    const hr_contents *contents = making->contents;
+    int rc = contents->count > 0
+                 ? 0
+                 : hr_fail_argument("a sharded checkpoint needs at least one tensor");
+    for (size_t first = 0, end; rc == 0 && first < contents->count; first = end) {
+        uint64_t size;
+        end = end_of_shard(contents, first, &size);
+        rc = add_output(making, first, end, size);
+    }
+    for (size_t i = 0; i < contents->count; i++) {
+        const char *name = contents->tensors[i].name;
+        hr_text_append(&making->layout->names, name, strlen(name) + 1);
+    }
+    return rc != 0 ? rc : hr_text_check(&making->layout->names);
+}
+
+static int make(struct hr_call *call, struct making *making, bool is_sharded)
+{
+    int rc = accept_tensors(call, making);
+    if (rc == 0 && making->contents->format == HR_FORMAT_SAFETENSORS) {
+        rc = hr_safetensors_check(making->contents);
+    }
+    if (rc != 0) {
+        return rc;
+    }
+    return is_sharded ? add_shards(making)
+                      : add_output(making, 0, making->contents->count, making->layout->total_size);
+}
+
+int hr_layout_make(struct hr_call *call, const hr_contents *contents, bool is_sharded,
+                   struct hr_layout *layout)
+{
+    size_t room = hr_max(contents->count, 1);
+    hr_tensor *tensors = calloc(room, sizeof *tensors);
+    hr_contents copy = *contents;
+    copy.tensors = tensors;
+    struct making making = {.contents = &copy,
+                            .layout = layout,
+                            .contexts =
+                                (struct hr_context **)calloc(room, sizeof(struct hr_context *))};
+    layout->items = calloc(room, sizeof *layout->items);
+    bool has_room = tensors != NULL && making.contexts != NULL && layout->items != NULL;
+    int rc = has_room ? 0 : hr_fail_no_memory();
+    for (size_t i = 0; rc == 0 && i < contents->count; i++) {
+        rc = hr_sized_read_at(&hr_sized_tensor, contents->tensors, i, &tensors[i]);
+    }
+    rc = rc != 0 ? rc : make(call, &making, is_sharded);
+    free(tensors);
+    free((void *)making.contexts);
+    return rc;
+}
+
+void hr_layout_free(struct hr_layout *layout)
+{
+    for (size_t i = 0; i < layout->outputs.count; i++) {
+        free(hr_layout_outputs(layout)[i].header.data);
+    }
+    free(layout->outputs.items);
+    free(layout->items);
+    free(layout->names.data);
+    free(layout->index.header.data);
+    *layout = (struct hr_layout){0};
+}

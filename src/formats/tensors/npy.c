@@ -1,0 +1,269 @@
+#include "formats/tensors/npy.h"
+
+#include <endian.h>
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/arith.h"
+#include "input/head.h"
+
+#define MAGIC_SIZE (sizeof HR_NPY_MAGIC - 1)
+#define LENGTH_AT (MAGIC_SIZE + 2)
+
+/* Tens of thousands of fields. NumPy itself stops at 10,000 bytes unless it is told otherwise. */
+#define MAX_HEADER HR_MIB
+
+#define HOLDS_OBJECTS "it holds Python objects, which could only be read by unpickling"
+
+enum {
+    DESCR,
+    FORTRAN_ORDER,
+    SHAPE,
+    KEY_COUNT
+};
+
+static const char *const keys[] = {"descr", "fortran_order", "shape"};
+
+struct header {
+    bool is_given[KEY_COUNT];
+    struct hr_npy_type type;
+    const char *descr;
+    size_t descr_length;
+    bool is_fortran;
+    int64_t shape[HR_MAX_RANK];
+    size_t rank;
+};
+
+static void scan_item(struct hr_scanner *scanner, struct header *header)
+{
+    size_t length;
+    const char *name = hr_npy_scan_string(scanner, &length);
+    int key = 0;
+    while (key < KEY_COUNT &&
+           (strlen(keys[key]) != length || memcmp(keys[key], name, length) != 0)) {
+        key++;
+    }
+    if (key == KEY_COUNT || header->is_given[key]) {
+        hr_scan_fail(scanner, "the keys must be descr, fortran_order and shape, once each");
+        return;
+    }
+    header->is_given[key] = true;
+    hr_scan_expect(scanner, ':', "a colon was expected");
+    hr_scan_peek(scanner);
+    if (key == DESCR) {
+        header->descr = scanner->at;
+        header->type = hr_npy_scan_type(scanner);
+        header->descr_length = (size_t)(scanner->at - header->descr);
+    } else if (key == SHAPE) {
+        header->rank = hr_npy_scan_shape(scanner, header->shape);
+    } else if (hr_scan_take_word(scanner, "True")) {
+        header->is_fortran = true;
+    } else if (!hr_scan_take_word(scanner, "False")) {
+        hr_scan_fail(scanner, "fortran_order must be True or False");
+    }
+}
+
+static int parse(char *text, size_t length, uint64_t offset, struct header *header)
+{
+    struct hr_scanner scanner = hr_scanner_of(text, length);
+    hr_scan_expect(&scanner, '{', "a Python dict was expected");
+    while (scanner.fault == NULL && !hr_scan_take(&scanner, '}')) {
+        scan_item(&scanner, header);
+        if (hr_scan_peek(&scanner) != '}') {
+            hr_scan_expect(&scanner, ',', "a comma or a closing brace was expected");
+        }
+    }
+    hr_scan_expect_end(&scanner);
+    int rc = hr_scan_check(&scanner, "its header", offset);
+    for (int key = 0; rc == 0 && key < KEY_COUNT; key++) {
+        rc = header->is_given[key] ? 0 : hr_fail_format("its header has no %s", keys[key]);
+    }
+    return rc == 0 && header->type.has_objects ? hr_fail_format(HOLDS_OBJECTS) : rc;
+}
+
+/* Before version 3 the text is Latin-1. */
+static int keep_descr(hr_checkpoint *checkpoint, const struct header *header, bool is_utf8,
+                      const char **kept)
+{
+    char *descr = malloc((2 * header->descr_length) + 1);
+    if (descr == NULL) {
+        return hr_fail_no_memory();
+    }
+    char *end = descr;
+    for (size_t i = 0; i < header->descr_length; i++) {
+        const char *byte = &header->descr[i];
+        end = is_utf8 ? mempcpy(end, byte, 1) : hr_utf8_put(end, (unsigned char)*byte);
+    }
+    *end = '\0';
+    *kept = descr;
+    bool is_valid = hr_utf8_is_valid(descr, false);
+    int rc = hr_checkpoint_keep(checkpoint, descr);
+    return rc == 0 && !is_valid ? hr_fail_format("its header is not UTF-8") : rc;
+}
+
+/* Bytes after the array are allowed, since NumPy can save several into one file. */
+static int add_tensor(hr_checkpoint *checkpoint, const struct hr_head *head,
+                      const struct header *header, uint64_t data_start)
+{
+    struct hr_entry entry = {HR_TENSOR_INIT, head->file, header->type.size * 8};
+    hr_tensor *tensor = &entry.tensor;
+    const char *fault;
+    if (!hr_shape_bytes(header->shape, header->rank, entry.bits, &tensor->nbytes, &fault)) {
+        return hr_fail_format("%s", fault);
+    }
+    if (tensor->nbytes > head->file_size - data_start) {
+        return hr_fail_format("it is truncated: its array needs %" PRIu64
+                              " bytes, and it has %" PRIu64 " after the header",
+                              tensor->nbytes, head->file_size - data_start);
+    }
+    tensor->dtype = header->type.dtype;
+    tensor->rank = header->rank;
+    tensor->shape = header->shape;
+    tensor->flags = (header->is_fortran ? HR_FORTRAN_ORDER : 0) |
+                    (header->type.is_big_endian ? HR_BIG_ENDIAN : 0);
+    tensor->offset = data_start;
+    checkpoint->size = head->file_size;
+    int rc = keep_descr(checkpoint, header, head->bytes[MAGIC_SIZE] == 3, &tensor->descr);
+    return rc < 0 ? rc : hr_checkpoint_add_entry(checkpoint, &entry);
+}
+
+static int find_text(const struct hr_head *head, uint64_t *offset, uint64_t *length)
+{
+    if (head->length == 0 ||
+        memcmp(head->bytes, HR_NPY_MAGIC, hr_min(head->length, MAGIC_SIZE)) != 0) {
+        int rc = hr_head_refuse_impostor(head, "a .npy file");
+        return rc < 0 ? rc : hr_fail_format("it is not a .npy file: it lacks the magic string");
+    }
+    unsigned major = (unsigned char)head->bytes[MAGIC_SIZE];
+    unsigned minor = (unsigned char)head->bytes[MAGIC_SIZE + 1];
+    if (head->length >= LENGTH_AT && (major < 1 || major > 3 || minor != 0)) {
+        return hr_fail_format("its version, %u.%u, is not 1.0, 2.0 or 3.0", major, minor);
+    }
+    *offset = LENGTH_AT + (major == 1 ? 2 : 4);
+    *length = hr_head_number(head, LENGTH_AT, *offset - LENGTH_AT);
+    if (*length > MAX_HEADER) {
+        return hr_fail_format("its header is too large: it claims %" PRIu64
+                              " bytes, and the limit is %" PRIu64,
+                              *length, MAX_HEADER);
+    }
+    return *offset + *length > head->file_size
+               ? hr_fail_format("it is truncated: it ends inside its header")
+               : 0;
+}
+
+int hr_npy_read(hr_checkpoint *checkpoint, hr_file *file)
+{
+    struct hr_head head;
+    struct header header = {.descr = ""};
+    uint64_t offset = 0;
+    uint64_t length = 0;
+    char *text = NULL;
+    int rc = hr_head_read(file, checkpoint->opening, &head);
+    if (rc == 0) {
+        rc = find_text(&head, &offset, &length);
+    }
+    if (rc == 0) {
+        rc = hr_head_read_text(&head, offset, length, &text);
+    }
+    if (rc == 0) {
+        rc = parse(text, length, offset, &header);
+    }
+    if (rc == 0) {
+        rc = add_tensor(checkpoint, &head, &header, offset + length);
+    }
+    free(text);
+    return rc;
+}
+
+static int add_descr(struct hr_text *text, const hr_tensor *tensor)
+{
+    const char *code = hr_dtype_npy_code(tensor->dtype);
+    if (code != NULL) {
+        const char *order = (tensor->flags & HR_BIG_ENDIAN) != 0 ? "'>" : "'<";
+        hr_text_add(text, hr_dtype_bits((int)tensor->dtype) == 8 ? "'|" : order);
+        hr_text_add(text, code);
+        hr_text_add(text, "'");
+        return 0;
+    }
+    if (tensor->dtype != HR_DTYPE_OTHER) {
+        return hr_fail_argument(".npy has no dtype %s; safetensors has",
+                                hr_dtype_name((int)tensor->dtype));
+    }
+    if (tensor->descr == NULL || !hr_utf8_is_valid(tensor->descr, false)) {
+        return hr_fail_argument("its descr is NULL or is not UTF-8");
+    }
+    hr_text_add(text, tensor->descr);
+    return 0;
+}
+
+static int write_dict(struct hr_text *text, const hr_tensor *tensor)
+{
+    hr_text_add(text, "{'descr': ");
+    int rc = add_descr(text, tensor);
+    hr_text_add(text, ", 'fortran_order': ");
+    hr_text_add(text, (tensor->flags & HR_FORTRAN_ORDER) != 0 ? "True" : "False");
+    hr_text_add(text, ", 'shape': (");
+    for (size_t i = 0; i < tensor->rank; i++) {
+        hr_text_add(text, i > 0 ? ", " : "");
+        hr_text_add_number(text, (uint64_t)tensor->shape[i]);
+    }
+    hr_text_add(text, tensor->rank == 1 ? ",), }" : "), }");
+    return rc < 0 ? rc : hr_text_check(text);
+}
+
+/* The descr is the caller's text, so the reader is asked whether it would take the result. */
+static int check_dict(const struct hr_text *text, const hr_tensor *tensor, size_t alignment)
+{
+    struct header header = {.descr = ""};
+    if (parse(text->data, text->length, 0, &header) < 0) {
+        struct hr_saved_error fault;
+        hr_error_save(&fault);
+        return hr_fail_argument("its descr cannot be saved: %s", fault.cause);
+    }
+    uint64_t nbytes;
+    const char *fault;
+    if (!hr_shape_bytes(tensor->shape, tensor->rank, header.type.size * 8, &nbytes, &fault) ||
+        nbytes != tensor->nbytes) {
+        return hr_fail_argument("its %" PRIu64 " bytes do not match its descr and shape",
+                                tensor->nbytes);
+    }
+    return text->length + alignment > MAX_HEADER
+               ? hr_fail_argument("its descr is longer than the limit of %" PRIu64 " bytes",
+                                  MAX_HEADER)
+               : 0;
+}
+
+/* The oldest version that can hold the text. */
+static char version_for(const struct hr_text *text, size_t alignment)
+{
+    for (size_t i = 0; i < text->length; i++) {
+        if ((unsigned char)text->data[i] >= 0x80) {
+            return 3;
+        }
+    }
+    return text->length + alignment > UINT16_MAX ? 2 : 1;
+}
+
+int hr_npy_write(struct hr_text *header, const hr_tensor *tensor, size_t alignment)
+{
+    struct hr_text dict = {0};
+    int rc = write_dict(&dict, tensor);
+    if (rc == 0) {
+        rc = check_dict(&dict, tensor, alignment);
+    }
+    if (rc == 0) {
+        const char version[] = {version_for(&dict, alignment), 0};
+        size_t length_size = version[0] == 1 ? 2 : 4;
+        size_t start = LENGTH_AT + length_size;
+        uint32_t length = htole32(hr_align_up(start + dict.length + 1, alignment) - start);
+        hr_text_add(header, HR_NPY_MAGIC);
+        hr_text_append(header, version, sizeof version);
+        hr_text_append(header, &length, length_size);
+        hr_text_add(header, dict.data);
+        hr_text_pad(header, alignment, 1);
+        hr_text_add(header, "\n");
+        rc = hr_text_check(header);
+    }
+    free(dict.data);
+    return rc;
+}

@@ -1,0 +1,39 @@
+/* What the files that open a checkpoint share. Errors have their cause alone. */
+#ifndef HR_FORMATS_TENSORS_OPEN_H
+#define HR_FORMATS_TENSORS_OPEN_H
+
+#include "formats/tensors/checkpoint.h"
+
+/* A file or an index that a path may stand for, and what came of opening it. */
+struct hr_candidate {
+    hr_checkpoint *checkpoint; /* NULL after a failure */
+    uint64_t modified;         /* as from hr_file_modified; UINT64_MAX if it could not be opened */
+    uint64_t token;            /* of an index */
+    size_t shard_count;
+    uint64_t oldest_shard; /* when its shards were written, like `modified` */
+    uint64_t newest_shard;
+    struct hr_saved_error error;
+    bool is_index;
+    bool names_rival; /* it is an index, and the single file is one of its shards */
+    bool is_absent;   /* there is no such file, or it is an index none of whose shards is left */
+    bool is_outdated; /* a save replaced it while it was being read */
+};
+
+/* The call is NULL for a local path. A failure is left in the candidate. */
+void hr_candidate_open(struct hr_candidate *candidate, struct hr_call *call, const char *path,
+                       hr_format format);
+
+/*
+ * Takes the checkpoint or the error of the one that was saved last, and closes
+ * the others. `folder_id` is as for hr_token_is_native.
+ */
+int hr_candidates_choose(struct hr_candidate *candidates, size_t count, uint64_t folder_id,
+                         hr_checkpoint **opened);
+
+/* In shards.c. Reads the index, which is `file`, and the headers of its shards. */
+int hr_checkpoint_read_shards(struct hr_candidate *candidate, hr_file *file, const char *path);
+
+int hr_checkpoint_open_url(struct hr_call *call, const char *url, hr_format format,
+                           hr_checkpoint **opened);
+
+#endif

@@ -1,0 +1,255 @@
+/* Plans a list of ranges: large ones are extents like any other, and small ones go in packs. */
+#include "base/error.h"
+#include "gpu/gather.h"
+#include "plan/cutter.h"
+
+/* What a system call costs, in bytes copied. */
+#define CALL_COST 2048
+
+/* What is worth waking a thread for. Larger packs are faster, up to all that a slot holds. */
+#define MIN_PACK_COST (128 * HR_KIB)
+#define PACKS_PER_THREAD 2
+
+/* The GPU starts on the first pack while the next one's table is being written. */
+#define MAX_GATHER_RANGES 16384
+#define MAX_GATHER_BYTES (64 * HR_MIB)
+#define MAX_GATHERED_RANGE (512 * HR_KIB)
+#define MAX_UNCOUNTED_RANGE (16 * HR_KIB)
+#define MAX_SURVEYED_RANGES (256 * HR_KIB)
+
+/* Each joined range costs the GPU a copy, so smaller ones are better off in packs. */
+#define MIN_MEAN_JOINED_RANGE (32 * HR_KIB)
+
+struct limits {
+    uint64_t range_length;
+    uint64_t range_count;
+    uint64_t cost;
+    uint64_t overhead; /* added to the cost for each range */
+};
+
+static struct limits find_limits(const struct hr_cutter *cutter)
+{
+    const struct hr_plan_input *input = cutter->input;
+    size_t slot = input->slot_size;
+    if (cutter->extent->facts->resident == HR_RESIDENT_PINNED) {
+        return (struct limits){MAX_GATHERED_RANGE,
+                               hr_min(slot / sizeof(struct hr_range), MAX_GATHER_RANGES),
+                               MAX_GATHER_BYTES, 0};
+    }
+    uint64_t cost = cutter->scale + (input->range_count * CALL_COST);
+    cost = hr_max(cost / input->threads / PACKS_PER_THREAD, MIN_PACK_COST);
+    cost = input->settings->task_size != HR_AUTO ? input->settings->task_size : cost;
+    if (input->are_files) {
+        bool each_alone = input->has_urls || cutter->extent->facts->cufile == HR_CUFILE_ALWAYS;
+        return (struct limits){each_alone ? 0 : slot, UINT32_MAX, hr_min(cost, slot), CALL_COST};
+    }
+    /* The overhead also covers a range's padding and its entry in the table. */
+    struct hr_pack_layout layout = hr_pack_layout(slot);
+    return (struct limits){slot / 8, UINT32_MAX, hr_min(cost, layout.bounce_at), CALL_COST};
+}
+
+static bool seems_cached(const struct hr_cutter *cutter, const struct hr_chunk *pack)
+{
+    if (cutter->input->ranges == NULL) {
+        return false;
+    }
+    const struct hr_range *ranges = cutter->input->ranges + pack->first_range;
+    const size_t samples[] = {0, pack->range_count / 2, pack->range_count - 1};
+    for (size_t i = 0; i < HR_COUNT_OF(samples); i++) {
+        const struct hr_range *range = &ranges[samples[i]];
+        if (range->length > 0 &&
+            hr_cutter_residency(cutter, range->offset, range->length) != HR_RESIDENCY_CACHED) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* A direct pack still takes its cached ranges from the page cache, as it finds them. */
+static void choose_route(const struct hr_cutter *cutter, struct hr_chunk *pack)
+{
+    const struct hr_plan_input *input = cutter->input;
+    const struct hr_source_facts *facts = cutter->extent->facts;
+    hr_reasons *reasons = &cutter->plan->reasons;
+    bool is_read = input->direction == HR_READ;
+    if (facts->resident == HR_RESIDENT_PINNED) {
+        pack->route = HR_ROUTE_RESIDENT;
+        pack->staged = true;
+        *reasons |= HR_BECAUSE(FILE_PINNED);
+        return;
+    }
+    bool spares_cufile =
+        facts->cufile == HR_CUFILE_UNLESS_CACHED && (!is_read || seems_cached(cutter, pack));
+    if (!input->are_files && facts->cufile != HR_CUFILE_NEVER && !spares_cufile) {
+        hr_cutter_give_to_cufile(cutter, pack);
+        return;
+    }
+    pack->staged = input->on_gpu;
+    *reasons |= input->on_gpu ? HR_BECAUSE(GPU_STAGED) : 0;
+    if (input->are_files || !is_read) {
+        *reasons |= input->are_files ? HR_BECAUSE(SMALL_FILES) : HR_BECAUSE(SMALL_RANGES_WRITTEN);
+    } else if (spares_cufile) {
+        *reasons |= HR_BECAUSE(ALREADY_CACHED);
+    } else if (!hr_plan_wants_direct(HR_READ, input->settings, cutter->extent)) {
+        *reasons |= hr_cutter_policy(cutter, false);
+    } else if (facts->direct_alignment == 0) {
+        *reasons |= HR_BECAUSE(DIRECT_REFUSED);
+    } else {
+        pack->route = HR_ROUTE_ODIRECT;
+        pack->staged = true;
+        *reasons |= hr_cutter_policy(cutter, true);
+    }
+}
+
+static struct hr_chunk *add_pack(const struct hr_cutter *cutter, size_t first, size_t end,
+                                 uint64_t length)
+{
+    struct hr_chunk *pack = hr_cutter_add(cutter, 0, length);
+    if (pack != NULL) {
+        pack->first_range = first;
+        pack->range_count = (uint32_t)(end - first);
+        cutter->plan->piece_count++;
+    }
+    return pack;
+}
+
+static int add_routed_pack(const struct hr_cutter *cutter, size_t first, size_t end,
+                           uint64_t length)
+{
+    struct hr_chunk *pack = add_pack(cutter, first, end, length);
+    if (pack == NULL) {
+        return hr_fail_no_memory();
+    }
+    choose_route(cutter, pack);
+    return 0;
+}
+
+static int close_pack(const struct hr_cutter *cutter, size_t first, size_t end, uint64_t length)
+{
+    return length > 0 ? add_routed_pack(cutter, first, end, length) : 0;
+}
+
+/* Ranges that follow each other in the list and in the file, with nothing between them. */
+struct stretch {
+    size_t first;
+    size_t end;
+    struct hr_extent extent; /* its address is the first one's */
+};
+
+static struct stretch stretch_of(const struct hr_cutter *list, size_t first, size_t limit)
+{
+    const struct hr_range *ranges = list->input->ranges;
+    struct stretch stretch = {first,
+                              first + 1,
+                              {list->extent->facts, ranges[first].offset, ranges[first].length,
+                               list->extent->address + ranges[first].position}};
+    while (stretch.end < limit &&
+           ranges[stretch.end].offset == stretch.extent.offset + stretch.extent.length) {
+        stretch.extent.length += ranges[stretch.end++].length;
+    }
+    return stretch;
+}
+
+/* It pays where the bytes pass through slots anyway, or where O_DIRECT wants whole blocks. */
+static bool should_join(const struct hr_cutter *list, const struct stretch *stretch,
+                        const struct limits *limits)
+{
+    const struct hr_plan_input *input = list->input;
+    const struct hr_extent *extent = &stretch->extent;
+    size_t count = stretch->end - stretch->first;
+    if (count == 1 || extent->length <= limits->range_length ||
+        extent->length / count < MIN_MEAN_JOINED_RANGE) {
+        return false;
+    }
+    return input->on_gpu || (extent->facts->direct_alignment != 0 &&
+                             hr_plan_wants_direct(input->direction, input->settings, extent));
+}
+
+/* A large file is a pack of its own with no length, and gets its own plan once it is open. */
+static int cut_large(const struct hr_cutter *list, const struct stretch *stretch)
+{
+    if (list->input->are_files) {
+        return add_pack(list, stretch->first, stretch->end, 0) != NULL ? 0 : hr_fail_no_memory();
+    }
+    struct hr_cutter cutter = *list;
+    cutter.extent = &stretch->extent;
+    if (stretch->end - stretch->first > 1) {
+        cutter.joined = &list->input->ranges[stretch->first];
+        cutter.buffer = list->extent->address;
+    }
+    return hr_cut_extent(&cutter);
+}
+
+/* Packs the small ranges from `first` up to `end`, and cuts each large one by itself. */
+static int cut_singly(const struct hr_cutter *cutter, size_t first, size_t end,
+                      const struct limits *limits)
+{
+    uint64_t length = 0;
+    int rc = 0;
+    for (size_t i = first; rc == 0 && i < end; i++) {
+        uint64_t next = cutter->input->ranges[i].length;
+        size_t count = i - first + 1;
+        bool is_large = next > limits->range_length;
+        if (is_large || count > limits->range_count ||
+            length + next + (count * limits->overhead) > limits->cost) {
+            rc = close_pack(cutter, first, i, length);
+            first = i + is_large;
+            length = 0;
+        }
+        if (is_large && rc == 0) {
+            struct stretch alone = stretch_of(cutter, i, i + 1);
+            rc = cut_large(cutter, &alone);
+        }
+        length += is_large ? 0 : next;
+    }
+    return rc < 0 ? rc : close_pack(cutter, first, end, length);
+}
+
+static int cut_joining(const struct hr_cutter *cutter, const struct limits *limits)
+{
+    size_t count = cutter->input->range_count;
+    size_t uncut = 0;
+    int rc = 0;
+    for (size_t i = 0; rc == 0 && i < count;) {
+        struct stretch stretch = stretch_of(cutter, i, count);
+        if (should_join(cutter, &stretch, limits)) {
+            rc = cut_singly(cutter, uncut, i, limits);
+            rc = rc < 0 ? rc : cut_large(cutter, &stretch);
+            uncut = stretch.end;
+        }
+        i = stretch.end;
+    }
+    return rc < 0 ? rc : cut_singly(cutter, uncut, count, limits);
+}
+
+/* For the kernel, with no look at the ranges. Such a pack's length is left at 0. */
+static int cut_by_number(const struct hr_cutter *cutter, size_t most)
+{
+    const struct hr_plan_input *input = cutter->input;
+    int rc = 0;
+    for (size_t first = 0; rc == 0 && first < input->range_count; first += most) {
+        rc = add_routed_pack(cutter, first, hr_min(first + most, input->range_count), 0);
+    }
+    return rc;
+}
+
+int hr_cut_list(const struct hr_cutter *cutter)
+{
+    const struct hr_plan_input *input = cutter->input;
+    if (input->ranges == NULL) {
+        size_t tiles = input->slot_size / sizeof(uint64_t);
+        return cut_by_number(cutter, hr_min(tiles * HR_TILE_RANGES, MAX_SURVEYED_RANGES));
+    }
+    struct limits limits = find_limits(cutter);
+    if (cutter->extent->facts->resident == HR_RESIDENT_PINNED &&
+        input->longest_range <= MAX_UNCOUNTED_RANGE) {
+        return cut_by_number(cutter, limits.range_count);
+    }
+    /* cuFile and the GPU's own reads go straight to each range's memory. */
+    const struct hr_source_facts *facts = cutter->extent->facts;
+    bool joins = input->may_join && facts->cufile == HR_CUFILE_NEVER &&
+                 facts->resident == HR_RESIDENT_NEVER &&
+                 input->longest_range >= MIN_MEAN_JOINED_RANGE;
+    return joins ? cut_joining(cutter, &limits)
+                 : cut_singly(cutter, 0, input->range_count, &limits);
+}

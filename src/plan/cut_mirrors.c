@@ -1,0 +1,92 @@
+/*
+ * Plans a read from sources. Its ranges are cut at the lines of a grid into parts, and the parts of
+ * a cell that lie near each other make a chunk. Which source gets which chunks is left to the run.
+ */
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "remote/cache.h"
+#include "plan/cutter.h"
+
+static uint64_t cell_size(const struct hr_cutter *cutter)
+{
+    uint64_t task_size = cutter->input->settings->task_size;
+    return task_size == HR_AUTO || cutter->extent->facts->residency != NULL
+               ? HR_CACHE_BLOCK
+               : hr_min(task_size, HR_CACHE_BLOCK);
+}
+
+static int cut_parts(const struct hr_range *ranges, size_t count, uint64_t cell,
+                     struct hr_plan *plan)
+{
+    size_t most = 1;
+    for (size_t i = 0; i < count; i++) {
+        most += ranges[i].length > 0
+                    ? hr_divide_up((ranges[i].offset % cell) + ranges[i].length, cell)
+                    : 0;
+    }
+    plan->parts = reallocarray(NULL, most, sizeof *plan->parts);
+    if (plan->parts == NULL) {
+        return hr_fail_no_memory();
+    }
+    bool is_sorted = true;
+    for (size_t i = 0; i < count; i++) {
+        for (uint64_t at = ranges[i].offset; at < ranges[i].offset + ranges[i].length;) {
+            struct hr_range *part = &plan->parts[plan->part_count++];
+            *part = hr_range_clip(ranges[i], at, at - (at % cell) + cell);
+            is_sorted &= part == plan->parts || part[-1].offset <= at;
+            at += part->length;
+        }
+    }
+    if (!is_sorted) {
+        qsort(plan->parts, plan->part_count, sizeof *plan->parts, hr_range_compare_offsets);
+    }
+    return 0;
+}
+
+/* Takes the parts from `first` on that belong together, and returns where they end. */
+static size_t span_parts(const struct hr_plan *plan, size_t first, uint64_t cell_end, uint64_t gap,
+                         uint64_t *end)
+{
+    const struct hr_range *part = &plan->parts[first];
+    for (*end = part->offset; part < plan->parts + plan->part_count && part->offset < cell_end &&
+                              part->offset <= *end + gap;
+         part++) {
+        *end = hr_max(*end, part->offset + part->length);
+    }
+    return (size_t)(part - plan->parts);
+}
+
+int hr_cut_for_sources(const struct hr_cutter *cutter)
+{
+    const struct hr_plan_input *input = cutter->input;
+    const struct hr_source_facts *facts = cutter->extent->facts;
+    struct hr_plan *plan = cutter->plan;
+    struct hr_range whole = {cutter->extent->offset, cutter->scale, 0};
+    uint64_t cell = cell_size(cutter);
+    int rc = input->range_count > 0 ? cut_parts(input->ranges, input->range_count, cell, plan)
+                                    : cut_parts(&whole, 1, cell, plan);
+    for (size_t first = 0, next; rc == 0 && first < plan->part_count; first = next) {
+        uint64_t start = plan->parts[first].offset;
+        uint64_t cell_start = start - (start % cell);
+        uint64_t cell_end = hr_min(cell_start + cell, facts->size);
+        bool is_cached = facts->residency != NULL &&
+                         hr_cutter_residency(cutter, start, 1) == HR_RESIDENCY_CACHED;
+        bool is_widened = facts->fills_cache && !is_cached;
+        uint64_t end;
+        next = span_parts(plan, first, cell_end, is_widened ? cell : HR_MERGED_GAP, &end);
+        struct hr_chunk *chunk = is_widened ? hr_cutter_add(cutter, cell_start, cell_end)
+                                            : hr_cutter_add(cutter, start, end);
+        if (chunk == NULL) {
+            return hr_fail_no_memory();
+        }
+        chunk->address = cutter->extent->address;
+        chunk->route = is_cached ? HR_ROUTE_BUFFERED : facts->source_route;
+        chunk->first_range = first;
+        chunk->joined_count = (uint32_t)(next - first);
+        plan->piece_count++;
+        plan->reasons |= is_cached ? HR_BECAUSE(FROM_CACHE_FOLDER) : facts->drawn_because;
+        plan->reasons |= input->on_gpu ? HR_BECAUSE(GPU_STAGED) : 0;
+    }
+    return rc;
+}

@@ -1,0 +1,205 @@
+#include "routes/file_list.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/parallel.h"
+#include "headrace/remote.h"
+#include "observe/trace.h"
+#include "remote/client.h"
+#include "storage/local_io.h"
+#include "engine/part.h"
+#include "staging/staging.h"
+
+#define FILES_PER_TURN 32
+
+/* In a surveyed range's offset, which is otherwise 0. */
+#define NEEDS_A_CLOSER_LOOK 1
+#define IS_SKIPPED 2
+
+/* Stops the transfer with the thread's error, which then names this file. */
+static int blame(struct hr_transfer *transfer, size_t index)
+{
+    if (hr_transfer_fail(transfer)) {
+        transfer->files->failed = index;
+        transfer->path = transfer->files->paths[index];
+    }
+    return hr_last_error()->code;
+}
+
+static int open_member(struct hr_transfer *transfer, const char *path, hr_file **file)
+{
+    hr_options options = hr_part_options(transfer);
+    options.override = transfer->options.override;
+    options.remote = transfer->options.remote;
+    return hr_open_with(path, "r", &options, file);
+}
+
+/* It is opened again for its read, so that a long list holds few descriptors and little memory. */
+static void measure_url(struct hr_transfer *transfer, size_t index)
+{
+    struct hr_range *range = &transfer->list.items[index];
+    *range = (struct hr_range){0};
+    hr_file *file;
+    int rc = open_member(transfer, transfer->files->paths[index], &file);
+    if (rc == 0) {
+        hr_file_measure(file, &range->length);
+        hr_close(file);
+    } else if (rc == -ENOENT && transfer->files->skip_missing) {
+        range->offset = IS_SKIPPED;
+    } else {
+        blame(transfer, index);
+    }
+}
+
+static bool measure(void *argument, size_t first, size_t end)
+{
+    struct hr_transfer *transfer = argument;
+    for (size_t i = first; i < end; i++) {
+        if (transfer->has_urls && hr_is_url(transfer->files->paths[i])) {
+            measure_url(transfer, i);
+            continue;
+        }
+        struct stat status;
+        bool is_plain = stat(transfer->files->paths[i], &status) == 0 && S_ISREG(status.st_mode) &&
+                        status.st_blocks > 0;
+        transfer->list.items[i] = is_plain ? (struct hr_range){.length = (uint64_t)status.st_size}
+                                           : (struct hr_range){.offset = NEEDS_A_CLOSER_LOOK};
+    }
+    return hr_transfer_is_running(transfer);
+}
+
+/* For what may be missing, empty or no file at all: opening it tells, with the usual errors. */
+static int look_closer(const char *path, uint64_t *size)
+{
+    struct hr_local file;
+    int rc = hr_local_open(&file, path, "r");
+    if (rc == 0) {
+        rc = hr_local_size(&file, size);
+        hr_local_close(&file);
+    }
+    return rc;
+}
+
+static int lay_out(struct hr_transfer *transfer)
+{
+    hr_file_list *files = transfer->files;
+    uint64_t total = 0;
+    for (size_t i = 0; i < files->count; i++) {
+        struct hr_range *range = &transfer->list.items[i];
+        int rc = range->offset == IS_SKIPPED ? -ENOENT : 0;
+        if (range->offset == NEEDS_A_CLOSER_LOOK) {
+            rc = look_closer(files->paths[i], &range->length);
+        }
+        if (rc < 0 && !(files->skip_missing && (rc == -ENOENT || rc == -ENOTDIR))) {
+            return blame(transfer, i);
+        }
+        *range = (struct hr_range){0, range->length, total};
+        if (files->offsets != NULL) {
+            files->offsets[i] = (int64_t)total;
+        }
+        if (files->sizes != NULL) {
+            files->sizes[i] = rc < 0 ? -1 : (int64_t)range->length;
+        }
+        total += range->length < INT64_MAX - total ? range->length : INT64_MAX - total;
+    }
+    transfer->list.total = total;
+    return total <= transfer->list.buffer_size
+               ? 0
+               : hr_fail_argument("the buffer is too small: the files have %" PRIu64
+                                  " bytes, and it has %zu",
+                                  total, transfer->list.buffer_size);
+}
+
+int hr_files_survey(struct hr_transfer *transfer)
+{
+    transfer->caller = pthread_self();
+    int rc = hr_range_list_allocate(&transfer->list, transfer->files->count);
+    if (rc < 0) {
+        return rc;
+    }
+    for (size_t i = 0; !transfer->has_urls && i < transfer->files->count; i++) {
+        transfer->has_urls = hr_is_url(transfer->files->paths[i]);
+    }
+    if (transfer->has_urls) {
+        transfer->threads =
+            (unsigned)hr_min(HR_WAITING_WORKERS, hr_connection_limit(&transfer->settings));
+        transfer->job.pool_size = HR_WAITING_WORKERS;
+        transfer->job.waits = true;
+    }
+    struct hr_loop loop = {measure, transfer, transfer->files->count,
+                           transfer->has_urls ? 1 : FILES_PER_TURN};
+    hr_parallel_for(&loop, &transfer->file->jobs, transfer->threads);
+    return hr_transfer_is_running(transfer) ? lay_out(transfer) : -ECANCELED;
+}
+
+static int fail_changed(void)
+{
+    return hr_fail(HR_ERROR_SYSTEM, ESTALE, "its size changed during the read");
+}
+
+static int read_small(const char *path, char *memory, size_t size)
+{
+    struct hr_local file;
+    uint64_t size_now;
+    int rc = hr_local_open(&file, path, "r");
+    if (rc < 0) {
+        return rc;
+    }
+    struct hr_operation operation = {.memory = memory, .length = size, .needed = size};
+    rc = hr_local_size(&file, &size_now);
+    if (rc == 0) {
+        rc = size_now == size ? hr_local_run(&file, HR_READ, false, &operation, 1) : fail_changed();
+    }
+    /* A close of what was only read has nothing to report. */
+    close(file.fd);
+    return rc;
+}
+
+static int read_large(struct hr_transfer *transfer, const char *path, char *memory, size_t size)
+{
+    hr_file *file;
+    int rc = open_member(transfer, path, &file);
+    if (rc == 0) {
+        rc = hr_part_read_file(transfer, file, memory, size);
+        hr_close(file);
+    }
+    return rc;
+}
+
+int hr_files_move(struct hr_transfer *transfer, const struct hr_chunk *pack, struct hr_slot *slot)
+{
+    const char *const *paths = transfer->files->paths;
+    const struct hr_range *first = &transfer->list.items[pack->first_range];
+    if (pack->length == 0) {
+        int rc = read_large(transfer, paths[pack->first_range], pack->address + first->position,
+                            first->length);
+        return rc < 0 ? blame(transfer, pack->first_range) : 0;
+    }
+    char *memory = slot != NULL ? slot->memory : pack->address + first->position;
+    int rc = 0;
+    hr_trace_push(hr_route_name(HR_ROUTE_BUFFERED), pack->length);
+    for (size_t i = 0; rc == 0 && i < pack->range_count; i++) {
+        size_t index = pack->first_range + i;
+        if (first[i].length > 0 &&
+            read_small(paths[index], memory + (first[i].position - first->position),
+                       first[i].length) < 0) {
+            rc = blame(transfer, index);
+        }
+    }
+    hr_trace_pop();
+    if (rc == 0) {
+        transfer->route_bytes[HR_ROUTE_BUFFERED] += pack->length;
+        hr_staging_account(transfer, slot, pack->length);
+    }
+    if (slot != NULL && rc == 0) {
+        return hr_staging_send(transfer, pack, slot,
+                               &(struct hr_range){0, pack->length, first->position}, 1);
+    }
+    if (slot != NULL) {
+        hr_staging_release(transfer, pack, slot);
+    }
+    return rc;
+}

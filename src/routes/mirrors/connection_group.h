@@ -1,0 +1,37 @@
+/*
+ * One thread's worth of a read's requests to servers. Between turns it belongs to no thread, and
+ * holds no staging memory.
+ */
+#ifndef HR_ROUTES_MIRRORS_CONNECTION_GROUP_H
+#define HR_ROUTES_MIRRORS_CONNECTION_GROUP_H
+
+#include "routes/mirrors/dispatch.h"
+#include "routes/mirrors/sink.h"
+
+/* Zero at first, but for the dispatch, the fill and the limits. */
+struct hr_crew {
+    struct hr_dispatch *dispatch;
+    struct hr_cache_fill *fill; /* NULL if the cache takes nothing */
+    size_t stored_end;          /* it takes the whole blocks among the chunks before this one */
+    unsigned most;              /* requests at once */
+    uint64_t share;      /* bytes at once; with more, its thread would finish after the others */
+    struct hr_list link; /* its holder's */
+
+    /* Its own. */
+    struct hr_client *client;
+    struct hr_list fetches;
+    struct hr_sink sink;
+    unsigned window; /* requests at once, for now */
+    uint64_t window_set_at;
+    uint64_t claimed;
+};
+
+bool hr_crew_is_busy(const struct hr_crew *crew);
+
+/* Works until the deadline, or until there is nothing to do. A failure stops the transfer. */
+void hr_crew_work(struct hr_crew *crew, uint64_t deadline);
+
+/* Abandons any requests. */
+void hr_crew_end(struct hr_crew *crew);
+
+#endif

@@ -1,0 +1,90 @@
+/*
+ * Deals a read's chunks out to its sources, and takes back those that a source fails to deliver. It
+ * moves nothing. Everything is thread-safe between begin and end.
+ *
+ * A source claims a run of chunks at a time, as long as quota.h allows.
+ */
+#ifndef HR_ROUTES_MIRRORS_DISPATCH_H
+#define HR_ROUTES_MIRRORS_DISPATCH_H
+
+#include "source/mirrors.h"
+
+struct hr_claim {
+    size_t source;
+    size_t first; /* the chunks that it has yet to deliver */
+    size_t end;
+    uint64_t owed; /* their bytes that have yet to arrive */
+};
+
+/* One source's part in the read. */
+struct hr_supply {
+    enum {
+        HR_SUPPLY_LIVE,
+        HR_SUPPLY_RESTING, /* dropped, but tried again if no other is left */
+        HR_SUPPLY_FAILED
+    } state;
+    unsigned claims;
+    unsigned limit;
+    unsigned most;      /* to which the limit may rise again */
+    unsigned successes; /* since it last did */
+    uint64_t paused_until;
+    uint64_t owed;
+    uint64_t received;
+    uint64_t busy_time; /* for which it has had claims, up to the next */
+    uint64_t busy_since;
+    uint64_t known_rate; /* from earlier reads, or 0 */
+};
+
+struct hr_dispatch {
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    atomic_uint changes;
+    struct hr_transfer *transfer;
+    struct hr_sources *sources;
+    uint8_t *states;   /* of the chunks */
+    size_t cursors[2]; /* before these there is no free chunk, and no cached one */
+    uint64_t total;
+    uint64_t unclaimed;
+    atomic_size_t undelivered; /* chunks */
+    atomic_size_t busy_crews;  /* those with a request, which count themselves */
+    size_t next_source;
+    struct hr_supply supplies[HR_MAX_REPLICAS];
+};
+
+int hr_dispatch_begin(struct hr_dispatch *dispatch, struct hr_transfer *transfer);
+
+/* Leaves what it has learnt with the sources. */
+void hr_dispatch_end(struct hr_dispatch *dispatch);
+
+/* Those that have yet to arrive, claimed or not. */
+uint64_t hr_dispatch_bytes_left(struct hr_dispatch *dispatch);
+
+/* For a source of that kind. False if there is nothing for one now. */
+bool hr_dispatch_claim(struct hr_dispatch *dispatch, enum hr_source_kind kind,
+                       struct hr_claim *claim);
+
+/* `nbytes` more have arrived, and the chunks before `first` are delivered. */
+void hr_dispatch_progress(struct hr_dispatch *dispatch, struct hr_claim *claim, uint64_t nbytes,
+                          size_t first);
+
+/* Each claim ends in one of the next four. */
+
+void hr_dispatch_finish(struct hr_dispatch *dispatch, struct hr_claim *claim);
+
+/* With the calling thread's error. If no other source is left, that fails the transfer. */
+void hr_dispatch_fail(struct hr_dispatch *dispatch, struct hr_claim *claim);
+
+/* For a server that is too busy. False, with the claim kept, if that is its last. */
+bool hr_dispatch_yield(struct hr_dispatch *dispatch, struct hr_claim *claim, uint64_t pause);
+
+/* For a server that is late. False, with the claim kept, unless an idle replica should do better.
+ */
+bool hr_dispatch_reassign(struct hr_dispatch *dispatch, struct hr_claim *claim, bool is_silent);
+
+/* Keeps a replica out of the reads that begin soon. */
+void hr_source_rest(struct hr_source *source);
+
+/* Sleeps until `changes` is no longer `seen`, which may mean new work, or until the deadline. */
+void hr_dispatch_await(struct hr_dispatch *dispatch, unsigned seen, uint64_t deadline);
+
+#endif

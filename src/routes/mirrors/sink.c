@@ -1,0 +1,132 @@
+#include "routes/mirrors/sink.h"
+
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/pages.h"
+#include "base/uncached.h"
+#include "gpu/scatter.h"
+#include "staging/staging.h"
+
+#define LONGEST_HOLD (5 * HR_MILLISECOND)
+
+/* From here a copy for each segment is cheaper than the kernel. */
+#define MIN_MEAN_COPY (32 * HR_KIB)
+
+/* The kernel moves whole words of this size where both sides are aligned alike. */
+#define WORD_SIZE 16
+
+static struct hr_range *segments_of(const struct hr_sink *sink)
+{
+    return (struct hr_range *)(void *)(sink->slot->memory +
+                                       hr_pack_layout(sink->slot->size).table_at);
+}
+
+int hr_sink_flush(struct hr_sink *sink)
+{
+    struct hr_transfer *transfer = sink->transfer;
+    struct hr_slot *slot = sink->slot;
+    if (slot == NULL) {
+        return 0;
+    }
+    struct hr_scatter copies = {.host = slot->memory,
+                                .host_end = slot->size,
+                                .buffer = transfer->extent.address,
+                                .segments = segments_of(sink),
+                                .count = sink->segment_count};
+    bool are_small = sink->used < sink->segment_count * MIN_MEAN_COPY;
+    *sink = (struct hr_sink){.transfer = transfer};
+    hr_staging_account(transfer, slot, 0);
+    return are_small ? hr_staging_send(transfer, transfer->plan.chunks, slot, copies.segments,
+                                       copies.count)
+                     : hr_arena_send(&transfer->staging, slot, hr_scatter_work(&copies));
+}
+
+static int make_room(struct hr_sink *sink)
+{
+    size_t size = sink->transfer->staging.slot_size;
+    size_t table_at = hr_pack_layout(size).table_at;
+    bool is_full = sink->used + WORD_SIZE >= table_at ||
+                   sink->segment_count == (size - table_at) / sizeof(struct hr_range);
+    int rc = is_full ? hr_sink_flush(sink) : 0;
+    if (rc == 0 && sink->slot == NULL) {
+        sink->slot = hr_staging_await(sink->transfer);
+        sink->due = hr_now() + LONGEST_HOLD;
+        rc = sink->slot != NULL ? 0 : hr_fail_cancelled();
+    }
+    return rc;
+}
+
+static struct hr_range *segment_for(struct hr_sink *sink, const struct hr_range *part,
+                                    uint64_t position)
+{
+    struct hr_range *next = segments_of(sink) + sink->segment_count;
+    bool may_join = part == sink->last_part || !sink->transfer->list.spans_allocations;
+    sink->last_part = part;
+    if (sink->segment_count > 0 && may_join && next[-1].position + next[-1].length == position) {
+        return next - 1;
+    }
+    sink->used += ((uintptr_t)sink->transfer->extent.address + position - sink->used) % WORD_SIZE;
+    sink->segment_count++;
+    *next = (struct hr_range){sink->used, 0, position};
+    return next;
+}
+
+static int stage(struct hr_sink *sink, const struct hr_range *part, struct hr_range piece,
+                 const char *bytes)
+{
+    for (size_t done = 0, count; done < piece.length; done += count) {
+        int rc = make_room(sink);
+        if (rc != 0) {
+            return rc;
+        }
+        struct hr_range *segment = segment_for(sink, part, piece.position + done);
+        count = hr_min(piece.length - done, hr_pack_layout(sink->slot->size).table_at - sink->used);
+        /* A slot for each thread is more than the cache holds, and the sockets need it. */
+        hr_copy_uncached(sink->slot->memory + sink->used, bytes + done, count);
+        segment->length += count;
+        sink->used += count;
+    }
+    return 0;
+}
+
+/* A copy by the kernel reports bad memory too, but costs a call for each piece. */
+static struct hr_sink_cursor enter(const struct hr_transfer *transfer, const struct hr_chunk *chunk)
+{
+    const struct hr_range *parts = transfer->plan.parts + chunk->first_range;
+    bool is_writable = transfer->memory.kind != HR_MEMORY_GPU;
+    for (size_t i = 0; is_writable && i < chunk->joined_count; i++) {
+        is_writable = hr_pages_prepare_write(chunk->address + parts[i].position, parts[i].length);
+    }
+    return (struct hr_sink_cursor){chunk, parts, is_writable};
+}
+
+int hr_sink_put(struct hr_sink *sink, struct hr_sink_cursor *cursor, const struct hr_chunk *chunk,
+                uint64_t offset, const char *bytes, size_t count)
+{
+    const struct hr_transfer *transfer = sink->transfer;
+    if (cursor->chunk != chunk) {
+        *cursor = enter(transfer, chunk);
+    }
+    const struct hr_range *end = transfer->plan.parts + chunk->first_range + chunk->joined_count;
+    while (cursor->part < end && cursor->part->offset + cursor->part->length <= offset) {
+        cursor->part++;
+    }
+    int rc = 0;
+    for (const struct hr_range *part = cursor->part;
+         rc == 0 && part < end && part->offset < offset + count; part++) {
+        struct hr_range piece = hr_range_clip(*part, offset, offset + count);
+        if (piece.length == 0) {
+            continue;
+        }
+        const char *from = bytes + (piece.offset - offset);
+        if (transfer->memory.kind == HR_MEMORY_GPU) {
+            rc = stage(sink, part, piece, from);
+        } else if (cursor->is_writable) {
+            memcpy(chunk->address + piece.position, from, piece.length);
+        } else {
+            rc = hr_copy_to_caller(chunk->address + piece.position, from, piece.length);
+        }
+    }
+    return rc;
+}

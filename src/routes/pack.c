@@ -1,0 +1,153 @@
+#include "routes/pack.h"
+
+#include "cufile/batch.h"
+#include "observe/trace.h"
+#include "staging/staging.h"
+
+/* A range lies at the same place in such a word in the slot as on the GPU, for the kernel's sake.
+ */
+#define WORD 16
+
+/* Goes through a pack's ranges that are not empty. */
+struct walk {
+    const struct hr_range *next;
+    const struct hr_range *end;
+    char *buffer;
+    size_t slot_used;
+};
+
+static struct walk start_walk(const struct hr_transfer *transfer, const struct hr_chunk *pack)
+{
+    const struct hr_range *first = transfer->list.items + pack->first_range;
+    return (struct walk){first, first + pack->range_count, pack->address, 0};
+}
+
+/* Returns the next range, or NULL, and its offset in a slot. */
+static const struct hr_range *step(struct walk *walk, size_t *place)
+{
+    while (walk->next < walk->end && walk->next->length == 0) {
+        walk->next++;
+    }
+    if (walk->next == walk->end) {
+        return NULL;
+    }
+    const struct hr_range *range = walk->next++;
+    *place =
+        walk->slot_used + (((uintptr_t)walk->buffer + range->position - walk->slot_used) % WORD);
+    walk->slot_used = *place + range->length;
+    return range;
+}
+
+size_t hr_pack_segments(const struct hr_transfer *transfer, const struct hr_chunk *pack,
+                        struct hr_range *segments)
+{
+    struct walk walk = start_walk(transfer, pack);
+    struct hr_range open = {0};
+    size_t count = 0;
+    size_t place;
+    for (const struct hr_range *range; (range = step(&walk, &place)) != NULL;) {
+        if (count > 0 && range->position == open.position + open.length &&
+            !transfer->list.spans_allocations) {
+            open.length += range->length;
+        } else {
+            open = (struct hr_range){place, range->length, range->position};
+            count++;
+        }
+        segments[count - 1] = open;
+    }
+    return count;
+}
+
+/* The spans lie in `slot_memory`, or in the buffer itself if that is NULL. */
+static size_t next_spans(struct walk *walk, char *slot_memory, struct hr_span spans[HR_MAX_SPANS])
+{
+    size_t count = 0;
+    size_t place;
+    for (const struct hr_range *range;
+         count < HR_MAX_SPANS && (range = step(walk, &place)) != NULL;) {
+        char *memory = slot_memory != NULL ? slot_memory + place : walk->buffer + range->position;
+        spans[count++] = (struct hr_span){memory, range->offset, range->length};
+    }
+    return count;
+}
+
+static void account(struct hr_transfer *transfer, const struct hr_span_io *io,
+                    const struct hr_slot *slot)
+{
+    bool on_gpu = transfer->memory.kind == HR_MEMORY_GPU;
+    transfer->route_bytes[HR_ROUTE_BUFFERED] += io->buffered_bytes;
+    transfer->route_bytes[HR_ROUTE_ODIRECT] += io->direct_bytes;
+    transfer->ring_bytes += io->ring_bytes;
+    hr_staging_account(transfer, slot, io->direct_bytes + (on_gpu ? io->buffered_bytes : 0));
+    if (io->met_cached) {
+        transfer->reasons |= HR_BECAUSE(ALREADY_CACHED);
+    }
+    if (io->bounce != NULL && transfer->file->local.direct_refusal != 0) {
+        transfer->reasons |= HR_BECAUSE(DIRECT_REFUSED);
+    }
+}
+
+static int move_spans(struct hr_transfer *transfer, const struct hr_chunk *pack,
+                      const struct hr_slot *slot)
+{
+    bool on_gpu = transfer->memory.kind == HR_MEMORY_GPU;
+    struct hr_span_io io =
+        hr_spans_begin(&transfer->file->local, transfer->direction, pack->range_count);
+    if (pack->route == HR_ROUTE_ODIRECT) {
+        struct hr_pack_layout layout = hr_pack_layout(slot->size);
+        io.bounce = slot->memory + layout.bounce_at;
+        io.bounce_size = layout.table_at - layout.bounce_at;
+        io.use_ring = hr_transfer_uses_ring(transfer);
+        io.is_callers_memory = !on_gpu;
+    }
+    hr_trace_push(hr_route_name((int)pack->route), pack->length);
+    struct walk walk = start_walk(transfer, pack);
+    struct hr_span spans[HR_MAX_SPANS];
+    int rc = 0;
+    for (size_t count; rc == 0 && hr_transfer_is_running(transfer) &&
+                       (count = next_spans(&walk, on_gpu ? slot->memory : NULL, spans)) > 0;) {
+        rc = transfer->direction == HR_READ ? hr_spans_read(&io, spans, count)
+                                            : hr_spans_write(&io, spans, count);
+    }
+    hr_trace_pop();
+    hr_spans_end(&io);
+    if (rc == 0) {
+        account(transfer, &io, slot);
+    }
+    return rc;
+}
+
+int hr_pack_move(struct hr_transfer *transfer, const struct hr_chunk *pack, struct hr_slot *slot)
+{
+    struct hr_range *segments = NULL;
+    size_t count = 0;
+    if (transfer->memory.kind == HR_MEMORY_GPU) {
+        segments = (struct hr_range *)(void *)(slot->memory + hr_pack_layout(slot->size).table_at);
+        count = hr_pack_segments(transfer, pack, segments);
+    }
+    bool is_read = transfer->direction == HR_READ;
+    int rc = count > 0 && !is_read ? hr_staging_fetch(transfer, pack, slot, segments, count) : 0;
+    if (rc == 0) {
+        rc = move_spans(transfer, pack, slot);
+    }
+    if (rc == 0 && count > 0 && is_read && hr_transfer_is_running(transfer)) {
+        return hr_staging_send(transfer, pack, slot, segments, count);
+    }
+    if (slot != NULL) {
+        hr_staging_release(transfer, pack, slot);
+    }
+    return rc;
+}
+
+int hr_pack_move_by_cufile(struct hr_transfer *transfer, const struct hr_chunk *pack,
+                           struct hr_cufile_work *work)
+{
+    struct walk walk = start_walk(transfer, pack);
+    struct hr_span spans[HR_MAX_SPANS];
+    int rc = 0;
+    for (size_t count; rc == 0 && (count = next_spans(&walk, NULL, spans)) > 0;) {
+        rc = hr_cufile_move_spans(transfer->file->cufile, transfer->memory.context,
+                                  transfer->direction, spans, count, work);
+    }
+    return rc;
+}

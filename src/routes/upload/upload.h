@@ -1,0 +1,36 @@
+/* Replaces an S3 object with bytes from any memory, as a step of a call. */
+#ifndef HR_ROUTES_UPLOAD_UPLOAD_H
+#define HR_ROUTES_UPLOAD_UPLOAD_H
+
+#include "staging/snapshot.h"
+
+struct hr_upload {
+    struct hr_object *object;
+    const char *header; /* it comes first, and the report does not count it */
+    size_t header_size;
+    const struct hr_snapshot_item
+        *items; /* each follows the last with no gap, whatever its position */
+    size_t item_count;
+    /* NULL, or asked just before the last step of one that commits. A failure aborts it. */
+    int (*may_commit)(void *argument);
+    void *argument;
+    bool commits; /* its last step is the call's point of no return */
+
+    bool may_be_done; /* set by a failure that may have replaced the object all the same */
+};
+
+/* After the call's streams. A failure aborts the upload. */
+int hr_upload_run(struct hr_call *call, struct hr_upload *upload);
+
+static inline bool hr_is_upload(const struct hr_transfer_arguments *arguments)
+{
+    const hr_file *file = arguments->file;
+    return arguments->direction == HR_WRITE && file != NULL && file->sources != NULL &&
+           file->local.writable;
+}
+
+/* hr_write and its submit, for such arguments. In put.c. */
+int hr_put(const struct hr_transfer_arguments *arguments, hr_report *report);
+int hr_submit_put(const struct hr_transfer_arguments *arguments, hr_request **request);
+
+#endif

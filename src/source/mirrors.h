@@ -1,0 +1,54 @@
+/* Where the bytes of a file that is remote, or has replicas, can be had. */
+#ifndef HR_SOURCE_MIRRORS_H
+#define HR_SOURCE_MIRRORS_H
+
+#include "call/call.h"
+
+/* In the order in which a small read prefers them. */
+enum hr_source_kind {
+    HR_SOURCE_MEMORY,
+    HR_SOURCE_CACHE, /* a file that has only some blocks */
+    HR_SOURCE_FILE,
+    HR_SOURCE_REMOTE,
+    HR_SOURCE_ABSENT /* a replica that could not be opened */
+};
+
+struct hr_source {
+    enum hr_source_kind kind;
+    hr_file *file;            /* a cache's or a replica's */
+    struct hr_object *object; /* that file's, if there is one */
+    const char *memory;
+    void (*release)(void *user_data);
+    void *user_data;
+
+    /* What each read leaves for the next. */
+    _Atomic uint64_t rate; /* in bytes a second */
+    _Atomic uint64_t measured_at;
+    _Atomic uint64_t dropped_until;
+    atomic_uint tolerated; /* how many requests at once the server has allowed; 0 for any number */
+};
+
+struct hr_sources {
+    _Atomic uint64_t size; /* only a write changes it */
+    bool are_replicas;     /* or else an object, and perhaps its cache */
+    atomic_size_t reads;   /* each starts with another replica, so that small ones share the load */
+    struct hr_cache *cache;
+    char trouble[HR_REASON_MAX]; /* why a replica or the cache is absent, as a clause, or "" */
+    size_t count;
+    struct hr_source items[];
+};
+
+/* NULL if there is no memory. */
+struct hr_sources *hr_sources_new(size_t capacity);
+
+/* Ignores NULL. */
+void hr_sources_free(struct hr_sources *sources);
+
+/* Makes a stand-in the handle of a URL. It must be closed, also after a failure. */
+int hr_sources_open_url(hr_file *file, struct hr_call *call, const char *url, const char *mode,
+                        const hr_remote *remote);
+
+/* For an object that is to be written. */
+int hr_object_new_for_upload(const char *url, const hr_remote *remote, struct hr_object **object);
+
+#endif

@@ -1,0 +1,78 @@
+/*
+ * What the stream-ordered transfers of one stream share: its gates, a ring of staging slots, and a
+ * thread that runs them in turn. A stream has a lane only while it has such transfers.
+ *
+ * That thread never calls CUDA on the way to opening a gate. A cudaFree or the loading of a kernel
+ * waits for the stream, and may hold the driver's lock while it does.
+ */
+#ifndef HR_STAGING_STREAM_QUEUE_H
+#define HR_STAGING_STREAM_QUEUE_H
+
+#include <pthread.h>
+#include <sys/stat.h>
+
+#include "staging/arena.h"
+#include "gpu/gates.h"
+
+/* A gate for each slot, and one for the end of a transfer. */
+#define HR_MAX_RING (HR_GATE_COUNT - 1)
+#define HR_END_GATE HR_MAX_RING
+
+struct hr_lane_task {
+    struct hr_list link;
+    void (*run)(struct hr_lane_task *task);
+    void (*retire)(struct hr_lane_task *task); /* once the lane has done with it */
+    dev_t device;                              /* the file that it writes, and how far */
+    ino_t inode;
+    uint64_t written_end;
+};
+
+struct hr_lane {
+    struct hr_context *context;
+    struct hr_gates gates;
+    atomic_bool is_broken; /* its context has failed, so the stream will never move again */
+    struct hr_saved_error failure;
+    _Atomic uint64_t last_progress; /* by hr_coarse_now; 0 unless its thread is at a file */
+
+    /* For whoever is between join and leave. */
+    uint32_t last_step;
+    struct hr_slot *ring[HR_MAX_RING];
+    unsigned ring_size;
+
+    /* The lane's own. */
+    struct hr_list link;
+    unsigned long long stream_id;
+    unsigned users;
+    unsigned failed_checks; /* in a row */
+    pthread_mutex_t submit_lock;
+    struct hr_arena_share share;
+    struct hr_arena_client staging;
+    bool is_excused; /* its ring was found stalled, and no longer counts as leased */
+    struct hr_list tasks;
+    pthread_cond_t has_task;
+};
+
+/* Whether no stream is being held back. */
+bool hr_lanes_are_idle(void);
+
+static inline bool hr_lane_is_stalled(const struct hr_lane *lane)
+{
+    uint64_t last_progress = lane->last_progress;
+    return last_progress != 0 && !hr_is_recent(last_progress);
+}
+
+/* Gives the stream's lane to this thread alone, or NULL if there is none to be had. */
+struct hr_lane *hr_lane_join(struct hr_context *context, CUstream stream);
+void hr_lane_leave(struct hr_lane *lane);
+
+/* The rest come between those two. */
+
+/* Grows the ring towards `wanted` slots like the transfer's own. False if it has none such. */
+bool hr_lane_grow(struct hr_lane *lane, const struct hr_arena_client *like, size_t wanted);
+
+/* How long the file will be after the writes that are waiting here, at least. */
+uint64_t hr_lane_promised_size(struct hr_lane *lane, const struct stat *file);
+
+void hr_lane_add(struct hr_lane *lane, struct hr_lane_task *task);
+
+#endif

@@ -1,0 +1,50 @@
+#include "staging/surplus.h"
+
+#include <stdlib.h>
+
+#include "base/pool.h"
+#include "staging/arena.h"
+#include "staging/stream_queue.h"
+#include "call/exit_guard.h"
+
+/* A job of its own, since unpinning waits for all work on the GPU. */
+struct trim {
+    struct hr_job job;
+    struct hr_job_group group;
+    struct hr_exit_guard live;
+    _Atomic enum hr_outcome outcome;
+    uint64_t cap;
+};
+
+/* That work includes a stream that a lane holds back, perhaps for another stalled file. */
+static bool free_one_slot(void *argument)
+{
+    struct trim *trim = argument;
+    return trim->outcome == HR_OUTCOME_RUNNING && hr_lanes_are_idle() && hr_arena_trim(trim->cap);
+}
+
+static void finish(void *argument)
+{
+    struct trim *trim = argument;
+    hr_exit_guard_remove(&trim->live);
+    free(trim);
+}
+
+void hr_surplus_free(uint64_t cap)
+{
+    bool is_due = hr_arena_can_trim(cap) && hr_lanes_are_idle() && hr_pool_start() == 0;
+    struct trim *trim = is_due ? malloc(sizeof *trim) : NULL;
+    if (trim == NULL) {
+        return;
+    }
+    *trim = (struct trim){.job = {.turn = free_one_slot,
+                                  .retire = finish,
+                                  .argument = trim,
+                                  .group = &trim->group,
+                                  .pool_size = 1},
+                          .outcome = HR_OUTCOME_RUNNING,
+                          .cap = cap};
+    hr_job_group_init(&trim->group);
+    hr_exit_guard_add(&trim->live, &trim->outcome, true);
+    hr_pool_post(&trim->job, 1);
+}
