@@ -6,8 +6,8 @@
 
 #include "base/clock.h"
 #include "base/sized.h"
-#include "observe/trace.h"
 #include "engine/blocking.h"
+#include "observe/trace.h"
 
 struct hr_call_stream {
     void *stream;
@@ -20,8 +20,7 @@ static struct hr_call_stream *stream_at(const struct hr_call *call, size_t index
     return (struct hr_call_stream *)call->streams.items + index;
 }
 
-int hr_call_begin(struct hr_call *call, enum hr_direction direction,
-                    const hr_options *options)
+int hr_call_begin(struct hr_call *call, enum hr_direction direction, const hr_options *options)
 {
     uint64_t now = hr_now();
     *call = (struct hr_call){
@@ -54,7 +53,7 @@ static int add_stream(struct hr_call *call, void *stream, const struct hr_memory
 }
 
 int hr_call_follow(struct hr_call *call, const void *buffer, size_t size, void *stream,
-                     struct hr_context **context)
+                   struct hr_context **context)
 {
     *context = NULL;
     if (buffer == NULL && size > 0) {
@@ -90,8 +89,7 @@ bool hr_call_may_tidy(struct hr_call *call)
     if (call->outcome != HR_OUTCOME_SUCCEEDED) {
         return hr_call_check(call) == 0;
     }
-    return options->on_progress == NULL ||
-           options->on_progress(options->user_data, call->progress);
+    return options->on_progress == NULL || options->on_progress(options->user_data, call->progress);
 }
 
 int hr_call_await_streams(struct hr_call *call)
@@ -196,7 +194,7 @@ static int run_part(struct hr_call *call, struct hr_transfer_arguments arguments
 }
 
 int hr_call_move(struct hr_call *call, struct hr_transfer_arguments arguments,
-                   struct hr_context *context, uint64_t nbytes)
+                 struct hr_context *context, uint64_t nbytes)
 {
     hr_report report = HR_REPORT_INIT;
     int rc = run_part(call, arguments, context, nbytes, &report);
@@ -206,8 +204,7 @@ int hr_call_move(struct hr_call *call, struct hr_transfer_arguments arguments,
     return rc;
 }
 
-int hr_call_peek(struct hr_call *call, struct hr_transfer_arguments arguments,
-                   uint64_t nbytes)
+int hr_call_peek(struct hr_call *call, struct hr_transfer_arguments arguments, uint64_t nbytes)
 {
     hr_report report = HR_REPORT_INIT;
     return run_part(call, arguments, NULL, nbytes, &report);

@@ -32,15 +32,14 @@ struct hr_call {
 };
 
 /* It must be ended, also after a failure, unless it has been submitted. */
-int hr_call_begin(struct hr_call *call, enum hr_direction direction,
-                    const hr_options *options);
+int hr_call_begin(struct hr_call *call, enum hr_direction direction, const hr_options *options);
 
 /*
  * Checks a caller's buffer, and marks the work now on its stream, or on the options' if that is
  * NULL, as what the call must follow. Gives the context of GPU memory, and NULL for the host's.
  */
 int hr_call_follow(struct hr_call *call, const void *buffer, size_t size, void *stream,
-                     struct hr_context **context);
+                   struct hr_context **context);
 
 int hr_call_await_streams(struct hr_call *call);
 
@@ -53,11 +52,10 @@ bool hr_call_may_tidy(struct hr_call *call);
 
 /* Runs one transfer, which must move `nbytes`. Its options and settings are the call's. */
 int hr_call_move(struct hr_call *call, struct hr_transfer_arguments arguments,
-                   struct hr_context *context, uint64_t nbytes);
+                 struct hr_context *context, uint64_t nbytes);
 
 /* The same for a read into host memory that the report should not count, as of a header. */
-int hr_call_peek(struct hr_call *call, struct hr_transfer_arguments arguments,
-                   uint64_t nbytes);
+int hr_call_peek(struct hr_call *call, struct hr_transfer_arguments arguments, uint64_t nbytes);
 
 /* For a wait on a server: it does hr_call_check. */
 struct hr_cancel_check hr_call_cancel_check(struct hr_call *call);
@@ -83,6 +81,6 @@ struct hr_call_task {
 /* Takes the call over, runs the task on another thread and ends the call, or fails to do any of
  * it. */
 int hr_call_submit(const struct hr_call *call, const char *path, struct hr_call_task task,
-                     hr_request **handle);
+                   hr_request **handle);
 
 #endif

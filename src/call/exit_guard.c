@@ -29,7 +29,8 @@ static bool cancel_all(void)
         return false;
     }
     HR_LIST_FOR_EACH (link, &live.transfers) {
-        _Atomic enum hr_outcome *outcome = HR_CONTAINER_OF(link, struct hr_exit_guard, link)->outcome;
+        _Atomic enum hr_outcome *outcome =
+            HR_CONTAINER_OF(link, struct hr_exit_guard, link)->outcome;
         if (outcome != NULL) {
             hr_outcome_cancel(outcome);
         }
@@ -47,7 +48,8 @@ static void stop_at_exit(void)
     }
 }
 
-void hr_exit_guard_add(struct hr_exit_guard *entry, _Atomic enum hr_outcome *outcome, bool uses_cuda)
+void hr_exit_guard_add(struct hr_exit_guard *entry, _Atomic enum hr_outcome *outcome,
+                       bool uses_cuda)
 {
     entry->outcome = outcome;
     /* Handlers run last to first, so one registered after a library's start runs before its end. */

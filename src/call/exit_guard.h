@@ -11,7 +11,8 @@ struct hr_exit_guard {
 };
 
 /* Without an `outcome` it is waited for, but not cancelled. */
-void hr_exit_guard_add(struct hr_exit_guard *entry, _Atomic enum hr_outcome *outcome, bool uses_cuda);
+void hr_exit_guard_add(struct hr_exit_guard *entry, _Atomic enum hr_outcome *outcome,
+                       bool uses_cuda);
 void hr_exit_guard_remove(struct hr_exit_guard *entry);
 
 #endif

@@ -6,12 +6,12 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/sized.h"
+#include "engine/transfer.h"
 #include "headrace/remote.h"
 #include "observe/counters.h"
 #include "observe/trace.h"
-#include "storage/ring.h"
 #include "staging/surplus.h"
-#include "engine/transfer.h"
+#include "storage/ring.h"
 
 /* Those that depend on how the run went. They explain direct I/O, so they need it to be tried. */
 static hr_reasons direct_reasons(struct hr_transfer *transfer)

@@ -2,11 +2,11 @@
 #include "base/arith.h"
 #include "base/clock.h"
 #include "observe/trace.h"
-#include "storage/local_io.h"
-#include "storage/ring.h"
 #include "routes/file_list.h"
 #include "routes/pack.h"
 #include "staging/staging.h"
+#include "storage/local_io.h"
+#include "storage/ring.h"
 
 /* Few enough that other files get their turns, and enough that the pool's lock stays quiet. */
 #define PIECES_PER_TURN 16

@@ -2,8 +2,8 @@
 #include "base/arith.h"
 #include "base/pages.h"
 #include "base/resources.h"
-#include "routes/file_list.h"
 #include "routes/cufile/probe.h"
+#include "routes/file_list.h"
 #include "source/pin.h"
 #include "staging/staging.h"
 

@@ -1,6 +1,6 @@
 /* A write to a URL's handle, which replaces the whole object with one buffer. */
-#include "source/mirrors.h"
 #include "routes/upload/upload.h"
+#include "source/mirrors.h"
 
 struct put {
     hr_file *file;
@@ -51,8 +51,7 @@ int hr_put(const struct hr_transfer_arguments *arguments, hr_report *report)
     bool is_ordered;
     int rc = accept_put(&call, arguments, &put, &is_ordered);
     rc = rc != 0 ? rc : run_put(&call, &put);
-    return hr_call_end(&call, rc, report) < 0 ? hr_fail_during("write", arguments->file->path)
-                                                  : 0;
+    return hr_call_end(&call, rc, report) < 0 ? hr_fail_during("write", arguments->file->path) : 0;
 }
 
 static int finish_put(struct hr_call *call, void *argument)
@@ -78,13 +77,13 @@ int hr_submit_put(const struct hr_transfer_arguments *arguments, hr_request **re
         *put = accepted;
         /* The stream's later work cannot overtake an upload that is over. */
         if (is_ordered && call.streams.count > 0) {
-            hr_call_explain(
-                &call, "The submit kept its stream's order by blocking: the file is remote.");
+            hr_call_explain(&call,
+                            "The submit kept its stream's order by blocking: the file is remote.");
             run_put(&call, put);
         }
         hr_file_retain(put->file);
-        rc = hr_call_submit(&call, put->file->path,
-                              (struct hr_call_task){finish_put, NULL, put}, request);
+        rc = hr_call_submit(&call, put->file->path, (struct hr_call_task){finish_put, NULL, put},
+                            request);
         if (rc == 0) {
             return 0;
         }

@@ -184,9 +184,8 @@ static int open_replicas(struct hr_call *call, const hr_replica *replicas, size_
     call->settings.require_gds = false;
     struct samples *samples = calloc(2, sizeof *samples);
     struct hr_sources *sources = file->sources = hr_sources_new(count);
-    int rc = samples != NULL && sources != NULL
-                 ? open_all(call, replicas, count, sources, samples)
-                 : hr_fail_no_memory();
+    int rc = samples != NULL && sources != NULL ? open_all(call, replicas, count, sources, samples)
+                                                : hr_fail_no_memory();
     free(samples);
     for (size_t i = 0; rc == 0 && i < count; i++) {
         sources->are_replicas = true;

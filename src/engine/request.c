@@ -7,10 +7,10 @@
 #include "base/resources.h"
 #include "base/sized.h"
 #include "base/thread.h"
-#include "engine/blocking.h"
 #include "call/call.h"
-#include "routes/upload/upload.h"
+#include "engine/blocking.h"
 #include "engine/watcher.h"
+#include "routes/upload/upload.h"
 
 /* A small request is done sooner than a sleeping waiter would wake. */
 #define WAIT_SPIN (50 * HR_MICROSECOND)
@@ -257,7 +257,7 @@ static void *run_call(void *argument)
 
 /* A thread of its own, since it waits for streams, for its transfers' workers and for the disk. */
 int hr_call_submit(const struct hr_call *call, const char *path, struct hr_call_task task,
-                     hr_request **handle)
+                   hr_request **handle)
 {
     hr_request *request = new_request(call->direction, path, handle != NULL);
     if (request == NULL) {

@@ -11,8 +11,8 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "staging/arena.h"
 #include "plan/plan.h"
+#include "staging/arena.h"
 
 struct hr_sharing {
     pthread_mutex_t lock;

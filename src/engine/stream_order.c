@@ -5,8 +5,8 @@
 
 #include "base/arith.h"
 #include "base/clock.h"
-#include "gpu/scatter.h"
 #include "engine/blocking.h"
+#include "gpu/scatter.h"
 #include "routes/pack.h"
 
 #define STEP_SPIN (100 * HR_MICROSECOND)

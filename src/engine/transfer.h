@@ -9,15 +9,15 @@
 #ifndef HR_ENGINE_TRANSFER_H
 #define HR_ENGINE_TRANSFER_H
 
-#include "storage/mapping.h"
-#include "routes/mirrors/read.h"
-#include "source/file.h"
-#include "routes/cufile/cufile.h"
 #include "call/exit_guard.h"
+#include "engine/sharing.h"
 #include "engine/stream_order.h"
 #include "plan/extents.h"
+#include "routes/cufile/cufile.h"
+#include "routes/mirrors/read.h"
 #include "routes/pinned.h"
-#include "engine/sharing.h"
+#include "source/file.h"
+#include "storage/mapping.h"
 
 struct hr_transfer_arguments {
     enum hr_direction direction;

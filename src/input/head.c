@@ -12,8 +12,8 @@ static int read_bytes(const struct hr_head *head, uint64_t offset, size_t length
 {
     hr_file *file = head->file;
     if (file->sources != NULL) {
-        return hr_call_peek(head->call,
-                              hr_arguments_at(HR_READ, file, bytes, length, offset, NULL), length);
+        return hr_call_peek(head->call, hr_arguments_at(HR_READ, file, bytes, length, offset, NULL),
+                            length);
     }
     struct hr_operation operation = {
         .memory = bytes, .offset = offset, .length = length, .needed = length};

@@ -2,9 +2,9 @@
 #ifndef HR_INPUT_PIECES_H
 #define HR_INPUT_PIECES_H
 
+#include "engine/chunks.h"
 #include "input/origin.h"
 #include "table/block.h"
-#include "engine/chunks.h"
 
 /* How a reader's transfers are made. It outlives each call of a scan. */
 struct hr_access {

@@ -2,8 +2,8 @@
 #ifndef HR_INPUT_PIPE_H
 #define HR_INPUT_PIPE_H
 
-#include "headrace/input.h"
 #include "call/call.h"
+#include "headrace/input.h"
 
 struct hr_bytes {
     const uint8_t *data;

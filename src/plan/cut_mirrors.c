@@ -5,8 +5,8 @@
 #include <stdlib.h>
 
 #include "base/error.h"
-#include "remote/cache.h"
 #include "plan/cutter.h"
+#include "remote/cache.h"
 
 static uint64_t cell_size(const struct hr_cutter *cutter)
 {

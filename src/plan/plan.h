@@ -7,9 +7,9 @@
 
 #include "base/range.h"
 #include "base/settings.h"
+#include "call/reason.h"
 #include "storage/operation.h"
 #include "storage/page_cache.h"
-#include "call/reason.h"
 
 enum hr_cufile_use {
     HR_CUFILE_NEVER,

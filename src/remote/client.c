@@ -114,7 +114,7 @@ static struct hr_client *new_client(void)
 }
 
 int hr_client_take(const struct hr_object *object, const struct hr_settings *settings,
-                 struct hr_client **taken)
+                   struct hr_client **taken)
 {
     struct hr_location url = hr_locate(object->url);
     char server[sizeof(*taken)->server];
@@ -127,8 +127,8 @@ int hr_client_take(const struct hr_object *object, const struct hr_settings *set
     memcpy(client->server, server, sizeof server);
     client->slept = 0;
     client->limit = hr_connection_limit(settings);
-    client->buffer_size =
-        (long)hr_clamp(settings->staging_size / 4 / client->limit, MIN_BUFFER_SIZE, MAX_BUFFER_SIZE);
+    client->buffer_size = (long)hr_clamp(settings->staging_size / 4 / client->limit,
+                                         MIN_BUFFER_SIZE, MAX_BUFFER_SIZE);
     return 0;
 }
 

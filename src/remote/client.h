@@ -1,12 +1,12 @@
 /*
- * Runs many exchanges at once, for one thread at a time. A client keeps its connections open between
- * uses, so the process keeps its idle clients.
+ * Runs many exchanges at once, for one thread at a time. A client keeps its connections open
+ * between uses, so the process keeps its idle clients.
  */
 #ifndef HR_REMOTE_CLIENT_H
 #define HR_REMOTE_CLIENT_H
 
-#include "remote/exchange.h"
 #include "base/cancel_check.h"
+#include "remote/exchange.h"
 
 struct hr_client {
     uint64_t slept; /* nanoseconds spent waiting for servers; its holder may reset it */
@@ -27,7 +27,7 @@ unsigned hr_connection_limit(const struct hr_settings *settings);
 
 /* Gives one that has been to the object's server, if any has. */
 int hr_client_take(const struct hr_object *object, const struct hr_settings *settings,
-                 struct hr_client **client);
+                   struct hr_client **client);
 
 /* Abandons its exchanges. Ignores NULL. */
 void hr_client_return(struct hr_client *client);

@@ -40,8 +40,9 @@ int hr_multipart_note(struct hr_multipart *upload, size_t part, struct hr_exchan
 int hr_multipart_complete(struct hr_multipart *upload, const struct hr_cancel_check *cancel);
 
 /*
- * Aborts an upload that was not completed. Once the cancel fails, the server has only a moment more.
- * It leaves the calling thread's error alone, and fails only as hr_check_cancel does in a child.
+ * Aborts an upload that was not completed. Once the cancel fails, the server has only a moment
+ * more. It leaves the calling thread's error alone, and fails only as hr_check_cancel does in a
+ * child.
  */
 int hr_multipart_end(struct hr_multipart *upload, const struct hr_cancel_check *cancel);
 

@@ -108,7 +108,8 @@ static int parse_status(const char *text, uint64_t *size, char version[HR_VALIDA
 }
 
 static int read_status(struct hr_object *object, const struct hr_settings *settings,
-                       const struct hr_cancel_check *cancel, uint64_t *size, char version[HR_VALIDATOR_MAX])
+                       const struct hr_cancel_check *cancel, uint64_t *size,
+                       char version[HR_VALIDATOR_MAX])
 {
     struct hr_exchange exchange = {
         .object = object, .settings = settings, .parameters = "op=GETFILESTATUS"};

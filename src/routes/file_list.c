@@ -6,12 +6,12 @@
 #include <unistd.h>
 
 #include "base/parallel.h"
+#include "engine/part.h"
 #include "headrace/remote.h"
 #include "observe/trace.h"
 #include "remote/client.h"
-#include "storage/local_io.h"
-#include "engine/part.h"
 #include "staging/staging.h"
+#include "storage/local_io.h"
 
 #define FILES_PER_TURN 32
 

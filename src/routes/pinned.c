@@ -6,10 +6,10 @@
 
 #include "base/arith.h"
 #include "base/clock.h"
+#include "engine/transfer.h"
 #include "gpu/scatter.h"
 #include "observe/trace.h"
 #include "source/pin.h"
-#include "engine/transfer.h"
 
 /* Below this, pinning and unpinning cost more CPU time than a copy. */
 #define MIN_WINDOWED_READ (8 * HR_MIB)

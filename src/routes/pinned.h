@@ -2,10 +2,10 @@
 #ifndef HR_ROUTES_PINNED_H
 #define HR_ROUTES_PINNED_H
 
-#include "staging/arena.h"
 #include "gpu/kernels.h"
 #include "gpu/window.h"
 #include "plan/plan.h"
+#include "staging/arena.h"
 
 struct hr_transfer;
 

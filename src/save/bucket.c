@@ -5,9 +5,9 @@
 #include "remote/listing.h"
 #include "remote/multipart.h"
 #include "remote/url.h"
+#include "routes/upload/upload.h"
 #include "save/job.h"
 #include "source/mirrors.h"
-#include "routes/upload/upload.h"
 
 /* The requests around a save's uploads soon give up on a server that fails. */
 #define CHORE_RETRIES 2
@@ -17,7 +17,7 @@ struct bucket {
     struct hr_store store;
     struct hr_object *object; /* the target's */
     char *url;                /* of the folder, with its final slash */
-    struct hr_call chores;  /* those requests, which go on after the point of no return */
+    struct hr_call chores;    /* those requests, which go on after the point of no return */
     uint64_t gives_up_at;     /* on deleting, once the caller has asked to stop; else 0 */
 };
 
@@ -249,8 +249,7 @@ static int find_address(struct bucket *bucket)
     return rc;
 }
 
-int hr_bucket_open(const struct hr_target *target, struct hr_call *call,
-                   struct hr_store **store)
+int hr_bucket_open(const struct hr_target *target, struct hr_call *call, struct hr_store **store)
 {
     struct bucket *bucket = calloc(1, sizeof *bucket);
     if (bucket == NULL) {

@@ -3,9 +3,9 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "engine/extent_list.h"
 #include "save/disk.h"
 #include "storage/local_io.h"
-#include "engine/extent_list.h"
 
 static void add_permissions_of(const struct hr_disk *disk, const char *name,
                                struct hr_permissions *permissions)
@@ -78,9 +78,9 @@ static int write_data(struct hr_call *call, const struct hr_save_job *job,
     uint64_t offset = output->header.length;
     if (job->snapshot != NULL) {
         const char *data = job->snapshot + items[output->first_item].position;
-        return hr_call_move(
-            call, hr_arguments_at(HR_WRITE, file, data, output->data_size, offset, NULL), NULL,
-            output->data_size);
+        return hr_call_move(call,
+                            hr_arguments_at(HR_WRITE, file, data, output->data_size, offset, NULL),
+                            NULL, output->data_size);
     }
     struct hr_extent_list list = {.call = call};
     int rc = 0;
@@ -162,8 +162,7 @@ static int write_draft(const struct hr_save_job *job, const struct hr_output *ou
         rc = rc < 0 ? rc : write_draft_once(job, output, draft);
     }
     if (rc == 0 && disk->is_sequential) {
-        hr_call_explain(call,
-                          "The mount refused a write, so one thread wrote it all in order.");
+        hr_call_explain(call, "The mount refused a write, so one thread wrote it all in order.");
     }
     return rc < 0 ? rc : hr_call_check(call);
 }

@@ -173,8 +173,7 @@ static int take_snapshot(struct hr_call *call, struct save *save)
 }
 
 /* If it succeeds, the save is the other thread's to free. */
-static int hand_over(struct hr_call *call, struct save *save, uint64_t flags,
-                     hr_request **request)
+static int hand_over(struct hr_call *call, struct save *save, uint64_t flags, hr_request **request)
 {
     int rc = (flags & HR_NO_SNAPSHOT) == 0 ? take_snapshot(call, save) : 0;
     if (rc != 0) {
@@ -182,7 +181,7 @@ static int hand_over(struct hr_call *call, struct save *save, uint64_t flags,
     }
     hr_turn_hand_over(&save->job.turn);
     return hr_call_submit(call, save->path, (struct hr_call_task){run_save, free_save, save},
-                            request);
+                          request);
 }
 
 static int do_nothing(struct hr_call *call, void *argument)

@@ -4,8 +4,8 @@
 
 #include "base/pool.h"
 #include "cufile/handle.h"
-#include "staging/arena.h"
 #include "headrace/io.h"
+#include "staging/arena.h"
 #include "storage/local.h"
 
 /*

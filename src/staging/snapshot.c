@@ -179,8 +179,7 @@ static int allocate(struct hr_snapshot *snapshot, const struct hr_call *call,
     return 0;
 }
 
-static int pin(struct hr_snapshot *snapshot, const struct hr_call *call,
-               struct hr_context *context)
+static int pin(struct hr_snapshot *snapshot, const struct hr_call *call, struct hr_context *context)
 {
     if (snapshot->pinned_in != NULL) {
         if (hr_context_is_alive(snapshot->pinned_in)) {

@@ -11,8 +11,8 @@
 #include <pthread.h>
 #include <sys/stat.h>
 
-#include "staging/arena.h"
 #include "gpu/gates.h"
+#include "staging/arena.h"
 
 /* A gate for each slot, and one for the end of a transfer. */
 #define HR_MAX_RING (HR_GATE_COUNT - 1)

@@ -3,9 +3,9 @@
 #include <stdlib.h>
 
 #include "base/pool.h"
+#include "call/exit_guard.h"
 #include "staging/arena.h"
 #include "staging/stream_queue.h"
-#include "call/exit_guard.h"
 
 /* A job of its own, since unpinning waits for all work on the GPU. */
 struct trim {

@@ -1,8 +1,8 @@
 /* `auto` keeps out of cuFile's compatibility mode, at the cost of one probe for a mount. */
 #include "headrace/explain.h"
+#include "source/file.h"
 #include "support/gds.h"
 #include "support/ranges.h"
-#include "source/file.h"
 
 #include <cufile.h>
 

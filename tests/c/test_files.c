@@ -4,8 +4,8 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 
-#include "support/files.h"
 #include "source/file.h"
+#include "support/files.h"
 
 static void what_cannot_be_opened_is_named_with_the_cause(void **state)
 {

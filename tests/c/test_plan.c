@@ -1,5 +1,5 @@
-#include "support/files.h"
 #include "plan/plan.h"
+#include "support/files.h"
 
 #define PAGE 4096
 #define MAX_EXTENTS 3

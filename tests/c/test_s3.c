@@ -7,9 +7,9 @@
 #include "remote/curl.h"
 #include "remote/md5.h"
 #include "remote/signature.h"
+#include "routes/upload/checksums.h"
 #include "support/readers.h"
 #include "support/server.h"
-#include "routes/upload/checksums.h"
 
 #define URL "s3://bucket/key"
 #define OLD "the old object"

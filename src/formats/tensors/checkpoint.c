@@ -52,7 +52,7 @@ int hr_checkpoint_add_file(hr_checkpoint *checkpoint, const char *path, hr_file 
     }
     struct hr_call *call = checkpoint->opening;
     int rc = call != NULL ? hr_file_open_in(call, path, "r", call->options.remote, place)
-                            : hr_file_open(path, NULL, "r", place);
+                          : hr_file_open(path, NULL, "r", place);
     *file = *place;
     return rc;
 }

@@ -3,8 +3,8 @@
 #define HR_FORMATS_TENSORS_CHECKPOINT_H
 
 #include "base/array.h"
-#include "formats/tensors/dtype.h"
 #include "call/call.h"
+#include "formats/tensors/dtype.h"
 
 struct hr_entry {
     hr_tensor tensor;

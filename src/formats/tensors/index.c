@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-#include "input/head.h"
 #include "formats/tensors/json.h"
+#include "input/head.h"
 
 /* Symbolic links are followed, since a hub's cache is made of them. */
 static bool stays_inside(const char *path)

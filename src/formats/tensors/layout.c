@@ -79,7 +79,7 @@ static int accept_tensors(struct hr_call *call, struct making *making)
         int rc = check_tensor(tensor);
         if (rc == 0) {
             rc = hr_call_follow(call, tensor->data, tensor->nbytes, tensor->stream,
-                                  &making->contexts[i]);
+                                &making->contexts[i]);
         }
         if (rc < 0) {
             return tensor->name != NULL && *tensor->name != '\0'

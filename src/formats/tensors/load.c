@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "base/sized.h"
-#include "formats/tensors/selection.h"
 #include "formats/tensors/byte_order.h"
+#include "formats/tensors/selection.h"
 
 struct read {
     const struct hr_entry *entry;
@@ -90,9 +90,8 @@ static int compare_reads(const void *a, const void *b)
     return (one->entry > other->entry) - (one->entry < other->entry);
 }
 
-static int accept_load(struct hr_call *call, hr_checkpoint *checkpoint,
-                       const hr_tensor_read *reads, size_t count, bool is_submit,
-                       struct load **accepted)
+static int accept_load(struct hr_call *call, hr_checkpoint *checkpoint, const hr_tensor_read *reads,
+                       size_t count, bool is_submit, struct load **accepted)
 {
     if ((reads == NULL && count > 0) || count > SIZE_MAX / 2 / sizeof(struct read)) {
         return hr_fail_argument("the reads are NULL, or their count is impossible");
@@ -209,8 +208,8 @@ static int load_tensors(hr_checkpoint *checkpoint, const hr_tensor_read *reads, 
         rc = accept_load(&call, checkpoint, reads, count, request != NULL, &load);
     }
     if (rc == 0 && request != NULL) {
-        rc = hr_call_submit(&call, checkpoint->path,
-                              (struct hr_call_task){run_load, NULL, load}, request);
+        rc = hr_call_submit(&call, checkpoint->path, (struct hr_call_task){run_load, NULL, load},
+                            request);
         if (rc == 0) {
             return 0;
         }

@@ -1,9 +1,9 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "input/head.h"
 #include "formats/tensors/json.h"
 #include "formats/tensors/safetensors.h"
+#include "input/head.h"
 
 #define LENGTH_SIZE 8
 

@@ -2,8 +2,8 @@
 #ifndef HR_FORMATS_TENSORS_SELECTION_H
 #define HR_FORMATS_TENSORS_SELECTION_H
 
-#include "formats/tensors/checkpoint.h"
 #include "engine/extent_list.h"
+#include "formats/tensors/checkpoint.h"
 
 /* Gives its bytes. `selection` may be NULL, here and below. */
 int hr_selection_check(const struct hr_entry *entry, const hr_selection *selection,

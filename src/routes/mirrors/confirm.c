@@ -2,8 +2,8 @@
 #include <string.h>
 
 #include "base/clock.h"
-#include "remote/probe.h"
 #include "engine/blocking.h"
+#include "remote/probe.h"
 #include "routes/mirrors/dispatch.h"
 
 /* These waits come after the turns, so a blocking call's progress is reported from here. */

@@ -188,8 +188,9 @@ static bool exceeds_its_part(const struct hr_crew *crew)
 
 static bool has_room(const struct hr_crew *crew)
 {
-    return crew->client == NULL || (crew->client->count < crew->window && crew->claimed < crew->share &&
-                                  hr_client_has_room(crew->client) && !exceeds_its_part(crew));
+    return crew->client == NULL ||
+           (crew->client->count < crew->window && crew->claimed < crew->share &&
+            hr_client_has_room(crew->client) && !exceeds_its_part(crew));
 }
 
 static int start_fetches(struct hr_crew *crew)
@@ -227,7 +228,7 @@ static int work_a_round(struct hr_crew *crew, uint64_t deadline)
     if (crew->client->count > 0) {
         deadline = hr_min(deadline, adjust_window(crew, now));
         hr_client_run(crew->client,
-                    crew->sink.slot != NULL ? hr_min(deadline, crew->sink.due) : deadline);
+                      crew->sink.slot != NULL ? hr_min(deadline, crew->sink.due) : deadline);
     }
     HR_LIST_FOR_EACH (link, &crew->fetches) {
         struct fetch *fetch = HR_CONTAINER_OF(link, struct fetch, link);

@@ -4,11 +4,11 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "engine/part.h"
 #include "observe/trace.h"
 #include "remote/cache.h"
 #include "remote/client.h"
 #include "routes/mirrors/connection_group.h"
-#include "engine/part.h"
 #include "routes/mirrors/quota.h"
 
 #define TURN (20 * HR_MILLISECOND)

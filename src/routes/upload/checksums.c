@@ -42,7 +42,8 @@ static int read_payload(void *argument, uint64_t offset, char *bytes, size_t cou
     return rc < 0 ? rc : hr_payload_read(reader->checksums->payload, offset, bytes, count);
 }
 
-static void hash_batch(struct hr_checksums *checksums, size_t index, const struct hr_cancel_check *cancel)
+static void hash_batch(struct hr_checksums *checksums, size_t index,
+                       const struct hr_cancel_check *cancel)
 {
     struct batch *batch = &checksums->batches[index];
     size_t first = index * HR_MD5_LANES;
@@ -111,7 +112,8 @@ int hr_checksums_get(struct hr_checksums *checksums, size_t part, const struct h
     return *checksum != NULL && batch->error.code < 0 ? hr_error_restore(&batch->error) : 0;
 }
 
-void hr_checksums_help(struct hr_checksums *checksums, size_t part, const struct hr_cancel_check *cancel)
+void hr_checksums_help(struct hr_checksums *checksums, size_t part,
+                       const struct hr_cancel_check *cancel)
 {
     size_t index = part / HR_MD5_LANES;
     if (atomic_compare_exchange_strong(&checksums->next_batch, &(size_t){index}, index + 1)) {

@@ -19,7 +19,8 @@ int hr_checksums_start(struct hr_payload *payload, uint64_t part_size, size_t pa
 int hr_checksums_get(struct hr_checksums *checksums, size_t part, const struct hr_md5 **checksum);
 
 /* Works out the part's on this thread, unless another has started to. The pool may be busy. */
-void hr_checksums_help(struct hr_checksums *checksums, size_t part, const struct hr_cancel_check *cancel);
+void hr_checksums_help(struct hr_checksums *checksums, size_t part,
+                       const struct hr_cancel_check *cancel);
 
 /* Stops the work, and waits for its threads. Ignores NULL. */
 void hr_checksums_free(struct hr_checksums *checksums);

@@ -1,9 +1,9 @@
 #include "routes/upload/upload.h"
 
 #include "base/clock.h"
+#include "engine/blocking.h"
 #include "observe/counters.h"
 #include "remote/multipart.h"
-#include "engine/blocking.h"
 #include "routes/upload/checksums.h"
 
 /* At S3's rate for each, these are as much as one thread can feed. */
@@ -67,7 +67,7 @@ static int end_part(struct sender *sender, struct part *part)
     part->sender = NULL;
     sender->sent += part->exchange.body_size;
     sender->call->progress = sender->call->report.nbytes + sender->sent -
-                               hr_min(sender->sent, sender->upload->header_size);
+                             hr_min(sender->sent, sender->upload->header_size);
     return hr_multipart_note(&sender->multipart, part->number, &part->exchange);
 }
 
@@ -87,7 +87,8 @@ static int replace_ended_parts(struct sender *sender, struct hr_client *client)
     return rc;
 }
 
-static int send_parts(struct sender *sender, struct hr_client *client, const struct hr_cancel_check *cancel)
+static int send_parts(struct sender *sender, struct hr_client *client,
+                      const struct hr_cancel_check *cancel)
 {
     for (;;) {
         if (client->count == 0 && sender->next_part < sender->multipart.part_count) {
