@@ -4,6 +4,7 @@
 #include <limits.h>
 #include <linux/futex.h>
 #include <linux/mempolicy.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -61,6 +62,20 @@ void *hr_pages_map(size_t size, int node)
 void hr_pages_unmap(void *memory, size_t size)
 {
     munmap(memory, size);
+}
+
+void *hr_pages_allocate(size_t size)
+{
+    return size < HR_HUGE_PAGE_SIZE ? malloc(size) : hr_pages_map(size, HR_ANY_NODE);
+}
+
+void hr_pages_free(void *memory, size_t size)
+{
+    if (size < HR_HUGE_PAGE_SIZE) {
+        free(memory);
+    } else if (memory != NULL) {
+        hr_pages_unmap(memory, size);
+    }
 }
 
 /* With 64 KiB pages a huge one has 512 MiB, and some kernels would read two at the first fault. */

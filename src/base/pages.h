@@ -22,6 +22,10 @@ size_t hr_page_size(void);
 void *hr_pages_map(size_t size, int node);
 void hr_pages_unmap(void *memory, size_t size);
 
+/* As malloc and free, but a large block is in huge pages, which spare it most of its faults. */
+void *hr_pages_allocate(size_t size);
+void hr_pages_free(void *memory, size_t size);
+
 /* Asks for a mapped file's huge pages, if they have HR_HUGE_PAGE_SIZE. Returns as madvise does. */
 int hr_pages_advise_huge_file(void *mapping, size_t size);
 

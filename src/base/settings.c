@@ -275,3 +275,8 @@ unsigned hr_settings_threads(const struct hr_settings *settings)
                           ? settings->threads
                           : hr_min(hr_usable_cores(), HR_MAX_AUTO_THREADS));
 }
+
+uint64_t hr_pin_limit(const struct hr_settings *settings)
+{
+    return settings->pin_limit != HR_AUTO ? settings->pin_limit : hr_available_memory() / 2;
+}

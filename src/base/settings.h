@@ -49,4 +49,7 @@ int hr_settings_resolve(const hr_override *override, struct hr_settings *setting
 /* How many threads may work on one request. */
 unsigned hr_settings_threads(const struct hr_settings *settings);
 
+/* The cap on all pinned page cache and the snapshot together. */
+uint64_t hr_pin_limit(const struct hr_settings *settings);
+
 #endif

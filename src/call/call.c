@@ -1,54 +1,98 @@
 #include "call/call.h"
 
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-
-#include "base/clock.h"
 #include "base/sized.h"
-#include "engine/blocking.h"
-#include "observe/trace.h"
+#include "base/thread.h"
+#include "gpu/fence.h"
 
-struct hr_call_stream {
+/* Long enough for a short kernel to end. */
+#define STREAM_SPIN (100 * HR_MICROSECOND)
+
+struct followed {
     void *stream;
     struct hr_memory memory;
     struct hr_fence fence;
 };
 
-static struct hr_call_stream *stream_at(const struct hr_call *call, size_t index)
+const char *hr_direction_name(enum hr_direction direction)
 {
-    return (struct hr_call_stream *)call->streams.items + index;
+    return direction == HR_READ ? "read" : "write";
+}
+
+int hr_report_check(const hr_report *report)
+{
+    return report != NULL ? hr_sized_check(&hr_sized_report, report) : 0;
+}
+
+int hr_options_copy(const hr_options *given, hr_options *options)
+{
+    if (given == NULL) {
+        return 0;
+    }
+    int rc = hr_sized_check(&hr_sized_options, given);
+    if (rc == 0 && (given->flags & ~(uint64_t)(HR_STREAM_ORDERED | HR_NO_CANCEL_AT_EXIT)) != 0) {
+        return hr_fail_argument("the options have a flag that version %s lacks", HR_VERSION);
+    }
+    return rc < 0 ? rc : hr_sized_read(&hr_sized_options, given, options);
+}
+
+static void start(struct hr_call *call, enum hr_direction direction)
+{
+    uint64_t now = hr_now();
+    *call = (struct hr_call){.direction = direction,
+                             .started = now,
+                             .tally.lock = PTHREAD_MUTEX_INITIALIZER,
+                             .next_progress = now + HR_PROGRESS_INTERVAL};
+}
+
+int hr_call_init(struct hr_call *call, enum hr_direction direction, const hr_options *options)
+{
+    start(call, direction);
+    int rc = hr_options_copy(options, &call->options);
+    return rc < 0 ? rc : hr_settings_resolve(call->options.override, &call->settings);
 }
 
 int hr_call_begin(struct hr_call *call, enum hr_direction direction, const hr_options *options)
 {
-    uint64_t now = hr_now();
-    *call = (struct hr_call){
-        .direction = direction, .started = now, .next_progress = now + HR_PROGRESS_INTERVAL};
-    int rc = hr_options_copy(options, &call->options);
+    int rc = hr_call_init(call, direction, options);
     if (rc == 0 && (call->options.flags & HR_STREAM_ORDERED) != 0) {
         return hr_fail_argument("this call cannot be stream-ordered");
     }
     if (rc == 0 && call->options.on_outcome != NULL) {
         return hr_fail_argument("this call takes no on_outcome");
     }
-    return rc < 0 ? rc : hr_settings_resolve(call->options.override, &call->settings);
+    return rc;
 }
 
-static int add_stream(struct hr_call *call, void *stream, const struct hr_memory *memory)
+void hr_call_begin_step(struct hr_call *step, struct hr_call *parent, bool drives_parent)
 {
+    start(step, parent->direction);
+    step->settings = parent->settings;
+    step->parent = parent;
+    step->drives_parent = drives_parent;
+}
+
+static struct followed *followed_at(const struct hr_call *call, size_t index)
+{
+    return (struct followed *)call->streams.items + index;
+}
+
+int hr_call_follow_stream(struct hr_call *call, void *stream, const struct hr_memory *memory)
+{
+    if (memory->kind == HR_MEMORY_PAGEABLE && stream == NULL) {
+        return 0;
+    }
     for (size_t i = 0; i < call->streams.count; i++) {
-        const struct hr_call_stream *known = stream_at(call, i);
+        const struct followed *known = followed_at(call, i);
         if (known->stream == stream && known->memory.kind == memory->kind &&
             known->memory.context == memory->context) {
             return 0;
         }
     }
-    struct hr_call_stream *added = hr_array_add(&call->streams, sizeof *added);
+    struct followed *added = hr_array_add(&call->streams, sizeof *added);
     if (added == NULL) {
         return hr_fail_no_memory();
     }
-    *added = (struct hr_call_stream){.stream = stream, .memory = *memory};
+    *added = (struct followed){.stream = stream, .memory = *memory};
     return hr_fence_after_stream(&added->fence, stream, memory);
 }
 
@@ -61,163 +105,97 @@ int hr_call_follow(struct hr_call *call, const void *buffer, size_t size, void *
     }
     struct hr_memory memory;
     int rc = hr_memory_identify(buffer, size, &memory);
-    stream = stream != NULL ? stream : call->options.stream;
-    if (rc < 0 || (memory.kind == HR_MEMORY_PAGEABLE && stream == NULL)) {
+    if (rc < 0) {
         return rc;
     }
     *context = memory.kind == HR_MEMORY_GPU ? memory.context : NULL;
-    return add_stream(call, stream, &memory);
+    return hr_call_follow_stream(call, stream != NULL ? stream : call->options.stream, &memory);
+}
+
+static int wait_for_fences(struct hr_call *call, uint64_t spin, uint64_t deadline)
+{
+    int rc = 0;
+    for (size_t i = 0; rc == 0 && i < call->streams.count; i++) {
+        rc = hr_fence_wait(&followed_at(call, i)->fence, spin, deadline);
+    }
+    return rc;
+}
+
+int hr_call_poll_streams(struct hr_call *call)
+{
+    return wait_for_fences(call, 0, 0);
+}
+
+int hr_call_await_streams(struct hr_call *call)
+{
+    unsigned generation = hr_fork_generation();
+    int rc;
+    while ((rc = wait_for_fences(call, STREAM_SPIN, call->next_progress)) == HR_FENCE_PENDING) {
+        rc = hr_call_check(call);
+        if (generation != hr_fork_generation()) {
+            return hr_fail_stranded();
+        }
+        if (rc < 0) {
+            return rc;
+        }
+    }
+    return rc;
+}
+
+uint64_t hr_call_progress(const struct hr_call *call)
+{
+    return hr_max(call->progress, call->tally.nbytes);
+}
+
+void hr_call_show_progress(struct hr_call *call, uint64_t pending)
+{
+    call->progress = hr_max(call->progress, call->tally.nbytes + pending);
+}
+
+static bool caller_goes_on(const struct hr_call *call)
+{
+    const hr_options *options = &call->options;
+    return options->on_progress == NULL ||
+           options->on_progress(options->user_data, hr_call_progress(call));
+}
+
+/* A step's progress goes up through its parents, to the call that has on_progress. */
+static void report_progress(struct hr_call *call, uint64_t now)
+{
+    for (; call->drives_parent; call = call->parent) {
+        hr_call_show_progress(call->parent, hr_call_progress(call));
+    }
+    if (now >= call->next_progress) {
+        call->next_progress = now + HR_PROGRESS_INTERVAL;
+        if (hr_call_is_running(call) && !caller_goes_on(call)) {
+            hr_outcome_cancel(&call->outcome);
+        }
+    }
 }
 
 int hr_call_check(struct hr_call *call)
 {
-    const hr_options *options = &call->options;
     uint64_t now = hr_now();
+    report_progress(call, now);
     if (now >= call->next_progress) {
         call->next_progress = now + HR_PROGRESS_INTERVAL;
-        if (options->on_progress != NULL && call->outcome == HR_OUTCOME_RUNNING &&
-            !options->on_progress(options->user_data, call->progress)) {
+    }
+    for (const struct hr_call *parent = call->parent; parent != NULL; parent = parent->parent) {
+        if (hr_outcome_is_stopped(&parent->outcome)) {
             hr_outcome_cancel(&call->outcome);
         }
     }
     return call->outcome == HR_OUTCOME_CANCELLED ? hr_fail_cancelled() : 0;
 }
 
-bool hr_call_may_tidy(struct hr_call *call)
-{
-    const hr_options *options = &call->options;
-    if (call->outcome != HR_OUTCOME_SUCCEEDED) {
-        return hr_call_check(call) == 0;
-    }
-    return options->on_progress == NULL || options->on_progress(options->user_data, call->progress);
-}
-
-int hr_call_await_streams(struct hr_call *call)
-{
-    int rc = 0;
-    for (size_t i = 0; rc == 0 && i < call->streams.count;) {
-        rc = hr_fence_wait(&stream_at(call, i)->fence, HR_STREAM_SPIN, call->next_progress);
-        i += rc == 0;
-        rc = rc < 0 ? rc : hr_call_check(call);
-    }
-    return rc;
-}
-
-void hr_call_explain(struct hr_call *call, const char *sentence)
-{
-    hr_report *report = &call->report;
-    for (size_t i = 0; i < report->reason_count; i++) {
-        if (strcmp(report->reasons[i], sentence) == 0) {
-            return;
-        }
-    }
-    if (report->reason_count < HR_MAX_REASONS) {
-        snprintf(report->reasons[report->reason_count++], HR_REASON_MAX, "%s", sentence);
-    }
-}
-
-void hr_call_absorb(struct hr_call *call, const hr_report *part)
-{
-    hr_report *whole = &call->report;
-    whole->nbytes += part->nbytes;
-    for (int route = 0; route < HR_MAX_ROUTES; route++) {
-        whole->routes[route] += part->routes[route];
-    }
-    whole->staged_bytes += part->staged_bytes;
-    whole->io_uring_bytes += part->io_uring_bytes;
-    whole->cufile.n += part->cufile.n;
-    whole->cufile.nvfs += part->cufile.nvfs;
-    whole->cufile.p2p += part->cufile.p2p;
-    whole->cufile.posix += part->cufile.posix;
-    whole->cufile.unaligned += part->cufile.unaligned;
-    whole->requests += part->requests;
-    whole->retries += part->retries;
-    whole->replica_count = hr_max(whole->replica_count, part->replica_count);
-    for (size_t i = 0; i < part->replica_count; i++) {
-        whole->replicas[i] += part->replicas[i];
-    }
-    for (size_t i = 0; i < part->reason_count; i++) {
-        hr_call_explain(call, part->reasons[i]);
-    }
-    call->progress = whole->nbytes;
-}
-
-static bool pass_progress_up(void *argument, uint64_t nbytes)
-{
-    struct hr_call *call = argument;
-    call->progress = call->report.nbytes + nbytes;
-    return hr_call_check(call) == 0;
-}
-
-static int start_part(struct hr_call *call, struct hr_transfer *part,
-                      const struct hr_transfer_arguments *arguments, struct hr_context *context)
-{
-    int rc = hr_transfer_describe(part, arguments);
-    if (context != NULL) {
-        part->memory = (struct hr_memory){HR_MEMORY_GPU, context, hr_context_device(context)};
-    }
-    uint64_t own_size = 0;
-    if (rc == 0 && call->source_size > 0) {
-        rc = hr_file_measure_for_read(part->file, 0, &own_size);
-    }
-    part->siblings_size = call->source_size - hr_min(own_size, call->source_size);
-    if (rc == 0) {
-        rc = hr_gds_check(part);
-    }
-    if (rc < 0) {
-        hr_range_list_free(&part->list);
-    }
-    return rc;
-}
-
-static int run_part(struct hr_call *call, struct hr_transfer_arguments arguments,
-                    struct hr_context *context, uint64_t nbytes, hr_report *report)
-{
-    hr_options options = HR_OPTIONS_INIT;
-    options.on_progress = pass_progress_up;
-    options.user_data = call;
-    arguments.options = &options;
-    arguments.settings = &call->settings;
-    struct hr_transfer part;
-    int rc = hr_call_check(call);
-    if (rc == 0) {
-        rc = start_part(call, &part, &arguments, context);
-    }
-    if (rc != 0) {
-        return rc;
-    }
-    part.trace_range = hr_trace_start(hr_direction_name(part.direction), part.path, nbytes);
-    rc = hr_run_to_end(&part, report);
-    return rc == 0 && report->nbytes != nbytes
-               ? hr_fail(HR_ERROR_SYSTEM, ENODATA, "the file was shortened after it was opened")
-               : rc;
-}
-
-int hr_call_move(struct hr_call *call, struct hr_transfer_arguments arguments,
-                 struct hr_context *context, uint64_t nbytes)
-{
-    hr_report report = HR_REPORT_INIT;
-    int rc = run_part(call, arguments, context, nbytes, &report);
-    if (rc == 0) {
-        hr_call_absorb(call, &report);
-    }
-    return rc;
-}
-
-int hr_call_peek(struct hr_call *call, struct hr_transfer_arguments arguments, uint64_t nbytes)
-{
-    hr_report report = HR_REPORT_INIT;
-    return run_part(call, arguments, NULL, nbytes, &report);
-}
-
-static int check_cancel(void *call)
+static int check(void *call)
 {
     return hr_call_check(call);
 }
 
 struct hr_cancel_check hr_call_cancel_check(struct hr_call *call)
 {
-    return (struct hr_cancel_check){check_cancel, call};
+    return (struct hr_cancel_check){check, call};
 }
 
 int hr_call_commit(struct hr_call *call)
@@ -226,19 +204,57 @@ int hr_call_commit(struct hr_call *call)
     return call->outcome == HR_OUTCOME_CANCELLED ? hr_fail_cancelled() : 0;
 }
 
+bool hr_call_may_tidy(struct hr_call *call)
+{
+    return call->outcome == HR_OUTCOME_SUCCEEDED ? caller_goes_on(call) : hr_call_check(call) == 0;
+}
+
+bool hr_call_fail(struct hr_call *call)
+{
+    bool is_first = hr_outcome_settle(&call->outcome, HR_OUTCOME_FAILED);
+    if (is_first) {
+        hr_error_save(&call->error);
+    }
+    return is_first;
+}
+
+int hr_call_status(const struct hr_call *call)
+{
+    enum hr_outcome outcome = call->outcome;
+    if (outcome == HR_OUTCOME_CANCELLED) {
+        return hr_fail_cancelled();
+    }
+    return outcome == HR_OUTCOME_FAILED ? hr_error_restore(&call->error) : 0;
+}
+
+/* In place where it fits: a copy would show in the time of a small read. */
+static void write_report(const struct hr_call *call, hr_report *report)
+{
+    hr_report whole;
+    hr_report *written = report->size >= sizeof whole ? report : &whole;
+    hr_tally_write_report(&call->tally, written);
+    written->seconds = (double)call->elapsed / (double)HR_SECOND;
+    if (written != report) {
+        hr_sized_write(&hr_sized_report, written, report);
+    }
+}
+
 int hr_call_end(struct hr_call *call, int rc, hr_report *report)
 {
     for (size_t i = 0; i < call->streams.count; i++) {
-        hr_fence_clear(&stream_at(call, i)->fence);
+        hr_fence_clear(&followed_at(call, i)->fence);
     }
     free(call->streams.items);
-    hr_outcome_settle(&call->outcome, rc < 0 ? HR_OUTCOME_FAILED : HR_OUTCOME_SUCCEEDED);
-    if (call->outcome == HR_OUTCOME_CANCELLED) {
-        return hr_fail_cancelled();
+    call->elapsed = hr_now() - call->started;
+    if (rc < 0 && hr_call_fail(call)) {
+        return rc;
+    }
+    hr_outcome_settle(&call->outcome, HR_OUTCOME_SUCCEEDED);
+    if (hr_outcome_is_stopped(&call->outcome)) {
+        return hr_call_status(call);
     }
     if (rc == 0 && report != NULL) {
-        call->report.seconds = (double)(hr_now() - call->started) / (double)HR_SECOND;
-        hr_sized_write(&hr_sized_report, &call->report, report);
+        write_report(call, report);
     }
     return rc;
 }

@@ -11,32 +11,32 @@
 
 static struct {
     pthread_mutex_t lock;
-    struct hr_list transfers;
+    struct hr_list entries;
     bool has_exit_handler[2][2]; /* by whether CUDA was in use, and libcurl loaded */
-} live = {.lock = PTHREAD_MUTEX_INITIALIZER, .transfers = HR_LIST_INIT(live.transfers)};
+} guards = {.lock = PTHREAD_MUTEX_INITIALIZER, .entries = HR_LIST_INIT(guards.entries)};
 
-static void reset_live(void)
+static void reset_guards(void)
 {
-    pthread_mutex_init(&live.lock, NULL);
-    hr_list_init(&live.transfers);
+    pthread_mutex_init(&guards.lock, NULL);
+    hr_list_init(&guards.entries);
 }
-HR_RESET_AFTER_FORK(reset_live)
+HR_RESET_AFTER_FORK(reset_guards)
 
 /* Returns whether none is left. It only tries the lock, which the exiting thread may hold. */
 static bool cancel_all(void)
 {
-    if (pthread_mutex_trylock(&live.lock) != 0) {
+    if (pthread_mutex_trylock(&guards.lock) != 0) {
         return false;
     }
-    HR_LIST_FOR_EACH (link, &live.transfers) {
+    HR_LIST_FOR_EACH (link, &guards.entries) {
         _Atomic enum hr_outcome *outcome =
             HR_CONTAINER_OF(link, struct hr_exit_guard, link)->outcome;
         if (outcome != NULL) {
             hr_outcome_cancel(outcome);
         }
     }
-    bool none_left = hr_list_is_empty(&live.transfers);
-    pthread_mutex_unlock(&live.lock);
+    bool none_left = hr_list_is_empty(&guards.entries);
+    pthread_mutex_unlock(&guards.lock);
     return none_left;
 }
 
@@ -53,18 +53,18 @@ void hr_exit_guard_add(struct hr_exit_guard *entry, _Atomic enum hr_outcome *out
 {
     entry->outcome = outcome;
     /* Handlers run last to first, so one registered after a library's start runs before its end. */
-    bool *has_handler = &live.has_exit_handler[uses_cuda][hr_curl_is_loaded()];
-    pthread_mutex_lock(&live.lock);
-    hr_list_append(&live.transfers, &entry->link);
+    bool *has_handler = &guards.has_exit_handler[uses_cuda][hr_curl_is_loaded()];
+    pthread_mutex_lock(&guards.lock);
+    hr_list_append(&guards.entries, &entry->link);
     if (!*has_handler) {
         *has_handler = atexit(stop_at_exit) == 0;
     }
-    pthread_mutex_unlock(&live.lock);
+    pthread_mutex_unlock(&guards.lock);
 }
 
 void hr_exit_guard_remove(struct hr_exit_guard *entry)
 {
-    pthread_mutex_lock(&live.lock);
+    pthread_mutex_lock(&guards.lock);
     hr_list_remove(&entry->link);
-    pthread_mutex_unlock(&live.lock);
+    pthread_mutex_unlock(&guards.lock);
 }

@@ -1,4 +1,4 @@
-/* The transfers under way, so that exit() can stop them before CUDA, TLS and their buffers go. */
+/* The calls under way, so that exit() can stop them before CUDA, TLS and their buffers go. */
 #ifndef HR_CALL_EXIT_GUARD_H
 #define HR_CALL_EXIT_GUARD_H
 

@@ -1,4 +1,4 @@
-/* How a transfer ends. It leaves RUNNING once, so the first failure or cancellation is reported. */
+/* How a call ends. It leaves RUNNING once, so the first failure or cancellation is reported. */
 #ifndef HR_CALL_OUTCOME_H
 #define HR_CALL_OUTCOME_H
 
@@ -17,6 +17,13 @@ static inline bool hr_outcome_settle(_Atomic enum hr_outcome *outcome, enum hr_o
 {
     enum hr_outcome running = HR_OUTCOME_RUNNING;
     return atomic_compare_exchange_strong(outcome, &running, value);
+}
+
+/* Whether it has failed or was cancelled. Work goes on after a commit, which is a success. */
+static inline bool hr_outcome_is_stopped(const _Atomic enum hr_outcome *outcome)
+{
+    enum hr_outcome now = atomic_load(outcome);
+    return now == HR_OUTCOME_FAILED || now == HR_OUTCOME_CANCELLED;
 }
 
 /* Returns whether cancellation is the outcome. */

@@ -4,7 +4,7 @@
 
 #include "headrace/report.h"
 
-/* A sentence that ends in a colon is followed by a detail. */
+/* A sentence that ends in a colon is followed by a clause; see hr_tally_note. */
 #define HR_REASONS(X)                                                                              \
     X(REMOTE, "The file is on a server, so it is read with many range requests at once.")          \
     X(UPLOAD, "The file is on a server, so it is uploaded whole.")                                 \
@@ -20,6 +20,8 @@
     X(LOW_CPU,                                                                                     \
       "The setting prefer=low_cpu pins the page cache a window at a time, so that no CPU "         \
       "copies the data.")                                                                          \
+    X(FEW_CORES,                                                                                   \
+      "There are few cores to copy with, so the page cache is pinned a window at a time.")         \
     X(RESIDENT_REFUSED, "The GPU cannot take it straight from the page cache:")                    \
     X(NO_KERNELS, "Headrace's kernels could not be loaded, so ranges are copied one by one:")      \
     X(ORDER_BLOCKED, "The submit kept its stream's order by blocking:")                            \
@@ -57,6 +59,8 @@
     X(READ_IN_ORDER, "The mount downloads a file as one stream, so one thread reads it in order.") \
     X(WRITTEN_IN_ORDER, "A FUSE mount may take writes only in order, so one thread makes them.")   \
     X(MAPPED_WRITE, "The file is in memory, so several threads write it through a mapping.")       \
+    X(MAPPED_READ,                                                                                 \
+      "The file is cached in huge pages, so small ranges are read through a mapping.")             \
     X(DIRECT_RETRIED, "Some O_DIRECT calls could not finish, and were repeated through the page "  \
                       "cache.")                                                                    \
     X(RESIDENCY_HIDDEN, "The kernel does not tell this user what is cached of the file, so that "  \
@@ -80,12 +84,5 @@ enum hr_reason {
 typedef uint64_t hr_reasons;
 #define HR_BECAUSE(name) ((hr_reasons)1 << HR_REASON_##name)
 _Static_assert(HR_REASON_COUNT <= 64, "a set of reasons has 64 bits");
-
-/* Those whose sentence ends in a colon. */
-hr_reasons hr_reasons_with_details(void);
-
-/* Writes the sentences and returns their number. `details` has one for each that takes it. */
-size_t hr_write_reasons(hr_reasons reasons, const char *const details[HR_REASON_COUNT],
-                        char sentences[HR_MAX_REASONS][HR_REASON_MAX]);
 
 #endif

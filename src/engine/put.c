@@ -1,4 +1,6 @@
 /* A write to a URL's handle, which replaces the whole object with one buffer. */
+#include "engine/accept.h"
+#include "engine/request.h"
 #include "routes/upload/upload.h"
 #include "source/mirrors.h"
 
@@ -9,8 +11,8 @@ struct put {
     struct hr_saved_error error;
 };
 
-static int accept_put(struct hr_call *call, const struct hr_transfer_arguments *arguments,
-                      struct put *put, bool *is_ordered)
+static int accept_put(struct hr_call *call, const struct hr_arguments *arguments, struct put *put,
+                      bool *is_ordered)
 {
     *put = (struct put){.file = arguments->file,
                         .item = {.data = arguments->buffer, .nbytes = arguments->size}};
@@ -30,13 +32,13 @@ static int accept_put(struct hr_call *call, const struct hr_transfer_arguments *
 
 static int run_put(struct hr_call *call, struct put *put)
 {
-    struct hr_sources *sources = put->file->sources;
+    struct hr_mirrors *mirrors = put->file->mirrors;
     struct hr_upload upload = {
-        .object = sources->items[0].object, .items = &put->item, .item_count = 1, .commits = true};
+        .object = mirrors->items[0].object, .items = &put->item, .item_count = 1, .commits = true};
     int rc = hr_call_await_streams(call);
     rc = rc < 0 ? rc : hr_upload_run(call, &upload);
     if (rc == 0) {
-        sources->size = put->item.nbytes;
+        mirrors->size = put->item.nbytes;
     } else {
         hr_error_save(&put->error);
     }
@@ -44,7 +46,7 @@ static int run_put(struct hr_call *call, struct put *put)
     return rc;
 }
 
-int hr_put(const struct hr_transfer_arguments *arguments, hr_report *report)
+int hr_put(const struct hr_arguments *arguments, hr_report *report)
 {
     struct hr_call call;
     struct put put;
@@ -66,7 +68,7 @@ static int finish_put(struct hr_call *call, void *argument)
     return rc;
 }
 
-int hr_submit_put(const struct hr_transfer_arguments *arguments, hr_request **request)
+int hr_submit_put(const struct hr_arguments *arguments, hr_request **request)
 {
     struct hr_call call;
     struct put accepted;
@@ -77,7 +79,7 @@ int hr_submit_put(const struct hr_transfer_arguments *arguments, hr_request **re
         *put = accepted;
         /* The stream's later work cannot overtake an upload that is over. */
         if (is_ordered && call.streams.count > 0) {
-            hr_call_explain(&call,
+            hr_tally_remark(&call.tally,
                             "The submit kept its stream's order by blocking: the file is remote.");
             run_put(&call, put);
         }

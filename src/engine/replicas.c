@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "base/pages.h"
 #include "base/sized.h"
+#include "engine/step.h"
 #include "remote/object.h"
 #include "source/mirrors.h"
 
@@ -64,57 +65,60 @@ static void place_samples(struct samples *samples)
     }
 }
 
-static int read_samples(struct hr_call *call, const struct hr_source *source,
+static int read_samples(struct hr_call *call, const struct hr_mirror *mirror,
                         struct samples *samples)
 {
     place_samples(samples);
     size_t total = samples->count * samples->size;
-    if (source->file != NULL) {
+    if (mirror->file != NULL) {
         hr_ranges ranges = HR_RANGES_INIT;
         ranges.count = samples->count;
         ranges.offsets = samples->offsets;
         ranges.uniform_size = (int64_t)samples->size;
-        return hr_call_peek(
-            call, hr_arguments_of(HR_READ, source->file, samples->bytes, total, &ranges, NULL),
-            total);
+        struct hr_extents extents = {
+            .buffer = samples->bytes, .buffer_size = total, .memory = HR_HOST_MEMORY};
+        int rc = hr_extents_set_ranges(&extents, mirror->file, &ranges, 1);
+        rc = rc < 0 ? rc : hr_step_peek(call, &extents);
+        hr_extents_free(&extents);
+        return rc;
     }
     int rc = 0;
     for (size_t i = 0; rc == 0 && total > 0 && i < samples->count; i++) {
         rc = hr_copy_from_caller(samples->bytes + (i * samples->size),
-                                 source->memory + samples->offsets[i], samples->size);
+                                 mirror->memory + samples->offsets[i], samples->size);
     }
     return rc;
 }
 
 /* A replica is never read through the cache folder. */
-static int open_file(struct hr_call *call, const hr_replica *replica, struct hr_source *source)
+static int open_file(struct hr_call *call, const hr_replica *replica, struct hr_mirror *mirror)
 {
     hr_remote *remote;
     int rc =
         hr_remote_new(replica->remote != NULL ? replica->remote : call->options.remote, &remote);
     rc = rc < 0 ? rc : hr_remote_set(remote, "cache_dir", "");
-    rc = rc < 0 ? rc : hr_file_open_in(call, replica->path, "r", remote, &source->file);
+    rc = rc < 0 ? rc : hr_file_open_in(call, replica->path, "r", remote, &mirror->file);
     hr_remote_free(remote);
     if (rc == 0) {
-        const struct hr_sources *own = source->file->sources;
-        source->kind = own != NULL ? HR_SOURCE_REMOTE : HR_SOURCE_FILE;
-        source->object = own != NULL ? own->items[0].object : NULL;
+        const struct hr_mirrors *own = mirror->file->mirrors;
+        mirror->kind = own != NULL ? HR_MIRROR_REMOTE : HR_MIRROR_FILE;
+        mirror->object = own != NULL ? own->items[0].object : NULL;
     }
     return rc;
 }
 
 static int open_and_sample(struct hr_call *call, const hr_replica *replica,
-                           struct hr_source *source, struct samples *samples)
+                           struct hr_mirror *mirror, struct samples *samples)
 {
-    source->kind = HR_SOURCE_MEMORY;
-    source->memory = replica->memory;
+    mirror->kind = HR_MIRROR_MEMORY;
+    mirror->memory = replica->memory;
     samples->file_size = replica->memory_size;
     int rc = 0;
     if (replica->path != NULL) {
-        rc = open_file(call, replica, source);
-        rc = rc != 0 ? rc : hr_file_measure(source->file, &samples->file_size);
+        rc = open_file(call, replica, mirror);
+        rc = rc != 0 ? rc : hr_file_measure(mirror->file, &samples->file_size);
     }
-    return rc != 0 ? rc : read_samples(call, source, samples);
+    return rc != 0 ? rc : read_samples(call, mirror, samples);
 }
 
 static int compare(const hr_replica *replicas, const struct samples *one,
@@ -137,7 +141,7 @@ static int compare(const hr_replica *replicas, const struct samples *one,
 }
 
 /* Returns 0 if the others can go on without it. */
-static int leave_out(struct hr_sources *sources, const hr_replica *replica, int rc)
+static int leave_out(struct hr_mirrors *mirrors, const hr_replica *replica, int rc)
 {
     if (rc == -ECANCELED || rc == -ECHILD) {
         return rc;
@@ -146,31 +150,31 @@ static int leave_out(struct hr_sources *sources, const hr_replica *replica, int 
     if (hr_last_error()->kind != HR_ERROR_SYSTEM || replica->path == NULL) {
         return rc;
     }
-    snprintf(sources->trouble, sizeof sources->trouble, "%s", hr_last_error()->cause);
-    hr_log(HR_LOG_WARNING, "a file is opened without %s", sources->trouble);
-    struct hr_source *source = &sources->items[sources->count - 1];
-    hr_close(source->file);
-    *source = (struct hr_source){.kind = HR_SOURCE_ABSENT};
+    snprintf(mirrors->trouble, sizeof mirrors->trouble, "%s", hr_last_error()->cause);
+    hr_log(HR_LOG_WARNING, "a file is opened without %s", mirrors->trouble);
+    struct hr_mirror *mirror = &mirrors->items[mirrors->count - 1];
+    hr_close(mirror->file);
+    *mirror = (struct hr_mirror){.kind = HR_MIRROR_ABSENT};
     return 0;
 }
 
 /* `samples` is room for two. */
 static int open_all(struct hr_call *call, const hr_replica *replicas, size_t count,
-                    struct hr_sources *sources, struct samples *samples)
+                    struct hr_mirrors *mirrors, struct samples *samples)
 {
     size_t opened = 0;
     int rc = 0;
     for (size_t i = 0; rc == 0 && i < count; i++) {
         struct samples *own = &samples[opened > 0];
         own->replica = i;
-        rc = open_and_sample(call, &replicas[i], &sources->items[sources->count++], own);
+        rc = open_and_sample(call, &replicas[i], &mirrors->items[mirrors->count++], own);
         if (rc < 0) {
-            rc = leave_out(sources, &replicas[i], rc);
+            rc = leave_out(mirrors, &replicas[i], rc);
         } else if (opened++ > 0) {
             rc = compare(replicas, &samples[0], own);
         }
     }
-    sources->size = samples[0].file_size;
+    mirrors->size = samples[0].file_size;
     return rc == 0 && opened == 0 ? hr_last_error()->code : rc;
 }
 
@@ -183,14 +187,14 @@ static int open_replicas(struct hr_call *call, const hr_replica *replicas, size_
     }
     call->settings.require_gds = false;
     struct samples *samples = calloc(2, sizeof *samples);
-    struct hr_sources *sources = file->sources = hr_sources_new(count);
-    int rc = samples != NULL && sources != NULL ? open_all(call, replicas, count, sources, samples)
+    struct hr_mirrors *mirrors = file->mirrors = hr_mirrors_new(count);
+    int rc = samples != NULL && mirrors != NULL ? open_all(call, replicas, count, mirrors, samples)
                                                 : hr_fail_no_memory();
     free(samples);
     for (size_t i = 0; rc == 0 && i < count; i++) {
-        sources->are_replicas = true;
-        sources->items[i].release = replicas[i].release;
-        sources->items[i].user_data = replicas[i].user_data;
+        mirrors->are_replicas = true;
+        mirrors->items[i].release = replicas[i].release;
+        mirrors->items[i].user_data = replicas[i].user_data;
     }
     return rc;
 }

@@ -2,10 +2,11 @@
 
 #include "base/arith.h"
 #include "base/clock.h"
+#include "base/knob.h"
 #include "base/thread.h"
 
 /* An opening that finds a slot takes a few microseconds, and waking a sleeper many times that. */
-#define OPENING_SPIN (20 * HR_MICROSECOND)
+#define OPENING_SPIN (KNOB(SPIN, 20) * HR_MICROSECOND)
 
 void hr_sharing_init(struct hr_sharing *sharing)
 {
@@ -60,9 +61,4 @@ void hr_sharing_open(struct hr_sharing *sharing, const struct hr_chunk *chunk, s
     sharing->is_opening = false;
     pthread_mutex_unlock(&sharing->lock);
     pthread_cond_broadcast(&sharing->opened);
-}
-
-bool hr_sharing_finish(const struct hr_piece *piece)
-{
-    return atomic_fetch_sub(&piece->slot->unfilled, piece->length) == piece->length;
 }

@@ -11,8 +11,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "plan/plan.h"
-#include "staging/arena.h"
+#include "routes/route.h"
 
 struct hr_sharing {
     pthread_mutex_t lock;
@@ -21,13 +20,6 @@ struct hr_sharing {
     const struct hr_chunk *_Atomic chunk;
     struct hr_slot *slot;
     size_t claimed;
-};
-
-struct hr_piece {
-    const struct hr_chunk *chunk;
-    struct hr_slot *slot; /* NULL where the chunk moves in place */
-    size_t start;         /* within both */
-    size_t length;
 };
 
 enum hr_sharing_result {
@@ -45,9 +37,6 @@ enum hr_sharing_result hr_sharing_claim(struct hr_sharing *sharing, bool may_ope
 /* `chunk` is NULL if there turned out to be nothing to share. */
 void hr_sharing_open(struct hr_sharing *sharing, const struct hr_chunk *chunk,
                      struct hr_slot *slot);
-
-/* Returns true to the one thread that fills the last of a slot, which is then its own. */
-bool hr_sharing_finish(const struct hr_piece *piece);
 
 static inline bool hr_sharing_is_open(const struct hr_sharing *sharing,
                                       const struct hr_chunk *chunk)

@@ -21,28 +21,29 @@ static void reset_watcher(void)
 }
 HR_RESET_AFTER_FORK(reset_watcher)
 
-/* Returns whether any transfer moved on. */
+/* Returns whether any run moved on. */
 static bool poll_all(struct hr_list *watched)
 {
     bool any = false;
     HR_LIST_FOR_EACH (link, watched) {
-        struct hr_transfer *transfer = HR_CONTAINER_OF(link, struct hr_transfer, watch_link);
-        int rc = hr_transfer_is_running(transfer) ? hr_fence_poll(&transfer->fence) : 0;
+        struct hr_watched *entry = HR_CONTAINER_OF(link, struct hr_watched, link);
+        struct hr_call *call = entry->run->transfer.call;
+        int rc = hr_call_is_running(call) ? hr_call_poll_streams(call) : 0;
         if (rc == HR_FENCE_PENDING) {
             continue;
         }
         if (rc < 0) {
-            hr_transfer_fail(transfer);
+            hr_call_fail(call);
         }
         any = true;
         hr_list_remove(link);
         /* A stopped one is not completed here, where the close of a stalled file would hold up
          * all the others. Nor should it wait behind its file's other jobs. */
-        if (!hr_transfer_is_running(transfer)) {
-            hr_job_group_init(&transfer->lone_group);
-            transfer->job.group = &transfer->lone_group;
+        if (!hr_call_is_running(call)) {
+            hr_job_group_init(&entry->lone_group);
+            entry->run->job.group = &entry->lone_group;
         }
-        hr_pool_post(&transfer->job, 1);
+        hr_pool_post(&entry->run->job, 1);
     }
     return any;
 }
@@ -91,10 +92,11 @@ int hr_watcher_start(void)
     return rc;
 }
 
-void hr_watcher_add(struct hr_transfer *transfer)
+void hr_watcher_add(struct hr_watched *watched, struct hr_run *run)
 {
+    watched->run = run;
     pthread_mutex_lock(&watcher.lock);
-    hr_list_append(&watcher.arrived, &transfer->watch_link);
+    hr_list_append(&watcher.arrived, &watched->link);
     pthread_cond_signal(&watcher.arrival);
     pthread_mutex_unlock(&watcher.lock);
 }

@@ -51,6 +51,9 @@ static inline int hr_fence_poll(struct hr_fence *fence)
     return hr_fence_wait(fence, 0, 0);
 }
 
+/* Waits with few looks, each of which costs CPU time. For a copy that has another behind it. */
+int hr_fence_wait_lazily(struct hr_fence *fence);
+
 /* Stops caring about a caller's stream. */
 void hr_fence_clear(struct hr_fence *fence);
 

@@ -19,6 +19,8 @@ struct hr_memory {
     int device;                 /* a GPU's ordinal for HR_MEMORY_GPU, else HR_DEVICE_HOST */
 };
 
+#define HR_HOST_MEMORY ((struct hr_memory){.kind = HR_MEMORY_PAGEABLE, .device = HR_DEVICE_HOST})
+
 /* Host memory never causes CUDA to be loaded. Fails if GPU memory ends before `size` bytes. */
 int hr_memory_identify(const void *address, size_t size, struct hr_memory *memory);
 

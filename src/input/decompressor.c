@@ -6,7 +6,6 @@
 #include "base/latch.h"
 #include "base/pool.h"
 #include "base/thread.h"
-#include "engine/blocking.h"
 
 /* What a worker decodes before it looks whether it is still wanted. */
 #define TURN_SIZE HR_MIB

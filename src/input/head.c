@@ -6,14 +6,14 @@
 
 #include "base/arith.h"
 #include "base/text.h"
+#include "engine/step.h"
 #include "storage/local_io.h"
 
 static int read_bytes(const struct hr_head *head, uint64_t offset, size_t length, void *bytes)
 {
     hr_file *file = head->file;
-    if (file->sources != NULL) {
-        return hr_call_peek(head->call, hr_arguments_at(HR_READ, file, bytes, length, offset, NULL),
-                            length);
+    if (file->mirrors != NULL) {
+        return hr_step_on_host(hr_step_peek, head->call, file, bytes, length, offset);
     }
     struct hr_operation operation = {
         .memory = bytes, .offset = offset, .length = length, .needed = length};

@@ -3,6 +3,7 @@
 #define HR_INPUT_HEAD_H
 
 #include "call/call.h"
+#include "source/file.h"
 
 #define HR_NPY_MAGIC "\x93NUMPY"
 

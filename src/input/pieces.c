@@ -3,7 +3,6 @@
 #include "base/arith.h"
 #include "base/clock.h"
 #include "base/error.h"
-#include "engine/blocking.h"
 
 int hr_access_start(struct hr_access *access)
 {
@@ -89,9 +88,9 @@ int hr_pieces_next(struct hr_pieces *pieces, void *stream, struct hr_bytes *piec
     pieces->has_ended = pieces->offset == pieces->end || piece->size == 0;
     if (pieces->device != HR_ON_THE_SIDE) {
         report.nbytes = piece->size;
-        hr_call_absorb(call, &report);
+        hr_tally_add_report(&call->tally, &report);
         if (origin->file == NULL) {
-            hr_call_explain(call, "Bytes from a pipe or from memory take no route.");
+            hr_tally_remark(&call->tally, "Bytes from a pipe or from memory take no route.");
         }
     }
     return 0;

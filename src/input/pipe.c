@@ -6,7 +6,6 @@
 #include "base/arith.h"
 #include "base/error.h"
 #include "base/resources.h"
-#include "engine/blocking.h"
 
 #define BLOCK_SIZE HR_MIB
 

@@ -23,7 +23,7 @@ static uint64_t end_of_task(const struct hr_plan_input *input, uint64_t offset, 
 static hr_reasons reason_to_spare_cufile(const struct hr_cutter *cutter, uint64_t offset,
                                          uint64_t length)
 {
-    if (cutter->extent->facts->cufile == HR_CUFILE_ALWAYS) {
+    if (cutter->facts->cufile == HR_CUFILE_ALWAYS) {
         return 0;
     }
     if (cutter->input->direction == HR_WRITE) {
@@ -36,7 +36,7 @@ static hr_reasons reason_to_spare_cufile(const struct hr_cutter *cutter, uint64_
 
 static hr_reasons reason_for_cufile(const struct hr_cutter *cutter)
 {
-    if (cutter->extent->facts->cufile != HR_CUFILE_ALWAYS) {
+    if (cutter->facts->cufile != HR_CUFILE_ALWAYS) {
         return HR_BECAUSE(GDS_POSSIBLE);
     }
     return cutter->input->settings->require_gds ? HR_BECAUSE(GDS_REQUIRED)
@@ -45,33 +45,32 @@ static hr_reasons reason_for_cufile(const struct hr_cutter *cutter)
 
 void hr_cutter_give_to_cufile(const struct hr_cutter *cutter, struct hr_chunk *chunk)
 {
+    chunk->kind = HR_BY_CUFILE;
     chunk->route = HR_ROUTE_CUFILE_UNVERIFIED;
-    cutter->plan->cufile_chunk_count++;
     cutter->plan->reasons |= reason_for_cufile(cutter);
 }
 
-static int add_cufile_task(const struct hr_cutter *cutter, uint64_t offset, uint64_t end)
+static int add_cufile_task(struct hr_cutter *cutter, uint64_t offset, uint64_t end)
 {
-    struct hr_chunk *chunk = hr_cutter_add(cutter, offset, end);
+    struct hr_chunk *chunk = hr_cutter_add_next(cutter, offset, end);
     if (chunk == NULL) {
         return hr_fail_no_memory();
     }
     hr_cutter_give_to_cufile(cutter, chunk);
-    cutter->plan->piece_count++;
     return 0;
 }
 
 int hr_cut_for_cufile(struct hr_cutter *cutter, uint64_t offset, uint64_t end)
 {
-    if (cutter->extent->facts->cufile != HR_CUFILE_ALWAYS) {
-        hr_cutter_choose_sizes(cutter, end - offset);
+    if (cutter->facts->cufile != HR_CUFILE_ALWAYS) {
+        hr_cutter_choose_sizes(cutter, offset, end);
     }
     int rc = 0;
     while (rc == 0 && offset < end) {
         uint64_t cut = end_of_task(cutter->input, offset, end);
         hr_reasons reason = reason_to_spare_cufile(cutter, offset, cut - offset);
         cutter->plan->reasons |= reason;
-        rc = reason != 0 ? hr_cut_range(cutter, offset, cut) : add_cufile_task(cutter, offset, cut);
+        rc = reason != 0 ? hr_cut_local(cutter, offset, cut) : add_cufile_task(cutter, offset, cut);
         offset = cut;
     }
     return rc;

@@ -1,6 +1,7 @@
 /*
- * Plans a read from sources. Its ranges are cut at the lines of a grid into parts, and the parts of
- * a cell that lie near each other make a chunk. Which source gets which chunks is left to the run.
+ * Plans a read from mirrors. Its extents are cut at the lines of a grid into parts, and the parts
+ * of a cell that lie near each other make a chunk. Which mirror gets which chunks is left to the
+ * run.
  */
 #include <stdlib.h>
 
@@ -11,7 +12,7 @@
 static uint64_t cell_size(const struct hr_cutter *cutter)
 {
     uint64_t task_size = cutter->input->settings->task_size;
-    return task_size == HR_AUTO || cutter->extent->facts->residency != NULL
+    return task_size == HR_AUTO || cutter->facts->residency != NULL
                ? HR_CACHE_BLOCK
                : hr_min(task_size, HR_CACHE_BLOCK);
 }
@@ -57,15 +58,13 @@ static size_t span_parts(const struct hr_plan *plan, size_t first, uint64_t cell
     return (size_t)(part - plan->parts);
 }
 
-int hr_cut_for_sources(const struct hr_cutter *cutter)
+int hr_cut_for_mirrors(const struct hr_cutter *cutter)
 {
-    const struct hr_plan_input *input = cutter->input;
-    const struct hr_source_facts *facts = cutter->extent->facts;
+    const struct hr_source_facts *facts = cutter->facts;
     struct hr_plan *plan = cutter->plan;
-    struct hr_range whole = {cutter->extent->offset, cutter->scale, 0};
+    const struct hr_source *source = cutter->source;
     uint64_t cell = cell_size(cutter);
-    int rc = input->range_count > 0 ? cut_parts(input->ranges, input->range_count, cell, plan)
-                                    : cut_parts(&whole, 1, cell, plan);
+    int rc = cut_parts(cutter->input->extents->items + source->first, source->count, cell, plan);
     for (size_t first = 0, next; rc == 0 && first < plan->part_count; first = next) {
         uint64_t start = plan->parts[first].offset;
         uint64_t cell_start = start - (start % cell);
@@ -80,13 +79,11 @@ int hr_cut_for_sources(const struct hr_cutter *cutter)
         if (chunk == NULL) {
             return hr_fail_no_memory();
         }
-        chunk->address = cutter->extent->address;
-        chunk->route = is_cached ? HR_ROUTE_BUFFERED : facts->source_route;
+        chunk->kind = HR_BY_MIRRORS;
+        chunk->route = is_cached ? HR_ROUTE_BUFFERED : facts->mirror_route;
         chunk->first_range = first;
         chunk->joined_count = (uint32_t)(next - first);
-        plan->piece_count++;
-        plan->reasons |= is_cached ? HR_BECAUSE(FROM_CACHE_FOLDER) : facts->drawn_because;
-        plan->reasons |= input->on_gpu ? HR_BECAUSE(GPU_STAGED) : 0;
+        plan->reasons |= is_cached ? HR_BECAUSE(FROM_CACHE_FOLDER) : facts->mirrored_because;
     }
     return rc;
 }

@@ -1,4 +1,4 @@
-/* What the planner's files share. */
+/* What the planner's files share: the state of cutting one source, and the ways to cut it. */
 #ifndef HR_PLAN_CUTTER_H
 #define HR_PLAN_CUTTER_H
 
@@ -7,49 +7,56 @@
 
 #define HR_MAX_CHUNK (4 * HR_MIB)
 
-/* What is decided once for an extent. */
 struct hr_cutter {
     const struct hr_plan_input *input;
     struct hr_plan *plan;
-    const struct hr_extent *extent;
-    uint32_t extent_index;
-    uint64_t scale; /* the bytes that the sizes should suit: the extent's, or its whole list's */
+    const struct hr_source *source;
+    const struct hr_source_facts *facts;
+    bool on_gpu;
+    uint64_t scale; /* the bytes of the whole list, which the sizes should suit */
+
+    /* For the stretch of the file that is being cut. */
+    const struct hr_range *range; /* the extent in which the last chunk ended */
     bool direct;
     size_t alignment; /* of the cuts; 1 unless direct */
     uint64_t chunk_size;
     uint64_t piece_size; /* for buffered chunks */
-
-    /* If the extent is ranges that abut in the file: the next to be cut, and their buffer. */
-    const struct hr_range *joined;
-    char *buffer;
+    bool seems_cached;
 };
 
 static inline enum hr_residency hr_cutter_residency(const struct hr_cutter *cutter, uint64_t offset,
                                                     uint64_t length)
 {
-    const struct hr_source_facts *facts = cutter->extent->facts;
-    return facts->residency(facts->source, offset, length);
+    return cutter->facts->residency(cutter->facts->cache, offset, length);
 }
 
-/* Appends a buffered chunk that moves in place. NULL if there is no memory. */
+/* Appends a local chunk that is buffered and not staged. NULL if there is no memory. */
 struct hr_chunk *hr_cutter_add(const struct hr_cutter *cutter, uint64_t offset, uint64_t end);
+
+/* The same for the next chunk of the stretch, with its place in memory. */
+struct hr_chunk *hr_cutter_add_next(struct hr_cutter *cutter, uint64_t offset, uint64_t end);
 
 /* Why the settings choose the page cache, or O_DIRECT. */
 hr_reasons hr_cutter_policy(const struct hr_cutter *cutter, bool wants_direct);
 
-/* In plan.c. The last cuts all of the cutter's extent, by whichever route the facts call for. */
-void hr_cutter_choose_sizes(struct hr_cutter *cutter, uint64_t length);
-int hr_cut_range(struct hr_cutter *cutter, uint64_t offset, uint64_t end);
-int hr_cut_extent(struct hr_cutter *cutter);
+/* Sets the sizes of the stretch's local chunks and pieces. */
+void hr_cutter_choose_sizes(struct hr_cutter *cutter, uint64_t offset, uint64_t end);
 
-/* In plan_cufile.c. */
-int hr_cut_for_cufile(struct hr_cutter *cutter, uint64_t offset, uint64_t end);
 void hr_cutter_give_to_cufile(const struct hr_cutter *cutter, struct hr_chunk *chunk);
 
-/* In plan_sources.c. */
-int hr_cut_for_sources(const struct hr_cutter *cutter);
+/* Cuts `length` bytes of extents that abut in the file, by the route that the facts call for. */
+int hr_cut_stretch(const struct hr_cutter *whole, const struct hr_range *first, uint64_t length);
 
-/* In plan_packs.c. */
-int hr_cut_list(const struct hr_cutter *cutter);
+/* Cuts a part of the stretch for the page cache and O_DIRECT. */
+int hr_cut_local(struct hr_cutter *cutter, uint64_t offset, uint64_t end);
+
+/* Cuts the stretch into cuFile's tasks, and local chunks where those serve better. */
+int hr_cut_for_cufile(struct hr_cutter *cutter, uint64_t offset, uint64_t end);
+
+/* Cuts all of a source whose extents are scattered. */
+int hr_cut_scattered(const struct hr_cutter *cutter);
+
+/* Cuts all of a source that has mirrors. */
+int hr_cut_for_mirrors(const struct hr_cutter *cutter);
 
 #endif

@@ -1,58 +1,114 @@
-/* A transfer's own, checked copy of its ranges. */
+/*
+ * What every call hands to the engine: a list of extents over any number of sources, and any number
+ * of allocations in one kind of memory. An extent is a range of its source's file, with a position
+ * in the list's buffer.
+ */
 #ifndef HR_PLAN_EXTENTS_H
 #define HR_PLAN_EXTENTS_H
 
-#include "base/pool.h"
+#include "base/error.h"
 #include "base/range.h"
 #include "gpu/memory.h"
 #include "headrace/ranges.h"
+#include "plan/facts.h"
 
-/* Zero at first, but for the buffer's size and the workers. */
-struct hr_range_list {
-    hr_ranges given; /* its size is 0 unless the transfer has ranges */
-    size_t buffer_size;
-    bool spans_allocations;     /* so no CUDA copy may cover two ranges, even where they abut */
-    struct hr_job_group *group; /* whose workers help with a long list */
-    unsigned threads;
-    struct hr_memory arrays; /* those on the GPU, if any is */
-    bool is_all_on_gpu;
-
-    /* NULL while the arrays are on the GPU. */
-    struct hr_range *items;
-    uint64_t total;
-    uint64_t longest;
-    uint64_t start; /* of the first and the last byte that they name */
-    uint64_t end;
+/* A file, and the extents of the list that lie in it. */
+struct hr_source {
+    hr_file *file;
+    size_t first; /* its extents are `count` items from this index */
+    size_t count;
+    uint64_t total;    /* their bytes */
+    uint64_t longest;  /* the largest length among them */
+    uint64_t start;    /* the lowest offset that they name */
+    uint64_t end;      /* just past the highest */
+    bool is_cut_short; /* some of them reached past the end of the file */
+    struct hr_source_facts facts;
 };
 
-/* Checks the ranges and copies them, unless they have to wait for their stream. */
-int hr_range_list_accept(struct hr_range_list *list, const hr_ranges *given);
+/* Zero at first, but for the members down to `items`. Free it. */
+struct hr_extents {
+    char *buffer;
+    size_t buffer_size;
+    struct hr_memory memory;
+    bool spans_allocations; /* so no CUDA copy may cover two extents, even where they abut */
+    bool is_scattered;      /* small extents should be packed together */
+    bool is_model;          /* the load of a checkpoint, which may wait for the GPU's other work */
+    uint64_t working_set;   /* the size of all the files that are read with these, or 0 */
+    hr_file_list *files;    /* if not NULL, the extents are all of these files, one each */
 
-static inline bool hr_range_list_is_given(const struct hr_range_list *list)
+    struct hr_range *items; /* NULL while the caller's arrays are on the GPU */
+    size_t count;
+    size_t capacity;
+    struct hr_source *sources;
+    size_t source_count;
+    const char *path;      /* for messages */
+    const hr_file *failed; /* the source of the error, if one is known */
+
+    hr_ranges given;         /* the caller's arrays, if the extents came as such */
+    struct hr_memory arrays; /* those that are on a GPU, if any is */
+    bool is_all_on_gpu;
+};
+
+/* The extents that are added next lie in `file`. */
+int hr_extents_add_source(struct hr_extents *extents, hr_file *file);
+
+/* Makes room for that many in all. */
+int hr_extents_reserve(struct hr_extents *extents, size_t capacity);
+
+static inline void hr_source_include(struct hr_source *source, struct hr_range range)
 {
-    return list->given.size != 0;
+    if (range.length > 0) {
+        source->start = source->total > 0 ? hr_min(source->start, range.offset) : range.offset;
+        source->end = hr_max(source->end, range.offset + range.length);
+        source->longest = hr_max(source->longest, range.length);
+        source->total += range.length;
+    }
 }
 
-static inline bool hr_range_list_is_unseen(const struct hr_range_list *list)
+/* Adds one to the last source. */
+static inline int hr_extents_add(struct hr_extents *extents, struct hr_range range)
 {
-    return list->arrays.kind == HR_MEMORY_GPU && list->items == NULL;
+    if (extents->count == extents->capacity &&
+        hr_extents_reserve(extents, (4 * extents->capacity) + 1) < 0) {
+        return -ENOMEM;
+    }
+    struct hr_source *source = &extents->sources[extents->source_count - 1];
+    extents->items[extents->count++] = range;
+    source->count++;
+    hr_source_include(source, range);
+    return 0;
+}
+
+/* Makes an empty list the stretch of `file` from `offset` that fills its buffer. */
+int hr_extents_set_one(struct hr_extents *extents, hr_file *file, uint64_t offset);
+
+/*
+ * Makes an empty list the caller's ranges in `file`. They are checked and copied on up to `threads`
+ * threads, unless they are on a GPU and so have to wait for their stream.
+ */
+int hr_extents_set_ranges(struct hr_extents *extents, hr_file *file, const hr_ranges *given,
+                          unsigned threads);
+
+static inline bool hr_extents_are_on_gpu(const struct hr_extents *extents)
+{
+    return extents->arrays.kind == HR_MEMORY_GPU && extents->items == NULL;
 }
 
 /* Fetches such ranges and checks them. They must end by `limit`. */
-int hr_range_list_download(struct hr_range_list *list, uint64_t limit);
+int hr_extents_download(struct hr_extents *extents, uint64_t limit, unsigned threads);
 
-/* Shortens the ranges to a file of that size. */
-void hr_range_list_clip(struct hr_range_list *list, uint64_t file_size);
+uint64_t hr_extents_total(const struct hr_extents *extents);
 
-/* Orders the items by offset, after which their indices are no longer the caller's. */
-void hr_range_list_sort(struct hr_range_list *list);
+/* Shortens a source's extents to the size in its facts. */
+void hr_extents_clip(struct hr_extents *extents, struct hr_source *source);
 
-/* Takes `part` out of the range that holds it, which adds an item. The totals stay as they are. */
-int hr_range_list_remove(struct hr_range_list *list, struct hr_range part);
+/* Orders a source's extents by offset, after which their indices are no longer the caller's. */
+void hr_extents_sort(struct hr_extents *extents, const struct hr_source *source);
 
-/* Makes room for `count` items, for a caller that fills them in itself. */
-int hr_range_list_allocate(struct hr_range_list *list, size_t count);
+/* Splits the extent that holds `part` in two, without it. The source's totals stay as they are. */
+int hr_extents_remove(struct hr_extents *extents, struct hr_source *source, size_t index,
+                      struct hr_range part);
 
-void hr_range_list_free(struct hr_range_list *list);
+void hr_extents_free(struct hr_extents *extents);
 
 #endif

@@ -1,16 +1,15 @@
-#include "routes/file_list.h"
-
+/* The route of a list of whole files. Small ones share a slot, and any other is a part of its own.
+ */
 #include <fcntl.h>
 #include <inttypes.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/parallel.h"
-#include "engine/part.h"
 #include "headrace/remote.h"
 #include "observe/trace.h"
 #include "remote/client.h"
-#include "staging/staging.h"
+#include "routes/slots.h"
 #include "storage/local_io.h"
 
 #define FILES_PER_TURN 32
@@ -22,32 +21,32 @@
 /* Stops the transfer with the thread's error, which then names this file. */
 static int blame(struct hr_transfer *transfer, size_t index)
 {
-    if (hr_transfer_fail(transfer)) {
-        transfer->files->failed = index;
-        transfer->path = transfer->files->paths[index];
+    if (hr_call_fail(transfer->call)) {
+        transfer->extents->files->failed = index;
+        transfer->extents->path = transfer->extents->files->paths[index];
     }
     return hr_last_error()->code;
 }
 
 static int open_member(struct hr_transfer *transfer, const char *path, hr_file **file)
 {
-    hr_options options = hr_part_options(transfer);
-    options.override = transfer->options.override;
-    options.remote = transfer->options.remote;
-    return hr_open_with(path, "r", &options, file);
+    struct hr_call step;
+    hr_transfer_begin_step(transfer, &step);
+    return hr_call_end(
+        &step, hr_file_open_in(&step, path, "r", transfer->call->options.remote, file), NULL);
 }
 
 /* It is opened again for its read, so that a long list holds few descriptors and little memory. */
 static void measure_url(struct hr_transfer *transfer, size_t index)
 {
-    struct hr_range *range = &transfer->list.items[index];
+    struct hr_range *range = &transfer->extents->items[index];
     *range = (struct hr_range){0};
     hr_file *file;
-    int rc = open_member(transfer, transfer->files->paths[index], &file);
+    int rc = open_member(transfer, transfer->extents->files->paths[index], &file);
     if (rc == 0) {
         hr_file_measure(file, &range->length);
         hr_close(file);
-    } else if (rc == -ENOENT && transfer->files->skip_missing) {
+    } else if (rc == -ENOENT && transfer->extents->files->skip_missing) {
         range->offset = IS_SKIPPED;
     } else {
         blame(transfer, index);
@@ -58,15 +57,16 @@ static bool measure(void *argument, size_t first, size_t end)
 {
     struct hr_transfer *transfer = argument;
     for (size_t i = first; i < end; i++) {
-        if (transfer->has_urls && hr_is_url(transfer->files->paths[i])) {
+        if (transfer->source->facts.has_urls && hr_is_url(transfer->extents->files->paths[i])) {
             measure_url(transfer, i);
             continue;
         }
         struct stat status;
-        bool is_plain = stat(transfer->files->paths[i], &status) == 0 && S_ISREG(status.st_mode) &&
-                        status.st_blocks > 0;
-        transfer->list.items[i] = is_plain ? (struct hr_range){.length = (uint64_t)status.st_size}
-                                           : (struct hr_range){.offset = NEEDS_A_CLOSER_LOOK};
+        bool is_plain = stat(transfer->extents->files->paths[i], &status) == 0 &&
+                        S_ISREG(status.st_mode) && status.st_blocks > 0;
+        transfer->extents->items[i] = is_plain
+                                          ? (struct hr_range){.length = (uint64_t)status.st_size}
+                                          : (struct hr_range){.offset = NEEDS_A_CLOSER_LOOK};
     }
     return hr_transfer_is_running(transfer);
 }
@@ -85,10 +85,10 @@ static int look_closer(const char *path, uint64_t *size)
 
 static int lay_out(struct hr_transfer *transfer)
 {
-    hr_file_list *files = transfer->files;
+    hr_file_list *files = transfer->extents->files;
     uint64_t total = 0;
     for (size_t i = 0; i < files->count; i++) {
-        struct hr_range *range = &transfer->list.items[i];
+        struct hr_range *range = &transfer->extents->items[i];
         int rc = range->offset == IS_SKIPPED ? -ENOENT : 0;
         if (range->offset == NEEDS_A_CLOSER_LOOK) {
             rc = look_closer(files->paths[i], &range->length);
@@ -105,34 +105,42 @@ static int lay_out(struct hr_transfer *transfer)
         }
         total += range->length < INT64_MAX - total ? range->length : INT64_MAX - total;
     }
-    transfer->list.total = total;
-    return total <= transfer->list.buffer_size
+    transfer->source->total = total;
+    return total <= transfer->extents->buffer_size
                ? 0
                : hr_fail_argument("the buffer is too small: the files have %" PRIu64
                                   " bytes, and it has %zu",
-                                  total, transfer->list.buffer_size);
+                                  total, transfer->extents->buffer_size);
 }
 
-int hr_files_survey(struct hr_transfer *transfer)
+static int survey(struct hr_transfer *transfer, struct hr_source *source)
 {
-    transfer->caller = pthread_self();
-    int rc = hr_range_list_allocate(&transfer->list, transfer->files->count);
+    struct hr_extents *extents = transfer->extents;
+    if (extents->files == NULL) {
+        return 0;
+    }
+    int rc = hr_extents_reserve(extents, extents->files->count);
     if (rc < 0) {
         return rc;
     }
-    for (size_t i = 0; !transfer->has_urls && i < transfer->files->count; i++) {
-        transfer->has_urls = hr_is_url(transfer->files->paths[i]);
+    extents->count = source->count = extents->files->count;
+    if (hr_transfer_is_on_gpu(transfer) && hr_cufile_is_demanded(&transfer->call->settings)) {
+        source->facts.cufile = HR_CUFILE_ALWAYS;
     }
-    if (transfer->has_urls) {
+    for (size_t i = 0; !source->facts.has_urls && i < extents->files->count; i++) {
+        source->facts.has_urls = hr_is_url(extents->files->paths[i]);
+    }
+    if (source->facts.has_urls) {
         transfer->threads =
-            (unsigned)hr_min(HR_WAITING_WORKERS, hr_connection_limit(&transfer->settings));
-        transfer->job.pool_size = HR_WAITING_WORKERS;
-        transfer->job.waits = true;
+            (unsigned)hr_min(HR_WAITING_WORKERS, hr_connection_limit(&transfer->call->settings));
+        transfer->pool_size = HR_WAITING_WORKERS;
+        transfer->waits = true;
     }
-    struct hr_loop loop = {measure, transfer, transfer->files->count,
-                           transfer->has_urls ? 1 : FILES_PER_TURN};
-    hr_parallel_for(&loop, &transfer->file->jobs, transfer->threads);
-    return hr_transfer_is_running(transfer) ? lay_out(transfer) : -ECANCELED;
+    struct hr_loop loop = {measure, transfer, extents->files->count,
+                           source->facts.has_urls ? 1 : FILES_PER_TURN};
+    hr_parallel_for(&loop, &source->file->jobs, transfer->threads);
+    rc = hr_transfer_is_running(transfer) ? lay_out(transfer) : -ECANCELED;
+    return rc < 0 ? rc : HR_TAKEN;
 }
 
 static int fail_changed(void)
@@ -160,19 +168,27 @@ static int read_small(const char *path, char *memory, size_t size)
 
 static int read_large(struct hr_transfer *transfer, const char *path, char *memory, size_t size)
 {
-    hr_file *file;
+    hr_file *file = NULL;
     int rc = open_member(transfer, path, &file);
-    if (rc == 0) {
-        rc = hr_part_read_file(transfer, file, memory, size);
-        hr_close(file);
+    if (rc < 0) {
+        return rc;
     }
+    struct hr_extents part = {
+        .buffer = memory, .buffer_size = size, .memory = transfer->extents->memory};
+    rc = hr_extents_set_one(&part, file, 0);
+    rc = rc < 0 ? rc : transfer->run_part(transfer, &part);
+    rc = rc == 0 && part.sources->facts.size != size ? fail_changed() : rc;
+    hr_extents_free(&part);
+    hr_close(file);
     return rc;
 }
 
-int hr_files_move(struct hr_transfer *transfer, const struct hr_chunk *pack, struct hr_slot *slot)
+static int move(struct hr_transfer *transfer, const struct hr_chunk_batch *batch)
 {
-    const char *const *paths = transfer->files->paths;
-    const struct hr_range *first = &transfer->list.items[pack->first_range];
+    const struct hr_chunk *pack = batch->chunks[0];
+    struct hr_slot *slot = batch->slots[0];
+    const char *const *paths = transfer->extents->files->paths;
+    const struct hr_range *first = &transfer->extents->items[pack->first_range];
     if (pack->length == 0) {
         int rc = read_large(transfer, paths[pack->first_range], pack->address + first->position,
                             first->length);
@@ -191,15 +207,18 @@ int hr_files_move(struct hr_transfer *transfer, const struct hr_chunk *pack, str
     }
     hr_trace_pop();
     if (rc == 0) {
-        transfer->route_bytes[HR_ROUTE_BUFFERED] += pack->length;
-        hr_staging_account(transfer, slot, pack->length);
+        hr_tally_count(&transfer->call->tally, HR_ROUTE_BUFFERED, pack->length);
+        hr_slot_account(transfer, slot, pack->length);
     }
     if (slot != NULL && rc == 0) {
-        return hr_staging_send(transfer, pack, slot,
-                               &(struct hr_range){0, pack->length, first->position}, 1);
+        return hr_slot_send(transfer, pack, slot,
+                            &(struct hr_range){0, pack->length, first->position}, 1);
     }
     if (slot != NULL) {
-        hr_staging_release(transfer, pack, slot);
+        hr_slot_release(transfer, pack, slot);
     }
     return rc;
 }
+
+const struct hr_route_hooks hr_file_list_route = {
+    .survey = survey, .surveys_early = true, .move = move};

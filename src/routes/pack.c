@@ -2,7 +2,7 @@
 
 #include "cufile/batch.h"
 #include "observe/trace.h"
-#include "staging/staging.h"
+#include "routes/slots.h"
 
 /* A range lies at the same place in such a word in the slot as on the GPU, for the kernel's sake.
  */
@@ -18,7 +18,7 @@ struct walk {
 
 static struct walk start_walk(const struct hr_transfer *transfer, const struct hr_chunk *pack)
 {
-    const struct hr_range *first = transfer->list.items + pack->first_range;
+    const struct hr_range *first = transfer->extents->items + pack->first_range;
     return (struct walk){first, first + pack->range_count, pack->address, 0};
 }
 
@@ -47,7 +47,7 @@ size_t hr_pack_segments(const struct hr_transfer *transfer, const struct hr_chun
     size_t place;
     for (const struct hr_range *range; (range = step(&walk, &place)) != NULL;) {
         if (count > 0 && range->position == open.position + open.length &&
-            !transfer->list.spans_allocations) {
+            !transfer->extents->spans_allocations) {
             open.length += range->length;
         } else {
             open = (struct hr_range){place, range->length, range->position};
@@ -74,25 +74,25 @@ static size_t next_spans(struct walk *walk, char *slot_memory, struct hr_span sp
 static void account(struct hr_transfer *transfer, const struct hr_span_io *io,
                     const struct hr_slot *slot)
 {
-    bool on_gpu = transfer->memory.kind == HR_MEMORY_GPU;
-    transfer->route_bytes[HR_ROUTE_BUFFERED] += io->buffered_bytes;
-    transfer->route_bytes[HR_ROUTE_ODIRECT] += io->direct_bytes;
-    transfer->ring_bytes += io->ring_bytes;
-    hr_staging_account(transfer, slot, io->direct_bytes + (on_gpu ? io->buffered_bytes : 0));
+    bool on_gpu = hr_transfer_is_on_gpu(transfer);
+    hr_tally_count(&transfer->call->tally, HR_ROUTE_BUFFERED, io->buffered_bytes);
+    hr_tally_count(&transfer->call->tally, HR_ROUTE_ODIRECT, io->direct_bytes);
+    transfer->call->tally.ring_bytes += io->ring_bytes;
+    hr_slot_account(transfer, slot, io->direct_bytes + (on_gpu ? io->buffered_bytes : 0));
     if (io->met_cached) {
-        transfer->reasons |= HR_BECAUSE(ALREADY_CACHED);
+        transfer->call->tally.reasons |= HR_BECAUSE(ALREADY_CACHED);
     }
-    if (io->bounce != NULL && transfer->file->local.direct_refusal != 0) {
-        transfer->reasons |= HR_BECAUSE(DIRECT_REFUSED);
+    if (io->bounce != NULL && io->file->direct_refusal != 0) {
+        transfer->call->tally.reasons |= HR_BECAUSE(DIRECT_REFUSED);
     }
 }
 
 static int move_spans(struct hr_transfer *transfer, const struct hr_chunk *pack,
                       const struct hr_slot *slot)
 {
-    bool on_gpu = transfer->memory.kind == HR_MEMORY_GPU;
+    bool on_gpu = hr_transfer_is_on_gpu(transfer);
     struct hr_span_io io =
-        hr_spans_begin(&transfer->file->local, transfer->direction, pack->range_count);
+        hr_spans_begin(&pack->source->file->local, transfer->call->direction, pack->range_count);
     if (pack->route == HR_ROUTE_ODIRECT) {
         struct hr_pack_layout layout = hr_pack_layout(slot->size);
         io.bounce = slot->memory + layout.bounce_at;
@@ -106,8 +106,8 @@ static int move_spans(struct hr_transfer *transfer, const struct hr_chunk *pack,
     int rc = 0;
     for (size_t count; rc == 0 && hr_transfer_is_running(transfer) &&
                        (count = next_spans(&walk, on_gpu ? slot->memory : NULL, spans)) > 0;) {
-        rc = transfer->direction == HR_READ ? hr_spans_read(&io, spans, count)
-                                            : hr_spans_write(&io, spans, count);
+        rc = transfer->call->direction == HR_READ ? hr_spans_read(&io, spans, count)
+                                                  : hr_spans_write(&io, spans, count);
     }
     hr_trace_pop();
     hr_spans_end(&io);
@@ -117,24 +117,50 @@ static int move_spans(struct hr_transfer *transfer, const struct hr_chunk *pack,
     return rc;
 }
 
-int hr_pack_move(struct hr_transfer *transfer, const struct hr_chunk *pack, struct hr_slot *slot)
+/* After false the pack has to be read the usual way, which also finds any error. */
+static bool read_from_mapping(struct hr_transfer *transfer, const struct hr_chunk *pack,
+                              const struct hr_slot *slot, const struct hr_mapping *mapping)
+{
+    if (mapping->pages == NULL || transfer->call->direction != HR_READ) {
+        return false;
+    }
+    hr_trace_push(hr_route_name(HR_ROUTE_BUFFERED), pack->length);
+    struct walk walk = start_walk(transfer, pack);
+    struct hr_span spans[HR_MAX_SPANS];
+    bool is_read = true;
+    for (size_t count;
+         is_read && (count = next_spans(&walk, slot != NULL ? slot->memory : NULL, spans)) > 0;) {
+        is_read = hr_mapping_read(mapping, spans, count);
+    }
+    hr_trace_pop();
+    if (!is_read || !hr_mapping_is_whole(mapping, &pack->source->file->local)) {
+        return false;
+    }
+    hr_tally_count(&transfer->call->tally, HR_ROUTE_BUFFERED, pack->length);
+    hr_slot_account(transfer, slot, pack->length);
+    transfer->call->tally.reasons |= HR_BECAUSE(MAPPED_READ);
+    return true;
+}
+
+int hr_pack_move(struct hr_transfer *transfer, const struct hr_chunk *pack, struct hr_slot *slot,
+                 const struct hr_mapping *mapping)
 {
     struct hr_range *segments = NULL;
     size_t count = 0;
-    if (transfer->memory.kind == HR_MEMORY_GPU) {
+    if (hr_transfer_is_on_gpu(transfer)) {
         segments = (struct hr_range *)(void *)(slot->memory + hr_pack_layout(slot->size).table_at);
         count = hr_pack_segments(transfer, pack, segments);
     }
-    bool is_read = transfer->direction == HR_READ;
-    int rc = count > 0 && !is_read ? hr_staging_fetch(transfer, pack, slot, segments, count) : 0;
-    if (rc == 0) {
+    bool is_read = transfer->call->direction == HR_READ;
+    int rc = count > 0 && !is_read ? hr_slot_fetch(transfer, pack, slot, segments, count) : 0;
+    if (rc == 0 && !read_from_mapping(transfer, pack, slot, mapping)) {
         rc = move_spans(transfer, pack, slot);
     }
     if (rc == 0 && count > 0 && is_read && hr_transfer_is_running(transfer)) {
-        return hr_staging_send(transfer, pack, slot, segments, count);
+        return hr_slot_send(transfer, pack, slot, segments, count);
     }
     if (slot != NULL) {
-        hr_staging_release(transfer, pack, slot);
+        hr_slot_release(transfer, pack, slot);
     }
     return rc;
 }
@@ -146,8 +172,8 @@ int hr_pack_move_by_cufile(struct hr_transfer *transfer, const struct hr_chunk *
     struct hr_span spans[HR_MAX_SPANS];
     int rc = 0;
     for (size_t count; rc == 0 && (count = next_spans(&walk, NULL, spans)) > 0;) {
-        rc = hr_cufile_move_spans(transfer->file->cufile, transfer->memory.context,
-                                  transfer->direction, spans, count, work);
+        rc = hr_cufile_move_spans(transfer->source->file->cufile, transfer->extents->memory.context,
+                                  transfer->call->direction, spans, count, work);
     }
     return rc;
 }

@@ -105,7 +105,7 @@ static int look(struct hr_store *store, const char *name, struct hr_entry_status
     hr_file *file = NULL;
     int rc = open_file(store, name, &file);
     if (rc == 0) {
-        const struct hr_object *object = file->sources->items[0].object;
+        const struct hr_object *object = file->mirrors->items[0].object;
         *status = (struct hr_entry_status){
             .modified = hr_file_modified(file),
             .version = hr_hash_text(hr_hash_text(HR_HASH_START, object->etag), object->modified)};

@@ -3,6 +3,7 @@
 #define HR_SAVE_DISK_H
 
 #include "save/job.h"
+#include "source/file.h"
 #include "storage/draft.h"
 
 struct hr_disk {

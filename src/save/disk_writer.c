@@ -3,7 +3,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "engine/extent_list.h"
+#include "engine/extent_batch.h"
 #include "save/disk.h"
 #include "storage/local_io.h"
 
@@ -78,18 +78,16 @@ static int write_data(struct hr_call *call, const struct hr_save_job *job,
     uint64_t offset = output->header.length;
     if (job->snapshot != NULL) {
         const char *data = job->snapshot + items[output->first_item].position;
-        return hr_call_move(call,
-                            hr_arguments_at(HR_WRITE, file, data, output->data_size, offset, NULL),
-                            NULL, output->data_size);
+        return hr_step_on_host(hr_step_move, call, file, data, output->data_size, offset);
     }
-    struct hr_extent_list list = {.call = call};
+    struct hr_extent_batch batch = {.call = call};
     int rc = 0;
     for (size_t i = output->first_item; rc == 0 && i < output->end_item; i++) {
-        rc = hr_extent_list_start_buffer(&list, file, items[i].context);
-        rc = rc < 0 ? rc : hr_extent_list_add(&list, offset, items[i].nbytes, items[i].data);
+        rc = hr_extent_batch_start_buffer(&batch, file, items[i].context);
+        rc = rc < 0 ? rc : hr_extent_batch_add(&batch, offset, items[i].nbytes, items[i].data);
         offset += items[i].nbytes;
     }
-    return hr_extent_list_finish(&list, rc);
+    return hr_extent_batch_finish(&batch, rc);
 }
 
 static int write_output(const struct hr_save_job *job, const struct hr_output *output,
@@ -150,19 +148,18 @@ static int write_draft(const struct hr_save_job *job, const struct hr_output *ou
 {
     struct hr_disk *disk = hr_disk_of(job->store);
     struct hr_call *call = job->store->call;
-    hr_report before = call->report;
     int rc = write_draft_once(job, output, draft);
     if (rc < 0 && may_need_order(disk, rc)) {
         char name[NAME_MAX + 1];
         memcpy(name, draft->name, sizeof name);
         hr_draft_discard(draft);
-        call->report = before;
         disk->is_sequential = true;
         rc = hr_draft_create(draft, &disk->folder, name, disk->permissions.is_known);
         rc = rc < 0 ? rc : write_draft_once(job, output, draft);
     }
     if (rc == 0 && disk->is_sequential) {
-        hr_call_explain(call, "The mount refused a write, so one thread wrote it all in order.");
+        hr_tally_remark(&call->tally,
+                        "The mount refused a write, so one thread wrote it all in order.");
     }
     return rc < 0 ? rc : hr_call_check(call);
 }

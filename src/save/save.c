@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "base/hash.h"
+#include "engine/request.h"
 #include "headrace/remote.h"
 #include "save/job.h"
 

@@ -39,10 +39,7 @@ void hr_store_warn(const struct hr_store *store, const char *format, ...)
     vsnprintf(sentence, sizeof sentence, format, arguments);
     va_end(arguments);
     hr_log(HR_LOG_WARNING, "%s", sentence);
-    /* It matters more than the last word on the routes. */
-    hr_report *report = &store->call->report;
-    report->reason_count = hr_min(report->reason_count, HR_MAX_REASONS - 1);
-    hr_call_explain(store->call, sentence);
+    hr_tally_remark(&store->call->tally, sentence);
 }
 
 int hr_listing_add(struct hr_listing *listing, const char *name, const char *upload,

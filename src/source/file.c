@@ -93,7 +93,7 @@ int hr_file_open_in(struct hr_call *call, const char *path, const char *mode,
         hr_redact(path, file->path, strlen(path) + 1);
     }
     int rc =
-        file != NULL ? hr_sources_open_url(file, call, path, mode, remote) : hr_fail_no_memory();
+        file != NULL ? hr_mirrors_open_url(file, call, path, mode, remote) : hr_fail_no_memory();
     if (rc < 0) {
         hr_close(file);
         return hr_fail_during("open", path);
@@ -138,7 +138,7 @@ int hr_close(hr_file *file)
         return 0;
     }
     hr_cufile_detach(file->cufile);
-    hr_sources_free(file->sources);
+    hr_mirrors_free(file->mirrors);
     int rc = hr_local_close(&file->local) < 0 ? hr_fail_during("close", file->path) : 0;
     free(file);
     return rc;
@@ -146,24 +146,24 @@ int hr_close(hr_file *file)
 
 int hr_file_measure(const hr_file *file, uint64_t *size)
 {
-    if (file->sources == NULL) {
+    if (file->mirrors == NULL) {
         return hr_local_size(&file->local, size);
     }
-    *size = file->sources->size;
+    *size = file->mirrors->size;
     return 0;
 }
 
 int hr_file_measure_for_read(hr_file *file, uint64_t end, uint64_t *size)
 {
-    return file->sources == NULL ? hr_local_size_for_read(&file->local, end, size)
+    return file->mirrors == NULL ? hr_local_size_for_read(&file->local, end, size)
                                  : hr_file_measure(file, size);
 }
 
 uint64_t hr_file_modified(const hr_file *file)
 {
     struct stat status;
-    if (file->sources != NULL) {
-        return hr_object_modified(file->sources->items[0].object);
+    if (file->mirrors != NULL) {
+        return hr_object_modified(file->mirrors->items[0].object);
     }
     return fstat(file->local.fd, &status) == 0 ? hr_nanoseconds(status.st_mtim) : 0;
 }
@@ -182,7 +182,7 @@ int hr_sync(hr_file *file)
         return hr_fail_argument("hr_sync was given NULL");
     }
     /* An upload is durable once it has completed. */
-    return file->sources == NULL && hr_local_sync(&file->local) < 0
+    return file->mirrors == NULL && hr_local_sync(&file->local) < 0
                ? hr_fail_during("sync", file->path)
                : 0;
 }

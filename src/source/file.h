@@ -1,4 +1,4 @@
-/* The public file handle: a local file or sources, and its share of the workers and the arena. */
+/* The public file handle: a local file or mirrors, and its share of the workers and the arena. */
 #ifndef HR_SOURCE_FILE_H
 #define HR_SOURCE_FILE_H
 
@@ -9,20 +9,20 @@
 #include "storage/local.h"
 
 /*
- * cuFile's writes call CUDA while they hold the file's write lock, and a lane must never wait for
- * CUDA. So a handle has one kind of writer or the other.
+ * cuFile's writes call CUDA while they hold the file's write lock, and a stream queue must never
+ * wait for CUDA. So a handle has one kind of writer or the other.
  */
 enum hr_writer {
     HR_WRITER_UNDECIDED,
     HR_WRITER_CUFILE,
-    HR_WRITER_LANES
+    HR_WRITER_STREAMS
 };
 
 struct hr_file {
     atomic_uint references;
     atomic_uint fork_generation;
-    struct hr_local local;                   /* with sources, only its modes count */
-    struct hr_sources *sources;              /* NULL for a local file */
+    struct hr_local local;                   /* with mirrors, only its modes count */
+    struct hr_mirrors *mirrors;              /* NULL for a local file */
     struct hr_cufile_handle *_Atomic cufile; /* NULL until a transfer wants cuFile */
     struct hr_job_group jobs;
     struct hr_arena_share staging;

@@ -3,18 +3,19 @@
 #define HR_SOURCE_MIRRORS_H
 
 #include "call/call.h"
+#include "source/file.h"
 
 /* In the order in which a small read prefers them. */
-enum hr_source_kind {
-    HR_SOURCE_MEMORY,
-    HR_SOURCE_CACHE, /* a file that has only some blocks */
-    HR_SOURCE_FILE,
-    HR_SOURCE_REMOTE,
-    HR_SOURCE_ABSENT /* a replica that could not be opened */
+enum hr_mirror_kind {
+    HR_MIRROR_MEMORY,
+    HR_MIRROR_CACHE, /* a file that has only some blocks */
+    HR_MIRROR_FILE,
+    HR_MIRROR_REMOTE,
+    HR_MIRROR_ABSENT /* a replica that could not be opened */
 };
 
-struct hr_source {
-    enum hr_source_kind kind;
+struct hr_mirror {
+    enum hr_mirror_kind kind;
     hr_file *file;            /* a cache's or a replica's */
     struct hr_object *object; /* that file's, if there is one */
     const char *memory;
@@ -28,24 +29,24 @@ struct hr_source {
     atomic_uint tolerated; /* how many requests at once the server has allowed; 0 for any number */
 };
 
-struct hr_sources {
+struct hr_mirrors {
     _Atomic uint64_t size; /* only a write changes it */
     bool are_replicas;     /* or else an object, and perhaps its cache */
     atomic_size_t reads;   /* each starts with another replica, so that small ones share the load */
     struct hr_cache *cache;
     char trouble[HR_REASON_MAX]; /* why a replica or the cache is absent, as a clause, or "" */
     size_t count;
-    struct hr_source items[];
+    struct hr_mirror items[];
 };
 
 /* NULL if there is no memory. */
-struct hr_sources *hr_sources_new(size_t capacity);
+struct hr_mirrors *hr_mirrors_new(size_t capacity);
 
 /* Ignores NULL. */
-void hr_sources_free(struct hr_sources *sources);
+void hr_mirrors_free(struct hr_mirrors *mirrors);
 
 /* Makes a stand-in the handle of a URL. It must be closed, also after a failure. */
-int hr_sources_open_url(hr_file *file, struct hr_call *call, const char *url, const char *mode,
+int hr_mirrors_open_url(hr_file *file, struct hr_call *call, const char *url, const char *mode,
                         const hr_remote *remote);
 
 /* For an object that is to be written. */

@@ -11,7 +11,6 @@
 #include "base/arith.h"
 #include "base/clock.h"
 #include "base/pages.h"
-#include "base/resources.h"
 #include "base/thread.h"
 #include "headrace/pin.h"
 #include "storage/page_cache.h"
@@ -45,19 +44,10 @@ struct hr_pin {
     struct hr_saved_error refusal;
 };
 
-uint64_t hr_pin_limit(const struct hr_settings *settings)
-{
-    return settings->pin_limit != HR_AUTO ? settings->pin_limit : hr_available_memory() / 2;
-}
-
 int hr_open_window_on(hr_file *file, uint64_t start, uint64_t end, struct hr_context *context,
                       const struct hr_settings *settings, struct hr_window **window)
 {
-    /* An old descriptor of an overlay's file maps the lower layer, even after a copy to the upper.
-     */
-    int fd = hr_local_mount(&file->local) == HR_MOUNT_OVERLAY
-                 ? hr_local_reopen_for_reading(&file->local)
-                 : file->local.fd;
+    int fd = hr_local_descriptor_to_map(&file->local);
     if (fd < 0) {
         return hr_fail(HR_ERROR_ROUTE, ENOTSUP, "the file cannot be opened again (%s)",
                        hr_errno_text(-fd));
@@ -77,7 +67,7 @@ int hr_open_window_on(hr_file *file, uint64_t start, uint64_t end, struct hr_con
 static int take_stamp(const hr_file *file, struct stamp *stamp)
 {
     struct stat status;
-    if (file->sources != NULL) {
+    if (file->mirrors != NULL) {
         return hr_fail(HR_ERROR_ROUTE, ENOTSUP, "the file is remote or has replicas");
     }
     if (fstat(file->local.fd, &status) < 0) {

@@ -6,10 +6,7 @@
 #include "gpu/window.h"
 #include "source/file.h"
 
-/* The cap on all windows and the snapshot together. */
-uint64_t hr_pin_limit(const struct hr_settings *settings);
-
-/* As hr_window_open, within that cap. */
+/* As hr_window_open, within the setting pin_limit. */
 int hr_open_window_on(hr_file *file, uint64_t start, uint64_t end, struct hr_context *context,
                       const struct hr_settings *settings, struct hr_window **window);
 

@@ -1,22 +1,24 @@
 #include "staging/arena.h"
 
+#include <sched.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 
 #include "base/arith.h"
 #include "base/clock.h"
+#include "base/knob.h"
 #include "base/pages.h"
 #include "base/thread.h"
 #include "headrace/memory.h"
 
 /* Each copy costs the link about 3 microseconds, which is 4% of one of this size. */
-#define MAX_SLOT_SIZE (4 * HR_MIB)
+#define MAX_SLOT_SIZE (KNOB(SLOT, 4096) * HR_KIB)
 #define MIN_SLOT_SIZE (64 * HR_KIB)
 #define MIN_SLOT_COUNT 8
 
 /* With this many of its copies queued a client keeps the link busy, and more slots would only
  * lengthen the queue. */
-#define ENOUGH_DRAINING 6
+#define ENOUGH_DRAINING KNOB(DRAIN, 6)
 
 /* A request's last copies are its latency, so it stays awake for them. */
 #define FINAL_SPIN (2 * HR_MILLISECOND)
@@ -55,9 +57,21 @@ static void reset_arena(void)
 }
 HR_RESET_AFTER_FORK(reset_arena)
 
-size_t hr_arena_slot_size(uint64_t cap)
+static size_t slot_size_for(uint64_t cap)
 {
     return hr_clamp(hr_power_of_two_below(cap) / MIN_SLOT_COUNT, MIN_SLOT_SIZE, MAX_SLOT_SIZE);
+}
+
+struct hr_arena_client hr_staging_client(struct hr_arena_share *share, struct hr_context *context,
+                                         const struct hr_settings *settings)
+{
+    return (struct hr_arena_client){
+        .share = share,
+        .context = context,
+        .cap = settings->staging_size,
+        .slot_size = slot_size_for(settings->staging_size),
+        .spares_cpu = settings->prefer == HR_PREFER_LOW_CPU,
+    };
 }
 
 uint64_t hr_staging_in_use(void)
@@ -201,6 +215,18 @@ static bool is_within_share(const struct hr_arena_client *client, uint64_t cap)
 static struct hr_slot *find_idle(const struct hr_arena_client *client, int node)
 {
     struct hr_slot *found = NULL;
+    if (KNOB(AFFINE, 0)) {
+        int cpu = sched_getcpu();
+        HR_LIST_FOR_EACH (link, &arena.idle) {
+            if (slot_of(link)->size == client->slot_size && slot_of(link)->cpu == cpu) {
+                return slot_of(link);
+            }
+        }
+        if (KNOB(AFFINE, 0) == 2 && arena.total + client->slot_size <= client->cap &&
+            client->copies < ENOUGH_DRAINING) {
+            return NULL;
+        }
+    }
     HR_LIST_FOR_EACH (link, &arena.idle) {
         struct hr_slot *slot = slot_of(link);
         if (slot->size != client->slot_size || (node != HR_ANY_NODE && slot->node != node)) {
@@ -315,6 +341,7 @@ static void hand_out(struct hr_arena_client *client, struct hr_slot *slot)
     arena.held += slot->size;
     client->share->held += slot->size;
     slot->holder = client->share;
+    slot->cpu = sched_getcpu();
     slot->hold.is_stalled = false;
     if (!client->leases) {
         hr_hold_begin(&arena.holds, &slot->hold);
@@ -343,6 +370,18 @@ int hr_arena_acquire(struct hr_arena_client *client, uint64_t deadline, struct h
         }
     }
     return rc < 0 ? rc : 0;
+}
+
+int hr_arena_await(struct hr_arena_client *client, const _Atomic enum hr_outcome *outcome,
+                   struct hr_slot **slot)
+{
+    int rc = 0;
+    for (*slot = NULL; rc == 0 && *slot == NULL;) {
+        rc = hr_outcome_is_stopped(outcome)
+                 ? hr_fail_cancelled()
+                 : hr_arena_acquire(client, hr_now() + HR_SLOT_PATIENCE, slot);
+    }
+    return rc;
 }
 
 static void hand_back(struct hr_arena_client *client, struct hr_slot *slot, bool is_draining)

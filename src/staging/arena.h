@@ -14,7 +14,9 @@
 #include <stdatomic.h>
 
 #include "base/error.h"
+#include "base/settings.h"
 #include "base/stall.h"
+#include "call/outcome.h"
 #include "gpu/fence.h"
 
 /* What one file's transfers hold. Zero at first; the arena's own. */
@@ -50,17 +52,26 @@ struct hr_slot {
     struct hr_arena_share *holder;
     size_t size;
     int node;
+    int cpu;
     struct hr_context *pinned_in;
     uint64_t pin_retry_at;
     struct hr_fence fence;
     struct hr_arena_client *drainer;
 };
 
-/* The size of slot that suits a cap. */
-size_t hr_arena_slot_size(uint64_t cap);
+/* After this long without a slot a thread sees to other things, and then asks again. */
+#define HR_SLOT_PATIENCE (20 * HR_MILLISECOND)
+
+/* `context` is NULL for host memory. */
+struct hr_arena_client hr_staging_client(struct hr_arena_share *share, struct hr_context *context,
+                                         const struct hr_settings *settings);
 
 /* Leaves `*slot` NULL if none came free by `deadline`. */
 int hr_arena_acquire(struct hr_arena_client *client, uint64_t deadline, struct hr_slot **slot);
+
+/* Waits for one for as long as the outcome is neither a failure nor a cancellation. */
+int hr_arena_await(struct hr_arena_client *client, const _Atomic enum hr_outcome *outcome,
+                   struct hr_slot **slot);
 
 void hr_arena_release(struct hr_arena_client *client, struct hr_slot *slot);
 

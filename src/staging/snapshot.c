@@ -7,11 +7,12 @@
 #include "base/clock.h"
 #include "base/pages.h"
 #include "base/parallel.h"
+#include "base/range.h"
 #include "base/resources.h"
 #include "base/thread.h"
+#include "gpu/fence.h"
 #include "gpu/pin_budget.h"
 #include "headrace/tensors.h"
-#include "source/pin.h"
 
 #define HOST_PIECE (4 * HR_MIB)
 
@@ -291,7 +292,7 @@ int hr_snapshot_take(struct hr_snapshot *snapshot, struct hr_call *call,
         snprintf(sentence, sizeof sentence,
                  "The snapshot could not be pinned, so taking it was slower: %.300s.",
                  hr_last_error()->cause);
-        hr_call_explain(call, sentence);
+        hr_tally_remark(&call->tally, sentence);
     }
     struct items all = {snapshot->memory, items, items + count};
     if (has_host_items) {

@@ -6,7 +6,7 @@
 #include "base/clock.h"
 #include "base/thread.h"
 
-#define MAX_LANES 64
+#define MAX_QUEUES 64
 #define SENTRY_INTERVAL (100 * HR_MILLISECOND)
 #define CHECKS_TO_BE_SURE 3
 #define FIRST_SLOT_PATIENCE (20 * HR_MILLISECOND)
@@ -19,131 +19,133 @@ static struct {
     unsigned users;
     bool has_sentry;
     uint64_t leased;
-} lanes = {.lock = PTHREAD_MUTEX_INITIALIZER,
-           .has_users = PTHREAD_COND_INITIALIZER,
-           .all = HR_LIST_INIT(lanes.all)};
+} queues = {.lock = PTHREAD_MUTEX_INITIALIZER,
+            .has_users = PTHREAD_COND_INITIALIZER,
+            .all = HR_LIST_INIT(queues.all)};
 
-/* A child that could make lanes is one whose parent had made none. */
-static void reset_lanes(void)
+/* A child that could make queues is one whose parent had made none. */
+static void reset_queues(void)
 {
-    pthread_mutex_init(&lanes.lock, NULL);
+    pthread_mutex_init(&queues.lock, NULL);
 }
-HR_RESET_AFTER_FORK(reset_lanes)
+HR_RESET_AFTER_FORK(reset_queues)
 
 /* Needs the lock. */
-static void drop_user(struct hr_lane *lane)
+static void drop_user(struct hr_stream_queue *queue)
 {
-    lanes.users--;
-    lane->users--;
-    while (lane->users == 0 && lane->ring_size > 0) {
-        lanes.leased -= lane->is_excused ? 0 : lane->staging.slot_size;
-        hr_arena_release(&lane->staging, lane->ring[--lane->ring_size]);
+    queues.users--;
+    queue->users--;
+    while (queue->users == 0 && queue->ring_size > 0) {
+        queues.leased -= queue->is_excused ? 0 : queue->staging.slot_size;
+        hr_arena_release(&queue->staging, queue->ring[--queue->ring_size]);
     }
-    lane->is_excused = lane->is_excused && lane->users > 0;
+    queue->is_excused = queue->is_excused && queue->users > 0;
 }
 
-bool hr_lanes_are_idle(void)
+bool hr_stream_queues_are_idle(void)
 {
-    pthread_mutex_lock(&lanes.lock);
-    bool are_idle = lanes.users == 0;
-    pthread_mutex_unlock(&lanes.lock);
+    pthread_mutex_lock(&queues.lock);
+    bool are_idle = queues.users == 0;
+    pthread_mutex_unlock(&queues.lock);
     return are_idle;
 }
 
-static void *run_lane(void *argument)
+static void *run_queue(void *argument)
 {
-    struct hr_lane *lane = argument;
+    struct hr_stream_queue *queue = argument;
     for (;;) {
-        pthread_mutex_lock(&lanes.lock);
-        while (hr_list_is_empty(&lane->tasks)) {
-            pthread_cond_wait(&lane->has_task, &lanes.lock);
+        pthread_mutex_lock(&queues.lock);
+        while (hr_list_is_empty(&queue->tasks)) {
+            pthread_cond_wait(&queue->has_task, &queues.lock);
         }
-        struct hr_lane_task *task = HR_CONTAINER_OF(lane->tasks.next, struct hr_lane_task, link);
-        pthread_mutex_unlock(&lanes.lock);
+        struct hr_stream_task *task =
+            HR_CONTAINER_OF(queue->tasks.next, struct hr_stream_task, link);
+        pthread_mutex_unlock(&queues.lock);
         task->run(task);
-        pthread_mutex_lock(&lanes.lock);
+        pthread_mutex_lock(&queues.lock);
         hr_list_remove(&task->link);
-        drop_user(lane);
-        pthread_mutex_unlock(&lanes.lock);
+        drop_user(queue);
+        pthread_mutex_unlock(&queues.lock);
         task->retire(task);
     }
     return NULL;
 }
 
-/* Asks CUDA on the lanes' behalf whether their streams can still move. */
+/* Asks CUDA on the queues' behalf whether their streams can still move. */
 static void *run_sentry(void *unused)
 {
-    pthread_mutex_lock(&lanes.lock);
+    pthread_mutex_lock(&queues.lock);
     for (;;) {
-        while (lanes.users == 0) {
-            pthread_cond_wait(&lanes.has_users, &lanes.lock);
+        while (queues.users == 0) {
+            pthread_cond_wait(&queues.has_users, &queues.lock);
         }
-        pthread_mutex_unlock(&lanes.lock);
+        pthread_mutex_unlock(&queues.lock);
         hr_sleep(SENTRY_INTERVAL);
-        pthread_mutex_lock(&lanes.lock);
-        HR_LIST_FOR_EACH (link, &lanes.all) {
-            struct hr_lane *lane = HR_CONTAINER_OF(link, struct hr_lane, link);
-            if (lane->users == 0 || lane->is_broken) {
+        pthread_mutex_lock(&queues.lock);
+        HR_LIST_FOR_EACH (link, &queues.all) {
+            struct hr_stream_queue *queue = HR_CONTAINER_OF(link, struct hr_stream_queue, link);
+            if (queue->users == 0 || queue->is_broken) {
                 continue;
             }
-            pthread_mutex_unlock(&lanes.lock);
+            pthread_mutex_unlock(&queues.lock);
             /* Giving up on a stream that can still move would leave its copies to run later. */
-            int rc = hr_context_check(lane->context);
-            lane->failed_checks = rc < 0 && rc != -ENOMEM ? lane->failed_checks + 1 : 0;
-            if (lane->failed_checks == CHECKS_TO_BE_SURE) {
-                hr_error_save(&lane->failure);
-                lane->is_broken = true;
+            int rc = hr_context_check(queue->context);
+            queue->failed_checks = rc < 0 && rc != -ENOMEM ? queue->failed_checks + 1 : 0;
+            if (queue->failed_checks == CHECKS_TO_BE_SURE) {
+                hr_error_save(&queue->failure);
+                queue->is_broken = true;
             }
-            pthread_mutex_lock(&lanes.lock);
+            pthread_mutex_lock(&queues.lock);
         }
     }
     return unused;
 }
 
-/* Needs the lock. Prefers the lane that the stream has to an idle one. */
-static struct hr_lane *find_lane(const struct hr_context *context, unsigned long long stream_id)
+/* Needs the lock. Prefers the queue that the stream has to an idle one. */
+static struct hr_stream_queue *find_queue(const struct hr_context *context,
+                                          unsigned long long stream_id)
 {
-    struct hr_lane *idle = NULL;
-    HR_LIST_FOR_EACH (link, &lanes.all) {
-        struct hr_lane *lane = HR_CONTAINER_OF(link, struct hr_lane, link);
-        if (lane->context != context || lane->is_broken) {
+    struct hr_stream_queue *idle = NULL;
+    HR_LIST_FOR_EACH (link, &queues.all) {
+        struct hr_stream_queue *queue = HR_CONTAINER_OF(link, struct hr_stream_queue, link);
+        if (queue->context != context || queue->is_broken) {
             continue;
         }
-        if (lane->users > 0 && lane->stream_id == stream_id) {
-            return lane;
+        if (queue->users > 0 && queue->stream_id == stream_id) {
+            return queue;
         }
-        idle = idle == NULL && lane->users == 0 ? lane : idle;
+        idle = idle == NULL && queue->users == 0 ? queue : idle;
     }
     return idle;
 }
 
 /* Called with the lock, which it drops meanwhile. */
-static bool add_lane(struct hr_context *context)
+static bool add_queue(struct hr_context *context)
 {
-    lanes.has_sentry =
-        lanes.has_sentry || hr_thread_start("headrace-sentry", run_sentry, NULL) == 0;
-    if (!lanes.has_sentry || lanes.count == MAX_LANES) {
+    queues.has_sentry =
+        queues.has_sentry || hr_thread_start("headrace-sentry", run_sentry, NULL) == 0;
+    if (!queues.has_sentry || queues.count == MAX_QUEUES) {
         return false;
     }
-    lanes.count++;
-    pthread_mutex_unlock(&lanes.lock);
-    struct hr_lane *lane = malloc(sizeof *lane);
-    if (lane != NULL) {
-        *lane = (struct hr_lane){.context = context,
-                                 .submit_lock = PTHREAD_MUTEX_INITIALIZER,
-                                 .tasks = HR_LIST_INIT(lane->tasks),
-                                 .has_task = PTHREAD_COND_INITIALIZER};
+    queues.count++;
+    pthread_mutex_unlock(&queues.lock);
+    struct hr_stream_queue *queue = malloc(sizeof *queue);
+    if (queue != NULL) {
+        *queue = (struct hr_stream_queue){.context = context,
+                                          .submit_lock = PTHREAD_MUTEX_INITIALIZER,
+                                          .tasks = HR_LIST_INIT(queue->tasks),
+                                          .has_task = PTHREAD_COND_INITIALIZER};
     }
-    bool is_made = lane != NULL && hr_gates_create(context, &lane->gates) == 0 &&
-                   hr_thread_start("headrace-lane", run_lane, lane) == 0;
-    pthread_mutex_lock(&lanes.lock);
+    bool is_made = queue != NULL && hr_gates_create(context, &queue->gates) == 0 &&
+                   hr_thread_start("headrace-queue", run_queue, queue) == 0;
+    pthread_mutex_lock(&queues.lock);
     if (!is_made) {
         /* One whose gates are pinned for good still counts, so that there cannot be many. */
-        lanes.count -= lane == NULL || lane->gates.words == NULL;
-        free(lane);
+        queues.count -= queue == NULL || queue->gates.words == NULL;
+        free(queue);
         return false;
     }
-    hr_list_append(&lanes.all, &lane->link);
+    hr_list_append(&queues.all, &queue->link);
     return true;
 }
 
@@ -158,48 +160,48 @@ static int find_stream_id(const struct hr_context *context, CUstream stream, uns
     return rc;
 }
 
-struct hr_lane *hr_lane_join(struct hr_context *context, CUstream stream)
+struct hr_stream_queue *hr_stream_queue_join(struct hr_context *context, CUstream stream)
 {
     unsigned long long id = 0;
     if (find_stream_id(context, stream, &id) < 0) {
         return NULL;
     }
-    struct hr_lane *lane;
-    pthread_mutex_lock(&lanes.lock);
-    while ((lane = find_lane(context, id)) == NULL && add_lane(context)) {
+    struct hr_stream_queue *queue;
+    pthread_mutex_lock(&queues.lock);
+    while ((queue = find_queue(context, id)) == NULL && add_queue(context)) {
     }
-    if (lane != NULL) {
-        lane->stream_id = id;
-        lane->users++;
-        if (lanes.users++ == 0) {
-            pthread_cond_signal(&lanes.has_users);
+    if (queue != NULL) {
+        queue->stream_id = id;
+        queue->users++;
+        if (queues.users++ == 0) {
+            pthread_cond_signal(&queues.has_users);
         }
     }
-    pthread_mutex_unlock(&lanes.lock);
-    if (lane != NULL) {
-        pthread_mutex_lock(&lane->submit_lock);
+    pthread_mutex_unlock(&queues.lock);
+    if (queue != NULL) {
+        pthread_mutex_lock(&queue->submit_lock);
     }
-    return lane;
+    return queue;
 }
 
-void hr_lane_leave(struct hr_lane *lane)
+void hr_stream_queue_leave(struct hr_stream_queue *queue)
 {
-    pthread_mutex_unlock(&lane->submit_lock);
-    pthread_mutex_lock(&lanes.lock);
-    drop_user(lane);
-    pthread_mutex_unlock(&lanes.lock);
+    pthread_mutex_unlock(&queue->submit_lock);
+    pthread_mutex_lock(&queues.lock);
+    drop_user(queue);
+    pthread_mutex_unlock(&queues.lock);
 }
 
-/* Needs the lock. Returns whether it found a lane to make room by. */
-static bool excuse_stalled_lane(void)
+/* Needs the lock. Returns whether it found a queue to make room by. */
+static bool excuse_stalled_queue(void)
 {
-    HR_LIST_FOR_EACH (link, &lanes.all) {
-        struct hr_lane *lane = HR_CONTAINER_OF(link, struct hr_lane, link);
-        if (lane->ring_size > 0 && !lane->is_excused && hr_lane_is_stalled(lane)) {
-            lane->is_excused = true;
-            lanes.leased -= (uint64_t)lane->ring_size * lane->staging.slot_size;
-            for (unsigned i = 0; i < lane->ring_size; i++) {
-                hr_arena_mark_stalled(lane->ring[i]);
+    HR_LIST_FOR_EACH (link, &queues.all) {
+        struct hr_stream_queue *queue = HR_CONTAINER_OF(link, struct hr_stream_queue, link);
+        if (queue->ring_size > 0 && !queue->is_excused && hr_stream_queue_is_stalled(queue)) {
+            queue->is_excused = true;
+            queues.leased -= (uint64_t)queue->ring_size * queue->staging.slot_size;
+            for (unsigned i = 0; i < queue->ring_size; i++) {
+                hr_arena_mark_stalled(queue->ring[i]);
             }
             return true;
         }
@@ -207,86 +209,87 @@ static bool excuse_stalled_lane(void)
     return false;
 }
 
-/* Lanes have half of the staging memory, and each leaves two thirds of what it finds to others. */
-static bool has_room(const struct hr_lane *lane)
+/* Queues have half of the staging memory, and each leaves two thirds of what it finds to others. */
+static bool has_room(const struct hr_stream_queue *queue)
 {
-    size_t size = lane->staging.slot_size;
-    uint64_t own = (uint64_t)lane->ring_size * size;
-    uint64_t room = (lane->staging.cap / 2) - hr_min(lane->staging.cap / 2, lanes.leased - own);
+    size_t size = queue->staging.slot_size;
+    uint64_t own = (uint64_t)queue->ring_size * size;
+    uint64_t room = (queue->staging.cap / 2) - hr_min(queue->staging.cap / 2, queues.leased - own);
     return own + size <= (own == 0 ? room : hr_divide_up(room / size, 3) * size);
 }
 
-static bool reserve_slot(const struct hr_lane *lane)
+static bool reserve_slot(const struct hr_stream_queue *queue)
 {
-    pthread_mutex_lock(&lanes.lock);
-    while (lane->ring_size == 0 && !has_room(lane) && excuse_stalled_lane()) {
+    pthread_mutex_lock(&queues.lock);
+    while (queue->ring_size == 0 && !has_room(queue) && excuse_stalled_queue()) {
     }
-    bool fits = !lane->is_excused && has_room(lane);
-    lanes.leased += fits ? lane->staging.slot_size : 0;
-    pthread_mutex_unlock(&lanes.lock);
+    bool fits = !queue->is_excused && has_room(queue);
+    queues.leased += fits ? queue->staging.slot_size : 0;
+    pthread_mutex_unlock(&queues.lock);
     return fits;
 }
 
-static bool lease_slot(struct hr_lane *lane)
+static bool lease_slot(struct hr_stream_queue *queue)
 {
-    if (!reserve_slot(lane)) {
+    if (!reserve_slot(queue)) {
         return false;
     }
     struct hr_slot *slot;
-    hr_arena_acquire(&lane->staging, lane->ring_size == 0 ? hr_now() + FIRST_SLOT_PATIENCE : 0,
+    hr_arena_acquire(&queue->staging, queue->ring_size == 0 ? hr_now() + FIRST_SLOT_PATIENCE : 0,
                      &slot);
-    pthread_mutex_lock(&lanes.lock);
+    pthread_mutex_lock(&queues.lock);
     /* CUDA would read memory that is not pinned at once, rather than in the stream's order. */
-    bool keeps = slot != NULL && slot->pin_error == CUDA_SUCCESS && !lane->is_excused;
+    bool keeps = slot != NULL && slot->pin_error == CUDA_SUCCESS && !queue->is_excused;
     if (keeps) {
-        lane->ring[lane->ring_size++] = slot;
+        queue->ring[queue->ring_size++] = slot;
     } else {
-        lanes.leased -= lane->staging.slot_size;
+        queues.leased -= queue->staging.slot_size;
     }
-    pthread_mutex_unlock(&lanes.lock);
+    pthread_mutex_unlock(&queues.lock);
     if (slot != NULL && !keeps) {
-        hr_arena_release(&lane->staging, slot);
+        hr_arena_release(&queue->staging, slot);
     }
     return keeps;
 }
 
-bool hr_lane_grow(struct hr_lane *lane, const struct hr_arena_client *like, size_t wanted)
+bool hr_stream_queue_grow(struct hr_stream_queue *queue, const struct hr_arena_client *like,
+                          size_t wanted)
 {
-    if (lane->ring_size == 0) {
-        lane->staging = (struct hr_arena_client){.share = &lane->share,
-                                                 .context = lane->context,
-                                                 .cap = like->cap,
-                                                 .slot_size = like->slot_size,
-                                                 .leases = true};
+    if (queue->ring_size == 0) {
+        queue->staging = (struct hr_arena_client){.share = &queue->share,
+                                                  .context = queue->context,
+                                                  .cap = like->cap,
+                                                  .slot_size = like->slot_size,
+                                                  .leases = true};
     }
-    if (lane->staging.slot_size != like->slot_size) {
+    if (queue->staging.slot_size != like->slot_size) {
         return false;
     }
-    while (lane->ring_size < hr_min(wanted, HR_MAX_RING) && lease_slot(lane)) {
+    while (queue->ring_size < hr_min(wanted, HR_MAX_RING) && lease_slot(queue)) {
     }
-    return lane->ring_size > 0;
+    return queue->ring_size > 0;
 }
 
-uint64_t hr_lane_promised_size(struct hr_lane *lane, const struct stat *file)
+uint64_t hr_stream_queue_promised_size(struct hr_stream_queue *queue, const struct stat *file)
 {
     uint64_t size = 0;
-    pthread_mutex_lock(&lanes.lock);
-    HR_LIST_FOR_EACH (link, &lane->tasks) {
-        const struct hr_lane_task *task = HR_CONTAINER_OF(link, struct hr_lane_task, link);
+    pthread_mutex_lock(&queues.lock);
+    HR_LIST_FOR_EACH (link, &queue->tasks) {
+        const struct hr_stream_task *task = HR_CONTAINER_OF(link, struct hr_stream_task, link);
         if (task->inode == file->st_ino && task->device == file->st_dev) {
             size = hr_max(size, task->written_end);
         }
     }
-    pthread_mutex_unlock(&lanes.lock);
+    pthread_mutex_unlock(&queues.lock);
     return size;
 }
 
-void hr_lane_add(struct hr_lane *lane, struct hr_lane_task *task)
+void hr_stream_queue_add(struct hr_stream_queue *queue, struct hr_stream_task *task)
 {
-    pthread_mutex_lock(&lanes.lock);
-    lane->users++;
-    lanes.users++;
-    hr_list_append(&lane->tasks, &task->link);
-    pthread_cond_signal(&lane->has_task);
-    pthread_mutex_unlock(&lanes.lock);
+    pthread_mutex_lock(&queues.lock);
+    queue->users++;
+    queues.users++;
+    hr_list_append(&queue->tasks, &task->link);
+    pthread_cond_signal(&queue->has_task);
+    pthread_mutex_unlock(&queues.lock);
 }

@@ -1,6 +1,6 @@
 /*
  * What the stream-ordered transfers of one stream share: its gates, a ring of staging slots, and a
- * thread that runs them in turn. A stream has a lane only while it has such transfers.
+ * thread that runs them in turn. A stream has a queue only while it has such transfers.
  *
  * That thread never calls CUDA on the way to opening a gate. A cudaFree or the loading of a kernel
  * waits for the stream, and may hold the driver's lock while it does.
@@ -18,16 +18,16 @@
 #define HR_MAX_RING (HR_GATE_COUNT - 1)
 #define HR_END_GATE HR_MAX_RING
 
-struct hr_lane_task {
+struct hr_stream_task {
     struct hr_list link;
-    void (*run)(struct hr_lane_task *task);
-    void (*retire)(struct hr_lane_task *task); /* once the lane has done with it */
-    dev_t device;                              /* the file that it writes, and how far */
+    void (*run)(struct hr_stream_task *task);
+    void (*retire)(struct hr_stream_task *task); /* once the queue has done with it */
+    dev_t device;                                /* the file that it writes, and how far */
     ino_t inode;
     uint64_t written_end;
 };
 
-struct hr_lane {
+struct hr_stream_queue {
     struct hr_context *context;
     struct hr_gates gates;
     atomic_bool is_broken; /* its context has failed, so the stream will never move again */
@@ -39,7 +39,7 @@ struct hr_lane {
     struct hr_slot *ring[HR_MAX_RING];
     unsigned ring_size;
 
-    /* The lane's own. */
+    /* The queue's own. */
     struct hr_list link;
     unsigned long long stream_id;
     unsigned users;
@@ -53,26 +53,27 @@ struct hr_lane {
 };
 
 /* Whether no stream is being held back. */
-bool hr_lanes_are_idle(void);
+bool hr_stream_queues_are_idle(void);
 
-static inline bool hr_lane_is_stalled(const struct hr_lane *lane)
+static inline bool hr_stream_queue_is_stalled(const struct hr_stream_queue *queue)
 {
-    uint64_t last_progress = lane->last_progress;
+    uint64_t last_progress = queue->last_progress;
     return last_progress != 0 && !hr_is_recent(last_progress);
 }
 
-/* Gives the stream's lane to this thread alone, or NULL if there is none to be had. */
-struct hr_lane *hr_lane_join(struct hr_context *context, CUstream stream);
-void hr_lane_leave(struct hr_lane *lane);
+/* Gives the stream's queue to this thread alone, or NULL if there is none to be had. */
+struct hr_stream_queue *hr_stream_queue_join(struct hr_context *context, CUstream stream);
+void hr_stream_queue_leave(struct hr_stream_queue *queue);
 
 /* The rest come between those two. */
 
 /* Grows the ring towards `wanted` slots like the transfer's own. False if it has none such. */
-bool hr_lane_grow(struct hr_lane *lane, const struct hr_arena_client *like, size_t wanted);
+bool hr_stream_queue_grow(struct hr_stream_queue *queue, const struct hr_arena_client *like,
+                          size_t wanted);
 
 /* How long the file will be after the writes that are waiting here, at least. */
-uint64_t hr_lane_promised_size(struct hr_lane *lane, const struct stat *file);
+uint64_t hr_stream_queue_promised_size(struct hr_stream_queue *queue, const struct stat *file);
 
-void hr_lane_add(struct hr_lane *lane, struct hr_lane_task *task);
+void hr_stream_queue_add(struct hr_stream_queue *queue, struct hr_stream_task *task);
 
 #endif

@@ -16,11 +16,12 @@ struct trim {
     uint64_t cap;
 };
 
-/* That work includes a stream that a lane holds back, perhaps for another stalled file. */
+/* That work includes a stream that a stream queue holds back, perhaps for another stalled file. */
 static bool free_one_slot(void *argument)
 {
     struct trim *trim = argument;
-    return trim->outcome == HR_OUTCOME_RUNNING && hr_lanes_are_idle() && hr_arena_trim(trim->cap);
+    return trim->outcome == HR_OUTCOME_RUNNING && hr_stream_queues_are_idle() &&
+           hr_arena_trim(trim->cap);
 }
 
 static void finish(void *argument)
@@ -32,7 +33,7 @@ static void finish(void *argument)
 
 void hr_surplus_free(uint64_t cap)
 {
-    bool is_due = hr_arena_can_trim(cap) && hr_lanes_are_idle() && hr_pool_start() == 0;
+    bool is_due = hr_arena_can_trim(cap) && hr_stream_queues_are_idle() && hr_pool_start() == 0;
     struct trim *trim = is_due ? malloc(sizeof *trim) : NULL;
     if (trim == NULL) {
         return;

@@ -187,6 +187,11 @@ int hr_local_open_fd(struct hr_local *file, int fd, const char *mode)
     return rc;
 }
 
+int hr_local_descriptor_to_map(struct hr_local *file)
+{
+    return hr_local_mount(file) == HR_MOUNT_OVERLAY ? hr_local_reopen_for_reading(file) : file->fd;
+}
+
 void hr_local_reset_locks(struct hr_local *file)
 {
     pthread_rwlock_init(&file->write_lock, NULL);

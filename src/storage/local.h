@@ -58,6 +58,12 @@ int hr_local_close(struct hr_local *file);
  * the file has fcntl locks, which that close would drop. */
 int hr_local_reopen_for_reading(const struct hr_local *file);
 
+/*
+ * A descriptor whose mapping shows the file as it is now, or a negative errno. The caller closes it
+ * unless it is `fd`. An old one on an overlay maps the lower layer, even after a copy to the upper.
+ */
+int hr_local_descriptor_to_map(struct hr_local *file);
+
 /* For a forked child, which may have inherited them locked. */
 void hr_local_reset_locks(struct hr_local *file);
 

@@ -1,32 +1,104 @@
 #include "storage/mapping.h"
 
+#include <sys/resource.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
 #include "base/arith.h"
 #include "base/pages.h"
+#include "storage/page_cache.h"
 
 /* Below this, the four calls cost more than the wait for one. */
 #define MIN_OPERATION (256 * HR_KIB)
 
-bool hr_mapping_open(struct hr_mapping *mapping, struct hr_local *file, uint64_t start,
-                     uint64_t end)
+#define SAMPLE_COUNT 8
+
+static char *map(int fd, uint64_t start, size_t size, int access)
 {
-    start = hr_align_down(start, hr_page_size());
-    int fd = hr_local_mappable_descriptor(file);
-    size_t size = end - start;
-    /* Without access until it is unlocked: after mlockall, Linux would fill the file's holes. */
+    /* Without access until it is unlocked: after mlockall, Linux would bring in every page. */
     char *pages = fd < 0 ? MAP_FAILED : mmap(NULL, size, PROT_NONE, MAP_SHARED, fd, (off_t)start);
     if (pages == MAP_FAILED) {
-        return false;
+        return NULL;
     }
-    if (munlock(pages, size) < 0 || mprotect(pages, size, PROT_READ | PROT_WRITE) < 0) {
+    if (munlock(pages, size) < 0 || mprotect(pages, size, access) < 0) {
         munmap(pages, size);
-        return false;
+        return NULL;
     }
     madvise(pages, size, MADV_DONTFORK);
-    *mapping = (struct hr_mapping){pages, start, end};
-    return true;
+    return pages;
+}
+
+static long count_faults(void)
+{
+    struct rusage usage;
+    return getrusage(RUSAGE_THREAD, &usage) == 0 ? usage.ru_minflt + usage.ru_majflt : 0;
+}
+
+/* No call tells the size of a folio, but only a huge one is mapped by a single fault. */
+static bool seems_cached_in_huge_pages(const struct hr_mapping *mapping, struct hr_local *file)
+{
+    uint64_t first = hr_divide_up(mapping->start, HR_HUGE_PAGE_SIZE);
+    uint64_t end = mapping->end / HR_HUGE_PAGE_SIZE;
+    bool seems = end >= first + SAMPLE_COUNT;
+    for (uint64_t i = 0; seems && i < SAMPLE_COUNT; i++) {
+        uint64_t offset =
+            (first + ((end - 1 - first) * i / (SAMPLE_COUNT - 1))) * HR_HUGE_PAGE_SIZE;
+        seems = hr_page_cache_residency(file, offset, HR_HUGE_PAGE_SIZE) == HR_RESIDENCY_CACHED;
+        long before = count_faults();
+        seems = seems &&
+                madvise(mapping->pages + (offset - mapping->start), HR_HUGE_PAGE_SIZE,
+                        MADV_POPULATE_READ) == 0 &&
+                count_faults() == before + 1;
+    }
+    return seems;
+}
+
+bool hr_mapping_open(struct hr_mapping *mapping, struct hr_local *file, enum hr_direction direction,
+                     uint64_t start, uint64_t end)
+{
+    start = hr_align_down(start, hr_page_size());
+    *mapping = (struct hr_mapping){NULL, start, end};
+    if (direction == HR_WRITE) {
+        mapping->pages =
+            map(hr_local_mappable_descriptor(file), start, end - start, PROT_READ | PROT_WRITE);
+    } else if (hr_mount_is_local(hr_local_mount(file))) {
+        int fd = hr_local_descriptor_to_map(file);
+        mapping->pages = map(fd, start, end - start, PROT_READ);
+        if (fd >= 0 && fd != file->fd) {
+            close(fd);
+        }
+    }
+    if (mapping->pages == NULL ||
+        (direction == HR_READ && !seems_cached_in_huge_pages(mapping, file))) {
+        hr_mapping_close(mapping);
+    }
+    return mapping->pages != NULL;
+}
+
+/* The kernel pins each stretch of the "remote" side, so that is the side with few of them. */
+bool hr_mapping_read(const struct hr_mapping *mapping, const struct hr_span *spans, size_t count)
+{
+    struct iovec from[HR_MAX_SPANS];
+    struct iovec to[HR_MAX_SPANS];
+    size_t to_count = 0;
+    size_t total = 0;
+    for (size_t i = 0; i < count; i++) {
+        from[i] =
+            (struct iovec){mapping->pages + (spans[i].offset - mapping->start), spans[i].length};
+        if (i > 0 && spans[i].memory == spans[i - 1].memory + spans[i - 1].length) {
+            to[to_count - 1].iov_len += spans[i].length;
+        } else {
+            to[to_count++] = (struct iovec){spans[i].memory, spans[i].length};
+        }
+        total += spans[i].length;
+    }
+    return (size_t)process_vm_writev(getpid(), from, count, to, to_count, 0) == total;
+}
+
+bool hr_mapping_is_whole(const struct hr_mapping *mapping, const struct hr_local *file)
+{
+    uint64_t size;
+    return hr_local_size(file, &size) == 0 && size >= mapping->end;
 }
 
 static bool write_last_byte(const struct hr_local *file, const struct hr_operation *operation)
@@ -35,7 +107,6 @@ static bool write_last_byte(const struct hr_local *file, const struct hr_operati
     return pwrite(file->fd, operation->memory + last, 1, (off_t)(operation->offset + last)) == 1;
 }
 
-/* The kernel copies, so that a full or shortened file gives an error and not SIGBUS. */
 static bool copy_in(const struct hr_mapping *mapping, const struct hr_operation *operation)
 {
     size_t place = operation->offset - mapping->start;

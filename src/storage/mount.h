@@ -24,6 +24,12 @@ uint32_t hr_mount_type_of(int fd);
 /* Never HR_MOUNT_UNDECIDED. */
 enum hr_mount_kind hr_mount_kind(uint32_t type);
 
+/* Whether a mapping of its files shows their page cache itself, with no server to wait for. */
+static inline bool hr_mount_is_local(enum hr_mount_kind kind)
+{
+    return kind == HR_MOUNT_DISK || kind == HR_MOUNT_MEMORY || kind == HR_MOUNT_OVERLAY;
+}
+
 static inline enum hr_mount_kind hr_mount_kind_of(int fd)
 {
     return hr_mount_kind(hr_mount_type_of(fd));

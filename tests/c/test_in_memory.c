@@ -117,7 +117,7 @@ static void a_process_that_locks_its_memory_fills_no_holes(void **state)
     assert_int_equal(ftruncate(fd, size), 0);
     assert_ok(hr_local_open_fd(&file, fd, "r+"));
     assert_int_equal(mlockall(MCL_FUTURE), 0);
-    bool is_mapped = hr_mapping_open(&mapping, &file, 0, size);
+    bool is_mapped = hr_mapping_open(&mapping, &file, HR_WRITE, 0, size);
     munlockall();
     assert_true(is_mapped);
     assert_int_equal(lseek(fd, 0, SEEK_DATA), -1);

@@ -4,7 +4,7 @@
 #define PAGE 4096
 #define MAX_EXTENTS 3
 
-/* The source is the number of bytes at the file's start that are cached. */
+/* The cache is the number of bytes at the file's start that are cached. */
 static enum hr_residency cached_prefix(void *source, uint64_t offset, uint64_t length)
 {
     return offset + (length / 2) < *(uint64_t *)source ? HR_RESIDENCY_CACHED : HR_RESIDENCY_COLD;
@@ -13,35 +13,47 @@ static enum hr_residency cached_prefix(void *source, uint64_t offset, uint64_t l
 struct scenario {
     struct hr_settings settings;
     uint64_t cached;
-    struct hr_source_facts facts;
-    struct hr_extent extents[MAX_EXTENTS];
+    struct hr_range items[MAX_EXTENTS];
+    struct hr_source sources[MAX_EXTENTS]; /* one for each extent */
+    struct hr_extents extents;
     struct hr_plan_input input;
 };
 
-/* The planner never looks at the memory, so any address will do. */
-static char *address_at(uint64_t skew)
+/* Changes a source's one extent, which for a read ends with its file. */
+static void set_extent(struct scenario *scenario, size_t index, struct hr_range range)
 {
-    return (char *)(uintptr_t)(HR_TIB + skew);
+    struct hr_source *source = &scenario->sources[index];
+    *source = (struct hr_source){.first = index, .count = 1, .facts = scenario->sources[0].facts};
+    scenario->items[index] = range;
+    hr_source_include(source, range);
+    scenario->extents.count = scenario->extents.source_count = index + 1;
+    if (scenario->input.direction == HR_READ) {
+        hr_extents_clip(&scenario->extents, source);
+    }
 }
 
 static void start_scenario(struct scenario *scenario, enum hr_direction direction, uint64_t size)
 {
+    /* The planner never looks at the memory, so any address will do. */
     *scenario = (struct scenario){
-        .facts = {.size = size,
-                  .available_memory = 64 * HR_GIB,
-                  .direct_alignment = PAGE,
-                  .residency = cached_prefix,
-                  .source = &scenario->cached},
-        .extents = {{&scenario->facts, 0, size, address_at(0)}},
+        .sources = {{.facts = {.size = size,
+                               .working_set = size,
+                               .available_memory = 64 * HR_GIB,
+                               .direct_alignment = PAGE,
+                               .residency = cached_prefix,
+                               .cache = &scenario->cached}}},
+        .extents = {.buffer = (char *)(uintptr_t)HR_TIB,
+                    .memory.kind = HR_MEMORY_GPU,
+                    .items = scenario->items,
+                    .sources = scenario->sources},
         .input = {.direction = direction,
                   .settings = &scenario->settings,
-                  .extents = scenario->extents,
-                  .extent_count = 1,
-                  .on_gpu = true,
+                  .extents = &scenario->extents,
                   .slot_size = 4 * HR_MIB,
                   .page_size = PAGE,
                   .threads = 16},
     };
+    set_extent(scenario, 0, (struct hr_range){0, size, 0});
 }
 
 static void randomise(struct scenario *scenario, uint64_t *random)
@@ -52,26 +64,27 @@ static void randomise(struct scenario *scenario, uint64_t *random)
     scenario->settings.task_size =
         random_below(random, 2) * (PAGE + random_size(random, 9 * HR_MIB));
     scenario->cached = base + random_size(random, 80 * HR_MIB);
-    scenario->facts.available_memory = random_below(random, 2) * 64 * HR_GIB;
-    scenario->facts.direct_alignment =
+    scenario->sources[0].facts.available_memory = random_below(random, 2) * 64 * HR_GIB;
+    scenario->sources[0].facts.direct_alignment =
         random_below(random, 6) > 0 ? PAGE << random_below(random, 5) : 0;
-    scenario->input.on_gpu = random_below(random, 2);
+    scenario->extents.memory.kind = random_below(random, 2) ? HR_MEMORY_GPU : HR_MEMORY_PAGEABLE;
     scenario->input.slot_size = (64 * HR_KIB) << random_below(random, 7);
     scenario->input.threads = 1 + (unsigned)random_below(random, 32);
-    scenario->input.extent_count = 1 + random_below(random, MAX_EXTENTS);
-    for (size_t i = 0; i < scenario->input.extent_count; i++) {
-        scenario->extents[i] = (struct hr_extent){
-            &scenario->facts, base + random_size(random, 40 * HR_MIB),
-            random_size(random, 60 * HR_MIB), address_at(random_size(random, 8192))};
+    size_t count = 1 + random_below(random, MAX_EXTENTS);
+    for (size_t i = 0; i < count; i++) {
+        set_extent(scenario, i,
+                   (struct hr_range){base + random_size(random, 40 * HR_MIB),
+                                     random_size(random, 60 * HR_MIB), random_size(random, 8192)});
     }
 }
 
 static void check_chunk(struct scenario *scenario, const struct hr_chunk *chunk)
 {
     const struct hr_plan_input *input = &scenario->input;
-    uint64_t alignment = scenario->facts.direct_alignment;
-    bool may_be_direct = alignment != 0 && hr_plan_wants_direct(input->direction, input->settings,
-                                                                &input->extents[chunk->extent]);
+    uint64_t alignment = scenario->sources[0].facts.direct_alignment;
+    bool may_be_direct =
+        alignment != 0 && hr_plan_wants_direct(input->direction, input->settings,
+                                               &chunk->source->facts, chunk->source->total);
     bool whole_blocks = may_be_direct && (chunk->offset | chunk->length) % alignment == 0;
     bool is_cold =
         cached_prefix(&scenario->cached, chunk->offset, chunk->length) == HR_RESIDENCY_COLD;
@@ -82,8 +95,8 @@ static void check_chunk(struct scenario *scenario, const struct hr_chunk *chunk)
     if (scenario->settings.task_size != HR_AUTO) {
         assert_true(chunk->length <= hr_max(scenario->settings.task_size, alignment));
     }
-    bool can_be_in_place =
-        !input->on_gpu && (!direct || (whole_blocks && (uintptr_t)chunk->address % PAGE == 0));
+    bool can_be_in_place = input->extents->memory.kind != HR_MEMORY_GPU &&
+                           (!direct || (whole_blocks && (uintptr_t)chunk->address % PAGE == 0));
     assert_int_equal(chunk->staged, !can_be_in_place);
     uint64_t widening = direct ? alignment : 1;
     uint64_t span = hr_align_up(chunk->offset + chunk->length, widening) -
@@ -101,17 +114,20 @@ static void chunks_cover_each_extent_exactly_and_obey_their_routes_rules(void **
         randomise(&scenario, &random);
         assert_ok(hr_plan_make(&scenario.input, &plan));
         size_t next = 0;
-        for (size_t i = 0; i < scenario.input.extent_count; i++) {
-            const struct hr_extent *extent = &scenario.extents[i];
+        for (size_t i = 0; i < scenario.extents.count; i++) {
+            const struct hr_range *extent = &scenario.items[i];
             uint64_t at = extent->offset;
-            for (; next < plan.chunk_count && plan.chunks[next].extent == i; next++) {
+            for (; next < plan.chunk_count && plan.chunks[next].source == &scenario.sources[i];
+                 next++) {
                 assert_int_equal(plan.chunks[next].offset, at);
-                assert_ptr_equal(plan.chunks[next].address,
-                                 extent->address + (at - extent->offset));
+                assert_ptr_equal(plan.chunks[next].address, scenario.extents.buffer +
+                                                                extent->position +
+                                                                (at - extent->offset));
                 check_chunk(&scenario, &plan.chunks[next]);
                 at += plan.chunks[next].length;
             }
-            uint64_t limit = scenario.input.direction == HR_READ ? scenario.facts.size : UINT64_MAX;
+            uint64_t limit =
+                scenario.input.direction == HR_READ ? scenario.sources[0].facts.size : UINT64_MAX;
             assert_int_equal(
                 at, hr_max(extent->offset, hr_min(extent->offset + extent->length, limit)));
         }
@@ -141,7 +157,7 @@ static void auto_keeps_a_file_that_takes_up_to_half_the_memory(void **state)
     struct scenario scenario;
     start_scenario(&scenario, HR_READ, 32 * HR_GIB);
     assert_int_equal(bytes_on(&scenario, HR_ROUTE_ODIRECT), 0);
-    scenario.facts.size++;
+    scenario.sources[0].facts.working_set++;
     assert_int_equal(bytes_on(&scenario, HR_ROUTE_ODIRECT), 32 * HR_GIB);
     scenario.settings.cache = HR_CACHE_KEEP;
     assert_int_equal(bytes_on(&scenario, HR_ROUTE_ODIRECT), 0);
@@ -152,9 +168,9 @@ static void only_the_partial_blocks_of_a_large_write_are_buffered(void **state)
     (void)state;
     struct scenario scenario;
     start_scenario(&scenario, HR_WRITE, 8 * HR_MIB);
-    scenario.extents[0].offset = 100;
+    set_extent(&scenario, 0, (struct hr_range){100, 8 * HR_MIB, 0});
     assert_int_equal(bytes_on(&scenario, HR_ROUTE_BUFFERED), PAGE);
-    scenario.extents[0].length = HR_MIB;
+    set_extent(&scenario, 0, (struct hr_range){100, HR_MIB, 0});
     assert_int_equal(bytes_on(&scenario, HR_ROUTE_BUFFERED), HR_MIB);
 }
 
@@ -182,7 +198,7 @@ static void a_host_read_with_a_cold_tail_keeps_large_chunks(void **state)
     struct scenario scenario;
     struct hr_plan plan;
     start_scenario(&scenario, HR_READ, HR_GIB);
-    scenario.input.on_gpu = false;
+    scenario.extents.memory.kind = HR_MEMORY_PAGEABLE;
     scenario.cached = 100 * HR_MIB;
     assert_ok(hr_plan_make(&scenario.input, &plan));
     assert_true(plan.chunks[plan.chunk_count - 1].length >= 4 * HR_MIB);
@@ -201,7 +217,7 @@ static void data_that_may_be_cold_is_not_read_in_pieces(void **state)
     struct scenario scenario;
     struct hr_plan plan;
     start_scenario(&scenario, HR_READ, 16 * HR_MIB);
-    scenario.facts.residency = unknown;
+    scenario.sources[0].facts.residency = unknown;
     assert_ok(hr_plan_make(&scenario.input, &plan));
     assert_int_equal(plan.piece_count, 16);
     assert_int_equal(plan.workers, 16);
@@ -219,8 +235,8 @@ static void only_long_reads_and_those_of_a_files_end_let_the_kernel_read_far_ahe
         struct scenario scenario;
         struct hr_plan plan;
         start_scenario(&scenario, HR_READ, HR_GIB);
-        scenario.extents[0].offset = reads[i].offset * HR_MIB;
-        scenario.extents[0].length = reads[i].length * HR_MIB;
+        set_extent(&scenario, 0,
+                   (struct hr_range){reads[i].offset * HR_MIB, reads[i].length * HR_MIB, 0});
         assert_ok(hr_plan_make(&scenario.input, &plan));
         for (size_t j = 0; j < plan.chunk_count; j++) {
             assert_int_equal(plan.chunks[j].is_in_long_read, reads[i].is_long);

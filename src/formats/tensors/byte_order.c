@@ -7,7 +7,7 @@
 #include "base/clock.h"
 #include "base/parallel.h"
 #include "gpu/scatter.h"
-#include "staging/staging.h"
+#include "source/file.h"
 
 struct swap {
     struct hr_call *call;
@@ -40,13 +40,8 @@ static void swap_on_host(char *bytes, size_t size, size_t unit)
 static int swap_on_gpu(const struct swap *swap, size_t start, size_t size)
 {
     struct hr_arena_client client = swap->like;
-    struct hr_slot *slot = NULL;
-    int rc = 0;
-    while (rc == 0 && slot == NULL) {
-        rc = swap->call->outcome == HR_OUTCOME_RUNNING
-                 ? hr_arena_acquire(&client, hr_now() + HR_SLOT_PATIENCE, &slot)
-                 : hr_fail_cancelled();
-    }
+    struct hr_slot *slot;
+    int rc = hr_arena_await(&client, &swap->call->outcome, &slot);
     if (rc != 0) {
         return rc;
     }

@@ -16,8 +16,8 @@
 
 static bool is_same_version(const hr_file *one, const hr_file *other)
 {
-    if (one->sources != NULL) {
-        return strcmp(one->sources->items[0].object->etag, other->sources->items[0].object->etag) ==
+    if (one->mirrors != NULL) {
+        return strcmp(one->mirrors->items[0].object->etag, other->mirrors->items[0].object->etag) ==
                0;
     }
     struct stat first;

@@ -5,6 +5,7 @@
 #include "base/array.h"
 #include "call/call.h"
 #include "formats/tensors/dtype.h"
+#include "source/file.h"
 
 struct hr_entry {
     hr_tensor tensor;

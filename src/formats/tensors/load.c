@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/sized.h"
+#include "engine/request.h"
 #include "formats/tensors/byte_order.h"
 #include "formats/tensors/selection.h"
 
@@ -79,12 +80,12 @@ static int accept_read(struct hr_call *call, const hr_tensor_read *given, bool i
     return rc == 0 && is_submit && read->selection != NULL ? copy_selection(read) : rc;
 }
 
-/* Entries are in the order of their bytes already. */
+/* A list of extents has one context. Entries are in the order of their bytes already. */
 static int compare_reads(const void *a, const void *b)
 {
     const struct read *one = a;
     const struct read *other = b;
-    if (one->entry->file == other->entry->file && one->context != other->context) {
+    if (one->context != other->context) {
         return (uintptr_t)one->context < (uintptr_t)other->context ? -1 : 1;
     }
     return (one->entry > other->entry) - (one->entry < other->entry);
@@ -102,7 +103,6 @@ static int accept_load(struct hr_call *call, hr_checkpoint *checkpoint, const hr
     }
     *accepted = load;
     load->checkpoint = hr_checkpoint_retain(checkpoint);
-    call->source_size = checkpoint->size;
     while (load->count < count) {
         hr_tensor_read given;
         int rc = hr_sized_read_at(&hr_sized_tensor_read, reads, load->count, &given);
@@ -134,7 +134,7 @@ static hr_file *find_overwritten(const struct load *load)
     const hr_file *last = NULL;
     for (const struct read *read = load->reads; read < load->reads + load->count; read++) {
         hr_file *file = read->entry->file;
-        if (file != last && file->sources == NULL &&
+        if (file != last && file->mirrors == NULL &&
             hr_local_check_not_overwritten(&file->local) < 0) {
             return file;
         }
@@ -145,20 +145,21 @@ static hr_file *find_overwritten(const struct load *load)
 
 static int move_all(struct hr_call *call, const struct load *load)
 {
-    struct hr_extent_list list = {.call = call};
+    struct hr_extent_batch batch = {
+        .call = call, .extents = {.is_model = true, .working_set = load->checkpoint->size}};
     int rc = 0;
     for (const struct read *read = load->reads; rc == 0 && read < load->reads + load->count;
          read++) {
         if (read->nbytes > 0) {
-            rc = hr_extent_list_start_buffer(&list, read->entry->file, read->context);
+            rc = hr_extent_batch_start_buffer(&batch, read->entry->file, read->context);
             rc = rc < 0
                      ? rc
-                     : hr_selection_add_extents(read->entry, read->selection, read->buffer, &list);
+                     : hr_selection_add_extents(read->entry, read->selection, read->buffer, &batch);
         }
     }
-    rc = hr_extent_list_finish(&list, rc);
+    rc = hr_extent_batch_finish(&batch, rc);
     const hr_file *overwritten = rc == 0 || rc == -ENODATA ? find_overwritten(load) : NULL;
-    const hr_file *failed = overwritten != NULL ? overwritten : list.file;
+    const hr_file *failed = overwritten != NULL ? overwritten : batch.extents.failed;
     rc = overwritten != NULL ? -ESTALE : rc;
     return rc < 0 && load->checkpoint->is_sharded && failed != NULL
                ? hr_fail_within("shard", failed->path)

@@ -120,10 +120,10 @@ static bool advance(const struct walk *walk, int64_t at[HR_MAX_RANK])
 }
 
 int hr_selection_add_extents(const struct hr_entry *entry, const hr_selection *selection,
-                             const char *buffer, struct hr_extent_list *list)
+                             const char *buffer, struct hr_extent_batch *batch)
 {
     if (selection == NULL) {
-        return hr_extent_list_add(list, entry->tensor.offset, entry->tensor.nbytes, buffer);
+        return hr_extent_batch_add(batch, entry->tensor.offset, entry->tensor.nbytes, buffer);
     }
     struct walk walk;
     plan_walk(entry, selection, &walk);
@@ -138,12 +138,12 @@ int hr_selection_add_extents(const struct hr_entry *entry, const hr_selection *s
         }
         uint64_t offset = entry->tensor.offset + (bit / 8);
         if (offset != open_offset + open_size) {
-            rc = hr_extent_list_add(list, open_offset, open_size, buffer);
+            rc = hr_extent_batch_add(batch, open_offset, open_size, buffer);
             buffer += open_size;
             open_offset = offset;
             open_size = 0;
         }
         open_size += walk.run / 8;
     } while (rc == 0 && advance(&walk, at));
-    return rc < 0 ? rc : hr_extent_list_add(list, open_offset, open_size, buffer);
+    return rc < 0 ? rc : hr_extent_batch_add(batch, open_offset, open_size, buffer);
 }

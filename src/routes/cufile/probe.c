@@ -1,5 +1,4 @@
-#include "routes/cufile/probe.h"
-
+/* Finds out with one task whether cuFile has DMA on a mount. */
 #include <sys/stat.h>
 
 #include "base/clock.h"
@@ -7,6 +6,7 @@
 #include "base/pages.h"
 #include "cufile/io_tally.h"
 #include "cufile/session.h"
+#include "routes/cufile/cufile.h"
 
 /* A whole task of the default size, so that a probe does not change how a transfer is cut. */
 #define MAX_PROBE (4 * HR_MIB)
@@ -29,7 +29,7 @@ static enum hr_workload main_workload(const struct hr_plan *plan)
     enum hr_workload largest = HR_LARGE_CALLS;
     for (size_t i = 0; i < plan->chunk_count; i++) {
         enum hr_workload workload = workload_of(&plan->chunks[i]);
-        bytes[workload] += hr_chunk_is_for_cufile(&plan->chunks[i]) ? plan->chunks[i].length : 0;
+        bytes[workload] += plan->chunks[i].kind == HR_BY_CUFILE ? plan->chunks[i].length : 0;
         largest = bytes[workload] > bytes[largest] ? workload : largest;
     }
     return largest;
@@ -48,12 +48,13 @@ static void shorten_pack(const struct hr_range *ranges, struct hr_chunk *pack)
 }
 
 /* The start of the main workload's first task. One of whole pages has the best chance of DMA. */
-static struct hr_chunk choose_probe(const struct hr_transfer *transfer)
+static struct hr_chunk choose_probe(const struct hr_gds *gds)
 {
+    struct hr_transfer *transfer = gds->transfer;
     struct hr_chunk probe = {0};
     for (size_t i = 0; i < transfer->plan.chunk_count; i++) {
         const struct hr_chunk *chunk = &transfer->plan.chunks[i];
-        if (!hr_chunk_is_for_cufile(chunk) || workload_of(chunk) != transfer->gds.use.workload) {
+        if (chunk->kind != HR_BY_CUFILE || workload_of(chunk) != gds->choice.use.workload) {
             continue;
         }
         bool is_ideal =
@@ -64,7 +65,7 @@ static struct hr_chunk choose_probe(const struct hr_transfer *transfer)
         }
     }
     if (probe.range_count > 0) {
-        shorten_pack(transfer->list.items, &probe);
+        shorten_pack(transfer->extents->items, &probe);
     } else if (probe.length > MAX_PROBE) {
         probe.length = (uint32_t)(MAX_PROBE - (probe.offset % hr_page_size()));
     }
@@ -72,9 +73,10 @@ static struct hr_chunk choose_probe(const struct hr_transfer *transfer)
 }
 
 /* The kernel's tally misses the asynchronous I/O with which a batch may be staged. */
-static int move_ranges_singly(struct hr_transfer *transfer, const struct hr_chunk *pack)
+static int move_ranges_singly(struct hr_gds *gds, const struct hr_chunk *pack)
 {
-    const struct hr_range *first = &transfer->list.items[pack->first_range];
+    struct hr_transfer *transfer = gds->transfer;
+    const struct hr_range *first = &transfer->extents->items[pack->first_range];
     struct hr_cufile_work work = {0};
     int rc = 0;
     for (const struct hr_range *range = first; rc == 0 && range < first + pack->range_count;
@@ -82,23 +84,23 @@ static int move_ranges_singly(struct hr_transfer *transfer, const struct hr_chun
         struct hr_operation operation = {.memory = pack->address + range->position,
                                          .offset = range->offset,
                                          .length = range->length};
-        rc = hr_cufile_move(transfer->file->cufile, transfer->memory.context, transfer->direction,
-                            &operation, &work);
+        rc = hr_cufile_move(transfer->source->file->cufile, transfer->extents->memory.context,
+                            transfer->call->direction, &operation, &work);
     }
-    return hr_gds_account(transfer, rc, pack->length, &work);
+    return hr_gds_account(gds, rc, pack->length, &work);
 }
 
-static int leave_out_of_plans(struct hr_transfer *transfer, const struct hr_chunk *probe)
+static int leave_out_of_plans(struct hr_gds *gds, const struct hr_chunk *probe)
 {
-    struct hr_range_list *list = &transfer->list;
-    uint64_t position = (uintptr_t)probe->address - (uintptr_t)transfer->extent.address;
-    transfer->gds.probed = (struct hr_range){probe->offset, probe->length, position};
+    struct hr_extents *extents = gds->transfer->extents;
+    gds->has_probed = true;
     for (size_t i = 0; i < probe->range_count; i++) {
-        list->items[probe->first_range + i].length = 0;
+        extents->items[probe->first_range + i].length = 0;
     }
-    return hr_range_list_is_given(list) && probe->range_count == 0
-               ? hr_range_list_remove(list, transfer->gds.probed)
-               : 0;
+    return probe->range_count > 0
+               ? 0
+               : hr_extents_remove(extents, gds->transfer->source, probe->first_range,
+                                   (struct hr_range){probe->offset, probe->length, 0});
 }
 
 static bool has_holes(const struct hr_local *file)
@@ -112,7 +114,7 @@ struct findings {
     enum hr_answer was_tallied; /* whether the bytes went through read or write calls */
 };
 
-static enum hr_answer shows_dma(const struct hr_transfer *transfer, const struct findings *findings)
+static enum hr_answer shows_dma(const struct hr_gds *gds, const struct findings *findings)
 {
     hr_route route = findings->verdict.route;
     if (route != HR_ROUTE_CUFILE_UNVERIFIED) {
@@ -123,7 +125,7 @@ static enum hr_answer shows_dma(const struct hr_transfer *transfer, const struct
     if (counts->n > 0 && counts->posix == 0 && counts->nvfs + counts->p2p >= counts->n) {
         return HR_ANSWER_YES;
     }
-    if (findings->was_tallied == HR_ANSWER_UNKNOWN || transfer->gds.batch_entries > 0) {
+    if (findings->was_tallied == HR_ANSWER_UNKNOWN || gds->batch_entries > 0) {
         return HR_ANSWER_UNKNOWN;
     }
     /* P2PDMA makes such calls too. Where cuFile may not stage, that is what they are. */
@@ -132,10 +134,11 @@ static enum hr_answer shows_dma(const struct hr_transfer *transfer, const struct
 }
 
 /* Tells the mount. Returns why cuFile is no use to this transfer, or NULL. */
-static const char *learn(struct hr_transfer *transfer, const struct findings *findings)
+static const char *learn(struct hr_gds *gds, const struct findings *findings)
 {
-    const struct hr_mount_use *use = &transfer->gds.use;
-    enum hr_answer has_dma = shows_dma(transfer, findings);
+    struct hr_transfer *transfer = gds->transfer;
+    const struct hr_mount_use *use = &gds->choice.use;
+    enum hr_answer has_dma = shows_dma(gds, findings);
     if (has_dma == HR_ANSWER_YES) {
         hr_mount_note_dma(use);
         return NULL;
@@ -145,7 +148,7 @@ static const char *learn(struct hr_transfer *transfer, const struct findings *fi
                             : "a probe of this mount gave no evidence of DMA";
     if (has_dma == HR_ANSWER_UNKNOWN) {
         hr_mount_note_doubt(use, findings->verdict.doubt);
-    } else if (transfer->direction == HR_READ && has_holes(&transfer->file->local)) {
+    } else if (transfer->call->direction == HR_READ && has_holes(&transfer->source->file->local)) {
         /* cuFile may stage a sparse file on a mount that has DMA. */
         cause = "a probe of this sparse file showed no DMA";
         hr_gds_set_aside(transfer, cause);
@@ -153,43 +156,41 @@ static const char *learn(struct hr_transfer *transfer, const struct findings *fi
     } else {
         hr_mount_note_no_dma(use, cause);
         hr_log(HR_LOG_INFO, "no more %ss like that of '%s' go through cuFile: %s",
-               hr_direction_name(transfer->direction), transfer->path, cause);
+               hr_direction_name(transfer->call->direction), transfer->source->file->path, cause);
     }
     return cause;
 }
 
 /* Returns as hr_gds_move. */
-static int run(struct hr_transfer *transfer, const struct hr_chunk *probe,
-               struct findings *findings)
+static int run(struct hr_gds *gds, const struct hr_chunk *probe, struct findings *findings)
 {
-    bool has_counters = transfer->gds.before.obstacle == NULL;
-    struct hr_io_tally tally = hr_io_tally_take(transfer->direction);
-    transfer->gds.is_probing = true;
-    int rc = probe->range_count > 0 && !has_counters ? move_ranges_singly(transfer, probe)
-                                                     : hr_gds_move(transfer, probe);
-    transfer->gds.is_probing = false;
-    findings->was_tallied = hr_io_tally_includes(&tally, transfer->direction, probe->length);
-    findings->verdict = hr_gds_judge(transfer);
+    bool has_counters = gds->before.obstacle == NULL;
+    struct hr_io_tally tally = hr_io_tally_take(gds->transfer->call->direction);
+    gds->is_probing = true;
+    int rc = probe->range_count > 0 && !has_counters ? move_ranges_singly(gds, probe)
+                                                     : hr_gds_move(gds, probe);
+    gds->is_probing = false;
+    findings->was_tallied =
+        hr_io_tally_includes(&tally, gds->transfer->call->direction, probe->length);
+    findings->verdict = hr_gds_judge(gds);
     return rc;
 }
 
-static int run_in_place(struct hr_transfer *transfer, const struct hr_chunk *probe,
-                        struct findings *findings)
+static int run_in_place(struct hr_gds *gds, const struct hr_chunk *probe, struct findings *findings)
 {
     /* A full disk is better found before any byte has changed, but require_gds may yet fail. */
-    int rc = transfer->settings.require_gds ? 0 : hr_transfer_reserve(transfer);
-    rc = rc < 0 ? rc : run(transfer, probe, findings);
-    return rc == 0 ? leave_out_of_plans(transfer, probe) : rc;
+    int rc = gds->transfer->call->settings.require_gds ? 0 : hr_transfer_reserve(gds->transfer);
+    rc = rc < 0 ? rc : run(gds, probe, findings);
+    return rc == 0 ? leave_out_of_plans(gds, probe) : rc;
 }
 
-#define NO_SCRATCH (HR_GDS_DECLINED + 1)
+#define NO_SCRATCH (HR_DECLINED + 1)
 
 /* An explanation must leave the caller's buffer alone. */
-static int run_in_scratch(struct hr_transfer *transfer, struct hr_chunk *probe,
-                          struct findings *findings)
+static int run_in_scratch(struct hr_gds *gds, struct hr_chunk *probe, struct findings *findings)
 {
     struct hr_cufile_scope scope;
-    int rc = hr_cufile_enter(transfer->memory.context, &scope);
+    int rc = hr_cufile_enter(gds->transfer->extents->memory.context, &scope);
     if (rc < 0) {
         return rc;
     }
@@ -197,69 +198,70 @@ static int run_in_scratch(struct hr_transfer *transfer, struct hr_chunk *probe,
     rc = hr_cuda.cuMemAlloc(&scratch, probe->length) == CUDA_SUCCESS ? 0 : NO_SCRATCH;
     if (rc == 0) {
         probe->address = (char *)(uintptr_t)scratch;
-        rc = run(transfer, probe, findings);
+        rc = run(gds, probe, findings);
         hr_cuda.cuMemFree(scratch);
     }
     hr_cufile_leave(&scope);
     return rc;
 }
 
-static int probe_mount(struct hr_transfer *transfer)
+static int probe_mount(struct hr_gds *gds)
 {
-    struct hr_chunk probe = choose_probe(transfer);
+    struct hr_chunk probe = choose_probe(gds);
     struct findings findings = {0};
-    int rc = transfer->gds.is_explained ? run_in_scratch(transfer, &probe, &findings)
-                                        : run_in_place(transfer, &probe, &findings);
+    int rc = gds->transfer->is_explained ? run_in_scratch(gds, &probe, &findings)
+                                         : run_in_place(gds, &probe, &findings);
     if (rc < 0 || rc == NO_SCRATCH) {
         return rc < 0 ? rc : 0;
     }
-    const char *cause = rc == 0 ? learn(transfer, &findings) : NULL;
+    const char *cause = rc == 0 ? learn(gds, &findings) : NULL;
     if (rc == 0 && cause == NULL) {
-        transfer->gds.obstacle[0] = '\0';
+        gds->choice.obstacle[0] = '\0';
         return 0;
     }
     /* Now, before other transfers can blur the verdict. */
-    rc = hr_gds_settle(transfer, findings.verdict);
-    hr_gds_add_obstacle(transfer, cause);
-    return rc < 0 || hr_gds_is_demanded(&transfer->settings) ? rc : HR_GDS_DECLINED;
+    rc = hr_gds_settle(gds, findings.verdict);
+    hr_gds_add_obstacle(&gds->choice, cause);
+    return rc < 0 || hr_cufile_is_demanded(&gds->transfer->call->settings) ? rc : HR_DECLINED;
 }
 
 /* compat_mode=off stays in cuFile whatever a probe shows, so only its explanation needs one. */
-static int start_as_demanded(struct hr_transfer *transfer)
+static int start_as_demanded(struct hr_gds *gds)
 {
-    struct hr_gds *gds = &transfer->gds;
-    int rc = hr_gds_open(transfer);
-    rc = rc == 0 ? hr_gds_begin(transfer) : rc;
-    bool wants_probe = transfer->settings.require_gds || (gds->is_explained && !gds->is_barred);
-    return rc == 0 && wants_probe && !hr_mount_has_dma(&gds->use) ? probe_mount(transfer) : rc;
+    int rc = hr_gds_open(gds);
+    rc = rc == 0 ? hr_gds_attach(gds) : rc;
+    bool wants_probe = gds->transfer->call->settings.require_gds ||
+                       (gds->transfer->is_explained && !gds->choice.is_barred);
+    return rc == 0 && wants_probe && !hr_mount_has_dma(&gds->choice.use) ? probe_mount(gds) : rc;
 }
 
-static int take_turn(struct hr_transfer *transfer)
+static int take_turn(struct hr_gds *gds)
 {
-    const struct hr_mount_use *use = &transfer->gds.use;
-    int rc = hr_gds_begin(transfer);
-    rc = rc == 0 ? probe_mount(transfer) : rc;
-    if (transfer->gds.has_failed) {
-        hr_mount_note_doubt(use, transfer->gds.obstacle);
+    const struct hr_mount_use *use = &gds->choice.use;
+    int rc = hr_gds_attach(gds);
+    rc = rc == 0 ? probe_mount(gds) : rc;
+    if (gds->has_failed) {
+        hr_mount_note_doubt(use, gds->choice.obstacle);
     }
     hr_mount_end_probe(use);
     return rc;
 }
 
-static int decline(struct hr_transfer *transfer, const char *cause)
+static int decline(struct hr_gds *gds, const char *cause)
 {
-    hr_gds_add_obstacle(transfer, cause);
-    return HR_GDS_DECLINED;
+    hr_gds_add_obstacle(&gds->choice, cause);
+    return HR_DECLINED;
 }
 
-int hr_gds_start(struct hr_transfer *transfer)
+int hr_gds_start(struct hr_gds *gds)
 {
-    struct hr_mount_use *use = &transfer->gds.use;
+    struct hr_transfer *transfer = gds->transfer;
+    struct hr_mount_use *use = &gds->choice.use;
     use->workload = main_workload(&transfer->plan);
-    if (hr_gds_is_demanded(&transfer->settings)) {
-        return start_as_demanded(transfer);
+    if (hr_cufile_is_demanded(&transfer->call->settings)) {
+        return start_as_demanded(gds);
     }
-    int rc = hr_mount_obstacle(use) == NULL ? hr_gds_open(transfer) : 0;
+    int rc = hr_mount_obstacle(use) == NULL ? hr_gds_open(gds) : 0;
     if (rc != 0) {
         return rc;
     }
@@ -268,11 +270,11 @@ int hr_gds_start(struct hr_transfer *transfer)
         turn = hr_mount_await_probe(use, hr_now() + CANCEL_INTERVAL);
     } while (turn == HR_PROBE_PENDING && hr_transfer_is_running(transfer));
     if (turn == HR_PROBE_GRANTED) {
-        return take_turn(transfer);
+        return take_turn(gds);
     }
     if (turn != HR_PROBE_NEEDLESS) {
-        return decline(transfer, "another transfer's probe of this mount has not ended");
+        return decline(gds, "another transfer's probe of this mount has not ended");
     }
     const char *obstacle = hr_mount_obstacle(use);
-    return obstacle != NULL ? decline(transfer, obstacle) : hr_gds_begin(transfer);
+    return obstacle != NULL ? decline(gds, obstacle) : hr_gds_attach(gds);
 }

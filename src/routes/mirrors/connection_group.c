@@ -18,7 +18,7 @@
 struct fetch {
     struct hr_exchange exchange;
     struct hr_list link;
-    struct hr_crew *crew;
+    struct hr_connection_group *group;
     struct hr_claim claim;
     struct hr_sink_cursor cursor;
     uint64_t started;
@@ -34,31 +34,31 @@ static struct fetch *fetch_of(struct hr_exchange *exchange)
 
 static bool is_stored(const struct fetch *fetch, size_t index)
 {
-    const struct hr_crew *crew = fetch->crew;
-    const struct hr_chunk *chunk = &crew->dispatch->transfer->plan.chunks[index];
-    return index < crew->stored_end && chunk->route == HR_ROUTE_REMOTE &&
+    const struct hr_connection_group *group = fetch->group;
+    const struct hr_chunk *chunk = &group->dispatch->transfer->plan.chunks[index];
+    return index < group->stored_end && chunk->route == HR_ROUTE_REMOTE &&
            !fetch->exchange.object->has_moved;
 }
 
 static int take(struct hr_exchange *exchange, const char *bytes, size_t count)
 {
     struct fetch *fetch = fetch_of(exchange);
-    struct hr_crew *crew = fetch->crew;
+    struct hr_connection_group *group = fetch->group;
     uint64_t end = exchange->offset + count;
     while (fetch->chunk < fetch->claim.end) {
-        const struct hr_chunk *chunk = &crew->dispatch->transfer->plan.chunks[fetch->chunk];
+        const struct hr_chunk *chunk = &group->dispatch->transfer->plan.chunks[fetch->chunk];
         struct hr_range piece = hr_range_clip((struct hr_range){chunk->offset, chunk->length, 0},
                                               exchange->offset, end);
         if (piece.length == 0) {
             break;
         }
         const char *from = bytes + (piece.offset - exchange->offset);
-        int rc = hr_sink_put(&crew->sink, &fetch->cursor, chunk, piece.offset, from, piece.length);
+        int rc = hr_sink_put(&group->sink, &fetch->cursor, chunk, piece.offset, from, piece.length);
         if (rc < 0) {
             return rc;
         }
         if (is_stored(fetch, fetch->chunk)) {
-            hr_cache_write(crew->fill, piece.offset, from, piece.length);
+            hr_cache_write(group->fill, piece.offset, from, piece.length);
         }
         fetch->unstated += piece.length;
         if (piece.position + piece.length < chunk->length) {
@@ -73,17 +73,17 @@ static int take(struct hr_exchange *exchange, const char *bytes, size_t count)
  * connection. */
 static void state_progress(struct fetch *fetch)
 {
-    const struct hr_crew *crew = fetch->crew;
+    const struct hr_connection_group *group = fetch->group;
     bool has_all = fetch->exchange.state == HR_EXCHANGE_SUCCEEDED;
     size_t delivered = has_all ? fetch->claim.end : hr_min(fetch->chunk, fetch->claim.end - 1);
     for (size_t i = fetch->claim.first; i < delivered; i++) {
         if (is_stored(fetch, i)) {
-            hr_cache_finish_block(crew->fill,
-                                  crew->dispatch->transfer->plan.chunks[i].offset / HR_CACHE_BLOCK);
+            hr_cache_finish_block(group->fill, group->dispatch->transfer->plan.chunks[i].offset /
+                                                   HR_CACHE_BLOCK);
         }
     }
     if (fetch->unstated > 0 || has_all) {
-        hr_dispatch_progress(crew->dispatch, &fetch->claim, fetch->unstated, delivered);
+        hr_dispatch_progress(group->dispatch, &fetch->claim, fetch->unstated, delivered);
         fetch->unstated = 0;
     }
 }
@@ -91,28 +91,28 @@ static void state_progress(struct fetch *fetch)
 static bool yields(struct hr_exchange *exchange)
 {
     struct fetch *fetch = fetch_of(exchange);
-    return hr_dispatch_yield(fetch->crew->dispatch, &fetch->claim, exchange->reply.retry_after);
+    return hr_dispatch_yield(fetch->group->dispatch, &fetch->claim, exchange->reply.retry_after);
 }
 
 static void free_fetch(struct fetch *fetch)
 {
-    struct hr_drawn *drawn = &fetch->crew->dispatch->transfer->drawn;
+    struct hr_tally *tally = &fetch->group->dispatch->transfer->call->tally;
     if (!hr_exchange_is_over(&fetch->exchange)) {
-        hr_client_abandon(fetch->crew->client, &fetch->exchange);
+        hr_client_abandon(fetch->group->client, &fetch->exchange);
     }
-    drawn->requests += fetch->exchange.requests;
-    drawn->retries += fetch->exchange.retries;
+    tally->requests += fetch->exchange.requests;
+    tally->retries += fetch->exchange.retries;
     hr_reply_clear(&fetch->exchange.reply);
     hr_list_remove(&fetch->link);
-    fetch->crew->dispatch->busy_crews -= hr_list_is_empty(&fetch->crew->fetches);
-    fetch->crew->claimed -= fetch->size;
+    fetch->group->dispatch->busy_groups -= hr_list_is_empty(&fetch->group->fetches);
+    fetch->group->claimed -= fetch->size;
     free(fetch);
 }
 
 /* Returns whether its claim has ended. */
 static bool review(struct fetch *fetch, uint64_t now)
 {
-    struct hr_dispatch *dispatch = fetch->crew->dispatch;
+    struct hr_dispatch *dispatch = fetch->group->dispatch;
     const struct hr_exchange *exchange = &fetch->exchange;
     if (exchange->state == HR_EXCHANGE_YIELDED) {
         return true;
@@ -136,141 +136,141 @@ static bool review(struct fetch *fetch, uint64_t now)
     return true;
 }
 
-static int start_fetch(struct hr_crew *crew, const struct hr_claim *claim)
+static int start_fetch(struct hr_connection_group *group, const struct hr_claim *claim)
 {
-    struct hr_transfer *transfer = crew->dispatch->transfer;
-    struct hr_object *object = crew->dispatch->sources->items[claim->source].object;
+    struct hr_transfer *transfer = group->dispatch->transfer;
+    struct hr_object *object = group->dispatch->mirrors->items[claim->mirror].object;
     const struct hr_chunk *last = &transfer->plan.chunks[claim->end - 1];
-    if (crew->client == NULL) {
-        int rc = hr_client_take(object, &transfer->settings, &crew->client);
+    if (group->client == NULL) {
+        int rc = hr_client_take(object, &transfer->call->settings, &group->client);
         if (rc != 0) {
             return rc;
         }
-        crew->window_set_at = hr_now();
+        group->window_set_at = hr_now();
     }
     struct fetch *fetch = malloc(sizeof *fetch);
     if (fetch == NULL) {
         return hr_fail_no_memory();
     }
     *fetch = (struct fetch){.exchange = {.object = object,
-                                         .settings = &transfer->settings,
+                                         .settings = &transfer->call->settings,
                                          .want = HR_WANT_RANGE,
                                          .offset = transfer->plan.chunks[claim->first].offset,
                                          .end = last->offset + last->length,
                                          .take = take,
                                          .yields = yields},
-                            .crew = crew,
+                            .group = group,
                             .claim = *claim,
                             .size = claim->owed,
                             .started = hr_now(),
                             .chunk = claim->first};
     struct hr_exchange *exchange = &fetch->exchange;
-    crew->dispatch->busy_crews += hr_list_is_empty(&crew->fetches);
-    hr_list_append(&crew->fetches, &fetch->link);
-    crew->claimed += fetch->size;
+    group->dispatch->busy_groups += hr_list_is_empty(&group->fetches);
+    hr_list_append(&group->fetches, &fetch->link);
+    group->claimed += fetch->size;
     if (exchange->end > object->head_size) {
-        hr_client_add(crew->client, exchange);
+        hr_client_add(group->client, exchange);
         return 0;
     }
     exchange->state = HR_EXCHANGE_SUCCEEDED;
     return take(exchange, object->head + exchange->offset, exchange->end - exchange->offset);
 }
 
-/* A crew that filled a wide window late in the read would be left to finish it alone. */
-static bool exceeds_its_part(const struct hr_crew *crew)
+/* A group that filled a wide window late in the read would be left to finish it alone. */
+static bool exceeds_its_part(const struct hr_connection_group *group)
 {
     uint64_t owed = 0;
-    HR_LIST_FOR_EACH (link, &crew->fetches) {
+    HR_LIST_FOR_EACH (link, &group->fetches) {
         owed += HR_CONTAINER_OF(link, struct fetch, link)->claim.owed;
     }
-    return owed * crew->dispatch->busy_crews > hr_dispatch_bytes_left(crew->dispatch);
+    return owed * group->dispatch->busy_groups > hr_dispatch_bytes_left(group->dispatch);
 }
 
-static bool has_room(const struct hr_crew *crew)
+static bool has_room(const struct hr_connection_group *group)
 {
-    return crew->client == NULL ||
-           (crew->client->count < crew->window && crew->claimed < crew->share &&
-            hr_client_has_room(crew->client) && !exceeds_its_part(crew));
+    return group->client == NULL ||
+           (group->client->count < group->window && group->claimed < group->share &&
+            hr_client_has_room(group->client) && !exceeds_its_part(group));
 }
 
-static int start_fetches(struct hr_crew *crew)
+static int start_fetches(struct hr_connection_group *group)
 {
     struct hr_claim claim;
     int rc = 0;
-    while (rc == 0 && has_room(crew) &&
-           hr_dispatch_claim(crew->dispatch, HR_SOURCE_REMOTE, &claim)) {
-        rc = start_fetch(crew, &claim);
+    while (rc == 0 && has_room(group) &&
+           hr_dispatch_claim(group->dispatch, HR_MIRROR_REMOTE, &claim)) {
+        rc = start_fetch(group, &claim);
     }
     return rc;
 }
 
 /* Only a full window can be what leaves the thread asleep. */
-static uint64_t adjust_window(struct hr_crew *crew, uint64_t now)
+static uint64_t adjust_window(struct hr_connection_group *group, uint64_t now)
 {
-    struct hr_client *client = crew->client;
-    bool may_grow = client->count >= crew->window && crew->window < crew->most;
-    if (now >= crew->window_set_at + WINDOW_PERIOD) {
-        if (may_grow && client->slept > (now - crew->window_set_at) / 2) {
-            crew->window = (unsigned)hr_min((uint64_t)crew->window * WINDOW_GROWTH, crew->most);
+    struct hr_client *client = group->client;
+    bool may_grow = client->count >= group->window && group->window < group->most;
+    if (now >= group->window_set_at + WINDOW_PERIOD) {
+        if (may_grow && client->slept > (now - group->window_set_at) / 2) {
+            group->window = (unsigned)hr_min((uint64_t)group->window * WINDOW_GROWTH, group->most);
             may_grow = false;
         }
-        crew->window_set_at = now;
+        group->window_set_at = now;
         client->slept = 0;
         return may_grow ? now + WINDOW_PERIOD : now;
     }
-    return may_grow ? crew->window_set_at + WINDOW_PERIOD : HR_NEVER;
+    return may_grow ? group->window_set_at + WINDOW_PERIOD : HR_NEVER;
 }
 
-static int work_a_round(struct hr_crew *crew, uint64_t deadline)
+static int work_a_round(struct hr_connection_group *group, uint64_t deadline)
 {
     /* Silence is judged by the time before the round, which may wait long for staging memory. */
     uint64_t now = hr_now();
-    if (crew->client->count > 0) {
-        deadline = hr_min(deadline, adjust_window(crew, now));
-        hr_client_run(crew->client,
-                      crew->sink.slot != NULL ? hr_min(deadline, crew->sink.due) : deadline);
+    if (group->client->count > 0) {
+        deadline = hr_min(deadline, adjust_window(group, now));
+        hr_client_run(group->client,
+                      group->sink.slot != NULL ? hr_min(deadline, group->sink.due) : deadline);
     }
-    HR_LIST_FOR_EACH (link, &crew->fetches) {
+    HR_LIST_FOR_EACH (link, &group->fetches) {
         struct fetch *fetch = HR_CONTAINER_OF(link, struct fetch, link);
         if (review(fetch, now)) {
             free_fetch(fetch);
         }
     }
-    return hr_now() >= crew->sink.due ? hr_sink_flush(&crew->sink) : 0;
+    return hr_now() >= group->sink.due ? hr_sink_flush(&group->sink) : 0;
 }
 
-bool hr_crew_is_busy(const struct hr_crew *crew)
+bool hr_connection_group_is_busy(const struct hr_connection_group *group)
 {
-    return crew->window > 0 && !hr_list_is_empty(&crew->fetches);
+    return group->window > 0 && !hr_list_is_empty(&group->fetches);
 }
 
-void hr_crew_work(struct hr_crew *crew, uint64_t deadline)
+void hr_connection_group_work(struct hr_connection_group *group, uint64_t deadline)
 {
-    struct hr_transfer *transfer = crew->dispatch->transfer;
-    if (crew->window == 0) {
-        crew->window = (unsigned)hr_min(FIRST_WINDOW, crew->most);
-        crew->sink.transfer = transfer;
-        hr_list_init(&crew->fetches);
+    struct hr_transfer *transfer = group->dispatch->transfer;
+    if (group->window == 0) {
+        group->window = (unsigned)hr_min(FIRST_WINDOW, group->most);
+        group->sink.transfer = transfer;
+        hr_list_init(&group->fetches);
     }
     int rc = 0;
-    while (rc == 0 && hr_transfer_is_running(transfer) && (rc = start_fetches(crew)) == 0 &&
-           hr_crew_is_busy(crew) && hr_now() < deadline) {
-        rc = work_a_round(crew, deadline);
+    while (rc == 0 && hr_transfer_is_running(transfer) && (rc = start_fetches(group)) == 0 &&
+           hr_connection_group_is_busy(group) && hr_now() < deadline) {
+        rc = work_a_round(group, deadline);
     }
     if (rc < 0) {
         hr_transfer_fail(transfer);
     }
-    if (hr_sink_flush(&crew->sink) < 0) {
+    if (hr_sink_flush(&group->sink) < 0) {
         hr_transfer_fail(transfer);
     }
 }
 
-void hr_crew_end(struct hr_crew *crew)
+void hr_connection_group_end(struct hr_connection_group *group)
 {
-    if (hr_crew_is_busy(crew)) {
-        HR_LIST_FOR_EACH (link, &crew->fetches) {
+    if (hr_connection_group_is_busy(group)) {
+        HR_LIST_FOR_EACH (link, &group->fetches) {
             free_fetch(HR_CONTAINER_OF(link, struct fetch, link));
         }
     }
-    hr_client_return(crew->client);
+    hr_client_return(group->client);
 }

@@ -9,7 +9,7 @@
 #include "routes/mirrors/sink.h"
 
 /* Zero at first, but for the dispatch, the fill and the limits. */
-struct hr_crew {
+struct hr_connection_group {
     struct hr_dispatch *dispatch;
     struct hr_cache_fill *fill; /* NULL if the cache takes nothing */
     size_t stored_end;          /* it takes the whole blocks among the chunks before this one */
@@ -26,12 +26,12 @@ struct hr_crew {
     uint64_t claimed;
 };
 
-bool hr_crew_is_busy(const struct hr_crew *crew);
+bool hr_connection_group_is_busy(const struct hr_connection_group *group);
 
 /* Works until the deadline, or until there is nothing to do. A failure stops the transfer. */
-void hr_crew_work(struct hr_crew *crew, uint64_t deadline);
+void hr_connection_group_work(struct hr_connection_group *group, uint64_t deadline);
 
 /* Abandons any requests. */
-void hr_crew_end(struct hr_crew *crew);
+void hr_connection_group_end(struct hr_connection_group *group);
 
 #endif

@@ -14,9 +14,9 @@ enum chunk_state {
     TAKEN
 };
 
-void hr_source_rest(struct hr_source *source)
+void hr_mirror_rest(struct hr_mirror *mirror)
 {
-    source->dropped_until = hr_now() + REST;
+    mirror->dropped_until = hr_now() + REST;
 }
 
 static const struct hr_chunk *chunk_at(const struct hr_dispatch *dispatch, size_t index)
@@ -24,18 +24,18 @@ static const struct hr_chunk *chunk_at(const struct hr_dispatch *dispatch, size_
     return &dispatch->transfer->plan.chunks[index];
 }
 
-/* Returns whether any source is live. */
+/* Returns whether any mirror is live. */
 static bool revive_if_needed(struct hr_dispatch *dispatch)
 {
-    struct hr_supply *end = dispatch->supplies + dispatch->sources->count;
+    struct hr_mirror_share *end = dispatch->shares + dispatch->mirrors->count;
     bool has_live = false;
-    for (const struct hr_supply *supply = dispatch->supplies; supply < end; supply++) {
-        has_live |= supply->state == HR_SUPPLY_LIVE;
+    for (const struct hr_mirror_share *share = dispatch->shares; share < end; share++) {
+        has_live |= share->state == HR_MIRROR_LIVE;
     }
     bool revives = !has_live;
-    for (struct hr_supply *supply = dispatch->supplies; revives && supply < end; supply++) {
-        has_live |= supply->state == HR_SUPPLY_RESTING;
-        supply->state = supply->state == HR_SUPPLY_RESTING ? HR_SUPPLY_LIVE : supply->state;
+    for (struct hr_mirror_share *share = dispatch->shares; revives && share < end; share++) {
+        has_live |= share->state == HR_MIRROR_RESTING;
+        share->state = share->state == HR_MIRROR_RESTING ? HR_MIRROR_LIVE : share->state;
     }
     return has_live;
 }
@@ -43,31 +43,31 @@ static bool revive_if_needed(struct hr_dispatch *dispatch)
 int hr_dispatch_begin(struct hr_dispatch *dispatch, struct hr_transfer *transfer)
 {
     size_t count = transfer->plan.chunk_count;
-    struct hr_sources *sources = transfer->file->sources;
+    struct hr_mirrors *mirrors = transfer->source->file->mirrors;
     *dispatch = (struct hr_dispatch){.lock = PTHREAD_MUTEX_INITIALIZER,
                                      .changed = PTHREAD_COND_INITIALIZER,
                                      .transfer = transfer,
-                                     .sources = sources,
+                                     .mirrors = mirrors,
                                      .states = malloc(count),
                                      .undelivered = count,
-                                     .next_source = sources->reads++};
+                                     .next_mirror = mirrors->reads++};
     if (dispatch->states == NULL) {
         return hr_fail_no_memory();
     }
     for (size_t i = 0; i < count; i++) {
         const struct hr_chunk *chunk = chunk_at(dispatch, i);
         dispatch->states[i] =
-            sources->cache != NULL && chunk->route != HR_ROUTE_REMOTE ? CACHED : FREE;
+            mirrors->cache != NULL && chunk->route != HR_ROUTE_REMOTE ? CACHED : FREE;
         dispatch->total += chunk->length;
     }
     dispatch->unclaimed = dispatch->total;
-    for (size_t i = 0; i < sources->count; i++) {
-        dispatch->supplies[i] = hr_quota_recall(transfer, &sources->items[i]);
+    for (size_t i = 0; i < mirrors->count; i++) {
+        dispatch->shares[i] = hr_quota_recall(transfer, &mirrors->items[i]);
     }
     revive_if_needed(dispatch);
-    for (size_t i = 0; i < sources->count; i++) {
-        if (dispatch->supplies[i].state == HR_SUPPLY_RESTING) {
-            hr_transfer_note_trouble(transfer, "it failed in an earlier read, less than 30 s ago");
+    for (size_t i = 0; i < mirrors->count; i++) {
+        if (dispatch->shares[i].state == HR_MIRROR_RESTING) {
+            hr_mirrors_note_trouble(transfer, "it failed in an earlier read, less than 30 s ago");
         }
     }
     return 0;
@@ -75,8 +75,8 @@ int hr_dispatch_begin(struct hr_dispatch *dispatch, struct hr_transfer *transfer
 
 void hr_dispatch_end(struct hr_dispatch *dispatch)
 {
-    for (size_t i = 0; i < dispatch->sources->count; i++) {
-        hr_quota_remember(&dispatch->supplies[i], &dispatch->sources->items[i]);
+    for (size_t i = 0; i < dispatch->mirrors->count; i++) {
+        hr_quota_remember(&dispatch->shares[i], &dispatch->mirrors->items[i]);
     }
     free(dispatch->states);
 }
@@ -94,8 +94,8 @@ uint64_t hr_dispatch_bytes_left(struct hr_dispatch *dispatch)
 /* A request is one stretch of the object, so it reads the gaps between its chunks too. */
 static void take_run(struct hr_dispatch *dispatch, struct hr_claim *claim, uint64_t size)
 {
-    const struct hr_source *source = &dispatch->sources->items[claim->source];
-    bool is_request = source->kind == HR_SOURCE_REMOTE && !source->object->ignores_ranges;
+    const struct hr_mirror *mirror = &dispatch->mirrors->items[claim->mirror];
+    bool is_request = mirror->kind == HR_MIRROR_REMOTE && !mirror->object->ignores_ranges;
     uint8_t wanted = dispatch->states[claim->first];
     uint64_t start = chunk_at(dispatch, claim->first)->offset;
     uint64_t end = start;
@@ -115,9 +115,9 @@ static void take_run(struct hr_dispatch *dispatch, struct hr_claim *claim, uint6
 
 static bool claim_for(struct hr_dispatch *dispatch, size_t index, struct hr_claim *claim)
 {
-    struct hr_supply *supply = &dispatch->supplies[index];
+    struct hr_mirror_share *share = &dispatch->shares[index];
     enum chunk_state wanted =
-        dispatch->sources->items[index].kind == HR_SOURCE_CACHE ? CACHED : FREE;
+        dispatch->mirrors->items[index].kind == HR_MIRROR_CACHE ? CACHED : FREE;
     size_t *cursor = &dispatch->cursors[wanted];
     size_t count = dispatch->transfer->plan.chunk_count;
     while (*cursor < count && dispatch->states[*cursor] != wanted) {
@@ -130,26 +130,26 @@ static bool claim_for(struct hr_dispatch *dispatch, size_t index, struct hr_clai
     if (size == 0) {
         return false;
     }
-    *claim = (struct hr_claim){.source = index, .first = *cursor, .end = *cursor};
+    *claim = (struct hr_claim){.mirror = index, .first = *cursor, .end = *cursor};
     take_run(dispatch, claim, size);
     dispatch->unclaimed -= claim->owed;
-    supply->owed += claim->owed;
-    supply->busy_since = supply->claims++ == 0 ? now : supply->busy_since;
+    share->owed += claim->owed;
+    share->busy_since = share->claims++ == 0 ? now : share->busy_since;
     return true;
 }
 
-bool hr_dispatch_claim(struct hr_dispatch *dispatch, enum hr_source_kind kind,
+bool hr_dispatch_claim(struct hr_dispatch *dispatch, enum hr_mirror_kind kind,
                        struct hr_claim *claim)
 {
-    size_t count = dispatch->sources->count;
+    size_t count = dispatch->mirrors->count;
     bool is_claimed = false;
     pthread_mutex_lock(&dispatch->lock);
     for (size_t i = 0; !is_claimed && i < count; i++) {
-        size_t index = (dispatch->next_source + i) % count;
+        size_t index = (dispatch->next_mirror + i) % count;
         is_claimed =
-            dispatch->sources->items[index].kind == kind && claim_for(dispatch, index, claim);
+            dispatch->mirrors->items[index].kind == kind && claim_for(dispatch, index, claim);
     }
-    dispatch->next_source = is_claimed ? claim->source + 1 : dispatch->next_source;
+    dispatch->next_mirror = is_claimed ? claim->mirror + 1 : dispatch->next_mirror;
     pthread_mutex_unlock(&dispatch->lock);
     return is_claimed;
 }
@@ -157,23 +157,24 @@ bool hr_dispatch_claim(struct hr_dispatch *dispatch, enum hr_source_kind kind,
 void hr_dispatch_progress(struct hr_dispatch *dispatch, struct hr_claim *claim, uint64_t nbytes,
                           size_t first)
 {
-    struct hr_supply *supply = &dispatch->supplies[claim->source];
-    const struct hr_source *source = &dispatch->sources->items[claim->source];
+    struct hr_mirror_share *share = &dispatch->shares[claim->mirror];
+    const struct hr_mirror *mirror = &dispatch->mirrors->items[claim->mirror];
     struct hr_transfer *transfer = dispatch->transfer;
     uint64_t delivered = 0;
     for (size_t i = claim->first; i < first; i++) {
         delivered += hr_plan_wanted(&transfer->plan, chunk_at(dispatch, i));
     }
-    /* A file's bytes are counted by the transfer that read them, which knows their route. */
-    if (source->kind == HR_SOURCE_REMOTE || source->kind == HR_SOURCE_MEMORY) {
-        transfer->route_bytes[source->object != NULL ? HR_ROUTE_REMOTE : HR_ROUTE_MEMORY] +=
-            delivered;
-        transfer->staged_bytes += transfer->memory.kind == HR_MEMORY_GPU ? delivered : 0;
+    /* A file's bytes are counted by the part that read them, which knows their route. */
+    if (mirror->kind == HR_MIRROR_REMOTE || mirror->kind == HR_MIRROR_MEMORY) {
+        hr_tally_count(&transfer->call->tally,
+                       mirror->object != NULL ? HR_ROUTE_REMOTE : HR_ROUTE_MEMORY, delivered);
+        transfer->call->tally.staged_bytes += hr_transfer_is_on_gpu(transfer) ? delivered : 0;
     }
     pthread_mutex_lock(&dispatch->lock);
-    transfer->drawn.replicas[claim->source] += dispatch->sources->are_replicas ? delivered : 0;
-    supply->owed -= nbytes;
-    supply->received += nbytes;
+    transfer->call->tally.replicas[claim->mirror] +=
+        dispatch->mirrors->are_replicas ? delivered : 0;
+    share->owed -= nbytes;
+    share->received += nbytes;
     dispatch->undelivered -= first - claim->first;
     pthread_mutex_unlock(&dispatch->lock);
     claim->owed -= nbytes;
@@ -183,14 +184,14 @@ void hr_dispatch_progress(struct hr_dispatch *dispatch, struct hr_claim *claim, 
 /* Frees the chunks that are left, and drops the lock. */
 static void end_claim(struct hr_dispatch *dispatch, const struct hr_claim *claim)
 {
-    struct hr_supply *supply = &dispatch->supplies[claim->source];
+    struct hr_mirror_share *share = &dispatch->shares[claim->mirror];
     for (size_t i = claim->first; i < claim->end; i++) {
         dispatch->states[i] = FREE;
         dispatch->unclaimed += chunk_at(dispatch, i)->length;
         dispatch->cursors[FREE] = hr_min(dispatch->cursors[FREE], i);
     }
-    supply->owed -= claim->owed;
-    supply->busy_time += --supply->claims == 0 ? hr_now() - supply->busy_since : 0;
+    share->owed -= claim->owed;
+    share->busy_time += --share->claims == 0 ? hr_now() - share->busy_since : 0;
     dispatch->changes++;
     pthread_cond_broadcast(&dispatch->changed);
     pthread_mutex_unlock(&dispatch->lock);
@@ -198,12 +199,12 @@ static void end_claim(struct hr_dispatch *dispatch, const struct hr_claim *claim
 
 void hr_dispatch_finish(struct hr_dispatch *dispatch, struct hr_claim *claim)
 {
-    struct hr_supply *supply = &dispatch->supplies[claim->source];
+    struct hr_mirror_share *share = &dispatch->shares[claim->mirror];
     hr_dispatch_progress(dispatch, claim, claim->owed, claim->end);
     pthread_mutex_lock(&dispatch->lock);
-    if (supply->limit < supply->most && ++supply->successes >= supply->limit) {
-        supply->limit++;
-        supply->successes = 0;
+    if (share->limit < share->most && ++share->successes >= share->limit) {
+        share->limit++;
+        share->successes = 0;
     }
     end_claim(dispatch, claim);
 }
@@ -216,29 +217,30 @@ static void forget_cache(struct hr_dispatch *dispatch)
     dispatch->cursors[FREE] = 0;
 }
 
-/* Drops the source with the thread's error, and ends the claim. Returns whether others go on. */
+/* Drops the mirror with the thread's error, and ends the claim. Returns whether others go on. */
 static bool drop(struct hr_dispatch *dispatch, const struct hr_claim *claim, bool is_for_good)
 {
-    struct hr_source *source = &dispatch->sources->items[claim->source];
-    struct hr_supply *supply = &dispatch->supplies[claim->source];
-    bool is_news = supply->state == HR_SUPPLY_LIVE;
-    supply->state = is_for_good ? HR_SUPPLY_FAILED : supply->state;
-    supply->state = supply->state == HR_SUPPLY_LIVE ? HR_SUPPLY_RESTING : supply->state;
-    bool goes_on = source->kind == HR_SOURCE_CACHE;
+    struct hr_mirror *mirror = &dispatch->mirrors->items[claim->mirror];
+    struct hr_mirror_share *share = &dispatch->shares[claim->mirror];
+    bool is_news = share->state == HR_MIRROR_LIVE;
+    share->state = is_for_good ? HR_MIRROR_FAILED : share->state;
+    share->state = share->state == HR_MIRROR_LIVE ? HR_MIRROR_RESTING : share->state;
+    bool goes_on = mirror->kind == HR_MIRROR_CACHE;
     if (goes_on) {
         forget_cache(dispatch);
-    } else if (dispatch->sources->are_replicas) {
-        hr_fail_within("replica", source->file != NULL ? source->file->path : "<memory>");
-        hr_source_rest(source);
+    } else if (dispatch->mirrors->are_replicas) {
+        hr_fail_within("replica", mirror->file != NULL ? mirror->file->path : "<memory>");
+        hr_mirror_rest(mirror);
         goes_on = revive_if_needed(dispatch);
     }
     if (is_news) {
-        hr_transfer_note_trouble(dispatch->transfer, hr_last_error()->cause);
+        hr_mirrors_note_trouble(dispatch->transfer, hr_last_error()->cause);
     }
     end_claim(dispatch, claim);
     if (is_news && goes_on) {
-        hr_log(HR_LOG_WARNING, "a read of '%s' goes on without %s%s", dispatch->transfer->path,
-               dispatch->sources->are_replicas ? "" : "its cache: ", hr_last_error()->cause);
+        hr_log(HR_LOG_WARNING, "a read of '%s' goes on without %s%s",
+               dispatch->transfer->source->file->path,
+               dispatch->mirrors->are_replicas ? "" : "its cache: ", hr_last_error()->cause);
     }
     return goes_on;
 }
@@ -253,12 +255,12 @@ void hr_dispatch_fail(struct hr_dispatch *dispatch, struct hr_claim *claim)
 
 bool hr_dispatch_yield(struct hr_dispatch *dispatch, struct hr_claim *claim, uint64_t pause)
 {
-    struct hr_supply *supply = &dispatch->supplies[claim->source];
+    struct hr_mirror_share *share = &dispatch->shares[claim->mirror];
     pthread_mutex_lock(&dispatch->lock);
-    supply->limit = (unsigned)hr_clamp(supply->claims - 1, 1, supply->limit);
-    supply->successes = 0;
-    supply->paused_until = hr_max(supply->paused_until, hr_now() + pause);
-    if (supply->claims == 1) {
+    share->limit = (unsigned)hr_clamp(share->claims - 1, 1, share->limit);
+    share->successes = 0;
+    share->paused_until = hr_max(share->paused_until, hr_now() + pause);
+    if (share->claims == 1) {
         pthread_mutex_unlock(&dispatch->lock);
         return false;
     }
@@ -269,7 +271,7 @@ bool hr_dispatch_yield(struct hr_dispatch *dispatch, struct hr_claim *claim, uin
 bool hr_dispatch_reassign(struct hr_dispatch *dispatch, struct hr_claim *claim, bool is_silent)
 {
     pthread_mutex_lock(&dispatch->lock);
-    bool moves = hr_quota_is_forfeit(dispatch, claim->source, is_silent);
+    bool moves = hr_quota_is_forfeit(dispatch, claim->mirror, is_silent);
     if (!moves) {
         pthread_mutex_unlock(&dispatch->lock);
         return false;

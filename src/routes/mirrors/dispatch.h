@@ -1,27 +1,28 @@
 /*
- * Deals a read's chunks out to its sources, and takes back those that a source fails to deliver. It
+ * Deals a read's chunks out to its mirrors, and takes back those that a mirror fails to deliver. It
  * moves nothing. Everything is thread-safe between begin and end.
  *
- * A source claims a run of chunks at a time, as long as quota.h allows.
+ * A mirror claims a run of chunks at a time, as long as quota.h allows.
  */
 #ifndef HR_ROUTES_MIRRORS_DISPATCH_H
 #define HR_ROUTES_MIRRORS_DISPATCH_H
 
+#include "routes/mirrors/read.h"
 #include "source/mirrors.h"
 
 struct hr_claim {
-    size_t source;
+    size_t mirror;
     size_t first; /* the chunks that it has yet to deliver */
     size_t end;
     uint64_t owed; /* their bytes that have yet to arrive */
 };
 
-/* One source's part in the read. */
-struct hr_supply {
+/* One mirror's part in the read. */
+struct hr_mirror_share {
     enum {
-        HR_SUPPLY_LIVE,
-        HR_SUPPLY_RESTING, /* dropped, but tried again if no other is left */
-        HR_SUPPLY_FAILED
+        HR_MIRROR_LIVE,
+        HR_MIRROR_RESTING, /* dropped, but tried again if no other is left */
+        HR_MIRROR_FAILED
     } state;
     unsigned claims;
     unsigned limit;
@@ -40,27 +41,27 @@ struct hr_dispatch {
     pthread_cond_t changed;
     atomic_uint changes;
     struct hr_transfer *transfer;
-    struct hr_sources *sources;
+    struct hr_mirrors *mirrors;
     uint8_t *states;   /* of the chunks */
     size_t cursors[2]; /* before these there is no free chunk, and no cached one */
     uint64_t total;
     uint64_t unclaimed;
     atomic_size_t undelivered; /* chunks */
-    atomic_size_t busy_crews;  /* those with a request, which count themselves */
-    size_t next_source;
-    struct hr_supply supplies[HR_MAX_REPLICAS];
+    atomic_size_t busy_groups; /* those with a request, which count themselves */
+    size_t next_mirror;
+    struct hr_mirror_share shares[HR_MAX_REPLICAS];
 };
 
 int hr_dispatch_begin(struct hr_dispatch *dispatch, struct hr_transfer *transfer);
 
-/* Leaves what it has learnt with the sources. */
+/* Leaves what it has learnt with the mirrors. */
 void hr_dispatch_end(struct hr_dispatch *dispatch);
 
 /* Those that have yet to arrive, claimed or not. */
 uint64_t hr_dispatch_bytes_left(struct hr_dispatch *dispatch);
 
-/* For a source of that kind. False if there is nothing for one now. */
-bool hr_dispatch_claim(struct hr_dispatch *dispatch, enum hr_source_kind kind,
+/* For a mirror of that kind. False if there is nothing for one now. */
+bool hr_dispatch_claim(struct hr_dispatch *dispatch, enum hr_mirror_kind kind,
                        struct hr_claim *claim);
 
 /* `nbytes` more have arrived, and the chunks before `first` are delivered. */
@@ -71,7 +72,7 @@ void hr_dispatch_progress(struct hr_dispatch *dispatch, struct hr_claim *claim, 
 
 void hr_dispatch_finish(struct hr_dispatch *dispatch, struct hr_claim *claim);
 
-/* With the calling thread's error. If no other source is left, that fails the transfer. */
+/* With the calling thread's error. If no other mirror is left, that fails the transfer. */
 void hr_dispatch_fail(struct hr_dispatch *dispatch, struct hr_claim *claim);
 
 /* For a server that is too busy. False, with the claim kept, if that is its last. */
@@ -82,7 +83,7 @@ bool hr_dispatch_yield(struct hr_dispatch *dispatch, struct hr_claim *claim, uin
 bool hr_dispatch_reassign(struct hr_dispatch *dispatch, struct hr_claim *claim, bool is_silent);
 
 /* Keeps a replica out of the reads that begin soon. */
-void hr_source_rest(struct hr_source *source);
+void hr_mirror_rest(struct hr_mirror *mirror);
 
 /* Sleeps until `changes` is no longer `seen`, which may mean new work, or until the deadline. */
 void hr_dispatch_await(struct hr_dispatch *dispatch, unsigned seen, uint64_t deadline);

@@ -1,10 +1,7 @@
 #include "routes/mirrors/read.h"
 
-#include <stdio.h>
-
 #include "base/clock.h"
 #include "base/log.h"
-#include "engine/part.h"
 #include "observe/trace.h"
 #include "remote/cache.h"
 #include "remote/client.h"
@@ -13,21 +10,21 @@
 
 #define TURN (20 * HR_MILLISECOND)
 
-struct hr_draw {
+struct mirror_read {
     struct hr_dispatch dispatch;
     struct hr_cache_fill *fill;
     pthread_mutex_t lock;
-    struct hr_list busy_crews; /* those that no thread has now */
-    struct hr_list idle_crews;
-    size_t crew_count;
-    struct hr_crew crews[];
+    struct hr_list busy_groups; /* those that no thread has now */
+    struct hr_list idle_groups;
+    size_t group_count;
+    struct hr_connection_group groups[];
 };
 
-void hr_transfer_note_trouble(struct hr_transfer *transfer, const char *clause)
+void hr_mirrors_note_trouble(const struct hr_transfer *transfer, const char *clause)
 {
-    snprintf(transfer->drawn.trouble, HR_REASON_MAX, "%.*s", HR_REASON_MAX - 1, clause);
-    transfer->reasons |=
-        transfer->drawn.replica_count > 0 ? HR_BECAUSE(REPLICA_DROPPED) : HR_BECAUSE(CACHE_REFUSED);
+    bool are_replicas = transfer->source->file->mirrors->are_replicas;
+    hr_tally_note(&transfer->call->tally,
+                  are_replicas ? HR_REASON_REPLICA_DROPPED : HR_REASON_CACHE_REFUSED, clause);
 }
 
 static enum hr_residency residency_in_cache(void *cache, uint64_t offset, uint64_t length)
@@ -36,63 +33,51 @@ static enum hr_residency residency_in_cache(void *cache, uint64_t offset, uint64
     return hr_cache_has(cache, offset / HR_CACHE_BLOCK) ? HR_RESIDENCY_CACHED : HR_RESIDENCY_COLD;
 }
 
-static void gather_facts(struct hr_source_facts *facts, const struct hr_sources *sources)
+static int survey(struct hr_transfer *transfer, struct hr_source *source)
 {
+    const struct hr_mirrors *mirrors = source->file->mirrors;
+    struct hr_source_facts *facts = &source->facts;
+    if (mirrors == NULL) {
+        return 0;
+    }
+    transfer->call->tally.replica_count = mirrors->are_replicas ? mirrors->count : 0;
     static const hr_route routes[] = {HR_ROUTE_MEMORY, HR_ROUTE_BUFFERED, HR_ROUTE_BUFFERED,
                                       HR_ROUTE_REMOTE};
-    enum hr_source_kind preferred = HR_SOURCE_REMOTE;
-    facts->drawn_because = sources->are_replicas ? HR_BECAUSE(REPLICAS) : HR_BECAUSE(REMOTE);
-    for (const struct hr_source *source = sources->items; source < sources->items + sources->count;
-         source++) {
-        preferred = sources->are_replicas && source->kind < preferred ? source->kind : preferred;
-        if (source->object != NULL && source->object->ignores_ranges) {
-            facts->drawn_because =
-                (facts->drawn_because & ~HR_BECAUSE(REMOTE)) | HR_BECAUSE(RANGES_IGNORED);
+    enum hr_mirror_kind preferred = HR_MIRROR_REMOTE;
+    facts->mirrored_because = mirrors->are_replicas ? HR_BECAUSE(REPLICAS) : HR_BECAUSE(REMOTE);
+    for (const struct hr_mirror *mirror = mirrors->items; mirror < mirrors->items + mirrors->count;
+         mirror++) {
+        preferred = mirrors->are_replicas && mirror->kind < preferred ? mirror->kind : preferred;
+        if (mirror->object != NULL && mirror->object->ignores_ranges) {
+            facts->mirrored_because =
+                (facts->mirrored_because & ~HR_BECAUSE(REMOTE)) | HR_BECAUSE(RANGES_IGNORED);
         }
     }
-    facts->source_route = routes[preferred];
-    facts->fills_cache = sources->cache != NULL;
-    facts->residency = sources->cache != NULL ? residency_in_cache : NULL;
-    facts->source = sources->cache;
-    if (sources->cache != NULL) {
-        hr_cache_refresh(sources->cache);
+    facts->mirror_route = routes[preferred];
+    facts->fills_cache = mirrors->cache != NULL;
+    facts->residency = mirrors->cache != NULL ? residency_in_cache : NULL;
+    facts->cache = mirrors->cache;
+    if (mirrors->cache != NULL) {
+        hr_cache_refresh(mirrors->cache);
     }
+    return HR_TAKEN;
 }
 
-/* The threads for its servers, or for its other sources. */
+/* The threads for its servers, or for its other mirrors. */
 static unsigned threads_for(const struct hr_transfer *transfer, bool are_remote)
 {
-    const struct hr_sources *sources = transfer->file->sources;
+    const struct hr_mirrors *mirrors = transfer->source->file->mirrors;
     uint64_t depth = 0;
-    for (size_t i = 0; i < sources->count; i++) {
-        if ((sources->items[i].kind == HR_SOURCE_REMOTE) == are_remote) {
-            depth += hr_source_depth(transfer, &sources->items[i]);
+    for (size_t i = 0; i < mirrors->count; i++) {
+        if ((mirrors->items[i].kind == HR_MIRROR_REMOTE) == are_remote) {
+            depth += hr_mirror_depth(transfer, &mirrors->items[i]);
         }
     }
     if (are_remote) {
-        depth = hr_min(depth, hr_min(transfer->threads, hr_connection_limit(&transfer->settings)));
+        depth = hr_min(depth,
+                       hr_min(transfer->threads, hr_connection_limit(&transfer->call->settings)));
     }
     return (unsigned)hr_min(depth, transfer->plan.chunk_count);
-}
-
-static int make_plan(struct hr_transfer *transfer)
-{
-    int rc = hr_transfer_make_plan(transfer);
-    transfer->plan.workers =
-        (unsigned)hr_clamp((uint64_t)threads_for(transfer, true) + threads_for(transfer, false), 1,
-                           hr_max(transfer->plan.chunk_count, 1));
-    return rc;
-}
-
-int hr_draw_plan(struct hr_transfer *transfer)
-{
-    const struct hr_sources *sources = transfer->file->sources;
-    transfer->drawn.replica_count = sources->are_replicas ? sources->count : 0;
-    if (sources->trouble[0] != '\0') {
-        hr_transfer_note_trouble(transfer, sources->trouble);
-    }
-    gather_facts(&transfer->facts, sources);
-    return make_plan(transfer);
 }
 
 /* Where the chunks end that hold the first `blocks` that the cache lacks, and how many those are.
@@ -111,64 +96,84 @@ static size_t find_missing(const struct hr_plan *plan, uint64_t *blocks)
 /* Without room in the cache, there is no reason to fetch whole blocks. */
 static int begin_fill(struct hr_transfer *transfer, struct hr_cache_fill **fill, size_t *stored_end)
 {
-    struct hr_cache *cache = transfer->file->sources->cache;
+    struct hr_cache *cache = transfer->source->file->mirrors->cache;
     uint64_t missing = cache != NULL ? UINT64_MAX : 0;
     uint64_t granted = 0;
     find_missing(&transfer->plan, &missing);
     if (missing == 0) {
         return 0;
     }
-    if (hr_cache_begin_fill(cache, transfer->settings.remote_cache_size, missing, &granted, fill) <
-        0) {
-        hr_transfer_note_trouble(transfer, hr_last_error()->cause);
+    if (hr_cache_begin_fill(cache, transfer->call->settings.remote_cache_size, missing, &granted,
+                            fill) < 0) {
+        hr_mirrors_note_trouble(transfer, hr_last_error()->cause);
         *fill = NULL;
         granted = 0;
     } else if (granted < missing) {
-        hr_transfer_note_trouble(transfer, "the setting remote_cache_size leaves no room for more");
+        hr_mirrors_note_trouble(transfer, "the setting remote_cache_size leaves no room for more");
     }
     *stored_end = find_missing(&transfer->plan, &granted);
     if (granted > 0) {
-        transfer->reasons |= HR_BECAUSE(FILLS_CACHE_FOLDER);
+        transfer->call->tally.reasons |= HR_BECAUSE(FILLS_CACHE_FOLDER);
         return 0;
     }
-    hr_plan_free(&transfer->plan);
-    transfer->facts.fills_cache = false;
-    return make_plan(transfer);
+    transfer->source->facts.fills_cache = false;
+    return hr_transfer_plan(transfer);
 }
 
-int hr_draw_begin(struct hr_transfer *transfer)
+int hr_mirrors_start(struct hr_transfer *transfer)
 {
     struct hr_cache_fill *fill = NULL;
     size_t stored_end = 0;
     int rc = begin_fill(transfer, &fill, &stored_end);
-    size_t crew_count = threads_for(transfer, true);
-    struct hr_draw *draw = calloc(1, sizeof *draw + (crew_count * sizeof(struct hr_crew)));
+    size_t group_count = threads_for(transfer, true);
+    struct mirror_read *read =
+        calloc(1, sizeof *read + (group_count * sizeof(struct hr_connection_group)));
     if (rc == 0) {
-        rc = draw != NULL ? hr_dispatch_begin(&draw->dispatch, transfer) : hr_fail_no_memory();
+        rc = read != NULL ? hr_dispatch_begin(&read->dispatch, transfer) : hr_fail_no_memory();
     }
     if (rc != 0) {
         if (fill != NULL) {
             hr_cache_end_fill(fill);
         }
-        free(draw);
+        free(read);
         return rc;
     }
-    draw->fill = fill;
-    draw->crew_count = crew_count;
-    pthread_mutex_init(&draw->lock, NULL);
-    hr_list_init(&draw->busy_crews);
-    hr_list_init(&draw->idle_crews);
-    for (struct hr_crew *crew = draw->crews; crew < draw->crews + crew_count; crew++) {
-        *crew = (struct hr_crew){
-            .dispatch = &draw->dispatch,
+    read->fill = fill;
+    read->group_count = group_count;
+    pthread_mutex_init(&read->lock, NULL);
+    hr_list_init(&read->busy_groups);
+    hr_list_init(&read->idle_groups);
+    for (struct hr_connection_group *group = read->groups; group < read->groups + group_count;
+         group++) {
+        *group = (struct hr_connection_group){
+            .dispatch = &read->dispatch,
             .fill = fill,
             .stored_end = stored_end,
-            .share = hr_divide_up(draw->dispatch.total, crew_count),
-            .most = (unsigned)hr_divide_up(hr_connection_limit(&transfer->settings), crew_count)};
-        hr_list_append(&draw->idle_crews, &crew->link);
+            .share = hr_divide_up(read->dispatch.total, group_count),
+            .most = (unsigned)hr_divide_up(hr_connection_limit(&transfer->call->settings),
+                                           group_count)};
+        hr_list_append(&read->idle_groups, &group->link);
     }
-    transfer->drawn.run = draw;
+    transfer->states[HR_BY_MIRRORS] = read;
+    transfer->next_chunk = transfer->plan.chunk_count;
     return 0;
+}
+
+static int begin(struct hr_transfer *transfer)
+{
+    struct hr_plan *plan = &transfer->plan;
+    if (plan->chunks_of[HR_BY_MIRRORS] == 0) {
+        return 0;
+    }
+    const struct hr_mirrors *mirrors = transfer->source->file->mirrors;
+    if (mirrors->trouble[0] != '\0') {
+        hr_mirrors_note_trouble(transfer, mirrors->trouble);
+    }
+    int rc = transfer->is_explained ? 0 : hr_mirrors_start(transfer);
+    plan->workers =
+        (unsigned)hr_clamp((uint64_t)threads_for(transfer, true) + threads_for(transfer, false), 1,
+                           hr_max(plan->chunk_count, 1));
+    return rc;
 }
 
 static int copy_from_memory(struct hr_transfer *transfer, const char *memory,
@@ -188,32 +193,55 @@ static int copy_from_memory(struct hr_transfer *transfer, const char *memory,
     return flushed < 0 ? flushed : rc;
 }
 
+/* The claim's parts become a list of their own, in which those that abut are one extent. */
+static int read_from_file(struct hr_transfer *transfer, hr_file *file, const struct hr_claim *claim)
+{
+    const struct hr_plan *plan = &transfer->plan;
+    const struct hr_chunk *last = &plan->chunks[claim->end - 1];
+    const struct hr_range *part = plan->parts + plan->chunks[claim->first].first_range;
+    const struct hr_range *end = plan->parts + last->first_range + last->joined_count;
+    struct hr_extents extents = {.buffer = transfer->extents->buffer,
+                                 .buffer_size = transfer->extents->buffer_size,
+                                 .memory = transfer->extents->memory,
+                                 .spans_allocations = transfer->extents->spans_allocations};
+    int rc = hr_extents_add_source(&extents, file);
+    while (rc == 0 && part < end) {
+        struct hr_range range = *part++;
+        for (; part < end && !extents.spans_allocations &&
+               part->offset == range.offset + range.length &&
+               part->position == range.position + range.length;
+             part++) {
+            range.length += part->length;
+        }
+        rc = hr_extents_add(&extents, range);
+    }
+    extents.is_scattered = extents.count > 1;
+    rc = rc < 0 ? rc : transfer->run_part(transfer, &extents);
+    hr_extents_free(&extents);
+    return rc;
+}
+
 static void run_claim(struct hr_transfer *transfer, struct hr_dispatch *dispatch,
                       struct hr_claim *claim)
 {
-    const struct hr_source *source = &dispatch->sources->items[claim->source];
-    const struct hr_chunk *first = &transfer->plan.chunks[claim->first];
-    const struct hr_chunk *last = &transfer->plan.chunks[claim->end - 1];
-    int rc =
-        source->kind == HR_SOURCE_MEMORY
-            ? copy_from_memory(transfer, source->memory, claim)
-            : hr_part_read_ranges(transfer, source->file, transfer->plan.parts + first->first_range,
-                                  last->first_range + last->joined_count - first->first_range);
+    const struct hr_mirror *mirror = &dispatch->mirrors->items[claim->mirror];
+    int rc = mirror->kind == HR_MIRROR_MEMORY ? copy_from_memory(transfer, mirror->memory, claim)
+                                              : read_from_file(transfer, mirror->file, claim);
     if (rc == 0) {
         hr_dispatch_finish(dispatch, claim);
-    } else if (source->file == NULL || hr_last_error()->kind != HR_ERROR_SYSTEM || rc == -EFAULT ||
-               rc == -ECANCELED) {
-        /* No other source would fare better. */
+    } else if (mirror->file == NULL || hr_last_error()->kind != HR_ERROR_SYSTEM || rc == -EFAULT ||
+               rc == -ECANCELED || rc == -ECHILD) {
+        /* No other mirror would fare better. */
         hr_transfer_fail(transfer);
     } else {
         hr_dispatch_fail(dispatch, claim);
     }
 }
 
-static bool work_without_crew(struct hr_transfer *transfer, struct hr_dispatch *dispatch)
+static bool work_without_group(struct hr_transfer *transfer, struct hr_dispatch *dispatch)
 {
     struct hr_claim claim;
-    for (enum hr_source_kind kind = HR_SOURCE_MEMORY; kind < HR_SOURCE_REMOTE; kind++) {
+    for (enum hr_mirror_kind kind = HR_MIRROR_MEMORY; kind < HR_MIRROR_REMOTE; kind++) {
         if (hr_dispatch_claim(dispatch, kind, &claim)) {
             run_claim(transfer, dispatch, &claim);
             return true;
@@ -222,67 +250,80 @@ static bool work_without_crew(struct hr_transfer *transfer, struct hr_dispatch *
     return false;
 }
 
-/* Returns whether it found a crew, and left it with more to do. */
-static bool work_with_crew(struct hr_draw *draw, struct hr_list *crews, uint64_t deadline)
+/* Returns whether it found a group, and left it with more to do. */
+static bool work_with_group(struct mirror_read *read, struct hr_list *groups, uint64_t deadline)
 {
-    pthread_mutex_lock(&draw->lock);
-    struct hr_list *link = hr_list_is_empty(crews) ? NULL : crews->next;
+    pthread_mutex_lock(&read->lock);
+    struct hr_list *link = hr_list_is_empty(groups) ? NULL : groups->next;
     if (link != NULL) {
         hr_list_remove(link);
     }
-    pthread_mutex_unlock(&draw->lock);
+    pthread_mutex_unlock(&read->lock);
     if (link == NULL) {
         return false;
     }
-    struct hr_crew *crew = HR_CONTAINER_OF(link, struct hr_crew, link);
+    struct hr_connection_group *group = HR_CONTAINER_OF(link, struct hr_connection_group, link);
     hr_trace_push(hr_route_name(HR_ROUTE_REMOTE), 0);
-    hr_crew_work(crew, deadline);
+    hr_connection_group_work(group, deadline);
     hr_trace_pop();
-    bool is_busy = hr_crew_is_busy(crew);
-    pthread_mutex_lock(&draw->lock);
+    bool is_busy = hr_connection_group_is_busy(group);
+    pthread_mutex_lock(&read->lock);
     if (is_busy) {
-        hr_list_append(&draw->busy_crews, link);
+        hr_list_append(&read->busy_groups, link);
     } else {
-        hr_list_prepend(&draw->idle_crews, link);
+        hr_list_prepend(&read->idle_groups, link);
     }
-    pthread_mutex_unlock(&draw->lock);
+    pthread_mutex_unlock(&read->lock);
     return is_busy;
 }
 
 static bool has_work(const struct hr_transfer *transfer)
 {
-    return hr_transfer_is_running(transfer) && transfer->drawn.run->dispatch.undelivered > 0;
+    const struct mirror_read *read = transfer->states[HR_BY_MIRRORS];
+    return hr_transfer_is_running(transfer) && read->dispatch.undelivered > 0;
 }
 
-/* A thread with nothing to do stays, since a source that fails gives its chunks back. */
-bool hr_draw_advance(struct hr_transfer *transfer)
+/* A thread with nothing to do stays, since a mirror that fails gives its chunks back. */
+bool hr_mirrors_take_turn(struct hr_transfer *transfer)
 {
-    struct hr_draw *draw = transfer->drawn.run;
-    unsigned seen = draw->dispatch.changes;
+    struct mirror_read *read = transfer->states[HR_BY_MIRRORS];
+    unsigned seen = read->dispatch.changes;
     uint64_t deadline = hr_now() + TURN;
-    if (has_work(transfer) && !work_with_crew(draw, &draw->busy_crews, deadline) &&
-        !work_without_crew(transfer, &draw->dispatch) &&
-        !work_with_crew(draw, &draw->idle_crews, deadline) && has_work(transfer)) {
-        hr_dispatch_await(&draw->dispatch, seen, deadline);
+    if (has_work(transfer) && !work_with_group(read, &read->busy_groups, deadline) &&
+        !work_without_group(transfer, &read->dispatch) &&
+        !work_with_group(read, &read->idle_groups, deadline) && has_work(transfer)) {
+        hr_dispatch_await(&read->dispatch, seen, deadline);
     }
     return has_work(transfer);
 }
 
-void hr_draw_end(struct hr_transfer *transfer)
+unsigned hr_mirrors_stop(struct hr_transfer *transfer)
 {
-    struct hr_draw *draw = transfer->drawn.run;
-    for (size_t i = 0; i < draw->crew_count; i++) {
-        hr_crew_end(&draw->crews[i]);
+    struct mirror_read *read = transfer->states[HR_BY_MIRRORS];
+    for (size_t i = 0; i < read->group_count; i++) {
+        hr_connection_group_end(&read->groups[i]);
     }
+    unsigned have_delivered = 0;
     for (size_t i = 0; i < HR_MAX_REPLICAS; i++) {
-        transfer->drawn.has_delivered[i] = draw->dispatch.supplies[i].received > 0;
+        have_delivered |= (unsigned)(read->dispatch.shares[i].received > 0) << i;
     }
-    hr_dispatch_end(&draw->dispatch);
-    if (draw->fill != NULL && hr_cache_end_fill(draw->fill) < 0) {
-        hr_transfer_note_trouble(transfer, hr_last_error()->cause);
-        hr_log(HR_LOG_WARNING, "'%s' could not be cached: %s", transfer->path,
+    hr_dispatch_end(&read->dispatch);
+    if (read->fill != NULL && hr_cache_end_fill(read->fill) < 0) {
+        hr_mirrors_note_trouble(transfer, hr_last_error()->cause);
+        hr_log(HR_LOG_WARNING, "'%s' could not be cached: %s", transfer->source->file->path,
                hr_last_error()->cause);
     }
-    free(draw);
-    transfer->drawn.run = NULL;
+    free(read);
+    transfer->states[HR_BY_MIRRORS] = NULL;
+    return have_delivered;
 }
+
+static int end(struct hr_transfer *transfer)
+{
+    return transfer->states[HR_BY_MIRRORS] != NULL
+               ? hr_mirrors_confirm(transfer, hr_mirrors_stop(transfer))
+               : 0;
+}
+
+const struct hr_route_hooks hr_mirrors_route = {
+    .survey = survey, .begin = begin, .take_turn = hr_mirrors_take_turn, .end = end};

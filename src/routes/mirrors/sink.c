@@ -6,7 +6,7 @@
 #include "base/pages.h"
 #include "base/uncached.h"
 #include "gpu/scatter.h"
-#include "staging/staging.h"
+#include "routes/slots.h"
 
 #define LONGEST_HOLD (5 * HR_MILLISECOND)
 
@@ -31,15 +31,15 @@ int hr_sink_flush(struct hr_sink *sink)
     }
     struct hr_scatter copies = {.host = slot->memory,
                                 .host_end = slot->size,
-                                .buffer = transfer->extent.address,
+                                .buffer = transfer->extents->buffer,
                                 .segments = segments_of(sink),
                                 .count = sink->segment_count};
     bool are_small = sink->used < sink->segment_count * MIN_MEAN_COPY;
     *sink = (struct hr_sink){.transfer = transfer};
-    hr_staging_account(transfer, slot, 0);
-    return are_small ? hr_staging_send(transfer, transfer->plan.chunks, slot, copies.segments,
-                                       copies.count)
-                     : hr_arena_send(&transfer->staging, slot, hr_scatter_work(&copies));
+    hr_slot_account(transfer, slot, 0);
+    return are_small
+               ? hr_slot_send(transfer, transfer->plan.chunks, slot, copies.segments, copies.count)
+               : hr_arena_send(&transfer->staging, slot, hr_scatter_work(&copies));
 }
 
 static int make_room(struct hr_sink *sink)
@@ -50,7 +50,7 @@ static int make_room(struct hr_sink *sink)
                    sink->segment_count == (size - table_at) / sizeof(struct hr_range);
     int rc = is_full ? hr_sink_flush(sink) : 0;
     if (rc == 0 && sink->slot == NULL) {
-        sink->slot = hr_staging_await(sink->transfer);
+        sink->slot = hr_slot_await(sink->transfer);
         sink->due = hr_now() + LONGEST_HOLD;
         rc = sink->slot != NULL ? 0 : hr_fail_cancelled();
     }
@@ -61,12 +61,12 @@ static struct hr_range *segment_for(struct hr_sink *sink, const struct hr_range 
                                     uint64_t position)
 {
     struct hr_range *next = segments_of(sink) + sink->segment_count;
-    bool may_join = part == sink->last_part || !sink->transfer->list.spans_allocations;
+    bool may_join = part == sink->last_part || !sink->transfer->extents->spans_allocations;
     sink->last_part = part;
     if (sink->segment_count > 0 && may_join && next[-1].position + next[-1].length == position) {
         return next - 1;
     }
-    sink->used += ((uintptr_t)sink->transfer->extent.address + position - sink->used) % WORD_SIZE;
+    sink->used += ((uintptr_t)sink->transfer->extents->buffer + position - sink->used) % WORD_SIZE;
     sink->segment_count++;
     *next = (struct hr_range){sink->used, 0, position};
     return next;
@@ -94,7 +94,7 @@ static int stage(struct hr_sink *sink, const struct hr_range *part, struct hr_ra
 static struct hr_sink_cursor enter(const struct hr_transfer *transfer, const struct hr_chunk *chunk)
 {
     const struct hr_range *parts = transfer->plan.parts + chunk->first_range;
-    bool is_writable = transfer->memory.kind != HR_MEMORY_GPU;
+    bool is_writable = !hr_transfer_is_on_gpu(transfer);
     for (size_t i = 0; is_writable && i < chunk->joined_count; i++) {
         is_writable = hr_pages_prepare_write(chunk->address + parts[i].position, parts[i].length);
     }
@@ -120,7 +120,7 @@ int hr_sink_put(struct hr_sink *sink, struct hr_sink_cursor *cursor, const struc
             continue;
         }
         const char *from = bytes + (piece.offset - offset);
-        if (transfer->memory.kind == HR_MEMORY_GPU) {
+        if (hr_transfer_is_on_gpu(transfer)) {
             rc = stage(sink, part, piece, from);
         } else if (cursor->is_writable) {
             memcpy(chunk->address + piece.position, from, piece.length);

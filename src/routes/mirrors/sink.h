@@ -6,7 +6,7 @@
 #ifndef HR_ROUTES_MIRRORS_SINK_H
 #define HR_ROUTES_MIRRORS_SINK_H
 
-#include "engine/transfer.h"
+#include "routes/route.h"
 
 /* Zero at first, but for the transfer. For one thread at a time. */
 struct hr_sink {

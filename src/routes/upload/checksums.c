@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/latch.h"
+#include "base/pool.h"
 #include "remote/client.h"
 
 /* On any CPU, these outrun the one thread that sends. */

@@ -2,10 +2,8 @@
 
 #include <string.h>
 
-#include "base/clock.h"
 #include "base/pages.h"
 #include "gpu/scatter.h"
-#include "staging/staging.h"
 
 int hr_payload_init(struct hr_payload *payload, struct hr_call *call,
                     const struct hr_upload *upload)
@@ -34,14 +32,9 @@ static int fetch_from_gpu(struct hr_payload *payload, const struct hr_snapshot_i
 {
     struct hr_arena_client client =
         hr_staging_client(&payload->staging, item->context, &payload->call->settings);
-    struct hr_slot *slot = NULL;
-    int rc = 0;
-    while (rc == 0 && slot == NULL) {
-        rc = payload->call->outcome == HR_OUTCOME_CANCELLED
-                 ? hr_fail_cancelled()
-                 : hr_arena_acquire(&client, hr_now() + HR_SLOT_PATIENCE, &slot);
-    }
-    if (slot == NULL) {
+    struct hr_slot *slot;
+    int rc = hr_arena_await(&client, &payload->call->outcome, &slot);
+    if (rc != 0) {
         return rc;
     }
     *count = hr_min(*count, slot->size);

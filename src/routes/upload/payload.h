@@ -3,6 +3,7 @@
 #define HR_ROUTES_UPLOAD_PAYLOAD_H
 
 #include "routes/upload/upload.h"
+#include "staging/arena.h"
 
 struct hr_payload {
     uint64_t size;

@@ -1,7 +1,6 @@
 #include "routes/upload/upload.h"
 
 #include "base/clock.h"
-#include "engine/blocking.h"
 #include "observe/counters.h"
 #include "remote/multipart.h"
 #include "routes/upload/checksums.h"
@@ -66,8 +65,8 @@ static int end_part(struct sender *sender, struct part *part)
 {
     part->sender = NULL;
     sender->sent += part->exchange.body_size;
-    sender->call->progress = sender->call->report.nbytes + sender->sent -
-                             hr_min(sender->sent, sender->upload->header_size);
+    hr_call_show_progress(sender->call,
+                          sender->sent - hr_min(sender->sent, sender->upload->header_size));
     return hr_multipart_note(&sender->multipart, part->number, &part->exchange);
 }
 
@@ -111,14 +110,12 @@ static int check_cancel(void *argument)
 {
     struct sender *sender = argument;
     struct hr_call *call = sender->call;
-    const hr_options *options = &call->options;
     if (call->outcome != HR_OUTCOME_SUCCEEDED) {
         return hr_call_check(call);
     }
-    if (!sender->is_interrupted && options->on_progress != NULL &&
-        hr_now() >= sender->asks_caller_at) {
+    if (!sender->is_interrupted && hr_now() >= sender->asks_caller_at) {
         sender->asks_caller_at = hr_now() + HR_PROGRESS_INTERVAL;
-        sender->is_interrupted = !options->on_progress(options->user_data, call->progress);
+        sender->is_interrupted = !hr_call_may_tidy(call);
     }
     return sender->is_interrupted ? hr_fail(HR_ERROR_SYSTEM, EINTR, "the wait was interrupted") : 0;
 }
@@ -173,12 +170,10 @@ static void account(const struct sender *sender, int rc, uint64_t elapsed)
         device = item->context != NULL ? hr_context_device(item->context) : device;
     }
     if (rc == 0) {
-        const char *const details[HR_REASON_COUNT] = {NULL};
-        hr_reasons reasons =
-            HR_BECAUSE(UPLOAD) | (report.staged_bytes > 0 ? HR_BECAUSE(GPU_STAGED) : 0);
         report.routes[HR_ROUTE_REMOTE] = report.nbytes;
-        report.reason_count = hr_write_reasons(reasons, details, report.reasons);
-        hr_call_absorb(sender->call, &report);
+        hr_tally_add_report(&sender->call->tally, &report);
+        sender->call->tally.reasons |=
+            HR_BECAUSE(UPLOAD) | (report.staged_bytes > 0 ? HR_BECAUSE(GPU_STAGED) : 0);
         hr_count_success(device, true, HR_ROUTE_REMOTE, report.nbytes, elapsed);
     } else if (rc != -ECANCELED) {
         hr_count_error(device, true, HR_ROUTE_REMOTE);
@@ -199,11 +194,11 @@ int hr_upload_run(struct hr_call *call, struct hr_upload *upload)
     }
     sender->call = call;
     sender->upload = upload;
-    struct hr_exit_guard live;
-    hr_exit_guard_add(&live, &call->outcome, call->streams.count > 0);
+    struct hr_exit_guard guard;
+    hr_exit_guard_add(&guard, &call->outcome, call->streams.count > 0);
     int rc = send_object(sender);
     if (rc != -ECHILD) {
-        hr_exit_guard_remove(&live);
+        hr_exit_guard_remove(&guard);
     }
     account(sender, rc, hr_now() - started);
     upload->may_be_done = sender->multipart.may_be_done;

@@ -22,15 +22,4 @@ struct hr_upload {
 /* After the call's streams. A failure aborts the upload. */
 int hr_upload_run(struct hr_call *call, struct hr_upload *upload);
 
-static inline bool hr_is_upload(const struct hr_transfer_arguments *arguments)
-{
-    const hr_file *file = arguments->file;
-    return arguments->direction == HR_WRITE && file != NULL && file->sources != NULL &&
-           file->local.writable;
-}
-
-/* hr_write and its submit, for such arguments. In put.c. */
-int hr_put(const struct hr_transfer_arguments *arguments, hr_report *report);
-int hr_submit_put(const struct hr_transfer_arguments *arguments, hr_request **request);
-
 #endif

@@ -1,4 +1,4 @@
-/* Plans a list of ranges: large ones are extents like any other, and small ones go in packs. */
+/* Cuts scattered extents: large ones as stretches of the file, and small ones into packs. */
 #include "base/error.h"
 #include "gpu/gather.h"
 #include "plan/cutter.h"
@@ -31,16 +31,16 @@ static struct limits find_limits(const struct hr_cutter *cutter)
 {
     const struct hr_plan_input *input = cutter->input;
     size_t slot = input->slot_size;
-    if (cutter->extent->facts->resident == HR_RESIDENT_PINNED) {
+    if (cutter->facts->is_pinned) {
         return (struct limits){MAX_GATHERED_RANGE,
                                hr_min(slot / sizeof(struct hr_range), MAX_GATHER_RANGES),
                                MAX_GATHER_BYTES, 0};
     }
-    uint64_t cost = cutter->scale + (input->range_count * CALL_COST);
+    uint64_t cost = cutter->scale + (input->extents->count * CALL_COST);
     cost = hr_max(cost / input->threads / PACKS_PER_THREAD, MIN_PACK_COST);
     cost = input->settings->task_size != HR_AUTO ? input->settings->task_size : cost;
-    if (input->are_files) {
-        bool each_alone = input->has_urls || cutter->extent->facts->cufile == HR_CUFILE_ALWAYS;
+    if (input->extents->files != NULL) {
+        bool each_alone = cutter->facts->has_urls || cutter->facts->cufile == HR_CUFILE_ALWAYS;
         return (struct limits){each_alone ? 0 : slot, UINT32_MAX, hr_min(cost, slot), CALL_COST};
     }
     /* The overhead also covers a range's padding and its entry in the table. */
@@ -50,10 +50,7 @@ static struct limits find_limits(const struct hr_cutter *cutter)
 
 static bool seems_cached(const struct hr_cutter *cutter, const struct hr_chunk *pack)
 {
-    if (cutter->input->ranges == NULL) {
-        return false;
-    }
-    const struct hr_range *ranges = cutter->input->ranges + pack->first_range;
+    const struct hr_range *ranges = cutter->input->extents->items + pack->first_range;
     const size_t samples[] = {0, pack->range_count / 2, pack->range_count - 1};
     for (size_t i = 0; i < HR_COUNT_OF(samples); i++) {
         const struct hr_range *range = &ranges[samples[i]];
@@ -69,28 +66,34 @@ static bool seems_cached(const struct hr_cutter *cutter, const struct hr_chunk *
 static void choose_route(const struct hr_cutter *cutter, struct hr_chunk *pack)
 {
     const struct hr_plan_input *input = cutter->input;
-    const struct hr_source_facts *facts = cutter->extent->facts;
+    const struct hr_source_facts *facts = cutter->facts;
     hr_reasons *reasons = &cutter->plan->reasons;
     bool is_read = input->direction == HR_READ;
-    if (facts->resident == HR_RESIDENT_PINNED) {
+    if (facts->is_pinned) {
+        pack->kind = HR_BY_PIN;
         pack->route = HR_ROUTE_RESIDENT;
         pack->staged = true;
         *reasons |= HR_BECAUSE(FILE_PINNED);
         return;
     }
+    if (input->extents->files != NULL) {
+        pack->kind = HR_BY_FILE_LIST;
+        pack->staged = cutter->on_gpu;
+        *reasons |= HR_BECAUSE(SMALL_FILES) | (cutter->on_gpu ? HR_BECAUSE(GPU_STAGED) : 0);
+        return;
+    }
     bool spares_cufile =
         facts->cufile == HR_CUFILE_UNLESS_CACHED && (!is_read || seems_cached(cutter, pack));
-    if (!input->are_files && facts->cufile != HR_CUFILE_NEVER && !spares_cufile) {
+    if (facts->cufile != HR_CUFILE_NEVER && !spares_cufile) {
         hr_cutter_give_to_cufile(cutter, pack);
         return;
     }
-    pack->staged = input->on_gpu;
-    *reasons |= input->on_gpu ? HR_BECAUSE(GPU_STAGED) : 0;
-    if (input->are_files || !is_read) {
-        *reasons |= input->are_files ? HR_BECAUSE(SMALL_FILES) : HR_BECAUSE(SMALL_RANGES_WRITTEN);
+    pack->staged = cutter->on_gpu;
+    if (!is_read) {
+        *reasons |= HR_BECAUSE(SMALL_RANGES_WRITTEN);
     } else if (spares_cufile) {
         *reasons |= HR_BECAUSE(ALREADY_CACHED);
-    } else if (!hr_plan_wants_direct(HR_READ, input->settings, cutter->extent)) {
+    } else if (!hr_plan_wants_direct(HR_READ, input->settings, facts, pack->length)) {
         *reasons |= hr_cutter_policy(cutter, false);
     } else if (facts->direct_alignment == 0) {
         *reasons |= HR_BECAUSE(DIRECT_REFUSED);
@@ -108,7 +111,6 @@ static struct hr_chunk *add_pack(const struct hr_cutter *cutter, size_t first, s
     if (pack != NULL) {
         pack->first_range = first;
         pack->range_count = (uint32_t)(end - first);
-        cutter->plan->piece_count++;
     }
     return pack;
 }
@@ -129,55 +131,52 @@ static int close_pack(const struct hr_cutter *cutter, size_t first, size_t end, 
     return length > 0 ? add_routed_pack(cutter, first, end, length) : 0;
 }
 
-/* Ranges that follow each other in the list and in the file, with nothing between them. */
+/* Extents that follow each other in the list and in the file, with nothing between them. */
 struct stretch {
     size_t first;
     size_t end;
-    struct hr_extent extent; /* its address is the first one's */
+    uint64_t length;
 };
 
-static struct stretch stretch_of(const struct hr_cutter *list, size_t first, size_t limit)
+static struct stretch stretch_from(const struct hr_cutter *cutter, size_t first, size_t limit)
 {
-    const struct hr_range *ranges = list->input->ranges;
-    struct stretch stretch = {first,
-                              first + 1,
-                              {list->extent->facts, ranges[first].offset, ranges[first].length,
-                               list->extent->address + ranges[first].position}};
+    const struct hr_range *ranges = cutter->input->extents->items;
+    struct stretch stretch = {first, first + 1, ranges[first].length};
     while (stretch.end < limit &&
-           ranges[stretch.end].offset == stretch.extent.offset + stretch.extent.length) {
-        stretch.extent.length += ranges[stretch.end++].length;
+           ranges[stretch.end].offset == ranges[first].offset + stretch.length) {
+        stretch.length += ranges[stretch.end++].length;
     }
     return stretch;
 }
 
 /* It pays where the bytes pass through slots anyway, or where O_DIRECT wants whole blocks. */
-static bool should_join(const struct hr_cutter *list, const struct stretch *stretch,
+static bool should_join(const struct hr_cutter *cutter, const struct stretch *stretch,
                         const struct limits *limits)
 {
-    const struct hr_plan_input *input = list->input;
-    const struct hr_extent *extent = &stretch->extent;
+    const struct hr_plan_input *input = cutter->input;
     size_t count = stretch->end - stretch->first;
-    if (count == 1 || extent->length <= limits->range_length ||
-        extent->length / count < MIN_MEAN_JOINED_RANGE) {
+    if (count == 1 || stretch->length <= limits->range_length ||
+        stretch->length / count < MIN_MEAN_JOINED_RANGE) {
         return false;
     }
-    return input->on_gpu || (extent->facts->direct_alignment != 0 &&
-                             hr_plan_wants_direct(input->direction, input->settings, extent));
+    return cutter->on_gpu || (cutter->facts->direct_alignment != 0 &&
+                              hr_plan_wants_direct(input->direction, input->settings, cutter->facts,
+                                                   stretch->length));
 }
 
-/* A large file is a pack of its own with no length, and gets its own plan once it is open. */
-static int cut_large(const struct hr_cutter *list, const struct stretch *stretch)
+/* A large file of a list is a pack with no length, and gets its own plan once it is open. */
+static int cut_large(const struct hr_cutter *cutter, size_t first, uint64_t length)
 {
-    if (list->input->are_files) {
-        return add_pack(list, stretch->first, stretch->end, 0) != NULL ? 0 : hr_fail_no_memory();
+    const struct hr_extents *extents = cutter->input->extents;
+    if (extents->files == NULL) {
+        return hr_cut_stretch(cutter, &extents->items[first], length);
     }
-    struct hr_cutter cutter = *list;
-    cutter.extent = &stretch->extent;
-    if (stretch->end - stretch->first > 1) {
-        cutter.joined = &list->input->ranges[stretch->first];
-        cutter.buffer = list->extent->address;
+    struct hr_chunk *pack = add_pack(cutter, first, first + 1, 0);
+    if (pack == NULL) {
+        return hr_fail_no_memory();
     }
-    return hr_cut_extent(&cutter);
+    pack->kind = HR_BY_FILE_LIST;
+    return 0;
 }
 
 /* Packs the small ranges from `first` up to `end`, and cuts each large one by itself. */
@@ -187,7 +186,7 @@ static int cut_singly(const struct hr_cutter *cutter, size_t first, size_t end,
     uint64_t length = 0;
     int rc = 0;
     for (size_t i = first; rc == 0 && i < end; i++) {
-        uint64_t next = cutter->input->ranges[i].length;
+        uint64_t next = cutter->input->extents->items[i].length;
         size_t count = i - first + 1;
         bool is_large = next > limits->range_length;
         if (is_large || count > limits->range_count ||
@@ -197,59 +196,58 @@ static int cut_singly(const struct hr_cutter *cutter, size_t first, size_t end,
             length = 0;
         }
         if (is_large && rc == 0) {
-            struct stretch alone = stretch_of(cutter, i, i + 1);
-            rc = cut_large(cutter, &alone);
+            rc = cut_large(cutter, i, next);
         }
         length += is_large ? 0 : next;
     }
     return rc < 0 ? rc : close_pack(cutter, first, end, length);
 }
 
-static int cut_joining(const struct hr_cutter *cutter, const struct limits *limits)
+static int cut_joining(const struct hr_cutter *cutter, size_t first, size_t end,
+                       const struct limits *limits)
 {
-    size_t count = cutter->input->range_count;
-    size_t uncut = 0;
+    size_t uncut = first;
     int rc = 0;
-    for (size_t i = 0; rc == 0 && i < count;) {
-        struct stretch stretch = stretch_of(cutter, i, count);
+    for (size_t i = first; rc == 0 && i < end;) {
+        struct stretch stretch = stretch_from(cutter, i, end);
         if (should_join(cutter, &stretch, limits)) {
             rc = cut_singly(cutter, uncut, i, limits);
-            rc = rc < 0 ? rc : cut_large(cutter, &stretch);
+            rc = rc < 0 ? rc : cut_large(cutter, i, stretch.length);
             uncut = stretch.end;
         }
         i = stretch.end;
     }
-    return rc < 0 ? rc : cut_singly(cutter, uncut, count, limits);
+    return rc < 0 ? rc : cut_singly(cutter, uncut, end, limits);
 }
 
-/* For the kernel, with no look at the ranges. Such a pack's length is left at 0. */
-static int cut_by_number(const struct hr_cutter *cutter, size_t most)
+/* For the kernel, with no look at the extents. Such a pack's length is left at 0. */
+static int cut_by_number(const struct hr_cutter *cutter, size_t first, size_t end, size_t most)
 {
-    const struct hr_plan_input *input = cutter->input;
     int rc = 0;
-    for (size_t first = 0; rc == 0 && first < input->range_count; first += most) {
-        rc = add_routed_pack(cutter, first, hr_min(first + most, input->range_count), 0);
+    for (; rc == 0 && first < end; first += most) {
+        rc = add_routed_pack(cutter, first, hr_min(first + most, end), 0);
     }
     return rc;
 }
 
-int hr_cut_list(const struct hr_cutter *cutter)
+int hr_cut_scattered(const struct hr_cutter *cutter)
 {
     const struct hr_plan_input *input = cutter->input;
-    if (input->ranges == NULL) {
+    const struct hr_source *source = cutter->source;
+    const struct hr_source_facts *facts = cutter->facts;
+    size_t first = source->first;
+    size_t end = first + source->count;
+    if (hr_extents_are_on_gpu(input->extents)) {
         size_t tiles = input->slot_size / sizeof(uint64_t);
-        return cut_by_number(cutter, hr_min(tiles * HR_TILE_RANGES, MAX_SURVEYED_RANGES));
+        return cut_by_number(cutter, first, end,
+                             hr_min(tiles * HR_TILE_RANGES, MAX_SURVEYED_RANGES));
     }
     struct limits limits = find_limits(cutter);
-    if (cutter->extent->facts->resident == HR_RESIDENT_PINNED &&
-        input->longest_range <= MAX_UNCOUNTED_RANGE) {
-        return cut_by_number(cutter, limits.range_count);
+    if (facts->is_pinned && source->longest <= MAX_UNCOUNTED_RANGE) {
+        return cut_by_number(cutter, first, end, limits.range_count);
     }
-    /* cuFile and the GPU's own reads go straight to each range's memory. */
-    const struct hr_source_facts *facts = cutter->extent->facts;
-    bool joins = input->may_join && facts->cufile == HR_CUFILE_NEVER &&
-                 facts->resident == HR_RESIDENT_NEVER &&
-                 input->longest_range >= MIN_MEAN_JOINED_RANGE;
-    return joins ? cut_joining(cutter, &limits)
-                 : cut_singly(cutter, 0, input->range_count, &limits);
+    /* cuFile and the GPU's own reads go straight to each extent's memory. */
+    bool joins = input->may_join && input->extents->files == NULL && !facts->is_pinned &&
+                 facts->cufile == HR_CUFILE_NEVER && source->longest >= MIN_MEAN_JOINED_RANGE;
+    return (joins ? cut_joining : cut_singly)(cutter, first, end, &limits);
 }

@@ -1,32 +1,29 @@
-#include "staging/staging.h"
+#include "routes/slots.h"
 
-#include "base/clock.h"
 #include "base/pages.h"
 #include "gpu/scatter.h"
 
 /* A launch costs about as much as this many copies. */
 #define MAX_SEPARATE_COPIES 4
 
-struct hr_arena_client hr_staging_client(struct hr_arena_share *share, struct hr_context *context,
-                                         const struct hr_settings *settings)
+void hr_slot_release(struct hr_transfer *transfer, const struct hr_chunk *chunk,
+                     struct hr_slot *slot)
 {
-    return (struct hr_arena_client){
-        .share = share,
-        .context = context,
-        .cap = settings->staging_size,
-        .slot_size = hr_arena_slot_size(settings->staging_size),
-        .spares_cpu = settings->prefer == HR_PREFER_LOW_CPU,
-    };
-}
-
-void hr_staging_release(struct hr_transfer *transfer, const struct hr_chunk *chunk,
-                        struct hr_slot *slot)
-{
-    if (hr_order_is_queued(&transfer->order)) {
-        hr_order_pass(&transfer->order, (size_t)(chunk - transfer->plan.chunks));
+    if (transfer->ring != NULL) {
+        hr_slot_ring_pass(transfer->ring, (size_t)(chunk - transfer->plan.chunks));
     } else {
         hr_arena_release(&transfer->staging, slot);
     }
+}
+
+const struct hr_kernels *hr_transfer_kernels(struct hr_transfer *transfer)
+{
+    const char *obstacle;
+    const struct hr_kernels *kernels = hr_kernels_for(transfer->extents->memory.context, &obstacle);
+    if (kernels == NULL) {
+        hr_tally_note(&transfer->call->tally, HR_REASON_NO_KERNELS, obstacle);
+    }
+    return kernels;
 }
 
 /* With more than one, the segments lie in the slot themselves. */
@@ -34,19 +31,16 @@ static struct hr_scatter describe(struct hr_transfer *transfer, const struct hr_
                                   const struct hr_slot *slot, const struct hr_range *segments,
                                   size_t count)
 {
-    struct hr_scatter scatter = {.to_host = transfer->direction == HR_WRITE,
+    struct hr_scatter scatter = {.to_host = transfer->call->direction == HR_WRITE,
                                  .host = slot->memory,
                                  .host_end = slot->size,
                                  .buffer = chunk->address,
-                                 .buffer_size = transfer->list.buffer_size,
+                                 .buffer_size = transfer->extents->buffer_size,
                                  .segments = segments,
                                  .count = count};
     /* Loading kernels would wait for the stream that a stream-ordered transfer holds back. */
-    if (count > MAX_SEPARATE_COPIES && slot->pin_error == CUDA_SUCCESS &&
-        !hr_order_is_queued(&transfer->order)) {
-        const char *obstacle;
-        scatter.kernels = hr_kernels_for(transfer->memory.context, &obstacle);
-        transfer->kernel_obstacle = obstacle;
+    if (count > MAX_SEPARATE_COPIES && slot->pin_error == CUDA_SUCCESS && transfer->ring == NULL) {
+        scatter.kernels = hr_transfer_kernels(transfer);
     }
     return scatter;
 }
@@ -54,8 +48,8 @@ static struct hr_scatter describe(struct hr_transfer *transfer, const struct hr_
 static int send_slot(struct hr_transfer *transfer, const struct hr_chunk *chunk,
                      struct hr_slot *slot, const struct hr_scatter *scatter)
 {
-    if (hr_order_is_queued(&transfer->order)) {
-        hr_staging_release(transfer, chunk, slot);
+    if (transfer->ring != NULL) {
+        hr_slot_release(transfer, chunk, slot);
         return 0;
     }
     return hr_arena_send(&transfer->staging, slot, hr_scatter_work(scatter));
@@ -64,20 +58,20 @@ static int send_slot(struct hr_transfer *transfer, const struct hr_chunk *chunk,
 static int fetch_slot(struct hr_transfer *transfer, struct hr_slot *slot,
                       const struct hr_scatter *scatter)
 {
-    return hr_order_is_queued(&transfer->order)
+    return transfer->ring != NULL
                ? 0
                : hr_arena_fetch(&transfer->staging, slot, hr_scatter_work(scatter));
 }
 
-int hr_staging_send(struct hr_transfer *transfer, const struct hr_chunk *chunk,
-                    struct hr_slot *slot, const struct hr_range *segments, size_t count)
+int hr_slot_send(struct hr_transfer *transfer, const struct hr_chunk *chunk, struct hr_slot *slot,
+                 const struct hr_range *segments, size_t count)
 {
     struct hr_scatter scatter = describe(transfer, chunk, slot, segments, count);
     return send_slot(transfer, chunk, slot, &scatter);
 }
 
-int hr_staging_fetch(struct hr_transfer *transfer, const struct hr_chunk *chunk,
-                     struct hr_slot *slot, const struct hr_range *segments, size_t count)
+int hr_slot_fetch(struct hr_transfer *transfer, const struct hr_chunk *chunk, struct hr_slot *slot,
+                  const struct hr_range *segments, size_t count)
 {
     struct hr_scatter scatter = describe(transfer, chunk, slot, segments, count);
     return fetch_slot(transfer, slot, &scatter);
@@ -90,13 +84,13 @@ static struct hr_scatter describe_chunk(const struct hr_transfer *transfer,
 {
     bool is_joined = chunk->joined_count > 0;
     *whole = (struct hr_range){chunk->offset, chunk->length, 0};
-    return (struct hr_scatter){.to_host = transfer->direction == HR_WRITE,
+    return (struct hr_scatter){.to_host = transfer->call->direction == HR_WRITE,
                                .host = bytes,
                                .host_start = chunk->offset,
                                .host_end = chunk->offset + chunk->length,
                                .buffer = chunk->address,
-                               .segments =
-                                   is_joined ? transfer->list.items + chunk->first_range : whole,
+                               .segments = is_joined ? transfer->extents->items + chunk->first_range
+                                                     : whole,
                                .count = is_joined ? chunk->joined_count : 1};
 }
 
@@ -114,21 +108,20 @@ static int copy_on_host(const struct hr_scatter *scatter)
     return rc;
 }
 
-int hr_staging_fill(struct hr_transfer *transfer, const struct hr_chunk *chunk,
-                    struct hr_slot *slot)
+int hr_slot_fill(struct hr_transfer *transfer, const struct hr_chunk *chunk, struct hr_slot *slot)
 {
     struct hr_range whole;
     struct hr_scatter scatter = describe_chunk(transfer, chunk, slot->memory, &whole);
-    return transfer->memory.kind == HR_MEMORY_GPU ? fetch_slot(transfer, slot, &scatter)
-                                                  : copy_on_host(&scatter);
+    return hr_transfer_is_on_gpu(transfer) ? fetch_slot(transfer, slot, &scatter)
+                                           : copy_on_host(&scatter);
 }
 
-int hr_staging_empty(struct hr_transfer *transfer, const struct hr_chunk *chunk,
-                     struct hr_slot *slot, size_t skew)
+int hr_slot_empty(struct hr_transfer *transfer, const struct hr_chunk *chunk, struct hr_slot *slot)
 {
     struct hr_range whole;
-    struct hr_scatter scatter = describe_chunk(transfer, chunk, slot->memory + skew, &whole);
-    if (transfer->memory.kind == HR_MEMORY_GPU) {
+    struct hr_scatter scatter =
+        describe_chunk(transfer, chunk, slot->memory + hr_chunk_skew(chunk), &whole);
+    if (hr_transfer_is_on_gpu(transfer)) {
         return send_slot(transfer, chunk, slot, &scatter);
     }
     int rc = copy_on_host(&scatter);
@@ -136,24 +129,23 @@ int hr_staging_empty(struct hr_transfer *transfer, const struct hr_chunk *chunk,
     return rc;
 }
 
-struct hr_slot *hr_staging_await(struct hr_transfer *transfer)
+struct hr_slot *hr_slot_await(struct hr_transfer *transfer)
 {
-    struct hr_slot *slot = NULL;
-    while (slot == NULL && hr_transfer_is_running(transfer)) {
-        if (hr_arena_acquire(&transfer->staging, hr_now() + HR_SLOT_PATIENCE, &slot) < 0) {
-            hr_transfer_fail(transfer);
-        }
+    struct hr_slot *slot;
+    if (hr_arena_await(&transfer->staging, &transfer->call->outcome, &slot) < 0) {
+        hr_transfer_fail(transfer);
     }
     return slot;
 }
 
-void hr_staging_account(struct hr_transfer *transfer, const struct hr_slot *slot, uint64_t nbytes)
+void hr_slot_account(struct hr_transfer *transfer, const struct hr_slot *slot, uint64_t nbytes)
 {
     if (slot == NULL) {
         return;
     }
-    transfer->staged_bytes += nbytes;
-    if (transfer->memory.kind == HR_MEMORY_GPU && slot->pin_error != CUDA_SUCCESS) {
-        transfer->pin_error = slot->pin_error;
+    transfer->call->tally.staged_bytes += nbytes;
+    if (hr_transfer_is_on_gpu(transfer) && slot->pin_error != CUDA_SUCCESS) {
+        hr_tally_note(&transfer->call->tally, HR_REASON_PIN_REFUSED,
+                      hr_cuda_error_name(slot->pin_error));
     }
 }

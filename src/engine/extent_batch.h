@@ -1,0 +1,45 @@
+/*
+ * Takes any number of extents, in any files and memory, and moves them in bounded memory. It makes
+ * one list of as many as it can in a row that share a context, and runs that as a step of its call.
+ */
+#ifndef HR_ENGINE_EXTENT_BATCH_H
+#define HR_ENGINE_EXTENT_BATCH_H
+
+#include "engine/step.h"
+
+/* With 24 bytes each, they stay in the CPU's cache until they are planned. */
+#define HR_MAX_BATCH_EXTENTS (256 * HR_KIB)
+
+/* Zero at first, but for the call and the list's `is_model` and `working_set`. */
+struct hr_extent_batch {
+    struct hr_call *call;
+    struct hr_extents extents; /* whose positions are addresses until it is moved */
+    hr_file *file;             /* of the buffer that is being added */
+};
+
+/* Comes before each buffer's extents: `context` as from hr_call_follow. It may move earlier ones.
+ */
+int hr_extent_batch_start_buffer(struct hr_extent_batch *batch, hr_file *file,
+                                 struct hr_context *context);
+
+/* Moves a full list, and starts the next in the same buffer. */
+int hr_extent_batch_overflow(struct hr_extent_batch *batch);
+
+/* It may move earlier ones. */
+static inline int hr_extent_batch_add(struct hr_extent_batch *batch, uint64_t offset, uint64_t size,
+                                      const char *address)
+{
+    int rc = batch->extents.count == HR_MAX_BATCH_EXTENTS ? hr_extent_batch_overflow(batch) : 0;
+    return rc < 0 || size == 0
+               ? rc
+               : hr_extents_add(&batch->extents,
+                                (struct hr_range){offset, size, (uintptr_t)address});
+}
+
+/*
+ * Moves the rest unless `rc` is an error, and frees the list. Returns the first error, whose file
+ * the list names if that is known.
+ */
+int hr_extent_batch_finish(struct hr_extent_batch *batch, int rc);
+
+#endif

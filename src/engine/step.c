@@ -1,0 +1,90 @@
+#include "engine/step.h"
+
+#include "engine/blocking.h"
+#include "observe/trace.h"
+
+static const hr_file *find_cut_short(const struct hr_extents *extents)
+{
+    for (size_t i = 0; i < extents->source_count; i++) {
+        if (extents->sources[i].is_cut_short) {
+            return extents->sources[i].file;
+        }
+    }
+    return NULL;
+}
+
+/* A part is counted, traced and stopped at exit with its whole. Any other step is by itself. */
+static int run_step(struct hr_call *step, struct hr_extents *extents, bool is_part)
+{
+    struct hr_run run;
+    int rc = hr_call_check(step);
+    rc = rc < 0 ? rc : hr_run_init(&run, step, extents);
+    if (rc != 0) {
+        return hr_call_end(step, rc, NULL);
+    }
+    if (!is_part) {
+        run.trace_range = hr_trace_start(hr_direction_name(step->direction), extents->path,
+                                         hr_extents_total(extents));
+        hr_exit_guard_add(&step->guard, &step->outcome, extents->memory.kind == HR_MEMORY_GPU);
+    }
+    if (!hr_run_blocking(&run)) {
+        return hr_fail_stranded();
+    }
+    hr_run_finish(&run);
+    hr_call_end(step, 0, NULL);
+    if (!is_part) {
+        hr_exit_guard_remove(&step->guard);
+        hr_run_count(&run);
+    }
+    rc = hr_call_status(step);
+    if (rc < 0 || (extents->failed = find_cut_short(extents)) == NULL) {
+        return rc;
+    }
+    return is_part
+               ? hr_fail(HR_ERROR_SYSTEM, ESTALE, "its size changed during the read")
+               : hr_fail(HR_ERROR_SYSTEM, ENODATA, "the file was shortened after it was opened");
+}
+
+static int run_and_tally(struct hr_call *step, struct hr_extents *extents, bool is_part)
+{
+    int rc = run_step(step, extents, is_part);
+    if (rc == 0) {
+        hr_tally_add(&step->parent->tally, &step->tally);
+    }
+    return rc;
+}
+
+int hr_step_move(struct hr_call *call, struct hr_extents *extents)
+{
+    struct hr_call step;
+    hr_call_begin_step(&step, call, true);
+    return run_and_tally(&step, extents, false);
+}
+
+int hr_step_peek(struct hr_call *call, struct hr_extents *extents)
+{
+    struct hr_call step;
+    hr_call_begin_step(&step, call, true);
+    step.direction = HR_READ;
+    return run_step(&step, extents, false);
+}
+
+int hr_step_on_host(int (*step)(struct hr_call *call, struct hr_extents *extents),
+                    struct hr_call *call, hr_file *file, const void *buffer, size_t size,
+                    uint64_t offset)
+{
+    struct hr_extents extents = {
+        .buffer = (char *)buffer, .buffer_size = size, .memory = HR_HOST_MEMORY};
+    int rc = hr_extents_set_one(&extents, file, offset);
+    rc = rc < 0 ? rc : step(call, &extents);
+    hr_extents_free(&extents);
+    return rc;
+}
+
+int hr_step_run_part(struct hr_transfer *whole, struct hr_extents *extents)
+{
+    struct hr_call step;
+    hr_transfer_begin_step(whole, &step);
+    extents->working_set = whole->extents->working_set;
+    return run_and_tally(&step, extents, true);
+}

@@ -1,0 +1,235 @@
+/* Cuts one stretch of a file into chunks. */
+#include "base/knob.h"
+#include "plan/cutter.h"
+
+/* Smaller chunks would cost more in calls than they gain. A disk always gets the largest. */
+#define MIN_CACHED_CHUNK (512 * HR_KIB)
+
+/* The link idles until the first chunk is read, so that is a small part of the whole. */
+#define CHUNKS_PER_EXTENT 4
+
+/* Small, so that all threads together work on only a slot or two. */
+#define MIN_PIECE (128 * HR_KIB)
+#define MAX_PIECE (256 * HR_KIB)
+#define PIECES_PER_EXTENT 32
+
+/* One thread reads this much sooner than a second would arrive. */
+#define MAX_UNSHARED (256 * HR_KIB)
+
+/* Far enough in that readahead for an earlier read has not reached it. */
+#define SAMPLE_DISTANCE (64 * HR_MIB)
+
+/* Where nothing tells what is cached: a server's reply is rarely larger. */
+#define MIN_UNKNOWN_CHUNK HR_MIB
+
+/* Below this, waiting for the disk costs a writer more than the page cache's copy. */
+#define MIN_DIRECT_WRITE (4 * HR_MIB)
+
+/* Long enough to need few looks from the CPU, and short enough to cancel. */
+#define PINNED_CHUNK (64 * HR_MIB)
+
+bool hr_plan_wants_direct(enum hr_direction direction, const struct hr_settings *settings,
+                          const struct hr_source_facts *facts, uint64_t length)
+{
+    if (facts->kept_because != 0) {
+        return false;
+    }
+    if (settings->cache != HR_AUTO) {
+        return settings->cache == HR_CACHE_BYPASS;
+    }
+    return direction == HR_WRITE ? length >= MIN_DIRECT_WRITE
+                                 : facts->working_set > facts->available_memory / 2;
+}
+
+hr_reasons hr_cutter_policy(const struct hr_cutter *cutter, bool wants_direct)
+{
+    const struct hr_plan_input *input = cutter->input;
+    if (cutter->facts->kept_because != 0) {
+        return cutter->facts->kept_because;
+    }
+    if (input->settings->cache != HR_AUTO) {
+        return wants_direct ? HR_BECAUSE(CACHE_BYPASS) : HR_BECAUSE(CACHE_KEEP);
+    }
+    if (input->direction == HR_WRITE) {
+        return wants_direct ? HR_BECAUSE(LARGE_WRITE) : HR_BECAUSE(SMALL_WRITE);
+    }
+    return wants_direct ? HR_BECAUSE(FILE_TOO_LARGE) : HR_BECAUSE(FILE_FITS);
+}
+
+void hr_cutter_choose_sizes(struct hr_cutter *cutter, uint64_t offset, uint64_t end)
+{
+    uint64_t length = end - offset;
+    const struct hr_plan_input *input = cutter->input;
+    uint64_t size = input->settings->task_size;
+    cutter->piece_size = UINT64_MAX;
+    if (size == HR_AUTO) {
+        uint64_t sample = offset + hr_min(length, SAMPLE_DISTANCE) - 1;
+        enum hr_residency residency = input->direction == HR_READ && length > MAX_UNSHARED
+                                          ? hr_cutter_residency(cutter, sample, 1)
+                                          : HR_RESIDENCY_COLD;
+        size = HR_MAX_CHUNK;
+        if (residency == HR_RESIDENCY_UNKNOWN) {
+            /* No pieces, each of which would be a request of its own if the data is cold. */
+            size = hr_power_of_two_below(
+                hr_clamp(cutter->scale / input->threads, MIN_UNKNOWN_CHUNK, HR_MAX_CHUNK));
+        } else if (residency == HR_RESIDENCY_CACHED) {
+            size = hr_power_of_two_below(
+                hr_clamp(cutter->scale / CHUNKS_PER_EXTENT, MIN_CACHED_CHUNK, HR_MAX_CHUNK));
+            cutter->piece_size = hr_power_of_two_below(
+                hr_clamp(cutter->scale / PIECES_PER_EXTENT, MIN_PIECE, MAX_PIECE));
+            cutter->seems_cached = true;
+            if (cutter->facts->windows != HR_WINDOWS_NEVER) {
+                cutter->piece_size = UINT64_MAX;
+            }
+            if (KNOB(CHUNK, 0)) {
+                size = KNOB(CHUNK, 0) << 10;
+            }
+            if (KNOB(PIECE, 0)) {
+                cutter->piece_size = KNOB(PIECE, 0) << 10;
+            }
+        }
+    }
+    if (cutter->on_gpu || cutter->direct) {
+        size = hr_min(size, input->slot_size);
+    }
+    if (cutter->facts->windows != HR_WINDOWS_NEVER) {
+        size = hr_min(size, cutter->facts->window_size);
+    }
+    cutter->chunk_size = hr_max(hr_align_down(size, cutter->alignment), cutter->alignment);
+}
+
+static void choose_route(const struct hr_cutter *cutter, struct hr_chunk *chunk)
+{
+    const struct hr_plan_input *input = cutter->input;
+    hr_reasons *reasons = &cutter->plan->reasons;
+    chunk->staged = cutter->on_gpu || chunk->joined_count > 0;
+    if (!cutter->direct) {
+        return;
+    }
+    bool whole_blocks = (chunk->offset | chunk->length) % cutter->alignment == 0;
+    if (input->direction == HR_WRITE && !whole_blocks) {
+        *reasons |= HR_BECAUSE(UNALIGNED_EDGES);
+        return;
+    }
+    if (input->direction == HR_READ &&
+        hr_cutter_residency(cutter, chunk->offset, chunk->length) == HR_RESIDENCY_CACHED) {
+        *reasons |= HR_BECAUSE(ALREADY_CACHED);
+        return;
+    }
+    chunk->route = HR_ROUTE_ODIRECT;
+    *reasons |= hr_cutter_policy(cutter, true);
+    /* Whole pages only: after a fork, a store to a page's other bytes would move it mid-read. */
+    if (!cutter->on_gpu &&
+        (chunk->staged || !whole_blocks || (uintptr_t)chunk->address % input->page_size != 0)) {
+        chunk->staged = true;
+        *reasons |= HR_BECAUSE(HOST_UNALIGNED);
+    }
+}
+
+struct hr_chunk *hr_cutter_add_next(struct hr_cutter *cutter, uint64_t offset, uint64_t end)
+{
+    struct hr_chunk *chunk = hr_cutter_add(cutter, offset, end);
+    if (chunk == NULL) {
+        return NULL;
+    }
+    while (cutter->range->offset + cutter->range->length <= offset) {
+        cutter->range++;
+    }
+    const struct hr_range *first = cutter->range;
+    while (cutter->range->offset + cutter->range->length < end) {
+        cutter->range++;
+    }
+    chunk->first_range = (size_t)(first - cutter->input->extents->items);
+    if (cutter->range == first) {
+        chunk->address += first->position + (offset - first->offset);
+    } else {
+        chunk->joined_count = (uint32_t)(cutter->range - first + 1);
+    }
+    return chunk;
+}
+
+int hr_cut_local(struct hr_cutter *cutter, uint64_t offset, uint64_t end)
+{
+    /* A window that starts or ends inside a huge page has to map it page by page. */
+    uint64_t grid =
+        cutter->facts->windows != HR_WINDOWS_NEVER ? cutter->chunk_size : cutter->alignment;
+    while (offset < end) {
+        uint64_t cut = hr_min(end, offset - (offset % grid) + cutter->chunk_size);
+        struct hr_chunk *chunk = hr_cutter_add_next(cutter, offset, cut);
+        if (chunk == NULL) {
+            return hr_fail_no_memory();
+        }
+        choose_route(cutter, chunk);
+        if (chunk->route == HR_ROUTE_BUFFERED) {
+            chunk->piece_size = (uint32_t)hr_min(chunk->length, cutter->piece_size);
+            chunk->seems_cached = cutter->seems_cached;
+        }
+        offset = cut;
+    }
+    return 0;
+}
+
+/* Partial blocks get chunks of their own where that lets the rest be direct, or in place. */
+static bool should_split_edges(const struct hr_cutter *cutter)
+{
+    const struct hr_plan_input *input = cutter->input;
+    uint64_t skew =
+        (uintptr_t)input->extents->buffer + cutter->range->position - cutter->range->offset;
+    return cutter->direct &&
+           (input->direction == HR_WRITE || (!cutter->on_gpu && skew % input->page_size == 0));
+}
+
+static int cut_pinned(struct hr_cutter *cutter, uint64_t offset, uint64_t end)
+{
+    cutter->plan->reasons |= HR_BECAUSE(FILE_PINNED);
+    while (offset < end) {
+        uint64_t cut = hr_min(end, hr_align_down(offset, PINNED_CHUNK) + PINNED_CHUNK);
+        struct hr_chunk *chunk = hr_cutter_add_next(cutter, offset, cut);
+        if (chunk == NULL) {
+            return hr_fail_no_memory();
+        }
+        chunk->kind = HR_BY_PIN;
+        chunk->route = HR_ROUTE_RESIDENT;
+        offset = cut;
+    }
+    return 0;
+}
+
+int hr_cut_stretch(const struct hr_cutter *whole, const struct hr_range *first, uint64_t length)
+{
+    struct hr_cutter cutter = *whole;
+    const struct hr_plan_input *input = cutter.input;
+    uint64_t start = first->offset;
+    uint64_t end = start + length;
+    cutter.range = first;
+    cutter.alignment = 1;
+    if (length == 0) {
+        return 0;
+    }
+    if (cutter.facts->is_pinned) {
+        return cut_pinned(&cutter, start, end);
+    }
+    if (cutter.facts->cufile != HR_CUFILE_NEVER) {
+        return hr_cut_for_cufile(&cutter, start, end);
+    }
+    bool wants_direct =
+        hr_plan_wants_direct(input->direction, input->settings, cutter.facts, length);
+    cutter.direct = wants_direct && cutter.facts->direct_alignment != 0;
+    cutter.alignment = cutter.direct ? cutter.facts->direct_alignment : 1;
+    hr_cutter_choose_sizes(&cutter, start, end);
+    if (!cutter.direct) {
+        cutter.plan->reasons |=
+            wants_direct ? HR_BECAUSE(DIRECT_REFUSED) : hr_cutter_policy(&cutter, false);
+    }
+
+    uint64_t inner_start = hr_align_up(start, cutter.alignment);
+    uint64_t inner_end = hr_align_down(end, cutter.alignment);
+    if (!should_split_edges(&cutter) || inner_start >= inner_end) {
+        return hr_cut_local(&cutter, start, end);
+    }
+    int rc = hr_cut_local(&cutter, start, inner_start);
+    if (rc == 0) {
+        rc = hr_cut_local(&cutter, inner_start, inner_end);
+    }
+    return rc == 0 ? hr_cut_local(&cutter, inner_end, end) : rc;
+}
