@@ -14,7 +14,7 @@ if(HEADRACE_HAS_URING)
 endif()
 
 # Its vectors crawl unless they are kept in registers, which the sanitizers' builds would not do.
-set_source_files_properties(remote/md5.c PROPERTIES COMPILE_OPTIONS -O2)
+set_source_files_properties(remote/stores/s3/md5.c PROPERTIES COMPILE_OPTIONS -O2)
 
 include(${PROJECT_SOURCE_DIR}/cmake/Kernels.cmake)
 embed_kernels(gpu/gather.cu gpu/kernels.c gpu/gather.h)

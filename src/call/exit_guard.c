@@ -4,7 +4,7 @@
 
 #include "base/clock.h"
 #include "base/thread.h"
-#include "remote/curl.h"
+#include "remote/http/curl.h"
 
 /* A chunk stuck on a dead server must not keep the process alive. */
 #define EXIT_PATIENCE (2 * HR_SECOND)

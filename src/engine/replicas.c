@@ -6,7 +6,7 @@
 #include "base/log.h"
 #include "base/pages.h"
 #include "base/sized.h"
-#include "remote/object.h"
+#include "remote/http/object.h"
 #include "source/mirrors.h"
 
 #define SAMPLE_COUNT 8

@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "plan/cutter.h"
-#include "remote/cache.h"
+#include "remote/cache/cache.h"
 
 static uint64_t cell_size(const struct hr_cutter *cutter)
 {

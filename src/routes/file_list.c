@@ -9,7 +9,7 @@
 #include "engine/part.h"
 #include "headrace/remote.h"
 #include "observe/trace.h"
-#include "remote/client.h"
+#include "remote/http/client.h"
 #include "staging/staging.h"
 #include "storage/local_io.h"
 

@@ -2,9 +2,9 @@
 #include <string.h>
 
 #include "base/hash.h"
-#include "remote/listing.h"
-#include "remote/multipart.h"
-#include "remote/url.h"
+#include "remote/http/url.h"
+#include "remote/stores/s3/listing.h"
+#include "remote/stores/s3/multipart.h"
 #include "routes/upload/upload.h"
 #include "save/job.h"
 #include "source/mirrors.h"

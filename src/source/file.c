@@ -8,7 +8,7 @@
 #include "base/clock.h"
 #include "base/thread.h"
 #include "headrace/remote.h"
-#include "remote/probe.h"
+#include "remote/stores/stores.h"
 #include "source/mirrors.h"
 
 static pthread_mutex_t claim_lock = PTHREAD_MUTEX_INITIALIZER;

@@ -5,9 +5,9 @@
 
 #include "base/location.h"
 #include "base/log.h"
-#include "remote/cache.h"
-#include "remote/digest.h"
-#include "remote/probe.h"
+#include "remote/cache/cache.h"
+#include "remote/http/digest.h"
+#include "remote/stores/stores.h"
 
 struct hr_sources *hr_sources_new(size_t capacity)
 {

@@ -12,7 +12,7 @@
 #include <sys/wait.h>
 
 #include "base/settings.h"
-#include "remote/cache.h"
+#include "remote/cache/cache.h"
 #include "support/faults.h"
 #include "support/files.h"
 

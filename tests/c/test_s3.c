@@ -4,9 +4,9 @@
 #include <sys/mman.h>
 #include <sys/wait.h>
 
-#include "remote/curl.h"
-#include "remote/md5.h"
-#include "remote/signature.h"
+#include "remote/http/curl.h"
+#include "remote/stores/s3/md5.h"
+#include "remote/stores/s3/signature.h"
 #include "routes/upload/checksums.h"
 #include "support/readers.h"
 #include "support/server.h"

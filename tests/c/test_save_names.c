@@ -1,7 +1,7 @@
 /* The parsers that decide what a save may delete: of names, and of S3's listings. */
 #include <stdio.h>
 
-#include "remote/listing.h"
+#include "remote/stores/s3/listing.h"
 #include "save/mark.h"
 #include "support/files.h"
 

@@ -8,7 +8,7 @@
 #include "formats/tensors/names.h"
 #include "formats/tensors/npy.h"
 #include "formats/tensors/open.h"
-#include "remote/object.h"
+#include "remote/http/object.h"
 #include "source/mirrors.h"
 
 /* Each is lost only to a whole save that commits while the headers are being read. */

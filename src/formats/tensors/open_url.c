@@ -3,7 +3,7 @@
 
 #include "formats/tensors/names.h"
 #include "formats/tensors/open.h"
-#include "remote/url.h"
+#include "remote/http/url.h"
 
 static bool path_ends_with(const struct hr_location *url, const char *suffix)
 {

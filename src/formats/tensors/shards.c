@@ -3,7 +3,7 @@
 
 #include "formats/tensors/index.h"
 #include "formats/tensors/open.h"
-#include "remote/url.h"
+#include "remote/http/url.h"
 
 static int compare_to_placement(const void *name, const void *placement)
 {

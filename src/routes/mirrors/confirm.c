@@ -3,7 +3,7 @@
 
 #include "base/clock.h"
 #include "engine/blocking.h"
-#include "remote/probe.h"
+#include "remote/stores/stores.h"
 #include "routes/mirrors/dispatch.h"
 
 /* These waits come after the turns, so a blocking call's progress is reported from here. */

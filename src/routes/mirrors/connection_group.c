@@ -1,8 +1,8 @@
 #include "routes/mirrors/connection_group.h"
 
 #include "base/clock.h"
-#include "remote/cache.h"
-#include "remote/client.h"
+#include "remote/cache/cache.h"
+#include "remote/http/client.h"
 
 /*
  * A near server keeps a thread busy with few requests, and more would only crowd the CPU's cache. A

@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/thread.h"
-#include "remote/object.h"
+#include "remote/http/object.h"
 #include "routes/mirrors/quota.h"
 
 #define REST (30 * HR_SECOND)

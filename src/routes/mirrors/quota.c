@@ -1,7 +1,7 @@
 #include "routes/mirrors/quota.h"
 
 #include "base/clock.h"
-#include "remote/client.h"
+#include "remote/http/client.h"
 
 /* A longer request would gain nothing, and a longer turn would delay progress and cancellation. */
 #define MAX_CLAIM (32 * HR_MIB)

@@ -6,8 +6,8 @@
 #include "base/log.h"
 #include "engine/part.h"
 #include "observe/trace.h"
-#include "remote/cache.h"
-#include "remote/client.h"
+#include "remote/cache/cache.h"
+#include "remote/http/client.h"
 #include "routes/mirrors/connection_group.h"
 #include "routes/mirrors/quota.h"
 

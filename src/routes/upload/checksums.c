@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 #include "base/latch.h"
-#include "remote/client.h"
+#include "remote/http/client.h"
 
 /* On any CPU, these outrun the one thread that sends. */
 #define MAX_WORKERS 4

@@ -5,7 +5,7 @@
 #ifndef HR_ROUTES_UPLOAD_CHECKSUMS_H
 #define HR_ROUTES_UPLOAD_CHECKSUMS_H
 
-#include "remote/md5.h"
+#include "remote/stores/s3/md5.h"
 #include "routes/upload/payload.h"
 
 struct hr_checksums;

@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "engine/blocking.h"
 #include "observe/counters.h"
-#include "remote/multipart.h"
+#include "remote/stores/s3/multipart.h"
 #include "routes/upload/checksums.h"
 
 /* At S3's rate for each, these are as much as one thread can feed. */

@@ -1,0 +1,214 @@
+#include "remote/http/access.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/arith.h"
+#include "base/error.h"
+#include "remote/http/keyring.h"
+
+static const char *const option_names[HR_ACCESS_OPTION_COUNT] = {
+    [HR_ACCESS_KEY_ID] = "access_key_id",
+    [HR_ACCESS_SECRET_KEY] = "secret_access_key",
+    [HR_ACCESS_SESSION_TOKEN] = "session_token",
+    [HR_ACCESS_PROFILE] = "profile",
+    [HR_ACCESS_ANONYMOUS] = "anonymous",
+    [HR_ACCESS_REGION] = "region",
+    [HR_ACCESS_ENDPOINT] = "endpoint",
+    [HR_ACCESS_CA_FILE] = "ca_file",
+    [HR_ACCESS_CACHE_DIR] = "cache_dir",
+    [HR_ACCESS_CONFIGURED_ENDPOINT] = "configured_endpoint",
+};
+
+/* With another value for any of these, a reply could hold other bytes than those asked for. */
+static const char *const own_headers[] = {
+    "accept-encoding", "content-length",    "host",       "range",
+    "if-range",        "transfer-encoding", "x-amz-date", "x-amz-content-sha256",
+};
+
+#define NAME_CHARACTERS                                                                            \
+    "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789!#$%&'*+-.^_`|~"
+
+bool hr_is_header_text(const char *text)
+{
+    for (; *text != '\0'; text++) {
+        if ((unsigned char)*text < ' ' || *text == 0x7F) {
+            return false;
+        }
+    }
+    return true;
+}
+
+const char *hr_first_variable(const char *const *names)
+{
+    for (; *names != NULL; names++) {
+        const char *value = getenv(*names);
+        if (value != NULL && *value != '\0') {
+            return value;
+        }
+    }
+    return NULL;
+}
+
+static int replace(char **place, const char *value)
+{
+    char *copy = value != NULL ? strdup(value) : NULL;
+    if (copy == NULL && value != NULL) {
+        return hr_fail_no_memory();
+    }
+    free(*place);
+    *place = copy;
+    return 0;
+}
+
+/* Takes over the line, which is NULL if there was no memory for it. */
+static int keep_header(hr_remote *remote, char *line)
+{
+    char **place = line != NULL ? (char **)hr_array_add(&remote->headers, sizeof line) : NULL;
+    if (place == NULL) {
+        free(line);
+        return hr_fail_no_memory();
+    }
+    *place = line;
+    return 0;
+}
+
+int hr_remote_new(const hr_remote *parent, hr_remote **created)
+{
+    hr_remote *remote = calloc(1, sizeof *remote);
+    int rc = remote != NULL ? 0 : hr_fail_no_memory();
+    if (rc == 0 && parent != NULL) {
+        remote->keyring = hr_keyring_retain(parent->keyring);
+        for (size_t i = 0; rc == 0 && i < HR_ACCESS_OPTION_COUNT; i++) {
+            rc = replace(&remote->options[i], parent->options[i]);
+        }
+        for (size_t i = 0; rc == 0 && i < parent->headers.count; i++) {
+            rc = keep_header(remote, strdup(hr_access_header(parent, i)));
+        }
+    }
+    if (rc < 0) {
+        hr_remote_free(remote);
+    }
+    *created = rc == 0 ? remote : NULL;
+    return rc;
+}
+
+void hr_remote_free(hr_remote *remote)
+{
+    if (remote == NULL) {
+        return;
+    }
+    for (size_t i = 0; i < HR_ACCESS_OPTION_COUNT; i++) {
+        free(remote->options[i]);
+    }
+    for (size_t i = 0; i < remote->headers.count; i++) {
+        free((char *)hr_access_header(remote, i));
+    }
+    free(remote->headers.items);
+    hr_keyring_release(remote->keyring);
+    free(remote);
+}
+
+/* Of the ways to give keys, the last one counts. */
+static void supersede_keys(hr_remote *remote, bool also_literal_ones)
+{
+    hr_keyring_release(remote->keyring);
+    remote->keyring = NULL;
+    replace(&remote->options[HR_ACCESS_ANONYMOUS], NULL);
+    for (size_t i = HR_ACCESS_KEY_ID; also_literal_ones && i <= HR_ACCESS_SESSION_TOKEN; i++) {
+        replace(&remote->options[i], NULL);
+    }
+}
+
+int hr_remote_set(hr_remote *remote, const char *name, const char *value)
+{
+    size_t index = 0;
+    while (index < HR_ACCESS_OPTION_COUNT &&
+           (name == NULL || strcmp(name, option_names[index]) != 0)) {
+        index++;
+    }
+    if (index == HR_ACCESS_OPTION_COUNT) {
+        return hr_fail_argument("there is no remote option named '%.64s'",
+                                name != NULL ? name : "");
+    }
+    if (value != NULL && !hr_is_header_text(value)) {
+        return hr_fail_argument("the remote option %s has a control character", name);
+    }
+    if (index == HR_ACCESS_ANONYMOUS && value != NULL && strcasecmp(value, "true") != 0) {
+        return strcasecmp(value, "false") == 0
+                   ? replace(&remote->options[index], NULL)
+                   : hr_fail_argument("the remote option anonymous must be true or false");
+    }
+    if (value != NULL && (index == HR_ACCESS_KEY_ID || index == HR_ACCESS_PROFILE)) {
+        supersede_keys(remote, index == HR_ACCESS_PROFILE);
+    }
+    if (value != NULL && index == HR_ACCESS_PROFILE) {
+        replace(&remote->options[HR_ACCESS_CONFIGURED_ENDPOINT], NULL);
+    }
+    return replace(&remote->options[index], value);
+}
+
+static int check_header(const char *name, const char *value)
+{
+    if (name == NULL || *name == '\0' || name[strspn(name, NAME_CHARACTERS)] != '\0') {
+        /* It is not shown, since it may be a whole line with its secret. */
+        return hr_fail_argument("a header's name is empty, or has a character that HTTP forbids");
+    }
+    for (size_t i = 0; i < HR_COUNT_OF(own_headers); i++) {
+        if (strcasecmp(name, own_headers[i]) == 0) {
+            return hr_fail_argument("the header %s is Headrace's own to set", name);
+        }
+    }
+    return value == NULL || hr_is_header_text(value)
+               ? 0
+               : hr_fail_argument("the header %.64s has a control character", name);
+}
+
+static void remove_header(hr_remote *remote, const char *name)
+{
+    char **lines = (char **)remote->headers.items;
+    for (size_t i = 0; i < remote->headers.count; i++) {
+        if (strncasecmp(lines[i], name, strlen(name)) == 0 && lines[i][strlen(name)] == ':') {
+            free(lines[i]);
+            lines[i] = lines[--remote->headers.count];
+            return;
+        }
+    }
+}
+
+int hr_remote_set_header(hr_remote *remote, const char *name, const char *value)
+{
+    int rc = check_header(name, value);
+    if (rc != 0) {
+        return rc;
+    }
+    remove_header(remote, name);
+    if (value == NULL) {
+        return 0;
+    }
+    char *line;
+    if (asprintf(&line, "%s:%s", name, value + strspn(value, " ")) < 0) {
+        return hr_fail_no_memory();
+    }
+    for (char *at = line; *at != ':'; at++) {
+        *at = (char)(*at >= 'A' && *at <= 'Z' ? *at + ('a' - 'A') : *at);
+    }
+    return keep_header(remote, line);
+}
+
+int hr_remote_set_credentials(hr_remote *remote, bool (*fetch)(void *, hr_credentials *),
+                              void (*release)(void *), void *user_data)
+{
+    if (fetch == NULL) {
+        return hr_fail_argument("the callback for credentials is NULL");
+    }
+    struct hr_keyring *keyring =
+        hr_keyring_new((struct hr_key_source){fetch, release, user_data, true});
+    if (keyring == NULL) {
+        return hr_fail_no_memory();
+    }
+    supersede_keys(remote, true);
+    remote->keyring = keyring;
+    return 0;
+}

@@ -1,0 +1,40 @@
+/* What a caller says about how to reach servers. */
+#ifndef HR_REMOTE_HTTP_ACCESS_H
+#define HR_REMOTE_HTTP_ACCESS_H
+
+#include "base/array.h"
+#include "headrace/remote.h"
+
+enum hr_access_option {
+    HR_ACCESS_KEY_ID,
+    HR_ACCESS_SECRET_KEY,
+    HR_ACCESS_SESSION_TOKEN,
+    HR_ACCESS_PROFILE,
+    HR_ACCESS_ANONYMOUS,
+    HR_ACCESS_REGION,
+    HR_ACCESS_ENDPOINT,
+    HR_ACCESS_CONFIGURED_ENDPOINT,
+    HR_ACCESS_CA_FILE,
+    HR_ACCESS_CACHE_DIR,
+    HR_ACCESS_OPTION_COUNT
+};
+
+struct hr_remote {
+    char *options[HR_ACCESS_OPTION_COUNT]; /* NULL where unset */
+    struct hr_array headers;               /* of "name:value", with the name in lower case */
+    struct hr_keyring *keyring;            /* a callback's, or NULL */
+};
+
+static inline const char *hr_access_header(const hr_remote *remote, size_t index)
+{
+    return ((char *const *)remote->headers.items)[index];
+}
+
+/* Whether it can stand in a header without ending it. */
+bool hr_is_header_text(const char *text);
+
+/* The first of the variables that is set and not empty, or NULL. The list ends with NULL. */
+const char *hr_first_variable(const char *const *names);
+#define HR_FIRST_VARIABLE(...) hr_first_variable((const char *const[]){__VA_ARGS__, NULL})
+
+#endif

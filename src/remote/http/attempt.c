@@ -1,0 +1,259 @@
+/* Sends one request of an exchange. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/arith.h"
+#include "base/clock.h"
+#include "base/text.h"
+#include "remote/http/exchange.h"
+#include "remote/http/url.h"
+#include "remote/stores/s3/signature.h"
+
+/* Each filling of it may be a copy from the GPU. */
+#define UPLOAD_BUFFER_SIZE (256L << 10)
+
+#define MAX_SPINS 100000
+
+static size_t on_read(char *bytes, size_t size, size_t count, void *argument)
+{
+    struct hr_exchange *exchange = argument;
+    size_t length = hr_min(size * count, exchange->body_size - exchange->attempt.given);
+    if (length > 0 && exchange->give(exchange, exchange->attempt.given, bytes, length) < 0) {
+        hr_attempt_blame_owner(exchange);
+        return CURL_READFUNC_ABORT;
+    }
+    exchange->attempt.given += length;
+    exchange->progressed_at = exchange->heard_at = hr_now();
+    return length;
+}
+
+/* On a slow link one buffer can take longer to send than the timeout. */
+static int on_traffic(void *argument, curl_off_t to_get, curl_off_t got, curl_off_t to_send,
+                      curl_off_t sent)
+{
+    (void)to_get;
+    (void)got;
+    (void)to_send;
+    struct hr_exchange *exchange = argument;
+    /* libcurl stays in one call while a proxy's answer keeps coming, and calls this for each byte.
+     */
+    if (!exchange->attempt.has_headers && ++exchange->attempt.spins > MAX_SPINS) {
+        (void)hr_fail(HR_ERROR_SYSTEM, EPROTO, "the proxy's reply does not end");
+        hr_error_save(&exchange->error);
+        return 1;
+    }
+    exchange->heard_at = (uint64_t)sent != exchange->attempt.sent ? hr_now() : exchange->heard_at;
+    exchange->attempt.sent = (uint64_t)sent;
+    return 0;
+}
+
+/* libcurl sends a request again if a kept connection turns out to be closed. */
+static int on_seek(void *argument, curl_off_t offset, int origin)
+{
+    struct hr_exchange *exchange = argument;
+    exchange->may_have_arrived |= exchange->attempt.given == exchange->body_size;
+    exchange->attempt.given = (uint64_t)offset;
+    return origin == SEEK_SET ? CURL_SEEKFUNC_OK : CURL_SEEKFUNC_FAIL;
+}
+
+static curl_socket_t open_socket(void *argument, curlsocktype purpose,
+                                 struct curl_sockaddr *address)
+{
+    (void)purpose;
+    struct hr_attempt *attempt = argument;
+    int fd = socket(address->family, address->socktype | SOCK_CLOEXEC, address->protocol);
+    /* libcurl goes on to the host's addresses of another family. */
+    if (fd < 0 && errno != EAFNOSUPPORT) {
+        attempt->socket_error = errno;
+    }
+    return fd;
+}
+
+static void add_own_address(const struct hr_exchange *exchange, struct hr_text *url,
+                            char region[HR_REGION_MAX])
+{
+    char query[80];
+    bool is_in_query =
+        exchange->want == HR_WANT_RANGE && exchange->object->protocol == HR_PROTOCOL_WEBHDFS;
+    snprintf(query, sizeof query, "op=OPEN&offset=%" PRIu64 "&length=%" PRIu64, exchange->offset,
+             exchange->end - exchange->offset);
+    hr_object_address(exchange->object, is_in_query ? query : exchange->parameters, url, region);
+}
+
+/* A caller's own takes the place of ours. */
+static const char *checksum_of(const struct hr_exchange *exchange)
+{
+    const hr_remote *access = exchange->object->access;
+    for (size_t i = 0; exchange->checksum != NULL && i < access->headers.count; i++) {
+        if (hr_starts_with(hr_access_header(access, i), "content-md5:")) {
+            return NULL;
+        }
+    }
+    return exchange->checksum;
+}
+
+static int add_signature(struct hr_exchange *exchange, const char *region, struct hr_text *headers)
+{
+    hr_credentials keys;
+    int rc = hr_keyring_get(exchange->object->keyring, &exchange->claim, &keys);
+    if (rc != 0 || keys.access_key_id[0] == '\0') {
+        return rc;
+    }
+    struct hr_signing signing = {.method = exchange->method != NULL ? exchange->method : "GET",
+                                 .url = exchange->attempt.url.data,
+                                 .region = region,
+                                 .keys = &keys,
+                                 .now = time(NULL)};
+    return hr_sign(&signing, headers);
+}
+
+/* Chooses the URL, and adds those headers that only the object's own server may see. */
+static int address_request(struct hr_exchange *exchange, struct hr_text *headers)
+{
+    const struct hr_object *object = exchange->object;
+    struct hr_text *url = &exchange->attempt.url;
+    char region[HR_REGION_MAX];
+    add_own_address(exchange, url, region);
+    int rc = hr_text_check(url);
+    if (rc != 0) {
+        return rc;
+    }
+    if (exchange->redirect == NULL && !exchange->avoids_shortcut) {
+        exchange->redirect = hr_object_shortcut(object);
+        exchange->is_on_shortcut = exchange->redirect != NULL;
+    }
+    bool is_own_server =
+        exchange->redirect == NULL || hr_url_same_origin(exchange->redirect, url->data);
+    if (is_own_server) {
+        for (size_t i = 0; i < object->access->headers.count; i++) {
+            hr_text_add(headers, hr_access_header(object->access, i));
+            hr_text_add(headers, "\n");
+        }
+    }
+    const char *checksum = checksum_of(exchange);
+    if (checksum != NULL) {
+        hr_text_add(headers, "content-md5:");
+        hr_text_add(headers, checksum);
+        hr_text_add(headers, "\n");
+    }
+    if (exchange->redirect == NULL) {
+        return object->keyring != NULL ? add_signature(exchange, region, headers) : 0;
+    }
+    /* On the same server, the URL's user and password still hold. */
+    url->length = is_own_server ? (size_t)(hr_locate(url->data).host - url->data) : 0;
+    hr_url_add(url, is_own_server ? hr_locate(exchange->redirect).host : exchange->redirect,
+               HR_ESCAPE_STRAYS);
+    return hr_text_check(url);
+}
+
+static bool add_header(struct hr_attempt *attempt, const char *line)
+{
+    struct curl_slist *longer = hr_curl.slist_append(attempt->headers, line);
+    attempt->headers = longer != NULL ? longer : attempt->headers;
+    return longer != NULL;
+}
+
+static int list_headers(struct hr_exchange *exchange, struct hr_text *lines)
+{
+    hr_text_add(lines, "Accept-Encoding: identity\n");
+    if (exchange->want != HR_WANT_TEXT && exchange->object->protocol != HR_PROTOCOL_WEBHDFS) {
+        hr_text_add(lines, "Range: bytes=");
+        hr_text_add_number(lines, exchange->offset);
+        hr_text_add(lines, "-");
+        hr_text_add_number(lines, exchange->end - 1);
+        hr_text_add(lines, "\n");
+    }
+    /* An empty one stops libcurl from waiting for leave to send a body. */
+    bool has_memory = !lines->has_failed && add_header(&exchange->attempt, "Expect:");
+    for (char *line = lines->data, *end; has_memory && *line != '\0'; line = end + 1) {
+        end = strchr(line, '\n');
+        *end = '\0';
+        /* That is how libcurl is told to send a header with no value. */
+        if (strchr(line, ':') == end - 1) {
+            end[-1] = ';';
+        }
+        has_memory = add_header(&exchange->attempt, line);
+    }
+    return has_memory ? 0 : hr_fail_no_memory();
+}
+
+static int set_options(struct hr_exchange *exchange, long buffer_size)
+{
+    struct hr_attempt *attempt = &exchange->attempt;
+    const char *ca_file = exchange->object->access->options[HR_ACCESS_CA_FILE];
+    unsigned refusals = 0;
+#define SET(option, value) refusals |= hr_curl.easy_setopt(attempt->handle, CURLOPT_##option, value)
+    SET(URL, attempt->url.data);
+    SET(PATH_AS_IS, (long)(exchange->object->protocol == HR_PROTOCOL_S3));
+    SET(HTTPHEADER, attempt->headers);
+    SET(USERAGENT, "headrace/" HR_VERSION);
+    /* HTTP/2 would put all requests on one connection, and get that one's rate. */
+    SET(HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
+    SET(NOSIGNAL, 1L);
+    SET(TCP_KEEPALIVE, 1L);
+    SET(SUPPRESS_CONNECT_HEADERS, 1L);
+    SET(BUFFERSIZE, buffer_size);
+    SET(ERRORBUFFER, attempt->trouble);
+    SET(PRIVATE, exchange);
+    SET(OPENSOCKETFUNCTION, open_socket);
+    SET(OPENSOCKETDATA, attempt);
+    SET(HEADERFUNCTION, hr_attempt_take_header);
+    SET(HEADERDATA, exchange);
+    SET(WRITEFUNCTION, hr_attempt_take_body);
+    SET(WRITEDATA, exchange);
+    SET(NOPROGRESS, 0L);
+    SET(XFERINFOFUNCTION, on_traffic);
+    SET(XFERINFODATA, exchange);
+    SET(CUSTOMREQUEST, exchange->method);
+    if (ca_file != NULL && *ca_file != '\0') {
+        SET(CAINFO, ca_file);
+    }
+    if (exchange->give != NULL) {
+        SET(UPLOAD, 1L);
+        SET(INFILESIZE_LARGE, (curl_off_t)exchange->body_size);
+        SET(READFUNCTION, on_read);
+        SET(READDATA, exchange);
+        SET(SEEKFUNCTION, on_seek);
+        SET(SEEKDATA, exchange);
+    }
+#undef SET
+    /* An older library refuses these two, and works without them. */
+#if LIBCURL_VERSION_NUM >= 0x073E00
+    hr_curl.easy_setopt(attempt->handle, CURLOPT_UPLOAD_BUFFERSIZE, UPLOAD_BUFFER_SIZE);
+#endif
+#if LIBCURL_VERSION_NUM >= 0x075700
+    /* Otherwise the end of an attempt waits for its name lookup. */
+    hr_curl.easy_setopt(attempt->handle, CURLOPT_QUICK_EXIT, 1L);
+#endif
+    return refusals == 0 ? 0 : hr_fail(HR_ERROR_SYSTEM, ELIBACC, "libcurl refused an option");
+}
+
+int hr_attempt_begin(struct hr_exchange *exchange, long buffer_size)
+{
+    hr_reply_clear(&exchange->reply);
+    struct hr_text headers = {0};
+    int rc = address_request(exchange, &headers);
+    rc = rc != 0 ? rc : list_headers(exchange, &headers);
+    free(headers.data);
+    if (rc == 0) {
+        exchange->attempt.handle = hr_curl.easy_init();
+        rc = exchange->attempt.handle != NULL ? set_options(exchange, buffer_size)
+                                              : hr_fail_no_memory();
+    }
+    if (rc != 0) {
+        hr_attempt_end(exchange);
+    }
+    return rc;
+}
+
+void hr_attempt_end(struct hr_exchange *exchange)
+{
+    struct hr_attempt *attempt = &exchange->attempt;
+    if (attempt->handle != NULL) {
+        hr_curl.easy_cleanup(attempt->handle);
+    }
+    hr_curl.slist_free_all(attempt->headers);
+    free(attempt->url.data);
+    *attempt = (struct hr_attempt){0};
+}

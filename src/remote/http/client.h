@@ -1,0 +1,52 @@
+/*
+ * Runs many exchanges at once, for one thread at a time. A client keeps its connections open
+ * between uses, so the process keeps its idle clients.
+ */
+#ifndef HR_REMOTE_HTTP_CLIENT_H
+#define HR_REMOTE_HTTP_CLIENT_H
+
+#include "base/cancel_check.h"
+#include "remote/http/exchange.h"
+
+struct hr_client {
+    uint64_t slept; /* nanoseconds spent waiting for servers; its holder may reset it */
+    unsigned count; /* of exchanges that are not over */
+
+    /* The client's own. */
+    CURLM *multi;
+    struct hr_list exchanges;
+    struct hr_list link;
+    unsigned peak;
+    unsigned limit;
+    long buffer_size;
+    char server[64];
+};
+
+/* How many requests the process may have in flight. */
+unsigned hr_connection_limit(const struct hr_settings *settings);
+
+/* Gives one that has been to the object's server, if any has. */
+int hr_client_take(const struct hr_object *object, const struct hr_settings *settings,
+                   struct hr_client **client);
+
+/* Abandons its exchanges. Ignores NULL. */
+void hr_client_return(struct hr_client *client);
+
+/* Whether the limit allows another exchange. It always allows a client's first. */
+bool hr_client_has_room(const struct hr_client *client);
+
+void hr_client_add(struct hr_client *client, struct hr_exchange *exchange);
+
+/* Waits for news up to the deadline, and acts on it. An exchange that is over leaves the client. */
+void hr_client_run(struct hr_client *client, uint64_t deadline);
+
+/* Ends one that is not over, as cancelled. */
+void hr_client_abandon(struct hr_client *client, struct hr_exchange *exchange);
+
+/* -ECHILD in a child that the check forked, which must leave the client alone. */
+int hr_check_cancel(const struct hr_cancel_check *cancel);
+
+/* Runs one exchange to its end on a client of its own. */
+int hr_exchange_run(struct hr_exchange *exchange, const struct hr_cancel_check *cancel);
+
+#endif

@@ -1,0 +1,120 @@
+#include "remote/http/curl.h"
+
+#include <stdatomic.h>
+#include <stdio.h>
+
+#include "base/error.h"
+#include "base/shortage.h"
+#include "base/symbol.h"
+#include "base/text.h"
+#include "base/thread.h"
+
+struct hr_curl hr_curl;
+
+/* A load that failed is tried again, since a shortage passes. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static atomic_bool has_curl;
+static atomic_bool has_sha256;
+static void *curl_library;
+
+static void reset_lock(void)
+{
+    pthread_mutex_init(&lock, NULL);
+}
+HR_RESET_AFTER_FORK(reset_lock)
+
+static int open_either(const char *const names[2], const char *advice, void **library)
+{
+    char trouble[256] = "";
+    for (size_t i = 0; i < 2; i++) {
+        *library = dlopen(names[i], RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+        if (*library != NULL) {
+            return 0;
+        }
+        const char *words = dlerror();
+        bool is_absent =
+            hr_starts_with(words, names[i]) && strstr(words, hr_errno_text(ENOENT)) != NULL;
+        if (!is_absent && *trouble == '\0') {
+            snprintf(trouble, sizeof trouble, "%s cannot be loaded: %s", names[i], words);
+        }
+    }
+    if (*trouble == '\0') {
+        snprintf(trouble, sizeof trouble, "%s was not found; %s", names[0], advice);
+    }
+    int rc = hr_blame_shortage(trouble);
+    return rc != 0 ? rc : hr_fail(HR_ERROR_SYSTEM, ELIBACC, "%s", trouble);
+}
+
+/* For libcurl before 7.66, as on RHEL 8. An entry that poll ignores is enough to make it wait. */
+static CURLMcode poll_by_waiting(CURLM *multi, struct curl_waitfd *others, unsigned other_count,
+                                 int milliseconds, int *ready)
+{
+    struct curl_waitfd ignored = {.fd = CURL_SOCKET_BAD};
+    return hr_curl.multi_wait(multi, other_count > 0 ? others : &ignored,
+                              other_count > 0 ? other_count : 1, milliseconds, ready);
+}
+
+static int load_curl(void)
+{
+    static const char *const names[] = {"libcurl.so.4", "libcurl-gnutls.so.4"};
+    int rc = open_either(names, "install libcurl4 (Debian, Ubuntu) or libcurl", &curl_library);
+    if (rc != 0) {
+        return rc;
+    }
+    bool has_all = true;
+#define FIND(name) has_all &= hr_find_function(curl_library, "curl_" #name, (void *)&hr_curl.name);
+    HR_CURL_FUNCTIONS(FIND)
+#undef FIND
+    if (!has_all) {
+        return hr_fail(HR_ERROR_SYSTEM, ELIBACC, "libcurl is older than 7.61");
+    }
+    if (!hr_find_function(curl_library, "curl_multi_poll", (void *)&hr_curl.multi_poll)) {
+        hr_curl.multi_poll = poll_by_waiting;
+    }
+    if (hr_curl.global_init(CURL_GLOBAL_DEFAULT) == CURLE_OK) {
+        return 0;
+    }
+    rc = hr_blame_shortage("libcurl could not start");
+    return rc != 0 ? rc : hr_fail(HR_ERROR_SYSTEM, ELIBACC, "libcurl could not start");
+}
+
+/* Most builds of libcurl bring OpenSSL with them. */
+static int load_sha256(void)
+{
+    static const char *const names[] = {"libcrypto.so.3", "libcrypto.so.1.1"};
+    if (hr_find_function(curl_library, "SHA256", (void *)&hr_curl.sha256)) {
+        return 0;
+    }
+    void *crypto;
+    int rc = open_either(names, "install OpenSSL", &crypto);
+    return rc != 0 || hr_find_function(crypto, "SHA256", (void *)&hr_curl.sha256)
+               ? rc
+               : hr_fail(HR_ERROR_SYSTEM, ELIBACC, "OpenSSL's libcrypto has no SHA256");
+}
+
+static int load_once(atomic_bool *is_loaded, int (*load)(void))
+{
+    if (*is_loaded) {
+        return 0;
+    }
+    pthread_mutex_lock(&lock);
+    int rc = *is_loaded ? 0 : load();
+    *is_loaded = rc == 0;
+    pthread_mutex_unlock(&lock);
+    return rc;
+}
+
+int hr_curl_load(void)
+{
+    return load_once(&has_curl, load_curl);
+}
+
+int hr_curl_load_sha256(void)
+{
+    return load_once(&has_sha256, load_sha256);
+}
+
+bool hr_curl_is_loaded(void)
+{
+    return has_curl;
+}

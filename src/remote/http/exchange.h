@@ -1,0 +1,124 @@
+/*
+ * One thing that is asked of a server, through all its redirects and retries. Each of those is an
+ * attempt. A client drives it; see client.h.
+ */
+#ifndef HR_REMOTE_HTTP_EXCHANGE_H
+#define HR_REMOTE_HTTP_EXCHANGE_H
+
+#include "base/arith.h"
+#include "base/error.h"
+#include "base/list.h"
+#include "base/settings.h"
+#include "remote/http/curl.h"
+#include "remote/http/keyring.h"
+#include "remote/http/reply.h"
+
+/* Less than this in a timeout counts as silence. TLS hands bytes over in records of this size. */
+#define HR_LEAST_PROGRESS (16 * HR_KIB)
+
+enum hr_want {
+    HR_WANT_TEXT,  /* any success, with its body of up to 8 MiB in the reply's text */
+    HR_WANT_START, /* the same for the bytes before `end`, whatever the server makes of a range */
+    HR_WANT_RANGE  /* exactly those bytes of the open version, streamed to `take` */
+};
+
+enum hr_exchange_state {
+    HR_EXCHANGE_PAUSED,
+    HR_EXCHANGE_SENT,
+    HR_EXCHANGE_SUCCEEDED,
+    HR_EXCHANGE_FAILED,
+    HR_EXCHANGE_YIELDED
+};
+
+/* Zero at first, but for the owner's fields. It must stay where it is while it is on a client. */
+struct hr_exchange {
+    /* The owner's. */
+    struct hr_object *object;
+    const struct hr_settings *settings;
+    const char *method;     /* NULL for GET */
+    const char *parameters; /* as for hr_object_address */
+    enum hr_want want;
+    uint64_t offset; /* of the next byte to take */
+    uint64_t end;
+    int (*take)(struct hr_exchange *exchange, const char *bytes, size_t count);
+    uint64_t body_size;
+    const char *checksum; /* NULL, or the body's for Content-MD5 */
+    /* NULL if there is no body. A retry asks for the same bytes again. */
+    int (*give)(struct hr_exchange *exchange, uint64_t position, char *bytes, size_t count);
+    /* NULL, or asked when the server is too busy. True ends it, in place of a retry. */
+    bool (*yields)(struct hr_exchange *exchange);
+
+    /* Results. */
+    enum hr_exchange_state state;
+    struct hr_reply reply; /* the last one; the owner ends it with hr_reply_clear */
+    struct hr_saved_error error;
+    bool is_owners_fault;   /* the error is from `take` or `give` */
+    bool may_have_arrived;  /* an attempt was sent whole, and its outcome is not known */
+    uint64_t progressed_at; /* when it started, or last took or gave bytes */
+    unsigned requests;
+    unsigned retries;
+
+    /* Its own. */
+    struct hr_list link;
+    struct hr_key_claim claim;
+    char *redirect; /* where the next attempt goes, unless to the object's address */
+    unsigned redirects;
+    uint64_t gained; /* at HR_LEAST_PROGRESS, this and the next four start afresh */
+    unsigned failures;
+    unsigned silences;
+    unsigned short_ranges;
+    bool has_renewed_keys;
+    bool has_changed_region;
+    bool is_on_shortcut;
+    bool avoids_shortcut;
+    uint64_t resume_at;
+    uint64_t heard_at; /* the timeout runs from here */
+    struct hr_attempt {
+        CURL *handle;
+        struct curl_slist *headers;
+        struct hr_text url;
+        bool has_headers; /* all of them */
+        bool is_judged;
+        bool is_accepted;
+        bool has_enough; /* so it broke the reply off */
+        int socket_error;
+        unsigned spins; /* libcurl's reports of traffic, in this run of the client */
+        size_t header_size;
+        uint64_t answered_at; /* when the headers ended */
+        uint64_t unheard;     /* bytes of a range that have not yet moved heard_at */
+        uint64_t given;
+        uint64_t sent;
+        uint64_t position; /* of the body's next byte: in the object for a range */
+        uint64_t body_end;
+        char trouble[CURL_ERROR_SIZE];
+    } attempt;
+};
+
+static inline bool hr_exchange_is_over(const struct hr_exchange *exchange)
+{
+    return exchange->state >= HR_EXCHANGE_SUCCEEDED;
+}
+
+/* The rest are for the client. */
+
+/* In attempt.c. The first makes the handle, and returns 0, HR_KEYS_PENDING or an error. */
+int hr_attempt_begin(struct hr_exchange *exchange, long buffer_size);
+void hr_attempt_end(struct hr_exchange *exchange);
+
+/* In receive.c. The first two are libcurl's callbacks. */
+size_t hr_attempt_take_header(char *client, size_t size, size_t count, void *argument);
+size_t hr_attempt_take_body(char *bytes, size_t size, size_t count, void *argument);
+
+/* Saves the calling thread's error as one from `take` or `give`. */
+void hr_attempt_blame_owner(struct hr_exchange *exchange);
+
+/* Decides once whether the reply is what was asked for. An error is saved, and is final. */
+int hr_attempt_judge(struct hr_exchange *exchange);
+
+/* In exchange.c. Leaves it paused or over, and ends the attempt, whose handle is off the client. */
+void hr_exchange_settle(struct hr_exchange *exchange, CURLcode result);
+
+/* Ends it with the calling thread's error. */
+void hr_exchange_fail(struct hr_exchange *exchange);
+
+#endif

@@ -1,0 +1,226 @@
+#include "remote/http/reply.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/arith.h"
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/hash.h"
+#include "remote/http/curl.h"
+
+#define MAX_RETRY_AFTER 60
+#define CODE_MAX 64
+
+void hr_reply_clear(struct hr_reply *reply)
+{
+    free(reply->text.data);
+    free(reply->target);
+    *reply = (struct hr_reply){
+        .length = HR_UNKNOWN, .first = HR_UNKNOWN, .end = HR_UNKNOWN, .total = HR_UNKNOWN};
+}
+
+/* Moves past it. HR_UNKNOWN if there is none, or it is past the largest offset. */
+static uint64_t take_number(const char **at)
+{
+    size_t digits = strspn(*at, "0123456789");
+    uint64_t number = digits > 0 ? strtoull(*at, NULL, 10) : HR_UNKNOWN;
+    *at += digits;
+    return number < INT64_MAX ? number : HR_UNKNOWN;
+}
+
+static void take_content_range(struct hr_reply *reply, const char *value)
+{
+    if (strncasecmp(value, "bytes ", strlen("bytes ")) != 0) {
+        return;
+    }
+    const char *at = value + strlen("bytes ");
+    uint64_t first = take_number(&at);
+    at += *at == '-' || *at == '*';
+    uint64_t last = take_number(&at);
+    if (*at++ != '/') {
+        return;
+    }
+    reply->total = take_number(&at);
+    if (first <= last && last < reply->total) {
+        reply->first = first;
+        reply->end = last + 1;
+    }
+}
+
+static void take_retry_after(struct hr_reply *reply, const char *value)
+{
+    const char *at = value;
+    uint64_t seconds = take_number(&at);
+    if (*at != '\0') {
+        time_t wait = hr_curl.getdate(value, NULL) - time(NULL);
+        seconds = wait > 0 ? (uint64_t)wait : 0;
+    }
+    reply->retry_after = hr_min(seconds, MAX_RETRY_AFTER) * HR_SECOND;
+}
+
+/* A value that is too long ends in a hash of all of it, so that two still compare rightly. */
+static void copy_value(char copy[HR_VALIDATOR_MAX], const char *start, const char *end)
+{
+    snprintf(copy, HR_VALIDATOR_MAX, "%.*s", (int)(end - start), start);
+    if (end - start >= HR_VALIDATOR_MAX) {
+        uint64_t hash = 0;
+        for (const char *at = start; at < end; at++) {
+            hash = hr_hash_byte(hash, (unsigned char)*at);
+        }
+        snprintf(copy + HR_VALIDATOR_MAX - 17, 17, "%016" PRIx64, hash);
+    }
+}
+
+static bool is_named(const char *line, const char *colon, const char *name)
+{
+    return (size_t)(colon - line) == strlen(name) && strncasecmp(line, name, strlen(name)) == 0;
+}
+
+static void take_header(struct hr_reply *reply, const char *line, const char *colon,
+                        const char *value)
+{
+    if (is_named(line, colon, "content-length")) {
+        reply->length = reply->is_chunked ? HR_UNKNOWN : take_number(&value);
+    } else if (is_named(line, colon, "transfer-encoding") && strcasestr(value, "chunked") != NULL) {
+        reply->is_chunked = true;
+        reply->length = HR_UNKNOWN;
+    } else if (is_named(line, colon, "content-range")) {
+        take_content_range(reply, value);
+    } else if (is_named(line, colon, "retry-after")) {
+        take_retry_after(reply, value);
+    } else if (is_named(line, colon, "etag")) {
+        memcpy(reply->etag, value, strlen(value) + 1);
+    } else if (is_named(line, colon, "last-modified")) {
+        memcpy(reply->modified, value, strlen(value) + 1);
+    } else if (is_named(line, colon, "x-amz-bucket-region")) {
+        memcpy(reply->region, value, strlen(value) + 1);
+    }
+}
+
+void hr_reply_take_line(struct hr_reply *reply, const char *line, size_t length)
+{
+    bool is_status = length > strlen("HTTP/") && memcmp(line, "HTTP/", strlen("HTTP/")) == 0;
+    const char *separator = memchr(line, is_status ? ' ' : ':', length);
+    if (separator == NULL) {
+        return;
+    }
+    const char *start = separator + 1;
+    const char *end = line + length;
+    while (start < end && (unsigned char)*start <= ' ') {
+        start++;
+    }
+    while (end > start && (unsigned char)end[-1] <= ' ') {
+        end--;
+    }
+    char value[HR_VALIDATOR_MAX];
+    copy_value(value, start, end);
+    if (is_status) {
+        hr_reply_clear(reply);
+        reply->status = (unsigned)strtoul(value, NULL, 10);
+    } else {
+        take_header(reply, line, separator, value);
+    }
+}
+
+bool hr_reply_element(const struct hr_reply *reply, const char *name, const char **start,
+                      size_t *length)
+{
+    char tag[CODE_MAX];
+    snprintf(tag, sizeof tag, "<%s>", name);
+    const char *found = reply->text.data != NULL ? strstr(reply->text.data, tag) : NULL;
+    if (found != NULL) {
+        *start = found + strlen(tag);
+        *length = strcspn(*start, "<");
+    }
+    return found != NULL;
+}
+
+/* S3's error code or Hadoop's exception. The rest of a body may echo a secret. */
+static void find_code(const struct hr_reply *reply, char code[CODE_MAX])
+{
+    const char *start = "";
+    size_t length = 0;
+    const char *key = reply->text.data != NULL ? strstr(reply->text.data, "\"exception\"") : NULL;
+    if (!hr_reply_element(reply, "Code", &start, &length) && key != NULL) {
+        start = key + strlen("\"exception\"");
+        start += strspn(start, " :\"");
+        length = strcspn(start, "\"");
+    }
+    bool is_word = strspn(start, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ") == length;
+    snprintf(code, CODE_MAX, "%.*s", is_word ? (int)length : 0, start);
+}
+
+static bool has_code(const struct hr_reply *reply, const char *wanted)
+{
+    char code[CODE_MAX];
+    find_code(reply, code);
+    return strcmp(code, wanted) == 0;
+}
+
+bool hr_reply_is_redirect(const struct hr_reply *reply)
+{
+    return (reply->status >= 301 && reply->status <= 303) || reply->status == 307 ||
+           reply->status == 308;
+}
+
+bool hr_reply_is_throttle(const struct hr_reply *reply)
+{
+    return reply->status == 429 || reply->status == 503;
+}
+
+bool hr_reply_is_transient(const struct hr_reply *reply)
+{
+    return hr_reply_is_throttle(reply) || reply->status == 408 || reply->status == 500 ||
+           reply->status == 502 || reply->status == 504 || has_code(reply, "RequestTimeout") ||
+           has_code(reply, "InternalError") || has_code(reply, "SlowDown") ||
+           has_code(reply, "RetriableException") || has_code(reply, "BadDigest");
+}
+
+bool hr_reply_refuses_keys(const struct hr_reply *reply)
+{
+    return reply->status == 401 || reply->status == 403 || has_code(reply, "ExpiredToken") ||
+           has_code(reply, "InvalidToken") || has_code(reply, "TokenRefreshRequired");
+}
+
+static const char *phrase_of(unsigned status)
+{
+    static const struct {
+        unsigned status;
+        const char *phrase;
+    } phrases[] = {
+        {400, " Bad Request"},
+        {401, " Unauthorized"},
+        {403, " Forbidden"},
+        {404, " Not Found"},
+        {410, " Gone"},
+        {429, " Too Many Requests"},
+        {500, " Internal Server Error"},
+        {502, " Bad Gateway"},
+        {503, " Service Unavailable"},
+        {504, " Gateway Timeout"},
+    };
+    for (size_t i = 0; i < HR_COUNT_OF(phrases); i++) {
+        if (phrases[i].status == status) {
+            return phrases[i].phrase;
+        }
+    }
+    return "";
+}
+
+int hr_reply_fail(const struct hr_reply *reply)
+{
+    char code[CODE_MAX];
+    find_code(reply, code);
+    int errnum = reply->status < 400 && *code == '\0' ? EPROTO : EIO;
+    errnum = reply->status == 404 || reply->status == 410 ? ENOENT : errnum;
+    errnum = hr_reply_refuses_keys(reply) ? EACCES : errnum;
+    const char *meaning =
+        strcmp(code, "BadDigest") == 0
+            ? ", so the bytes were damaged on the way, or changed during the write"
+            : "";
+    return hr_fail(HR_ERROR_SYSTEM, errnum, "the server answered %u%s%s%s%s", reply->status,
+                   phrase_of(reply->status), *code != '\0' ? ": " : "", code, meaning);
+}

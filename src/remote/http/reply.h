@@ -1,0 +1,42 @@
+/* What a server answered. */
+#ifndef HR_REMOTE_HTTP_REPLY_H
+#define HR_REMOTE_HTTP_REPLY_H
+
+#include "remote/http/object.h"
+
+#define HR_UNKNOWN UINT64_MAX
+
+struct hr_reply {
+    unsigned status; /* 0 before there is one */
+    uint64_t length; /* or HR_UNKNOWN, like the next three */
+    uint64_t first;  /* from Content-Range */
+    uint64_t end;
+    uint64_t total;
+    bool is_chunked;
+    uint64_t retry_after; /* in nanoseconds */
+    char etag[HR_VALIDATOR_MAX];
+    char modified[HR_VALIDATOR_MAX];
+    char region[HR_VALIDATOR_MAX];
+    char *target;        /* of a reply to HR_WANT_START: where redirects led, or NULL */
+    struct hr_text text; /* the start of a body that is not streamed */
+};
+
+/* Makes it empty, and frees what it holds. It must be zeroed before the first call. */
+void hr_reply_clear(struct hr_reply *reply);
+
+/* Takes the status line or a header. */
+void hr_reply_take_line(struct hr_reply *reply, const char *line, size_t length);
+
+/* Finds the first XML element of that name in the text, and gives its content as it stands. */
+bool hr_reply_element(const struct hr_reply *reply, const char *name, const char **start,
+                      size_t *length);
+
+bool hr_reply_is_redirect(const struct hr_reply *reply);
+bool hr_reply_is_throttle(const struct hr_reply *reply);
+bool hr_reply_is_transient(const struct hr_reply *reply);
+bool hr_reply_refuses_keys(const struct hr_reply *reply);
+
+/* The error that its status stands for. */
+int hr_reply_fail(const struct hr_reply *reply);
+
+#endif

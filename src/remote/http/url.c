@@ -1,0 +1,72 @@
+#include "remote/http/url.h"
+
+#include <string.h>
+#include <strings.h>
+
+#include "base/text.h"
+
+static bool is_kept(unsigned char byte, enum hr_escape escape)
+{
+    if (escape == HR_ESCAPE_STRAYS) {
+        return byte > ' ' && byte < 0x7F && strchr("\"<>\\^`{|}", byte) == NULL;
+    }
+    unsigned char lower = byte | 0x20;
+    return (lower >= 'a' && lower <= 'z') || (byte >= '0' && byte <= '9') ||
+           strchr("-._~", byte) != NULL || (byte == '/' && escape == HR_ESCAPE_PATH);
+}
+
+void hr_url_append(struct hr_text *url, const char *start, const char *end, enum hr_escape escape)
+{
+    static const char digits[] = "0123456789ABCDEF";
+    for (const char *at = start; at < end; at++) {
+        unsigned char byte = (unsigned char)*at;
+        if (is_kept(byte, escape)) {
+            hr_text_append(url, at, 1);
+        } else {
+            hr_text_append(url, (char[]){'%', digits[byte >> 4], digits[byte & 15]}, 3);
+        }
+    }
+}
+
+void hr_url_add(struct hr_text *url, const char *text, enum hr_escape escape)
+{
+    hr_url_append(url, text, strchr(text, '\0'), escape);
+}
+
+/* Without the port, if that is the scheme's usual one. */
+static size_t host_length(const struct hr_location *location)
+{
+    const char *usual = location->scheme == HR_SCHEME_HTTPS ? ":443" : ":80";
+    size_t length = (size_t)(location->path - location->host);
+    bool is_usual = length > strlen(usual) && hr_starts_with(location->path - strlen(usual), usual);
+    return length - (is_usual ? strlen(usual) : 0);
+}
+
+bool hr_url_same_origin(const char *one, const char *other)
+{
+    struct hr_location a = hr_locate(one);
+    struct hr_location b = hr_locate(other);
+    return a.scheme == b.scheme && host_length(&a) == host_length(&b) &&
+           strncasecmp(a.host, b.host, host_length(&a)) == 0;
+}
+
+/* The query goes with it, since it may hold a token for the whole folder. */
+void hr_url_add_child(struct hr_text *child, const char *url, size_t length, const char *name)
+{
+    struct hr_location location = hr_locate(url);
+    hr_text_append(child, url, length);
+    hr_text_add(child, url[length - 1] == '/' ? "" : "/");
+    if (location.scheme == HR_SCHEME_S3) {
+        hr_text_add(child, name);
+    } else {
+        hr_url_add(child, name, HR_ESCAPE_PATH);
+    }
+    hr_text_add(child, location.path_end);
+}
+
+size_t hr_url_folder_length(const char *url)
+{
+    struct hr_location location = hr_locate(url);
+    const char *slash = memrchr(location.path, '/', (size_t)(location.path_end - location.path));
+    return (size_t)((slash != NULL ? slash + 1 : location.path) - url);
+}

@@ -1,0 +1,27 @@
+/* Writes and compares URLs. */
+#ifndef HR_REMOTE_HTTP_URL_H
+#define HR_REMOTE_HTTP_URL_H
+
+#include "base/location.h"
+#include "base/text.h"
+
+/* What is to be percent-encoded. */
+enum hr_escape {
+    HR_ESCAPE_STRAYS, /* only what no URL may hold, such as spaces; the text is a URL already */
+    HR_ESCAPE_PATH,   /* all but slashes and what RFC 3986 leaves unreserved */
+    HR_ESCAPE_VALUE   /* slashes too */
+};
+
+void hr_url_append(struct hr_text *url, const char *start, const char *end, enum hr_escape escape);
+void hr_url_add(struct hr_text *url, const char *text, enum hr_escape escape);
+
+/* Whether the scheme, the host and the port are the same. */
+bool hr_url_same_origin(const char *one, const char *other);
+
+/* Adds the URL of the file `name` in the folder that is the first `length` bytes of `url`. */
+void hr_url_add_child(struct hr_text *child, const char *url, size_t length, const char *name);
+
+/* The length of the URL up to and with the last slash of its path. */
+size_t hr_url_folder_length(const char *url);
+
+#endif

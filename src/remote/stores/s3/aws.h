@@ -1,0 +1,26 @@
+/* What AWS's variables and profile files say. No metadata service is ever asked. */
+#ifndef HR_REMOTE_STORES_S3_AWS_H
+#define HR_REMOTE_STORES_S3_AWS_H
+
+#include "base/text.h"
+#include "remote/http/access.h"
+
+/* Which of AWS's own hosts serves a region. */
+struct hr_aws_variant {
+    bool is_fips;
+    bool is_dual_stack;
+};
+
+/*
+ * Gives the options that are unset their values from there: the region, the certificates, and the
+ * endpoint unless that is AWS's own. Where the endpoint is in doubt, it fails.
+ */
+int hr_aws_complete(hr_remote *access, struct hr_aws_variant *variant);
+
+/* Adds the name of S3's host, without a bucket. */
+void hr_aws_add_host(struct hr_text *url, const char *region, struct hr_aws_variant variant);
+
+/* A key source's fetch, whose data is an hr_remote. Finding no keys is no failure. */
+bool hr_aws_fetch_keys(void *access, hr_credentials *keys);
+
+#endif

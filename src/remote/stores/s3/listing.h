@@ -1,0 +1,30 @@
+/* Lists what lies right in one folder of an S3 bucket. Errors have their cause alone. */
+#ifndef HR_REMOTE_STORES_S3_LISTING_H
+#define HR_REMOTE_STORES_S3_LISTING_H
+
+#include "remote/http/client.h"
+
+/* Its strings last only for the visit. */
+struct hr_bucket_entry {
+    const char *key;
+    const char *upload; /* the id of an incomplete upload, or NULL for an object */
+    uint64_t modified;  /* in nanoseconds since 1970; for an upload, when it began, or 0 */
+};
+
+struct hr_bucket_query {
+    const char *prefix; /* of the keys; a slash after it ends the folder */
+    bool lists_uploads; /* in place of the objects */
+    bool wants_any;     /* one entry is enough, and it may lie in a folder below */
+    int (*visit)(void *argument, const struct hr_bucket_entry *entry);
+    void *argument;
+};
+
+/* `object` is any in that bucket. It stops at the first visit that fails. */
+int hr_bucket_list(const struct hr_object *object, const struct hr_bucket_query *query,
+                   const struct hr_settings *settings, const struct hr_cancel_check *cancel);
+
+/* Visits the entries of one reply, and gives the parameters for the next, or none at the end. */
+int hr_bucket_parse_page(const char *xml, const struct hr_bucket_query *query,
+                         struct hr_text *next);
+
+#endif

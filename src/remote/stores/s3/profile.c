@@ -1,0 +1,177 @@
+#include "remote/stores/s3/profile.h"
+
+#include <fcntl.h>
+#include <pwd.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "remote/http/access.h"
+
+#define WORD_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
+
+/* Replaces $NAME and ${NAME}, where that variable is set. */
+static void expand_variables(struct hr_text *path, const char *text)
+{
+    while (*text != '\0') {
+        bool has_braces = text[0] == '$' && text[1] == '{' && strchr(text, '}') != NULL;
+        const char *start = text + 1 + has_braces;
+        size_t length = has_braces ? strcspn(start, "}") : strspn(start, WORD_CHARACTERS);
+        char *name = *text == '$' ? strndup(start, length) : NULL;
+        const char *value = name != NULL ? getenv(name) : NULL;
+        path->has_failed |= *text == '$' && name == NULL;
+        hr_text_append(path, value != NULL ? value : text, value != NULL ? strlen(value) : 1);
+        text = value != NULL ? start + length + has_braces : text + 1;
+        free(name);
+    }
+}
+
+/* Replaces a leading ~ or ~USER. */
+static void expand_home(struct hr_text *path, char *text)
+{
+    char *rest = strchrnul(text, '/');
+    const char *home = *text == '~' && rest == text + 1 ? getenv("HOME") : NULL;
+    struct passwd entry;
+    struct passwd *user = NULL;
+    char strings[4096];
+    if (*text == '~' && rest > text + 1) {
+        char separator = *rest;
+        *rest = '\0';
+        getpwnam_r(text + 1, &entry, strings, sizeof strings, &user);
+        *rest = separator;
+    } else if (*text == '~' && home == NULL) {
+        getpwuid_r(getuid(), &entry, strings, sizeof strings, &user);
+    }
+    home = user != NULL ? user->pw_dir : home;
+    hr_text_add(path, home != NULL ? home : "");
+    hr_text_add(path, home != NULL ? rest : text);
+}
+
+static int read_text(const char *path, struct hr_text *text)
+{
+    /* A container's user often may not look into the home folder, which then has nothing for it. */
+    struct stat status;
+    if (stat(path, &status) < 0) {
+        return errno == ENOENT || errno == ENOTDIR || errno == EACCES ? 0 : hr_fail_errno(errno);
+    }
+    if (!S_ISREG(status.st_mode)) {
+        return 0;
+    }
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0) {
+        return hr_fail_errno(errno);
+    }
+    char bytes[4096];
+    ssize_t count;
+    while ((count = TEMP_FAILURE_RETRY(read(fd, bytes, sizeof bytes))) > 0) {
+        hr_text_append(text, bytes, (size_t)count);
+    }
+    int rc = count < 0 ? hr_fail_errno(errno) : hr_text_check(text);
+    close(fd);
+    return rc == 0 && text->length > 0 && strlen(text->data) < text->length
+               ? hr_fail_argument("it is not text")
+               : rc;
+}
+
+static int read_file(const char *variable, const char *usual, struct hr_ini *ini)
+{
+    const char *given = HR_FIRST_VARIABLE(variable);
+    struct hr_text expanded = {0};
+    struct hr_text path = {0};
+    struct hr_text text = {0};
+    hr_text_add(&expanded, "");
+    expand_variables(&expanded, given != NULL ? given : usual);
+    int rc = hr_text_check(&expanded);
+    if (rc == 0) {
+        expand_home(&path, expanded.data);
+        rc = hr_text_check(&path);
+    }
+    if (rc == 0 && (read_text(path.data, &text) < 0 ||
+                    (text.length > 0 && hr_ini_parse(ini, text.data) < 0))) {
+        rc = hr_fail_within("AWS's file", path.data);
+    }
+    free(expanded.data);
+    free(path.data);
+    free(text.data);
+    return rc;
+}
+
+/* Whether the text is that one word, once a shell has taken its quotes off. */
+static bool is_quoted_word(const char *text, const char *word)
+{
+    char quote = '\0';
+    for (; *text != '\0' && (quote != '\0' || (*text != ' ' && *text != '\t')); text++) {
+        if (quote == '\0' ? *text == '"' || *text == '\'' : *text == quote) {
+            quote = (char)(quote == '\0' ? *text : '\0');
+            continue;
+        }
+        bool is_escape = *text == '\\' && text[1] != '\0' &&
+                         (quote == '\0' || (quote == '"' && strchr("\"\\", text[1]) != NULL));
+        text += is_escape;
+        if (*text != *word++) {
+            return false;
+        }
+    }
+    return quote == '\0' && *word == '\0' && text[strspn(text, " \t")] == '\0';
+}
+
+/* Without quotes, a name that has spaces means nothing to AWS's tools, so it is taken as meant. */
+static bool is_bare_name(const char *text, const char *name)
+{
+    size_t length = strlen(name);
+    return strncmp(text, name, length) == 0 && text[length + strspn(text + length, " \t")] == '\0';
+}
+
+const char *hr_profile_section(const struct hr_profile *profile, const char *kind, const char *name)
+{
+    char *const *sections = (char *const *)profile->config.sections.items;
+    bool is_default = strcmp(kind, "profile") == 0 && strcmp(name, "default") == 0;
+    const char *found = NULL;
+    for (size_t i = 0; i < profile->config.sections.count; i++) {
+        const char *section = sections[i];
+        const char *rest = section + strcspn(section, " \t");
+        rest += strspn(rest, " \t");
+        bool is_named = hr_starts_with(section, kind) &&
+                        (is_quoted_word(rest, name) || is_bare_name(rest, name));
+        found = is_named || (is_default && strcmp(section, name) == 0) ? section : found;
+    }
+    return found;
+}
+
+int hr_profile_read(const char *name, struct hr_profile *profile)
+{
+    name = name != NULL ? name : HR_FIRST_VARIABLE("AWS_PROFILE", "AWS_DEFAULT_PROFILE");
+    *profile =
+        (struct hr_profile){.name = name != NULL ? name : "default", .is_chosen = name != NULL};
+    int rc = read_file("AWS_CONFIG_FILE", "~/.aws/config", &profile->config);
+    rc = rc < 0 ? rc
+                : read_file("AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials",
+                            &profile->credentials);
+    if (rc == 0) {
+        profile->in_config = hr_profile_section(profile, "profile", profile->name);
+        profile->in_credentials = hr_ini_section(&profile->credentials, profile->name);
+    }
+    return rc;
+}
+
+void hr_profile_clear(struct hr_profile *profile)
+{
+    hr_ini_clear(&profile->config);
+    hr_ini_clear(&profile->credentials);
+}
+
+int hr_profile_check(const struct hr_profile *profile)
+{
+    return profile->is_chosen && profile->in_config == NULL && profile->in_credentials == NULL
+               ? hr_fail(HR_ERROR_SYSTEM, EACCES, "the profile '%.64s' does not exist",
+                         profile->name)
+               : 0;
+}
+
+const char *hr_profile_value(const struct hr_profile *profile, const char *key)
+{
+    const char *value = hr_ini_value(&profile->credentials, profile->in_credentials, key);
+    return value != NULL ? value : hr_ini_value(&profile->config, profile->in_config, key);
+}

@@ -1,0 +1,157 @@
+#include "remote/stores/s3/signature.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "base/arith.h"
+#include "base/error.h"
+#include "base/location.h"
+#include "base/text.h"
+#include "remote/http/digest.h"
+
+#define ALGORITHM "AWS4-HMAC-SHA256"
+
+/* A body's Content-MD5 is signed in its place. */
+#define PAYLOAD "UNSIGNED-PAYLOAD"
+
+static void add_line(struct hr_text *text, const char *start, const char *rest, size_t length)
+{
+    hr_text_add(text, start);
+    hr_text_append(text, rest, length);
+    hr_text_add(text, "\n");
+}
+
+/* Runs of spaces count as one, and those at the end as none. */
+static void add_canonical_header(struct hr_text *text, const char *line)
+{
+    for (const char *at = line; *at != '\n' && *at != '\0'; at++) {
+        if (*at != ' ' || strchr(" \n", at[1]) == NULL) {
+            hr_text_append(text, at, 1);
+        }
+    }
+    hr_text_add(text, "\n");
+}
+
+static int compare_names(const void *a, const void *b)
+{
+    const char *one = *(const char *const *)a;
+    const char *other = *(const char *const *)b;
+    size_t length = strcspn(one, ":");
+    size_t other_length = strcspn(other, ":");
+    int order = strncmp(one, other, length < other_length ? length : other_length);
+    return order != 0 ? order : (length > other_length) - (length < other_length);
+}
+
+/* S3 wants these signed, and proxies may change the others. */
+static bool is_signed(const char *line)
+{
+    static const char *const starts[] = {"host:", "content-md5:", "x-amz-"};
+    for (size_t i = 0; i < HR_COUNT_OF(starts); i++) {
+        if (hr_starts_with(line, starts[i])) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static int add_signed_headers(const char *headers, struct hr_text *canonical, struct hr_text *names)
+{
+    /* Each line has at least a letter, a colon and a newline. */
+    const char **lines = (const char **)calloc((strlen(headers) / 3) + 1, sizeof *lines);
+    if (lines == NULL) {
+        return hr_fail_no_memory();
+    }
+    size_t count = 0;
+    for (const char *line = headers; *line != '\0'; line = strchr(line, '\n') + 1) {
+        if (is_signed(line)) {
+            lines[count++] = line;
+        }
+    }
+    qsort((void *)lines, count, sizeof *lines, compare_names);
+    for (size_t i = 0; i < count; i++) {
+        add_canonical_header(canonical, lines[i]);
+        hr_text_add(names, i > 0 ? ";" : "");
+        hr_text_append(names, lines[i], strcspn(lines[i], ":"));
+    }
+    free((void *)lines);
+    return hr_text_check(names);
+}
+
+static int digest_request(const struct hr_signing *request, const char *headers,
+                          struct hr_text *names, struct hr_hex_digest *digest)
+{
+    struct hr_location url = hr_locate(request->url);
+    const char *query = url.path_end + (*url.path_end == '?');
+    struct hr_text canonical = {0};
+    add_line(&canonical, request->method, "", 0);
+    add_line(&canonical, "", url.path, (size_t)(url.path_end - url.path));
+    add_line(&canonical, query, "", 0);
+    int rc = add_signed_headers(headers, &canonical, names);
+    if (rc == 0) {
+        add_line(&canonical, "\n", names->data, names->length);
+        hr_text_add(&canonical, PAYLOAD);
+        rc = hr_text_check(&canonical);
+    }
+    if (rc == 0) {
+        *digest = hr_digest_of_text(canonical.data);
+    }
+    free(canonical.data);
+    return rc;
+}
+
+static struct hr_digest derive_key(const struct hr_signing *request, const char *day)
+{
+    char secret[sizeof request->keys->secret_access_key + 4];
+    snprintf(secret, sizeof secret, "AWS4%s", request->keys->secret_access_key);
+    struct hr_digest key = hr_hmac(secret, strlen(secret), day);
+    key = hr_hmac(key.bytes, sizeof key.bytes, request->region);
+    key = hr_hmac(key.bytes, sizeof key.bytes, "s3");
+    return hr_hmac(key.bytes, sizeof key.bytes, "aws4_request");
+}
+
+static void add_authorization(const struct hr_signing *request, const char *moment,
+                              const char *names, const char *digest, struct hr_text *headers)
+{
+    char day[9];
+    char scope[128];
+    char to_sign[HR_MAX_HMAC_TEXT];
+    snprintf(day, sizeof day, "%.8s", moment);
+    snprintf(scope, sizeof scope, "%s/%.64s/s3/aws4_request", day, request->region);
+    snprintf(to_sign, sizeof to_sign, ALGORITHM "\n%s\n%s\n%s", moment, scope, digest);
+    struct hr_digest key = derive_key(request, day);
+    struct hr_hex_digest signature =
+        hr_digest_to_hex(hr_hmac(key.bytes, sizeof key.bytes, to_sign));
+    hr_text_add(headers, "authorization:" ALGORITHM " Credential=");
+    hr_text_add(headers, request->keys->access_key_id);
+    hr_text_add(headers, "/");
+    hr_text_add(headers, scope);
+    hr_text_add(headers, ", SignedHeaders=");
+    hr_text_add(headers, names);
+    add_line(headers, ", Signature=", signature.text, strlen(signature.text));
+}
+
+int hr_sign(const struct hr_signing *request, struct hr_text *headers)
+{
+    char moment[sizeof "20260101T000000Z"];
+    struct tm fields;
+    strftime(moment, sizeof moment, "%Y%m%dT%H%M%SZ", gmtime_r(&request->now, &fields));
+    struct hr_location url = hr_locate(request->url);
+    const char *token = request->keys->session_token;
+    add_line(headers, "host:", url.host, (size_t)(url.path - url.host));
+    add_line(headers, "x-amz-content-sha256:" PAYLOAD, "", 0);
+    add_line(headers, "x-amz-date:", moment, strlen(moment));
+    if (*token != '\0') {
+        add_line(headers, "x-amz-security-token:", token, strlen(token));
+    }
+    struct hr_text names = {0};
+    struct hr_hex_digest digest;
+    int rc = hr_curl_load_sha256();
+    rc = rc < 0 ? rc : hr_text_check(headers);
+    rc = rc != 0 ? rc : digest_request(request, headers->data, &names, &digest);
+    if (rc == 0) {
+        add_authorization(request, moment, names.data, digest.text, headers);
+        rc = hr_text_check(headers);
+    }
+    free(names.data);
+    return rc;
+}
