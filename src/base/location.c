@@ -8,18 +8,21 @@
 
 #define SCHEME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789+-."
 
-static const char *const prefixes[] = {
-    [HR_SCHEME_HTTP] = "http://",
-    [HR_SCHEME_HTTPS] = "https://",
-    [HR_SCHEME_S3] = "s3://",
-    [HR_SCHEME_WEBHDFS] = "webhdfs://",
-    [HR_SCHEME_SWEBHDFS] = "swebhdfs://",
+static const struct {
+    const char *prefix;
+    bool is_bucket;
+} schemes[] = {
+    [HR_SCHEME_HTTP] = {"http://", false},
+    [HR_SCHEME_HTTPS] = {"https://", false},
+    [HR_SCHEME_S3] = {"s3://", true},
+    [HR_SCHEME_WEBHDFS] = {"webhdfs://", false},
+    [HR_SCHEME_SWEBHDFS] = {"swebhdfs://", false},
 };
 
 static enum hr_scheme scheme_of(const char *text)
 {
-    for (size_t scheme = HR_SCHEME_HTTP; scheme < HR_COUNT_OF(prefixes); scheme++) {
-        if (strncasecmp(text, prefixes[scheme], strlen(prefixes[scheme])) == 0) {
+    for (size_t scheme = HR_SCHEME_HTTP; scheme < HR_COUNT_OF(schemes); scheme++) {
+        if (strncasecmp(text, schemes[scheme].prefix, strlen(schemes[scheme].prefix)) == 0) {
             return (enum hr_scheme)scheme;
         }
     }
@@ -48,19 +51,25 @@ static const char *find_host(const char *authority)
 struct hr_location hr_locate(const char *text)
 {
     const char *end = strchr(text, '\0');
-    struct hr_location location = {scheme_of(text), text, text, text, end, end};
+    struct hr_location location = {scheme_of(text), false, text, text, text, end, end};
     if (location.scheme == HR_SCHEME_NONE) {
         return location;
     }
-    bool is_s3 = location.scheme == HR_SCHEME_S3;
-    location.authority = text + strlen(prefixes[location.scheme]);
+    location.is_bucket = schemes[location.scheme].is_bucket;
+    location.authority = text + strlen(schemes[location.scheme].prefix);
     location.host = find_host(location.authority);
-    location.path = location.host + strcspn(location.host, is_s3 ? "/" : "/?#");
-    if (!is_s3) {
+    location.path = location.host + strcspn(location.host, location.is_bucket ? "/" : "/?#");
+    if (!location.is_bucket) {
         location.path_end = location.path + strcspn(location.path, "?#");
         location.query_end = location.path_end + strcspn(location.path_end, "#");
     }
     return location;
+}
+
+const char *hr_next_parameter(const struct hr_location *url, const char *at)
+{
+    const char *separator = at != NULL ? at + strcspn(at, "&#") : url->path_end;
+    return separator < url->query_end ? separator + 1 : NULL;
 }
 
 bool hr_is_url(const char *path)
@@ -70,8 +79,8 @@ bool hr_is_url(const char *path)
 
 static bool is_known_scheme(const char *start, const char *colon)
 {
-    for (size_t scheme = HR_SCHEME_HTTP; scheme < HR_COUNT_OF(prefixes); scheme++) {
-        if (strncasecmp(start, prefixes[scheme], (size_t)(colon + 1 - start)) == 0) {
+    for (size_t scheme = HR_SCHEME_HTTP; scheme < HR_COUNT_OF(schemes); scheme++) {
+        if (strncasecmp(start, schemes[scheme].prefix, (size_t)(colon + 1 - start)) == 0) {
             return true;
         }
     }

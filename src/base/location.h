@@ -16,15 +16,19 @@ enum hr_scheme {
 /* scheme://[user@]host/path[?query][#fragment]. Each part points into the text. */
 struct hr_location {
     enum hr_scheme scheme;
+    bool is_bucket;        /* the host is a bucket's name, and the path is an unescaped key */
     const char *authority; /* the user and the host */
     const char *host;      /* with its port */
     const char *path;
-    const char *path_end; /* in an s3 URL, ? and # are part of the key */
+    const char *path_end; /* in a bucket, ? and # are part of the key */
     const char *query_end;
 };
 
 /* With HR_SCHEME_NONE, all of the text is the path. */
 struct hr_location hr_locate(const char *text);
+
+/* The start of the query parameter after `at`, or of the first for NULL. NULL after the last. */
+const char *hr_next_parameter(const struct hr_location *url, const char *at);
 
 /* Does hr_redact, in place, to each name in the message that stands in single quotes. */
 void hr_redact_quoted(char *message);

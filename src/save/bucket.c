@@ -5,6 +5,7 @@
 #include "remote/http/url.h"
 #include "remote/stores/s3/listing.h"
 #include "remote/stores/s3/multipart.h"
+#include "remote/stores/stores.h"
 #include "routes/upload/upload.h"
 #include "save/job.h"
 #include "source/mirrors.h"
@@ -238,8 +239,7 @@ static const struct hr_writer_calls writer = {NULL, add, commit};
 static int find_address(struct bucket *bucket)
 {
     struct hr_text address = {0};
-    char region[HR_REGION_MAX];
-    hr_object_address(bucket->object, NULL, &address, region);
+    bucket->object->store->address(bucket->object, NULL, &address);
     int rc = hr_text_check(&address);
     if (rc == 0) {
         bucket->store.address =

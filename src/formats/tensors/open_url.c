@@ -40,7 +40,7 @@ static void open_child(struct hr_candidate *candidate, struct hr_call *call, con
     struct hr_text child = {0};
     hr_url_add_child(&child, url, (size_t)(location.path_end - url), name);
     /* A web server may answer for any name with a page. */
-    open_text(candidate, call, child, location.scheme != HR_SCHEME_S3);
+    open_text(candidate, call, child, !location.is_bucket);
     if (candidate->checkpoint == NULL) {
         hr_error_restore(&candidate->error);
         bool is_missing = candidate->is_absent && candidate->modified == UINT64_MAX;
@@ -57,16 +57,15 @@ static int open_file_or_folder(struct hr_call *call, const char *url, hr_checkpo
 {
     struct hr_location location = hr_locate(url);
     size_t length = (size_t)(location.path_end - url);
-    bool is_s3 = location.scheme == HR_SCHEME_S3;
     bool has_slash = path_ends_with(&location, "/");
-    bool may_be_file = location.path_end - location.path > 1 && (is_s3 || !has_slash);
+    bool may_be_file = location.path_end - location.path > 1 && (location.is_bucket || !has_slash);
     struct hr_candidate candidates[3];
     size_t count = 0;
     if (may_be_file && !has_slash) {
         struct hr_text itself = {0};
         hr_text_add(&itself, url);
         open_text(&candidates[count++], call, itself, true);
-        if (is_unreachable(&candidates[0]) || (!is_s3 && !candidates[0].is_absent)) {
+        if (is_unreachable(&candidates[0]) || (!location.is_bucket && !candidates[0].is_absent)) {
             return hr_candidates_choose(candidates, count, 0, opened);
         }
     }
@@ -76,7 +75,7 @@ static int open_file_or_folder(struct hr_call *call, const char *url, hr_checkpo
         open_child(&candidates[count++], call, url, HR_USUAL_FILE);
     }
     /* Between the two requests a sharded save may have committed, and deleted the file. */
-    if (is_s3 && candidates[index].is_absent && candidates[count - 1].is_absent) {
+    if (location.is_bucket && candidates[index].is_absent && candidates[count - 1].is_absent) {
         open_child(&candidates[index], call, url, HR_USUAL_INDEX);
     }
     if (may_be_file && has_slash && !is_unreachable(&candidates[count - 1])) {

@@ -1,5 +1,4 @@
 /* Sends one request of an exchange. */
-#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -8,7 +7,6 @@
 #include "base/text.h"
 #include "remote/http/exchange.h"
 #include "remote/http/url.h"
-#include "remote/stores/s3/signature.h"
 
 /* Each filling of it may be a copy from the GPU. */
 #define UPLOAD_BUFFER_SIZE (256L << 10)
@@ -70,15 +68,16 @@ static curl_socket_t open_socket(void *argument, curlsocktype purpose,
     return fd;
 }
 
-static void add_own_address(const struct hr_exchange *exchange, struct hr_text *url,
-                            char region[HR_REGION_MAX])
+static void add_own_address(const struct hr_exchange *exchange, struct hr_text *url)
 {
-    char query[80];
-    bool is_in_query =
-        exchange->want == HR_WANT_RANGE && exchange->object->protocol == HR_PROTOCOL_WEBHDFS;
-    snprintf(query, sizeof query, "op=OPEN&offset=%" PRIu64 "&length=%" PRIu64, exchange->offset,
-             exchange->end - exchange->offset);
-    hr_object_address(exchange->object, is_in_query ? query : exchange->parameters, url, region);
+    const struct hr_remote_store *store = exchange->object->store;
+    struct hr_text range = {0};
+    if (exchange->want == HR_WANT_RANGE && store->range_query != NULL) {
+        store->range_query(exchange->offset, exchange->end, &range);
+    }
+    store->address(exchange->object, range.data != NULL ? range.data : exchange->parameters, url);
+    url->has_failed |= range.has_failed;
+    free(range.data);
 }
 
 /* A caller's own takes the place of ours. */
@@ -93,19 +92,16 @@ static const char *checksum_of(const struct hr_exchange *exchange)
     return exchange->checksum;
 }
 
-static int add_signature(struct hr_exchange *exchange, const char *region, struct hr_text *headers)
+static int add_signature(struct hr_exchange *exchange, struct hr_text *headers)
 {
+    const struct hr_object *object = exchange->object;
     hr_credentials keys;
-    int rc = hr_keyring_get(exchange->object->keyring, &exchange->claim, &keys);
+    int rc = hr_keyring_get(object->keyring, &exchange->claim, &keys);
     if (rc != 0 || keys.access_key_id[0] == '\0') {
         return rc;
     }
-    struct hr_signing signing = {.method = exchange->method != NULL ? exchange->method : "GET",
-                                 .url = exchange->attempt.url.data,
-                                 .region = region,
-                                 .keys = &keys,
-                                 .now = time(NULL)};
-    return hr_sign(&signing, headers);
+    return object->store->sign(object, exchange->method != NULL ? exchange->method : "GET",
+                               exchange->attempt.url.data, &keys, headers);
 }
 
 /* Chooses the URL, and adds those headers that only the object's own server may see. */
@@ -113,8 +109,7 @@ static int address_request(struct hr_exchange *exchange, struct hr_text *headers
 {
     const struct hr_object *object = exchange->object;
     struct hr_text *url = &exchange->attempt.url;
-    char region[HR_REGION_MAX];
-    add_own_address(exchange, url, region);
+    add_own_address(exchange, url);
     int rc = hr_text_check(url);
     if (rc != 0) {
         return rc;
@@ -138,7 +133,7 @@ static int address_request(struct hr_exchange *exchange, struct hr_text *headers
         hr_text_add(headers, "\n");
     }
     if (exchange->redirect == NULL) {
-        return object->keyring != NULL ? add_signature(exchange, region, headers) : 0;
+        return object->keyring != NULL ? add_signature(exchange, headers) : 0;
     }
     /* On the same server, the URL's user and password still hold. */
     url->length = is_own_server ? (size_t)(hr_locate(url->data).host - url->data) : 0;
@@ -157,7 +152,7 @@ static bool add_header(struct hr_attempt *attempt, const char *line)
 static int list_headers(struct hr_exchange *exchange, struct hr_text *lines)
 {
     hr_text_add(lines, "Accept-Encoding: identity\n");
-    if (exchange->want != HR_WANT_TEXT && exchange->object->protocol != HR_PROTOCOL_WEBHDFS) {
+    if (exchange->want != HR_WANT_TEXT && exchange->object->store->range_query == NULL) {
         hr_text_add(lines, "Range: bytes=");
         hr_text_add_number(lines, exchange->offset);
         hr_text_add(lines, "-");
@@ -185,7 +180,8 @@ static int set_options(struct hr_exchange *exchange, long buffer_size)
     unsigned refusals = 0;
 #define SET(option, value) refusals |= hr_curl.easy_setopt(attempt->handle, CURLOPT_##option, value)
     SET(URL, attempt->url.data);
-    SET(PATH_AS_IS, (long)(exchange->object->protocol == HR_PROTOCOL_S3));
+    /* In a key, . and .. are ordinary names. */
+    SET(PATH_AS_IS, (long)hr_locate(exchange->object->url).is_bucket);
     SET(HTTPHEADER, attempt->headers);
     SET(USERAGENT, "headrace/" HR_VERSION);
     /* HTTP/2 would put all requests on one connection, and get that one's rate. */

@@ -6,10 +6,10 @@
 
 #include "base/arith.h"
 #include "base/clock.h"
-#include "base/location.h"
 #include "base/log.h"
 #include "base/random.h"
 #include "base/shortage.h"
+#include "remote/http/url.h"
 
 #define FIRST_PAUSE (100 * HR_MILLISECOND)
 #define LONGEST_PAUSE (10 * HR_SECOND)
@@ -155,11 +155,11 @@ static const char *fault_of_redirect(const struct hr_exchange *exchange, const c
     if (target == NULL) {
         return "the server sent a redirect with no address";
     }
-    enum hr_scheme scheme = hr_locate(target).scheme;
-    if (scheme != HR_SCHEME_HTTP && scheme != HR_SCHEME_HTTPS) {
+    struct hr_location to = hr_locate(target);
+    if (!hr_url_is_http(&to)) {
         return "the server redirects to something other than http or https";
     }
-    if (scheme == HR_SCHEME_HTTP && hr_locate(exchange->attempt.url.data).scheme != scheme) {
+    if (to.scheme == HR_SCHEME_HTTP && hr_locate(exchange->attempt.url.data).scheme != to.scheme) {
         return "the server redirects from https to http";
     }
     if (exchange->method != NULL) {
@@ -182,27 +182,13 @@ static void follow_redirect(struct hr_exchange *exchange)
     }
 }
 
-/* AWS names the bucket's region in a header, or in the error for a signature of the wrong one. */
-static bool moves_to_region(struct hr_exchange *exchange)
-{
-    struct hr_reply *reply = &exchange->reply;
-    const char *start;
-    size_t length;
-    if (exchange->object->protocol != HR_PROTOCOL_S3 || exchange->has_changed_region ||
-        (reply->status != 400 && !hr_reply_is_redirect(reply))) {
-        return false;
-    }
-    if (reply->region[0] == '\0' && hr_reply_element(reply, "Region", &start, &length)) {
-        memcpy(reply->region, start, hr_min(length, sizeof reply->region - 1));
-    }
-    exchange->has_changed_region = hr_object_move_to_region(exchange->object, reply->region);
-    return exchange->has_changed_region;
-}
-
 static void settle_refusal(struct hr_exchange *exchange)
 {
-    const struct hr_reply *reply = &exchange->reply;
-    if (moves_to_region(exchange)) {
+    struct hr_reply *reply = &exchange->reply;
+    const struct hr_remote_store *store = exchange->object->store;
+    if (store->relocate != NULL && !exchange->has_relocated &&
+        store->relocate(exchange->object, reply)) {
+        exchange->has_relocated = true;
         start_again(exchange, 0);
     } else if (hr_reply_is_redirect(reply)) {
         follow_redirect(exchange);
@@ -232,7 +218,7 @@ static void settle_refusal(struct hr_exchange *exchange)
 static void settle_acceptance(struct hr_exchange *exchange)
 {
     const struct hr_attempt *attempt = &exchange->attempt;
-    if (exchange->redirects > 0 && exchange->object->protocol == HR_PROTOCOL_HTTP) {
+    if (exchange->redirects > 0 && exchange->object->store->keeps_redirects) {
         hr_object_set_shortcut(exchange->object, exchange->redirect);
     }
     if (exchange->want == HR_WANT_START && exchange->reply.is_chunked && !attempt->has_enough) {

@@ -11,7 +11,7 @@
 #include "base/settings.h"
 #include "remote/http/curl.h"
 #include "remote/http/keyring.h"
-#include "remote/http/reply.h"
+#include "remote/http/object.h"
 
 /* Less than this in a timeout counts as silence. TLS hands bytes over in records of this size. */
 #define HR_LEAST_PROGRESS (16 * HR_KIB)
@@ -36,7 +36,7 @@ struct hr_exchange {
     struct hr_object *object;
     const struct hr_settings *settings;
     const char *method;     /* NULL for GET */
-    const char *parameters; /* as for hr_object_address */
+    const char *parameters; /* an escaped query, or NULL */
     enum hr_want want;
     uint64_t offset; /* of the next byte to take */
     uint64_t end;
@@ -68,7 +68,7 @@ struct hr_exchange {
     unsigned silences;
     unsigned short_ranges;
     bool has_renewed_keys;
-    bool has_changed_region;
+    bool has_relocated;
     bool is_on_shortcut;
     bool avoids_shortcut;
     uint64_t resume_at;

@@ -1,238 +1,173 @@
+/*
+ * Which resource an object is, and where its redirects lead. An ETag tells only the versions of one
+ * resource apart: many servers make it from a time and a size.
+ */
 #include "remote/http/object.h"
 
-#include <stdio.h>
 #include <string.h>
 
 #include "base/arith.h"
 #include "base/error.h"
-#include "base/text.h"
+#include "base/location.h"
 #include "base/thread.h"
-#include "remote/http/curl.h"
-#include "remote/http/keyring.h"
-#include "remote/http/url.h"
 
-#define HOST_CHARACTERS "abcdefghijklmnopqrstuvwxyz0123456789-"
-#define BUCKET_CHARACTERS HOST_CHARACTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZ._"
-#define WEBHDFS_ROOT "/webhdfs/v1"
-
-/* For every object's region and shortcut. */
+/* For every object's shortcut. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 HR_HOLD_ACROSS_FORK(lock)
 
-static bool is_http(const struct hr_location *url)
+/*
+ * The parameters that say only who may read, and until when. They count as that only beside the
+ * marks of their kind of signature: by itself, `st` may well choose a state.
+ */
+static const struct signature {
+    const char *marks[4];
+    const char *others[12];
+} signatures[] = {
+    {{"X-Amz-Signature"},
+     {"X-Amz-Algorithm", "X-Amz-Credential", "X-Amz-Date", "X-Amz-Expires", "X-Amz-Security-Token",
+      "X-Amz-SignedHeaders"}},
+    {{"X-Goog-Signature"},
+     {"X-Goog-Algorithm", "X-Goog-Credential", "X-Goog-Date", "X-Goog-Expires",
+      "X-Goog-SignedHeaders"}},
+    {{"AWSAccessKeyId", "Signature"}, {"Expires", "x-amz-security-token"}},
+    {{"GoogleAccessId", "Signature"}, {"Expires"}},
+    /* CloudFront's. */
+    {{"Key-Pair-Id", "Signature"}, {"Expires", "Policy"}},
+    /* Azure's. */
+    {{"sig", "sv", "se"}, {"st", "sp", "skt", "ske"}},
+};
+
+static bool is_named(const char *parameter, const char *name)
 {
-    return url->scheme == HR_SCHEME_HTTP || url->scheme == HR_SCHEME_HTTPS;
+    return hr_starts_with(parameter, name) && parameter[strlen(name)] == '=';
 }
 
-static enum hr_protocol protocol_of(const struct hr_location *url)
+static bool is_among(const char *parameter, const char *const *names)
 {
-    if (url->scheme == HR_SCHEME_S3) {
-        return HR_PROTOCOL_S3;
+    while (*names != NULL && !is_named(parameter, *names)) {
+        names++;
     }
-    return is_http(url) && !hr_starts_with(url->path, WEBHDFS_ROOT "/") ? HR_PROTOCOL_HTTP
-                                                                        : HR_PROTOCOL_WEBHDFS;
+    return *names != NULL;
 }
 
-static int check_url(const struct hr_location *url)
+static bool has_marks(const struct hr_location *url, const struct signature *signature)
 {
-    size_t host_length = (size_t)(url->path - url->host);
-    if (host_length == 0) {
-        return hr_fail_argument("the URL has no %s",
-                                url->scheme == HR_SCHEME_S3 ? "bucket" : "host");
+    for (const char *const *mark = signature->marks; *mark != NULL; mark++) {
+        const char *at = hr_next_parameter(url, NULL);
+        while (at != NULL && !is_named(at, *mark)) {
+            at = hr_next_parameter(url, at);
+        }
+        if (at == NULL) {
+            return false;
+        }
     }
-    if (url->host != url->authority && url->scheme == HR_SCHEME_S3) {
-        return hr_fail_argument("an s3 URL cannot hold keys; give them as options");
-    }
-    if (strcspn(url->authority, "/?#") < (size_t)(url->host - url->authority)) {
-        return hr_fail_argument("a /, ? or # in the URL's password must be percent-encoded");
-    }
-    if (url->scheme != HR_SCHEME_S3) {
-        return 0;
-    }
-    if (strspn(url->host, BUCKET_CHARACTERS) != host_length) {
-        return hr_fail_argument("a bucket's name has only letters, digits, '-', '.' and '_'");
-    }
-    return strlen(url->path) > 1 ? 0 : hr_fail_argument("the URL names a bucket, but no key");
+    return true;
 }
 
-static int check_endpoint(const char *endpoint)
+static bool is_for_signing(const struct hr_location *url, const char *parameter)
 {
-    struct hr_location url = hr_locate(endpoint);
-    return is_http(&url) && url.host == url.authority && url.path > url.host &&
-                   *url.path_end == '\0'
-               ? 0
-               : hr_fail_argument(
-                     "the S3 endpoint must be an http or https URL with no user or query");
+    for (const struct signature *kind = signatures; kind < signatures + HR_COUNT_OF(signatures);
+         kind++) {
+        if ((is_among(parameter, kind->marks) || is_among(parameter, kind->others)) &&
+            has_marks(url, kind)) {
+            return true;
+        }
+    }
+    return false;
 }
 
-static int prepare_s3(struct hr_object *object)
+/* Adds the URL without its signature. */
+static void add_resource(struct hr_text *text, const char *address)
 {
-    hr_remote *access = object->access;
-    int rc = hr_aws_complete(access, &object->variant);
-    if (rc == 0 && access->options[HR_ACCESS_ENDPOINT] != NULL) {
-        rc = check_endpoint(access->options[HR_ACCESS_ENDPOINT]);
+    struct hr_location url = hr_locate(address);
+    hr_text_append(text, address, (size_t)(url.path_end - address));
+    const char *separator = "?";
+    for (const char *at = NULL; (at = hr_next_parameter(&url, at)) != NULL;) {
+        if (!is_for_signing(&url, at)) {
+            hr_text_add(text, separator);
+            hr_text_append(text, at, strcspn(at, "&#"));
+            separator = "&";
+        }
     }
-    if (rc == 0 && !hr_object_move_to_region(object, access->options[HR_ACCESS_REGION])) {
-        rc = hr_fail_argument("'%.64s' is not a region's name", access->options[HR_ACCESS_REGION]);
-    }
-    if (rc < 0 || access->options[HR_ACCESS_ANONYMOUS] != NULL) {
-        return rc;
-    }
-    object->keyring = access->keyring != NULL
-                          ? hr_keyring_retain(access->keyring)
-                          : hr_keyring_new((struct hr_key_source){.fetch = hr_aws_fetch_keys,
-                                                                  .user_data = access});
-    return object->keyring != NULL ? 0 : hr_fail_no_memory();
 }
 
-static int complete_access(hr_remote *access)
+/*
+ * Release 0.1.0 named a copy by its URL, without redirects or parameters such as `st`. Such a copy
+ * may be another resource's, so the prefix here keeps it from being found.
+ */
+static void add_name_by_address(struct hr_text *text, const struct hr_object *object)
 {
-    int rc = 0;
-    if (access->options[HR_ACCESS_CA_FILE] == NULL) {
-        rc = hr_remote_set(access, "ca_file", HR_FIRST_VARIABLE("CURL_CA_BUNDLE", "SSL_CERT_FILE"));
+    struct hr_text address = {0};
+    object->store->address(object, NULL, &address);
+    text->has_failed |= address.has_failed;
+    hr_text_add(text, "resource ");
+    add_resource(text, address.has_failed ? "" : address.data);
+    free(address.data);
+}
+
+int hr_object_identity(const struct hr_object *object, struct hr_hex_digest *identity)
+{
+    struct hr_text text = {0};
+    if (object->cache_name.length > 0) {
+        hr_text_add(&text, object->cache_name.data);
+    } else {
+        add_name_by_address(&text, object);
     }
-    if (rc == 0 && access->options[HR_ACCESS_CACHE_DIR] == NULL) {
-        rc = hr_remote_set(access, "cache_dir", HR_FIRST_VARIABLE("HEADRACE_REMOTE_CACHE_DIR"));
+    for (size_t i = 0; i < object->access->headers.count; i++) {
+        hr_text_add(&text, "\n");
+        hr_text_add(&text, hr_access_header(object->access, i));
     }
+    if (object->target != NULL) {
+        hr_text_add(&text, "\nat ");
+        add_resource(&text, object->target);
+    }
+    int rc = hr_curl_load_sha256();
+    rc = rc < 0 ? rc : hr_text_check(&text);
+    if (rc == 0) {
+        *identity = hr_digest_of_text(text.data);
+    }
+    free(text.data);
     return rc;
 }
 
-int hr_object_new(const char *url, const hr_remote *remote, struct hr_object **created)
+static bool have_same_path(const char *one, const char *other)
 {
-    *created = NULL;
-    struct hr_location location = hr_locate(url);
-    int rc = check_url(&location);
-    rc = rc < 0 ? rc : hr_curl_load();
-    if (rc != 0) {
-        return rc;
-    }
-    struct hr_object *object = calloc(1, sizeof *object);
-    if (object == NULL) {
-        return hr_fail_no_memory();
-    }
-    object->protocol = protocol_of(&location);
-    object->url = strdup(url);
-    rc = object->url != NULL ? hr_remote_new(remote, &object->access) : hr_fail_no_memory();
-    if (rc == 0 && object->protocol == HR_PROTOCOL_S3) {
-        rc = prepare_s3(object);
-    }
-    rc = rc != 0 ? rc : complete_access(object->access);
-    if (rc != 0) {
-        hr_object_free(object);
-        return rc;
-    }
-    *created = object;
-    return 0;
+    struct hr_location a = hr_locate(one);
+    struct hr_location b = hr_locate(other);
+    return a.path_end - a.path == b.path_end - b.path &&
+           memcmp(a.path, b.path, (size_t)(a.path_end - a.path)) == 0;
 }
 
-void hr_object_free(struct hr_object *object)
+/*
+ * Another host may be a mirror, and another query a new ticket of a kind that is not listed above.
+ * A read can go on from those by their ETag. A cached copy outlives it, so that needs proof.
+ */
+int hr_object_check_target(struct hr_object *object, const char *target)
 {
-    if (object != NULL) {
-        hr_keyring_release(object->keyring);
-        hr_remote_free(object->access);
-        free(object->url);
-        free(object->head);
-        free(object->target);
-        free(object->shortcut);
-        free(object);
+    if (!object->store->keeps_redirects || (target == NULL && object->target == NULL)) {
+        return 0;
     }
-}
-
-/* AWS's certificates cover no bucket with a dot in its name, so that goes in the path. */
-static void add_s3_address(const struct hr_object *object, const char *region, struct hr_text *url)
-{
-    struct hr_location given = hr_locate(object->url);
-    const char *endpoint = object->access->options[HR_ACCESS_ENDPOINT];
-    size_t bucket_length = (size_t)(given.path - given.host);
-    bool is_in_host = endpoint == NULL && strspn(given.host, HOST_CHARACTERS) == bucket_length;
-    if (endpoint != NULL) {
-        hr_text_append(url, endpoint, strlen(endpoint) - hr_ends_with(endpoint, "/"));
-    } else {
-        hr_text_add(url, "https://");
-        hr_text_append(url, given.host, is_in_host ? bucket_length : 0);
-        hr_text_add(url, is_in_host ? "." : "");
-        hr_aws_add_host(url, region, object->variant);
+    struct hr_text own = {0};
+    struct hr_text opened = {0};
+    struct hr_text now = {0};
+    object->store->address(object, NULL, &own);
+    if (!own.has_failed) {
+        add_resource(&opened, object->target != NULL ? object->target : own.data);
+        add_resource(&now, target != NULL ? target : own.data);
     }
-    hr_url_add(url, is_in_host ? given.path : given.host - 1, HR_ESCAPE_PATH);
-}
-
-static bool names_parameter(const char *text, const char *name)
-{
-    return strncasecmp(text, name, strlen(name)) == 0 && text[strlen(name)] == '=';
-}
-
-/* All but those that each request sets for itself. */
-static void add_webhdfs_query(const struct hr_location *given, struct hr_text *url)
-{
-    const char *user = HR_FIRST_VARIABLE("HADOOP_USER_NAME");
-    for (const char *at = given->path_end, *end; at < given->query_end; at = end) {
-        at++;
-        end = at + strcspn(at, "&#");
-        user = names_parameter(at, "user.name") || names_parameter(at, "delegation") ? NULL : user;
-        if (end > at && !names_parameter(at, "op") && !names_parameter(at, "offset") &&
-            !names_parameter(at, "length")) {
-            hr_text_add(url, "&");
-            hr_url_append(url, at, end, HR_ESCAPE_STRAYS);
-        }
+    int rc = 0;
+    if (opened.data == NULL || now.data == NULL || opened.has_failed || now.has_failed) {
+        rc = hr_fail_no_memory();
+    } else if (!have_same_path(opened.data, now.data)) {
+        rc = hr_fail(HR_ERROR_SYSTEM, ESTALE,
+                     "it has changed since it was opened: its redirect leads elsewhere");
+    } else if (strcmp(opened.data, now.data) != 0) {
+        object->has_moved = true;
     }
-    if (user != NULL) {
-        hr_text_add(url, "&user.name=");
-        hr_url_add(url, user, HR_ESCAPE_VALUE);
-    }
-}
-
-static void add_web_address(const struct hr_object *object, const struct hr_location *given,
-                            struct hr_text *url)
-{
-    bool has_tls = given->scheme == HR_SCHEME_HTTPS || given->scheme == HR_SCHEME_SWEBHDFS;
-    hr_text_add(url, has_tls ? "https://" : "http://");
-    hr_text_append(url, given->authority, (size_t)(given->path - given->authority));
-    if (!is_http(given)) {
-        const char *last_part = given->path - 1;
-        while (last_part > given->host && strchr(":]", *last_part) == NULL) {
-            last_part--;
-        }
-        const char *usual_port = has_tls ? ":9871" : ":9870";
-        hr_text_add(url, *last_part == ':' ? "" : usual_port);
-        hr_text_add(url, WEBHDFS_ROOT);
-    }
-    hr_url_append(url, given->path,
-                  object->protocol == HR_PROTOCOL_HTTP ? given->query_end : given->path_end,
-                  HR_ESCAPE_STRAYS);
-}
-
-void hr_object_address(const struct hr_object *object, const char *parameters, struct hr_text *url,
-                       char region[HR_REGION_MAX])
-{
-    pthread_mutex_lock(&lock);
-    memcpy(region, object->region, HR_REGION_MAX);
-    pthread_mutex_unlock(&lock);
-    struct hr_location given = hr_locate(object->url);
-    if (object->protocol == HR_PROTOCOL_S3) {
-        add_s3_address(object, region, url);
-    } else {
-        add_web_address(object, &given, url);
-    }
-    if (parameters != NULL) {
-        hr_text_add(url, "?");
-        hr_text_add(url, parameters);
-    }
-    if (object->protocol == HR_PROTOCOL_WEBHDFS) {
-        add_webhdfs_query(&given, url);
-    }
-}
-
-/* The name becomes part of a host's, so it must not be able to end that. */
-bool hr_object_move_to_region(struct hr_object *object, const char *region)
-{
-    size_t length = strspn(region, HOST_CHARACTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZ_");
-    if (length == 0 || length >= HR_REGION_MAX || region[length] != '\0') {
-        return false;
-    }
-    pthread_mutex_lock(&lock);
-    memcpy(object->region, region, length + 1);
-    pthread_mutex_unlock(&lock);
-    return true;
+    free(own.data);
+    free(opened.data);
+    free(now.data);
+    return rc;
 }
 
 char *hr_object_shortcut(const struct hr_object *object)

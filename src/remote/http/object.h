@@ -1,70 +1,74 @@
-/* An object on a server: where its requests go, with what, and which version of it is open. */
+/* An object on a server: which store it is in, and which version of it is open. */
 #ifndef HR_REMOTE_HTTP_OBJECT_H
 #define HR_REMOTE_HTTP_OBJECT_H
 
 #include <stdatomic.h>
 
+#include "base/cancel_check.h"
+#include "base/settings.h"
+#include "remote/http/access.h"
 #include "remote/http/digest.h"
-#include "remote/stores/s3/aws.h"
-
-enum hr_protocol {
-    HR_PROTOCOL_HTTP,
-    HR_PROTOCOL_S3,
-    HR_PROTOCOL_WEBHDFS
-};
-
-#define HR_REGION_MAX 64
-#define HR_VALIDATOR_MAX 256
+#include "remote/http/reply.h"
 
 struct hr_object {
-    enum hr_protocol protocol;
-    hr_remote *access;             /* its own copy, with the environment's values filled in */
-    char *url;                     /* as it was given */
-    struct hr_keyring *keyring;    /* NULL if its requests are not signed */
-    struct hr_aws_variant variant; /* for S3 without an endpoint */
+    const struct hr_remote_store *store;
+    void *state;                /* the store's own: one block, which is freed with the object */
+    hr_remote *access;          /* a copy of the caller's, completed from the environment */
+    char *url;                  /* as it was given */
+    struct hr_keyring *keyring; /* NULL if requests are not signed */
+    struct hr_text cache_name;  /* what the cache knows it by; if empty, its address */
 
-    /* Set by the probe, before any other thread has it. */
+    /* Set by the probe, before any other thread has the object. */
     uint64_t size;
-    char etag[HR_VALIDATOR_MAX]; /* each is empty if the server gives none */
-    char modified[HR_VALIDATOR_MAX];
+    char etag[HR_VALIDATOR_MAX];     /* empty if the server gives none */
+    char modified[HR_VALIDATOR_MAX]; /* the date in the store's own form, or empty */
+    uint64_t modified_at;            /* in nanoseconds since 1970, or 0 if unknown */
     bool ignores_ranges;
-    char *target; /* where its redirects led, or NULL */
-    char *head;   /* its first bytes, which came with the probe */
+    char *target; /* where the probe's redirects led, or NULL */
+    char *head;   /* the first bytes, which came with the probe */
     size_t head_size;
 
     /* Set once a reply has come from what may be another resource, and so must not be cached. */
     atomic_bool has_moved;
 
-    /* The object's own. */
-    char region[HR_REGION_MAX];
-    char *shortcut;
+    char *shortcut; /* behind a lock; see hr_object_shortcut */
 };
 
-/* Checks the URL, and contacts nobody. `remote` may be NULL. */
-int hr_object_new(const char *url, const hr_remote *remote, struct hr_object **object);
+/* What differs between kinds of server. Only `address` and `probe` are required. */
+struct hr_remote_store {
+    /* Checks the URL, and sets `state`, `keyring` and `cache_name`. It sends no request. */
+    int (*open)(struct hr_object *object);
+    /* Adds the http or https URL of a request. `parameters` are an escaped query, or NULL. */
+    void (*address)(const struct hr_object *object, const char *parameters, struct hr_text *url);
+    /* Adds the parameters that ask for a range, for a server that takes no Range header. */
+    void (*range_query)(uint64_t offset, uint64_t end, struct hr_text *parameters);
+    /* Adds the headers that sign a request. An object with a keyring needs it. */
+    int (*sign)(const struct hr_object *object, const char *method, const char *url,
+                const hr_credentials *keys, struct hr_text *headers);
+    /* True if a refusal has named a better address, which `address` gives from now on. */
+    bool (*relocate)(struct hr_object *object, struct hr_reply *refusal);
+    /* Finds the object's size and version. */
+    int (*probe)(struct hr_object *object, const struct hr_settings *settings,
+                 const struct hr_cancel_check *cancel);
+    /* Fails if the object has changed, for a server whose data does not show its version. */
+    int (*confirm)(struct hr_object *object, const struct hr_settings *settings,
+                   const struct hr_cancel_check *cancel);
+    /* A redirect leads to the whole object, so later requests can go straight there. */
+    bool keeps_redirects;
+};
 
-/* Ignores NULL. */
-void hr_object_free(struct hr_object *object);
+/* All of these are thread-safe. */
 
-/* The rest are thread-safe. */
-
-/* Adds the URL of a request. `parameters` are an escaped query, or NULL. */
-void hr_object_address(const struct hr_object *object, const char *parameters, struct hr_text *url,
-                       char region[HR_REGION_MAX]);
-
-/* Names the resource that was probed. A known kind of signature is no part of it. In identity.c. */
+/* A digest that names the probed resource, whatever signature its URL has. */
 int hr_object_identity(const struct hr_object *object, struct hr_hex_digest *identity);
 
 /*
- * For a reply to a read, from where redirects led, or with a NULL `target` from the object's own
- * address. Gives -ESTALE if that is surely not the resource that was probed. In identity.c.
+ * Gives -ESTALE if a reply is surely not from the resource that was probed. `target` is where the
+ * request's redirects led, or NULL if it had none.
  */
 int hr_object_check_target(struct hr_object *object, const char *target);
 
-/* For a bucket that turns out to be elsewhere. False if that is no region's name. */
-bool hr_object_move_to_region(struct hr_object *object, const char *region);
-
-/* Where its redirects last led, which the caller frees. NULL if there is no such place. */
+/* Where the object's redirects last led, or NULL. The caller frees it. */
 char *hr_object_shortcut(const struct hr_object *object);
 void hr_object_set_shortcut(struct hr_object *object, const char *url);
 

@@ -67,8 +67,8 @@ static int accept_whole(struct hr_exchange *exchange)
     return check_version(object, &exchange->reply, exchange->reply.length);
 }
 
-/* Its replies name neither a range nor a version; see hr_object_confirm. */
-static int accept_from_webhdfs(struct hr_exchange *exchange)
+/* The reply to a range in the query names no range or version, so only its length is checked. */
+static int accept_by_length(struct hr_exchange *exchange)
 {
     uint64_t length = exchange->reply.length;
     exchange->attempt.position = exchange->offset;
@@ -88,8 +88,8 @@ static int judge_range(struct hr_exchange *exchange)
     if (!exchange->attempt.is_accepted) {
         return reply->status == 416 ? fail_changed("size") : 0;
     }
-    if (exchange->object->protocol == HR_PROTOCOL_WEBHDFS) {
-        return accept_from_webhdfs(exchange);
+    if (exchange->object->store->range_query != NULL) {
+        return accept_by_length(exchange);
     }
     int rc = exchange->is_on_shortcut && exchange->redirects == 0
                  ? 0

@@ -2,16 +2,17 @@
 #ifndef HR_REMOTE_HTTP_REPLY_H
 #define HR_REMOTE_HTTP_REPLY_H
 
-#include "remote/http/object.h"
+#include "base/text.h"
 
 #define HR_UNKNOWN UINT64_MAX
 
+/* The room for an ETag or a date, which HTTP calls validators. */
+#define HR_VALIDATOR_MAX 256
+
 struct hr_reply {
-    unsigned status; /* 0 before there is one */
-    uint64_t length; /* or HR_UNKNOWN, like the next three */
-    uint64_t first;  /* from Content-Range */
-    uint64_t end;
-    uint64_t total;
+    unsigned status;            /* 0 before there is one */
+    uint64_t length;            /* from Content-Length, or HR_UNKNOWN */
+    uint64_t first, end, total; /* from Content-Range; each may be HR_UNKNOWN */
     bool is_chunked;
     uint64_t retry_after; /* in nanoseconds */
     char etag[HR_VALIDATOR_MAX];

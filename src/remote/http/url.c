@@ -33,6 +33,14 @@ void hr_url_add(struct hr_text *url, const char *text, enum hr_escape escape)
     hr_url_append(url, text, strchr(text, '\0'), escape);
 }
 
+void hr_url_add_query(struct hr_text *url, const char *parameters)
+{
+    if (parameters != NULL) {
+        hr_text_add(url, "?");
+        hr_text_add(url, parameters);
+    }
+}
+
 /* Without the port, if that is the scheme's usual one. */
 static size_t host_length(const struct hr_location *location)
 {
@@ -56,7 +64,7 @@ void hr_url_add_child(struct hr_text *child, const char *url, size_t length, con
     struct hr_location location = hr_locate(url);
     hr_text_append(child, url, length);
     hr_text_add(child, url[length - 1] == '/' ? "" : "/");
-    if (location.scheme == HR_SCHEME_S3) {
+    if (location.is_bucket) {
         hr_text_add(child, name);
     } else {
         hr_url_add(child, name, HR_ESCAPE_PATH);

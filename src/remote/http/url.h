@@ -5,6 +5,11 @@
 #include "base/location.h"
 #include "base/text.h"
 
+static inline bool hr_url_is_http(const struct hr_location *url)
+{
+    return url->scheme == HR_SCHEME_HTTP || url->scheme == HR_SCHEME_HTTPS;
+}
+
 /* What is to be percent-encoded. */
 enum hr_escape {
     HR_ESCAPE_STRAYS, /* only what no URL may hold, such as spaces; the text is a URL already */
@@ -14,6 +19,9 @@ enum hr_escape {
 
 void hr_url_append(struct hr_text *url, const char *start, const char *end, enum hr_escape escape);
 void hr_url_add(struct hr_text *url, const char *text, enum hr_escape escape);
+
+/* Adds a ? and the parameters, which are escaped already. Ignores NULL. */
+void hr_url_add_query(struct hr_text *url, const char *parameters);
 
 /* Whether the scheme, the host and the port are the same. */
 bool hr_url_same_origin(const char *one, const char *other);

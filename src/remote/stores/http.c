@@ -1,12 +1,9 @@
-#include "remote/stores/stores.h"
-
-#include <inttypes.h>
-#include <json-c/json.h>
-#include <stdio.h>
+/* Any web server. A presigned URL is plain HTTP too, since it carries its own signature. */
 #include <string.h>
 
-#include "base/arith.h"
 #include "base/clock.h"
+#include "remote/http/url.h"
+#include "remote/stores/stores.h"
 
 /* About what a new connection's first round trip carries. It holds most headers and small files. */
 #define HEAD_SIZE (16 * HR_KIB)
@@ -62,6 +59,8 @@ static int read_start(struct hr_object *object, const struct hr_settings *settin
     if (rc == 0) {
         memcpy(object->etag, reply->etag, sizeof object->etag);
         memcpy(object->modified, reply->modified, sizeof object->modified);
+        time_t seconds = hr_curl.getdate(reply->modified, NULL);
+        object->modified_at = seconds > 0 ? (uint64_t)seconds * HR_SECOND : 0;
         object->head = reply->text.data;
         object->target = reply->target;
         reply->text.data = reply->target = NULL;
@@ -70,90 +69,14 @@ static int read_start(struct hr_object *object, const struct hr_settings *settin
     return rc;
 }
 
-/* The environment's keys may be stale, or for another service, and the bucket public. */
-static int read_start_unsigned(struct hr_object *object, const struct hr_settings *settings,
-                               const struct hr_cancel_check *cancel)
+static void address(const struct hr_object *object, const char *parameters, struct hr_text *url)
 {
-    struct hr_saved_error refusal;
-    hr_error_save(&refusal);
-    hr_keyring_release(object->keyring);
-    object->keyring = NULL;
-    int rc = read_start(object, settings, cancel);
-    return rc == 0 || rc == -ECANCELED || rc == -ECHILD ? rc : hr_error_restore(&refusal);
+    (void)parameters;
+    struct hr_location given = hr_locate(object->url);
+    hr_text_add(url, given.scheme == HR_SCHEME_HTTPS ? "https://" : "http://");
+    hr_text_append(url, given.authority, (size_t)(given.path - given.authority));
+    hr_url_append(url, given.path, given.query_end, HR_ESCAPE_STRAYS);
 }
 
-static int64_t number_in(json_object *status, const char *name)
-{
-    json_object *value = json_object_object_get(status, name);
-    return json_object_is_type(value, json_type_int) ? json_object_get_int64(value) : -1;
-}
-
-static int parse_status(const char *text, uint64_t *size, char version[HR_VALIDATOR_MAX])
-{
-    json_object *root = text != NULL ? json_tokener_parse(text) : NULL;
-    json_object *status = json_object_object_get(root, "FileStatus");
-    const char *type = json_object_get_string(json_object_object_get(status, "type"));
-    int64_t length = number_in(status, "length");
-    int rc = 0;
-    if (type == NULL || length < 0) {
-        rc = hr_fail(HR_ERROR_SYSTEM, EPROTO, "the reply is not a WebHDFS FileStatus");
-    } else if (strcmp(type, "DIRECTORY") == 0) {
-        rc = hr_fail_errno(EISDIR);
-    }
-    *size = (uint64_t)length;
-    snprintf(version, HR_VALIDATOR_MAX, "%" PRId64 " %" PRId64, number_in(status, "fileId"),
-             number_in(status, "modificationTime"));
-    json_object_put(root);
-    return rc;
-}
-
-static int read_status(struct hr_object *object, const struct hr_settings *settings,
-                       const struct hr_cancel_check *cancel, uint64_t *size,
-                       char version[HR_VALIDATOR_MAX])
-{
-    struct hr_exchange exchange = {
-        .object = object, .settings = settings, .parameters = "op=GETFILESTATUS"};
-    int rc = hr_exchange_run(&exchange, cancel);
-    rc = rc < 0 ? rc : parse_status(exchange.reply.text.data, size, version);
-    hr_reply_clear(&exchange.reply);
-    return rc;
-}
-
-int hr_object_probe(struct hr_object *object, const struct hr_settings *settings,
-                    const struct hr_cancel_check *cancel)
-{
-    if (object->protocol == HR_PROTOCOL_WEBHDFS) {
-        return read_status(object, settings, cancel, &object->size, object->modified);
-    }
-    const hr_remote *access = object->access;
-    bool has_chosen_keys = access->keyring != NULL || access->options[HR_ACCESS_KEY_ID] != NULL ||
-                           access->options[HR_ACCESS_SECRET_KEY] != NULL ||
-                           access->options[HR_ACCESS_PROFILE] != NULL;
-    int rc = read_start(object, settings, cancel);
-    return rc == -EACCES && object->keyring != NULL && !has_chosen_keys
-               ? read_start_unsigned(object, settings, cancel)
-               : rc;
-}
-
-int hr_object_confirm(struct hr_object *object, const struct hr_settings *settings,
-                      const struct hr_cancel_check *cancel)
-{
-    uint64_t size = 0;
-    char version[HR_VALIDATOR_MAX] = "";
-    int rc = read_status(object, settings, cancel, &size, version);
-    return rc < 0 || (size == object->size && strcmp(version, object->modified) == 0)
-               ? rc
-               : hr_fail(HR_ERROR_SYSTEM, ESTALE,
-                         "it has changed since it was opened: its status differs");
-}
-
-uint64_t hr_object_modified(const struct hr_object *object)
-{
-    if (object->protocol == HR_PROTOCOL_WEBHDFS) {
-        const char *time = strchr(object->modified, ' ');
-        long long milliseconds = time != NULL ? strtoll(time, NULL, 10) : 0;
-        return milliseconds > 0 ? (uint64_t)milliseconds * HR_MILLISECOND : 0;
-    }
-    time_t seconds = hr_curl.getdate(object->modified, NULL);
-    return seconds > 0 ? (uint64_t)seconds * HR_SECOND : 0;
-}
+const struct hr_remote_store hr_http_store = {
+    .address = address, .probe = read_start, .keeps_redirects = true};

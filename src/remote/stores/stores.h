@@ -1,19 +1,41 @@
-/* Asks a server what an object is. */
+/* Opens an object in the store that its URL names. */
 #ifndef HR_REMOTE_STORES_STORES_H
 #define HR_REMOTE_STORES_STORES_H
 
 #include "remote/http/client.h"
 
-/* Finds its size and its version, and keeps its first bytes. */
-int hr_object_probe(struct hr_object *object, const struct hr_settings *settings,
-                    const struct hr_cancel_check *cancel);
+extern const struct hr_remote_store hr_http_store, hr_s3_store, hr_webhdfs_store;
 
-/* For WebHDFS, whose data does not say what it is from: fails unless the file is still the same. */
-int hr_object_confirm(struct hr_object *object, const struct hr_settings *settings,
-                      const struct hr_cancel_check *cancel);
+/* Checks the URL, and sends no request. `remote` may be NULL. */
+int hr_object_new(const char *url, const hr_remote *remote, struct hr_object **object);
 
-/* When the open version was written, in nanoseconds since 1970, or 0 if the server does not tell.
- */
-uint64_t hr_object_modified(const struct hr_object *object);
+/* Ignores NULL. */
+void hr_object_free(struct hr_object *object);
+
+/* Finds the object's size and version, and may keep its first bytes. */
+static inline int hr_object_probe(struct hr_object *object, const struct hr_settings *settings,
+                                  const struct hr_cancel_check *cancel)
+{
+    return object->store->probe(object, settings, cancel);
+}
+
+/* Whether a read must end with hr_object_confirm, since its replies show no version. */
+static inline bool hr_object_needs_confirming(const struct hr_object *object)
+{
+    return object->store->confirm != NULL;
+}
+
+/* Gives -ESTALE if the object has changed since the probe. */
+static inline int hr_object_confirm(struct hr_object *object, const struct hr_settings *settings,
+                                    const struct hr_cancel_check *cancel)
+{
+    return object->store->confirm(object, settings, cancel);
+}
+
+/* When the open version was written, in nanoseconds since 1970, or 0 if unknown. */
+static inline uint64_t hr_object_modified(const struct hr_object *object)
+{
+    return object->modified_at;
+}
 
 #endif

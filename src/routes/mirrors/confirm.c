@@ -28,7 +28,7 @@ static struct hr_source *confirm_versions(struct hr_transfer *transfer)
     struct hr_cancel_check cancel = {check_running, transfer};
     for (size_t i = 0; i < sources->count && hr_transfer_is_running(transfer); i++) {
         struct hr_object *object = sources->items[i].object;
-        if (object != NULL && object->protocol == HR_PROTOCOL_WEBHDFS &&
+        if (object != NULL && hr_object_needs_confirming(object) &&
             transfer->drawn.has_delivered[i]) {
             transfer->drawn.requests++;
             if (hr_object_confirm(object, &transfer->settings, &cancel) < 0) {

@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "remote/http/url.h"
+#include "remote/stores/stores.h"
 
 /* Keeps a server whose pages never end from holding a save for ever. */
 #define MAX_PAGES 1000

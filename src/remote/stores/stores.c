@@ -1,0 +1,94 @@
+#include "remote/stores/stores.h"
+
+#include <string.h>
+
+#include "base/location.h"
+
+/* The first row with a URL's scheme and the start of its path gives the store. */
+static const struct {
+    enum hr_scheme scheme;
+    const char *path;
+    const struct hr_remote_store *store;
+} stores[] = {
+    {HR_SCHEME_S3, "", &hr_s3_store},
+    {HR_SCHEME_WEBHDFS, "", &hr_webhdfs_store},
+    {HR_SCHEME_SWEBHDFS, "", &hr_webhdfs_store},
+    {HR_SCHEME_HTTP, "/webhdfs/v1/", &hr_webhdfs_store},
+    {HR_SCHEME_HTTPS, "/webhdfs/v1/", &hr_webhdfs_store},
+};
+
+/* Any other URL is plain HTTP. */
+static const struct hr_remote_store *store_of(const struct hr_location *url)
+{
+    for (size_t i = 0; i < HR_COUNT_OF(stores); i++) {
+        if (stores[i].scheme == url->scheme && hr_starts_with(url->path, stores[i].path)) {
+            return stores[i].store;
+        }
+    }
+    return &hr_http_store;
+}
+
+static int check_authority(const struct hr_location *url)
+{
+    if (url->path == url->host) {
+        return hr_fail_argument("the URL has no %s", url->is_bucket ? "bucket" : "host");
+    }
+    return !url->is_bucket && strcspn(url->authority, "/?#") < (size_t)(url->host - url->authority)
+               ? hr_fail_argument("a /, ? or # in the URL's password must be percent-encoded")
+               : 0;
+}
+
+static int complete_access(hr_remote *access)
+{
+    int rc = 0;
+    if (access->options[HR_ACCESS_CA_FILE] == NULL) {
+        rc = hr_remote_set(access, "ca_file", HR_FIRST_VARIABLE("CURL_CA_BUNDLE", "SSL_CERT_FILE"));
+    }
+    if (rc == 0 && access->options[HR_ACCESS_CACHE_DIR] == NULL) {
+        rc = hr_remote_set(access, "cache_dir", HR_FIRST_VARIABLE("HEADRACE_REMOTE_CACHE_DIR"));
+    }
+    return rc;
+}
+
+int hr_object_new(const char *url, const hr_remote *remote, struct hr_object **created)
+{
+    *created = NULL;
+    struct hr_location location = hr_locate(url);
+    int rc = check_authority(&location);
+    rc = rc < 0 ? rc : hr_curl_load();
+    if (rc != 0) {
+        return rc;
+    }
+    struct hr_object *object = calloc(1, sizeof *object);
+    if (object == NULL) {
+        return hr_fail_no_memory();
+    }
+    object->store = store_of(&location);
+    object->url = strdup(url);
+    rc = object->url != NULL ? hr_remote_new(remote, &object->access) : hr_fail_no_memory();
+    if (rc == 0 && object->store->open != NULL) {
+        rc = object->store->open(object);
+    }
+    rc = rc != 0 ? rc : complete_access(object->access);
+    if (rc != 0) {
+        hr_object_free(object);
+        return rc;
+    }
+    *created = object;
+    return 0;
+}
+
+void hr_object_free(struct hr_object *object)
+{
+    if (object != NULL) {
+        hr_keyring_release(object->keyring);
+        hr_remote_free(object->access);
+        free(object->state);
+        free(object->url);
+        free(object->cache_name.data);
+        free(object->head);
+        free(object->target);
+        free(object->shortcut);
+        free(object);
+    }
+}

@@ -1,0 +1,130 @@
+/* Hadoop's WebHDFS. Its data shows no version, so the file's status is compared after a read. */
+#include <inttypes.h>
+#include <json-c/json.h>
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/clock.h"
+#include "remote/http/url.h"
+#include "remote/stores/stores.h"
+
+static bool names_parameter(const char *text, const char *name)
+{
+    return strncasecmp(text, name, strlen(name)) == 0 && text[strlen(name)] == '=';
+}
+
+/* The URL's own parameters, without those that each request sets for itself. */
+static void add_given_parameters(const struct hr_location *given, struct hr_text *url)
+{
+    const char *user = HR_FIRST_VARIABLE("HADOOP_USER_NAME");
+    for (const char *at = NULL; (at = hr_next_parameter(given, at)) != NULL;) {
+        const char *end = at + strcspn(at, "&#");
+        user = names_parameter(at, "user.name") || names_parameter(at, "delegation") ? NULL : user;
+        if (end > at && !names_parameter(at, "op") && !names_parameter(at, "offset") &&
+            !names_parameter(at, "length")) {
+            hr_text_add(url, "&");
+            hr_url_append(url, at, end, HR_ESCAPE_STRAYS);
+        }
+    }
+    if (user != NULL) {
+        hr_text_add(url, "&user.name=");
+        hr_url_add(url, user, HR_ESCAPE_VALUE);
+    }
+}
+
+static bool has_port(const struct hr_location *url)
+{
+    const char *at = url->path - 1;
+    while (at > url->host && strchr(":]", *at) == NULL) {
+        at--;
+    }
+    return *at == ':';
+}
+
+static void address(const struct hr_object *object, const char *parameters, struct hr_text *url)
+{
+    struct hr_location given = hr_locate(object->url);
+    bool has_tls = given.scheme == HR_SCHEME_HTTPS || given.scheme == HR_SCHEME_SWEBHDFS;
+    hr_text_add(url, has_tls ? "https://" : "http://");
+    hr_text_append(url, given.authority, (size_t)(given.path - given.authority));
+    if (!hr_url_is_http(&given)) {
+        const char *usual_port = has_tls ? ":9871" : ":9870";
+        hr_text_add(url, has_port(&given) ? "" : usual_port);
+        hr_text_add(url, "/webhdfs/v1");
+    }
+    hr_url_append(url, given.path, given.path_end, HR_ESCAPE_STRAYS);
+    hr_url_add_query(url, parameters);
+    add_given_parameters(&given, url);
+}
+
+static void range_query(uint64_t offset, uint64_t end, struct hr_text *parameters)
+{
+    hr_text_add(parameters, "op=OPEN&offset=");
+    hr_text_add_number(parameters, offset);
+    hr_text_add(parameters, "&length=");
+    hr_text_add_number(parameters, end - offset);
+}
+
+static int64_t number_in(json_object *status, const char *name)
+{
+    json_object *value = json_object_object_get(status, name);
+    return json_object_is_type(value, json_type_int) ? json_object_get_int64(value) : -1;
+}
+
+static int parse_status(const char *text, uint64_t *size, char version[HR_VALIDATOR_MAX])
+{
+    json_object *root = text != NULL ? json_tokener_parse(text) : NULL;
+    json_object *status = json_object_object_get(root, "FileStatus");
+    const char *type = json_object_get_string(json_object_object_get(status, "type"));
+    int64_t length = number_in(status, "length");
+    int rc = 0;
+    if (type == NULL || length < 0) {
+        rc = hr_fail(HR_ERROR_SYSTEM, EPROTO, "the reply is not a WebHDFS FileStatus");
+    } else if (strcmp(type, "DIRECTORY") == 0) {
+        rc = hr_fail_errno(EISDIR);
+    }
+    *size = (uint64_t)length;
+    snprintf(version, HR_VALIDATOR_MAX, "%" PRId64 " %" PRId64, number_in(status, "fileId"),
+             number_in(status, "modificationTime"));
+    json_object_put(root);
+    return rc;
+}
+
+/* `version` is the file's id and its time in milliseconds, with a space between. */
+static int read_status(struct hr_object *object, const struct hr_settings *settings,
+                       const struct hr_cancel_check *cancel, uint64_t *size,
+                       char version[HR_VALIDATOR_MAX])
+{
+    struct hr_exchange exchange = {
+        .object = object, .settings = settings, .parameters = "op=GETFILESTATUS"};
+    int rc = hr_exchange_run(&exchange, cancel);
+    rc = rc < 0 ? rc : parse_status(exchange.reply.text.data, size, version);
+    hr_reply_clear(&exchange.reply);
+    return rc;
+}
+
+static int probe(struct hr_object *object, const struct hr_settings *settings,
+                 const struct hr_cancel_check *cancel)
+{
+    int rc = read_status(object, settings, cancel, &object->size, object->modified);
+    const char *time = strchr(object->modified, ' ');
+    long long milliseconds = time != NULL ? strtoll(time, NULL, 10) : 0;
+    object->modified_at = milliseconds > 0 ? (uint64_t)milliseconds * HR_MILLISECOND : 0;
+    return rc;
+}
+
+static int confirm(struct hr_object *object, const struct hr_settings *settings,
+                   const struct hr_cancel_check *cancel)
+{
+    uint64_t size = 0;
+    char version[HR_VALIDATOR_MAX] = "";
+    int rc = read_status(object, settings, cancel, &size, version);
+    return rc < 0 || (size == object->size && strcmp(version, object->modified) == 0)
+               ? rc
+               : hr_fail(HR_ERROR_SYSTEM, ESTALE,
+                         "it has changed since it was opened: its status differs");
+}
+
+const struct hr_remote_store hr_webhdfs_store = {
+    .address = address, .range_query = range_query, .probe = probe, .confirm = confirm};
