@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/hash.h"
+#include "formats/tensors/format.h"
 #include "headrace/remote.h"
 
 static int place(struct hr_target *target, const char *folder, size_t length, const char *name)
@@ -66,7 +67,7 @@ int hr_target_find(struct hr_target *target, const char *path, const hr_contents
         return hr_fail_argument("it looks like a URL, of which only s3:// can be written; pathlib "
                                 "spoils one, so give it as a string");
     }
-    bool may_shard = contents->format == HR_FORMAT_SAFETENSORS && *path != '\0';
+    bool may_shard = hr_tensor_format(contents->format)->has_index && *path != '\0';
     is_folder = may_shard && (is_folder || names_folder(path));
     *target = (struct hr_target){.replaces = (contents->flags & HR_NO_REPLACE) == 0};
     target->is_sharded =

@@ -6,7 +6,6 @@
 #include "base/log.h"
 #include "base/sysfile.h"
 #include "formats/tensors/names.h"
-#include "formats/tensors/npy.h"
 #include "formats/tensors/open.h"
 #include "remote/http/object.h"
 #include "source/mirrors.h"
@@ -33,7 +32,7 @@ static bool has_been_replaced(const struct hr_candidate *candidate, const hr_fil
                                          !is_same_version(file, again)));
 }
 
-static int read_headers(struct hr_candidate *candidate, const char *path, hr_format format)
+static int read_headers(struct hr_candidate *candidate, const char *path)
 {
     hr_checkpoint *checkpoint = candidate->checkpoint;
     hr_file *file = NULL;
@@ -45,10 +44,10 @@ static int read_headers(struct hr_candidate *candidate, const char *path, hr_for
         return rc;
     }
     candidate->modified = hr_file_modified(file);
-    candidate->is_index = format == HR_FORMAT_SAFETENSORS && hr_is_index_name(file->path);
+    candidate->is_index = candidate->format->has_index && hr_is_index_name(file->path);
     checkpoint->is_sharded = candidate->is_index;
     if (!candidate->is_index) {
-        rc = (format == HR_FORMAT_NPY ? hr_npy_read : hr_safetensors_read)(checkpoint, file);
+        rc = candidate->format->read(checkpoint, file);
         return rc < 0 ? rc : hr_checkpoint_sort_names(checkpoint);
     }
     rc = hr_checkpoint_read_shards(candidate, file, path);
@@ -64,14 +63,15 @@ static int read_headers(struct hr_candidate *candidate, const char *path, hr_for
 }
 
 static void open_once(struct hr_candidate *candidate, struct hr_call *call, const char *path,
-                      hr_format format)
+                      const struct hr_tensor_format *format)
 {
     hr_checkpoint *checkpoint = hr_checkpoint_new(path);
-    *candidate = (struct hr_candidate){.checkpoint = checkpoint, .token = HR_NO_TOKEN};
+    *candidate =
+        (struct hr_candidate){.format = format, .checkpoint = checkpoint, .token = HR_NO_TOKEN};
     int rc = checkpoint != NULL ? 0 : hr_fail_no_memory();
     if (checkpoint != NULL) {
         checkpoint->opening = call;
-        rc = read_headers(candidate, path, format);
+        rc = read_headers(candidate, path);
         checkpoint->opening = NULL;
     }
     if (rc < 0) {
@@ -82,7 +82,7 @@ static void open_once(struct hr_candidate *candidate, struct hr_call *call, cons
 }
 
 void hr_candidate_open(struct hr_candidate *candidate, struct hr_call *call, const char *path,
-                       hr_format format)
+                       const struct hr_tensor_format *format)
 {
     open_once(candidate, call, path, format);
     for (int attempt = 1; candidate->is_outdated && attempt < MAX_ATTEMPTS; attempt++) {

@@ -5,8 +5,8 @@
 
 #include "base/pages.h"
 #include "base/sized.h"
+#include "formats/tensors/format.h"
 #include "formats/tensors/index.h"
-#include "formats/tensors/npy.h"
 
 #define DEFAULT_SHARD_SIZE 5000000000U
 
@@ -16,8 +16,6 @@
  */
 #define BLOCK 4096
 #define MIN_BLOCK_ALIGNED_DATA (4 * HR_MIB)
-#define SAFETENSORS_ALIGNMENT 8
-#define NPY_ALIGNMENT 64
 
 #define CONTENTS_FLAGS (HR_NO_SYNC | HR_MAKE_FOLDERS | HR_NO_REPLACE | HR_NO_SNAPSHOT)
 #define TENSOR_FLAGS (HR_FORTRAN_ORDER | HR_BIG_ENDIAN)
@@ -28,15 +26,15 @@ int hr_contents_copy(const hr_contents *given, hr_contents *contents)
     if (rc < 0) {
         return rc;
     }
-    if ((unsigned)contents->format > HR_FORMAT_RAW ||
-        (contents->flags & ~(uint64_t)CONTENTS_FLAGS) != 0) {
+    const struct hr_tensor_format *format = hr_tensor_format(contents->format);
+    if (format == NULL || (contents->flags & ~(uint64_t)CONTENTS_FLAGS) != 0) {
         return hr_fail_argument("the format or a flag is unknown");
     }
     if ((contents->tensors == NULL && contents->count > 0) ||
         (contents->metadata == NULL && contents->metadata_count > 0)) {
         return hr_fail_argument("the tensors or the metadata are NULL, but have a count");
     }
-    if (contents->format != HR_FORMAT_SAFETENSORS &&
+    if (format->has_one_tensor &&
         (contents->count != 1 || contents->metadata_count > 0 || contents->max_shard_size > 0)) {
         return hr_fail_argument(
             "a .npy or raw file holds one tensor, with no metadata and no shards");
@@ -68,6 +66,7 @@ static int check_tensor(const hr_tensor *tensor)
 /* What only lasts while a layout is made. */
 struct making {
     const hr_contents *contents;
+    const struct hr_tensor_format *format;
     struct hr_layout *layout;
     struct hr_context **contexts; /* in the caller's order */
 };
@@ -151,15 +150,12 @@ static int add_output(struct making *making, size_t first, size_t end, uint64_t 
     for (size_t i = 0; i < count; i++) {
         order[i] = &making->contents->tensors[first + i];
     }
-    bool is_large = data_size >= MIN_BLOCK_ALIGNED_DATA;
-    int rc = 0;
-    if (making->contents->format == HR_FORMAT_NPY) {
-        rc = hr_npy_write(&output->header, order[0], is_large ? BLOCK : NPY_ALIGNMENT);
-    } else if (making->contents->format == HR_FORMAT_SAFETENSORS) {
-        qsort_r((void *)order, count, sizeof(hr_tensor *), compare_tensors, making);
-        rc = hr_safetensors_write(&output->header, making->contents, order, count,
-                                  is_large ? BLOCK : SAFETENSORS_ALIGNMENT);
-    }
+    qsort_r((void *)order, count, sizeof(hr_tensor *), compare_tensors, making);
+    const struct hr_tensor_format *format = making->format;
+    size_t alignment = data_size >= MIN_BLOCK_ALIGNED_DATA ? BLOCK : format->alignment;
+    int rc = format->write != NULL
+                 ? format->write(&output->header, making->contents, order, count, alignment)
+                 : 0;
     add_items(making, output, order, count);
     free((void *)order);
     return rc;
@@ -219,8 +215,8 @@ static int add_shards(struct making *making)
 static int make(struct hr_call *call, struct making *making, bool is_sharded)
 {
     int rc = accept_tensors(call, making);
-    if (rc == 0 && making->contents->format == HR_FORMAT_SAFETENSORS) {
-        rc = hr_safetensors_check(making->contents);
+    if (rc == 0 && making->format->check != NULL) {
+        rc = making->format->check(making->contents);
     }
     if (rc != 0) {
         return rc;
@@ -237,6 +233,7 @@ int hr_layout_make(struct hr_call *call, const hr_contents *contents, bool is_sh
     hr_contents copy = *contents;
     copy.tensors = tensors;
     struct making making = {.contents = &copy,
+                            .format = hr_tensor_format(contents->format),
                             .layout = layout,
                             .contexts =
                                 (struct hr_context **)calloc(room, sizeof(struct hr_context *))};

@@ -159,18 +159,10 @@ int hr_npy_read(hr_checkpoint *checkpoint, hr_file *file)
     uint64_t length = 0;
     char *text = NULL;
     int rc = hr_head_read(file, checkpoint->opening, &head);
-    if (rc == 0) {
-        rc = find_text(&head, &offset, &length);
-    }
-    if (rc == 0) {
-        rc = hr_head_read_text(&head, offset, length, &text);
-    }
-    if (rc == 0) {
-        rc = parse(text, length, offset, &header);
-    }
-    if (rc == 0) {
-        rc = add_tensor(checkpoint, &head, &header, offset + length);
-    }
+    rc = rc != 0 ? rc : find_text(&head, &offset, &length);
+    rc = rc != 0 ? rc : hr_head_read_text(&head, offset, length, &text);
+    rc = rc != 0 ? rc : parse(text, length, offset, &header);
+    rc = rc != 0 ? rc : add_tensor(checkpoint, &head, &header, offset + length);
     free(text);
     return rc;
 }
@@ -244,13 +236,14 @@ static char version_for(const struct hr_text *text, size_t alignment)
     return text->length + alignment > UINT16_MAX ? 2 : 1;
 }
 
-int hr_npy_write(struct hr_text *header, const hr_tensor *tensor, size_t alignment)
+int hr_npy_write(struct hr_text *header, const hr_contents *contents,
+                 const hr_tensor *const *tensors, size_t count, size_t alignment)
 {
+    (void)contents;
+    (void)count;
     struct hr_text dict = {0};
-    int rc = write_dict(&dict, tensor);
-    if (rc == 0) {
-        rc = check_dict(&dict, tensor, alignment);
-    }
+    int rc = write_dict(&dict, tensors[0]);
+    rc = rc != 0 ? rc : check_dict(&dict, tensors[0], alignment);
     if (rc == 0) {
         const char version[] = {version_for(&dict, alignment), 0};
         size_t length_size = version[0] == 1 ? 2 : 4;

@@ -9,8 +9,9 @@
 /* Adds the file's one tensor. */
 int hr_npy_read(hr_checkpoint *checkpoint, hr_file *file);
 
-/* All that comes before the tensor's bytes, padded to a multiple of `alignment`. */
-int hr_npy_write(struct hr_text *header, const hr_tensor *tensor, size_t alignment);
+/* All that comes before the one tensor's bytes, padded to a multiple of `alignment`. */
+int hr_npy_write(struct hr_text *header, const hr_contents *contents,
+                 const hr_tensor *const *tensors, size_t count, size_t alignment);
 
 /* In npy_type.c. */
 

@@ -75,7 +75,8 @@ static int choose_in_folder(DIR *folder, char name[NAME_MAX + 1])
                             count, name);
 }
 
-static int open_file(const char *path, hr_format format, hr_checkpoint **opened)
+static int open_file(const char *path, const struct hr_tensor_format *format,
+                     hr_checkpoint **opened)
 {
     struct hr_candidate candidate;
     hr_candidate_open(&candidate, NULL, path, format);
@@ -83,7 +84,8 @@ static int open_file(const char *path, hr_format format, hr_checkpoint **opened)
 }
 
 /* Opens the file or index `name` or its rival, whichever is newer. */
-static int open_either(const char *folder, const char *name, hr_checkpoint **opened)
+static int open_either(const char *folder, const char *name, const struct hr_tensor_format *format,
+                       hr_checkpoint **opened)
 {
     char rival[NAME_MAX + 1];
     char paths[2][PATH_MAX];
@@ -94,16 +96,17 @@ static int open_either(const char *folder, const char *name, hr_checkpoint **ope
     }
     struct hr_candidate candidates[2];
     for (size_t i = 0; i < count; i++) {
-        hr_candidate_open(&candidates[i], NULL, paths[i], HR_FORMAT_SAFETENSORS);
+        hr_candidate_open(&candidates[i], NULL, paths[i], format);
     }
     int rc = hr_candidates_choose(candidates, count, hr_folder_id_of_path(folder), opened);
     bool blames_both = count == 2 && !candidates[1].is_absent;
     return rc < 0 ? hr_fail_during("open", blames_both ? folder : paths[0]) : 0;
 }
 
-static int open_local(const char *path, hr_format format, hr_checkpoint **opened)
+static int open_local(const char *path, const struct hr_tensor_format *format,
+                      hr_checkpoint **opened)
 {
-    DIR *folder = format == HR_FORMAT_SAFETENSORS ? opendir(path) : NULL;
+    DIR *folder = format->has_index ? opendir(path) : NULL;
     if (folder == NULL) {
         return open_file(path, format, opened);
     }
@@ -116,7 +119,7 @@ static int open_local(const char *path, hr_format format, hr_checkpoint **opened
             rc = hr_fail_during("open", path);
             continue;
         }
-        rc = open_either(path, name, opened);
+        rc = open_either(path, name, format, opened);
         if (rc != -ENOENT) {
             break;
         }
@@ -128,18 +131,18 @@ static int open_local(const char *path, hr_format format, hr_checkpoint **opened
 int hr_checkpoint_open_with(const char *path, hr_format format, const hr_options *options,
                             hr_checkpoint **opened)
 {
-    if (path == NULL || opened == NULL ||
-        (format != HR_FORMAT_SAFETENSORS && format != HR_FORMAT_NPY)) {
+    const struct hr_tensor_format *known = hr_tensor_format(format);
+    if (path == NULL || opened == NULL || known == NULL || known->read == NULL) {
         return hr_fail_argument(
             "cannot open: the path or the result's address is NULL, or the format is unknown");
     }
     *opened = NULL;
     if (!hr_is_url(path)) {
-        return open_local(path, format, opened);
+        return open_local(path, known, opened);
     }
     struct hr_call call;
     int rc = hr_call_begin(&call, HR_READ, options);
-    rc = rc < 0 ? rc : hr_checkpoint_open_url(&call, path, format, opened);
+    rc = rc < 0 ? rc : hr_checkpoint_open_url(&call, path, known, opened);
     return hr_call_end(&call, rc, NULL) < 0 ? hr_fail_during("open", path) : 0;
 }
 

@@ -2,10 +2,11 @@
 #ifndef HR_FORMATS_TENSORS_OPEN_H
 #define HR_FORMATS_TENSORS_OPEN_H
 
-#include "formats/tensors/checkpoint.h"
+#include "formats/tensors/format.h"
 
 /* A file or an index that a path may stand for, and what came of opening it. */
 struct hr_candidate {
+    const struct hr_tensor_format *format;
     hr_checkpoint *checkpoint; /* NULL after a failure */
     uint64_t modified;         /* as from hr_file_modified; UINT64_MAX if it could not be opened */
     uint64_t token;            /* of an index */
@@ -21,7 +22,7 @@ struct hr_candidate {
 
 /* The call is NULL for a local path. A failure is left in the candidate. */
 void hr_candidate_open(struct hr_candidate *candidate, struct hr_call *call, const char *path,
-                       hr_format format);
+                       const struct hr_tensor_format *format);
 
 /*
  * Takes the checkpoint or the error of the one that was saved last, and closes
@@ -33,7 +34,7 @@ int hr_candidates_choose(struct hr_candidate *candidates, size_t count, uint64_t
 /* In shards.c. Reads the index, which is `file`, and the headers of its shards. */
 int hr_checkpoint_read_shards(struct hr_candidate *candidate, hr_file *file, const char *path);
 
-int hr_checkpoint_open_url(struct hr_call *call, const char *url, hr_format format,
-                           hr_checkpoint **opened);
+int hr_checkpoint_open_url(struct hr_call *call, const char *url,
+                           const struct hr_tensor_format *format, hr_checkpoint **opened);
 
 #endif

@@ -72,7 +72,7 @@ static int read_shard(struct hr_candidate *candidate, const char *path,
     uint64_t modified = hr_file_modified(file);
     candidate->oldest_shard = hr_min(candidate->oldest_shard, modified);
     candidate->newest_shard = hr_max(candidate->newest_shard, modified);
-    rc = hr_safetensors_read(checkpoint, file);
+    rc = candidate->format->read(checkpoint, file);
     return rc != 0 ? rc : keep_listed(checkpoint, first, listed, count);
 }
 

@@ -1,0 +1,16 @@
+#include "formats/tensors/format.h"
+
+#include "formats/tensors/npy.h"
+#include "formats/tensors/safetensors.h"
+
+static const struct hr_tensor_format formats[] = {
+    [HR_FORMAT_SAFETENSORS] = {hr_safetensors_read, hr_safetensors_check, hr_safetensors_write,
+                               .alignment = 8, .has_index = true},
+    [HR_FORMAT_NPY] = {hr_npy_read, NULL, hr_npy_write, .alignment = 64, .has_one_tensor = true},
+    [HR_FORMAT_RAW] = {.has_one_tensor = true},
+};
+
+const struct hr_tensor_format *hr_tensor_format(hr_format format)
+{
+    return (unsigned)format < HR_COUNT_OF(formats) ? &formats[format] : NULL;
+}
