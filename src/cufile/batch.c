@@ -22,7 +22,7 @@ struct batch {
     struct hr_registry_loan loans[MAX_ENTRIES];
 };
 
-/* They are kept for the next use, since destroying one takes a tenth of a second. */
+/* Batches are kept for reuse, since destroying one takes a tenth of a second. */
 static struct batch *idle_batches;
 static pthread_mutex_t idle_lock = PTHREAD_MUTEX_INITIALIZER;
 

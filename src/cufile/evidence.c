@@ -168,7 +168,7 @@ void hr_evidence_take(const struct hr_context *context, enum hr_direction direct
     reading->surplus_at_rest = ledger->surplus_at_rest;
 }
 
-/* False if any fell. */
+/* False if any counter fell. */
 static bool subtract(const uint64_t *after, const uint64_t *before, uint64_t *rise)
 {
     bool none_fell = true;
@@ -263,7 +263,7 @@ static struct hr_cufile_verdict judge_batches(const struct hr_cufile_reading *be
     return verdict;
 }
 
-/* Some staging makes the whole compat, and some doubt keeps it from gds. */
+/* Any staging makes the whole transfer compat, and any doubt keeps it from counting as gds. */
 static struct hr_cufile_verdict combine(struct hr_cufile_verdict first,
                                         struct hr_cufile_verdict second)
 {

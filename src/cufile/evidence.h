@@ -11,9 +11,9 @@
 #include "headrace/report.h"
 #include "storage/operation.h"
 
-/* Switch the counters on, before and after cuFileDriverOpen. */
-void hr_evidence_prepare(void);
-void hr_evidence_start(void);
+/* Both are needed to switch the counters on. */
+void hr_evidence_prepare(void); /* before cuFileDriverOpen */
+void hr_evidence_start(void);   /* after it */
 
 /* Whether the layout of that version's counters is known. */
 bool hr_evidence_knows_version(int version);
@@ -21,7 +21,7 @@ bool hr_evidence_knows_version(int version);
 /* Why this cuFile's counters cannot be used, as a static clause, or NULL. It must be loaded. */
 const char *hr_evidence_obstacle(void);
 
-/* These bracket each of our calls, so that a window can tell whether cuFile counted them all. */
+/* Call these around each cuFile call, so that a window shows whether cuFile counted them all. */
 void hr_evidence_call_started(enum hr_direction direction);
 void hr_evidence_call_ended(enum hr_direction direction, uint64_t moved);
 

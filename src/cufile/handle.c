@@ -36,7 +36,7 @@ static int register_file(struct hr_cufile_handle *handle, const struct hr_contex
     if (rc < 0) {
         return rc;
     }
-    /* Its compatibility mode also serves files that have no O_DIRECT. */
+    /* cuFile's compatibility mode also serves files that have no O_DIRECT. */
     int refusal;
     bool is_direct = hr_local_enable_direct(handle->file, &refusal) != 0;
     CUfileDescr_t description = {.type = CU_FILE_HANDLE_TYPE_OPAQUE_FD};

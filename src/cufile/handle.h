@@ -8,7 +8,7 @@
 #include "storage/local.h"
 #include "storage/operation.h"
 
-/* This folder's own. */
+/* Private to this folder. */
 struct hr_cufile_handle {
     struct hr_local *file;
     pthread_mutex_t lock;
@@ -24,7 +24,7 @@ int hr_cufile_attach(struct hr_cufile_handle *_Atomic *place, struct hr_local *f
 /* Call it before the file is closed. Ignores NULL. */
 void hr_cufile_detach(struct hr_cufile_handle *handle);
 
-/* Added to by each move. */
+/* What was asked of cuFile. Each move adds to it. */
 struct hr_cufile_work {
     uint64_t calls;
     uint64_t call_bytes;
@@ -41,7 +41,7 @@ int hr_cufile_move(struct hr_cufile_handle *handle, const struct hr_context *con
 void hr_cufile_set_aside(struct hr_cufile_handle *handle, enum hr_direction direction,
                          const char *cause);
 
-/* That cause, which lasts as long as the handle, or NULL. `handle` may be NULL. */
+/* The recorded cause, which lasts as long as the handle, or NULL. `handle` may be NULL. */
 const char *hr_cufile_why_set_aside(const struct hr_cufile_handle *handle,
                                     enum hr_direction direction);
 

@@ -12,7 +12,7 @@
 struct hr_io_tally {
     bool is_kept;
     uint64_t process;
-    uint64_t thread; /* the calling one */
+    uint64_t thread; /* of the calling thread */
 };
 
 struct hr_io_tally hr_io_tally_take(enum hr_direction direction);

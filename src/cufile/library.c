@@ -15,7 +15,7 @@ static struct hr_saved_error load_error;
 
 #define fail_to_load(cause) hr_fail(HR_ERROR_ROUTE, ENOTSUP, "cuFile cannot be loaded (%s)", cause)
 
-/* By name comes first, so that a copy which the program has loaded already is the one we share. */
+/* Tries the bare name first, to share a copy that the program has loaded already. */
 static int open_library(void **library)
 {
     static const char *const names[] = {"libcufile.so.0", "/usr/local/cuda/lib64/libcufile.so.0"};
@@ -30,7 +30,7 @@ static int open_library(void **library)
     return *library != NULL ? 0 : rc;
 }
 
-/* Under `headrace run` that is our own front end, which knows where NVIDIA's is. */
+/* Under `headrace run` the library found is our front end, which knows where NVIDIA's is. */
 static int look_behind_front_end(void **library)
 {
     void *(*load_real)(const char **cause);

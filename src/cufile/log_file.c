@@ -53,8 +53,7 @@ static bool is_configured(const struct hr_cufile_config *config)
            (level != NULL && strcmp(level->value, "ERROR") != 0);
 }
 
-/* The variable is the only way: 1.15 to 1.20 accept the log parameters of their API and ignore
- * them. */
+/* Uses a variable, since 1.15 to 1.20 accept their API's log parameters but ignore them. */
 void hr_cufile_log_redirect(const struct hr_cufile_config *config)
 {
     if (is_configured(config)) {
@@ -96,8 +95,7 @@ static void take_line(const char *line, char *complaint, size_t capacity)
 
 static void take_new_lines(char *complaint, size_t capacity)
 {
-    /* If the program closed the descriptor and reused its number, the holes would be in its file.
-     */
+    /* The program may have closed the descriptor and reused its number for its own file. */
     if (!hr_is_same_file(capture.fd, &capture.identity)) {
         capture.fd = -1;
     }

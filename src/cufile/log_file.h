@@ -9,13 +9,13 @@
 
 #include "cufile/config.h"
 
-/* These bracket the first cuFileDriverOpen, which is when cuFile picks its log. */
+/* Call these around the first cuFileDriverOpen, which is when cuFile picks its log. */
 void hr_cufile_log_redirect(const struct hr_cufile_config *config);
 void hr_cufile_log_restore(void);
 
 /*
- * These bracket a call whose complaint is wanted, and exclude other threads' brackets. `complaint`
- * gets the first error that was logged in between, or "".
+ * Call these around a cuFile call, which one thread at a time may do. `complaint` gets the first
+ * error that was logged in between, or "".
  */
 void hr_cufile_log_begin(void);
 void hr_cufile_log_end(char *complaint, size_t capacity);

@@ -32,12 +32,12 @@ struct hr_cufile_mount {
 
 static struct hr_cufile_mount *_Atomic mounts;
 
-/* It also guards the changes to records. */
+/* Whose turn it is to probe. The lock also guards changes to the records. */
 static struct {
     pthread_mutex_t lock;
     pthread_cond_t ended;
     const struct record *holder;
-    uint64_t deadline; /* from which others no longer wait for the holder */
+    uint64_t deadline; /* after it, others no longer wait for the holder */
 } turn = {.lock = PTHREAD_MUTEX_INITIALIZER, .ended = PTHREAD_COND_INITIALIZER};
 
 static void reset_turn(void)

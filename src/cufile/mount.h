@@ -30,7 +30,7 @@ enum hr_workload {
 
 #define HR_MIN_LARGE_CALL HR_MIB
 
-/* What a probe speaks for. WekaFS and GPFS, for example, stage writes unless told otherwise. */
+/* What one probe's result covers. WekaFS and GPFS, for example, stage writes by default. */
 struct hr_mount_use {
     struct hr_cufile_mount *mount;
     enum hr_direction direction;
@@ -61,7 +61,7 @@ void hr_mount_note_no_dma(const struct hr_mount_use *use, const char *cause);
 /* For a probe that settled nothing. A few in a row make an obstacle, which quotes `cause`. */
 void hr_mount_note_doubt(const struct hr_mount_use *use, const char *cause);
 
-/* Takes its DMA back, so that the next transfer probes again. */
+/* Forgets that the use had DMA, so that the next transfer probes again. */
 void hr_mount_forget_dma(const struct hr_mount_use *use);
 
 #endif

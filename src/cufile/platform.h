@@ -31,8 +31,7 @@ bool hr_wants_p2pdma(const struct hr_cufile_config *config);
 /* Whether the settings give cuFile an address for RDMA from user space. */
 bool hr_has_rdma_addresses(const struct hr_cufile_config *config);
 
-/* The setting by which cuFile only ever uses its compatibility mode, as a static clause, or NULL.
- */
+/* The setting that confines cuFile to its compatibility mode, as a static clause, or NULL. */
 const char *hr_gds_ban(const struct hr_cufile_config *config);
 
 /* Why the kernel seems to offer cuFile no DMA, as a static clause, or NULL. It is a guess. */
@@ -57,12 +56,12 @@ enum hr_file_system_kind hr_kind_of_file_system(const char *type);
 struct hr_gds_platform {
     struct hr_cufile_config config;
     struct hr_saved_error config_error; /* its code is 0 if there is none */
-    const char *ban;                    /* that error's cause, or as hr_gds_ban */
+    const char *ban;                    /* config_error's cause, or as hr_gds_ban */
     const char *lack;                   /* as hr_gds_lack, but NULL if there are RDMA addresses */
     bool has_rdma_devices;
 };
 
-/* The process's own, worked out once, since cuFile too reads its settings once. Thread-safe. */
+/* This process's platform, found once, since cuFile too reads its settings once. Thread-safe. */
 const struct hr_gds_platform *hr_gds_platform(void);
 
 #endif

@@ -47,7 +47,7 @@ HR_RESET_AFTER_FORK(reset_registry)
 
 /* The static functions need the lock. */
 
-/* Leaves it for later while a call names its address as unregistered, perhaps with more bytes. */
+/* Defers while a running call uses the address as unregistered, perhaps for more bytes. */
 static int tell_cufile(hr_registration *entry)
 {
     HR_LIST_FOR_EACH (link, &registry.loans) {

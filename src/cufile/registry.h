@@ -10,7 +10,7 @@
 #include "gpu/context.h"
 #include "headrace/gds.h"
 
-/* With `now`, for which cuFile must be open, it is registered here; otherwise at its first use. */
+/* Registers the memory at its first use, or at once with `now`, for which cuFile must be open. */
 int hr_registry_add(struct hr_context *context, char *address, size_t size, bool now,
                     hr_registration **registration);
 void hr_registry_remove(hr_registration *registration);
@@ -23,7 +23,7 @@ struct hr_registry_loan {
     struct hr_list link;
 };
 
-/* cuFile must be open. Until it is returned, also after an error, the loan stays put and holds. */
+/* cuFile must be open. Return the loan even after an error, and do not move it until then. */
 int hr_registry_borrow(char *address, size_t size, struct hr_registry_loan *loan);
 void hr_registry_return(struct hr_registry_loan *loan);
 

@@ -22,13 +22,13 @@ struct hr_cufile_scope {
 };
 
 /*
- * Brackets every call into cuFile. It fails in a forked child and once the
- * process is exiting, when cuFile's own destructors may have run.
+ * Call these around every cuFile call. Entering fails in a forked child and once the process is
+ * exiting, when cuFile's own destructors may have run.
  */
 int hr_cufile_enter(const struct hr_context *context, struct hr_cufile_scope *scope);
 void hr_cufile_leave(struct hr_cufile_scope *scope);
 
-/* The same for calls that need no context. It leaves the thread's error alone. */
+/* hr_cufile_enter for calls that need no context. It leaves the thread's error alone. */
 bool hr_cufile_try_enter(struct hr_cufile_scope *scope);
 
 enum hr_cufile_io {

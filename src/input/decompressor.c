@@ -15,18 +15,18 @@ struct hr_decompressor {
     const struct hr_codec *codec;
     struct hr_pieces *input;
     struct hr_block buffers[2];
-    unsigned filling; /* which of the two */
+    unsigned filling; /* the index of the buffer that the worker fills */
     struct hr_job_group group;
     struct hr_job job;
     bool is_running; /* the job was posted, and has not been waited for */
     unsigned fork_generation;
     struct hr_latch retired;
 
-    /* The worker's, while the job is running. */
+    /* Only the worker uses the rest while the job is running. */
     void *state;
     struct hr_flow flow;
     bool is_in_frame;
-    bool is_starved; /* it can give nothing more without input */
+    bool is_starved; /* the decoder needs more input */
     const char *fault;
 };
 

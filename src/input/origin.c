@@ -37,7 +37,7 @@ static int give_pipe(struct hr_origin *origin, struct hr_pipe pipe)
     return 0;
 }
 
-/* `fd` is the result of a call that opens one. */
+/* `fd` may be the -1 of a failed open, with errno still set. */
 static int give_descriptor(struct hr_origin *origin, int fd)
 {
     if (fd < 0) {
@@ -137,8 +137,8 @@ int hr_origins_list(const hr_input *inputs, size_t count, struct hr_call *call,
 
 static int open_path(struct hr_origin *origin, struct hr_call *call)
 {
-    if (origin->place != NULL) {
-        return hr_file_open(origin->place, NULL, "r", &origin->file);
+    if (origin->real_path != NULL) {
+        return hr_file_open(origin->real_path, NULL, "r", &origin->file);
     }
     struct stat status;
     if (hr_is_url(origin->name) || stat(origin->name, &status) < 0 || !has_no_offsets(&status)) {
@@ -177,10 +177,10 @@ int hr_origin_open(struct hr_origin *origin, struct hr_call *call)
 
 void hr_origin_rest(struct hr_origin *origin)
 {
-    if (origin->is_path && origin->place == NULL && !hr_is_url(origin->name)) {
-        origin->place = realpath(origin->name, NULL); /* the program may change its folder */
+    if (origin->is_path && origin->real_path == NULL && !hr_is_url(origin->name)) {
+        origin->real_path = realpath(origin->name, NULL); /* the program may change its folder */
     }
-    if (origin->place != NULL) {
+    if (origin->real_path != NULL) {
         hr_close(origin->file);
         origin->file = NULL;
     }
@@ -191,5 +191,5 @@ void hr_origin_free(struct hr_origin *origin)
     hr_close(origin->file);
     hr_pipe_close(origin->pipe);
     free(origin->name);
-    free(origin->place);
+    free(origin->real_path);
 }

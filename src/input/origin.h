@@ -7,13 +7,13 @@
 
 struct hr_origin {
     char *name;
-    bool is_path; /* so it is opened by its name, when it is needed */
-    char *place;  /* its path from the root, once it has rested */
+    bool is_path;    /* it is opened by name, when it is needed */
+    char *real_path; /* the absolute path, once hr_origin_rest has found it */
     hr_file *file;
     struct hr_pipe *pipe;
     const uint8_t *data;
-    bool is_on_gpu;    /* `data` is */
-    bool is_measured;  /* the next two are known */
+    bool is_on_gpu;    /* `data` is GPU memory */
+    bool is_measured;  /* `size` and `modified` are known */
     uint64_t size;     /* 0 for a pipe */
     uint64_t modified; /* of a path's file */
 };

@@ -4,7 +4,7 @@
 
 #include "base/array.h"
 
-/* Zero at first, but for `usual`. */
+/* Zero at first, except for `usual`. */
 struct hr_paths {
     /* An extended pattern for fnmatch. A folder that has files with such names gives only those. */
     const char *usual;
@@ -13,8 +13,8 @@ struct hr_paths {
 };
 
 /*
- * Adds them in the order of their names. A folder's files count at any depth, except below a name
- * that starts with . or _. Anything that is no pattern or folder is added as it is.
+ * Adds the path's files in the order of their names. A folder's files count at any depth, except
+ * below a name that starts with . or _. Anything that is no pattern or folder is added as it is.
  */
 int hr_paths_expand(struct hr_paths *paths, const char *path);
 

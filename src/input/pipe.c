@@ -10,7 +10,7 @@
 
 #define BLOCK_SIZE HR_MIB
 
-/* From here on it is worth asking how much memory there is. */
+/* With this many blocks, it is worth checking how much memory is left. */
 #define MANY_BLOCKS 256
 
 static uint8_t **block_at(const struct hr_pipe *pipe, size_t index)

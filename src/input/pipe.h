@@ -10,12 +10,12 @@ struct hr_bytes {
     size_t size;
 };
 
-/* Zero at first, but for where the bytes come from. */
+/* Zero at first, except for `fd`, or `read` and `user_data`. */
 struct hr_pipe {
-    int fd; /* its own; -1 with `read` */
+    int fd; /* owned by the pipe; -1 with `read` */
     int64_t (*read)(void *user_data, void *buffer, size_t size);
     void *user_data;
-    bool forgets; /* no reader will go back any more */
+    bool forgets; /* no reader will go back, so used blocks are freed */
 
     struct hr_array blocks; /* of pointers; NULL for one that is forgotten */
     size_t forgotten;
@@ -24,13 +24,13 @@ struct hr_pipe {
 };
 
 /*
- * Up to `most` bytes from `offset`, which is at most the size so far, or none at the end. If it
- * forgets, they last until the next call.
+ * Gives up to `most` bytes from `offset`, which is at most `size`, or none at the end. With
+ * `forgets`, they last only until the next call.
  */
 int hr_pipe_at(struct hr_pipe *pipe, struct hr_call *call, uint64_t offset, size_t most,
                struct hr_bytes *bytes);
 
-/* Frees it too, or ignores NULL. */
+/* Closes and frees the pipe. Ignores NULL. */
 void hr_pipe_close(struct hr_pipe *pipe);
 
 #endif

@@ -10,16 +10,16 @@
 #include "save/job.h"
 #include "source/mirrors.h"
 
-/* The requests around a save's uploads soon give up on a server that fails. */
-#define CHORE_RETRIES 2
-#define CHORE_TIMEOUT 10
+/* Upkeep is every request of a save but its uploads. It soon gives up on a failing server. */
+#define UPKEEP_RETRIES 2
+#define UPKEEP_TIMEOUT 10
 
 struct bucket {
     struct hr_store store;
     struct hr_object *object; /* the target's */
     char *url;                /* of the folder, with its final slash */
-    struct hr_call chores;    /* those requests, which go on after the point of no return */
-    uint64_t gives_up_at;     /* on deleting, once the caller has asked to stop; else 0 */
+    struct hr_call upkeep;    /* separate, since it goes on after the point of no return */
+    uint64_t gives_up_at;     /* when to stop deleting after a cancel, or 0 */
 };
 
 static struct bucket *bucket_of(struct hr_store *store)
@@ -72,9 +72,9 @@ static int run_query(struct bucket *bucket, const char *prefix, struct hr_bucket
     hr_text_add(&key, hr_locate(bucket->url).path + 1);
     hr_text_add(&key, prefix);
     query.prefix = key.data;
-    struct hr_cancel_check cancel = hr_call_cancel_check(&bucket->chores);
+    struct hr_cancel_check cancel = hr_call_cancel_check(&bucket->upkeep);
     int rc = hr_text_check(&key);
-    rc = rc < 0 ? rc : hr_bucket_list(bucket->object, &query, &bucket->chores.settings, &cancel);
+    rc = rc < 0 ? rc : hr_bucket_list(bucket->object, &query, &bucket->upkeep.settings, &cancel);
     free(key.data);
     return rc;
 }
@@ -96,7 +96,7 @@ static int open_file(struct hr_store *store, const char *name, hr_file **file)
     struct hr_text url = {0};
     int rc = url_of(bucket, name, &url);
     rc = rc != 0 ? rc
-                 : hr_file_open_in(&bucket->chores, url.data, "r", bucket->object->access, file);
+                 : hr_file_open_in(&bucket->upkeep, url.data, "r", bucket->object->access, file);
     free(url.data);
     return rc;
 }
@@ -130,7 +130,7 @@ static bool is_unstopped(void *stop, uint64_t nbytes)
     return !hr_latch_is_open(stop);
 }
 
-/* A PUT would bring back one that another save has deleted, and hide that from its holder. */
+/* A PUT would bring back a lease that another save has deleted, and its holder would not know. */
 static int renew(struct bucket *bucket, const char *name, const struct hr_latch *stop)
 {
     hr_options options = HR_OPTIONS_INIT;
@@ -140,7 +140,7 @@ static int renew(struct bucket *bucket, const char *name, const struct hr_latch 
     struct hr_text url = {0};
     hr_file *file = NULL;
     int rc = hr_call_begin(&call, HR_WRITE, &options);
-    call.settings = bucket->chores.settings;
+    call.settings = bucket->upkeep.settings;
     rc = rc < 0 ? rc : url_of(bucket, name, &url);
     rc = rc != 0 ? rc : hr_file_open_in(&call, url.data, "r", bucket->object->access, &file);
     rc = rc < 0 ? rc : upload_as(bucket, &call, name, (struct hr_upload){0});
@@ -156,7 +156,7 @@ static int touch(struct hr_store *store, const char *name, const struct hr_latch
         return renew(bucket, name, stop);
     }
     struct hr_call *call =
-        store->call->outcome == HR_OUTCOME_SUCCEEDED ? &bucket->chores : store->call;
+        store->call->outcome == HR_OUTCOME_SUCCEEDED ? &bucket->upkeep : store->call;
     return upload_as(bucket, call, name, (struct hr_upload){0});
 }
 
@@ -164,15 +164,15 @@ static int remove_object(struct hr_store *store, const char *name, const char *u
 {
     struct bucket *bucket = bucket_of(store);
     bool is_cancelled = store->call->outcome == HR_OUTCOME_CANCELLED ||
-                        bucket->chores.outcome == HR_OUTCOME_CANCELLED;
+                        bucket->upkeep.outcome == HR_OUTCOME_CANCELLED;
     if (is_cancelled && bucket->gives_up_at == 0) {
         bucket->gives_up_at = hr_tidying_deadline(true);
     }
-    struct hr_cancel_check cancel = hr_call_cancel_check(&bucket->chores);
+    struct hr_cancel_check cancel = hr_call_cancel_check(&bucket->upkeep);
     struct hr_object *object;
     int rc = object_named(bucket, name, &object);
     if (rc == 0) {
-        rc = hr_object_delete(object, upload, &bucket->chores.settings,
+        rc = hr_object_delete(object, upload, &bucket->upkeep.settings,
                               is_cancelled ? bucket->gives_up_at : hr_tidying_deadline(false),
                               &cancel);
     }
@@ -257,16 +257,16 @@ int hr_bucket_open(const struct hr_target *target, struct hr_call *call, struct 
     }
     *store = &bucket->store;
     bucket->store = (struct hr_store){
-        .calls = &calls, .writer = &writer, .call = call, .reading = &bucket->chores};
+        .calls = &calls, .writer = &writer, .call = call, .reading = &bucket->upkeep};
     hr_options options = HR_OPTIONS_INIT;
     options.on_progress = may_go_on;
     options.user_data = bucket;
-    int rc = hr_call_begin(&bucket->chores, HR_READ, &options);
-    struct hr_settings *settings = &bucket->chores.settings;
+    int rc = hr_call_begin(&bucket->upkeep, HR_READ, &options);
+    struct hr_settings *settings = &bucket->upkeep.settings;
     *settings = call->settings;
     settings->require_gds = false;
-    settings->remote_retries = hr_min(settings->remote_retries, CHORE_RETRIES);
-    settings->remote_timeout = hr_min(settings->remote_timeout, CHORE_TIMEOUT);
+    settings->remote_retries = hr_min(settings->remote_retries, UPKEEP_RETRIES);
+    settings->remote_timeout = hr_min(settings->remote_timeout, UPKEEP_TIMEOUT);
     struct hr_text url = {0};
     hr_url_add_child(&url, target->folder_path, strlen(target->folder_path), target->name);
     bucket->url = url.data;

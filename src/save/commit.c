@@ -42,8 +42,8 @@ static bool has_abandoned(const struct hr_marks *marks)
     return false;
 }
 
-/* The leases come before the index, so an earlier save shows in one or the other. */
-static int look_around(struct hr_save_job *job, struct hr_commit *commit, bool wants_lease)
+/* Leases are listed before the index is read, so an earlier save shows in one or the other. */
+static int find_earlier_saves(struct hr_save_job *job, struct hr_commit *commit, bool wants_lease)
 {
     struct hr_store *store = job->store;
     const struct hr_target *target = &job->target;
@@ -59,7 +59,7 @@ static int look_around(struct hr_save_job *job, struct hr_commit *commit, bool w
                : 0;
 }
 
-static int announce(struct hr_save_job *job, struct hr_commit *commit, bool wants_lease)
+static int take_lease(struct hr_save_job *job, struct hr_commit *commit, bool wants_lease)
 {
     struct hr_store *store = job->store;
     const struct hr_target *target = &job->target;
@@ -74,7 +74,7 @@ static int announce(struct hr_save_job *job, struct hr_commit *commit, bool want
         job->has_lease = false;
         rc = hr_lease_end(&commit->lease, false);
     }
-    /* Now, since what dead saves left may take the room that this one needs. */
+    /* Reclaim first, since what dead saves left may take the room that this save needs. */
     if ((rc == 0 || rc == -ENOSPC || rc == -EDQUOT) && has_abandoned(&commit->earlier)) {
         hr_reclaim(job, NULL);
         rc = rc < 0 ? store->calls->touch(store, commit->lease.name, NULL) : 0;
@@ -110,8 +110,7 @@ static bool is_from_later_save(const struct hr_save_job *job, const struct hr_co
 {
     const struct hr_predecessor *start = &commit->at_start;
     uint64_t token = hr_index_token(&end->index);
-    /* Only a native token shows a lease, but a folder on a disk may have another id in each mount.
-     */
+    /* Only a native token shows a lease, but a local folder's id may differ between mounts. */
     bool had_lease = job->store->folder != NULL ? token != HR_NO_TOKEN
                                                 : hr_token_is_native(token, job->store->id);
     bool has_later_index = job->has_lease && commit->knows_earlier && start->is_known &&
@@ -123,7 +122,10 @@ static bool is_from_later_save(const struct hr_save_job *job, const struct hr_co
             was_made_later(job, &start->rivals[0].status, &end->rivals[0].status));
 }
 
-/* For the next save, if this one is killed. Beside an index, native shards are found by name. */
+/*
+ * Records the old shards for the next save, in case this one is killed. Beside an index, native
+ * shards need no record, since their names identify them.
+ */
 static int list_replaced_shards(struct hr_save_job *job, struct hr_commit *commit)
 {
     const struct hr_predecessor *old = &commit->at_end;
@@ -154,7 +156,7 @@ int hr_commit_check(struct hr_save_job *job)
     return rc == 0 && is_overtaken ? HR_OVERTAKEN : rc;
 }
 
-static void withdraw(struct hr_save_job *job, struct hr_commit *commit)
+static void roll_back(struct hr_save_job *job, struct hr_commit *commit)
 {
     struct hr_store *store = job->store;
     int rc = 0;
@@ -193,7 +195,7 @@ static int tidy(struct hr_save_job *job, struct hr_commit *commit)
     int rc = remove_rivals(job, commit, &had_rival);
     struct hr_saved_error error;
     hr_error_save(&error);
-    /* First, so that of two saves that end together, one finds the other's shards unclaimed. */
+    /* The lease ends first, so of two saves that end together one reclaims the other's shards. */
     if (hr_lease_end(&commit->lease, true) < 0) {
         hr_store_warn(job->store, "The empty file '%.100s' could not be deleted: %s.",
                       commit->lease.name, hr_last_error()->cause);
@@ -222,8 +224,8 @@ static int write_and_commit(struct hr_save_job *job, struct hr_commit *commit)
 {
     bool is_sharded = job->target.is_sharded;
     bool wants_lease = is_sharded || is_large_upload(job);
-    int rc = look_around(job, commit, wants_lease);
-    rc = rc < 0 ? rc : announce(job, commit, wants_lease);
+    int rc = find_earlier_saves(job, commit, wants_lease);
+    rc = rc < 0 ? rc : take_lease(job, commit, wants_lease);
     rc = rc == 0 && is_sharded ? write_shards(job, commit) : rc;
     return rc < 0 ? rc
                   : job->store->writer->commit(job, is_sharded ? &job->layout.index
@@ -251,7 +253,7 @@ int hr_commit_run(struct hr_save_job *job)
         }
         hr_lease_end(&commit.lease, false);
     } else {
-        withdraw(job, &commit);
+        roll_back(job, &commit);
     }
     if (rc == HR_OVERTAKEN) {
         hr_store_warn(job->store,

@@ -1,4 +1,4 @@
-/* A store that is a local folder. disk.c has its names, and disk_writer.c writes its files. */
+/* A store that is a local folder. disk.c manages its entries, and disk_writer.c writes files. */
 #ifndef HR_SAVE_DISK_H
 #define HR_SAVE_DISK_H
 
@@ -10,7 +10,7 @@ struct hr_disk {
     struct hr_folder folder;
     unsigned fork_generation;
 
-    /* The writer's. */
+    /* Used by disk_writer.c. */
     struct hr_draft draft;             /* of the target's file or index */
     struct hr_permissions permissions; /* of the old checkpoint's data */
     bool is_sequential;                /* the mount takes writes only in order */
@@ -23,7 +23,7 @@ static inline struct hr_disk *hr_disk_of(struct hr_store *store)
 
 extern const struct hr_writer_calls hr_disk_writer;
 
-/* Finds out by trying, on the mounts that may. `name` is the target's. */
+/* Tries a rename, on the kinds of mount that may lack it. `name` is the target's. */
 bool hr_disk_lacks_rename(const struct hr_store *store, const char *name);
 
 /* A new name for a draft of the file `name`. */

@@ -22,20 +22,20 @@ struct hr_save_job {
 
     bool has_lease;
 
-    /* The writer's to set. */
+    /* Set by the store's writer. */
     uint64_t began;        /* by the store's clock, or 0 if it does not tell when files are made */
-    bool may_be_committed; /* also by a step that failed */
+    bool may_be_committed; /* a step has committed the save, or failed after it may have */
 
-    struct hr_commit *commit; /* commit.c's own */
+    struct hr_commit *commit; /* private to commit.c */
 };
 
-/* Does all of the save that is left once it is its turn. */
+/* Runs the save, once it is its turn. */
 int hr_commit_run(struct hr_save_job *job);
 
 /* What hr_commit_check gives if a save that started later has committed already. */
 #define HR_OVERTAKEN 1
 
-/* Returns 0 if the writer may commit. It returns any other result as its own. */
+/* Returns 0 if the writer may commit. The writer must pass on any other result. */
 int hr_commit_check(struct hr_save_job *job);
 
 #endif

@@ -19,7 +19,7 @@ static void reset_held(void)
 }
 HR_RESET_AFTER_FORK(reset_held)
 
-/* On a thread of its own, since the save's may sit in one sync or one request for a long time. */
+/* Runs on its own thread, since the save's thread may block for long in a sync or a request. */
 static void *keep_renewing(void *argument)
 {
     struct hr_lease *lease = argument;
@@ -42,8 +42,7 @@ int hr_lease_begin(struct hr_lease *lease, struct hr_store *store, struct hr_mar
     hr_list_append(&held.leases, &lease->link);
     pthread_mutex_unlock(&held.lock);
     int rc = store->calls->touch(store, lease->name, NULL);
-    /* Without renewals it still lasts its term, and hr_lease_confirm tells if that was too short.
-     */
+    /* Without the thread a lease still lasts its term, and hr_lease_confirm tells if it lapsed. */
     lease->has_thread = rc == 0 && hr_thread_start("headrace-lease", keep_renewing, lease) == 0;
     hr_latch_open(&lease->thread_is_set_up);
     return rc;

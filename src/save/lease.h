@@ -21,22 +21,22 @@ struct hr_lease {
     struct hr_latch thread_has_ended;
 };
 
-/* It must be ended, also after a failure. Errors have their cause alone. */
+/* hr_lease_end must follow, also after a failure. Errors give the cause alone. */
 int hr_lease_begin(struct hr_lease *lease, struct hr_store *store, struct hr_mark mark);
 
 /* Fails if another process has taken its holder for dead, and so may have deleted its files. */
 int hr_lease_confirm(const struct hr_lease *lease);
 
-/* Ignores one that is not held. Without `deletes`, a later save will find it abandoned. */
+/* Ignores a lease that is not held. Without `deletes`, a later save will find it abandoned. */
 int hr_lease_end(struct hr_lease *lease, bool deletes);
 
-/* Makes it count as held for a while after its end, since a request of its save may yet arrive. */
+/* Counts the lease as held for a while after its end, since a request may still be in flight. */
 void hr_lease_linger(const struct hr_lease *lease);
 
-/* Whether this process holds one with that token. Thread-safe. */
+/* Whether this process holds a lease with that token. Thread-safe. */
 bool hr_lease_is_ours(uint64_t token);
 
-/* The same for one that the calling thread took. */
+/* Whether the calling thread took a lease with that token, and still holds it. */
 bool hr_lease_is_this_threads(uint64_t token);
 
 #endif

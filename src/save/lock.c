@@ -42,7 +42,7 @@ static bool has_other_holder(const struct hr_lease *lock, uint32_t key)
 int hr_lock_try(struct hr_lease *lock, struct hr_store *store, const char *target_name)
 {
     struct hr_mark mark = hr_mark_new(HR_MARK_LOCK, target_name, hr_token_new(store->id, false));
-    /* It may fail: a full disk is no reason to leave a stale checkpoint. */
+    /* A failure is ignored: a full disk is no reason to leave a stale checkpoint. */
     hr_lease_begin(lock, store, mark);
     if (!has_other_holder(lock, mark.key)) {
         return 0;
@@ -66,7 +66,7 @@ int hr_lock_take(struct hr_lease *lock, struct hr_store *store, const char *targ
         if (!hr_call_may_tidy(store->call)) {
             return hr_fail(HR_ERROR_SYSTEM, EINTR, "the wait for another save was interrupted");
         }
-        /* At first in proportion to what a try takes on this store. */
+        /* The pause doubles, from a few times what one try takes on this store. */
         pause = hr_clamp(hr_max(2 * pause, 4 * (hr_now() - started)), HR_MILLISECOND, HR_SECOND);
         hr_sleep(hr_random() % pause);
     }

@@ -8,13 +8,13 @@
 #include "save/lease.h"
 
 /*
- * Takes the lock on that target, which hr_lease_end releases, or fails with -EBUSY. A thread passes
- * its own, since a signal handler may save too. A store that cannot keep locks lets everyone pass.
- * Errors have their cause alone.
+ * Takes the lock on that target, which hr_lease_end releases, or fails with -EBUSY. It ignores a
+ * lock of the calling thread's, since a signal handler may save too. On a store that cannot keep
+ * locks it always succeeds. Errors give the cause alone.
  */
 int hr_lock_try(struct hr_lease *lock, struct hr_store *store, const char *target_name);
 
-/* The same, but it tries for long enough to outlast a dead holder, unless on_progress ends that. */
+/* Repeats hr_lock_try for long enough to outlast a dead holder, unless on_progress cancels. */
 int hr_lock_take(struct hr_lease *lock, struct hr_store *store, const char *target_name);
 
 #endif

@@ -35,7 +35,7 @@ struct hr_mark {
     uint64_t token;
 };
 
-/* This process's. */
+/* A mark that belongs to this process. */
 struct hr_mark hr_mark_new(enum hr_mark_kind kind, const char *target_name, uint64_t token);
 
 void hr_mark_name(const struct hr_mark *mark, char name[NAME_MAX + 1]);
@@ -56,11 +56,11 @@ struct hr_marks {
     struct hr_listing listing;
 };
 
-/* Lists the folder's marks, and judges each. Free them after a failure too. */
+/* Lists the folder's marks, and finds which are abandoned. Free them after a failure too. */
 int hr_marks_find(struct hr_store *store, struct hr_marks *marks);
 void hr_marks_free(struct hr_marks *marks);
 
-/* How many with that key are in use. */
+/* How many leases with that key are in use. */
 size_t hr_marks_count_leases(const struct hr_marks *marks, uint32_t key);
 
 /* The lease with that token, or NULL. */

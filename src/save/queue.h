@@ -11,7 +11,7 @@ struct hr_turn {
     unsigned fork_generation;
     pthread_t caller;
     bool blocks_caller;
-    atomic_bool is_overtaken; /* by a save from its own on_progress, as a signal handler makes */
+    atomic_bool is_overtaken; /* a later save, nested in its on_progress, has committed */
 };
 
 /* Turns with equal keys have one target. */
@@ -20,13 +20,13 @@ void hr_turn_join(struct hr_turn *turn, uint64_t key);
 /* Whether an earlier turn cannot go on until the calling thread has returned. */
 bool hr_turn_is_nested(const struct hr_turn *turn);
 
-/* Waits for the turns before it. A nested one passes those, so it must keep the calling thread. */
+/* Waits for the earlier turns. A nested turn skips the wait, so it must stay on this thread. */
 int hr_turn_await(struct hr_turn *turn, struct hr_call *call);
 
-/* Says that another thread goes on with it. */
+/* Records that another thread will finish the save. */
 void hr_turn_hand_over(struct hr_turn *turn);
 
-/* Ignores one that has not joined. */
+/* Ignores a turn that has not joined. */
 void hr_turn_leave(struct hr_turn *turn, bool has_committed);
 
 #endif

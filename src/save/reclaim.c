@@ -12,7 +12,7 @@ struct sweep {
     bool is_after_commit;
     char prefix[NAME_MAX + 1]; /* of the target's shards */
     struct hr_marks marks;
-    struct hr_listing doomed;
+    struct hr_listing to_delete;
 };
 
 static bool is_own_shard(const char *shard)
@@ -40,25 +40,25 @@ static bool may_remove(const struct sweep *sweep, const struct hr_found_mark *fo
            (!sweep->store->lacks_rename || (is_targets && sweep->is_after_commit));
 }
 
-/* A shard goes only with its lease, or a save that merely seems dead could commit without it. */
-static int doom(struct sweep *sweep, const char *name, const char *upload)
+/* Deletes a shard only with its lease, or a save that only seems dead could commit without it. */
+static int plan_deletion(struct sweep *sweep, const char *name, const char *upload)
 {
     const struct hr_found_mark *lease = hr_marks_lease(&sweep->marks, hr_shard_token(name));
     if ((lease != NULL && !may_remove(sweep, lease)) ||
         (upload == NULL && strcmp(name, sweep->job->target.name) == 0)) {
         return 0;
     }
-    for (size_t i = 0; upload == NULL && i < sweep->doomed.count; i++) {
-        if (sweep->doomed.items[i].upload == NULL &&
-            strcmp(sweep->doomed.items[i].name, name) == 0) {
+    for (size_t i = 0; upload == NULL && i < sweep->to_delete.count; i++) {
+        if (sweep->to_delete.items[i].upload == NULL &&
+            strcmp(sweep->to_delete.items[i].name, name) == 0) {
             return 0;
         }
     }
-    return hr_listing_add(&sweep->doomed, name, upload, 0);
+    return hr_listing_add(&sweep->to_delete, name, upload, 0);
 }
 
 /* A shard without a native token may be on its way here, by a copy or a save that has no lease. */
-static bool may_be_left(const struct sweep *sweep, const struct hr_listed *file)
+static bool is_leftover(const struct sweep *sweep, const struct hr_listed *file)
 {
     char expected[NAME_MAX + 1];
     uint64_t token = hr_shard_token(file->name);
@@ -86,8 +86,8 @@ static bool is_upload_of_dead_save(const struct sweep *sweep, const struct hr_li
            hr_marks_count_leases(&sweep->marks, key) <= (sweep->job->has_lease ? 1U : 0U);
 }
 
-/* Other programs use the same names again, so a file that is newer than the list is not its own. */
-static int doom_listed_in(struct sweep *sweep, const struct hr_listed *list)
+/* Other programs reuse names, so a file that is newer than the list is not the one it means. */
+static int plan_deletion_of_listed(struct sweep *sweep, const struct hr_listed *list)
 {
     struct hr_index index = {0};
     int rc = 0;
@@ -97,7 +97,7 @@ static int doom_listed_in(struct sweep *sweep, const struct hr_listed *list)
         if (rc == 0 && is_own_shard(shard) &&
             sweep->store->calls->look(sweep->store, shard, &status) == 0 &&
             status.modified <= list->modified) {
-            rc = doom(sweep, shard, NULL);
+            rc = plan_deletion(sweep, shard, NULL);
         }
     }
     hr_index_free(&index);
@@ -122,16 +122,15 @@ static int remove_marks(struct sweep *sweep, bool takes_lists)
     return rc;
 }
 
-/* The files are listed before the leases, so each whose save is still running has its lease seen.
- */
-static int find_doomed(struct sweep *sweep, const struct hr_listing *replaced)
+/* Files are listed before leases, so the lease of any file whose save is running is seen. */
+static int find_deletions(struct sweep *sweep, const struct hr_listing *replaced)
 {
     struct hr_store *store = sweep->store;
     const struct hr_target *target = &sweep->job->target;
     bool has_shards = target->is_sharded || target->rival[0] != '\0';
     struct hr_listing files = {0};
     int rc = has_shards ? store->calls->list(store, sweep->prefix, HR_LIST_TIMES, &files) : 0;
-    /* It takes a permission of its own, so a failure here must not stop the rest. */
+    /* Listing uploads needs a permission of its own, so a failure must not stop the rest. */
     if (rc == 0 && !sweep->is_after_commit) {
         store->calls->list(store, "", HR_LIST_UPLOADS, &files);
         /* MinIO lists uploads only by their whole key. */
@@ -140,25 +139,25 @@ static int find_doomed(struct sweep *sweep, const struct hr_listing *replaced)
     rc = rc < 0 ? rc : hr_marks_find(store, &sweep->marks);
     for (size_t i = 0; rc == 0 && i < files.count; i++) {
         const struct hr_listed *file = &files.items[i];
-        if (may_be_left(sweep, file) ||
+        if (is_leftover(sweep, file) ||
             (file->upload != NULL && is_upload_of_dead_save(sweep, file))) {
-            rc = doom(sweep, file->name, file->upload);
+            rc = plan_deletion(sweep, file->name, file->upload);
         }
     }
     hr_listing_free(&files);
     for (size_t i = 0; rc == 0 && replaced != NULL && i < replaced->count; i++) {
-        rc = doom(sweep, replaced->items[i].name, NULL);
+        rc = plan_deletion(sweep, replaced->items[i].name, NULL);
     }
     for (size_t i = 0; rc == 0 && i < sweep->marks.count; i++) {
         const struct hr_found_mark *found = &sweep->marks.items[i];
         if (found->mark.kind == HR_MARK_REPLACED && may_remove(sweep, found)) {
-            rc = doom_listed_in(sweep, found->listed);
+            rc = plan_deletion_of_listed(sweep, found->listed);
         }
     }
     return rc;
 }
 
-/* Where a mount cannot rename, a save that died in its commit may have left no index but these. */
+/* Where a mount cannot rename, the draft of a save that died may be the only index left. */
 static int spare_shards_of_drafts(struct sweep *sweep)
 {
     int rc = 0;
@@ -166,7 +165,7 @@ static int spare_shards_of_drafts(struct sweep *sweep)
         const struct hr_found_mark *found = &sweep->marks.items[i];
         if (found->mark.kind == HR_MARK_DRAFT &&
             found->mark.key == hr_target_key(sweep->job->target.name)) {
-            rc = hr_drop_named_by(sweep->store, found->listed->name, &sweep->doomed);
+            rc = hr_drop_named_by(sweep->store, found->listed->name, &sweep->to_delete);
         }
     }
     return rc;
@@ -197,21 +196,21 @@ void hr_reclaim(struct hr_save_job *job, const struct hr_listing *replaced)
                           .now = hr_store_now(job->store),
                           .is_after_commit = replaced != NULL};
     hr_shard_prefix(job->target.name, sweep.prefix);
-    int rc = find_doomed(&sweep, replaced);
+    int rc = find_deletions(&sweep, replaced);
     /* Leases go first, so a save that only seemed dead can no longer commit without its shards. */
     rc = rc < 0 ? rc : remove_marks(&sweep, false);
     /* The indexes are read last, so they include that of any save whose lease was not seen. */
-    rc = rc < 0 ? rc : hr_drop_referenced(job, NULL, &sweep.doomed);
+    rc = rc < 0 ? rc : hr_drop_referenced(job, NULL, &sweep.to_delete);
     if (rc == 0 && job->store->lacks_rename && !sweep.is_after_commit) {
         rc = spare_shards_of_drafts(&sweep);
     }
-    rc = rc < 0 ? rc : remove_files(job->store, &sweep.doomed);
+    rc = rc < 0 ? rc : remove_files(job->store, &sweep.to_delete);
     rc = rc < 0 ? rc : remove_marks(&sweep, true);
     if (rc < 0 && sweep.is_after_commit) {
         warn_of_leftovers(job);
     }
     hr_marks_free(&sweep.marks);
-    hr_listing_free(&sweep.doomed);
+    hr_listing_free(&sweep.to_delete);
 }
 
 void hr_reclaim_unlisted(struct hr_save_job *job, const struct hr_listing *replaced)

@@ -5,8 +5,8 @@
 #include "save/job.h"
 
 /*
- * Adds the shards that would go with that index. It may be anybody's, so only safetensors files
- * right beside it are taken for its own.
+ * Adds the shards to delete with that index. Anybody may have written it, so only safetensors files
+ * in its own folder count.
  */
 int hr_add_shards_of(const struct hr_index *index, struct hr_listing *files);
 
@@ -16,7 +16,7 @@ int hr_add_shards_of(const struct hr_index *index, struct hr_listing *files);
  */
 void hr_reclaim(struct hr_save_job *job, const struct hr_listing *replaced);
 
-/* The same for a store that cannot be listed, where only the shards of our own saves may go. */
+/* For a store that cannot be listed: deletes only the replaced shards that Headrace wrote. */
 void hr_reclaim_unlisted(struct hr_save_job *job, const struct hr_listing *replaced);
 
 #endif

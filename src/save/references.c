@@ -7,14 +7,13 @@
 #include "base/text.h"
 #include "input/head.h"
 
-/* A larger JSON file is parsed only if it starts like an index. A tokenizer's has many megabytes.
- */
+/* A larger JSON file, such as a tokenizer's, is parsed only if it starts like an index. */
 #define ALWAYS_PARSED HR_MIB
 
 struct search {
     struct hr_listing *files;
-    char real_folder[PATH_MAX]; /* theirs, with no links in it; "" in a bucket */
-    const char *way_down; /* from the index to them: "" if it is beside them, NULL if unknown */
+    char real_folder[PATH_MAX]; /* the files' folder, without links; "" in a bucket */
+    const char *way_down;       /* from the index to the files: "" if beside it, NULL if unknown */
 };
 
 static void drop_at(struct hr_listing *files, size_t place)
@@ -160,7 +159,7 @@ static int search_index(struct search *search, struct hr_store *store, const cha
     return rc;
 }
 
-/* That folder may be anybody's, so what cannot be read there is no reason to keep files here. */
+/* The parent folder may be anybody's, so an unreadable index there keeps no files here. */
 static void search_above(struct search *search, struct hr_store *above, const char *prefix,
                          const char *way_down)
 {

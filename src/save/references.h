@@ -12,7 +12,7 @@
 int hr_drop_referenced(const struct hr_save_job *job, const char *ignored,
                        struct hr_listing *files);
 
-/* The same for one file in the folder, whatever its name. It need not be an index. */
+/* Drops from `files` each that the file `name` names. That file need not be an index. */
 int hr_drop_named_by(struct hr_store *store, const char *name, struct hr_listing *files);
 
 #endif

@@ -13,14 +13,14 @@ static bool is_absent(int rc)
     return rc == -ENOENT || rc == -EACCES;
 }
 
-/* One that the store will not tell about may exist. */
+/* True also if the store fails to say. */
 static bool may_exist(struct hr_store *store, const char *name, struct hr_entry_status *status)
 {
     *status = (struct hr_entry_status){0};
     return !is_absent(store->calls->look(store, name, status));
 }
 
-/* Fails only if asking again might give it. */
+/* Fails only for errors that may pass. A missing or damaged index is left empty. */
 static int read_old_index(struct hr_save_job *job, const char *name, struct hr_predecessor *old)
 {
     int rc = hr_store_read_index(job->store, name, &old->index);
@@ -131,7 +131,7 @@ bool hr_rival_has_changed(struct hr_save_job *job, const struct hr_predecessor *
            now.version != old->rivals[0].status.version;
 }
 
-/* One that has changed since is a later save's. */
+/* A rival that has changed since it was found belongs to a later save. */
 static int remove_if_unchanged(struct hr_store *store, const struct hr_rival *rival)
 {
     struct hr_entry_status now;

@@ -15,7 +15,7 @@ struct hr_rival {
 /* The target's file or index, as it was before the commit. Zero at first. */
 struct hr_predecessor {
     struct hr_entry_status status; /* zero if there is none */
-    struct hr_rival rivals[2];     /* the second is HR_FOLDER_ITSELF */
+    struct hr_rival rivals[2];     /* the other form, and in a bucket HR_FOLDER_ITSELF */
     struct hr_index index;         /* the target's or the rival's */
     bool index_is_link;
     bool may_hide_rival; /* the store failed to tell whether there is one */
@@ -29,7 +29,7 @@ void hr_predecessor_free(struct hr_predecessor *old);
 /* Whether there is a rival now that is not the one which `old` found. */
 bool hr_rival_has_changed(struct hr_save_job *job, const struct hr_predecessor *old);
 
-/* After the commit. */
+/* Deletes the rivals that `old` found. Call it after the commit. */
 int hr_rivals_remove(struct hr_save_job *job, const struct hr_predecessor *old);
 
 #endif

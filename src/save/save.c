@@ -13,7 +13,7 @@ struct save {
     char path[]; /* for messages */
 };
 
-/* NULL, with a whole error, if it cannot be made. */
+/* On failure, gives NULL and sets an error that names the path. */
 static struct save *new_save(const char *path)
 {
     if (path == NULL) {
@@ -32,7 +32,7 @@ static struct save *new_save(const char *path)
     return save;
 }
 
-/* Gives up all that the caller could notice once the save has completed. */
+/* Releases everything whose use the caller could notice after the save has completed. */
 static void close_save(struct save *save)
 {
     hr_store_close(save->job.store);
@@ -159,7 +159,7 @@ int hr_save(const char *path, const hr_contents *contents, const hr_options *opt
     return hr_call_end(&call, rc, report) < 0 ? hr_fail_during("write", path) : 0;
 }
 
-/* It waits for the target's earlier save first, whose snapshot it can then use again. */
+/* Waits for the target's earlier save first, so that its snapshot's memory can be reused. */
 static int take_snapshot(struct hr_call *call, struct save *save)
 {
     const struct hr_layout *layout = &save->job.layout;
@@ -172,7 +172,7 @@ static int take_snapshot(struct hr_call *call, struct save *save)
                                       &save->job.snapshot);
 }
 
-/* If it succeeds, the save is the other thread's to free. */
+/* On success, the other thread frees the save. */
 static int hand_over(struct hr_call *call, struct save *save, uint64_t flags, hr_request **request)
 {
     int rc = (flags & HR_NO_SNAPSHOT) == 0 ? take_snapshot(call, save) : 0;
@@ -191,7 +191,7 @@ static int do_nothing(struct hr_call *call, void *argument)
     return 0;
 }
 
-/* On another thread it would wait for the save that it interrupts, which waits for its caller. */
+/* Stays on this thread. On another it would deadlock with the save that it interrupts. */
 static int run_nested(struct hr_call *call, struct save *save, hr_request **request)
 {
     int rc = run_save(call, save);

@@ -48,11 +48,11 @@ struct hr_store_calls {
     int (*look)(struct hr_store *store, const char *name, struct hr_entry_status *status);
     int (*open)(struct hr_store *store, const char *name, hr_file **file);
     /*
-     * Creates an empty file. With `stop`, it instead makes one that exists look new, may run on any
-     * thread, and gives up once that opens.
+     * Creates an empty file. With `stop`, it renews the time of an existing file instead, may run
+     * on any thread, and gives up once that latch opens.
      */
     int (*touch)(struct hr_store *store, const char *name, const struct hr_latch *stop);
-    /* A missing one is no failure. `upload` is NULL for a file. */
+    /* A missing file is no failure. `upload` is an incomplete upload's id, or NULL. */
     int (*remove)(struct hr_store *store, const char *name, const char *upload);
     void (*close)(struct hr_store *store);
 };
@@ -74,7 +74,7 @@ struct hr_store {
     const struct hr_folder *folder; /* NULL for a bucket */
     uint64_t id;                    /* the same on every machine; for hr_token_new */
     uint64_t address;               /* tells it from any other folder that this process uses */
-    int64_t clock_lead;             /* how far our clock is ahead of its own */
+    int64_t clock_lead;             /* how far our clock is ahead of the store's */
     bool lacks_rename;
     bool refuses_listing;
     struct hr_call *call;    /* whose settings and cancellation count; NULL for a bare lease */
@@ -88,7 +88,7 @@ int hr_bucket_open(const struct hr_target *target, struct hr_call *call, struct 
 /* Whether the bucket has any object in that folder. */
 int hr_bucket_exists(struct hr_store *store, bool *exists);
 
-/* A folder of many files is listed by only some of the saves into it, so each costs the same. */
+/* Only some saves list a folder of many files, so that the average cost stays bounded. */
 bool hr_disk_is_due_for_listing(const struct hr_store *store);
 
 /* Ignores NULL. */
@@ -100,7 +100,7 @@ static inline bool hr_listing_is_refused(int rc)
     return rc == -EACCES || rc == -ENOENT;
 }
 
-/* The time now by its clock. */
+/* The time now, by the store's clock. */
 uint64_t hr_store_now(const struct hr_store *store);
 
 /* Leaves the index empty after a failure. */

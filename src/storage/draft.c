@@ -15,7 +15,7 @@ int hr_draft_create(struct hr_draft *draft, const struct hr_folder *folder, cons
     *draft = (struct hr_draft){.folder = folder};
     snprintf(draft->name, sizeof draft->name, "%s", name);
     mode_t mode = is_private ? S_IRUSR | S_IWUSR : DEFFILEMODE;
-    /* It could never be given a name on a mount that has no hard links, or without /proc. */
+    /* A nameless file can be linked only on a mount with hard links, and only through /proc. */
     draft->fd =
         folder->is_fuse ? -1 : openat(folder->fd, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, mode);
     if (draft->fd >= 0 && access(hr_path_of_descriptor(draft->fd).text, F_OK) == 0) {
@@ -42,7 +42,7 @@ int hr_draft_create_in_place(struct hr_draft *draft, const struct hr_folder *fol
     return hr_fail_errno(EEXIST);
 }
 
-/* The name comes before the sync, because Btrfs skips that of a file which has none. */
+/* Links before it syncs, because Btrfs skips the sync of a nameless file. */
 int hr_draft_seal(struct hr_draft *draft, const struct hr_permissions *permissions)
 {
     if (!draft->is_linked && linkat(AT_FDCWD, hr_path_of_descriptor(draft->fd).text,

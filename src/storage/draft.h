@@ -10,31 +10,31 @@
 #include "storage/folder.h"
 #include "storage/permissions.h"
 
-/* Zeroed, it needs no discard. */
+/* A zeroed draft needs no discard. */
 struct hr_draft {
     const struct hr_folder *folder;
     int fd; /* -1 once it is sealed */
     bool is_linked;
     bool is_locked;
-    bool cannot_wait; /* for the target's lock, which a save that it interrupts may have */
-    bool is_kept;     /* discard leaves it */
+    bool cannot_wait; /* a save that this one interrupts may hold the target's lock */
+    bool is_kept;     /* hr_draft_discard must leave the file */
     bool was_copied;  /* publish could not rename it, and wrote the target in place */
     bool may_be_published;
     char name[NAME_MAX + 1];
 };
 
-/* `name` is one that does not exist. Until it is sealed, only the owner can read a private one. */
+/* `name` must not exist. Only the owner can read a private draft until it is sealed. */
 int hr_draft_create(struct hr_draft *draft, const struct hr_folder *folder, const char *name,
                     bool is_private);
 
 /*
- * The same on FUSE, for a draft that has the target's own name. No other save overwrites it until
- * it is sealed. Gives -EEXIST if another was first.
+ * hr_draft_create on FUSE, under the target's own name. No other save overwrites the draft until it
+ * is sealed. Gives -EEXIST if another save was first.
  */
 int hr_draft_create_in_place(struct hr_draft *draft, const struct hr_folder *folder,
                              const char *name, bool is_private);
 
-/* Gives it its name and the permissions, if they are known, makes it durable and closes it. */
+/* Gives the draft its name and any known permissions, makes it durable and closes it. */
 int hr_draft_seal(struct hr_draft *draft, const struct hr_permissions *permissions);
 
 /*

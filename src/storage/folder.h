@@ -9,11 +9,11 @@ struct hr_folder {
     int fd;
     bool syncs;
     bool is_fuse;
-    bool is_shared;      /* other machines may use it, whose deletions end our reads */
+    bool is_shared;      /* other machines may use it, and their deletions end our reads */
     char path[PATH_MAX]; /* for calls that take no descriptor; it follows a rename or a chdir */
 };
 
-/* With `makes`, creates it and its parents if they are missing. Close it after a failure too. */
+/* With `makes`, creates the folder and its parents if missing. Close it after a failure too. */
 int hr_folder_open(struct hr_folder *folder, const char *path, bool makes, bool syncs);
 void hr_folder_close(const struct hr_folder *folder);
 
@@ -30,11 +30,10 @@ void hr_folder_path_of(const struct hr_folder *folder, const char *name, char pa
 /* Whether that errno of rename(2) or link(2) means that the mount never does it. */
 bool hr_is_lacking_call(int errnum);
 
-/* Tries it on an empty folder called `name`, since such a mount may not let us delete a file. */
+/* Tries a rename on an empty folder called `name`, since the mount may refuse to delete files. */
 bool hr_folder_can_rename(const struct hr_folder *folder, const char *name, const char *new_name);
 
-/* Syncs a file that was written in it, and closes it. Takes the writes' result, and returns the
- * file's. */
+/* Syncs and closes a file of the folder. Returns `rc`, the writes' result, or any new error. */
 int hr_folder_close_file(const struct hr_folder *folder, int fd, int rc);
 
 #endif

@@ -99,7 +99,7 @@ static int check_kind(int fd, const struct stat *status, bool readable)
     if (S_ISFIFO(status->st_mode) || S_ISSOCK(status->st_mode)) {
         return hr_fail_argument("it is a pipe or a socket, which has no offsets");
     }
-    /* These would read as empty or end early. Writing to one such as /dev/null is fine. */
+    /* A character device would read as empty or end early. Writing to one is fine. */
     if (readable && S_ISCHR(status->st_mode)) {
         return hr_fail_argument("it is a character device, which has no size");
     }
@@ -277,7 +277,7 @@ int hr_sync_descriptor(int fd, bool may_lack_sync)
     return 0;
 }
 
-/* The file is itself a mount, as containers have. Since Linux 5.8. */
+/* Marks a file that is itself a mount point, as in containers. Since Linux 5.8. */
 #ifndef STATX_ATTR_MOUNT_ROOT
 #define STATX_ATTR_MOUNT_ROOT 0x2000
 #endif
@@ -298,7 +298,7 @@ int hr_local_check_not_overwritten(struct hr_local *file)
     if (hr_hash_number(modified, status.stx_size) == file->version) {
         return 0;
     }
-    /* Elsewhere it is far more likely to have been touched, as against a purge of old files. */
+    /* On other mounts a new time most likely means a touch, as users do to avoid a purge. */
     return hr_local_mount(file) == HR_MOUNT_FUSE ||
                    (status.stx_attributes & STATX_ATTR_MOUNT_ROOT) != 0
                ? hr_fail(HR_ERROR_SYSTEM, ESTALE, "it has been overwritten since it was opened")

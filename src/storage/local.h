@@ -25,7 +25,7 @@ struct hr_local {
     dev_t device;        /* of its file system */
     uint64_t version;    /* from its time and size at the open */
 
-    pthread_mutex_t opening_lock; /* for the next two */
+    pthread_mutex_t opening_lock; /* guards `mappable_fd` and `direct_fd` */
     int mappable_fd;
     int direct_fd;
     size_t direct_alignment;
@@ -37,7 +37,7 @@ struct hr_local {
      * of it, and later reads would be stale.
      */
     pthread_rwlock_t write_lock;
-    pthread_mutex_t write_turnstile; /* held while awaiting that, so neither kind starves */
+    pthread_mutex_t write_turnstile; /* held while waiting for write_lock, for fairness */
 
     /* Found when first asked for. */
     _Atomic enum hr_mount_kind mount;
@@ -46,8 +46,8 @@ struct hr_local {
 
     _Atomic uint64_t measured_at; /* when FUSE was last asked for the size */
 
-    _Atomic int residency_method; /* page_cache.c's own */
-    atomic_bool lacks_nowait;     /* spans.c's own */
+    _Atomic int residency_method; /* private to page_cache.c */
+    atomic_bool lacks_nowait;     /* private to spans.c */
 };
 
 int hr_local_open(struct hr_local *file, const char *path, const char *mode);
@@ -58,7 +58,7 @@ int hr_local_close(struct hr_local *file);
  * the file has fcntl locks, which that close would drop. */
 int hr_local_reopen_for_reading(const struct hr_local *file);
 
-/* For a forked child, which may have inherited them locked. */
+/* For a forked child, which may have inherited the locks while they were held. */
 void hr_local_reset_locks(struct hr_local *file);
 
 enum hr_mount_kind hr_local_mount(struct hr_local *file);
@@ -71,8 +71,10 @@ bool hr_local_is_streamed_object(struct hr_local *file);
 
 int hr_local_size(const struct hr_local *file, uint64_t *size);
 
-/* The same for a read that ends at `end`. It may miss what another machine has just done to the
- * file, but never so as to cut that read short. */
+/*
+ * The size, for a read that ends at `end`. It may miss what another machine has just done to the
+ * file, but never so as to cut that read short.
+ */
 int hr_local_size_for_read(struct hr_local *file, uint64_t end, uint64_t *size);
 
 /* Gives -ESTALE if it has changed since the open, in a place where saves cannot rename over it. */
@@ -89,7 +91,7 @@ int hr_local_reserve(const struct hr_local *file, uint64_t offset, uint64_t leng
 /* What O_DIRECT needs offsets and lengths to be multiples of, or 0 with the errno in `*refusal`. */
 size_t hr_local_enable_direct(struct hr_local *file, int *refusal);
 
-/* One that reads and writes, as a shared mapping needs, or a negative errno. The file keeps it. */
+/* A read-write descriptor for a shared mapping, which the file owns, or a negative errno. */
 int hr_local_mappable_descriptor(struct hr_local *file);
 
 /* With `may_lack_sync`, a descriptor whose kind has no fsync counts as synced. */

@@ -1,4 +1,4 @@
-/* Carries out operations on a local file in full, whatever the kernel does by halves. */
+/* Carries out operations on a local file in full, repeating short reads and writes. */
 #ifndef HR_STORAGE_LOCAL_IO_H
 #define HR_STORAGE_LOCAL_IO_H
 
@@ -12,7 +12,7 @@
 int hr_local_run(struct hr_local *file, enum hr_direction direction, bool use_ring,
                  struct hr_operation *operations, size_t count);
 
-/* These bracket I/O, and keep direct and buffered writes apart; see write_lock. */
+/* Call these around I/O, to keep direct and buffered writes apart; see write_lock. */
 void hr_local_begin_exclusion(struct hr_local *file, enum hr_direction direction, bool direct);
 void hr_local_end_exclusion(struct hr_local *file, enum hr_direction direction);
 

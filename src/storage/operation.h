@@ -11,9 +11,8 @@ enum hr_direction {
     HR_WRITE
 };
 
-/* The most operations that one thread has in flight: whole chunks, and small ones. */
-#define HR_MAX_BATCH 8
-#define HR_MAX_IN_FLIGHT 64
+#define HR_MAX_BATCH 8      /* the most whole chunks that one thread has in flight */
+#define HR_MAX_IN_FLIGHT 64 /* the most small operations */
 
 struct hr_operation {
     char *memory;

@@ -17,7 +17,7 @@
 /* Whoever keeps a file locked for this long without writing to it may never let go. */
 #define LOCK_PATIENCE (30 * HR_SECOND)
 
-/* A mount without locks lets everyone pass. */
+/* Always succeeds on a mount without locks. */
 static bool try_lock(int fd)
 {
     return flock(fd, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
@@ -72,7 +72,7 @@ struct overwrite {
     const char *name;
     bool replaces;
     int fd;
-    int lock; /* on FUSE a second one, since the open for writing empties the file */
+    int lock; /* on FUSE a second descriptor, since opening to write empties the file */
 };
 
 static void release_lock(struct overwrite *target)
@@ -105,7 +105,7 @@ static int lock_and_truncate(int fd, struct overwrite *target)
     return rc;
 }
 
-/* Leaves it empty and open, or else deleted. */
+/* Leaves the target empty and open, or else deleted. */
 static int empty_target(const struct hr_draft *draft, struct overwrite *target)
 {
     int folder = draft->folder->fd;
@@ -155,7 +155,7 @@ static int create_target(const struct hr_draft *draft, struct overwrite *target)
     return 0;
 }
 
-/* Leaves it empty and locked. */
+/* Leaves the target empty and locked. */
 static int open_to_overwrite(struct hr_draft *draft, struct overwrite *target)
 {
     int rc;
@@ -185,7 +185,7 @@ static int copy_blocks(struct hr_draft *draft, int source, char *block, const ch
         return rc;
     }
     draft->may_be_published = true;
-    /* It makes the kernel fetch the file's new time, by which readers notice. */
+    /* The stat makes the kernel fetch the file's new time, by which readers notice. */
     struct stat status;
     fstat(target.fd, &status);
     while (count > 0) {

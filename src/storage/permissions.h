@@ -1,4 +1,4 @@
-/* Carries who may use a file over to its replacement. Whatever cannot be carried over narrows. */
+/* Copies a file's permissions to its replacement. Where that fails, they become stricter. */
 #ifndef HR_STORAGE_PERMISSIONS_H
 #define HR_STORAGE_PERMISSIONS_H
 
@@ -16,13 +16,13 @@ struct hr_permissions {
     size_t acl_size;
 };
 
-/* Narrows them to what the regular file at `path` also allows. Ignores anything else. */
+/* Narrows the permissions to what the regular file at `path` also allows. Ignores other kinds. */
 void hr_permissions_add(struct hr_permissions *permissions, const char *path);
 
-/* Gives them, if they are known, to a file that only its owner can use so far. */
+/* Applies the permissions, if they are known, to a file that only its owner can use so far. */
 void hr_permissions_apply(const struct hr_permissions *permissions, int fd);
 
-/* Leaves them as at first. */
+/* Frees what they hold, and zeroes them. */
 void hr_permissions_clear(struct hr_permissions *permissions);
 
 #endif

@@ -10,7 +10,7 @@
 #include "base/symbol.h"
 #include "base/thread.h"
 
-/* Each takes a descriptor, and only stalled files keep more than this in use at once for long. */
+/* Each ring takes a descriptor. Only stalled files keep more than this many busy for long. */
 #define MAX_IDLE_RINGS 64
 
 #define URING_FUNCTIONS(X) X(get_sqe) X(queue_exit) X(queue_init) X(submit) X(wait_cqes)

@@ -5,8 +5,8 @@
 #include "storage/operation.h"
 
 /*
- * The errno of a refusal that was in force at that time or later, or 0. ENOPKG if the build or the
- * system lacks liburing. One holds for a second, as it may be as passing as a lack of descriptors.
+ * The errno with which io_uring was refused at that time or later, or 0. ENOPKG without liburing. A
+ * refusal holds for only a second, since its cause may pass, as a lack of descriptors does.
  */
 int hr_ring_refusal_since(uint64_t time);
 

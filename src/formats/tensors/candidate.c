@@ -10,7 +10,7 @@
 #include "remote/http/object.h"
 #include "source/mirrors.h"
 
-/* Each is lost only to a whole save that commits while the headers are being read. */
+/* An attempt is lost only if a whole save commits while the headers are being read. */
 #define MAX_ATTEMPTS 16
 
 static bool is_same_version(const hr_file *one, const hr_file *other)
@@ -121,7 +121,7 @@ static int compare(const struct hr_candidate *one, const struct hr_candidate *ot
         order = one->is_index ? -compare_to_index(other, one, folder_id)
                               : compare_to_index(one, other, folder_id);
     }
-    /* Of two with one time, a broken one is no checkpoint. */
+    /* Of two candidates with the same time, a complete one beats a broken one. */
     bool is_whole = one->checkpoint != NULL && !one->checkpoint->lacks_shards;
     bool other_is_whole = other->checkpoint != NULL && !other->checkpoint->lacks_shards;
     return order != 0 || (is_whole && other_is_whole) ? order : (is_whole ? 1 : -1);

@@ -22,7 +22,7 @@ struct hr_checkpoint {
     bool is_sharded;
     bool lacks_shards;
     char warning[640];
-    struct hr_call *opening; /* while a remote one is being opened */
+    struct hr_call *opening; /* the call that is opening a remote checkpoint, or NULL */
 
     struct hr_array files;  /* of hr_file pointers */
     struct hr_array blocks; /* of pointers to what the entries refer to */
@@ -40,10 +40,10 @@ static inline struct hr_entry *hr_checkpoint_entries(const hr_checkpoint *checkp
     return checkpoint->entries.items;
 }
 
-/* The checkpoint closes the file. */
+/* Opens a file, which the checkpoint will close. */
 int hr_checkpoint_add_file(hr_checkpoint *checkpoint, const char *path, hr_file **file);
 
-/* The same for a file that does not exist, whose handle has only its name. */
+/* Adds a handle that has only a name, for a file that does not exist. */
 int hr_checkpoint_add_stand_in(hr_checkpoint *checkpoint, const char *path, hr_file **file);
 
 /* Takes over the memory, also on failure. */
@@ -52,7 +52,7 @@ int hr_checkpoint_keep(hr_checkpoint *checkpoint, void *memory);
 /* Copies the entry and its shape. Its strings must be the checkpoint's already. */
 int hr_checkpoint_add_entry(hr_checkpoint *checkpoint, const struct hr_entry *entry);
 
-/* Once all entries are there. Fails if two have one name. */
+/* Call it once all entries are added. Fails if two have the same name. */
 int hr_checkpoint_sort_names(hr_checkpoint *checkpoint);
 
 #endif

@@ -1,4 +1,4 @@
-/* What both formats need to know about types and shapes. */
+/* The element types and shapes of tensors. */
 #ifndef HR_FORMATS_TENSORS_DTYPE_H
 #define HR_FORMATS_TENSORS_DTYPE_H
 
@@ -9,7 +9,7 @@ static inline bool hr_dtype_is_in_safetensors(int dtype)
     return dtype >= 0 && dtype <= HR_DTYPE_U64;
 }
 
-/* One of safetensors' own, or -1. */
+/* The dtype that has this name in safetensors, or -1. */
 int hr_dtype_from_name(const char *name);
 
 /* The kind and size in a .npy type string, such as "f4", or NULL if it has none. */

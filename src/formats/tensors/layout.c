@@ -63,64 +63,63 @@ static int check_tensor(const hr_tensor *tensor)
                                   tensor->nbytes, nbytes);
 }
 
-/* What only lasts while a layout is made. */
-struct making {
+/* The state that is needed only while a layout is made. */
+struct builder {
     const hr_contents *contents;
     const struct hr_tensor_format *format;
     struct hr_layout *layout;
     struct hr_context **contexts; /* in the caller's order */
 };
 
-static int accept_tensors(struct hr_call *call, struct making *making)
+static int accept_tensors(struct hr_call *call, struct builder *builder)
 {
-    for (size_t i = 0; i < making->contents->count; i++) {
-        const hr_tensor *tensor = &making->contents->tensors[i];
+    for (size_t i = 0; i < builder->contents->count; i++) {
+        const hr_tensor *tensor = &builder->contents->tensors[i];
         int rc = check_tensor(tensor);
         if (rc == 0) {
             rc = hr_call_follow(call, tensor->data, tensor->nbytes, tensor->stream,
-                                &making->contexts[i]);
+                                &builder->contexts[i]);
         }
         if (rc < 0) {
             return tensor->name != NULL && *tensor->name != '\0'
                        ? hr_fail_within("tensor", tensor->name)
                        : rc;
         }
-        if (__builtin_add_overflow(making->layout->total_size, tensor->nbytes,
-                                   &making->layout->total_size) ||
-            making->layout->total_size > INT64_MAX / 2) {
+        if (__builtin_add_overflow(builder->layout->total_size, tensor->nbytes,
+                                   &builder->layout->total_size) ||
+            builder->layout->total_size > INT64_MAX / 2) {
             return hr_fail_errno(EFBIG);
         }
     }
     return 0;
 }
 
-static struct hr_context *context_of(const struct making *making, const hr_tensor *tensor)
+static struct hr_context *context_of(const struct builder *builder, const hr_tensor *tensor)
 {
-    return making->contexts[tensor - making->contents->tensors];
+    return builder->contexts[tensor - builder->contents->tensors];
 }
 
-static int device_of(const struct making *making, const hr_tensor *tensor)
+static int device_of(const struct builder *builder, const hr_tensor *tensor)
 {
-    const struct hr_context *context = context_of(making, tensor);
+    const struct hr_context *context = context_of(builder, tensor);
     return context != NULL ? hr_context_device(context) : HR_DEVICE_HOST;
 }
 
-/* The reference writer's order, which aligns every element, except that a device's tensors stay
- * together. */
-static int compare_tensors(const void *a, const void *b, void *making)
+/* The reference writer's order, which aligns every element, but with each device's together. */
+static int compare_tensors(const void *a, const void *b, void *builder)
 {
     const hr_tensor *one = *(const hr_tensor *const *)a;
     const hr_tensor *other = *(const hr_tensor *const *)b;
     int order = (int)other->dtype - (int)one->dtype;
-    order = order != 0 ? order : device_of(making, one) - device_of(making, other);
+    order = order != 0 ? order : device_of(builder, one) - device_of(builder, other);
     return order != 0 ? order : strcmp(one->name, other->name);
 }
 
 /* In a snapshot each byte has the place in a page that it will have in its file. */
-static void add_items(const struct making *making, struct hr_output *output,
+static void add_items(const struct builder *builder, struct hr_output *output,
                       const hr_tensor **order, size_t count)
 {
-    struct hr_layout *layout = making->layout;
+    struct hr_layout *layout = builder->layout;
     size_t page_size = hr_page_size();
     layout->snapshot_size =
         hr_align_up(layout->snapshot_size, page_size) + (output->header.length % page_size);
@@ -129,34 +128,34 @@ static void add_items(const struct making *making, struct hr_output *output,
         const hr_tensor *tensor = order[i];
         if (tensor->nbytes > 0) {
             layout->items[layout->item_count++] = (struct hr_snapshot_item){
-                tensor->data, tensor->nbytes, context_of(making, tensor), layout->snapshot_size};
+                tensor->data, tensor->nbytes, context_of(builder, tensor), layout->snapshot_size};
             layout->snapshot_size += tensor->nbytes;
         }
     }
     output->end_item = layout->item_count;
 }
 
-static int add_output(struct making *making, size_t first, size_t end, uint64_t data_size)
+static int add_output(struct builder *builder, size_t first, size_t end, uint64_t data_size)
 {
     size_t count = end - first;
     const hr_tensor **order = (const hr_tensor **)calloc(count + 1, sizeof(hr_tensor *));
     struct hr_output *output =
-        order != NULL ? hr_array_add(&making->layout->outputs, sizeof *output) : NULL;
+        order != NULL ? hr_array_add(&builder->layout->outputs, sizeof *output) : NULL;
     if (output == NULL) {
         free((void *)order);
         return hr_fail_no_memory();
     }
     *output = (struct hr_output){.end_tensor = end, .data_size = data_size};
     for (size_t i = 0; i < count; i++) {
-        order[i] = &making->contents->tensors[first + i];
+        order[i] = &builder->contents->tensors[first + i];
     }
-    qsort_r((void *)order, count, sizeof(hr_tensor *), compare_tensors, making);
-    const struct hr_tensor_format *format = making->format;
+    qsort_r((void *)order, count, sizeof(hr_tensor *), compare_tensors, builder);
+    const struct hr_tensor_format *format = builder->format;
     size_t alignment = data_size >= MIN_BLOCK_ALIGNED_DATA ? BLOCK : format->alignment;
     int rc = format->write != NULL
-                 ? format->write(&output->header, making->contents, order, count, alignment)
+                 ? format->write(&output->header, builder->contents, order, count, alignment)
                  : 0;
-    add_items(making, output, order, count);
+    add_items(builder, output, order, count);
     free((void *)order);
     return rc;
 }
@@ -194,35 +193,36 @@ int hr_layout_name_shards(struct hr_layout *layout, const char *prefix, uint64_t
     return rc;
 }
 
-static int add_shards(struct making *making)
+static int add_shards(struct builder *builder)
 {
-    const hr_contents *contents = making->contents;
+    const hr_contents *contents = builder->contents;
     int rc = contents->count > 0
                  ? 0
                  : hr_fail_argument("a sharded checkpoint needs at least one tensor");
     for (size_t first = 0, end; rc == 0 && first < contents->count; first = end) {
         uint64_t size;
         end = end_of_shard(contents, first, &size);
-        rc = add_output(making, first, end, size);
+        rc = add_output(builder, first, end, size);
     }
     for (size_t i = 0; i < contents->count; i++) {
         const char *name = contents->tensors[i].name;
-        hr_text_append(&making->layout->names, name, strlen(name) + 1);
+        hr_text_append(&builder->layout->names, name, strlen(name) + 1);
     }
-    return rc != 0 ? rc : hr_text_check(&making->layout->names);
+    return rc != 0 ? rc : hr_text_check(&builder->layout->names);
 }
 
-static int make(struct hr_call *call, struct making *making, bool is_sharded)
+static int make(struct hr_call *call, struct builder *builder, bool is_sharded)
 {
-    int rc = accept_tensors(call, making);
-    if (rc == 0 && making->format->check != NULL) {
-        rc = making->format->check(making->contents);
+    int rc = accept_tensors(call, builder);
+    if (rc == 0 && builder->format->check != NULL) {
+        rc = builder->format->check(builder->contents);
     }
     if (rc != 0) {
         return rc;
     }
-    return is_sharded ? add_shards(making)
-                      : add_output(making, 0, making->contents->count, making->layout->total_size);
+    return is_sharded
+               ? add_shards(builder)
+               : add_output(builder, 0, builder->contents->count, builder->layout->total_size);
 }
 
 int hr_layout_make(struct hr_call *call, const hr_contents *contents, bool is_sharded,
@@ -232,20 +232,20 @@ int hr_layout_make(struct hr_call *call, const hr_contents *contents, bool is_sh
     hr_tensor *tensors = calloc(room, sizeof *tensors);
     hr_contents copy = *contents;
     copy.tensors = tensors;
-    struct making making = {.contents = &copy,
-                            .format = hr_tensor_format(contents->format),
-                            .layout = layout,
-                            .contexts =
-                                (struct hr_context **)calloc(room, sizeof(struct hr_context *))};
+    struct builder builder = {.contents = &copy,
+                              .format = hr_tensor_format(contents->format),
+                              .layout = layout,
+                              .contexts =
+                                  (struct hr_context **)calloc(room, sizeof(struct hr_context *))};
     layout->items = calloc(room, sizeof *layout->items);
-    bool has_room = tensors != NULL && making.contexts != NULL && layout->items != NULL;
+    bool has_room = tensors != NULL && builder.contexts != NULL && layout->items != NULL;
     int rc = has_room ? 0 : hr_fail_no_memory();
     for (size_t i = 0; rc == 0 && i < contents->count; i++) {
         rc = hr_sized_read_at(&hr_sized_tensor, contents->tensors, i, &tensors[i]);
     }
-    rc = rc != 0 ? rc : make(call, &making, is_sharded);
+    rc = rc != 0 ? rc : make(call, &builder, is_sharded);
     free(tensors);
-    free((void *)making.contexts);
+    free((void *)builder.contexts);
     return rc;
 }
 

@@ -1,5 +1,4 @@
-/* What a save will write: its files, their headers, and where each tensor's bytes are. It does no
- * I/O. */
+/* What a save will write: its files, their headers, and where each tensor lies. No I/O. */
 #ifndef HR_FORMATS_TENSORS_LAYOUT_H
 #define HR_FORMATS_TENSORS_LAYOUT_H
 
@@ -22,7 +21,7 @@ struct hr_output {
 /* Zero at first. It refers to the caller's bytes, and to nothing else of the caller's. */
 struct hr_layout {
     struct hr_array outputs;
-    struct hr_snapshot_item *items; /* the tensors that have bytes, in the order of those */
+    struct hr_snapshot_item *items; /* the tensors that are not empty, in file order */
     size_t item_count;
     uint64_t snapshot_size;
     uint64_t total_size;  /* of the tensors */
@@ -42,7 +41,7 @@ static inline struct hr_output *hr_layout_outputs(const struct hr_layout *layout
     return layout->outputs.items;
 }
 
-/* Leaves it zero. */
+/* Leaves the layout zeroed. */
 void hr_layout_free(struct hr_layout *layout);
 
 /*

@@ -58,7 +58,7 @@ static const char *before_text(const char *name, const char *end, const char *te
     return is_there ? end - length : NULL;
 }
 
-/* The same for a run of `least` to `most` digits. */
+/* Where a run of `least` to `most` digits starts, if it ends at `end`. Otherwise NULL. */
 static const char *before_digits(const char *name, const char *end, const char *digits,
                                  ptrdiff_t least, ptrdiff_t most)
 {

@@ -27,7 +27,7 @@ static inline bool hr_is_index_name(const char *path)
 /* The length of the STEM of a file's or an index's name, or 0 if it is neither's. */
 size_t hr_stem_length(const char *name);
 
-/* Gives "" if it has none. */
+/* The index's name for a file, the file's for an index, and "" for any other name. */
 void hr_rival_name(const char *name, char rival[NAME_MAX + 1]);
 
 /* What the names of the shards for that file or index start with, up to the token. */
@@ -49,7 +49,7 @@ bool hr_token_is_native(uint64_t token, uint64_t folder_id);
 /* The id of a folder in a bucket, from the first `length` bytes of a URL. */
 uint64_t hr_folder_id_of_url(const char *url, size_t length);
 
-/* That of a local one. Its inode's number is the same on every machine that mounts it. */
+/* The id of a local folder, from its inode's number, which every machine that mounts it shares. */
 uint64_t hr_folder_id_of_path(const char *path);
 
 #endif

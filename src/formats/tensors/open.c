@@ -19,8 +19,8 @@ static int join(char path[PATH_MAX], const char *folder, const char *name)
     return length < PATH_MAX ? 0 : hr_fail_errno(ENAMETOOLONG);
 }
 
-/* The lower, the more it is preferred; NOT_A_CHECKPOINT for other files. */
-enum standing {
+/* Which of a folder's files is taken for its checkpoint, best first. */
+enum preference {
     USUAL_INDEX,
     USUAL_FILE,
     OTHER_INDEX,
@@ -28,7 +28,7 @@ enum standing {
     NOT_A_CHECKPOINT
 };
 
-static enum standing standing_of(const char *name)
+static enum preference preference_of(const char *name)
 {
     if (name[0] == '.') {
         return NOT_A_CHECKPOINT;
@@ -42,7 +42,7 @@ static enum standing standing_of(const char *name)
     return NOT_A_CHECKPOINT;
 }
 
-/* Taking one for the whole would silently leave tensors out. */
+/* Taking a shard for the whole checkpoint would silently leave tensors out. */
 static bool is_named_like_a_shard(const char *name)
 {
     const char *of = strstr(name, "-of-");
@@ -52,16 +52,16 @@ static bool is_named_like_a_shard(const char *name)
 
 static int choose_in_folder(DIR *folder, char name[NAME_MAX + 1])
 {
-    enum standing best = NOT_A_CHECKPOINT;
+    enum preference best = NOT_A_CHECKPOINT;
     size_t count = 0;
     for (const struct dirent *entry; (entry = readdir(folder)) != NULL;) {
-        enum standing standing = standing_of(entry->d_name);
-        if (standing < best) {
-            best = standing;
+        enum preference preference = preference_of(entry->d_name);
+        if (preference < best) {
+            best = preference;
             count = 0;
             snprintf(name, NAME_MAX + 1, "%s", entry->d_name);
         }
-        count += standing == best;
+        count += preference == best;
     }
     if (best == NOT_A_CHECKPOINT) {
         return hr_fail(HR_ERROR_SYSTEM, ENOENT, "the folder has no safetensors file or index");

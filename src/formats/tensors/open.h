@@ -1,4 +1,4 @@
-/* What the files that open a checkpoint share. Errors have their cause alone. */
+/* The steps of opening a checkpoint. Errors give the cause alone. */
 #ifndef HR_FORMATS_TENSORS_OPEN_H
 #define HR_FORMATS_TENSORS_OPEN_H
 
@@ -11,8 +11,8 @@ struct hr_candidate {
     uint64_t modified;         /* as from hr_file_modified; UINT64_MAX if it could not be opened */
     uint64_t token;            /* of an index */
     size_t shard_count;
-    uint64_t oldest_shard; /* when its shards were written, like `modified` */
-    uint64_t newest_shard;
+    uint64_t oldest_shard; /* the earliest time among the index and its shards */
+    uint64_t newest_shard; /* the latest */
     struct hr_saved_error error;
     bool is_index;
     bool names_rival; /* it is an index, and the single file is one of its shards */
@@ -25,8 +25,8 @@ void hr_candidate_open(struct hr_candidate *candidate, struct hr_call *call, con
                        const struct hr_tensor_format *format);
 
 /*
- * Takes the checkpoint or the error of the one that was saved last, and closes
- * the others. `folder_id` is as for hr_token_is_native.
+ * Gives the checkpoint or the error of the candidate that was saved last, and closes the others.
+ * `folder_id` is as for hr_token_is_native.
  */
 int hr_candidates_choose(struct hr_candidate *candidates, size_t count, uint64_t folder_id,
                          hr_checkpoint **opened);

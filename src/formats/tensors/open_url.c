@@ -34,7 +34,7 @@ static void open_text(struct hr_candidate *candidate, const struct search *searc
     free(url.data);
 }
 
-/* Its failure is the answer whatever the other names hold. */
+/* Whether the server failed to answer for the file. No other name is worth trying then. */
 static bool is_unreachable(const struct hr_candidate *candidate)
 {
     return !candidate->is_absent && candidate->modified == UINT64_MAX;

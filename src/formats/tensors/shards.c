@@ -38,7 +38,7 @@ static int keep_listed(hr_checkpoint *checkpoint, size_t first, const struct hr_
     return rc;
 }
 
-/* Whoever wants only other tensors can do without the file, so its own fail when they are read. */
+/* A missing shard's tensors fail only when they are read, since a caller may not need them. */
 static int add_missing(hr_checkpoint *checkpoint, const char *path,
                        const struct hr_placement *listed, size_t count)
 {

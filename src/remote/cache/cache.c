@@ -34,7 +34,7 @@ struct hr_cache {
 
 struct hr_cache_fill {
     const struct hr_cache *cache;
-    /* Its own: a failed writeback is reported once per open, and each fill must hear of it. */
+    /* A descriptor of its own, since a failed writeback is reported once for each open. */
     int fd;
     struct hr_cache_room room;
     unsigned fork_generation;
@@ -65,7 +65,7 @@ static int create_copy(struct hr_cache *cache, struct stat *status)
     return fd == -EEXIST ? -EAGAIN : fd;
 }
 
-/* What a killed first fill leaves. It may take the whole cap, and then could never be filled. */
+/* Data but no marks, as a killed first fill leaves. It could use up the cap for ever. */
 static bool holds_only_waste(const struct hr_cache *cache, const struct stat *status)
 {
     if ((uint64_t)status->st_blocks * S_BLKSIZE < HR_CACHE_BLOCK) {
@@ -288,7 +288,7 @@ void hr_cache_write(struct hr_cache_fill *fill, uint64_t offset, const char *byt
     if (!takes_more(fill)) {
         return;
     }
-    /* The marks lie there. */
+    /* The marks lie past the object's end, and must not be overwritten. */
     if (offset > fill->cache->size || count > fill->cache->size - offset) {
         fill->error = -EINVAL;
         return;

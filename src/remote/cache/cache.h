@@ -31,16 +31,16 @@ int hr_cache_open(const char *folder, const struct hr_cache_key *key, struct hr_
 /* Ignores NULL. */
 void hr_cache_close(struct hr_cache *cache);
 
-/* A regular file, longer than the object, with each block at its own offset. The cache's own. */
+/* The copy's descriptor, which the cache owns. Each block is at its offset in the object. */
 int hr_cache_descriptor(const struct hr_cache *cache);
 
-/* Counts as a use of the copy. */
+/* Marks the copy as just used, which delays its eviction. */
 void hr_cache_refresh(struct hr_cache *cache);
 
 /* Sees at once what others have added, at the cost of a system call. */
 bool hr_cache_has(const struct hr_cache *cache, uint64_t block);
 
-/* One read's additions. */
+/* The blocks that one read adds to the copy. */
 struct hr_cache_fill;
 
 /*

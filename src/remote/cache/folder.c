@@ -219,7 +219,7 @@ static int compare_use(const void *left, const void *right)
     return (a->used_at > b->used_at) - (a->used_at < b->used_at);
 }
 
-/* Goes on while that leaves at most a 16th of the cap free, so the next fills need no listing. */
+/* Evicts up to a 16th of the cap more than is needed, so that the next fills need no listing. */
 static void evict_copies(const struct hr_cache_folder *folder, const struct hr_array *copies,
                          uint64_t cap, uint64_t wanted, uint64_t *taken)
 {

@@ -25,7 +25,7 @@ struct hr_cache_folder {
     atomic_bool is_stuck; /* the last wait for its lock was in vain, so the next is skipped */
 };
 
-/* Creates it and its parents if they are missing. */
+/* Creates the folder and its parents if they are missing. */
 int hr_cache_folder_open(struct hr_cache_folder *folder, const char *path);
 
 int hr_cache_name(const struct hr_cache_key *key, char name[NAME_MAX + 1]);
@@ -53,7 +53,7 @@ struct hr_cache_room {
 int hr_cache_room_reserve(struct hr_cache_room *room, struct hr_cache_folder *folder,
                           const char *name, uint64_t cap, uint64_t wanted);
 
-/* Gives up `bytes` in all, which the copy's own size now accounts for. */
+/* Releases the room's first `bytes`, which the copy's own size now accounts for. */
 void hr_cache_room_spend(const struct hr_cache_room *room, uint64_t bytes);
 
 /* A forked child passes `is_inherited`, which leaves the room to its parent. */

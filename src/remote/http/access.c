@@ -65,12 +65,10 @@ static int replace(char **place, const char *value)
 /* Takes over the line, which is NULL if there was no memory for it. */
 static int keep_header(hr_remote *remote, char *line)
 {
-    char **place = line != NULL ? (char **)hr_array_add(&remote->headers, sizeof line) : NULL;
-    if (place == NULL) {
+    if (!hr_array_add_pointer(&remote->headers, line)) {
         free(line);
         return hr_fail_no_memory();
     }
-    *place = line;
     return 0;
 }
 
@@ -152,7 +150,7 @@ int hr_remote_set(hr_remote *remote, const char *name, const char *value)
 static int check_header(const char *name, const char *value)
 {
     if (name == NULL || *name == '\0' || name[strspn(name, NAME_CHARACTERS)] != '\0') {
-        /* It is not shown, since it may be a whole line with its secret. */
+        /* The name is not shown, since it may be a whole header line with a secret. */
         return hr_fail_argument("a header's name is empty, or has a character that HTTP forbids");
     }
     for (size_t i = 0; i < HR_COUNT_OF(own_headers); i++) {

@@ -1,4 +1,4 @@
-/* What a caller says about how to reach servers. */
+/* The options, headers and keys with which a caller reaches servers. */
 #ifndef HR_REMOTE_HTTP_ACCESS_H
 #define HR_REMOTE_HTTP_ACCESS_H
 
@@ -22,7 +22,7 @@ enum hr_access_option {
 struct hr_remote {
     char *options[HR_ACCESS_OPTION_COUNT]; /* NULL where unset */
     struct hr_array headers;               /* of "name:value", with the name in lower case */
-    struct hr_keyring *keyring;            /* a callback's, or NULL */
+    struct hr_keyring *keyring;            /* for the keys from a callback, or NULL */
 };
 
 static inline const char *hr_access_header(const hr_remote *remote, size_t index)
@@ -30,7 +30,7 @@ static inline const char *hr_access_header(const hr_remote *remote, size_t index
     return ((char *const *)remote->headers.items)[index];
 }
 
-/* Whether it can stand in a header without ending it. */
+/* Whether the text can be a header's value: it has no control character. */
 bool hr_is_header_text(const char *text);
 
 /* The first of the variables that is set and not empty, or NULL. The list ends with NULL. */

@@ -8,7 +8,7 @@
 #include "remote/http/exchange.h"
 #include "remote/http/url.h"
 
-/* Each filling of it may be a copy from the GPU. */
+/* Large, since each refill may be a copy from the GPU. */
 #define UPLOAD_BUFFER_SIZE (256L << 10)
 
 #define MAX_SPINS 100000
@@ -34,8 +34,7 @@ static int on_traffic(void *argument, curl_off_t to_get, curl_off_t got, curl_of
     (void)got;
     (void)to_send;
     struct hr_exchange *exchange = argument;
-    /* libcurl stays in one call while a proxy's answer keeps coming, and calls this for each byte.
-     */
+    /* libcurl does not return while a proxy's answer keeps coming, but calls this per byte. */
     if (!exchange->attempt.has_headers && ++exchange->attempt.spins > MAX_SPINS) {
         (void)hr_fail(HR_ERROR_SYSTEM, EPROTO, "the proxy's reply does not end");
         hr_error_save(&exchange->error);
@@ -80,7 +79,7 @@ static void add_own_address(const struct hr_exchange *exchange, struct hr_text *
     free(range.data);
 }
 
-/* A caller's own takes the place of ours. */
+/* NULL if the caller gives a Content-MD5 header, which takes the place of ours. */
 static const char *checksum_of(const struct hr_exchange *exchange)
 {
     const hr_remote *access = exchange->object->access;
@@ -159,12 +158,12 @@ static int list_headers(struct hr_exchange *exchange, struct hr_text *lines)
         hr_text_add_number(lines, exchange->end - 1);
         hr_text_add(lines, "\n");
     }
-    /* An empty one stops libcurl from waiting for leave to send a body. */
+    /* An empty Expect header stops libcurl from waiting for permission to send a body. */
     bool has_memory = !lines->has_failed && add_header(&exchange->attempt, "Expect:");
     for (char *line = lines->data, *end; has_memory && *line != '\0'; line = end + 1) {
         end = strchr(line, '\n');
         *end = '\0';
-        /* That is how libcurl is told to send a header with no value. */
+        /* A final semicolon tells libcurl to send a header with no value. */
         if (strchr(line, ':') == end - 1) {
             end[-1] = ';';
         }
@@ -190,7 +189,7 @@ static int set_options(struct hr_exchange *exchange, long buffer_size)
     SET(TCP_KEEPALIVE, 1L);
     SET(SUPPRESS_CONNECT_HEADERS, 1L);
     SET(BUFFERSIZE, buffer_size);
-    SET(ERRORBUFFER, attempt->trouble);
+    SET(ERRORBUFFER, attempt->curl_message);
     SET(PRIVATE, exchange);
     SET(OPENSOCKETFUNCTION, open_socket);
     SET(OPENSOCKETDATA, attempt);
@@ -214,7 +213,7 @@ static int set_options(struct hr_exchange *exchange, long buffer_size)
         SET(SEEKDATA, exchange);
     }
 #undef SET
-    /* An older library refuses these two, and works without them. */
+    /* An older libcurl refuses the options below, and works without them. */
 #if LIBCURL_VERSION_NUM >= 0x073E00
     hr_curl.easy_setopt(attempt->handle, CURLOPT_UPLOAD_BUFFERSIZE, UPLOAD_BUFFER_SIZE);
 #endif

@@ -19,7 +19,7 @@
 #define MAX_BUFFER_SIZE (256 * HR_KIB)
 
 #define KEY_POLL_INTERVAL HR_MILLISECOND
-#define VIGIL_INTERVAL (20 * HR_MILLISECOND)
+#define CANCEL_POLL_INTERVAL (20 * HR_MILLISECOND)
 
 static struct {
     pthread_mutex_t lock;
@@ -38,8 +38,7 @@ static void forget_clients(void)
 }
 HR_RESET_AFTER_FORK(forget_clients)
 
-/* Older releases of libcurl let OpenSSL write to a closed socket, on what may be a caller's thread.
- */
+/* Older releases of libcurl let OpenSSL write to a closed socket, even on a caller's thread. */
 static sigset_t block_sigpipe(void)
 {
     sigset_t only;
@@ -76,8 +75,8 @@ static struct hr_client *client_of(struct hr_list *link)
     return HR_CONTAINER_OF(link, struct hr_client, link);
 }
 
-/* Counting the pair by which libcurl wakes it. */
-static unsigned weight_of(const struct hr_client *client)
+/* Its connections, and the socket pair with which libcurl wakes it. */
+static unsigned descriptors_of(const struct hr_client *client)
 {
     return client->peak + 2;
 }
@@ -94,7 +93,7 @@ static struct hr_client *take_idle(const char *server)
     }
     if (found != NULL) {
         hr_list_remove(&found->link);
-        clients.idle_connections -= weight_of(found);
+        clients.idle_connections -= descriptors_of(found);
     }
     pthread_mutex_unlock(&clients.lock);
     return found;
@@ -145,7 +144,7 @@ static struct hr_client *take_surplus(unsigned limit)
     if (clients.idle_connections > 2 * limit && clients.idle.next != clients.idle.previous) {
         client = client_of(clients.idle.previous);
         hr_list_remove(&client->link);
-        clients.idle_connections -= weight_of(client);
+        clients.idle_connections -= descriptors_of(client);
     }
     pthread_mutex_unlock(&clients.lock);
     return client;
@@ -162,7 +161,7 @@ void hr_client_return(struct hr_client *client)
     unsigned limit = client->limit;
     pthread_mutex_lock(&clients.lock);
     hr_list_prepend(&clients.idle, &client->link);
-    clients.idle_connections += weight_of(client);
+    clients.idle_connections += descriptors_of(client);
     pthread_mutex_unlock(&clients.lock);
     while ((client = take_surplus(limit)) != NULL) {
         sigset_t before = block_sigpipe();
@@ -183,7 +182,7 @@ void hr_client_add(struct hr_client *client, struct hr_exchange *exchange)
     hr_list_append(&client->exchanges, &exchange->link);
     clients.in_flight++;
     if (++client->count > client->peak) {
-        /* By default libcurl would close them as the last requests of a read end. */
+        /* By default libcurl would close connections as the last requests of a read end. */
         client->peak = client->count;
         hr_curl.multi_setopt(client->multi, CURLMOPT_MAXCONNECTS, (long)client->peak + 2);
     }
@@ -244,7 +243,7 @@ static void send_attempt(struct hr_client *client, struct hr_exchange *exchange,
     exchange->requests++;
 }
 
-/* Returns when the next is due. */
+/* Returns the time at which the next paused exchange is due. */
 static uint64_t send_those_due(struct hr_client *client, uint64_t now)
 {
     uint64_t next = HR_NEVER;
@@ -278,12 +277,13 @@ void hr_client_run(struct hr_client *client, uint64_t deadline)
     client->slept += now - start;
     sigset_t before = block_sigpipe();
     hr_curl.multi_perform(client->multi, &count);
-    for (const CURLMsg *news; (news = hr_curl.multi_info_read(client->multi, &count)) != NULL;) {
+    for (const CURLMsg *message;
+         (message = hr_curl.multi_info_read(client->multi, &count)) != NULL;) {
         void *exchange = NULL;
-        hr_curl.easy_getinfo(news->easy_handle, CURLINFO_PRIVATE, &exchange);
-        settle(client, exchange, news->data.result);
+        hr_curl.easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, &exchange);
+        settle(client, exchange, message->data.result);
     }
-    /* By the time before those reads, so that a slow owner is not taken for a silent server. */
+    /* `now` is from before the reads, so that a slow caller is not taken for a silent server. */
     HR_LIST_FOR_EACH (link, &client->exchanges) {
         if (exchange_of(link)->state == HR_EXCHANGE_SENT && has_timed_out(exchange_of(link), now)) {
             settle(client, exchange_of(link), CURLE_OPERATION_TIMEDOUT);
@@ -308,7 +308,7 @@ int hr_exchange_run(struct hr_exchange *exchange, const struct hr_cancel_check *
     }
     hr_client_add(client, exchange);
     while (!hr_exchange_is_over(exchange) && (rc = hr_check_cancel(cancel)) == 0) {
-        hr_client_run(client, hr_now() + VIGIL_INTERVAL);
+        hr_client_run(client, hr_now() + CANCEL_POLL_INTERVAL);
     }
     if (rc != -ECHILD) {
         hr_client_return(client);

@@ -9,10 +9,10 @@
 #include "remote/http/exchange.h"
 
 struct hr_client {
-    uint64_t slept; /* nanoseconds spent waiting for servers; its holder may reset it */
+    uint64_t slept; /* nanoseconds spent waiting for servers; the caller may reset it */
     unsigned count; /* of exchanges that are not over */
 
-    /* The client's own. */
+    /* Private to client.c. */
     CURLM *multi;
     struct hr_list exchanges;
     struct hr_list link;
@@ -25,11 +25,11 @@ struct hr_client {
 /* How many requests the process may have in flight. */
 unsigned hr_connection_limit(const struct hr_settings *settings);
 
-/* Gives one that has been to the object's server, if any has. */
+/* Gives an idle client, preferably one that is connected to the object's server, or a new one. */
 int hr_client_take(const struct hr_object *object, const struct hr_settings *settings,
                    struct hr_client **client);
 
-/* Abandons its exchanges. Ignores NULL. */
+/* Abandons the client's exchanges, and keeps it for reuse. Ignores NULL. */
 void hr_client_return(struct hr_client *client);
 
 /* Whether the limit allows another exchange. It always allows a client's first. */
@@ -37,13 +37,13 @@ bool hr_client_has_room(const struct hr_client *client);
 
 void hr_client_add(struct hr_client *client, struct hr_exchange *exchange);
 
-/* Waits for news up to the deadline, and acts on it. An exchange that is over leaves the client. */
+/* Waits for traffic until the deadline, and handles it. Finished exchanges leave the client. */
 void hr_client_run(struct hr_client *client, uint64_t deadline);
 
-/* Ends one that is not over, as cancelled. */
+/* Ends an unfinished exchange as cancelled. */
 void hr_client_abandon(struct hr_client *client, struct hr_exchange *exchange);
 
-/* -ECHILD in a child that the check forked, which must leave the client alone. */
+/* Calls the check. If that forks, the child gets -ECHILD and must leave the client alone. */
 int hr_check_cancel(const struct hr_cancel_check *cancel);
 
 /* Runs one exchange to its end on a client of its own. */

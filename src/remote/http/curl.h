@@ -45,8 +45,10 @@ struct hr_curl {
 /* Valid after hr_curl_load has succeeded. */
 extern struct hr_curl hr_curl;
 
-/* Thread-safe. The second needs the first to have succeeded. */
+/* Thread-safe. */
 int hr_curl_load(void);
+
+/* Thread-safe. hr_curl_load must have succeeded. */
 int hr_curl_load_sha256(void);
 
 bool hr_curl_is_loaded(void);

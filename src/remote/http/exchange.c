@@ -15,10 +15,10 @@
 #define LONGEST_PAUSE (10 * HR_SECOND)
 #define MAX_REDIRECTS 10
 
-/* For HR_LEAST_PROGRESS bytes. More would be a trickle. */
+/* The most short replies that HR_LEAST_PROGRESS bytes may take before a retry is counted. */
 #define MAX_SHORT_RANGES 16
 
-/* Each has cost a whole timeout. */
+/* Few, since each retry after silence has cost a whole timeout. */
 #define MAX_SILENT_RETRIES 2
 
 static void forget_redirect(struct hr_exchange *exchange)
@@ -92,8 +92,8 @@ static int errno_of(CURLcode result)
     }
 }
 
-/* libcurl has the same words for every cause. */
-static int fail_to_connect(const struct hr_attempt *attempt, const char *words)
+/* libcurl's message is the same for every cause, so this finds the errno. */
+static int fail_to_connect(const struct hr_attempt *attempt, const char *message)
 {
     if (attempt->socket_error != 0) {
         return hr_fail(HR_ERROR_SYSTEM, attempt->socket_error, "no socket can be opened: %s",
@@ -102,7 +102,7 @@ static int fail_to_connect(const struct hr_attempt *attempt, const char *words)
     long cause = 0;
     hr_curl.easy_getinfo(attempt->handle, CURLINFO_OS_ERRNO, &cause);
     int errnum = cause > 0 ? (int)cause : ECONNREFUSED;
-    return hr_fail(HR_ERROR_SYSTEM, errnum, "%s (%s)", hr_errno_text(errnum), words);
+    return hr_fail(HR_ERROR_SYSTEM, errnum, "%s (%s)", hr_errno_text(errnum), message);
 }
 
 static bool may_be_shortage(CURLcode result)
@@ -111,37 +111,37 @@ static bool may_be_shortage(CURLcode result)
            result == CURLE_OUT_OF_MEMORY || result == CURLE_FAILED_INIT;
 }
 
-static int fail_with_trouble(const struct hr_exchange *exchange, CURLcode result)
+static int fail_with_curl_error(const struct hr_exchange *exchange, CURLcode result)
 {
-    const char *trouble = exchange->attempt.trouble;
-    const char *words = *trouble != '\0' ? trouble : hr_curl.easy_strerror(result);
-    int rc = may_be_shortage(result) ? hr_blame_shortage(words) : 0;
+    const char *curl_message = exchange->attempt.curl_message;
+    const char *message = *curl_message != '\0' ? curl_message : hr_curl.easy_strerror(result);
+    int rc = may_be_shortage(result) ? hr_blame_shortage(message) : 0;
     if (rc < 0) {
         return rc;
     }
     if (result == CURLE_COULDNT_CONNECT) {
-        return fail_to_connect(&exchange->attempt, words);
+        return fail_to_connect(&exchange->attempt, message);
     }
     if (result == CURLE_URL_MALFORMAT) {
-        /* libcurl's own words could repeat the URL. */
+        /* libcurl's own message could repeat the URL. */
         return hr_fail_argument("the URL is malformed");
     }
     if (result == CURLE_OUT_OF_MEMORY) {
         /* With memory to spare, that is libcurl's answer to a line of more than 100 KiB. */
         return hr_fail(HR_ERROR_SYSTEM, EPROTO, "a header is too long for libcurl");
     }
-    if (result == CURLE_OPERATION_TIMEDOUT && *trouble == '\0') {
+    if (result == CURLE_OPERATION_TIMEDOUT && *curl_message == '\0') {
         return hr_fail(HR_ERROR_SYSTEM, ETIMEDOUT,
                        "the server was silent, or nearly so, for %" PRIu64
                        " s, which is the setting remote_timeout",
                        exchange->settings->remote_timeout);
     }
-    return hr_fail(HR_ERROR_SYSTEM, errno_of(result), "%s", words);
+    return hr_fail(HR_ERROR_SYSTEM, errno_of(result), "%s", message);
 }
 
-static void settle_trouble(struct hr_exchange *exchange, CURLcode result)
+static void settle_curl_error(struct hr_exchange *exchange, CURLcode result)
 {
-    int errnum = -fail_with_trouble(exchange, result);
+    int errnum = -fail_with_curl_error(exchange, result);
     exchange->silences += errnum == ETIMEDOUT;
     if (errnum == EINVAL || errnum == EKEYREJECTED || errnum == EPROTO) {
         hr_exchange_fail(exchange);
@@ -264,7 +264,7 @@ void hr_exchange_settle(struct hr_exchange *exchange, CURLcode result)
     if (exchange->error.code < 0 || (is_answered && hr_attempt_judge(exchange) < 0)) {
         end_as(exchange, HR_EXCHANGE_FAILED);
     } else if (!is_answered) {
-        settle_trouble(exchange, result);
+        settle_curl_error(exchange, result);
     } else if (attempt->is_accepted && !hides_an_error(exchange)) {
         settle_acceptance(exchange);
     } else {

@@ -1,6 +1,6 @@
 /*
- * One thing that is asked of a server, through all its redirects and retries. Each of those is an
- * attempt. A client drives it; see client.h.
+ * An exchange is one operation on a server, with all its redirects and retries. An attempt is one
+ * HTTP request of an exchange. A client drives them; see client.h.
  */
 #ifndef HR_REMOTE_HTTP_EXCHANGE_H
 #define HR_REMOTE_HTTP_EXCHANGE_H
@@ -18,8 +18,8 @@
 
 enum hr_want {
     HR_WANT_TEXT,  /* any success, with its body of up to 8 MiB in the reply's text */
-    HR_WANT_START, /* the same for the bytes before `end`, whatever the server makes of a range */
-    HR_WANT_RANGE  /* exactly those bytes of the open version, streamed to `take` */
+    HR_WANT_START, /* the bytes before `end` in the reply's text, even if ranges are ignored */
+    HR_WANT_RANGE  /* exactly `offset` to `end` of the open version, streamed to `take` */
 };
 
 enum hr_exchange_state {
@@ -32,7 +32,7 @@ enum hr_exchange_state {
 
 /* Zero at first, but for the owner's fields. It must stay where it is while it is on a client. */
 struct hr_exchange {
-    /* The owner's. */
+    /* Set by the owner. */
     struct hr_object *object;
     const struct hr_settings *settings;
     const char *method;     /* NULL for GET */
@@ -43,14 +43,14 @@ struct hr_exchange {
     int (*take)(struct hr_exchange *exchange, const char *bytes, size_t count);
     uint64_t body_size;
     const char *checksum; /* NULL, or the body's for Content-MD5 */
-    /* NULL if there is no body. A retry asks for the same bytes again. */
+    /* Supplies the body, or is NULL if there is none. A retry asks for the same bytes again. */
     int (*give)(struct hr_exchange *exchange, uint64_t position, char *bytes, size_t count);
-    /* NULL, or asked when the server is too busy. True ends it, in place of a retry. */
+    /* Optional. Called when the server is too busy; true ends the exchange instead of a retry. */
     bool (*yields)(struct hr_exchange *exchange);
 
     /* Results. */
     enum hr_exchange_state state;
-    struct hr_reply reply; /* the last one; the owner ends it with hr_reply_clear */
+    struct hr_reply reply; /* the last reply; the owner frees it with hr_reply_clear */
     struct hr_saved_error error;
     bool is_owners_fault;   /* the error is from `take` or `give` */
     bool may_have_arrived;  /* an attempt was sent whole, and its outcome is not known */
@@ -58,16 +58,19 @@ struct hr_exchange {
     unsigned requests;
     unsigned retries;
 
-    /* Its own. */
+    /* Private to this folder. */
     struct hr_list link;
     struct hr_key_claim claim;
-    char *redirect; /* where the next attempt goes, unless to the object's address */
+    char *redirect; /* the next attempt's URL, or NULL for the object's own address */
     unsigned redirects;
-    uint64_t gained; /* at HR_LEAST_PROGRESS, this and the next four start afresh */
+
+    /* Reset whenever `gained` reaches HR_LEAST_PROGRESS bytes. */
+    uint64_t gained;
     unsigned failures;
     unsigned silences;
     unsigned short_ranges;
     bool has_renewed_keys;
+
     bool has_relocated;
     bool is_on_shortcut;
     bool avoids_shortcut;
@@ -77,10 +80,10 @@ struct hr_exchange {
         CURL *handle;
         struct curl_slist *headers;
         struct hr_text url;
-        bool has_headers; /* all of them */
+        bool has_headers; /* the reply's headers have ended */
         bool is_judged;
         bool is_accepted;
-        bool has_enough; /* so it broke the reply off */
+        bool has_enough; /* the rest of the reply is not needed */
         int socket_error;
         unsigned spins; /* libcurl's reports of traffic, in this run of the client */
         size_t header_size;
@@ -90,7 +93,7 @@ struct hr_exchange {
         uint64_t sent;
         uint64_t position; /* of the body's next byte: in the object for a range */
         uint64_t body_end;
-        char trouble[CURL_ERROR_SIZE];
+        char curl_message[CURL_ERROR_SIZE];
     } attempt;
 };
 
@@ -101,12 +104,12 @@ static inline bool hr_exchange_is_over(const struct hr_exchange *exchange)
 
 /* The rest are for the client. */
 
-/* In attempt.c. The first makes the handle, and returns 0, HR_KEYS_PENDING or an error. */
+/* Makes libcurl's handle. Returns 0, HR_KEYS_PENDING or an error. */
 int hr_attempt_begin(struct hr_exchange *exchange, long buffer_size);
 void hr_attempt_end(struct hr_exchange *exchange);
 
-/* In receive.c. The first two are libcurl's callbacks. */
-size_t hr_attempt_take_header(char *client, size_t size, size_t count, void *argument);
+/* libcurl's callbacks for a reply. */
+size_t hr_attempt_take_header(char *line, size_t size, size_t count, void *argument);
 size_t hr_attempt_take_body(char *bytes, size_t size, size_t count, void *argument);
 
 /* Saves the calling thread's error as one from `take` or `give`. */
@@ -115,10 +118,10 @@ void hr_attempt_blame_owner(struct hr_exchange *exchange);
 /* Decides once whether the reply is what was asked for. An error is saved, and is final. */
 int hr_attempt_judge(struct hr_exchange *exchange);
 
-/* In exchange.c. Leaves it paused or over, and ends the attempt, whose handle is off the client. */
+/* Ends the attempt, whose handle has left the client. The exchange is then paused or over. */
 void hr_exchange_settle(struct hr_exchange *exchange, CURLcode result);
 
-/* Ends it with the calling thread's error. */
+/* Ends the exchange with the calling thread's error. */
 void hr_exchange_fail(struct hr_exchange *exchange);
 
 #endif

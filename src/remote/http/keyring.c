@@ -15,14 +15,14 @@ struct hr_keyring {
     atomic_uint references;
     struct hr_key_source source;
     unsigned edition; /* how many fetches have ended */
-    bool has_keys;    /* from the last of them */
+    bool has_keys;    /* the last fetch succeeded */
     uint64_t fetched_at;
     bool is_fetching;
-    unsigned fork_generation; /* of that fetch */
+    unsigned fork_generation; /* when the running fetch began */
     hr_credentials keys;
 };
 
-/* One for all, so that a fork finds every keyring whole. */
+/* One lock for all keyrings, so that a fork finds each of them consistent. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 HR_HOLD_ACROSS_FORK(lock)
 
@@ -91,7 +91,7 @@ static void publish(struct hr_keyring *keyring, const hr_credentials *keys, bool
     keyring->edition++;
 }
 
-/* It cannot end while its starter holds the lock, as hr_thread_start requires. */
+/* hr_thread_start needs a thread that outlasts the call, which the starter's lock ensures. */
 static void *fetch_on_thread(void *argument)
 {
     struct hr_keyring *keyring = argument;

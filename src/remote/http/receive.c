@@ -6,14 +6,14 @@
 #include "base/clock.h"
 #include "remote/http/exchange.h"
 
-/* Of a body that is not wanted, this much is kept, and this much read to keep the connection. */
+/* Of an unwanted body, MAX_KEPT is kept and MAX_UNWANTED is read, to keep the connection. */
 #define MAX_KEPT (64 * HR_KIB)
 #define MAX_UNWANTED HR_MIB
 
 /* Enough for a listing of a thousand of the longest keys. */
 #define MAX_TEXT (8 * HR_MIB)
 
-/* With those of interim replies, and the trailers. */
+/* For all of a reply's headers, including interim replies and trailers. */
 #define MAX_HEADERS (256 * HR_KIB)
 
 /* S3 may take minutes to join an upload's parts, and sends spaces meanwhile. */

@@ -23,7 +23,7 @@ void hr_reply_clear(struct hr_reply *reply)
         .length = HR_UNKNOWN, .first = HR_UNKNOWN, .end = HR_UNKNOWN, .total = HR_UNKNOWN};
 }
 
-/* Moves past it. HR_UNKNOWN if there is none, or it is past the largest offset. */
+/* Reads a number and moves past it. HR_UNKNOWN if there is none, or it exceeds any offset. */
 static uint64_t take_number(const char **at)
 {
     size_t digits = strspn(*at, "0123456789");

@@ -22,7 +22,7 @@ struct hr_reply {
     struct hr_text text; /* the start of a body that is not streamed */
 };
 
-/* Makes it empty, and frees what it holds. It must be zeroed before the first call. */
+/* Empties the reply, and frees what it holds. It must be zeroed before the first call. */
 void hr_reply_clear(struct hr_reply *reply);
 
 /* Takes the status line or a header. */
@@ -37,7 +37,7 @@ bool hr_reply_is_throttle(const struct hr_reply *reply);
 bool hr_reply_is_transient(const struct hr_reply *reply);
 bool hr_reply_refuses_keys(const struct hr_reply *reply);
 
-/* The error that its status stands for. */
+/* Sets and returns the error that the reply's status stands for. */
 int hr_reply_fail(const struct hr_reply *reply);
 
 #endif

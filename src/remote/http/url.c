@@ -58,7 +58,7 @@ bool hr_url_same_origin(const char *one, const char *other)
            strncasecmp(a.host, b.host, host_length(&a)) == 0;
 }
 
-/* The query goes with it, since it may hold a token for the whole folder. */
+/* The child keeps the query, which may hold a token for the whole folder. */
 void hr_url_add_child(struct hr_text *child, const char *url, size_t length, const char *name)
 {
     struct hr_location location = hr_locate(url);

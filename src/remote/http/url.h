@@ -14,7 +14,7 @@ static inline bool hr_url_is_http(const struct hr_location *url)
 enum hr_escape {
     HR_ESCAPE_STRAYS, /* only what no URL may hold, such as spaces; the text is a URL already */
     HR_ESCAPE_PATH,   /* all but slashes and what RFC 3986 leaves unreserved */
-    HR_ESCAPE_VALUE   /* slashes too */
+    HR_ESCAPE_VALUE   /* all but what RFC 3986 leaves unreserved */
 };
 
 void hr_url_append(struct hr_text *url, const char *start, const char *end, enum hr_escape escape);

@@ -5,7 +5,7 @@
 #include "remote/http/url.h"
 #include "remote/stores/stores.h"
 
-/* About what a new connection's first round trip carries. It holds most headers and small files. */
+/* About what a new connection's first round trip carries: most file headers, and small files. */
 #define HEAD_SIZE (16 * HR_KIB)
 
 static int take_size(struct hr_object *object, const struct hr_reply *reply)

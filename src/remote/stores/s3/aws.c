@@ -16,14 +16,14 @@ static const char *either(const char *first, const char *second)
     return first != NULL ? first : second;
 }
 
-/* An empty one counts as none. */
+/* NULL if the setting is missing or empty. */
 static const char *setting_of(const struct hr_profile *profile, const char *key)
 {
     const char *value = hr_profile_value(profile, key);
     return value != NULL && *value != '\0' ? value : NULL;
 }
 
-/* For a value in a block. */
+/* For a nested value, which ends at a newline. */
 static bool is_true(const char *value)
 {
     return value != NULL && strcspn(value, "\n") == strlen("true") &&
@@ -36,7 +36,7 @@ static bool is_on(const struct hr_profile *profile, const char *variable, const 
                       "true") == 0;
 }
 
-/* AWS's tools pass over these, and would send to AWS what was meant for another server. */
+/* AWS's tools ignore a misplaced endpoint, and send to AWS what was meant for another server. */
 static bool has_stray_endpoint(const struct hr_profile *profile, const char *services)
 {
     const struct hr_ini *config = &profile->config;
@@ -185,7 +185,7 @@ void hr_aws_add_host(struct hr_text *url, const char *region, struct hr_aws_vari
     hr_text_add(url, partitions[i].domain);
 }
 
-/* One that is too long is left without its end, for the keyring to refuse. */
+/* A key that is too long is left without its final zero, so that the keyring refuses it. */
 static void copy_key(char *key, size_t capacity, const char *value)
 {
     memccpy(key, either(value, ""), '\0', capacity);

@@ -12,15 +12,15 @@ struct hr_aws_variant {
 };
 
 /*
- * Gives the options that are unset their values from there: the region, the certificates, and the
- * endpoint unless that is AWS's own. Where the endpoint is in doubt, it fails.
+ * Fills in the unset options: the region, the certificates, and the endpoint unless that is AWS's
+ * own. Fails if the endpoint is in doubt.
  */
 int hr_aws_complete(hr_remote *access, struct hr_aws_variant *variant);
 
 /* Adds the name of S3's host, without a bucket. */
 void hr_aws_add_host(struct hr_text *url, const char *region, struct hr_aws_variant variant);
 
-/* A key source's fetch, whose data is an hr_remote. Finding no keys is no failure. */
+/* The `fetch` of an hr_key_source whose data is an hr_remote. Finding no keys is no failure. */
 bool hr_aws_fetch_keys(void *access, hr_credentials *keys);
 
 #endif

@@ -1,4 +1,4 @@
-/* Lists what lies right in one folder of an S3 bucket. Errors have their cause alone. */
+/* Lists one folder of an S3 bucket, without those below it. Errors give the cause alone. */
 #ifndef HR_REMOTE_STORES_S3_LISTING_H
 #define HR_REMOTE_STORES_S3_LISTING_H
 
@@ -19,7 +19,7 @@ struct hr_bucket_query {
     void *argument;
 };
 
-/* `object` is any in that bucket. It stops at the first visit that fails. */
+/* `object` is any object in the bucket. The listing stops at the first visit that fails. */
 int hr_bucket_list(const struct hr_object *object, const struct hr_bucket_query *query,
                    const struct hr_settings *settings, const struct hr_cancel_check *cancel);
 

@@ -68,7 +68,7 @@ __attribute__((always_inline)) static inline void mix_block(lanes state[4], cons
     state[3] += d;
 }
 
-/* Each caller compiles it for its own width of vector. */
+/* Inlined, so that each caller compiles it for its own vector width. */
 __attribute__((always_inline)) static inline void mix(lanes state[4], const struct slices *slices)
 {
     lanes words[16] = {0};

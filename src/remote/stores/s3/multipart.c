@@ -110,7 +110,7 @@ int hr_multipart_address(const struct hr_multipart *upload, size_t part,
 int hr_multipart_note(struct hr_multipart *upload, size_t part, struct hr_exchange *exchange)
 {
     int rc = exchange->error.code < 0 ? hr_error_restore(&exchange->error) : 0;
-    /* Such a success is a page from something other than S3. */
+    /* A success without an ETag is a page from something other than S3. */
     if (rc == 0 && exchange->reply.etag[0] == '\0') {
         rc = hr_fail(HR_ERROR_SYSTEM, EPROTO, "the server answered a PUT with no ETag");
     }
@@ -176,7 +176,7 @@ uint64_t hr_tidying_deadline(bool is_cancelled)
 
 struct patience {
     uint64_t deadline;
-    const struct hr_cancel_check *cancel; /* NULL, or what brings the deadline forward by failing */
+    const struct hr_cancel_check *cancel; /* optional; a cancel brings the deadline forward */
 };
 
 static int check_patience(void *argument)

@@ -16,20 +16,19 @@ struct hr_multipart {
     uint64_t size;
     uint64_t part_size;
     size_t part_count;
-    uint64_t requests; /* with the next, of all exchanges that it has seen */
-    uint64_t retries;
-    bool may_be_done; /* the last step failed, but may have taken effect */
+    uint64_t requests, retries; /* summed over the upload's exchanges */
+    bool may_be_done;           /* the last step failed, but may have taken effect */
 
-    /* Its own. */
+    /* Private to multipart.c. */
     struct hr_text id; /* escaped */
     char (*etags)[HR_VALIDATOR_MAX];
 };
 
-/* It must be ended, also after a failure. */
+/* hr_multipart_end must follow, also after a failure. */
 int hr_multipart_begin(struct hr_multipart *upload, struct hr_object *object, uint64_t size,
                        const struct hr_settings *settings, const struct hr_cancel_check *cancel);
 
-/* Sets all but `give` and `checksum`. The caller frees `parameters` once the exchange is over. */
+/* Fills in a part's exchange, except `give` and `checksum`. Free `parameters` once it is over. */
 int hr_multipart_address(const struct hr_multipart *upload, size_t part,
                          struct hr_exchange *exchange, struct hr_text *parameters);
 
@@ -46,7 +45,7 @@ int hr_multipart_complete(struct hr_multipart *upload, const struct hr_cancel_ch
  */
 int hr_multipart_end(struct hr_multipart *upload, const struct hr_cancel_check *cancel);
 
-/* When to give up on tidying that starts now. Whoever has cancelled is waiting, so that is soon. */
+/* The deadline for a cleanup that starts now. It is near after a cancel, whose caller waits. */
 uint64_t hr_tidying_deadline(bool is_cancelled);
 
 /*
