@@ -7,7 +7,7 @@
 #include "base/pages.h"
 #include "base/sized.h"
 #include "engine/step.h"
-#include "remote/object.h"
+#include "remote/http/object.h"
 #include "source/mirrors.h"
 
 #define SAMPLE_COUNT 8

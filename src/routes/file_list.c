@@ -8,7 +8,7 @@
 #include "base/parallel.h"
 #include "headrace/remote.h"
 #include "observe/trace.h"
-#include "remote/client.h"
+#include "remote/http/client.h"
 #include "routes/slots.h"
 #include "storage/local_io.h"
 

@@ -19,8 +19,8 @@ static int join(char path[PATH_MAX], const char *folder, const char *name)
     return length < PATH_MAX ? 0 : hr_fail_errno(ENAMETOOLONG);
 }
 
-/* The lower, the more it is preferred; NOT_A_CHECKPOINT for other files. */
-enum standing {
+/* Which of a folder's files is taken for its checkpoint, best first. */
+enum preference {
     USUAL_INDEX,
     USUAL_FILE,
     OTHER_INDEX,
@@ -28,7 +28,7 @@ enum standing {
     NOT_A_CHECKPOINT
 };
 
-static enum standing standing_of(const char *name)
+static enum preference preference_of(const char *name)
 {
     if (name[0] == '.') {
         return NOT_A_CHECKPOINT;
@@ -42,7 +42,7 @@ static enum standing standing_of(const char *name)
     return NOT_A_CHECKPOINT;
 }
 
-/* Taking one for the whole would silently leave tensors out. */
+/* Taking a shard for the whole checkpoint would silently leave tensors out. */
 static bool is_named_like_a_shard(const char *name)
 {
     const char *of = strstr(name, "-of-");
@@ -52,16 +52,16 @@ static bool is_named_like_a_shard(const char *name)
 
 static int choose_in_folder(DIR *folder, char name[NAME_MAX + 1])
 {
-    enum standing best = NOT_A_CHECKPOINT;
+    enum preference best = NOT_A_CHECKPOINT;
     size_t count = 0;
     for (const struct dirent *entry; (entry = readdir(folder)) != NULL;) {
-        enum standing standing = standing_of(entry->d_name);
-        if (standing < best) {
-            best = standing;
+        enum preference preference = preference_of(entry->d_name);
+        if (preference < best) {
+            best = preference;
             count = 0;
             snprintf(name, NAME_MAX + 1, "%s", entry->d_name);
         }
-        count += standing == best;
+        count += preference == best;
     }
     if (best == NOT_A_CHECKPOINT) {
         return hr_fail(HR_ERROR_SYSTEM, ENOENT, "the folder has no safetensors file or index");
@@ -75,7 +75,8 @@ static int choose_in_folder(DIR *folder, char name[NAME_MAX + 1])
                             count, name);
 }
 
-static int open_file(const char *path, hr_format format, hr_checkpoint **opened)
+static int open_file(const char *path, const struct hr_tensor_format *format,
+                     hr_checkpoint **opened)
 {
     struct hr_candidate candidate;
     hr_candidate_open(&candidate, NULL, path, format);
@@ -83,7 +84,8 @@ static int open_file(const char *path, hr_format format, hr_checkpoint **opened)
 }
 
 /* Opens the file or index `name` or its rival, whichever is newer. */
-static int open_either(const char *folder, const char *name, hr_checkpoint **opened)
+static int open_either(const char *folder, const char *name, const struct hr_tensor_format *format,
+                       hr_checkpoint **opened)
 {
     char rival[NAME_MAX + 1];
     char paths[2][PATH_MAX];
@@ -94,16 +96,17 @@ static int open_either(const char *folder, const char *name, hr_checkpoint **ope
     }
     struct hr_candidate candidates[2];
     for (size_t i = 0; i < count; i++) {
-        hr_candidate_open(&candidates[i], NULL, paths[i], HR_FORMAT_SAFETENSORS);
+        hr_candidate_open(&candidates[i], NULL, paths[i], format);
     }
     int rc = hr_candidates_choose(candidates, count, hr_folder_id_of_path(folder), opened);
     bool blames_both = count == 2 && !candidates[1].is_absent;
     return rc < 0 ? hr_fail_during("open", blames_both ? folder : paths[0]) : 0;
 }
 
-static int open_local(const char *path, hr_format format, hr_checkpoint **opened)
+static int open_local(const char *path, const struct hr_tensor_format *format,
+                      hr_checkpoint **opened)
 {
-    DIR *folder = format == HR_FORMAT_SAFETENSORS ? opendir(path) : NULL;
+    DIR *folder = format->has_index ? opendir(path) : NULL;
     if (folder == NULL) {
         return open_file(path, format, opened);
     }
@@ -116,7 +119,7 @@ static int open_local(const char *path, hr_format format, hr_checkpoint **opened
             rc = hr_fail_during("open", path);
             continue;
         }
-        rc = open_either(path, name, opened);
+        rc = open_either(path, name, format, opened);
         if (rc != -ENOENT) {
             break;
         }
@@ -128,18 +131,18 @@ static int open_local(const char *path, hr_format format, hr_checkpoint **opened
 int hr_checkpoint_open_with(const char *path, hr_format format, const hr_options *options,
                             hr_checkpoint **opened)
 {
-    if (path == NULL || opened == NULL ||
-        (format != HR_FORMAT_SAFETENSORS && format != HR_FORMAT_NPY)) {
+    const struct hr_tensor_format *known = hr_tensor_format(format);
+    if (path == NULL || opened == NULL || known == NULL || known->read == NULL) {
         return hr_fail_argument(
             "cannot open: the path or the result's address is NULL, or the format is unknown");
     }
     *opened = NULL;
     if (!hr_is_url(path)) {
-        return open_local(path, format, opened);
+        return open_local(path, known, opened);
     }
     struct hr_call call;
     int rc = hr_call_begin(&call, HR_READ, options);
-    rc = rc < 0 ? rc : hr_checkpoint_open_url(&call, path, format, opened);
+    rc = rc < 0 ? rc : hr_checkpoint_open_url(&call, path, known, opened);
     return hr_call_end(&call, rc, NULL) < 0 ? hr_fail_during("open", path) : 0;
 }
 

@@ -3,7 +3,7 @@
 
 #include "formats/tensors/index.h"
 #include "formats/tensors/open.h"
-#include "remote/url.h"
+#include "remote/http/url.h"
 
 static int compare_to_placement(const void *name, const void *placement)
 {
@@ -38,7 +38,7 @@ static int keep_listed(hr_checkpoint *checkpoint, size_t first, const struct hr_
     return rc;
 }
 
-/* Whoever wants only other tensors can do without the file, so its own fail when they are read. */
+/* A missing shard's tensors fail only when they are read, since a caller may not need them. */
 static int add_missing(hr_checkpoint *checkpoint, const char *path,
                        const struct hr_placement *listed, size_t count)
 {
@@ -72,7 +72,7 @@ static int read_shard(struct hr_candidate *candidate, const char *path,
     uint64_t modified = hr_file_modified(file);
     candidate->oldest_shard = hr_min(candidate->oldest_shard, modified);
     candidate->newest_shard = hr_max(candidate->newest_shard, modified);
-    rc = hr_safetensors_read(checkpoint, file);
+    rc = candidate->format->read(checkpoint, file);
     return rc != 0 ? rc : keep_listed(checkpoint, first, listed, count);
 }
 

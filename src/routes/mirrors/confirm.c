@@ -1,5 +1,5 @@
 /* After a read, checks the version of each mirror whose replies could not show it. */
-#include "remote/probe.h"
+#include "remote/stores/stores.h"
 #include "routes/mirrors/dispatch.h"
 
 /* Gives the mirror that fails, or NULL. */
@@ -11,7 +11,7 @@ static struct hr_mirror *confirm_versions(const struct hr_transfer *transfer,
     struct hr_cancel_check cancel = hr_call_cancel_check(call);
     for (size_t i = 0; i < mirrors->count && hr_call_is_running(call); i++) {
         struct hr_object *object = mirrors->items[i].object;
-        if (object != NULL && object->protocol == HR_PROTOCOL_WEBHDFS &&
+        if (object != NULL && hr_object_needs_confirming(object) &&
             (have_delivered >> i & 1) != 0) {
             call->tally.requests++;
             if (hr_object_confirm(object, &call->settings, &cancel) < 0) {

@@ -3,8 +3,8 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "observe/trace.h"
-#include "remote/cache.h"
-#include "remote/client.h"
+#include "remote/cache/cache.h"
+#include "remote/http/client.h"
 #include "routes/mirrors/connection_group.h"
 #include "routes/mirrors/quota.h"
 

@@ -1,0 +1,82 @@
+/* Any web server. A presigned URL is plain HTTP too, since it carries its own signature. */
+#include <string.h>
+
+#include "base/clock.h"
+#include "remote/http/url.h"
+#include "remote/stores/stores.h"
+
+/* About what a new connection's first round trip carries: most file headers, and small files. */
+#define HEAD_SIZE (16 * HR_KIB)
+
+static int take_size(struct hr_object *object, const struct hr_reply *reply)
+{
+    if (reply->status == 416) {
+        bool is_empty = reply->total == 0 || reply->total == HR_UNKNOWN;
+        return is_empty ? 0 : hr_reply_fail(reply);
+    }
+    bool is_part = reply->status == 206 || reply->first != HR_UNKNOWN;
+    object->size = is_part ? reply->total : reply->length;
+    object->head_size = is_part ? reply->end : hr_min(object->size, HEAD_SIZE);
+    object->ignores_ranges = !is_part && object->size > HEAD_SIZE;
+    if (object->size == HR_UNKNOWN) {
+        return hr_fail(HR_ERROR_SYSTEM, EPROTO, "the server does not say how long it is");
+    }
+    bool has_other_length = reply->length != HR_UNKNOWN && reply->length != reply->end;
+    if ((is_part && (reply->first != 0 || has_other_length)) ||
+        object->head_size != reply->text.length) {
+        return hr_fail(HR_ERROR_SYSTEM, EPROTO, "the reply is not the range that was asked for");
+    }
+    return 0;
+}
+
+/* A whole object of just the size asked for may be a range that lacks its header. */
+static int check_wholeness(struct hr_object *object, const struct hr_settings *settings,
+                           const struct hr_cancel_check *cancel)
+{
+    struct hr_exchange exchange = {
+        .object = object, .settings = settings, .want = HR_WANT_START, .end = HEAD_SIZE - 1};
+    int rc = hr_exchange_run(&exchange, cancel);
+    if (rc == 0 && exchange.reply.length != HEAD_SIZE && exchange.reply.total != HEAD_SIZE) {
+        rc = hr_fail(HR_ERROR_SYSTEM, EPROTO, "the server sends ranges without a Content-Range");
+    }
+    hr_reply_clear(&exchange.reply);
+    return rc;
+}
+
+/* A GET, because a presigned URL allows no HEAD. */
+static int read_start(struct hr_object *object, const struct hr_settings *settings,
+                      const struct hr_cancel_check *cancel)
+{
+    struct hr_exchange exchange = {
+        .object = object, .settings = settings, .want = HR_WANT_START, .end = HEAD_SIZE};
+    struct hr_reply *reply = &exchange.reply;
+    int rc = hr_exchange_run(&exchange, cancel);
+    rc = rc < 0 ? rc : hr_text_check(&reply->text);
+    rc = rc < 0 ? rc : take_size(object, reply);
+    if (rc == 0 && object->size == HEAD_SIZE && reply->total == HR_UNKNOWN) {
+        rc = check_wholeness(object, settings, cancel);
+    }
+    if (rc == 0) {
+        memcpy(object->etag, reply->etag, sizeof object->etag);
+        memcpy(object->modified, reply->modified, sizeof object->modified);
+        time_t seconds = hr_curl.getdate(reply->modified, NULL);
+        object->modified_at = seconds > 0 ? (uint64_t)seconds * HR_SECOND : 0;
+        object->head = reply->text.data;
+        object->target = reply->target;
+        reply->text.data = reply->target = NULL;
+    }
+    hr_reply_clear(reply);
+    return rc;
+}
+
+static void address(const struct hr_object *object, const char *parameters, struct hr_text *url)
+{
+    (void)parameters;
+    struct hr_location given = hr_locate(object->url);
+    hr_text_add(url, given.scheme == HR_SCHEME_HTTPS ? "https://" : "http://");
+    hr_text_append(url, given.authority, (size_t)(given.path - given.authority));
+    hr_url_append(url, given.path, given.query_end, HR_ESCAPE_STRAYS);
+}
+
+const struct hr_remote_store hr_http_store = {
+    .address = address, .probe = read_start, .keeps_redirects = true};
