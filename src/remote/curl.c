@@ -78,18 +78,25 @@ static int load_curl(void)
     return rc != 0 ? rc : hr_fail(HR_ERROR_SYSTEM, ELIBACC, "libcurl could not start");
 }
 
+static bool find_sha256(void *library)
+{
+    return hr_find_function(library, "SHA256", (void *)&hr_curl.sha256) &&
+           hr_find_function(library, "EVP_sha256", (void *)&hr_curl.evp_sha256) &&
+           hr_find_function(library, "HMAC", (void *)&hr_curl.hmac);
+}
+
 /* Most builds of libcurl bring OpenSSL with them. */
 static int load_sha256(void)
 {
     static const char *const names[] = {"libcrypto.so.3", "libcrypto.so.1.1"};
-    if (hr_find_function(curl_library, "SHA256", (void *)&hr_curl.sha256)) {
+    if (find_sha256(curl_library)) {
         return 0;
     }
     void *crypto;
     int rc = open_either(names, "install OpenSSL", &crypto);
-    return rc != 0 || hr_find_function(crypto, "SHA256", (void *)&hr_curl.sha256)
+    return rc != 0 || find_sha256(crypto)
                ? rc
-               : hr_fail(HR_ERROR_SYSTEM, ELIBACC, "OpenSSL's libcrypto has no SHA256");
+               : hr_fail(HR_ERROR_SYSTEM, ELIBACC, "OpenSSL's libcrypto has no SHA256 or HMAC");
 }
 
 static int load_once(atomic_bool *is_loaded, int (*load)(void))

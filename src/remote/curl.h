@@ -40,6 +40,9 @@ struct hr_curl {
     __typeof__(curl_multi_wait) *multi_poll;
     /* OpenSSL's, after hr_curl_load_sha256. */
     unsigned char *(*sha256)(const void *bytes, size_t count, unsigned char *digest);
+    const void *(*evp_sha256)(void);
+    unsigned char *(*hmac)(const void *algorithm, const void *key, int key_size, const void *bytes,
+                           size_t count, unsigned char *digest, unsigned *digest_size);
 };
 
 /* Valid after hr_curl_load has succeeded. */

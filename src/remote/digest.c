@@ -2,14 +2,7 @@
 
 #include <string.h>
 
-#define BLOCK_SIZE 64
-
-static struct hr_digest digest_of(const void *bytes, size_t count)
-{
-    struct hr_digest digest = {{0}};
-    hr_curl.sha256(bytes, count, digest.bytes);
-    return digest;
-}
+#include "base/error.h"
 
 struct hr_hex_digest hr_digest_to_hex(struct hr_digest digest)
 {
@@ -24,29 +17,18 @@ struct hr_hex_digest hr_digest_to_hex(struct hr_digest digest)
 
 struct hr_hex_digest hr_digest_of_text(const char *text)
 {
-    return hr_digest_to_hex(digest_of(text, strlen(text)));
+    struct hr_digest digest = {{0}};
+    hr_curl.sha256(text, strlen(text), digest.bytes);
+    return hr_digest_to_hex(digest);
 }
 
-static struct hr_digest digest_with_key(const unsigned char key[BLOCK_SIZE], unsigned char pad,
-                                        const void *bytes, size_t count)
+int hr_hmac(const void *key, size_t key_size, const char *text, struct hr_digest *digest)
 {
-    unsigned char message[BLOCK_SIZE + HR_MAX_HMAC_TEXT];
-    for (size_t i = 0; i < BLOCK_SIZE; i++) {
-        message[i] = key[i] ^ pad;
+    struct hr_digest result;
+    if (hr_curl.hmac(hr_curl.evp_sha256(), key, (int)key_size, text, strlen(text), result.bytes,
+                     NULL) == NULL) {
+        return hr_fail(HR_ERROR_SYSTEM, ELIBACC, "OpenSSL could not compute an HMAC");
     }
-    memcpy(message + BLOCK_SIZE, bytes, count);
-    return digest_of(message, BLOCK_SIZE + count);
-}
-
-/* RFC 2104. */
-struct hr_digest hr_hmac(const void *key, size_t key_size, const char *text)
-{
-    unsigned char block[BLOCK_SIZE] = {0};
-    if (key_size > BLOCK_SIZE) {
-        hr_curl.sha256(key, key_size, block);
-    } else {
-        memcpy(block, key, key_size);
-    }
-    struct hr_digest inner = digest_with_key(block, 0x36, text, strnlen(text, HR_MAX_HMAC_TEXT));
-    return digest_with_key(block, 0x5C, inner.bytes, sizeof inner.bytes);
+    *digest = result;
+    return 0;
 }

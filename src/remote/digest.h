@@ -1,4 +1,4 @@
-/* SHA-256, for signatures and for the names of cached copies. */
+/* OpenSSL's SHA-256 and HMAC, for signatures and for the names of cached copies. */
 #ifndef HR_REMOTE_DIGEST_H
 #define HR_REMOTE_DIGEST_H
 
@@ -17,9 +17,7 @@ struct hr_hex_digest {
 struct hr_hex_digest hr_digest_to_hex(struct hr_digest digest);
 struct hr_hex_digest hr_digest_of_text(const char *text);
 
-/* The limit on the text of the next. */
-#define HR_MAX_HMAC_TEXT 512
-
-struct hr_digest hr_hmac(const void *key, size_t key_size, const char *text);
+/* `key` may point into `digest`. */
+int hr_hmac(const void *key, size_t key_size, const char *text, struct hr_digest *digest);
 
 #endif

@@ -99,28 +99,35 @@ static int digest_request(const struct hr_signing *request, const char *headers,
     return rc;
 }
 
-static struct hr_digest derive_key(const struct hr_signing *request, const char *day)
+/* Each step's result is the key of the next. */
+static int sign_text(const struct hr_signing *request, const char *day, const char *text,
+                     struct hr_digest *digest)
 {
     char secret[sizeof request->keys->secret_access_key + 4];
     snprintf(secret, sizeof secret, "AWS4%s", request->keys->secret_access_key);
-    struct hr_digest key = hr_hmac(secret, strlen(secret), day);
-    key = hr_hmac(key.bytes, sizeof key.bytes, request->region);
-    key = hr_hmac(key.bytes, sizeof key.bytes, "s3");
-    return hr_hmac(key.bytes, sizeof key.bytes, "aws4_request");
+    const char *const steps[] = {request->region, "s3", "aws4_request", text};
+    int rc = hr_hmac(secret, strlen(secret), day, digest);
+    for (size_t i = 0; rc == 0 && i < HR_COUNT_OF(steps); i++) {
+        rc = hr_hmac(digest->bytes, sizeof digest->bytes, steps[i], digest);
+    }
+    return rc;
 }
 
-static void add_authorization(const struct hr_signing *request, const char *moment,
-                              const char *names, const char *digest, struct hr_text *headers)
+static int add_authorization(const struct hr_signing *request, const char *moment,
+                             const char *names, const char *digest, struct hr_text *headers)
 {
     char day[9];
     char scope[128];
-    char to_sign[HR_MAX_HMAC_TEXT];
+    char to_sign[512];
     snprintf(day, sizeof day, "%.8s", moment);
     snprintf(scope, sizeof scope, "%s/%.64s/s3/aws4_request", day, request->region);
     snprintf(to_sign, sizeof to_sign, ALGORITHM "\n%s\n%s\n%s", moment, scope, digest);
-    struct hr_digest key = derive_key(request, day);
-    struct hr_hex_digest signature =
-        hr_digest_to_hex(hr_hmac(key.bytes, sizeof key.bytes, to_sign));
+    struct hr_digest signed_text;
+    int rc = sign_text(request, day, to_sign, &signed_text);
+    if (rc != 0) {
+        return rc;
+    }
+    struct hr_hex_digest signature = hr_digest_to_hex(signed_text);
     hr_text_add(headers, "authorization:" ALGORITHM " Credential=");
     hr_text_add(headers, request->keys->access_key_id);
     hr_text_add(headers, "/");
@@ -128,6 +135,7 @@ static void add_authorization(const struct hr_signing *request, const char *mome
     hr_text_add(headers, ", SignedHeaders=");
     hr_text_add(headers, names);
     add_line(headers, ", Signature=", signature.text, strlen(signature.text));
+    return hr_text_check(headers);
 }
 
 int hr_sign(const struct hr_signing *request, struct hr_text *headers)
@@ -148,10 +156,7 @@ int hr_sign(const struct hr_signing *request, struct hr_text *headers)
     int rc = hr_curl_load_sha256();
     rc = rc < 0 ? rc : hr_text_check(headers);
     rc = rc != 0 ? rc : digest_request(request, headers->data, &names, &digest);
-    if (rc == 0) {
-        add_authorization(request, moment, names.data, digest.text, headers);
-        rc = hr_text_check(headers);
-    }
+    rc = rc != 0 ? rc : add_authorization(request, moment, names.data, digest.text, headers);
     free(names.data);
     return rc;
 }
