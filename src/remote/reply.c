@@ -1,6 +1,7 @@
 #include "remote/reply.h"
 
 #include <inttypes.h>
+#include <json-c/json.h>
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
@@ -143,14 +144,17 @@ static void find_code(const struct hr_reply *reply, char code[CODE_MAX])
 {
     const char *start = "";
     size_t length = 0;
-    const char *key = reply->text.data != NULL ? strstr(reply->text.data, "\"exception\"") : NULL;
-    if (!hr_reply_element(reply, "Code", &start, &length) && key != NULL) {
-        start = key + strlen("\"exception\"");
-        start += strspn(start, " :\"");
-        length = strcspn(start, "\"");
+    json_object *root = NULL;
+    if (!hr_reply_element(reply, "Code", &start, &length) && reply->text.data != NULL) {
+        root = json_tokener_parse(reply->text.data);
+        json_object *name =
+            json_object_object_get(json_object_object_get(root, "RemoteException"), "exception");
+        length = (size_t)json_object_get_string_len(name);
+        start = length > 0 ? json_object_get_string(name) : "";
     }
     bool is_word = strspn(start, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ") == length;
     snprintf(code, CODE_MAX, "%.*s", is_word ? (int)length : 0, start);
+    json_object_put(root);
 }
 
 static bool has_code(const struct hr_reply *reply, const char *wanted)
