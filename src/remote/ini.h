@@ -1,4 +1,7 @@
-/* AWS's profile files, read as its command line does, which is with Python's configparser. */
+/*
+ * AWS's profile files, read as its command line does, which is with Python's configparser. inih
+ * would cut session tokens and long section names short, and accept repeated sections and keys.
+ */
 #ifndef HR_REMOTE_INI_H
 #define HR_REMOTE_INI_H
 

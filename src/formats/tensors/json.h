@@ -1,6 +1,9 @@
 /*
  * Strict JSON, read in one pass with no tree. json-c would accept text that other loaders refuse,
  * hide repeated keys, cut keys at U+0000, and take seconds and gigabytes over a hostile header.
+ *
+ * Headers and indexes are written without it too: when memory runs short, it leaves a string's
+ * text out and reports success, which would save a tensor under the wrong name.
  */
 #ifndef HR_FORMATS_TENSORS_JSON_H
 #define HR_FORMATS_TENSORS_JSON_H
