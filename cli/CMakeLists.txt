@@ -8,6 +8,7 @@ add_executable(headrace_cli
   csv_cells.c
   csv_options.c
   explain.c
+  json_output.c
   main.c
   output.c
   read.c
@@ -18,7 +19,8 @@ add_executable(headrace_cli
   sweep.c
   verify.c)
 set_target_properties(headrace_cli PROPERTIES OUTPUT_NAME headrace)
-target_link_libraries(headrace_cli PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+target_include_directories(headrace_cli SYSTEM PRIVATE ${HEADRACE_JSON_INCLUDE_DIR})
+target_link_libraries(headrace_cli PRIVATE Threads::Threads ${CMAKE_DL_LIBS} ${HEADRACE_JSON_LIBRARY})
 
 # `front_ends` are the folders in which `headrace run` looks, starting from the command's own.
 if(SKBUILD)

@@ -1,9 +1,9 @@
 /* headrace bench */
 #include <getopt.h>
-#include <inttypes.h>
 #include <unistd.h>
 
 #include "ceilings.h"
+#include "json_output.h"
 #include "scratch.h"
 #include "sweep.h"
 
@@ -161,37 +161,35 @@ static void print_row(const struct bench *bench, const struct row *row)
     fflush(stdout);
 }
 
-static void print_json_ceiling(const char *name, double rate, const char *after)
+static json_object *ceiling_to_json(double rate)
 {
-    if (rate > 0) {
-        printf("\"%s\": %.3f%s", name, rate, after);
-    } else {
-        printf("\"%s\": null%s", name, after);
-    }
+    return rate > 0 ? new_number("%.3f", rate) : NULL;
 }
 
-static void print_json(const struct bench *bench)
+static void print_as_json(const struct bench *bench)
 {
-    printf("{\"device\": \"%s\", \"device_name\": ", format_device(bench->device).chars);
-    print_json_string(describe_device(bench->device).chars);
-    fputs(", \"dir\": ", stdout);
-    print_json_string(bench->rig.folder);
-    fputs(",\n \"ceilings\": {", stdout);
-    print_json_ceiling("link_to_gpu", bench->to_gpu, ", ");
-    print_json_ceiling("link_from_gpu", bench->from_gpu, ", ");
-    print_json_ceiling("odirect_read", bench->raw_read, ", ");
-    print_json_ceiling("odirect_write_sync", bench->raw_write, "},\n \"results\": [");
+    json_object *json = new_object();
+    put(json, "device", new_string(format_device(bench->device).chars));
+    put(json, "device_name", new_string(describe_device(bench->device).chars));
+    put(json, "dir", new_string(bench->rig.folder));
+    json_object *ceilings = put(json, "ceilings", new_object());
+    put(ceilings, "link_to_gpu", ceiling_to_json(bench->to_gpu));
+    put(ceilings, "link_from_gpu", ceiling_to_json(bench->from_gpu));
+    put(ceilings, "odirect_read", ceiling_to_json(bench->raw_read));
+    put(ceilings, "odirect_write_sync", ceiling_to_json(bench->raw_write));
+    json_object *results = put(json, "results", new_array());
     for (size_t i = 0; i < bench->row_count; i++) {
         const struct measurement *measured = &bench->rows[i].measurement;
-        printf("%s\n  {\"workload\": \"%s\", \"nbytes\": %" PRIu64 ", \"seconds\": %.9f, "
-               "\"gb_per_second\": %.6f, \"gb_per_cpu_second\": %.6f, \"routes\": ",
-               i > 0 ? "," : "", workload_names[bench->rows[i].workload][0], measured->size,
-               measured->median_seconds, gigabytes_per(measured->size, measured->median_seconds),
-               measured->gb_per_cpu_second);
-        print_json_routes(measured->routes);
-        putchar('}');
+        double rate = gigabytes_per(measured->size, measured->median_seconds);
+        json_object *result = append(results, new_object());
+        put(result, "workload", new_string(workload_names[bench->rows[i].workload][0]));
+        put(result, "nbytes", new_count(measured->size));
+        put(result, "seconds", new_number("%.9f", measured->median_seconds));
+        put(result, "gb_per_second", new_number("%.6f", rate));
+        put(result, "gb_per_cpu_second", new_number("%.6f", measured->gb_per_cpu_second));
+        put_routes(result, measured->routes);
     }
-    puts("\n ]}");
+    print_json(json, "\n");
 }
 
 static enum status measure_ceilings(struct bench *bench)
@@ -245,7 +243,7 @@ static enum status measure_everything(struct bench *bench)
         status = add_row(bench, WRITE_AND_SYNC, bench->max_size);
     }
     if (status == SUCCESS && bench->json) {
-        print_json(bench);
+        print_as_json(bench);
     }
     return status;
 }

@@ -3,7 +3,7 @@
 
 #include "check_probe.h"
 #include "check_text.h"
-#include "cli.h"
+#include "json_output.h"
 
 static const char usage[] =
     "usage: headrace check [OPTIONS]\n\n"
@@ -55,49 +55,36 @@ static enum status parse_arguments(int argc, char **argv, struct checking *check
     return SUCCESS;
 }
 
-static void print_json_member(const char *name, const char *text)
+static json_object *finding_to_json(const hr_finding *finding)
 {
-    printf(", \"%s\": ", name);
-    if (text != NULL) {
-        print_json_string(text);
-    } else {
-        fputs("null", stdout);
-    }
+    json_object *json = new_object();
+    put(json, "topic", new_string(finding->topic));
+    put(json, "subject", new_string(finding->subject));
+    put(json, "status", new_string(hr_finding_status_name(finding->status)));
+    put(json, "value", new_string(finding->value));
+    put(json, "meaning", new_string(finding->meaning));
+    put(json, "remedy", new_string(finding->remedy));
+    put(json, "gpu", new_string(finding->gpu));
+    put(json, "origin", new_string(finding->origin));
+    return json;
 }
 
-static void print_json_finding(const hr_finding *finding)
-{
-    printf("{\"topic\": \"%s\"", finding->topic);
-    print_json_member("subject", finding->subject);
-    print_json_member("status", hr_finding_status_name(finding->status));
-    print_json_member("value", finding->value);
-    print_json_member("meaning", finding->meaning);
-    print_json_member("remedy", finding->remedy);
-    print_json_member("gpu", finding->gpu);
-    print_json_member("origin", finding->origin);
-    putchar('}');
-}
-
-static void print_json(const hr_check_result *result, const hr_verdict *verdict)
+static void print_as_json(const hr_check_result *result, const hr_verdict *verdict)
 {
     static const char *const outlooks[] = {[HR_GDS_UNKNOWN] = "unknown",
                                            [HR_GDS_IMPOSSIBLE] = "impossible",
                                            [HR_GDS_POSSIBLE] = "possible"};
-    printf("{\"verdict\": {\"gds\": \"%s\"", outlooks[verdict->gds]);
-    print_json_member("reason", verdict->reason);
-    fputs(", \"first\": ", stdout);
-    if (verdict->first != NULL) {
-        print_json_finding(verdict->first);
-    } else {
-        fputs("null", stdout);
-    }
-    fputs("}, \"findings\": [", stdout);
+    json_object *json = new_object();
+    json_object *summary = put(json, "verdict", new_object());
+    put(summary, "gds", new_string(outlooks[verdict->gds]));
+    put(summary, "reason", new_string(verdict->reason));
+    put(summary, "first", verdict->first != NULL ? finding_to_json(verdict->first) : NULL);
+    json_object *findings = put(json, "findings", new_array());
     const hr_finding *finding;
     for (size_t i = 0; (finding = hr_check_finding(result, i)) != NULL; i++) {
-        fputs(i > 0 ? ", " : "", stdout);
-        print_json_finding(finding);
+        append(findings, finding_to_json(finding));
     }
-    puts("]}");
+    print_json(json, "\n");
 }
 
 enum status run_check(int argc, char **argv)
@@ -120,7 +107,7 @@ enum status run_check(int argc, char **argv)
         status = probe_file(checking.probed_path, &verdict);
     }
     if (status == SUCCESS) {
-        (checking.json ? print_json : print_check_text)(result, &verdict);
+        (checking.json ? print_as_json : print_check_text)(result, &verdict);
     }
     hr_check_free(result);
     return status;

@@ -56,22 +56,10 @@ struct text format_device(int device);
 /* The GPU's product name, or "host memory". */
 struct text describe_device(int device);
 
-/* With quotes. Bytes that are not UTF-8 come out as Python's os.fsdecode would give them. */
-void print_json_string(const char *text);
-
-/* The same for text that may have zeros in it. One must also follow it. */
-void print_json_bytes(const char *text, size_t size);
-
 /* The path without a URL's secrets. It lasts until the next call. */
 const char *shown_path(const char *path);
 
-/* An object of bytes by route. */
-void print_json_routes(const uint64_t routes[HR_MAX_ROUTES]);
-
-/* An array of sentences. */
-void print_json_reasons(const char reasons[][HR_REASON_MAX], size_t count);
-
-/* A line for each. */
+/* Prints a line for each route that was taken, and for each reason. */
 void print_routes_and_reasons(const uint64_t routes[HR_MAX_ROUTES],
                               const char reasons[][HR_REASON_MAX], size_t count);
 

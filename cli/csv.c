@@ -5,45 +5,42 @@
 #include "csv_cells.h"
 #include "csv_options.h"
 
-static void print_json_sentences(const char *name, const char *sentences)
+static json_object *sentences_to_json(const char *sentences)
 {
-    printf(", \"%s\": [", name);
+    json_object *json = new_array();
     for (const char *at = sentences, *end; (end = strchr(at, '\n')) != NULL; at = end + 1) {
-        fputs(at > sentences ? ", " : "", stdout);
-        print_json_bytes(at, (size_t)(end - at));
+        append(json, new_string_of_size(at, (size_t)(end - at)));
     }
-    putchar(']');
+    return json;
 }
 
-static enum status print_json(const struct csv_request *request, const hr_table *table,
-                              const hr_report *report)
+static enum status print_as_json(const struct csv_request *request, const hr_table *table,
+                                 const hr_report *report)
 {
-    fputs("{\"path\": ", stdout);
-    print_json_string(shown_path(request->inputs[0].path));
-    printf(", \"device\": \"%s\", \"num_rows\": %" PRIu64 ", \"columns\": [",
-           format_device(hr_table_device(table)).chars, hr_table_row_count(table));
+    json_object *json = new_object();
+    put(json, "path", new_string(shown_path(request->inputs[0].path)));
+    put(json, "device", new_string(format_device(hr_table_device(table)).chars));
+    put(json, "num_rows", new_count(hr_table_row_count(table)));
+    json_object *columns = put(json, "columns", new_array());
     for (size_t i = 0; i < hr_table_column_count(table); i++) {
         const hr_column *column = hr_table_column(table, i);
-        fputs(i > 0 ? ", {\"name\": " : "{\"name\": ", stdout);
-        print_json_string(column->name);
-        printf(", \"type\": \"%s\", \"null_count\": %" PRIu64 "}", column->type,
-               column->null_count);
+        json_object *entry = append(columns, new_object());
+        put(entry, "name", new_string(column->name));
+        put(entry, "type", new_string(column->type));
+        put(entry, "null_count", new_count(column->null_count));
     }
-    fputs("], \"rows\": [", stdout);
+    json_object *rows = put(json, "rows", new_array());
     enum status status = SUCCESS;
     for (uint64_t row = 0; status == SUCCESS && row < request->rows; row++) {
-        fputs(row > 0 ? ", " : "", stdout);
-        status = print_json_row(table, row);
+        json_object *cells = append(rows, new_array());
+        for (size_t i = 0; status == SUCCESS && i < hr_table_column_count(table); i++) {
+            append(cells, cell_to_json(hr_table_column(table, i), row, &status));
+        }
     }
-    putchar(']');
-    print_json_sentences("notes", hr_table_notes(table));
-    print_json_sentences("warnings", hr_table_warnings(table));
-    printf(", \"nbytes\": %" PRIu64 ", \"seconds\": %.9f, \"routes\": ", report->nbytes,
-           report->seconds);
-    print_json_routes(report->routes);
-    fputs(", \"reasons\": ", stdout);
-    print_json_reasons(report->reasons, report->reason_count);
-    puts("}");
+    put(json, "notes", sentences_to_json(hr_table_notes(table)));
+    put(json, "warnings", sentences_to_json(hr_table_warnings(table)));
+    put_report(json, report);
+    print_json(json, "\n");
     return status;
 }
 
@@ -63,15 +60,18 @@ static enum status print_text(const struct csv_request *request, const hr_table 
     for (size_t i = 0; i < hr_table_column_count(table); i++) {
         const hr_column *column = hr_table_column(table, i);
         fputs("column    ", stdout);
-        print_json_string(column->name);
+        print_json(new_string(column->name), "");
         printf(column->null_count > 0 ? ": %s, %" PRIu64 " null\n" : ": %s\n", column->type,
                column->null_count);
     }
     enum status status = SUCCESS;
     for (uint64_t row = 0; status == SUCCESS && row < request->rows; row++) {
-        fputs("row       ", stdout);
-        status = print_json_row(table, row);
-        putchar('\n');
+        fputs("row       [", stdout);
+        for (size_t i = 0; status == SUCCESS && i < hr_table_column_count(table); i++) {
+            fputs(i > 0 ? ", " : "", stdout);
+            print_json(cell_to_json(hr_table_column(table, i), row, &status), "");
+        }
+        puts("]");
     }
     print_sentences("note", hr_table_notes(table));
     print_sentences("warning", hr_table_warnings(table));
@@ -106,8 +106,8 @@ static enum status read_and_print(struct csv_request *request)
         return library_failure(NULL);
     }
     request->rows = smaller(request->rows, hr_table_row_count(table));
-    status =
-        request->json ? print_json(request, table, &report) : print_text(request, table, &report);
+    status = request->json ? print_as_json(request, table, &report)
+                           : print_text(request, table, &report);
     hr_table_free(table);
     return status;
 }

@@ -4,40 +4,41 @@
 #include <math.h>
 #include <stdlib.h>
 
-static enum status fetch(void *to, const void *array, uint64_t offset, size_t size)
+static void fetch(void *to, const void *array, uint64_t offset, size_t size, enum status *status)
 {
-    return hr_copy(to, (const char *)array + offset, size) < 0 ? library_failure(NULL) : SUCCESS;
+    if (*status == SUCCESS && hr_copy(to, (const char *)array + offset, size) < 0) {
+        *status = library_failure(NULL);
+    }
 }
 
-static enum status fetch_bit(const void *bitmap, uint64_t row, bool *bit)
+static bool fetch_bit(const void *bitmap, uint64_t row, enum status *status)
 {
     uint8_t byte = 0;
-    enum status status = fetch(&byte, bitmap, row / 8, 1);
-    *bit = (byte >> (row % 8) & 1) != 0;
-    return status;
+    fetch(&byte, bitmap, row / 8, 1, status);
+    return (byte >> (row % 8) & 1) != 0;
 }
 
-static enum status print_string(const hr_column *column, uint64_t row)
+static json_object *string_to_json(const hr_column *column, uint64_t row, enum status *status)
 {
     uint64_t start = 0;
     uint64_t end = 0;
-    if (fetch(&start, column->values, row * column->width, column->width) != SUCCESS ||
-        fetch(&end, column->values, (row + 1) * column->width, column->width) != SUCCESS) {
-        return FAILURE;
-    }
-    char *text = calloc(1, end - start + 1);
+    fetch(&start, column->values, row * column->width, column->width, status);
+    fetch(&end, column->values, (row + 1) * column->width, column->width, status);
+    size_t size = *status == SUCCESS ? end - start : 0;
+    char *text = calloc(1, size + 1);
     if (text == NULL) {
         complain("out of memory");
-        return FAILURE;
+        *status = FAILURE;
+        return NULL;
     }
-    enum status status = fetch(text, column->text, start, end - start);
-    print_json_bytes(text, end - start);
+    fetch(text, column->text, start, size, status);
+    json_object *json = new_string_of_size(text, size);
     free(text);
-    return status;
+    return json;
 }
 
 /* With the fewest digits, from those that most values need, that read back as the same. */
-static void print_float(double value, bool is_single)
+static json_object *float_to_json(double value, bool is_single)
 {
     char text[32];
     for (int digits = is_single ? 6 : 15; digits <= 17; digits++) {
@@ -46,10 +47,10 @@ static void print_float(double value, bool is_single)
             break;
         }
     }
-    printf(isfinite(value) ? "%s" : "\"%s\"", text);
+    return isfinite(value) ? new_number("%s", text) : new_string(text);
 }
 
-static void print_decimal(__int128 value, unsigned scale)
+static json_object *decimal_to_json(__int128 value, unsigned scale)
 {
     char text[48] = "";
     char *at = text + sizeof text - 1;
@@ -60,10 +61,13 @@ static void print_decimal(__int128 value, unsigned scale)
         }
         *--at = (char)('0' + (size % 10));
     }
-    printf("\"%s%s\"", value < 0 ? "-" : "", at);
+    if (value < 0) {
+        *--at = '-';
+    }
+    return new_string(at);
 }
 
-static void print_time(const hr_column *column, int64_t value)
+static json_object *time_to_json(const hr_column *column, int64_t value)
 {
     int64_t per_second = 1;
     for (unsigned place = 0; place < column->scale; place++) {
@@ -75,17 +79,21 @@ static void print_time(const hr_column *column, int64_t value)
                          : (value / per_second) - (value % per_second < 0);
     struct tm time;
     gmtime_r(&seconds, &time);
-    printf("\"%04d-%02d-%02d", time.tm_year + 1900, time.tm_mon + 1, time.tm_mday);
+    char clock[40] = "";
+    char decimals[24] = "";
     if (column->kind != HR_COLUMN_DATE) {
-        printf("T%02d:%02d:%02d", time.tm_hour, time.tm_min, time.tm_sec);
+        strftime(clock, sizeof clock, "T%H:%M:%S", &time);
     }
     if (fraction != 0) {
-        printf(".%0*" PRId64, (int)column->scale, fraction);
+        snprintf(decimals, sizeof decimals, ".%0*" PRId64, (int)column->scale, fraction);
     }
-    fputs(column->kind == HR_COLUMN_TIMESTAMP_UTC ? "Z\"" : "\"", stdout);
+    char text[128];
+    snprintf(text, sizeof text, "%04d-%02d-%02d%s%s%s", time.tm_year + 1900, time.tm_mon + 1,
+             time.tm_mday, clock, decimals, column->kind == HR_COLUMN_TIMESTAMP_UTC ? "Z" : "");
+    return new_string(text);
 }
 
-static enum status print_fixed(const hr_column *column, uint64_t row)
+static json_object *fixed_to_json(const hr_column *column, uint64_t row, enum status *status)
 {
     union {
         __int128 wide;
@@ -93,53 +101,32 @@ static enum status print_fixed(const hr_column *column, uint64_t row)
         float single;
         double twice;
     } value = {0};
-    enum status status = fetch(&value, column->values, row * column->width, column->width);
+    fetch(&value, column->values, row * column->width, column->width, status);
     unsigned unused_bits = column->width < 8 ? 64 - (8 * column->width) : 0;
     int64_t integer = (int64_t)(value.bits << unused_bits) >> unused_bits;
     switch (column->kind) {
     case HR_COLUMN_INT:
-        printf("%" PRId64, integer);
-        break;
+        return new_number("%" PRId64, integer);
     case HR_COLUMN_UINT:
-        printf("%" PRIu64, value.bits);
-        break;
+        return new_count(value.bits);
     case HR_COLUMN_FLOAT:
-        print_float(column->width == 4 ? value.single : value.twice, column->width == 4);
-        break;
+        return float_to_json(column->width == 4 ? value.single : value.twice, column->width == 4);
     case HR_COLUMN_DECIMAL:
-        print_decimal(value.wide, column->scale);
-        break;
+        return decimal_to_json(value.wide, column->scale);
     default:
-        print_time(column, integer);
+        return time_to_json(column, integer);
     }
-    return status;
 }
 
-static enum status print_cell(const hr_column *column, uint64_t row)
+json_object *cell_to_json(const hr_column *column, uint64_t row, enum status *status)
 {
-    bool bit = column->kind != HR_COLUMN_NULL;
-    enum status status =
-        column->validity != NULL ? fetch_bit(column->validity, row, &bit) : SUCCESS;
-    if (!bit) {
-        fputs("null", stdout);
-        return status;
+    if (column->validity != NULL ? !fetch_bit(column->validity, row, status)
+                                 : column->kind == HR_COLUMN_NULL) {
+        return NULL;
     }
     if (column->kind == HR_COLUMN_BOOL) {
-        status = fetch_bit(column->values, row, &bit);
-        fputs(bit ? "true" : "false", stdout);
-        return status;
+        return new_boolean(fetch_bit(column->values, row, status));
     }
-    return column->kind == HR_COLUMN_STRING ? print_string(column, row) : print_fixed(column, row);
-}
-
-enum status print_json_row(const hr_table *table, uint64_t row)
-{
-    enum status status = SUCCESS;
-    putchar('[');
-    for (size_t i = 0; status == SUCCESS && i < hr_table_column_count(table); i++) {
-        fputs(i > 0 ? ", " : "", stdout);
-        status = print_cell(hr_table_column(table, i), row);
-    }
-    putchar(']');
-    return status;
+    return column->kind == HR_COLUMN_STRING ? string_to_json(column, row, status)
+                                            : fixed_to_json(column, row, status);
 }

@@ -1,12 +1,13 @@
-/* Prints a table's first rows, from the host or a GPU. */
+/* Fetches a table's cells for printing, from the host or a GPU. */
 #ifndef HEADRACE_CLI_CSV_CELLS_H
 #define HEADRACE_CLI_CSV_CELLS_H
 
 #include <headrace/table.h>
 
-#include "cli.h"
+#include "json_output.h"
 
-/* As a JSON array. Decimals, dates, times and floats that are not finite come as strings. */
-enum status print_json_row(const hr_table *table, uint64_t row);
+/* Decimals, dates, times and floats that are not finite come as strings. A failure sets `status`.
+ */
+json_object *cell_to_json(const hr_column *column, uint64_t row, enum status *status);
 
 #endif

@@ -4,7 +4,7 @@
 
 #include <headrace/explain.h>
 
-#include "cli.h"
+#include "json_output.h"
 
 static const char usage[] =
     "usage: headrace explain FILE [OPTIONS]\n\n"
@@ -73,24 +73,29 @@ static enum status parse_arguments(int argc, char **argv, struct question *quest
     return SUCCESS;
 }
 
-static void print_json(const char *path, const hr_explanation *plan)
+static void print_as_json(const char *path, const hr_explanation *plan)
 {
-    const hr_cufile_split *split = &plan->cufile;
-    fputs("{\"path\": ", stdout);
-    print_json_string(path);
-    printf(", \"device\": \"%s\", \"refused\": %s, \"nbytes\": %" PRIu64 ", \"routes\": ",
-           format_device(plan->device).chars, plan->refused ? "true" : "false", plan->nbytes);
-    print_json_routes(plan->routes);
-    fputs(", \"reasons\": ", stdout);
-    print_json_reasons(plan->reasons, plan->reason_count);
-    printf(", \"tasks\": %" PRIu64 ", \"task_size\": %" PRIu64 ", \"threads\": %" PRIu64,
-           plan->tasks, plan->task_size, plan->threads);
-    printf(", \"cufile\": {\"tasks\": %" PRIu64 ", \"task_size\": %" PRIu64 ", \"pieces\": %" PRIu64
-           ", \"piece_size\": %" PRIu64 ", \"operations\": %" PRIu64 ", \"parallelism\": %" PRIu64
-           ", \"threshold\": %" PRIu64 ", \"slice_size\": %" PRIu64 ", \"registered\": %s}}\n",
-           split->tasks, split->task_size, split->pieces, split->piece_size, split->operations,
-           split->parallelism, split->threshold, split->slice_size,
-           split->registered ? "true" : "false");
+    json_object *json = new_object();
+    put(json, "path", new_string(path));
+    put(json, "device", new_string(format_device(plan->device).chars));
+    put(json, "refused", new_boolean(plan->refused));
+    put(json, "nbytes", new_count(plan->nbytes));
+    put_routes(json, plan->routes);
+    put_reasons(json, plan->reasons, plan->reason_count);
+    put(json, "tasks", new_count(plan->tasks));
+    put(json, "task_size", new_count(plan->task_size));
+    put(json, "threads", new_count(plan->threads));
+    json_object *split = put(json, "cufile", new_object());
+    put(split, "tasks", new_count(plan->cufile.tasks));
+    put(split, "task_size", new_count(plan->cufile.task_size));
+    put(split, "pieces", new_count(plan->cufile.pieces));
+    put(split, "piece_size", new_count(plan->cufile.piece_size));
+    put(split, "operations", new_count(plan->cufile.operations));
+    put(split, "parallelism", new_count(plan->cufile.parallelism));
+    put(split, "threshold", new_count(plan->cufile.threshold));
+    put(split, "slice_size", new_count(plan->cufile.slice_size));
+    put(split, "registered", new_boolean(plan->cufile.registered));
+    print_json(json, "\n");
 }
 
 static const char *plural(uint64_t count)
@@ -155,7 +160,7 @@ enum status run_explain(int argc, char **argv)
     if (hr_explain(file, NULL, size, question.offset, device, NULL, &plan) < 0) {
         status = library_failure(NULL);
     } else {
-        (question.json ? print_json : print_text)(shown_path(question.path), &plan);
+        (question.json ? print_as_json : print_text)(shown_path(question.path), &plan);
     }
     hr_close(file);
     return status;

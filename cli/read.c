@@ -6,6 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "json_output.h"
 #include "verify.h"
 
 static const char usage[] =
@@ -210,36 +211,33 @@ static enum status read_part(struct reading *reading)
                : SUCCESS;
 }
 
-static void print_json_counts(const hr_cufile_counts *counts)
+static json_object *counts_to_json(const hr_cufile_counts *counts)
 {
-    if (counts->n == 0) {
-        fputs("null", stdout);
-        return;
-    }
-    printf("{\"n\": %" PRIu64 ", \"nvfs\": %" PRIu64 ", \"p2p\": %" PRIu64 ", \"posix\": %" PRIu64
-           ", \"unaligned\": %" PRIu64 "}",
-           counts->n, counts->nvfs, counts->p2p, counts->posix, counts->unaligned);
+    json_object *json = new_object();
+    put(json, "n", new_count(counts->n));
+    put(json, "nvfs", new_count(counts->nvfs));
+    put(json, "p2p", new_count(counts->p2p));
+    put(json, "posix", new_count(counts->posix));
+    put(json, "unaligned", new_count(counts->unaligned));
+    return json;
 }
 
-static void print_json(const struct reading *reading)
+static void print_as_json(const struct reading *reading)
 {
     const hr_report *total = &reading->total;
-    fputs("{\"path\": ", stdout);
-    print_json_string(shown_path(reading->path));
-    printf(", \"device\": \"%s\", \"nbytes\": %" PRIu64
-           ", \"seconds\": %.9f, \"gb_per_second\": %.3f"
-           ", \"routes\": ",
-           format_device(reading->device).chars, total->nbytes, total->seconds,
-           gigabytes_per(total->nbytes, total->seconds));
-    print_json_routes(total->routes);
-    fputs(", \"reasons\": ", stdout);
-    print_json_reasons(total->reasons, total->reason_count);
-    printf(", \"staged_bytes\": %" PRIu64 ", \"io_uring_bytes\": %" PRIu64 ", \"cufile\": ",
-           total->staged_bytes, total->io_uring_bytes);
-    print_json_counts(&total->cufile);
-    printf(", \"requests\": %" PRIu64 ", \"retries\": %" PRIu64 ", \"replicas\": []",
-           total->requests, total->retries);
-    printf(", \"verified\": %s}\n", reading->verify ? "true" : "false");
+    json_object *json = new_object();
+    put(json, "path", new_string(shown_path(reading->path)));
+    put(json, "device", new_string(format_device(reading->device).chars));
+    put_report(json, total);
+    put(json, "gb_per_second", new_number("%.3f", gigabytes_per(total->nbytes, total->seconds)));
+    put(json, "staged_bytes", new_count(total->staged_bytes));
+    put(json, "io_uring_bytes", new_count(total->io_uring_bytes));
+    put(json, "cufile", total->cufile.n > 0 ? counts_to_json(&total->cufile) : NULL);
+    put(json, "requests", new_count(total->requests));
+    put(json, "retries", new_count(total->retries));
+    put(json, "replicas", new_array());
+    put(json, "verified", new_boolean(reading->verify));
+    print_json(json, "\n");
 }
 
 static void print_text(const struct reading *reading)
@@ -272,7 +270,7 @@ static enum status read_and_report(struct reading *reading)
         }
     }
     if (status == SUCCESS) {
-        (reading->json ? print_json : print_text)(reading);
+        (reading->json ? print_as_json : print_text)(reading);
     }
     return status;
 }

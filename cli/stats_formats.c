@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "cli.h"
+#include "json_output.h"
 
 #define BAR_WIDTH 30
 
@@ -30,11 +30,6 @@ static struct text route_of(const hr_stats_row *row)
 static double seconds_of(const hr_stats_row *row)
 {
     return (double)row->nanoseconds / 1e9;
-}
-
-static double bytes_per_second(uint64_t nbytes, double seconds)
-{
-    return seconds > 0 ? (double)nbytes / seconds : 0;
 }
 
 static uint64_t bytes_since(const hr_stats *earlier, const hr_stats_row *now)
@@ -99,44 +94,58 @@ void print_stats_text(const struct sample *sample)
     }
 }
 
-static void print_json_histogram(const char *name, const uint64_t counts[HR_HISTOGRAM_BUCKETS])
+static json_object *histogram_to_json(const uint64_t counts[HR_HISTOGRAM_BUCKETS])
 {
-    const char *separator = "";
-    printf(", \"%s\": [", name);
+    json_object *buckets = new_array();
     for (int i = 0; i < HR_HISTOGRAM_BUCKETS; i++) {
         if (counts[i] > 0) {
-            printf("%s[%" PRIu64 ", %" PRIu64 "]", separator, (uint64_t)1 << i, counts[i]);
-            separator = ", ";
+            json_object *pair = append(buckets, new_array());
+            append(pair, new_count((uint64_t)1 << i));
+            append(pair, new_count(counts[i]));
         }
     }
-    putchar(']');
+    return buckets;
+}
+
+static json_object *rate_to_json(uint64_t nbytes, double seconds)
+{
+    return new_number("%.0f", seconds > 0 ? (double)nbytes / seconds : 0);
+}
+
+static void put_totals(json_object *json, const hr_stats_row *row)
+{
+    put(json, "operations", new_count(row->operations));
+    put(json, "errors", new_count(row->errors));
+    put(json, "nbytes", new_count(row->nbytes));
 }
 
 void print_stats_json(const struct sample *sample)
 {
     hr_stats_row total = {0};
-    printf("{\"pid\": %d, \"rows\": [", sample->pid);
+    json_object *json = new_object();
+    put(json, "pid", new_number("%d", sample->pid));
+    json_object *rows = put(json, "rows", new_array());
     const hr_stats_row *row;
     for (size_t index = 0; (row = hr_stats_row_at(sample->stats, index)) != NULL; index++) {
-        printf("%s{\"device\": \"%s\", \"direction\": \"%s\", \"route\": \"%s\", \"operations\": "
-               "%" PRIu64 ", \"errors\": %" PRIu64 ", \"nbytes\": %" PRIu64
-               ", \"seconds\": %.9f, \"bytes_per_second\": %.0f",
-               index > 0 ? ", " : "", format_device(row->device).chars, direction_of(row),
-               route_of(row).chars, row->operations, row->errors, row->nbytes, seconds_of(row),
-               bytes_per_second(row->nbytes, seconds_of(row)));
+        json_object *entry = append(rows, new_object());
+        put(entry, "device", new_string(format_device(row->device).chars));
+        put(entry, "direction", new_string(direction_of(row)));
+        put(entry, "route", new_string(route_of(row).chars));
+        put_totals(entry, row);
+        put(entry, "seconds", new_number("%.9f", seconds_of(row)));
+        put(entry, "bytes_per_second", rate_to_json(row->nbytes, seconds_of(row)));
         if (sample->earlier != NULL) {
-            printf(", \"bytes_per_second_now\": %.0f",
-                   bytes_per_second(bytes_since(sample->earlier, row), sample->interval));
+            put(entry, "bytes_per_second_now",
+                rate_to_json(bytes_since(sample->earlier, row), sample->interval));
         }
-        print_json_histogram("size_histogram", row->sizes);
-        print_json_histogram("latency_histogram", row->latencies);
-        putchar('}');
+        put(entry, "size_histogram", histogram_to_json(row->sizes));
+        put(entry, "latency_histogram", histogram_to_json(row->latencies));
         total.operations += row->operations;
         total.errors += row->errors;
         total.nbytes += row->nbytes;
     }
-    printf("], \"operations\": %" PRIu64 ", \"errors\": %" PRIu64 ", \"nbytes\": %" PRIu64 "}\n",
-           total.operations, total.errors, total.nbytes);
+    put_totals(json, &total);
+    print_json(json, "\n");
 }
 
 static struct text labels_of(int pid, const hr_stats_row *row)
