@@ -153,10 +153,10 @@ $(VENV)/has-pip: | needs-venv
 	touch $@
 
 # The tests' doubles follow CUDA 13's headers. The rest is what pyproject.toml builds with.
-$(VENV)/has-nvidia: | $(VENV)/has-pip
+$(VENV)/has-nvidia: pyproject.toml | $(VENV)/has-pip
 	$(BIN)/pip install --quiet 'nvidia-cuda-runtime==13.*' 'nvidia-cuda-crt==13.0.*' \
 	    'nvidia-cufile>=1.15,<2' 'nvidia-nvtx==13.*' 'nvidia-cuda-nvrtc-cu12==12.9.*' \
-	    'nvidia-nvfatbin-cu12==12.9.*'
+	    'nvidia-nvfatbin-cu12==12.9.*' 'apache-tvm-ffi>=0.1,<0.2'
 	touch $@
 
 $(VENV)/has-tools: requirements-dev.txt $(VENV)/has-nvidia

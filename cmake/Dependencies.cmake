@@ -30,6 +30,19 @@ if(NOT has_statistics)
                       "nvidia-cufile` and configure afresh.")
 endif()
 
+if(HEADRACE_PYTHON)
+  # Located without an import, which would load the package's own library.
+  execute_process(
+    COMMAND ${Python_EXECUTABLE} -c "import importlib.util as u; print(u.find_spec('tvm_ffi').origin)"
+    OUTPUT_VARIABLE tvm_ffi ERROR_QUIET)
+  cmake_path(GET tvm_ffi PARENT_PATH tvm_ffi)
+  find_path(HEADRACE_DLPACK_INCLUDE_DIR dlpack/dlpack.h PATHS ${tvm_ffi}/include NO_DEFAULT_PATH)
+  if(NOT HEADRACE_DLPACK_INCLUDE_DIR)
+    message(FATAL_ERROR "dlpack/dlpack.h was not found. Run `pip install apache-tvm-ffi`, or set "
+                        "HEADRACE_DLPACK_INCLUDE_DIR to the headers of DLPack 1.1 or later.")
+  endif()
+endif()
+
 # A wheel takes the archive, so that it needs nothing but the C library where it lands.
 find_path(HEADRACE_JSON_INCLUDE_DIR json-c/json.h)
 if(SKBUILD)

@@ -23,6 +23,7 @@ Python_add_library(_native MODULE
   native/table.c
   native/transfer.c
   native/wakers.c)
+target_include_directories(_native SYSTEM PRIVATE ${HEADRACE_DLPACK_INCLUDE_DIR})
 # Set by hand because USE_SABI needs CMake 3.26.
 target_compile_definitions(_native PRIVATE Py_LIMITED_API=0x030B0000)
 set_target_properties(_native PROPERTIES SUFFIX .abi3.so)

@@ -1,4 +1,4 @@
-/* DLPack, in both directions. The structs follow the layout of its version 1 ABI. */
+/* DLPack, in both directions. */
 #include "native.h"
 
 #include <stdlib.h>
@@ -6,79 +6,48 @@
 #define LEGACY_CAPSULE "dltensor"
 #define VERSIONED_CAPSULE "dltensor_versioned"
 
-enum {
-    DEVICE_CPU = 1,
-    DEVICE_CUDA = 2,
-    FLAG_READ_ONLY = 1,
-    FLAG_PADDED = 4, /* each sub-byte element takes a whole byte */
-};
-
-struct tensor {
-    void *data;
-    int32_t device_type;
-    int32_t device_id;
-    int32_t dimensions;
-    uint8_t type_code;
-    uint8_t bits;
-    uint16_t lanes;
-    int64_t *shape;
-    int64_t *strides; /* in elements; NULL if compact */
-    uint64_t byte_offset;
-};
-
-struct legacy_tensor {
-    struct tensor tensor;
-    void *manager;
-    void (*deleter)(struct legacy_tensor *self);
-};
-
-struct versioned_tensor {
-    uint32_t major;
-    uint32_t minor;
-    void *manager;
-    void (*deleter)(struct versioned_tensor *self);
-    uint64_t flags;
-    struct tensor tensor;
-};
-
 /* The capsule is left unconsumed, so it keeps the memory alive and frees it in the end. */
 static PyObject *borrow_dlpack(PyObject *module, PyObject *capsule)
 {
     (void)module;
-    const struct tensor *tensor;
+    const DLTensor *tensor;
     uint64_t flags = 0;
     if (PyCapsule_IsValid(capsule, VERSIONED_CAPSULE)) {
-        const struct versioned_tensor *versioned = PyCapsule_GetPointer(capsule, VERSIONED_CAPSULE);
-        if (versioned->major != 1) {
+        const DLManagedTensorVersioned *versioned =
+            PyCapsule_GetPointer(capsule, VERSIONED_CAPSULE);
+        if (versioned->version.major != 1) {
             return PyErr_Format(PyExc_ValueError, "the buffer uses DLPack %u, not 1",
-                                versioned->major);
+                                versioned->version.major);
         }
-        tensor = &versioned->tensor;
+        tensor = &versioned->dl_tensor;
         flags = versioned->flags;
     } else {
-        const struct legacy_tensor *legacy = PyCapsule_GetPointer(capsule, LEGACY_CAPSULE);
+        const DLManagedTensor *legacy = PyCapsule_GetPointer(capsule, LEGACY_CAPSULE);
         if (legacy == NULL) {
             return NULL;
         }
-        tensor = &legacy->tensor;
+        tensor = &legacy->dl_tensor;
     }
     int64_t count = 1;
     bool contiguous = true;
-    for (int32_t i = tensor->dimensions - 1; i >= 0; i--) {
+    for (int32_t i = tensor->ndim - 1; i >= 0; i--) {
         contiguous &=
             tensor->strides == NULL || tensor->shape[i] == 1 || tensor->strides[i] == count;
         count *= tensor->shape[i];
     }
-    int64_t bits = (flags & FLAG_PADDED) != 0 && tensor->bits < 8 ? 8 : tensor->bits;
-    return Py_BuildValue("OKLiii", capsule,
-                         (unsigned long long)(uintptr_t)tensor->data + tensor->byte_offset,
-                         (long long)(((count * bits * tensor->lanes) + 7) / 8),
-                         (int)(contiguous || count == 0), (int)(flags & FLAG_READ_ONLY), 0);
+    int64_t bits =
+        (flags & DLPACK_FLAG_BITMASK_IS_SUBBYTE_TYPE_PADDED) != 0 && tensor->dtype.bits < 8
+            ? 8
+            : tensor->dtype.bits;
+    return Py_BuildValue(
+        "OKLiii", capsule, (unsigned long long)(uintptr_t)tensor->data + tensor->byte_offset,
+        (long long)(((count * bits * tensor->dtype.lanes) + 7) / 8),
+        (int)(contiguous || count == 0), (int)(flags & DLPACK_FLAG_BITMASK_READ_ONLY), 0);
 }
 
 struct loan {
-    struct legacy_tensor legacy;
-    struct versioned_tensor versioned;
+    DLManagedTensor legacy;
+    DLManagedTensorVersioned versioned;
     int64_t stride;
     struct vector vector;
 };
@@ -89,14 +58,14 @@ static void free_loan(struct loan *loan)
     free(loan);
 }
 
-static void delete_legacy(struct legacy_tensor *self)
+static void delete_legacy(DLManagedTensor *self)
 {
-    free_loan(self->manager);
+    free_loan(self->manager_ctx);
 }
 
-static void delete_versioned(struct versioned_tensor *self)
+static void delete_versioned(DLManagedTensorVersioned *self)
 {
-    free_loan(self->manager);
+    free_loan(self->manager_ctx);
 }
 
 /* A consumer renames the capsule, and then calls the deleter itself. */
@@ -118,17 +87,16 @@ PyObject *lend_vector(struct vector vector, bool is_versioned)
     }
     loan->vector = vector;
     loan->stride = 1;
-    struct tensor tensor = {.data = vector.data,
-                            .device_type = vector.device >= 0 ? DEVICE_CUDA : DEVICE_CPU,
-                            .device_id = vector.device >= 0 ? vector.device : 0,
-                            .dimensions = 1,
-                            .type_code = vector.type,
-                            .bits = (uint8_t)(8 * vector.width),
-                            .lanes = 1,
-                            .shape = &loan->vector.length,
-                            .strides = &loan->stride};
-    loan->legacy = (struct legacy_tensor){tensor, loan, delete_legacy};
-    loan->versioned = (struct versioned_tensor){1, 0, loan, delete_versioned, 0, tensor};
+    DLTensor tensor = {
+        .data = vector.data,
+        .device = vector.device >= 0 ? (DLDevice){kDLCUDA, vector.device} : (DLDevice){kDLCPU, 0},
+        .ndim = 1,
+        .dtype = {.code = vector.type, .bits = (uint8_t)(8 * vector.width), .lanes = 1},
+        .shape = &loan->vector.length,
+        .strides = &loan->stride};
+    loan->legacy = (DLManagedTensor){tensor, loan, delete_legacy};
+    /* Nothing here needs a later version than 1.0, which every consumer of these knows. */
+    loan->versioned = (DLManagedTensorVersioned){{1, 0}, loan, delete_versioned, 0, tensor};
     PyObject *capsule = is_versioned
                             ? PyCapsule_New(&loan->versioned, VERSIONED_CAPSULE, free_if_unconsumed)
                             : PyCapsule_New(&loan->legacy, LEGACY_CAPSULE, free_if_unconsumed);
@@ -152,7 +120,7 @@ static PyObject *export_dlpack(PyObject *module, PyObject *arguments)
         return NULL;
     }
     size_t size = 0;
-    struct vector vector = {.type = VECTOR_UNSIGNED, .width = 1, .release = release_buffer};
+    struct vector vector = {.type = kDLUInt, .width = 1, .release = release_buffer};
     vector.owner = shared_buffer_retain(buffer, &vector.data, &size, &vector.device);
     vector.length = (int64_t)size;
     return vector.owner != NULL ? lend_vector(vector, is_versioned) : NULL;

@@ -4,6 +4,7 @@
 
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
+#include <dlpack/dlpack.h>
 
 #include <headrace/csv.h>
 #include <headrace/explain.h>
@@ -142,15 +143,11 @@ struct shared_buffer *shared_buffer_retain(PyObject *buffer, void **data, size_t
                                            int *device);
 void shared_buffer_release(struct shared_buffer *shared);
 
-/* Numbers in a row, which `owner` keeps alive. The types are DLPack's codes. */
+/* Numbers in a row, which `owner` keeps alive. */
 struct vector {
     void *data;
     int64_t length;
-    enum {
-        VECTOR_SIGNED,
-        VECTOR_UNSIGNED,
-        VECTOR_FLOAT
-    } type;
+    DLDataTypeCode type;
     unsigned width;
     int device;
     void *owner;

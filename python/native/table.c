@@ -82,11 +82,11 @@ static int vector_type_of(const hr_column *column)
 {
     switch (column->kind) {
     case HR_COLUMN_INT:
-        return VECTOR_SIGNED;
+        return kDLInt;
     case HR_COLUMN_UINT:
-        return VECTOR_UNSIGNED;
+        return kDLUInt;
     case HR_COLUMN_FLOAT:
-        return VECTOR_FLOAT;
+        return kDLFloat;
     default:
         return NO_VECTOR;
     }

@@ -53,7 +53,7 @@ def test_it_has_its_types_and_notices_and_no_test():
     (notices,) = (wheel.read(name).decode() for name in names if name.endswith("NOTICES"))
     carried = [name for name in names if re.match("headrace/_libs/.", name)]
     assert len(carried) == 2
-    for name in (*carried, "json-c", "NVTX"):
+    for name in (*carried, "json-c", "DLPack", "NVTX"):
         assert name in notices
 
 
