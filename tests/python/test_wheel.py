@@ -168,7 +168,7 @@ def test_an_extra_brings_each_package_that_a_module_imports(target):
             elif isinstance(node, ast.ImportFrom) and node.level == 0:
                 imported.add(node.module.partition(".")[0])
     (installed,) = importlib.metadata.distributions(path=[str(target)])
-    assert all("extra ==" in requirement for requirement in installed.requires)
+    assert [each for each in installed.requires if "extra ==" not in each] == ["tqdm>=4.60"]
     offered = {re.match(r"[\w-]+", requirement)[0] for requirement in installed.requires}
     # Zarr brings numcodecs.
     assert imported - sys.stdlib_module_names - offered == {"headrace", "numcodecs"}
