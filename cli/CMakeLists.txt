@@ -10,6 +10,7 @@ add_executable(headrace_cli
   explain.c
   json_output.c
   main.c
+  options.c
   output.c
   read.c
   run.c

@@ -1,9 +1,9 @@
 /* headrace bench */
-#include <getopt.h>
 #include <unistd.h>
 
 #include "ceilings.h"
 #include "json_output.h"
+#include "options.h"
 #include "scratch.h"
 #include "sweep.h"
 
@@ -39,9 +39,7 @@ struct row {
 struct bench {
     const char *device_text;
     uint64_t max_size;
-    uint64_t repeats;
     bool json;
-    bool help;
 
     int device;
     struct rig rig;
@@ -53,61 +51,39 @@ struct bench {
     size_t row_count;
 };
 
-static enum status parse_option(int option, char **argv, struct bench *bench)
+static enum status parse_repeats(const char *name, const char *value, void *place)
 {
-    switch (option) {
-    case 'D':
-        bench->rig.folder = optarg;
-        return SUCCESS;
-    case 'd':
-        bench->device_text = optarg;
-        return SUCCESS;
-    case 'm':
-        return parse_size_option("--max-size", optarg, &bench->max_size);
-    case 'r':
-        if (hr_parse_size(optarg, &bench->repeats) < 0) {
-            bench->repeats = 0;
-        }
-        return SUCCESS;
-    case 'S':
-        return apply_setting_option(optarg);
-    case 'j':
-        bench->json = true;
-        return SUCCESS;
-    case 'h':
-        bench->help = true;
-        return SUCCESS;
-    default:
-        return bad_option(option, argv);
+    uint64_t repeats;
+    if (hr_parse_size(value, &repeats) < 0 || repeats < 1 || repeats > MAX_REPEATS) {
+        complain("%s must be a number from 1 to %d", name, MAX_REPEATS);
+        return BAD_USAGE;
     }
+    *(unsigned *)place = (unsigned)repeats;
+    return SUCCESS;
 }
 
 static enum status parse_arguments(int argc, char **argv, struct bench *bench)
 {
-    static const struct option options[] = {
-        {"dir", required_argument, NULL, 'D'},      {"device", required_argument, NULL, 'd'},
-        {"max-size", required_argument, NULL, 'm'}, {"repeats", required_argument, NULL, 'r'},
-        {"set", required_argument, NULL, 'S'},      {"json", no_argument, NULL, 'j'},
-        {"help", no_argument, NULL, 'h'},           {0},
+    const struct command_option options[] = {
+        {"--dir", parse_text, (void *)&bench->rig.folder},
+        {"--device", parse_text, (void *)&bench->device_text},
+        {"--max-size", parse_size, &bench->max_size},
+        {"--repeats", parse_repeats, &bench->rig.repeats},
+        {"--set", parse_setting, NULL},
+        {"--json", NULL, &bench->json},
+        {0},
     };
-    for (int option; (option = getopt_long(argc, argv, ":h", options, NULL)) != -1;) {
-        enum status status = parse_option(option, argv, bench);
-        if (status != SUCCESS) {
-            return status;
-        }
-    }
-    if (optind < argc) {
+    enum status status = parse_options(argc, argv, usage, options);
+    if (status == SUCCESS && optind < argc) {
         complain("bench takes no file, but was given '%s'; --dir names the folder",
                  shown_path(argv[optind]));
-    } else if (bench->max_size < MIN_SIZE) {
-        complain("--max-size must be at least 4KiB");
-    } else if (bench->repeats < 1 || bench->repeats > MAX_REPEATS) {
-        complain("--repeats must be a number from 1 to %d", MAX_REPEATS);
-    } else {
-        bench->rig.repeats = (unsigned)bench->repeats;
-        return SUCCESS;
+        return BAD_USAGE;
     }
-    return BAD_USAGE;
+    if (status == SUCCESS && bench->max_size < MIN_SIZE) {
+        complain("--max-size must be at least 4KiB");
+        return BAD_USAGE;
+    }
+    return status;
 }
 
 static double ceiling_for(const struct bench *bench, enum workload workload)
@@ -250,14 +226,10 @@ static enum status measure_everything(struct bench *bench)
 
 enum status run_bench(int argc, char **argv)
 {
-    struct bench bench = {.max_size = 4 * GIB, .repeats = 5, .rig = {.folder = "."}};
+    struct bench bench = {.max_size = 4 * GIB, .rig = {.folder = ".", .repeats = 5}};
     enum status status = parse_arguments(argc, argv, &bench);
     if (status != SUCCESS) {
         return status;
-    }
-    if (bench.help) {
-        fputs(usage, stdout);
-        return SUCCESS;
     }
     if (hr_device_parse(bench.device_text, &bench.device) < 0) {
         return library_failure("--device");

@@ -1,9 +1,9 @@
 /* headrace check */
-#include <getopt.h>
 
 #include "check_probe.h"
 #include "check_text.h"
 #include "json_output.h"
+#include "options.h"
 
 static const char usage[] =
     "usage: headrace check [OPTIONS]\n\n"
@@ -18,41 +18,22 @@ struct checking {
     const char *root;
     const char *probed_path;
     bool json;
-    bool help;
 };
 
 static enum status parse_arguments(int argc, char **argv, struct checking *checking)
 {
-    static const struct option options[] = {
-        {"root", required_argument, NULL, 'r'},
-        {"probe", required_argument, NULL, 'p'},
-        {"json", no_argument, NULL, 'j'},
-        {"help", no_argument, NULL, 'h'},
+    const struct command_option options[] = {
+        {"--root", parse_text, (void *)&checking->root},
+        {"--probe", parse_text, (void *)&checking->probed_path},
+        {"--json", NULL, &checking->json},
         {0},
     };
-    for (int option; (option = getopt_long(argc, argv, ":h", options, NULL)) != -1;) {
-        switch (option) {
-        case 'r':
-            checking->root = optarg;
-            break;
-        case 'p':
-            checking->probed_path = optarg;
-            break;
-        case 'j':
-            checking->json = true;
-            break;
-        case 'h':
-            checking->help = true;
-            break;
-        default:
-            return bad_option(option, argv);
-        }
-    }
-    if (!checking->help && optind < argc) {
+    enum status status = parse_options(argc, argv, usage, options);
+    if (status == SUCCESS && optind < argc) {
         complain("check takes only options; see `headrace check --help`");
         return BAD_USAGE;
     }
-    return SUCCESS;
+    return status;
 }
 
 static json_object *finding_to_json(const hr_finding *finding)
@@ -93,10 +74,6 @@ enum status run_check(int argc, char **argv)
     enum status status = parse_arguments(argc, argv, &checking);
     if (status != SUCCESS) {
         return status;
-    }
-    if (checking.help) {
-        fputs(usage, stdout);
-        return SUCCESS;
     }
     hr_check_result *result;
     if (hr_check(checking.root, &result) < 0) {

@@ -13,9 +13,10 @@
 
 /* Exit statuses. Functions that return one have already printed its message. */
 enum status {
-    SUCCESS,
-    FAILURE,
-    BAD_USAGE,
+    HELP_SHOWN = -1, /* ends a command early, which then exits with SUCCESS */
+    SUCCESS = 0,
+    FAILURE = 1,
+    BAD_USAGE = 2,
     CANNOT_RUN = 126, /* these two as in a shell */
     NOT_FOUND = 127
 };
@@ -32,13 +33,6 @@ void complain(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 /* Prints the library's last error, after `context` unless that is NULL. */
 enum status library_failure(const char *context);
-
-/* Explains what getopt_long returned as `result`, given ":" at the start of its short options. */
-enum status bad_option(int result, char **argv);
-
-/* Parses the value of an option. */
-enum status parse_size_option(const char *option, const char *text, uint64_t *size);
-enum status apply_setting_option(const char *assignment);
 
 struct text {
     char chars[160];

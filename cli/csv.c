@@ -116,7 +116,7 @@ enum status run_csv(int argc, char **argv)
 {
     struct csv_request request;
     enum status status = parse_csv_request(argc, argv, &request);
-    if (status == SUCCESS && request.input_count > 0) {
+    if (status == SUCCESS) {
         status = read_and_print(&request);
     }
     free_csv_request(&request);

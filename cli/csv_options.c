@@ -1,8 +1,9 @@
 #include "csv_options.h"
 
-#include <getopt.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "options.h"
 
 static const char usage[] =
     "usage: headrace csv FILE... [OPTIONS]\n\n"
@@ -36,179 +37,153 @@ static const char usage[] =
     "  --set NAME=VALUE             a setting, such as threads=4\n"
     "  --json                       print the result as JSON\n";
 
-static enum status parse_character(const char *option, int *character)
+static enum status parse_character(const char *name, const char *value, void *place)
 {
-    if (strcmp(optarg, "tab") == 0 || strcmp(optarg, "\\t") == 0) {
+    int *character = place;
+    if (strcmp(value, "tab") == 0 || strcmp(value, "\\t") == 0) {
         *character = '\t';
-    } else if (strcmp(optarg, "none") == 0 || strlen(optarg) == 1) {
-        *character = optarg[1] == '\0' ? (unsigned char)*optarg : 0;
+    } else if (strcmp(value, "none") == 0 || strlen(value) == 1) {
+        *character = value[1] == '\0' ? (unsigned char)*value : 0;
     } else {
-        complain("--%s takes one ASCII character, not '%s'", option, optarg);
+        complain("%s takes one ASCII character, not '%s'", name, value);
         return BAD_USAGE;
     }
     return SUCCESS;
 }
 
-static enum status parse_choice(const char *option, int *choice)
+static enum status parse_choice(const char *name, const char *value, void *place)
 {
-    *choice = strcmp(optarg, "yes") == 0;
-    if (*choice == 0 && strcmp(optarg, "no") != 0) {
-        complain("--%s takes yes or no, not '%s'", option, optarg);
+    int *choice = place;
+    *choice = strcmp(value, "yes") == 0;
+    if (*choice == 0 && strcmp(value, "no") != 0) {
+        complain("%s takes yes or no, not '%s'", name, value);
         return BAD_USAGE;
     }
     return SUCCESS;
 }
 
-static enum status parse_count(const char *option, uint64_t *count)
+static enum status parse_count(const char *name, const char *value, void *place)
 {
-    size_t digits = strspn(optarg, "0123456789");
-    if (digits == 0 || digits > 18 || optarg[digits] != '\0') {
-        complain("--%s takes a whole number, not '%s'", option, optarg);
+    size_t digits = strspn(value, "0123456789");
+    if (digits == 0 || digits > 18 || value[digits] != '\0') {
+        complain("%s takes a whole number, not '%s'", name, value);
         return BAD_USAGE;
     }
-    *count = strtoull(optarg, NULL, 10);
+    *(uint64_t *)place = strtoull(value, NULL, 10);
     return SUCCESS;
+}
+
+static enum status parse_quote(const char *name, const char *value, void *place)
+{
+    hr_csv_options *csv = place;
+    csv->flags |= HR_CSV_TRUST_QUOTES;
+    return parse_character(name, value, &csv->quote);
+}
+
+static enum status parse_thousands(const char *name, const char *value, void *place)
+{
+    int *thousands = place;
+    enum status status = parse_character(name, value, thousands);
+    *thousands = *thousands != 0 ? *thousands : HR_CSV_NO_THOUSANDS;
+    return status;
+}
+
+static enum status parse_nrows(const char *name, const char *value, void *place)
+{
+    hr_csv_options *csv = place;
+    csv->flags |= HR_CSV_LIMIT_ROWS;
+    return parse_count(name, value, &csv->nrows);
 }
 
 /* A name may have an equals sign in it. A type has one only within brackets. */
-static void add_type(struct csv_request *request)
+static enum status add_type(const char *name, const char *value, void *place)
 {
-    char *equals = strrchr(optarg, '=');
+    (void)name;
+    struct csv_request *request = place;
+    char *equals = strrchr(value, '=');
     if (equals != NULL && strcmp(equals, "=UTC]") == 0) {
-        equals = memrchr(optarg, '=', (size_t)(equals - optarg));
+        equals = memrchr(value, '=', (size_t)(equals - value));
     }
     if (equals == NULL) {
-        request->options.default_type = optarg;
-        return;
+        request->options.default_type = value;
+        return SUCCESS;
     }
-    *equals = '\0';
+    *equals = '\0'; /* the value is part of argv, which may be written */
     request->types[request->options.type_count++] =
-        (hr_csv_column){.name = optarg, .type = equals + 1};
+        (hr_csv_column){.name = value, .type = equals + 1};
     request->options.types = request->types;
+    return SUCCESS;
 }
 
-static enum status parse_dialect(int letter, const char *name, char **argv, hr_csv_options *options)
+static enum status add_column(const char *name, const char *value, void *place)
 {
-    switch (letter) {
-    case 'D':
-        return parse_character(name, &options->delimiter);
-    case 'E':
-        return parse_character(name, &options->escape);
-    case 'f': {
-        uint64_t lines = 0;
-        enum status status = parse_count(name, &lines);
-        options->skip_footer = (uint32_t)smaller(lines, UINT32_MAX);
-        return status;
-    }
-    case 'q':
-        options->flags |= HR_CSV_TRUST_QUOTES;
-        return parse_character(name, &options->quote);
-    case 'C':
-        return parse_character(name, &options->comment);
-    case '.':
-        return parse_character(name, &options->decimal);
-    case 'T': {
-        enum status status = parse_character(name, &options->thousands);
-        options->thousands = options->thousands != 0 ? options->thousands : HR_CSV_NO_THOUSANDS;
-        return status;
-    }
-    case 'H':
-        return parse_choice(name, &options->header);
-    case 'L':
-        return parse_choice(name, &options->trailing_separator);
-    case 'W':
-        return parse_choice(name, &options->skip_spaces);
-    case 'B':
-        return parse_choice(name, &options->keep_blank_lines);
-    case 'F':
-        return parse_choice(name, &options->day_first);
-    case 'k':
-        return parse_count(name, (uint64_t *)&options->skip_rows);
-    case 'p':
-        options->flags |= HR_CSV_PAD_SHORT_ROWS;
-        return SUCCESS;
-    case 'e':
-        options->encoding = optarg;
-        return SUCCESS;
-    default:
-        return bad_option(letter, argv);
-    }
+    (void)name;
+    struct csv_request *request = place;
+    request->columns[request->options.column_count++].name = value;
+    request->options.columns = request->columns;
+    return SUCCESS;
 }
 
-static enum status parse_option(int letter, const char *name, char **argv,
-                                struct csv_request *request)
+static enum status add_name(const char *name, const char *value, void *place)
 {
-    hr_csv_options *options = &request->options;
-    switch (letter) {
-    case 'd':
-        request->device_text = optarg;
-        return SUCCESS;
-    case 'r':
-        return parse_count(name, &request->rows);
-    case 'c':
-        request->columns[options->column_count++].name = optarg;
-        options->columns = request->columns;
-        return SUCCESS;
-    case 't':
-        add_type(request);
-        return SUCCESS;
-    case 'n':
-        request->names[options->name_count++] = optarg;
-        options->names = request->names;
-        return SUCCESS;
-    case 'N':
-        request->nulls[options->null_value_count++] = optarg;
-        options->null_values = request->nulls;
-        return SUCCESS;
-    case 'R':
-        options->flags |= HR_CSV_LIMIT_ROWS;
-        return parse_count(name, &options->nrows);
-    case 's':
-        return parse_size_option("--sample-bytes", optarg, &options->sample_bytes);
-    case 'b':
-        return parse_size_option("--batch-bytes", optarg, &options->batch_bytes);
-    case 'S':
-        return apply_setting_option(optarg);
-    case 'j':
-        request->json = true;
-        return SUCCESS;
-    default:
-        return parse_dialect(letter, name, argv, options);
-    }
+    (void)name;
+    struct csv_request *request = place;
+    request->names[request->options.name_count++] = value;
+    request->options.names = request->names;
+    return SUCCESS;
+}
+
+static enum status add_null(const char *name, const char *value, void *place)
+{
+    (void)name;
+    struct csv_request *request = place;
+    request->nulls[request->options.null_value_count++] = value;
+    request->options.null_values = request->nulls;
+    return SUCCESS;
+}
+
+static enum status parse_csv_options(int argc, char **argv, struct csv_request *request)
+{
+    hr_csv_options *csv = &request->options;
+    uint64_t footer_lines = 0;
+    bool pads_rows = false;
+    const struct command_option options[] = {
+        {"--device", parse_text, (void *)&request->device_text},
+        {"--rows", parse_count, &request->rows},
+        {"--column", add_column, request},
+        {"--dtypes", add_type, request},
+        {"--names", add_name, request},
+        {"--null-values", add_null, request},
+        {"--delimiter", parse_character, &csv->delimiter},
+        {"--quote", parse_quote, csv},
+        {"--escape", parse_character, &csv->escape},
+        {"--comment", parse_character, &csv->comment},
+        {"--decimal", parse_character, &csv->decimal},
+        {"--thousands", parse_thousands, &csv->thousands},
+        {"--header", parse_choice, &csv->header},
+        {"--trailing-separator", parse_choice, &csv->trailing_separator},
+        {"--skip-spaces", parse_choice, &csv->skip_spaces},
+        {"--keep-blank-lines", parse_choice, &csv->keep_blank_lines},
+        {"--day-first", parse_choice, &csv->day_first},
+        {"--skip-rows", parse_count, &csv->skip_rows},
+        {"--skip-footer", parse_count, &footer_lines},
+        {"--nrows", parse_nrows, csv},
+        {"--sample-bytes", parse_size, &csv->sample_bytes},
+        {"--pad-short-rows", NULL, &pads_rows},
+        {"--encoding", parse_text, (void *)&csv->encoding},
+        {"--batch-bytes", parse_size, &csv->batch_bytes},
+        {"--set", parse_setting, NULL},
+        {"--json", NULL, &request->json},
+        {0},
+    };
+    enum status status = parse_options(argc, argv, usage, options);
+    csv->skip_footer = (uint32_t)smaller(footer_lines, UINT32_MAX);
+    csv->flags |= pads_rows ? HR_CSV_PAD_SHORT_ROWS : 0;
+    return status;
 }
 
 enum status parse_csv_request(int argc, char **argv, struct csv_request *request)
 {
-    static const struct option options[] = {
-        {"device", required_argument, NULL, 'd'},
-        {"rows", required_argument, NULL, 'r'},
-        {"column", required_argument, NULL, 'c'},
-        {"dtypes", required_argument, NULL, 't'},
-        {"names", required_argument, NULL, 'n'},
-        {"null-values", required_argument, NULL, 'N'},
-        {"delimiter", required_argument, NULL, 'D'},
-        {"quote", required_argument, NULL, 'q'},
-        {"escape", required_argument, NULL, 'E'},
-        {"comment", required_argument, NULL, 'C'},
-        {"decimal", required_argument, NULL, '.'},
-        {"thousands", required_argument, NULL, 'T'},
-        {"header", required_argument, NULL, 'H'},
-        {"trailing-separator", required_argument, NULL, 'L'},
-        {"skip-spaces", required_argument, NULL, 'W'},
-        {"keep-blank-lines", required_argument, NULL, 'B'},
-        {"day-first", required_argument, NULL, 'F'},
-        {"skip-rows", required_argument, NULL, 'k'},
-        {"skip-footer", required_argument, NULL, 'f'},
-        {"nrows", required_argument, NULL, 'R'},
-        {"sample-bytes", required_argument, NULL, 's'},
-        {"pad-short-rows", no_argument, NULL, 'p'},
-        {"encoding", required_argument, NULL, 'e'},
-        {"batch-bytes", required_argument, NULL, 'b'},
-        {"set", required_argument, NULL, 'S'},
-        {"json", no_argument, NULL, 'j'},
-        {"help", no_argument, NULL, 'h'},
-        {0},
-    };
     *request = (struct csv_request){.rows = 5,
                                     .options = HR_CSV_OPTIONS_INIT,
                                     .inputs = calloc((size_t)argc, sizeof *request->inputs),
@@ -221,15 +196,9 @@ enum status parse_csv_request(int argc, char **argv, struct csv_request *request
         complain("out of memory");
         return FAILURE;
     }
-    for (int letter, index = 0; (letter = getopt_long(argc, argv, ":h", options, &index)) != -1;) {
-        if (letter == 'h') {
-            fputs(usage, stdout);
-            return SUCCESS;
-        }
-        enum status status = parse_option(letter, options[index].name, argv, request);
-        if (status != SUCCESS) {
-            return status;
-        }
+    enum status status = parse_csv_options(argc, argv, request);
+    if (status != SUCCESS) {
+        return status;
     }
     if (optind == argc) {
         complain("csv takes a file; see `headrace csv --help`");

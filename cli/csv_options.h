@@ -8,7 +8,7 @@
 
 struct csv_request {
     hr_input *inputs;
-    size_t input_count; /* 0 if it has only printed the help */
+    size_t input_count;
     const char *device_text;
     uint64_t rows;
     bool json;

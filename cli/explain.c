@@ -1,10 +1,10 @@
 /* headrace explain */
-#include <getopt.h>
 #include <inttypes.h>
 
 #include <headrace/explain.h>
 
 #include "json_output.h"
+#include "options.h"
 
 static const char usage[] =
     "usage: headrace explain FILE [OPTIONS]\n\n"
@@ -22,55 +22,25 @@ struct question {
     uint64_t offset;
     uint64_t size;
     bool json;
-    bool help;
 };
-
-static enum status parse_option(int option, char **argv, struct question *question)
-{
-    switch (option) {
-    case 'd':
-        question->device_text = optarg;
-        return SUCCESS;
-    case 'o':
-        return parse_size_option("--offset", optarg, &question->offset);
-    case 's':
-        return parse_size_option("--size", optarg, &question->size);
-    case 'S':
-        return apply_setting_option(optarg);
-    case 'j':
-        question->json = true;
-        return SUCCESS;
-    case 'h':
-        question->help = true;
-        return SUCCESS;
-    default:
-        return bad_option(option, argv);
-    }
-}
 
 static enum status parse_arguments(int argc, char **argv, struct question *question)
 {
-    static const struct option options[] = {
-        {"device", required_argument, NULL, 'd'},
-        {"offset", required_argument, NULL, 'o'},
-        {"size", required_argument, NULL, 's'},
-        {"set", required_argument, NULL, 'S'},
-        {"json", no_argument, NULL, 'j'},
-        {"help", no_argument, NULL, 'h'},
+    const struct command_option options[] = {
+        {"--device", parse_text, (void *)&question->device_text},
+        {"--offset", parse_size, &question->offset},
+        {"--size", parse_size, &question->size},
+        {"--set", parse_setting, NULL},
+        {"--json", NULL, &question->json},
         {0},
     };
-    for (int option; (option = getopt_long(argc, argv, ":h", options, NULL)) != -1;) {
-        enum status status = parse_option(option, argv, question);
-        if (status != SUCCESS) {
-            return status;
-        }
-    }
-    if (!question->help && argc - optind != 1) {
+    enum status status = parse_options(argc, argv, usage, options);
+    if (status == SUCCESS && argc - optind != 1) {
         complain("explain takes one file; see `headrace explain --help`");
         return BAD_USAGE;
     }
     question->path = argv[optind];
-    return SUCCESS;
+    return status;
 }
 
 static void print_as_json(const char *path, const hr_explanation *plan)
@@ -141,10 +111,6 @@ enum status run_explain(int argc, char **argv)
     enum status status = parse_arguments(argc, argv, &question);
     if (status != SUCCESS) {
         return status;
-    }
-    if (question.help) {
-        fputs(usage, stdout);
-        return SUCCESS;
     }
     int device;
     if (hr_device_parse(question.device_text, &device) < 0) {

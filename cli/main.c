@@ -1,6 +1,5 @@
-/* Picks the command, and parses what all commands' options have in common. */
+/* Picks the command. */
 #include <errno.h>
-#include <getopt.h>
 #include <signal.h>
 #include <string.h>
 
@@ -31,32 +30,6 @@ static void print_usage(FILE *stream)
         fprintf(stream, "  %-9s%s\n", commands[i].name, commands[i].summary);
     }
     fputs("\nEach command has --help. `headrace --version` prints the version.\n", stream);
-}
-
-enum status bad_option(int result, char **argv)
-{
-    char letter[] = {'-', (char)optopt, '\0'};
-    const char *option = strncmp(argv[optind - 1], "--", 2) == 0 ? argv[optind - 1] : letter;
-    complain("%s %s; see `headrace %s --help`", option,
-             result == ':' ? "needs a value" : "is not an option", argv[0]);
-    return BAD_USAGE;
-}
-
-enum status parse_size_option(const char *option, const char *text, uint64_t *size)
-{
-    return hr_parse_size(text, size) < 0 ? library_failure(option) : SUCCESS;
-}
-
-enum status apply_setting_option(const char *assignment)
-{
-    const char *equals = strchr(assignment, '=');
-    if (equals == NULL) {
-        complain("--set takes NAME=VALUE, not '%s'", assignment);
-        return BAD_USAGE;
-    }
-    char name[64];
-    snprintf(name, sizeof name, "%.*s", (int)(equals - assignment), assignment);
-    return hr_configure(name, equals + 1) < 0 ? library_failure(NULL) : SUCCESS;
 }
 
 static enum status dispatch(int argc, char **argv)
@@ -93,5 +66,5 @@ int main(int argc, char **argv)
         complain("cannot write the output: %s", strerror(errno));
         return FAILURE;
     }
-    return (int)status;
+    return status == HELP_SHOWN ? SUCCESS : (int)status;
 }

@@ -1,12 +1,12 @@
 /* headrace read */
 #include <errno.h>
 #include <fcntl.h>
-#include <getopt.h>
 #include <inttypes.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "json_output.h"
+#include "options.h"
 #include "verify.h"
 
 static const char usage[] =
@@ -30,7 +30,6 @@ struct reading {
     uint64_t buffer_size; /* 0 until chosen */
     bool verify;
     bool json;
-    bool help;
 
     int device;
     hr_file *file;
@@ -41,57 +40,33 @@ struct reading {
     bool progress_shown;
 };
 
-static enum status parse_option(int option, char **argv, struct reading *reading)
+static enum status parse_cache(const char *name, const char *value, void *place)
 {
-    switch (option) {
-    case 'd':
-        reading->device_text = optarg;
-        return SUCCESS;
-    case 'o':
-        return parse_size_option("--offset", optarg, &reading->offset);
-    case 's':
-        return parse_size_option("--size", optarg, &reading->size);
-    case 'b':
-        return parse_size_option("--buffer-size", optarg, &reading->buffer_size);
-    case 'c':
-        return hr_configure("cache", optarg) < 0 ? library_failure(NULL) : SUCCESS;
-    case 'S':
-        return apply_setting_option(optarg);
-    case 'v':
-        reading->verify = true;
-        return SUCCESS;
-    case 'j':
-        reading->json = true;
-        return SUCCESS;
-    case 'h':
-        reading->help = true;
-        return SUCCESS;
-    default:
-        return bad_option(option, argv);
-    }
+    (void)name;
+    (void)place;
+    return hr_configure("cache", value) < 0 ? library_failure(NULL) : SUCCESS;
 }
 
 static enum status parse_arguments(int argc, char **argv, struct reading *reading)
 {
-    static const struct option options[] = {
-        {"device", required_argument, NULL, 'd'}, {"offset", required_argument, NULL, 'o'},
-        {"size", required_argument, NULL, 's'},   {"buffer-size", required_argument, NULL, 'b'},
-        {"cache", required_argument, NULL, 'c'},  {"set", required_argument, NULL, 'S'},
-        {"verify", no_argument, NULL, 'v'},       {"json", no_argument, NULL, 'j'},
-        {"help", no_argument, NULL, 'h'},         {0},
+    const struct command_option options[] = {
+        {"--device", parse_text, (void *)&reading->device_text},
+        {"--offset", parse_size, &reading->offset},
+        {"--size", parse_size, &reading->size},
+        {"--buffer-size", parse_size, &reading->buffer_size},
+        {"--cache", parse_cache, NULL},
+        {"--set", parse_setting, NULL},
+        {"--verify", NULL, &reading->verify},
+        {"--json", NULL, &reading->json},
+        {0},
     };
-    for (int option; (option = getopt_long(argc, argv, ":h", options, NULL)) != -1;) {
-        enum status status = parse_option(option, argv, reading);
-        if (status != SUCCESS) {
-            return status;
-        }
-    }
-    if (!reading->help && argc - optind != 1) {
+    enum status status = parse_options(argc, argv, usage, options);
+    if (status == SUCCESS && argc - optind != 1) {
         complain("read takes one file; see `headrace read --help`");
         return BAD_USAGE;
     }
     reading->path = argv[optind];
-    return SUCCESS;
+    return status;
 }
 
 static enum status allocate(struct reading *reading)
@@ -281,10 +256,6 @@ enum status run_read(int argc, char **argv)
     enum status status = parse_arguments(argc, argv, &reading);
     if (status != SUCCESS) {
         return status;
-    }
-    if (reading.help) {
-        fputs(usage, stdout);
-        return SUCCESS;
     }
     status = read_and_report(&reading);
     hr_buffer_free(reading.buffer);

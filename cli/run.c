@@ -2,14 +2,13 @@
 #include <ctype.h>
 #include <dlfcn.h>
 #include <errno.h>
-#include <getopt.h>
 #include <limits.h>
 #include <link.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "cli.h"
+#include "options.h"
 
 #define CUFILE "libcufile.so.0"
 
@@ -31,7 +30,7 @@ static enum status set_variable(const char *name, const char *value)
 
 static enum status export_setting(const char *assignment)
 {
-    enum status status = apply_setting_option(assignment);
+    enum status status = parse_setting("--set", assignment, NULL);
     if (status != SUCCESS) {
         return status;
     }

@@ -1,11 +1,10 @@
 /* headrace stats */
 #include <errno.h>
-#include <getopt.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "cli.h"
+#include "options.h"
 #include "stats_formats.h"
 
 static const char usage[] =
@@ -22,63 +21,43 @@ struct viewing {
     void (*print)(const struct sample *sample);
     double interval;
     bool watch;
-    bool help;
 };
 
-static enum status parse_interval(const char *text, double *seconds)
+static enum status parse_interval(const char *name, const char *value, void *place)
 {
+    double *seconds = place;
     char *end;
-    *seconds = strtod(text, &end);
+    *seconds = strtod(value, &end);
     if (*end != '\0' || !(*seconds >= 0.01 && *seconds <= 86400)) {
-        complain("--interval takes from 0.01 to 86400 seconds, not '%s'", text);
+        complain("%s takes from 0.01 to 86400 seconds, not '%s'", name, value);
         return BAD_USAGE;
     }
     return SUCCESS;
-}
-
-static enum status parse_option(int option, char **argv, struct viewing *viewing)
-{
-    switch (option) {
-    case 'w':
-        viewing->watch = true;
-        return SUCCESS;
-    case 'i':
-        return parse_interval(optarg, &viewing->interval);
-    case 'j':
-        viewing->print = print_stats_json;
-        return SUCCESS;
-    case 'p':
-        viewing->print = print_stats_prometheus;
-        return SUCCESS;
-    case 'h':
-        viewing->help = true;
-        return SUCCESS;
-    default:
-        return bad_option(option, argv);
-    }
 }
 
 static enum status parse_arguments(int argc, char **argv, struct viewing *viewing)
 {
-    static const struct option options[] = {
-        {"watch", no_argument, NULL, 'w'}, {"interval", required_argument, NULL, 'i'},
-        {"json", no_argument, NULL, 'j'},  {"prometheus", no_argument, NULL, 'p'},
-        {"help", no_argument, NULL, 'h'},  {0},
+    bool json = false;
+    bool prometheus = false;
+    const struct command_option options[] = {
+        {"--watch", NULL, &viewing->watch},
+        {"--interval", parse_interval, &viewing->interval},
+        {"--json", NULL, &json},
+        {"--prometheus", NULL, &prometheus},
+        {0},
     };
-    for (int option; (option = getopt_long(argc, argv, ":h", options, NULL)) != -1;) {
-        enum status status = parse_option(option, argv, viewing);
-        if (status != SUCCESS) {
-            return status;
-        }
+    enum status status = parse_options(argc, argv, usage, options);
+    if (json || prometheus) {
+        viewing->print = json ? print_stats_json : print_stats_prometheus;
     }
     char *end = NULL;
     long pid = argc - optind == 1 ? strtol(argv[optind], &end, 10) : 0;
-    if (!viewing->help && (pid < 1 || pid > INT_MAX || *end != '\0')) {
+    if (status == SUCCESS && (pid < 1 || pid > INT_MAX || *end != '\0')) {
         complain("stats takes the number of one process; see `headrace stats --help`");
         return BAD_USAGE;
     }
     viewing->pid = (int)pid;
-    return SUCCESS;
+    return status;
 }
 
 static void pause_for(double seconds)
@@ -121,10 +100,6 @@ enum status run_stats(int argc, char **argv)
     enum status status = parse_arguments(argc, argv, &viewing);
     if (status != SUCCESS) {
         return status;
-    }
-    if (viewing.help) {
-        fputs(usage, stdout);
-        return SUCCESS;
     }
     hr_stats *stats;
     if (hr_stats_read(viewing.pid, &stats) < 0) {
