@@ -27,7 +27,17 @@ WHEEL = ROOT / f"dist/headrace-{headrace.__version__}-cp311-abi3-manylinux_2_28_
 def target(tmp_path_factory):
     """The wheel's files, in a folder whose name means something else to a shell or a pattern."""
     target = tmp_path_factory.mktemp("wheel") / "a [b] {c,d}*"
-    run(sys.executable, "-m", "pip", "install", "--no-compile", "--target", target, WHEEL)
+    run(
+        sys.executable,
+        "-m",
+        "pip",
+        "install",
+        "--no-compile",
+        "--no-deps",
+        "--target",
+        target,
+        WHEEL,
+    )
     return target
 
 
