@@ -1,6 +1,7 @@
 """Tells the user how far a load or a save is."""
 
 import os
+import shutil
 import sys
 from collections.abc import Callable
 from typing import Any, Self
@@ -17,12 +18,16 @@ def _open_bar(total: int, path: str | bytes) -> Any:
     from tqdm import tqdm
 
     size = f"{total / 1e9:.2f} GB"
+    # Left to itself, tqdm draws nothing on a terminal that reports no size.
+    screen = shutil.get_terminal_size()
     return tqdm(
         desc=os.fsdecode(path).rstrip("/").rpartition("/")[2],
         total=total,
         unit="B",
         unit_scale=True,
-        bar_format="{desc} [{bar:24}] {percentage:3.0f}% of " + size + ", {rate_noinv_fmt}",
+        bar_format="{desc} [{bar}] {percentage:3.0f}% of " + size + ", {rate_noinv_fmt}",
+        ncols=screen.columns - 1,
+        nrows=screen.lines,
         delay=_DELAY,
         miniters=1,
         mininterval=_INTERVAL if sys.stderr.isatty() else _LOG_INTERVAL,
