@@ -1,9 +1,9 @@
 /* headrace bench */
-#include <getopt.h>
-#include <inttypes.h>
 #include <unistd.h>
 
 #include "ceilings.h"
+#include "json_output.h"
+#include "options.h"
 #include "scratch.h"
 #include "sweep.h"
 
@@ -39,9 +39,7 @@ struct row {
 struct bench {
     const char *device_text;
     uint64_t max_size;
-    uint64_t repeats;
     bool json;
-    bool help;
 
     int device;
     struct rig rig;
@@ -53,61 +51,39 @@ struct bench {
     size_t row_count;
 };
 
-static enum status parse_option(int option, char **argv, struct bench *bench)
+static enum status parse_repeats(const char *name, const char *value, void *place)
 {
-    switch (option) {
-    case 'D':
-        bench->rig.folder = optarg;
-        return SUCCESS;
-    case 'd':
-        bench->device_text = optarg;
-        return SUCCESS;
-    case 'm':
-        return parse_size_option("--max-size", optarg, &bench->max_size);
-    case 'r':
-        if (hr_parse_size(optarg, &bench->repeats) < 0) {
-            bench->repeats = 0;
-        }
-        return SUCCESS;
-    case 'S':
-        return apply_setting_option(optarg);
-    case 'j':
-        bench->json = true;
-        return SUCCESS;
-    case 'h':
-        bench->help = true;
-        return SUCCESS;
-    default:
-        return bad_option(option, argv);
+    uint64_t repeats;
+    if (hr_parse_size(value, &repeats) < 0 || repeats < 1 || repeats > MAX_REPEATS) {
+        complain("%s must be a number from 1 to %d", name, MAX_REPEATS);
+        return BAD_USAGE;
     }
+    *(unsigned *)place = (unsigned)repeats;
+    return SUCCESS;
 }
 
 static enum status parse_arguments(int argc, char **argv, struct bench *bench)
 {
-    static const struct option options[] = {
-        {"dir", required_argument, NULL, 'D'},      {"device", required_argument, NULL, 'd'},
-        {"max-size", required_argument, NULL, 'm'}, {"repeats", required_argument, NULL, 'r'},
-        {"set", required_argument, NULL, 'S'},      {"json", no_argument, NULL, 'j'},
-        {"help", no_argument, NULL, 'h'},           {0},
+    const struct command_option options[] = {
+        {"--dir", parse_text, (void *)&bench->rig.folder},
+        {"--device", parse_text, (void *)&bench->device_text},
+        {"--max-size", parse_size, &bench->max_size},
+        {"--repeats", parse_repeats, &bench->rig.repeats},
+        {"--set", parse_setting, NULL},
+        {"--json", NULL, &bench->json},
+        {0},
     };
-    for (int option; (option = getopt_long(argc, argv, ":h", options, NULL)) != -1;) {
-        enum status status = parse_option(option, argv, bench);
-        if (status != SUCCESS) {
-            return status;
-        }
-    }
-    if (optind < argc) {
+    enum status status = parse_options(argc, argv, usage, options);
+    if (status == SUCCESS && optind < argc) {
         complain("bench takes no file, but was given '%s'; --dir names the folder",
                  shown_path(argv[optind]));
-    } else if (bench->max_size < MIN_SIZE) {
-        complain("--max-size must be at least 4KiB");
-    } else if (bench->repeats < 1 || bench->repeats > MAX_REPEATS) {
-        complain("--repeats must be a number from 1 to %d", MAX_REPEATS);
-    } else {
-        bench->rig.repeats = (unsigned)bench->repeats;
-        return SUCCESS;
+        return BAD_USAGE;
     }
-    return BAD_USAGE;
+    if (status == SUCCESS && bench->max_size < MIN_SIZE) {
+        complain("--max-size must be at least 4KiB");
+        return BAD_USAGE;
+    }
+    return status;
 }
 
 static double ceiling_for(const struct bench *bench, enum workload workload)
@@ -161,37 +137,35 @@ static void print_row(const struct bench *bench, const struct row *row)
     fflush(stdout);
 }
 
-static void print_json_ceiling(const char *name, double rate, const char *after)
+static json_object *ceiling_to_json(double rate)
 {
-    if (rate > 0) {
-        printf("\"%s\": %.3f%s", name, rate, after);
-    } else {
-        printf("\"%s\": null%s", name, after);
-    }
+    return rate > 0 ? new_number("%.3f", rate) : NULL;
 }
 
-static void print_json(const struct bench *bench)
+static void print_as_json(const struct bench *bench)
 {
-    printf("{\"device\": \"%s\", \"device_name\": ", format_device(bench->device).chars);
-    print_json_string(describe_device(bench->device).chars);
-    fputs(", \"dir\": ", stdout);
-    print_json_string(bench->rig.folder);
-    fputs(",\n \"ceilings\": {", stdout);
-    print_json_ceiling("link_to_gpu", bench->to_gpu, ", ");
-    print_json_ceiling("link_from_gpu", bench->from_gpu, ", ");
-    print_json_ceiling("odirect_read", bench->raw_read, ", ");
-    print_json_ceiling("odirect_write_sync", bench->raw_write, "},\n \"results\": [");
+    json_object *json = new_object();
+    put(json, "device", new_string(format_device(bench->device).chars));
+    put(json, "device_name", new_string(describe_device(bench->device).chars));
+    put(json, "dir", new_string(bench->rig.folder));
+    json_object *ceilings = put(json, "ceilings", new_object());
+    put(ceilings, "link_to_gpu", ceiling_to_json(bench->to_gpu));
+    put(ceilings, "link_from_gpu", ceiling_to_json(bench->from_gpu));
+    put(ceilings, "odirect_read", ceiling_to_json(bench->raw_read));
+    put(ceilings, "odirect_write_sync", ceiling_to_json(bench->raw_write));
+    json_object *results = put(json, "results", new_array());
     for (size_t i = 0; i < bench->row_count; i++) {
         const struct measurement *measured = &bench->rows[i].measurement;
-        printf("%s\n  {\"workload\": \"%s\", \"nbytes\": %" PRIu64 ", \"seconds\": %.9f, "
-               "\"gb_per_second\": %.6f, \"gb_per_cpu_second\": %.6f, \"routes\": ",
-               i > 0 ? "," : "", workload_names[bench->rows[i].workload][0], measured->size,
-               measured->median_seconds, gigabytes_per(measured->size, measured->median_seconds),
-               measured->gb_per_cpu_second);
-        print_json_routes(measured->routes);
-        putchar('}');
+        double rate = gigabytes_per(measured->size, measured->median_seconds);
+        json_object *result = append(results, new_object());
+        put(result, "workload", new_string(workload_names[bench->rows[i].workload][0]));
+        put(result, "nbytes", new_count(measured->size));
+        put(result, "seconds", new_number("%.9f", measured->median_seconds));
+        put(result, "gb_per_second", new_number("%.6f", rate));
+        put(result, "gb_per_cpu_second", new_number("%.6f", measured->gb_per_cpu_second));
+        put_routes(result, measured->routes);
     }
-    puts("\n ]}");
+    print_json(json, "\n");
 }
 
 static enum status measure_ceilings(struct bench *bench)
@@ -245,21 +219,17 @@ static enum status measure_everything(struct bench *bench)
         status = add_row(bench, WRITE_AND_SYNC, bench->max_size);
     }
     if (status == SUCCESS && bench->json) {
-        print_json(bench);
+        print_as_json(bench);
     }
     return status;
 }
 
 enum status run_bench(int argc, char **argv)
 {
-    struct bench bench = {.max_size = 4 * GIB, .repeats = 5, .rig = {.folder = "."}};
+    struct bench bench = {.max_size = 4 * GIB, .rig = {.folder = ".", .repeats = 5}};
     enum status status = parse_arguments(argc, argv, &bench);
     if (status != SUCCESS) {
         return status;
-    }
-    if (bench.help) {
-        fputs(usage, stdout);
-        return SUCCESS;
     }
     if (hr_device_parse(bench.device_text, &bench.device) < 0) {
         return library_failure("--device");

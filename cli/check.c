@@ -1,9 +1,9 @@
 /* headrace check */
-#include <getopt.h>
 
 #include "check_probe.h"
 #include "check_text.h"
-#include "cli.h"
+#include "json_output.h"
+#include "options.h"
 
 static const char usage[] =
     "usage: headrace check [OPTIONS]\n\n"
@@ -18,86 +18,54 @@ struct checking {
     const char *root;
     const char *probed_path;
     bool json;
-    bool help;
 };
 
 static enum status parse_arguments(int argc, char **argv, struct checking *checking)
 {
-    static const struct option options[] = {
-        {"root", required_argument, NULL, 'r'},
-        {"probe", required_argument, NULL, 'p'},
-        {"json", no_argument, NULL, 'j'},
-        {"help", no_argument, NULL, 'h'},
+    const struct command_option options[] = {
+        {"--root", parse_text, (void *)&checking->root},
+        {"--probe", parse_text, (void *)&checking->probed_path},
+        {"--json", NULL, &checking->json},
         {0},
     };
-    for (int option; (option = getopt_long(argc, argv, ":h", options, NULL)) != -1;) {
-        switch (option) {
-        case 'r':
-            checking->root = optarg;
-            break;
-        case 'p':
-            checking->probed_path = optarg;
-            break;
-        case 'j':
-            checking->json = true;
-            break;
-        case 'h':
-            checking->help = true;
-            break;
-        default:
-            return bad_option(option, argv);
-        }
-    }
-    if (!checking->help && optind < argc) {
+    enum status status = parse_options(argc, argv, usage, options);
+    if (status == SUCCESS && optind < argc) {
         complain("check takes only options; see `headrace check --help`");
         return BAD_USAGE;
     }
-    return SUCCESS;
+    return status;
 }
 
-static void print_json_member(const char *name, const char *text)
+static json_object *finding_to_json(const hr_finding *finding)
 {
-    printf(", \"%s\": ", name);
-    if (text != NULL) {
-        print_json_string(text);
-    } else {
-        fputs("null", stdout);
-    }
+    json_object *json = new_object();
+    put(json, "topic", new_string(finding->topic));
+    put(json, "subject", new_string(finding->subject));
+    put(json, "status", new_string(hr_finding_status_name(finding->status)));
+    put(json, "value", new_string(finding->value));
+    put(json, "meaning", new_string(finding->meaning));
+    put(json, "remedy", new_string(finding->remedy));
+    put(json, "gpu", new_string(finding->gpu));
+    put(json, "origin", new_string(finding->origin));
+    return json;
 }
 
-static void print_json_finding(const hr_finding *finding)
-{
-    printf("{\"topic\": \"%s\"", finding->topic);
-    print_json_member("subject", finding->subject);
-    print_json_member("status", hr_finding_status_name(finding->status));
-    print_json_member("value", finding->value);
-    print_json_member("meaning", finding->meaning);
-    print_json_member("remedy", finding->remedy);
-    print_json_member("gpu", finding->gpu);
-    print_json_member("origin", finding->origin);
-    putchar('}');
-}
-
-static void print_json(const hr_check_result *result, const hr_verdict *verdict)
+static void print_as_json(const hr_check_result *result, const hr_verdict *verdict)
 {
     static const char *const outlooks[] = {[HR_GDS_UNKNOWN] = "unknown",
                                            [HR_GDS_IMPOSSIBLE] = "impossible",
                                            [HR_GDS_POSSIBLE] = "possible"};
-    printf("{\"verdict\": {\"gds\": \"%s\"", outlooks[verdict->gds]);
-    print_json_member("reason", verdict->reason);
-    fputs(", \"first\": ", stdout);
-    if (verdict->first != NULL) {
-        print_json_finding(verdict->first);
-    } else {
-        fputs("null", stdout);
-    }
-    fputs("}, \"findings\": [", stdout);
+    json_object *json = new_object();
+    json_object *summary = put(json, "verdict", new_object());
+    put(summary, "gds", new_string(outlooks[verdict->gds]));
+    put(summary, "reason", new_string(verdict->reason));
+    put(summary, "first", verdict->first != NULL ? finding_to_json(verdict->first) : NULL);
+    json_object *findings = put(json, "findings", new_array());
     const hr_finding *finding;
     for (size_t i = 0; (finding = hr_check_finding(result, i)) != NULL; i++) {
-        fputs(i > 0 ? ", " : "", stdout);
-        print_json_finding(finding);
+        append(findings, finding_to_json(finding));
     }
-    puts("]}");
+    print_json(json, "\n");
 }
 
 enum status run_check(int argc, char **argv)
@@ -106,10 +74,6 @@ enum status run_check(int argc, char **argv)
     enum status status = parse_arguments(argc, argv, &checking);
     if (status != SUCCESS) {
         return status;
-    }
-    if (checking.help) {
-        fputs(usage, stdout);
-        return SUCCESS;
     }
     hr_check_result *result;
     if (hr_check(checking.root, &result) < 0) {
@@ -120,7 +84,7 @@ enum status run_check(int argc, char **argv)
         status = probe_file(checking.probed_path, &verdict);
     }
     if (status == SUCCESS) {
-        (checking.json ? print_json : print_check_text)(result, &verdict);
+        (checking.json ? print_as_json : print_check_text)(result, &verdict);
     }
     hr_check_free(result);
     return status;

@@ -13,9 +13,10 @@
 
 /* Exit statuses. Functions that return one have already printed its message. */
 enum status {
-    SUCCESS,
-    FAILURE,
-    BAD_USAGE,
+    HELP_SHOWN = -1, /* ends a command early, which then exits with SUCCESS */
+    SUCCESS = 0,
+    FAILURE = 1,
+    BAD_USAGE = 2,
     CANNOT_RUN = 126, /* these two as in a shell */
     NOT_FOUND = 127
 };
@@ -33,13 +34,6 @@ void complain(const char *format, ...) __attribute__((format(printf, 1, 2)));
 /* Prints the library's last error, after `context` unless that is NULL. */
 enum status library_failure(const char *context);
 
-/* Explains what getopt_long returned as `result`, given ":" at the start of its short options. */
-enum status bad_option(int result, char **argv);
-
-/* Parses the value of an option. */
-enum status parse_size_option(const char *option, const char *text, uint64_t *size);
-enum status apply_setting_option(const char *assignment);
-
 struct text {
     char chars[160];
 };
@@ -56,22 +50,10 @@ struct text format_device(int device);
 /* The GPU's product name, or "host memory". */
 struct text describe_device(int device);
 
-/* With quotes. Bytes that are not UTF-8 come out as Python's os.fsdecode would give them. */
-void print_json_string(const char *text);
-
-/* The same for text that may have zeros in it. One must also follow it. */
-void print_json_bytes(const char *text, size_t size);
-
 /* The path without a URL's secrets. It lasts until the next call. */
 const char *shown_path(const char *path);
 
-/* An object of bytes by route. */
-void print_json_routes(const uint64_t routes[HR_MAX_ROUTES]);
-
-/* An array of sentences. */
-void print_json_reasons(const char reasons[][HR_REASON_MAX], size_t count);
-
-/* A line for each. */
+/* Prints a line for each route that was taken, and for each reason. */
 void print_routes_and_reasons(const uint64_t routes[HR_MAX_ROUTES],
                               const char reasons[][HR_REASON_MAX], size_t count);
 

@@ -1,10 +1,10 @@
 /* headrace explain */
-#include <getopt.h>
 #include <inttypes.h>
 
 #include <headrace/explain.h>
 
-#include "cli.h"
+#include "json_output.h"
+#include "options.h"
 
 static const char usage[] =
     "usage: headrace explain FILE [OPTIONS]\n\n"
@@ -22,75 +22,50 @@ struct question {
     uint64_t offset;
     uint64_t size;
     bool json;
-    bool help;
 };
-
-static enum status parse_option(int option, char **argv, struct question *question)
-{
-    switch (option) {
-    case 'd':
-        question->device_text = optarg;
-        return SUCCESS;
-    case 'o':
-        return parse_size_option("--offset", optarg, &question->offset);
-    case 's':
-        return parse_size_option("--size", optarg, &question->size);
-    case 'S':
-        return apply_setting_option(optarg);
-    case 'j':
-        question->json = true;
-        return SUCCESS;
-    case 'h':
-        question->help = true;
-        return SUCCESS;
-    default:
-        return bad_option(option, argv);
-    }
-}
 
 static enum status parse_arguments(int argc, char **argv, struct question *question)
 {
-    static const struct option options[] = {
-        {"device", required_argument, NULL, 'd'},
-        {"offset", required_argument, NULL, 'o'},
-        {"size", required_argument, NULL, 's'},
-        {"set", required_argument, NULL, 'S'},
-        {"json", no_argument, NULL, 'j'},
-        {"help", no_argument, NULL, 'h'},
+    const struct command_option options[] = {
+        {"--device", parse_text, (void *)&question->device_text},
+        {"--offset", parse_size, &question->offset},
+        {"--size", parse_size, &question->size},
+        {"--set", parse_setting, NULL},
+        {"--json", NULL, &question->json},
         {0},
     };
-    for (int option; (option = getopt_long(argc, argv, ":h", options, NULL)) != -1;) {
-        enum status status = parse_option(option, argv, question);
-        if (status != SUCCESS) {
-            return status;
-        }
-    }
-    if (!question->help && argc - optind != 1) {
+    enum status status = parse_options(argc, argv, usage, options);
+    if (status == SUCCESS && argc - optind != 1) {
         complain("explain takes one file; see `headrace explain --help`");
         return BAD_USAGE;
     }
     question->path = argv[optind];
-    return SUCCESS;
+    return status;
 }
 
-static void print_json(const char *path, const hr_explanation *plan)
+static void print_as_json(const char *path, const hr_explanation *plan)
 {
-    const hr_cufile_split *split = &plan->cufile;
-    fputs("{\"path\": ", stdout);
-    print_json_string(path);
-    printf(", \"device\": \"%s\", \"refused\": %s, \"nbytes\": %" PRIu64 ", \"routes\": ",
-           format_device(plan->device).chars, plan->refused ? "true" : "false", plan->nbytes);
-    print_json_routes(plan->routes);
-    fputs(", \"reasons\": ", stdout);
-    print_json_reasons(plan->reasons, plan->reason_count);
-    printf(", \"tasks\": %" PRIu64 ", \"task_size\": %" PRIu64 ", \"threads\": %" PRIu64,
-           plan->tasks, plan->task_size, plan->threads);
-    printf(", \"cufile\": {\"tasks\": %" PRIu64 ", \"task_size\": %" PRIu64 ", \"pieces\": %" PRIu64
-           ", \"piece_size\": %" PRIu64 ", \"operations\": %" PRIu64 ", \"parallelism\": %" PRIu64
-           ", \"threshold\": %" PRIu64 ", \"slice_size\": %" PRIu64 ", \"registered\": %s}}\n",
-           split->tasks, split->task_size, split->pieces, split->piece_size, split->operations,
-           split->parallelism, split->threshold, split->slice_size,
-           split->registered ? "true" : "false");
+    json_object *json = new_object();
+    put(json, "path", new_string(path));
+    put(json, "device", new_string(format_device(plan->device).chars));
+    put(json, "refused", new_boolean(plan->refused));
+    put(json, "nbytes", new_count(plan->nbytes));
+    put_routes(json, plan->routes);
+    put_reasons(json, plan->reasons, plan->reason_count);
+    put(json, "tasks", new_count(plan->tasks));
+    put(json, "task_size", new_count(plan->task_size));
+    put(json, "threads", new_count(plan->threads));
+    json_object *split = put(json, "cufile", new_object());
+    put(split, "tasks", new_count(plan->cufile.tasks));
+    put(split, "task_size", new_count(plan->cufile.task_size));
+    put(split, "pieces", new_count(plan->cufile.pieces));
+    put(split, "piece_size", new_count(plan->cufile.piece_size));
+    put(split, "operations", new_count(plan->cufile.operations));
+    put(split, "parallelism", new_count(plan->cufile.parallelism));
+    put(split, "threshold", new_count(plan->cufile.threshold));
+    put(split, "slice_size", new_count(plan->cufile.slice_size));
+    put(split, "registered", new_boolean(plan->cufile.registered));
+    print_json(json, "\n");
 }
 
 static const char *plural(uint64_t count)
@@ -137,10 +112,6 @@ enum status run_explain(int argc, char **argv)
     if (status != SUCCESS) {
         return status;
     }
-    if (question.help) {
-        fputs(usage, stdout);
-        return SUCCESS;
-    }
     int device;
     if (hr_device_parse(question.device_text, &device) < 0) {
         return library_failure("--device");
@@ -155,7 +126,7 @@ enum status run_explain(int argc, char **argv)
     if (hr_explain(file, NULL, size, question.offset, device, NULL, &plan) < 0) {
         status = library_failure(NULL);
     } else {
-        (question.json ? print_json : print_text)(shown_path(question.path), &plan);
+        (question.json ? print_as_json : print_text)(shown_path(question.path), &plan);
     }
     hr_close(file);
     return status;

@@ -1,11 +1,12 @@
 /* headrace read */
 #include <errno.h>
 #include <fcntl.h>
-#include <getopt.h>
 #include <inttypes.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "json_output.h"
+#include "options.h"
 #include "verify.h"
 
 static const char usage[] =
@@ -29,7 +30,6 @@ struct reading {
     uint64_t buffer_size; /* 0 until chosen */
     bool verify;
     bool json;
-    bool help;
 
     int device;
     hr_file *file;
@@ -40,57 +40,33 @@ struct reading {
     bool progress_shown;
 };
 
-static enum status parse_option(int option, char **argv, struct reading *reading)
+static enum status parse_cache(const char *name, const char *value, void *place)
 {
-    switch (option) {
-    case 'd':
-        reading->device_text = optarg;
-        return SUCCESS;
-    case 'o':
-        return parse_size_option("--offset", optarg, &reading->offset);
-    case 's':
-        return parse_size_option("--size", optarg, &reading->size);
-    case 'b':
-        return parse_size_option("--buffer-size", optarg, &reading->buffer_size);
-    case 'c':
-        return hr_configure("cache", optarg) < 0 ? library_failure(NULL) : SUCCESS;
-    case 'S':
-        return apply_setting_option(optarg);
-    case 'v':
-        reading->verify = true;
-        return SUCCESS;
-    case 'j':
-        reading->json = true;
-        return SUCCESS;
-    case 'h':
-        reading->help = true;
-        return SUCCESS;
-    default:
-        return bad_option(option, argv);
-    }
+    (void)name;
+    (void)place;
+    return hr_configure("cache", value) < 0 ? library_failure(NULL) : SUCCESS;
 }
 
 static enum status parse_arguments(int argc, char **argv, struct reading *reading)
 {
-    static const struct option options[] = {
-        {"device", required_argument, NULL, 'd'}, {"offset", required_argument, NULL, 'o'},
-        {"size", required_argument, NULL, 's'},   {"buffer-size", required_argument, NULL, 'b'},
-        {"cache", required_argument, NULL, 'c'},  {"set", required_argument, NULL, 'S'},
-        {"verify", no_argument, NULL, 'v'},       {"json", no_argument, NULL, 'j'},
-        {"help", no_argument, NULL, 'h'},         {0},
+    const struct command_option options[] = {
+        {"--device", parse_text, (void *)&reading->device_text},
+        {"--offset", parse_size, &reading->offset},
+        {"--size", parse_size, &reading->size},
+        {"--buffer-size", parse_size, &reading->buffer_size},
+        {"--cache", parse_cache, NULL},
+        {"--set", parse_setting, NULL},
+        {"--verify", NULL, &reading->verify},
+        {"--json", NULL, &reading->json},
+        {0},
     };
-    for (int option; (option = getopt_long(argc, argv, ":h", options, NULL)) != -1;) {
-        enum status status = parse_option(option, argv, reading);
-        if (status != SUCCESS) {
-            return status;
-        }
-    }
-    if (!reading->help && argc - optind != 1) {
+    enum status status = parse_options(argc, argv, usage, options);
+    if (status == SUCCESS && argc - optind != 1) {
         complain("read takes one file; see `headrace read --help`");
         return BAD_USAGE;
     }
     reading->path = argv[optind];
-    return SUCCESS;
+    return status;
 }
 
 static enum status allocate(struct reading *reading)
@@ -210,36 +186,33 @@ static enum status read_part(struct reading *reading)
                : SUCCESS;
 }
 
-static void print_json_counts(const hr_cufile_counts *counts)
+static json_object *counts_to_json(const hr_cufile_counts *counts)
 {
-    if (counts->n == 0) {
-        fputs("null", stdout);
-        return;
-    }
-    printf("{\"n\": %" PRIu64 ", \"nvfs\": %" PRIu64 ", \"p2p\": %" PRIu64 ", \"posix\": %" PRIu64
-           ", \"unaligned\": %" PRIu64 "}",
-           counts->n, counts->nvfs, counts->p2p, counts->posix, counts->unaligned);
+    json_object *json = new_object();
+    put(json, "n", new_count(counts->n));
+    put(json, "nvfs", new_count(counts->nvfs));
+    put(json, "p2p", new_count(counts->p2p));
+    put(json, "posix", new_count(counts->posix));
+    put(json, "unaligned", new_count(counts->unaligned));
+    return json;
 }
 
-static void print_json(const struct reading *reading)
+static void print_as_json(const struct reading *reading)
 {
     const hr_report *total = &reading->total;
-    fputs("{\"path\": ", stdout);
-    print_json_string(shown_path(reading->path));
-    printf(", \"device\": \"%s\", \"nbytes\": %" PRIu64
-           ", \"seconds\": %.9f, \"gb_per_second\": %.3f"
-           ", \"routes\": ",
-           format_device(reading->device).chars, total->nbytes, total->seconds,
-           gigabytes_per(total->nbytes, total->seconds));
-    print_json_routes(total->routes);
-    fputs(", \"reasons\": ", stdout);
-    print_json_reasons(total->reasons, total->reason_count);
-    printf(", \"staged_bytes\": %" PRIu64 ", \"io_uring_bytes\": %" PRIu64 ", \"cufile\": ",
-           total->staged_bytes, total->io_uring_bytes);
-    print_json_counts(&total->cufile);
-    printf(", \"requests\": %" PRIu64 ", \"retries\": %" PRIu64 ", \"replicas\": []",
-           total->requests, total->retries);
-    printf(", \"verified\": %s}\n", reading->verify ? "true" : "false");
+    json_object *json = new_object();
+    put(json, "path", new_string(shown_path(reading->path)));
+    put(json, "device", new_string(format_device(reading->device).chars));
+    put_report(json, total);
+    put(json, "gb_per_second", new_number("%.3f", gigabytes_per(total->nbytes, total->seconds)));
+    put(json, "staged_bytes", new_count(total->staged_bytes));
+    put(json, "io_uring_bytes", new_count(total->io_uring_bytes));
+    put(json, "cufile", total->cufile.n > 0 ? counts_to_json(&total->cufile) : NULL);
+    put(json, "requests", new_count(total->requests));
+    put(json, "retries", new_count(total->retries));
+    put(json, "replicas", new_array());
+    put(json, "verified", new_boolean(reading->verify));
+    print_json(json, "\n");
 }
 
 static void print_text(const struct reading *reading)
@@ -272,7 +245,7 @@ static enum status read_and_report(struct reading *reading)
         }
     }
     if (status == SUCCESS) {
-        (reading->json ? print_json : print_text)(reading);
+        (reading->json ? print_as_json : print_text)(reading);
     }
     return status;
 }
@@ -283,10 +256,6 @@ enum status run_read(int argc, char **argv)
     enum status status = parse_arguments(argc, argv, &reading);
     if (status != SUCCESS) {
         return status;
-    }
-    if (reading.help) {
-        fputs(usage, stdout);
-        return SUCCESS;
     }
     status = read_and_report(&reading);
     hr_buffer_free(reading.buffer);

@@ -3,7 +3,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/location.h"
 #include "base/log.h"
 #include "remote/cache/cache.h"
 #include "remote/http/digest.h"
@@ -30,13 +29,6 @@ void hr_mirrors_free(struct hr_mirrors *mirrors)
         hr_cache_close(mirrors->cache);
     }
     free(mirrors);
-}
-
-int hr_object_new_for_upload(const char *url, const hr_remote *remote, struct hr_object **object)
-{
-    return hr_locate(url).scheme == HR_SCHEME_S3
-               ? hr_object_new(url, remote, object)
-               : hr_fail(HR_ERROR_SYSTEM, EROFS, "of all URLs, only s3:// can be written");
 }
 
 static int open_cache(struct hr_mirrors *mirrors, const char *name)

@@ -49,7 +49,4 @@ void hr_mirrors_free(struct hr_mirrors *mirrors);
 int hr_mirrors_open_url(hr_file *file, struct hr_call *call, const char *url, const char *mode,
                         const hr_remote *remote);
 
-/* For an object that is to be written. */
-int hr_object_new_for_upload(const char *url, const hr_remote *remote, struct hr_object **object);
-
 #endif

@@ -27,7 +27,17 @@ WHEEL = ROOT / f"dist/headrace-{headrace.__version__}-cp311-abi3-manylinux_2_28_
 def target(tmp_path_factory):
     """The wheel's files, in a folder whose name means something else to a shell or a pattern."""
     target = tmp_path_factory.mktemp("wheel") / "a [b] {c,d}*"
-    run(sys.executable, "-m", "pip", "install", "--no-compile", "--target", target, WHEEL)
+    run(
+        sys.executable,
+        "-m",
+        "pip",
+        "install",
+        "--no-compile",
+        "--no-deps",
+        "--target",
+        target,
+        WHEEL,
+    )
     return target
 
 
@@ -53,7 +63,7 @@ def test_it_has_its_types_and_notices_and_no_test():
     (notices,) = (wheel.read(name).decode() for name in names if name.endswith("NOTICES"))
     carried = [name for name in names if re.match("headrace/_libs/.", name)]
     assert len(carried) == 2
-    for name in (*carried, "json-c", "NVTX"):
+    for name in (*carried, "json-c", "DLPack", "NVTX"):
         assert name in notices
 
 
@@ -168,7 +178,7 @@ def test_an_extra_brings_each_package_that_a_module_imports(target):
             elif isinstance(node, ast.ImportFrom) and node.level == 0:
                 imported.add(node.module.partition(".")[0])
     (installed,) = importlib.metadata.distributions(path=[str(target)])
-    assert all("extra ==" in requirement for requirement in installed.requires)
+    assert [each for each in installed.requires if "extra ==" not in each] == ["tqdm>=4.60"]
     offered = {re.match(r"[\w-]+", requirement)[0] for requirement in installed.requires}
     # Zarr brings numcodecs.
     assert imported - sys.stdlib_module_names - offered == {"headrace", "numcodecs"}

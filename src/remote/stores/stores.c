@@ -92,3 +92,10 @@ void hr_object_free(struct hr_object *object)
         free(object);
     }
 }
+
+int hr_object_new_for_upload(const char *url, const hr_remote *remote, struct hr_object **object)
+{
+    return hr_locate(url).scheme == HR_SCHEME_S3
+               ? hr_object_new(url, remote, object)
+               : hr_fail(HR_ERROR_SYSTEM, EROFS, "of all URLs, only s3:// can be written");
+}

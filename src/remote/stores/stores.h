@@ -9,6 +9,9 @@ extern const struct hr_remote_store hr_http_store, hr_s3_store, hr_webhdfs_store
 /* Checks the URL, and sends no request. `remote` may be NULL. */
 int hr_object_new(const char *url, const hr_remote *remote, struct hr_object **object);
 
+/* The same for an object that is to be written. */
+int hr_object_new_for_upload(const char *url, const hr_remote *remote, struct hr_object **object);
+
 /* Ignores NULL. */
 void hr_object_free(struct hr_object *object);
 
