@@ -1,6 +1,6 @@
 /*
  * cuFile's C interface, on Headrace's public one. The calls are declared and documented in
- * NVIDIA's header, and docs/run.md lists where they differ. All are thread-safe.
+ * NVIDIA's header, and docs/kvikio.md lists where they differ. All are thread-safe.
  */
 #ifndef HEADRACE_CUFILE_FRONT_H
 #define HEADRACE_CUFILE_FRONT_H

@@ -44,7 +44,7 @@ def clone(repository, tmp_path):
 
 
 def install_as_the_manual_says(checkout, build, prefix):
-    script = only_block("docs/c.md", "sh").replace("build/c", build)
+    script = only_block("docs/install.md", "sh").replace("build/c", build)
     shell(script.replace("/usr/local", str(prefix)), checkout, PIP_NO_INDEX="1")
 
 

@@ -1,4 +1,4 @@
-"""The file that says what a distributed checkpoint holds. docs/distributed.md gives its format."""
+"""The file that says what a distributed checkpoint holds. docs/checkpoints.md gives its format."""
 
 import ctypes
 import io
