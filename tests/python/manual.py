@@ -26,6 +26,16 @@ def only_block(page, language):
     return code
 
 
+def prose(page):
+    return re.sub(r"^ *```.*?^ *```", "", page.read_text(), flags=re.DOTALL | re.MULTILINE)
+
+
+def anchors(page):
+    """Those that GitHub gives its headings."""
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
 def user_environment(**variables):
     """As in an active .venv, with a GPU, and outside any make."""
     ours = "MAKE", "HEADRACE_SYSTEM_ROOT"

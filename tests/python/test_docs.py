@@ -2,12 +2,13 @@
 
 import json
 import re
+import sys
 
 import pytest
 
 from command import run
 from driver import BUILD, ROOT, has_real_gpu, run_script
-from manual import DRY_MAKE, PAGES, blocks, only_block, shell
+from manual import DRY_MAKE, PAGES, anchors, blocks, only_block, prose, shell
 
 EXAMPLES = {
     f"{page.name}-{number}": code
@@ -15,11 +16,11 @@ EXAMPLES = {
     for number, code in enumerate(blocks(page, "python"))
 }
 
-# test_install.py runs the first, and test_bench.py the others.
+# test_install.py runs the first, and test_bench.py the second.
 SHELL_PAGES = {
     page.name: page
     for page in PAGES
-    if blocks(page, "sh") and page.name != "c.md" and not page.name.startswith("performance")
+    if blocks(page, "sh") and page.name not in ("install.md", "performance.md")
 }
 SMALLER = {
     "-s 10 ": "-s 0.01 ",
@@ -34,7 +35,11 @@ SMALLER = {
 def test_every_block_is_of_a_kind_that_is_tested():
     others = {(page.name, kind) for page in PAGES for kind in blocks(page)}
     others = {(name, kind) for name, kind in others if kind not in ("python", "sh")}
-    assert others == {("c.md", "cmake"), ("check.md", "json")}
+    assert others == {("c.md", "cmake"), ("gds.md", "json")}
+    for page in PAGES:
+        # An indented block would not run. Those in architecture.md are diagrams.
+        if page.name != "architecture.md":
+            assert "\n\n    " not in prose(page), page.name
 
 
 @pytest.mark.parametrize("page", EXAMPLES)
@@ -51,7 +56,9 @@ def test_the_first_example_needs_no_gpu_and_no_other_package(tmp_path, monkeypat
 
 @pytest.mark.parametrize("page", SHELL_PAGES)
 def test_the_commands_run(page, tmp_path):
-    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    for name in ("examples", "LICENSE"):
+        (tmp_path / name).symlink_to(ROOT / name)
+    (tmp_path / ".venv").symlink_to(sys.prefix)
     (tmp_path / "build").mkdir()
     programs = BUILD.parent / "examples" if has_real_gpu() else BUILD / "tests"
     (tmp_path / "build/examples").symlink_to(programs)
@@ -62,7 +69,7 @@ def test_the_commands_run(page, tmp_path):
 
 
 def test_the_checks_json_has_the_keys_that_are_shown():
-    shown = json.loads(only_block("docs/check.md", "json"))
+    shown = json.loads(only_block("docs/gds.md", "json"))
     real = json.loads(run("check", "--json", "--root=/").stdout)
     assert shown.keys() == real.keys()
     assert shown["verdict"].keys() == real["verdict"].keys()
@@ -81,8 +88,10 @@ def test_make_targets_and_tests_that_are_named_exist():
 
 def test_links_lead_somewhere():
     for page in PAGES:
-        for target in re.findall(r"\]\(([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+        for name, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", prose(page)):
+            target = page.parent / name if name else page
+            assert target.exists(), f"{page.name} links to {name}"
+            assert not anchor or anchor in anchors(target), f"{page.name} links to {name}#{anchor}"
 
 
 @pytest.mark.parametrize(
