@@ -17,13 +17,19 @@ _PIECE = 128 << 20
 _MOST_CACHED = 0.001
 
 
-def dense(shrink: int) -> Shapes:
-    """Ten layers of an 8-billion-parameter transformer: 90 tensors, 4.36 GB."""
+def dense(shrink: int, layers: int = 10) -> Shapes:
+    """Layers of an 8-billion-parameter transformer. Ten have 90 tensors, and 4.36 GB."""
     width, inner, heads = 4096 // shrink, 14336 // shrink, 1024 // shrink
     layer: Shapes = {"q": (width, width), "k": (heads, width), "v": (heads, width)}
     layer |= {"o": (width, width), "gate": (inner, width), "up": (inner, width)}
     layer |= {"down": (width, inner), "norm1": (width,), "norm2": (width,)}
-    return {f"layers.{i}.{name}": shape for i in range(10) for name, shape in layer.items()}
+    return {f"layers.{i}.{name}": shape for i in range(layers) for name, shape in layer.items()}
+
+
+def llama(shrink: int, layers: int) -> Shapes:
+    """All of that transformer. With its 32 layers it has 291 tensors, and 16.06 GB."""
+    words = (128256 // shrink, 4096 // shrink)
+    return {"embed": words, **dense(shrink, layers), "norm": words[1:], "head": words}
 
 
 def experts(shrink: int) -> Shapes:

@@ -1,11 +1,9 @@
 /* TEMPORARY */
+#include <stdint.h>
 #include <stdlib.h>
-#define KNOB(name, value)                                                                          \
-    ({                                                                                             \
-        static _Atomic long k_ = -1;                                                               \
-        if (k_ < 0) {                                                                              \
-            const char *t_ = getenv("X_" #name);                                                   \
-            k_ = t_ ? atol(t_) : (long)(value);                                                    \
-        }                                                                                          \
-        (uint64_t)k_;                                                                              \
-    })
+static inline uint64_t hr_knob(const char *name, uint64_t value)
+{
+    const char *text = getenv(name);
+    return text ? (uint64_t)atol(text) : value;
+}
+#define KNOB(name, value) hr_knob("X_" #name, value)

@@ -72,6 +72,18 @@ def test_the_comparison_of_checkpoints_runs_on_the_host(cold_path):
     ].keys()
 
 
+def test_the_loads_on_few_cores_in_shards_and_in_slices_run_on_the_host(tmp_path):
+    out = tmp_path / "out.json"
+    options = ["--device=cpu", "--shrink=64", "--repeats=1", f"--dir={tmp_path}", f"--out={out}"]
+    command = [sys.executable, ROOT / "bench/compare_loads.py", *options, "--cores=1"]
+    subprocess.run(command, check=True)
+    assert json.loads(out.read_text()).keys() > {
+        "First load on 1 cores",
+        "One rank's column slices, get_slices",
+        "A model in 300 shards",
+    }
+
+
 def test_the_comparison_of_csv_readers_runs_on_the_host(tmp_path):
     out = tmp_path / "out.json"
     options = ["--device=cpu", "--shrink=3000", "--repeats=1", f"--dir={tmp_path}", f"--out={out}"]
@@ -105,7 +117,7 @@ def test_the_scripts_take_the_options_that_the_manual_and_the_makefile_give(monk
     for command in commands:
         monkeypatch.setattr(sys, "argv", shlex.split(command))
         with pytest.raises(Parsed):
-            runpy.run_path(ROOT / sys.argv[0], run_name="__main__")
+            runpy.run_path(str(ROOT / sys.argv[0]), run_name="__main__")
 
 
 @pytest.mark.outside

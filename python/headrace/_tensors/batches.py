@@ -7,7 +7,7 @@ so are many small ones.
 import contextlib
 import math
 import time
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +15,7 @@ from headrace._report import Report, combine
 from headrace._request import Request
 from headrace._tensors.checkpoint import Checkpoint, Read
 from headrace._tensors.frameworks import Allocator
+from headrace._tensors.indexing import Selection
 from headrace._tensors.progress import Meter, Progress
 
 # Tensors are allocated in groups. The link idles until the first is there, so that is small.
@@ -47,7 +48,10 @@ def _groups(sizes: list[int], largest: float) -> Iterator[tuple[slice, int]]:
 
 
 class BatchReader:
-    """Gives (name, array) in the order of `indices`, with at most `cap` bytes not yet given."""
+    """Gives (name, array) in the order of `indices`, with at most `cap` bytes not yet given.
+
+    Of a tensor whose index is in `selections`, it reads only that part.
+    """
 
     def __init__(
         self,
@@ -56,12 +60,19 @@ class BatchReader:
         allocator: Allocator,
         progress: Progress,
         cap: float = math.inf,
+        selections: Mapping[int, Selection | None] | None = None,
     ) -> None:
         self._checkpoint = checkpoint
         self._indices = indices
         self._allocator = allocator
         self._cap = cap
-        self._sizes = [checkpoint.sizes[index] for index in indices]
+        self._selections = selections or {}
+        self._sizes = [
+            checkpoint.spec(index, selections.get(index))[2]
+            if selections
+            else checkpoint.sizes[index]
+            for index in indices
+        ]
         self._meter = Meter(progress, sum(self._sizes), checkpoint.path)
         self._running = _Batch()
         self._next = _Batch()
@@ -93,11 +104,13 @@ class BatchReader:
 
     def _allocate(self, indices: Sequence[int], nbytes: int) -> None:
         checkpoint, allocator = self._checkpoint, self._allocator
-        arrays = checkpoint.allocate(allocator, [checkpoint.spec(index) for index in indices])
+        parts = list(map(self._selections.get, indices))
+        specs = list(map(checkpoint.spec, indices, parts))
+        arrays = checkpoint.allocate(allocator, specs)
         stream = allocator.stream()
         self._next.reads += [
-            (index, allocator.address(array), checkpoint.sizes[index], stream, None)
-            for index, array in zip(indices, arrays, strict=True)
+            (index, allocator.address(array), spec[2], stream, None if part is None else part.axes)
+            for index, array, spec, part in zip(indices, arrays, specs, parts, strict=True)
         ]
         self._next.arrays += arrays
         self._next.nbytes += nbytes

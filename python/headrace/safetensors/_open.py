@@ -1,6 +1,6 @@
 """Reading tensors and slices one at a time."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 from headrace._errors import FormatError
@@ -69,7 +69,7 @@ class safe_open:
         self._path = checkpoint.path
         self._open: Checkpoint | None = checkpoint
         self.report: Report | None = None
-        """How the latest get_tensor or get_tensors went."""
+        """How the latest get_tensor, get_tensors or get_slices went."""
 
     @property
     def _checkpoint(self) -> Checkpoint:
@@ -110,6 +110,25 @@ class safe_open:
     def get_slice(self, name: str) -> TensorSlice:
         checkpoint = self._checkpoint
         return TensorSlice(checkpoint, self._allocator, checkpoint.index_of(name))
+
+    def get_slices(
+        self, keys: Mapping[str, object], *, progress: Progress = False
+    ) -> dict[str, Any]:
+        """get_slice(name)[key] for each. It is much faster than a call for each."""
+        checkpoint = self._checkpoint
+        selections = {
+            checkpoint.index_of(name): self.get_slice(name)._select(key)
+            for name, key in keys.items()
+        }
+        reader = BatchReader(
+            checkpoint, sorted(selections), self._allocator, progress, selections=selections
+        )
+        arrays = {
+            name: array if selections[checkpoint.indices[name]] else array[keys[name]]
+            for name, array in reader
+        }
+        self.report = reader.report()
+        return {name: arrays[name] for name in keys}
 
     def close(self) -> None:
         """Let go of the files. Arrays and slices stay valid."""

@@ -1,0 +1,121 @@
+/* The ways that only large lists take: several sources in one plan, windows and mappings. */
+#include "headrace/ranges.h"
+#include "support/faults.h"
+#include "support/model.h"
+
+static struct place place;
+static struct model *model;
+
+/* The page cache keeps the model, which is large enough for windows. */
+static int save_model(void **state)
+{
+    int rc = gpu_start(state);
+    uint64_t random = 2;
+    place = place_create();
+    model = model_create(&random, 16, 14 * HR_MIB, PAGEABLE);
+    assert_in_range(model->nbytes, 64 * HR_MIB, 100 * HR_MIB);
+    model->contents.max_shard_size = model->nbytes / 3;
+    model->contents.flags = HR_NO_SYNC;
+    assert_ok(hr_configure("cache", "keep"));
+    assert_ok(hr_save(place.path, &model->contents, NULL, NULL));
+    return rc | restore_defaults(state);
+}
+
+static int delete_model(void **state)
+{
+    (void)state;
+    model_free(model);
+    place_destroy(&place);
+    return 0;
+}
+
+static hr_report load_on(const char *threads)
+{
+    assert_ok(hr_configure("threads", threads));
+    hr_report report = model_load(model, place.path, PLAIN);
+    assert_int_equal(report.routes[HR_ROUTE_RESIDENT] + report.routes[HR_ROUTE_BUFFERED],
+                     model->nbytes);
+    assert_int_equal(report.staged_bytes, report.routes[HR_ROUTE_BUFFERED]);
+    return report;
+}
+
+static void many_threads_copy_a_model_and_pin_none_of_it(void **state)
+{
+    (void)state;
+    assert_int_equal(load_on("8").routes[HR_ROUTE_RESIDENT], 0);
+}
+
+static void low_cpu_pins_a_model_whatever_the_threads(void **state)
+{
+    (void)state;
+    assert_ok(hr_configure("prefer", "low_cpu"));
+    assert_true(load_on("8").routes[HR_ROUTE_RESIDENT] > model->nbytes / 2);
+}
+
+static void a_model_that_cannot_be_pinned_is_copied(void **state)
+{
+    (void)state;
+    assert_ok(hr_configure("pin_limit", "1MiB"));
+    hr_report report = load_on("1");
+    assert_int_equal(report.routes[HR_ROUTE_RESIDENT], 0);
+    assert_true(report_mentions(&report, "exceed pin_limit"));
+}
+
+static void few_threads_pin_a_model_on_the_fly(void **state)
+{
+    (void)state;
+    hr_report report = load_on("3");
+    assert_true(report.routes[HR_ROUTE_RESIDENT] > 0);
+    assert_true(report_mentions(&report, "few cores"));
+}
+
+#define ROWS 4096
+#define ROW_SIZE 8192
+#define COLUMN_SIZE 1001
+
+static hr_report read_column(const struct sample *sample, enum memory_kind kind)
+{
+    static int64_t offsets[ROWS];
+    char *expected = malloc((size_t)ROWS * COLUMN_SIZE);
+    assert_non_null(expected);
+    for (size_t row = 0; row < ROWS; row++) {
+        offsets[row] = (int64_t)((row * ROW_SIZE) + 77);
+        memcpy(expected + (row * COLUMN_SIZE), sample->bytes + offsets[row], COLUMN_SIZE);
+    }
+    hr_ranges ranges = {sizeof ranges, ROWS, offsets, NULL, COLUMN_SIZE, NULL, NULL};
+    struct memory memory = memory_create(kind, (size_t)ROWS * COLUMN_SIZE);
+    hr_report report = HR_REPORT_INIT;
+    assert_ok(hr_read_ranges(sample->file, memory.data, memory.size, &ranges, NULL, &report));
+    assert_int_equal(report.routes[HR_ROUTE_BUFFERED], memory.size);
+    assert_memory_holds(&memory, expected);
+    memory_destroy(&memory);
+    free(expected);
+    return report;
+}
+
+static void a_column_is_gathered_from_a_mapping_unless_that_is_refused(void **state)
+{
+    (void)state;
+    struct sample sample = sample_create((size_t)ROWS * ROW_SIZE);
+    read_column(&sample, PAGEABLE);
+    hr_report report = read_column(&sample, PLAIN);
+    bool was_mapped = report_mentions(&report, "through a mapping");
+    fault_fail(CALL_MAPPED_COPY, 0, INT32_MAX, EPERM);
+    report = read_column(&sample, PLAIN);
+    assert_false(report_mentions(&report, "through a mapping"));
+    sample_destroy(&sample);
+    SKIP_UNLESS(was_mapped, "the file is not cached in huge pages here, so it was read as usual");
+}
+
+int main(void)
+{
+    /* The double pins so slowly that a load may stop the next from trying, so that one is last. */
+    const struct CMUnitTest tests[] = {
+        TEST(a_column_is_gathered_from_a_mapping_unless_that_is_refused),
+        TEST(many_threads_copy_a_model_and_pin_none_of_it),
+        TEST(low_cpu_pins_a_model_whatever_the_threads),
+        TEST(a_model_that_cannot_be_pinned_is_copied),
+        TEST(few_threads_pin_a_model_on_the_fly),
+    };
+    return cmocka_run_group_tests(tests, save_model, delete_model);
+}
