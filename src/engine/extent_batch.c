@@ -1,19 +1,10 @@
 #include "engine/extent_batch.h"
 
-/* Makes the list's buffer all that lies between its lowest address and its highest. */
-static void place_buffer(struct hr_extents *extents)
+static int compare_positions(const void *a, const void *b)
 {
-    uint64_t low = UINT64_MAX;
-    uint64_t high = 0;
-    for (size_t i = 0; i < extents->count; i++) {
-        low = hr_min(low, extents->items[i].position);
-        high = hr_max(high, extents->items[i].position + extents->items[i].length);
-    }
-    for (size_t i = 0; i < extents->count; i++) {
-        extents->items[i].position -= low;
-    }
-    extents->buffer = (char *)(uintptr_t)low;
-    extents->buffer_size = high - low;
+    uint64_t one = *(const uint64_t *)a;
+    uint64_t other = *(const uint64_t *)b;
+    return (one > other) - (one < other);
 }
 
 static int flush(struct hr_extent_batch *batch)
@@ -21,29 +12,37 @@ static int flush(struct hr_extent_batch *batch)
     struct hr_extents *extents = &batch->extents;
     int rc = 0;
     if (extents->count > 0) {
-        place_buffer(extents);
+        hr_array_sort(&batch->seams, 0, sizeof(uint64_t), compare_positions);
+        extents->seams = batch->seams.items;
+        extents->seam_count = batch->seams.count;
         extents->is_scattered = extents->count > 1;
         rc = hr_step_move(batch->call, extents);
     }
-    extents->count = extents->source_count = 0;
-    extents->spans_allocations = false;
+    extents->count = extents->source_count = batch->seams.count = 0;
     return rc;
 }
 
 int hr_extent_batch_start_buffer(struct hr_extent_batch *batch, hr_file *file,
-                                 struct hr_context *context)
+                                 struct hr_context *context, const void *buffer, size_t size)
 {
     struct hr_extents *extents = &batch->extents;
     int rc = context != extents->memory.context ? flush(batch) : 0;
+    if (rc < 0 || size == 0) {
+        return rc;
+    }
+    uint64_t *seam = hr_array_add(&batch->seams, sizeof *seam);
+    if (seam == NULL) {
+        return hr_fail_no_memory();
+    }
+    *seam = (uintptr_t)buffer - HR_BATCH_ORIGIN;
+    extents->buffer = (char *)HR_BATCH_ORIGIN;
+    extents->buffer_size = hr_max(extents->buffer_size, *seam + size);
     extents->memory = context != NULL
                           ? (struct hr_memory){HR_MEMORY_GPU, context, hr_context_device(context)}
                           : HR_HOST_MEMORY;
-    extents->spans_allocations = extents->count > 0;
-    if (rc == 0 && (extents->source_count == 0 || file != batch->file)) {
-        rc = hr_extents_add_source(extents, file);
-    }
+    bool is_new = extents->source_count == 0 || file != batch->file;
     batch->file = file;
-    return rc;
+    return is_new ? hr_extents_add_source(extents, file) : 0;
 }
 
 int hr_extent_batch_overflow(struct hr_extent_batch *batch)
@@ -56,5 +55,6 @@ int hr_extent_batch_finish(struct hr_extent_batch *batch, int rc)
 {
     rc = rc < 0 ? rc : flush(batch);
     hr_extents_free(&batch->extents);
+    free(batch->seams.items);
     return rc;
 }

@@ -10,17 +10,21 @@
 /* With 24 bytes each, they stay in the CPU's cache until they are planned. */
 #define HR_MAX_BATCH_EXTENTS (256 * HR_KIB)
 
+/* The list's buffer starts below every allocation, so that no position ever has to change. */
+#define HR_BATCH_ORIGIN ((uintptr_t)4096)
+
 /* Zero at first, but for the call and the list's `is_model` and `working_set`. */
 struct hr_extent_batch {
     struct hr_call *call;
-    struct hr_extents extents; /* whose positions are addresses until it is moved */
-    hr_file *file;             /* of the buffer that is being added */
+    struct hr_extents extents;
+    struct hr_array seams;
+    hr_file *file; /* of the buffer that is being added */
 };
 
 /* Comes before each buffer's extents: `context` as from hr_call_follow. It may move earlier ones.
  */
 int hr_extent_batch_start_buffer(struct hr_extent_batch *batch, hr_file *file,
-                                 struct hr_context *context);
+                                 struct hr_context *context, const void *buffer, size_t size);
 
 /* Moves a full list, and starts the next in the same buffer. */
 int hr_extent_batch_overflow(struct hr_extent_batch *batch);
@@ -32,8 +36,9 @@ static inline int hr_extent_batch_add(struct hr_extent_batch *batch, uint64_t of
     int rc = batch->extents.count == HR_MAX_BATCH_EXTENTS ? hr_extent_batch_overflow(batch) : 0;
     return rc < 0 || size == 0
                ? rc
-               : hr_extents_add(&batch->extents,
-                                (struct hr_range){offset, size, (uintptr_t)address});
+               : hr_extents_add(
+                     &batch->extents,
+                     (struct hr_range){offset, size, (uintptr_t)address - HR_BATCH_ORIGIN});
 }
 
 /*

@@ -48,6 +48,20 @@ int hr_extents_set_one(struct hr_extents *extents, hr_file *file, uint64_t offse
                   : hr_extents_add(extents, (struct hr_range){offset, extents->buffer_size, 0});
 }
 
+uint64_t hr_extents_next_seam(const struct hr_extents *extents, uint64_t position)
+{
+    size_t first = 0;
+    for (size_t end = extents->seam_count; first < end;) {
+        size_t middle = first + ((end - first) / 2);
+        if (extents->seams[middle] <= position) {
+            first = middle + 1;
+        } else {
+            end = middle;
+        }
+    }
+    return first < extents->seam_count ? extents->seams[first] : UINT64_MAX;
+}
+
 uint64_t hr_extents_total(const struct hr_extents *extents)
 {
     uint64_t total = 0;

@@ -30,11 +30,13 @@ struct hr_extents {
     char *buffer;
     size_t buffer_size;
     struct hr_memory memory;
-    bool spans_allocations; /* so no CUDA copy may cover two extents, even where they abut */
-    bool is_scattered;      /* small extents should be packed together */
-    bool is_model;          /* the load of a checkpoint, which may wait for the GPU's other work */
-    uint64_t working_set;   /* the size of all the files that are read with these, or 0 */
-    hr_file_list *files;    /* if not NULL, the extents are all of these files, one each */
+    /* The sorted positions at which allocations start. No CUDA copy may cross one. */
+    const uint64_t *seams;
+    size_t seam_count;
+    bool is_scattered;    /* small extents should be packed together */
+    bool is_model;        /* the load of a checkpoint, which may wait for the GPU's other work */
+    uint64_t working_set; /* the size of all the files that are read with these, or 0 */
+    hr_file_list *files;  /* if not NULL, the extents are all of these files, one each */
 
     struct hr_range *items; /* NULL while the caller's arrays are on the GPU */
     size_t count;
@@ -96,6 +98,9 @@ static inline bool hr_extents_are_on_gpu(const struct hr_extents *extents)
 
 /* Fetches such ranges and checks them. They must end by `limit`. */
 int hr_extents_download(struct hr_extents *extents, uint64_t limit, unsigned threads);
+
+/* The first seam after `position`, or UINT64_MAX. */
+uint64_t hr_extents_next_seam(const struct hr_extents *extents, uint64_t position);
 
 uint64_t hr_extents_total(const struct hr_extents *extents);
 

@@ -18,6 +18,13 @@
 #define MAX_MEAN_MAPPED_EXTENT (4 * HR_KIB)
 #define MAX_MEAN_MAPPED_STRIDE (128 * HR_KIB)
 
+/* A core's own cache, and how much of the shared one the slots can count on. */
+#define CORE_CACHE (KNOB(COOL, 2048) * HR_KIB)
+#define MAX_REUSE_DISTANCE (KNOB(MAXCOOL, 32) * HR_MIB)
+
+/* Long enough to repay the pinning of a few more slots. */
+#define MIN_LONG_TRANSFER (256 * HR_MIB)
+
 /* A cold reader mostly sleeps, so a machine with few cores needs more readers than cores. */
 #define MIN_COLD_READERS 8
 
@@ -135,6 +142,10 @@ static int begin(struct hr_transfer *transfer)
     }
     if (transfer->is_explained) {
         return 0;
+    }
+    if (hr_plan_has_pieces(plan) && plan->workers > 1 && hr_transfer_is_on_gpu(transfer)) {
+        transfer->staging.reuse_distance = hr_min(plan->workers * CORE_CACHE, MAX_REUSE_DISTANCE);
+        transfer->staging.grows_to_cool = hr_extents_total(transfer->extents) >= MIN_LONG_TRANSFER;
     }
     transfer->waits |= typical->route == HR_ROUTE_ODIRECT;
     /* That setting is also the way round a seccomp filter that kills for process_vm_writev. */

@@ -43,14 +43,15 @@ size_t hr_pack_segments(const struct hr_transfer *transfer, const struct hr_chun
 {
     struct walk walk = start_walk(transfer, pack);
     struct hr_range open = {0};
+    uint64_t seam = 0;
     size_t count = 0;
     size_t place;
     for (const struct hr_range *range; (range = step(&walk, &place)) != NULL;) {
-        if (count > 0 && range->position == open.position + open.length &&
-            !transfer->extents->spans_allocations) {
+        if (count > 0 && range->position == open.position + open.length && range->position < seam) {
             open.length += range->length;
         } else {
             open = (struct hr_range){place, range->length, range->position};
+            seam = hr_extents_next_seam(transfer->extents, range->position);
             count++;
         }
         segments[count - 1] = open;

@@ -11,6 +11,7 @@
 #include "routes/local.h"
 #include "source/pin.h"
 #include "storage/local_io.h"
+#include <stdio.h>
 
 /* Two are pinned at a time. Smaller ones cost more calls, and larger ones a longer start. */
 #define LOW_CPU_WINDOW (256 * HR_MIB)
@@ -42,6 +43,7 @@ struct windows {
     struct hr_fence fence;
     uint64_t pinned_bytes;
     uint64_t pinning_time;
+    uint64_t t[5];
 };
 
 static bool suits_a_load(const struct hr_transfer *transfer, const struct hr_source *source)
@@ -128,6 +130,7 @@ static int close_window(struct windows *windows)
     if (windows->window == NULL) {
         return 0;
     }
+    uint64_t t0 = hr_now();
     int rc = windows->spares_cpu ? hr_fence_wait_lazily(&windows->fence)
                                  : hr_fence_wait(&windows->fence, HR_MILLISECOND, HR_NEVER);
     /* A truncation zeroes the rest of its last page, where a read would have come up short. */
@@ -137,7 +140,9 @@ static int close_window(struct windows *windows)
         rc = hr_local_fail_to_move(HR_READ, size);
     }
     uint64_t started = hr_now();
+    windows->t[1] += started - t0;
     hr_window_release(windows->window);
+    windows->t[2] += hr_now() - started;
     windows->pinning_time += hr_now() - started;
     windows->window = NULL;
     return rc;
@@ -166,6 +171,7 @@ static struct hr_window *open_window(struct hr_transfer *transfer, struct window
         return NULL;
     }
     windows->pinning_time += hr_now() - started;
+    windows->t[0] += hr_now() - started;
     windows->pinned_bytes += end - start;
     return window;
 }
@@ -205,7 +211,9 @@ static void move_window(struct hr_transfer *transfer, struct windows *windows,
     windows->source = first->source;
     int rc = 0;
     if (window != NULL && hr_transfer_is_running(transfer)) {
+        uint64_t t0 = hr_now();
         rc = queue_copies(transfer, windows, first, last);
+        windows->t[3] += hr_now() - t0;
     }
     for (; window == NULL && rc == 0 && first <= last; first++) {
         rc = hr_local_stage(transfer, first);
@@ -240,8 +248,10 @@ static bool take_turn(struct hr_transfer *transfer)
     }
     if (count > 0 && !windows->spares_cpu) {
         judge_pace(transfer, windows);
+        uint64_t t0 = hr_now();
         if (KNOB(YIELD, 1)) {
             hr_context_yield_queue(transfer->extents->memory.context);
+            windows->t[4] += hr_now() - t0;
         }
     }
     atomic_flag_clear(&windows->is_driven);
@@ -259,6 +269,11 @@ static int end(struct hr_transfer *transfer)
     struct windows *windows = transfer->states[HR_BY_WINDOWS];
     if (windows != NULL && close_window(windows) < 0) {
         hr_transfer_fail_at(transfer, windows->source);
+    }
+    if (windows && KNOB(SAY, 0)) {
+        fprintf(stderr, "[%.1fG open %.0f wait %.0f unpin %.0f queue %.0f yield %.0f]",
+                windows->pinned_bytes / 1e9, windows->t[0] / 1e6, windows->t[1] / 1e6,
+                windows->t[2] / 1e6, windows->t[3] / 1e6, windows->t[4] / 1e6);
     }
     free(windows);
     return 0;

@@ -83,7 +83,8 @@ static int write_data(struct hr_call *call, const struct hr_save_job *job,
     struct hr_extent_batch batch = {.call = call};
     int rc = 0;
     for (size_t i = output->first_item; rc == 0 && i < output->end_item; i++) {
-        rc = hr_extent_batch_start_buffer(&batch, file, items[i].context);
+        rc = hr_extent_batch_start_buffer(&batch, file, items[i].context, items[i].data,
+                                          items[i].nbytes);
         rc = rc < 0 ? rc : hr_extent_batch_add(&batch, offset, items[i].nbytes, items[i].data);
         offset += items[i].nbytes;
     }

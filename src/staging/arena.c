@@ -1,6 +1,5 @@
 #include "staging/arena.h"
 
-#include <sched.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 
@@ -12,7 +11,7 @@
 #include "headrace/memory.h"
 
 /* Each copy costs the link about 3 microseconds, which is 4% of one of this size. */
-#define MAX_SLOT_SIZE (KNOB(SLOT, 4096) * HR_KIB)
+#define MAX_SLOT_SIZE (4 * HR_MIB)
 #define MIN_SLOT_SIZE (64 * HR_KIB)
 #define MIN_SLOT_COUNT 8
 
@@ -30,6 +29,7 @@ static struct {
     struct hr_list idle;     /* most recently used first, for the CPU's cache */
     struct hr_list draining; /* oldest first */
     uint64_t total;
+    uint64_t traffic; /* the bytes of all the slots that were ever handed out */
     uint64_t held;
     uint64_t stalled; /* of that */
     uint64_t leaving; /* of the total, being freed */
@@ -211,33 +211,33 @@ static bool is_within_share(const struct hr_arena_client *client, uint64_t cap)
     return own == 0 || own + client->slot_size <= left - (left / 4);
 }
 
-/* A GPU's transfers take pinned slots first, so that host transfers cause no extra pinning. */
+static bool has_cooled(const struct hr_arena_client *client, const struct hr_slot *slot)
+{
+    return arena.traffic - slot->used_at >= client->reuse_distance;
+}
+
+/*
+ * The slot used last among those that have cooled, or else the one used first. A GPU's transfers
+ * take pinned slots before others, so that host transfers cause no extra pinning.
+ */
 static struct hr_slot *find_idle(const struct hr_arena_client *client, int node)
 {
-    struct hr_slot *found = NULL;
-    if (KNOB(AFFINE, 0)) {
-        int cpu = sched_getcpu();
-        HR_LIST_FOR_EACH (link, &arena.idle) {
-            if (slot_of(link)->size == client->slot_size && slot_of(link)->cpu == cpu) {
-                return slot_of(link);
-            }
-        }
-        if (KNOB(AFFINE, 0) == 2 && arena.total + client->slot_size <= client->cap &&
-            client->copies < ENOUGH_DRAINING) {
-            return NULL;
-        }
-    }
+    struct hr_slot *warm = NULL;
+    struct hr_slot *unpinned = NULL;
     HR_LIST_FOR_EACH (link, &arena.idle) {
         struct hr_slot *slot = slot_of(link);
         if (slot->size != client->slot_size || (node != HR_ANY_NODE && slot->node != node)) {
             continue;
         }
-        if (client->context == NULL || slot->pinned_in != NULL) {
+        if (client->context != NULL && slot->pinned_in == NULL) {
+            unpinned = unpinned != NULL ? unpinned : slot;
+        } else if (has_cooled(client, slot)) {
             return slot;
+        } else {
+            warm = slot;
         }
-        found = found != NULL ? found : slot;
     }
-    return found;
+    return warm != NULL && !(client->grows_to_cool && unpinned != NULL) ? warm : unpinned;
 }
 
 static struct hr_slot *find_draining(const struct hr_arena_client *client)
@@ -301,6 +301,9 @@ static int find_slot(const struct hr_arena_client *client, struct hr_slot **slot
     if (*slot == NULL && !can_grow) {
         *slot = find_idle(client, HR_ANY_NODE);
     }
+    if (*slot != NULL && can_grow && client->grows_to_cool && !has_cooled(client, *slot)) {
+        return grow(client, slot);
+    }
     if (*slot != NULL) {
         hr_list_remove(&(*slot)->link);
         return 0;
@@ -341,7 +344,7 @@ static void hand_out(struct hr_arena_client *client, struct hr_slot *slot)
     arena.held += slot->size;
     client->share->held += slot->size;
     slot->holder = client->share;
-    slot->cpu = sched_getcpu();
+    slot->used_at = arena.traffic += slot->size;
     slot->hold.is_stalled = false;
     if (!client->leases) {
         hr_hold_begin(&arena.holds, &slot->hold);

@@ -151,7 +151,8 @@ static int move_all(struct hr_call *call, const struct load *load)
     for (const struct read *read = load->reads; rc == 0 && read < load->reads + load->count;
          read++) {
         if (read->nbytes > 0) {
-            rc = hr_extent_batch_start_buffer(&batch, read->entry->file, read->context);
+            rc = hr_extent_batch_start_buffer(&batch, read->entry->file, read->context,
+                                              read->buffer, read->nbytes);
             rc = rc < 0
                      ? rc
                      : hr_selection_add_extents(read->entry, read->selection, read->buffer, &batch);

@@ -203,12 +203,13 @@ static int read_from_file(struct hr_transfer *transfer, hr_file *file, const str
     struct hr_extents extents = {.buffer = transfer->extents->buffer,
                                  .buffer_size = transfer->extents->buffer_size,
                                  .memory = transfer->extents->memory,
-                                 .spans_allocations = transfer->extents->spans_allocations};
+                                 .seams = transfer->extents->seams,
+                                 .seam_count = transfer->extents->seam_count};
     int rc = hr_extents_add_source(&extents, file);
     while (rc == 0 && part < end) {
         struct hr_range range = *part++;
-        for (; part < end && !extents.spans_allocations &&
-               part->offset == range.offset + range.length &&
+        uint64_t seam = hr_extents_next_seam(&extents, range.position);
+        for (; part < end && part->position < seam && part->offset == range.offset + range.length &&
                part->position == range.position + range.length;
              part++) {
             range.length += part->length;

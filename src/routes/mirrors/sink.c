@@ -57,13 +57,11 @@ static int make_room(struct hr_sink *sink)
     return rc;
 }
 
-static struct hr_range *segment_for(struct hr_sink *sink, const struct hr_range *part,
-                                    uint64_t position)
+static struct hr_range *segment_for(struct hr_sink *sink, uint64_t position)
 {
     struct hr_range *next = segments_of(sink) + sink->segment_count;
-    bool may_join = part == sink->last_part || !sink->transfer->extents->spans_allocations;
-    sink->last_part = part;
-    if (sink->segment_count > 0 && may_join && next[-1].position + next[-1].length == position) {
+    if (sink->segment_count > 0 && next[-1].position + next[-1].length == position &&
+        hr_extents_next_seam(sink->transfer->extents, next[-1].position) > position) {
         return next - 1;
     }
     sink->used += ((uintptr_t)sink->transfer->extents->buffer + position - sink->used) % WORD_SIZE;
@@ -72,15 +70,14 @@ static struct hr_range *segment_for(struct hr_sink *sink, const struct hr_range 
     return next;
 }
 
-static int stage(struct hr_sink *sink, const struct hr_range *part, struct hr_range piece,
-                 const char *bytes)
+static int stage(struct hr_sink *sink, struct hr_range piece, const char *bytes)
 {
     for (size_t done = 0, count; done < piece.length; done += count) {
         int rc = make_room(sink);
         if (rc != 0) {
             return rc;
         }
-        struct hr_range *segment = segment_for(sink, part, piece.position + done);
+        struct hr_range *segment = segment_for(sink, piece.position + done);
         count = hr_min(piece.length - done, hr_pack_layout(sink->slot->size).table_at - sink->used);
         /* A slot for each thread is more than the cache holds, and the sockets need it. */
         hr_copy_uncached(sink->slot->memory + sink->used, bytes + done, count);
@@ -121,7 +118,7 @@ int hr_sink_put(struct hr_sink *sink, struct hr_sink_cursor *cursor, const struc
         }
         const char *from = bytes + (piece.offset - offset);
         if (hr_transfer_is_on_gpu(transfer)) {
-            rc = stage(sink, part, piece, from);
+            rc = stage(sink, piece, from);
         } else if (cursor->is_writable) {
             memcpy(chunk->address + piece.position, from, piece.length);
         } else {

@@ -15,7 +15,6 @@ struct hr_sink {
     uint64_t due; /* when others should get that slot */
     size_t used;
     size_t segment_count;
-    const struct hr_range *last_part;
 };
 
 /* How far one stream of bytes has come. Zero at first. */
