@@ -116,6 +116,10 @@ void hr_tally_add(struct hr_tally *tally, const struct hr_tally *part)
     hr_report counts;
     write_counts(part, &counts);
     add_counts(tally, &counts);
+    pthread_mutex_lock(&tally->lock);
+    hr_cufile_counts_add(&tally->cufile_dma, &part->cufile_dma);
+    hr_cufile_counts_add(&tally->cufile_staged, &part->cufile_staged);
+    pthread_mutex_unlock(&tally->lock);
     tally->reasons |= part->reasons;
     for (size_t i = 0; i < part->note_count; i++) {
         store(tally, part->notes[i].reason, part->notes[i].text);
@@ -137,9 +141,11 @@ static bool write_reason(const struct hr_tally *tally, enum hr_reason reason,
     char counts[128];
     const char *clause = NULL;
     if (reason == HR_REASON_GDS_CONFIRMED || reason == HR_REASON_CUFILE_POSIX) {
+        const hr_cufile_counts *own =
+            reason == HR_REASON_GDS_CONFIRMED ? &tally->cufile_dma : &tally->cufile_staged;
         snprintf(counts, sizeof counts,
-                 "n=%" PRIu64 ", posix=%" PRIu64 ", nvfs=%" PRIu64 ", p2p=%" PRIu64,
-                 tally->cufile.n, tally->cufile.posix, tally->cufile.nvfs, tally->cufile.p2p);
+                 "n=%" PRIu64 ", posix=%" PRIu64 ", nvfs=%" PRIu64 ", p2p=%" PRIu64, own->n,
+                 own->posix, own->nvfs, own->p2p);
         clause = counts;
     }
     for (size_t i = 0; i < tally->note_count; i++) {

@@ -33,6 +33,7 @@ bool hr_run_next_plan(struct hr_run *run)
     }
     hr_run_finish(run);
     transfer->source = &transfer->extents->sources[next];
+    transfer->plan.first_source = next;
     return true;
 }
 

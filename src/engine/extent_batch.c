@@ -22,6 +22,20 @@ static int flush(struct hr_extent_batch *batch)
     return rc;
 }
 
+/* Gives the list the buffer's seam, and its file unless that is the last source already. */
+static int enter_buffer(struct hr_extent_batch *batch)
+{
+    struct hr_extents *extents = &batch->extents;
+    uint64_t *seam = hr_array_add(&batch->seams, sizeof *seam);
+    if (seam == NULL) {
+        return hr_fail_no_memory();
+    }
+    *seam = batch->seam;
+    size_t count = extents->source_count;
+    bool has_file = count > 0 && extents->sources[count - 1].file == batch->file;
+    return has_file ? 0 : hr_extents_add_source(extents, batch->file);
+}
+
 int hr_extent_batch_start_buffer(struct hr_extent_batch *batch, hr_file *file,
                                  struct hr_context *context, const void *buffer, size_t size)
 {
@@ -30,25 +44,20 @@ int hr_extent_batch_start_buffer(struct hr_extent_batch *batch, hr_file *file,
     if (rc < 0 || size == 0) {
         return rc;
     }
-    uint64_t *seam = hr_array_add(&batch->seams, sizeof *seam);
-    if (seam == NULL) {
-        return hr_fail_no_memory();
-    }
-    *seam = (uintptr_t)buffer - HR_BATCH_ORIGIN;
+    batch->file = file;
+    batch->seam = (uintptr_t)buffer - HR_BATCH_ORIGIN;
     extents->buffer = (char *)HR_BATCH_ORIGIN;
-    extents->buffer_size = hr_max(extents->buffer_size, *seam + size);
+    extents->buffer_size = hr_max(extents->buffer_size, batch->seam + size);
     extents->memory = context != NULL
                           ? (struct hr_memory){HR_MEMORY_GPU, context, hr_context_device(context)}
                           : HR_HOST_MEMORY;
-    bool is_new = extents->source_count == 0 || file != batch->file;
-    batch->file = file;
-    return is_new ? hr_extents_add_source(extents, file) : 0;
+    return enter_buffer(batch);
 }
 
 int hr_extent_batch_overflow(struct hr_extent_batch *batch)
 {
     int rc = flush(batch);
-    return rc < 0 ? rc : hr_extents_add_source(&batch->extents, batch->file);
+    return rc < 0 ? rc : enter_buffer(batch);
 }
 
 int hr_extent_batch_finish(struct hr_extent_batch *batch, int rc)

@@ -7,18 +7,19 @@
 
 #include "engine/step.h"
 
-/* With 24 bytes each, they stay in the CPU's cache until they are planned. */
-#define HR_MAX_BATCH_EXTENTS (256 * HR_KIB)
+/* They take 12 MiB. */
+#define HR_MAX_BATCH_EXTENTS (512 * HR_KIB)
 
 /* The list's buffer starts below every allocation, so that no position ever has to change. */
 #define HR_BATCH_ORIGIN ((uintptr_t)4096)
 
-/* Zero at first, but for the call and the list's `is_model` and `working_set`. */
+/* Zero at first, but for the call and the list's `path`, `is_model` and `working_set`. */
 struct hr_extent_batch {
     struct hr_call *call;
     struct hr_extents extents;
     struct hr_array seams;
     hr_file *file; /* of the buffer that is being added */
+    uint64_t seam; /* that buffer's position */
 };
 
 /* Comes before each buffer's extents: `context` as from hr_call_follow. It may move earlier ones.
@@ -33,12 +34,14 @@ int hr_extent_batch_overflow(struct hr_extent_batch *batch);
 static inline int hr_extent_batch_add(struct hr_extent_batch *batch, uint64_t offset, uint64_t size,
                                       const char *address)
 {
+    if (size == 0) {
+        return 0;
+    }
     int rc = batch->extents.count == HR_MAX_BATCH_EXTENTS ? hr_extent_batch_overflow(batch) : 0;
-    return rc < 0 || size == 0
-               ? rc
-               : hr_extents_add(
-                     &batch->extents,
-                     (struct hr_range){offset, size, (uintptr_t)address - HR_BATCH_ORIGIN});
+    return rc < 0 ? rc
+                  : hr_extents_add(
+                        &batch->extents,
+                        (struct hr_range){offset, size, (uintptr_t)address - HR_BATCH_ORIGIN});
 }
 
 /*

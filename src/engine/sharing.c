@@ -2,11 +2,10 @@
 
 #include "base/arith.h"
 #include "base/clock.h"
-#include "base/knob.h"
 #include "base/thread.h"
 
 /* An opening that finds a slot takes a few microseconds, and waking a sleeper many times that. */
-#define OPENING_SPIN (KNOB(SPIN, 20) * HR_MICROSECOND)
+#define OPENING_SPIN (20 * HR_MICROSECOND)
 
 void hr_sharing_init(struct hr_sharing *sharing)
 {

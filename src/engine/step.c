@@ -17,14 +17,14 @@ static const hr_file *find_cut_short(const struct hr_extents *extents)
 static int run_step(struct hr_call *step, struct hr_extents *extents, bool is_part)
 {
     struct hr_run run;
+    uint64_t wanted = hr_extents_total(extents);
     int rc = hr_call_check(step);
     rc = rc < 0 ? rc : hr_run_init(&run, step, extents);
     if (rc != 0) {
         return hr_call_end(step, rc, NULL);
     }
     if (!is_part) {
-        run.trace_range = hr_trace_start(hr_direction_name(step->direction), extents->path,
-                                         hr_extents_total(extents));
+        run.trace_range = hr_trace_start(hr_direction_name(step->direction), extents->path, wanted);
         hr_exit_guard_add(&step->guard, &step->outcome, extents->memory.kind == HR_MEMORY_GPU);
     }
     if (!hr_run_blocking(&run)) {
@@ -37,9 +37,10 @@ static int run_step(struct hr_call *step, struct hr_extents *extents, bool is_pa
         hr_run_count(&run);
     }
     rc = hr_call_status(step);
-    if (rc < 0 || (extents->failed = find_cut_short(extents)) == NULL) {
+    if (rc < 0 || step->tally.nbytes == wanted) {
         return rc;
     }
+    extents->failed = find_cut_short(extents);
     return is_part
                ? hr_fail(HR_ERROR_SYSTEM, ESTALE, "its size changed during the read")
                : hr_fail(HR_ERROR_SYSTEM, ENODATA, "the file was shortened after it was opened");

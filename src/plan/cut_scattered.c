@@ -10,6 +10,9 @@
 #define MIN_PACK_COST (128 * HR_KIB)
 #define PACKS_PER_THREAD 2
 
+/* Enough to fill a slot with ranges of 1 KiB. More would delay other files' turns. */
+#define MAX_PACK_COST (9 * HR_MIB)
+
 /* The GPU starts on the first pack while the next one's table is being written. */
 #define MAX_GATHER_RANGES 16384
 #define MAX_GATHER_BYTES (64 * HR_MIB)
@@ -20,11 +23,13 @@
 /* Each joined range costs the GPU a copy, so smaller ones are better off in packs. */
 #define MIN_MEAN_JOINED_RANGE (32 * HR_KIB)
 
+/* What one pack may hold. */
 struct limits {
     uint64_t range_length;
     uint64_t range_count;
-    uint64_t cost;
-    uint64_t overhead; /* added to the cost for each range */
+    uint64_t room; /* for its bytes, and HR_PACK_WORD of padding for each range */
+    uint64_t cost; /* its bytes, and the overhead for each range */
+    uint64_t overhead;
 };
 
 static struct limits find_limits(const struct hr_cutter *cutter)
@@ -34,18 +39,19 @@ static struct limits find_limits(const struct hr_cutter *cutter)
     if (cutter->facts->is_pinned) {
         return (struct limits){MAX_GATHERED_RANGE,
                                hr_min(slot / sizeof(struct hr_range), MAX_GATHER_RANGES),
-                               MAX_GATHER_BYTES, 0};
+                               UINT64_MAX, MAX_GATHER_BYTES, 0};
     }
     uint64_t cost = cutter->scale + (input->extents->count * CALL_COST);
     cost = hr_max(cost / input->threads / PACKS_PER_THREAD, MIN_PACK_COST);
     cost = input->settings->task_size != HR_AUTO ? input->settings->task_size : cost;
     if (input->extents->files != NULL) {
         bool each_alone = cutter->facts->has_urls || cutter->facts->cufile == HR_CUFILE_ALWAYS;
-        return (struct limits){each_alone ? 0 : slot, UINT32_MAX, hr_min(cost, slot), CALL_COST};
+        return (struct limits){each_alone ? 0 : slot, UINT32_MAX, UINT64_MAX, hr_min(cost, slot),
+                               CALL_COST};
     }
-    /* The overhead also covers a range's padding and its entry in the table. */
     struct hr_pack_layout layout = hr_pack_layout(slot);
-    return (struct limits){slot / 8, UINT32_MAX, hr_min(cost, layout.bounce_at), CALL_COST};
+    return (struct limits){slot / 8, (slot - layout.table_at) / sizeof(struct hr_range),
+                           layout.bounce_at, hr_min(cost, MAX_PACK_COST), CALL_COST};
 }
 
 static bool seems_cached(const struct hr_cutter *cutter, const struct hr_chunk *pack)
@@ -190,6 +196,7 @@ static int cut_singly(const struct hr_cutter *cutter, size_t first, size_t end,
         size_t count = i - first + 1;
         bool is_large = next > limits->range_length;
         if (is_large || count > limits->range_count ||
+            length + next + (count * HR_PACK_WORD) > limits->room ||
             length + next + (count * limits->overhead) > limits->cost) {
             rc = close_pack(cutter, first, i, length);
             first = i + is_large;

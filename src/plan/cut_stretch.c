@@ -1,5 +1,4 @@
 /* Cuts one stretch of a file into chunks. */
-#include "base/knob.h"
 #include "plan/cutter.h"
 
 /* Smaller chunks would cost more in calls than they gain. A disk always gets the largest. */
@@ -8,10 +7,17 @@
 /* The link idles until the first chunk is read, so that is a small part of the whole. */
 #define CHUNKS_PER_EXTENT 4
 
-/* Small, so that all threads together work on only a slot or two. */
+/* A short read has small pieces, so that all the threads get some. */
 #define MIN_PIECE (128 * HR_KIB)
-#define MAX_PIECE (256 * HR_KIB)
-#define PIECES_PER_EXTENT 32
+#define SHORT_READ_PIECE (256 * HR_KIB)
+#define PIECES_PER_SHORT_READ 32
+
+/*
+ * A long one has larger pieces, as far as all threads together still work on only two slots. Where
+ * the link waits for the CPU, eight cores read 1.7 times as fast in pieces of 1 MiB as of 256 KiB.
+ */
+#define PIECES_PER_LONG_READ 128
+#define SHARED_SPAN (8 * HR_MIB)
 
 /* One thread reads this much sooner than a second would arrive. */
 #define MAX_UNSHARED (256 * HR_KIB)
@@ -56,6 +62,19 @@ hr_reasons hr_cutter_policy(const struct hr_cutter *cutter, bool wants_direct)
     return wants_direct ? HR_BECAUSE(FILE_TOO_LARGE) : HR_BECAUSE(FILE_FITS);
 }
 
+static uint64_t choose_piece_size(const struct hr_cutter *cutter)
+{
+    /* A thread beside a window gets one copy queued between two pinnings, so that is a whole slot.
+     */
+    if (cutter->facts->windows != HR_WINDOWS_NEVER) {
+        return UINT64_MAX;
+    }
+    uint64_t small = hr_clamp(cutter->scale / PIECES_PER_SHORT_READ, MIN_PIECE, SHORT_READ_PIECE);
+    uint64_t large = hr_min(cutter->scale / PIECES_PER_LONG_READ,
+                            SHARED_SPAN / hr_max(cutter->input->threads, 4));
+    return hr_power_of_two_below(hr_max(small, cutter->on_gpu ? large : 0));
+}
+
 void hr_cutter_choose_sizes(struct hr_cutter *cutter, uint64_t offset, uint64_t end)
 {
     uint64_t length = end - offset;
@@ -75,18 +94,8 @@ void hr_cutter_choose_sizes(struct hr_cutter *cutter, uint64_t offset, uint64_t 
         } else if (residency == HR_RESIDENCY_CACHED) {
             size = hr_power_of_two_below(
                 hr_clamp(cutter->scale / CHUNKS_PER_EXTENT, MIN_CACHED_CHUNK, HR_MAX_CHUNK));
-            cutter->piece_size = hr_power_of_two_below(
-                hr_clamp(cutter->scale / PIECES_PER_EXTENT, MIN_PIECE, MAX_PIECE));
+            cutter->piece_size = choose_piece_size(cutter);
             cutter->seems_cached = true;
-            if (cutter->facts->windows != HR_WINDOWS_NEVER) {
-                cutter->piece_size = UINT64_MAX;
-            }
-            if (KNOB(CHUNK, 0)) {
-                size = KNOB(CHUNK, 0) << 10;
-            }
-            if (KNOB(PIECE, 0)) {
-                cutter->piece_size = KNOB(PIECE, 0) << 10;
-            }
         }
     }
     if (cutter->on_gpu || cutter->direct) {

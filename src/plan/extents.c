@@ -37,7 +37,7 @@ int hr_extents_add_source(struct hr_extents *extents, hr_file *file)
     hr_file_claim_for_process(file);
     sources[extents->source_count++] = (struct hr_source){.file = file, .first = extents->count};
     extents->sources = sources;
-    extents->path = sources[0].file->path;
+    extents->path = extents->path != NULL ? extents->path : file->path;
     return 0;
 }
 

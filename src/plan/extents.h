@@ -43,7 +43,7 @@ struct hr_extents {
     size_t capacity;
     struct hr_source *sources;
     size_t source_count;
-    const char *path;      /* for messages */
+    const char *path; /* for messages; the first file's, unless it is set before that is added */
     const hr_file *failed; /* the source of the error, if one is known */
 
     hr_ranges given;         /* the caller's arrays, if the extents came as such */
@@ -71,7 +71,7 @@ static inline void hr_source_include(struct hr_source *source, struct hr_range r
 static inline int hr_extents_add(struct hr_extents *extents, struct hr_range range)
 {
     if (extents->count == extents->capacity &&
-        hr_extents_reserve(extents, (4 * extents->capacity) + 1) < 0) {
+        hr_extents_reserve(extents, hr_max(2 * extents->capacity, 1)) < 0) {
         return -ENOMEM;
     }
     struct hr_source *source = &extents->sources[extents->source_count - 1];

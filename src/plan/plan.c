@@ -144,16 +144,19 @@ static int add_source(struct hr_cutter cutter, bool *is_full)
 static void count_chunks(struct hr_plan *plan, bool on_gpu, unsigned threads)
 {
     bool is_resident = false;
+    bool has_direct = false;
     for (size_t i = 0; i < plan->chunk_count; i++) {
         const struct hr_chunk *chunk = &plan->chunks[i];
         plan->chunks_of[chunk->kind]++;
         plan->piece_count += chunk->length > 0 ? hr_divide_up(chunk->length, chunk->piece_size) : 1;
         is_resident |= chunk->route == HR_ROUTE_RESIDENT;
+        has_direct |= chunk->route == HR_ROUTE_ODIRECT;
     }
     if (on_gpu && plan->chunks_of[HR_BY_LOCAL] + plan->chunks_of[HR_BY_MIRRORS] > 0) {
         plan->reasons |= HR_BECAUSE(GPU_STAGED);
     }
-    plan->workers = is_resident ? 1 : (unsigned)hr_clamp(plan->piece_count, 1, threads);
+    plan->workers =
+        is_resident && !has_direct ? 1 : (unsigned)hr_clamp(plan->piece_count, 1, threads);
     uint64_t depth = hr_min(plan->chunk_count, DISK_QUEUE_DEPTH);
     plan->batch = (unsigned)hr_clamp(depth / plan->workers, 1, HR_MAX_BATCH);
 }

@@ -42,7 +42,8 @@ struct hr_plan_input {
  *
  * - Plain: a stretch of one extent, whose bytes go to `address`.
  * - Joined: a stretch of the file that spans `joined_count` extents. It is staged, and its address
- *   is the list's buffer. A chunk from mirrors is joined too, but of the plan's parts.
+ *   is the list's buffer. A chunk from mirrors counts the plan's parts instead, and its
+ *   route stages it in slots of its own.
  * - A pack: `range_count` small extents. Its length is their bytes, and its address the buffer.
  *
  * A staged chunk fits a slot, even when a direct read of it is widened to whole blocks. Any other
@@ -123,6 +124,10 @@ static inline size_t hr_chunk_skew(const struct hr_chunk *chunk)
     return chunk->route == HR_ROUTE_ODIRECT ? chunk->offset % chunk->source->facts.direct_alignment
                                             : 0;
 }
+
+/* A range lies alike within such a word in a slot and on the GPU, so the kernel moves whole words.
+ */
+#define HR_PACK_WORD 16
 
 /* A pack's slot holds its data, then whole blocks from O_DIRECT, then its table of segments. */
 struct hr_pack_layout {

@@ -1,6 +1,5 @@
 #include "routes/local.h"
 
-#include "base/knob.h"
 #include "base/resources.h"
 #include "observe/trace.h"
 #include "routes/pack.h"
@@ -17,13 +16,6 @@
 #define MIN_MAPPED_EXTENTS 2048
 #define MAX_MEAN_MAPPED_EXTENT (4 * HR_KIB)
 #define MAX_MEAN_MAPPED_STRIDE (128 * HR_KIB)
-
-/* A core's own cache, and how much of the shared one the slots can count on. */
-#define CORE_CACHE (KNOB(COOL, 2048) * HR_KIB)
-#define MAX_REUSE_DISTANCE (KNOB(MAXCOOL, 32) * HR_MIB)
-
-/* Long enough to repay the pinning of a few more slots. */
-#define MIN_LONG_TRANSFER (256 * HR_MIB)
 
 /* A cold reader mostly sleeps, so a machine with few cores needs more readers than cores. */
 #define MIN_COLD_READERS 8
@@ -83,8 +75,7 @@ static void consider_mapping(struct hr_transfer *transfer, const struct hr_sourc
 {
     struct hr_plan *plan = &transfer->plan;
     if (transfer->call->direction == HR_READ) {
-        if (KNOB(MAP, 1) && source->count >= MIN_MAPPED_EXTENTS &&
-            source->facts.direct_alignment == 0 &&
+        if (source->count >= MIN_MAPPED_EXTENTS && source->facts.direct_alignment == 0 &&
             source->total / source->count <= MAX_MEAN_MAPPED_EXTENT && source->total > 0 &&
             (source->end - source->start) / source->count <= MAX_MEAN_MAPPED_STRIDE) {
             map(transfer, source);
@@ -111,21 +102,32 @@ static hr_reasons reason_for_order(const struct hr_transfer *transfer, const str
                : 0;
 }
 
-static void suit_workers_to_storage(struct hr_transfer *transfer, const struct hr_chunk *typical)
+static bool is_cold_read(const struct hr_call *call, const struct hr_chunk *chunk)
 {
-    const struct hr_call *call = transfer->call;
+    return call->direction == HR_READ && call->settings.task_size == HR_AUTO &&
+           chunk->route == HR_ROUTE_BUFFERED && chunk->range_count == 0 && !chunk->seems_cached;
+}
+
+/* Each source is judged by its middle chunk. */
+static void suit_workers_to_storage(struct hr_transfer *transfer)
+{
     struct hr_plan *plan = &transfer->plan;
-    hr_reasons in_order = reason_for_order(transfer, typical);
+    hr_reasons in_order = 0;
+    size_t cold_count = 0;
+    for (size_t first = 0, end = 0; first < plan->chunk_count; first = end) {
+        while (end < plan->chunk_count && plan->chunks[end].source == plan->chunks[first].source) {
+            end++;
+        }
+        const struct hr_chunk *middle = &plan->chunks[(first + end) / 2];
+        in_order |= reason_for_order(transfer, middle);
+        cold_count += is_cold_read(transfer->call, middle) ? end - first : 0;
+    }
     if (in_order != 0) {
         plan->reasons |= in_order;
         plan->workers = plan->batch = 1;
-        return;
-    }
-    bool is_cold = call->direction == HR_READ && call->settings.task_size == HR_AUTO &&
-                   typical->route == HR_ROUTE_BUFFERED && typical->range_count == 0 &&
-                   !typical->seems_cached && !hr_plan_has_pieces(plan);
-    if (is_cold && call->settings.threads == HR_AUTO && transfer->threads < MIN_COLD_READERS) {
-        plan->workers = (unsigned)hr_min(plan->chunk_count, MIN_COLD_READERS);
+    } else if (cold_count > plan->workers && transfer->call->settings.threads == HR_AUTO &&
+               transfer->threads < MIN_COLD_READERS) {
+        plan->workers = (unsigned)hr_min(cold_count, MIN_COLD_READERS);
         transfer->pool_size = MIN_COLD_READERS;
         transfer->waits = true;
     }
@@ -134,20 +136,15 @@ static void suit_workers_to_storage(struct hr_transfer *transfer, const struct h
 static int begin(struct hr_transfer *transfer)
 {
     const struct hr_plan *plan = &transfer->plan;
-    const struct hr_chunk *typical = &plan->chunks[plan->chunk_count / 2];
     bool is_all_local =
         plan->chunks_of[HR_BY_LOCAL] + plan->chunks_of[HR_BY_WINDOWS] == plan->chunk_count;
     if (is_all_local && plan->chunk_count > 1) {
-        suit_workers_to_storage(transfer, typical);
+        suit_workers_to_storage(transfer);
     }
     if (transfer->is_explained) {
         return 0;
     }
-    if (hr_plan_has_pieces(plan) && plan->workers > 1 && hr_transfer_is_on_gpu(transfer)) {
-        transfer->staging.reuse_distance = hr_min(plan->workers * CORE_CACHE, MAX_REUSE_DISTANCE);
-        transfer->staging.grows_to_cool = hr_extents_total(transfer->extents) >= MIN_LONG_TRANSFER;
-    }
-    transfer->waits |= typical->route == HR_ROUTE_ODIRECT;
+    transfer->waits |= plan->chunks[plan->chunk_count / 2].route == HR_ROUTE_ODIRECT;
     /* That setting is also the way round a seccomp filter that kills for process_vm_writev. */
     bool may_map = is_all_local && transfer->call->settings.prefer != HR_PREFER_LOW_CPU;
     for (size_t i = 0; may_map && i < source_count(transfer); i++) {

@@ -4,10 +4,6 @@
 #include "observe/trace.h"
 #include "routes/slots.h"
 
-/* A range lies at the same place in such a word in the slot as on the GPU, for the kernel's sake.
- */
-#define WORD 16
-
 /* Goes through a pack's ranges that are not empty. */
 struct walk {
     const struct hr_range *next;
@@ -32,8 +28,8 @@ static const struct hr_range *step(struct walk *walk, size_t *place)
         return NULL;
     }
     const struct hr_range *range = walk->next++;
-    *place =
-        walk->slot_used + (((uintptr_t)walk->buffer + range->position - walk->slot_used) % WORD);
+    *place = walk->slot_used +
+             (((uintptr_t)walk->buffer + range->position - walk->slot_used) % HR_PACK_WORD);
     walk->slot_used = *place + range->length;
     return range;
 }

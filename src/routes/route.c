@@ -74,6 +74,15 @@ void hr_transfer_fail_at(struct hr_transfer *transfer, const struct hr_source *s
     }
 }
 
+void hr_transfer_fail(struct hr_transfer *transfer)
+{
+    if (transfer->plan.end_source - transfer->plan.first_source > 1) {
+        hr_call_fail(transfer->call);
+    } else {
+        hr_transfer_fail_at(transfer, transfer->source);
+    }
+}
+
 void hr_transfer_begin_step(const struct hr_transfer *transfer, struct hr_call *step)
 {
     hr_call_begin_step(step, transfer->call,

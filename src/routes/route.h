@@ -111,10 +111,8 @@ int hr_transfer_reserve(const struct hr_transfer *transfer);
 /* Stops the call with the thread's error, which is about that source. */
 void hr_transfer_fail_at(struct hr_transfer *transfer, const struct hr_source *source);
 
-static inline void hr_transfer_fail(struct hr_transfer *transfer)
-{
-    hr_transfer_fail_at(transfer, transfer->source);
-}
+/* The same for an error of the plan as a whole, which names a source only if it has just one. */
+void hr_transfer_fail(struct hr_transfer *transfer);
 
 static inline bool hr_transfer_is_running(const struct hr_transfer *transfer)
 {

@@ -5,26 +5,27 @@
  * Unpinning waits for all work on the GPU, and holds up other threads' calls to CUDA meanwhile. So
  * without prefer=low_cpu only the load of a checkpoint uses windows, and only while they pay.
  */
-#include "base/knob.h"
 #include "gpu/scatter.h"
 #include "observe/trace.h"
 #include "routes/local.h"
 #include "source/pin.h"
 #include "storage/local_io.h"
-#include <stdio.h>
 
 /* Two are pinned at a time. Smaller ones cost more calls, and larger ones a longer start. */
 #define LOW_CPU_WINDOW (256 * HR_MIB)
-#define SHARED_WINDOW (KNOB(WINDOW, 32) * HR_MIB)
 #define MIN_WINDOW (2 * HR_MIB)
 
+/* It halves with each further thread, since those queue their copies only between two windows. */
+#define LONE_WINDOW (64 * HR_MIB)
+
 /* With more threads, copying is faster than the driver's pinning, which runs on one. */
-#define MAX_THREADS KNOB(WTHREADS, 4)
+#define MAX_THREADS 4
 #define MIN_LOAD (64 * HR_MIB)
 
 /*
- * Pinning and unpinning must keep ahead of the threads' copying, at this rate for each. They do not
- * on small folios or a busy GPU, and then all loads stay away from windows for a while.
+ * Pinning and unpinning must take less time than the threads would to copy everything, at this rate
+ * for each. On small folios or a busy GPU they take more, and all loads then avoid them for a
+ * while.
  */
 #define COPY_BYTES_PER_NANOSECOND 4
 #define GRACE (50 * HR_MILLISECOND)
@@ -41,9 +42,7 @@ struct windows {
     struct hr_window *window; /* the one that is being copied from */
     const struct hr_source *source;
     struct hr_fence fence;
-    uint64_t pinned_bytes;
     uint64_t pinning_time;
-    uint64_t t[5];
 };
 
 static bool suits_a_load(const struct hr_transfer *transfer, const struct hr_source *source)
@@ -67,7 +66,7 @@ static int survey(struct hr_transfer *transfer, struct hr_source *source)
         source->facts.windows =
             suits_a_load(transfer, source) ? HR_WINDOWS_BESIDE_STAGING : HR_WINDOWS_NEVER;
     } else if (extents->is_scattered && !extents->is_model) {
-        source->facts.windows = HR_WINDOWS_NEVER;
+        return 0;
     } else if (transfer->ring != NULL) {
         /* Unpinning would wait for the very stream that waits for us. */
         hr_tally_note(&call->tally, HR_REASON_RESIDENT_REFUSED, HR_ALWAYS_STAGED);
@@ -77,7 +76,9 @@ static int survey(struct hr_transfer *transfer, struct hr_source *source)
         source->facts.windows = HR_WINDOWS_ALWAYS;
     }
     if (source->facts.windows != HR_WINDOWS_NEVER) {
-        uint64_t most = source->facts.windows == HR_WINDOWS_ALWAYS ? LOW_CPU_WINDOW : SHARED_WINDOW;
+        uint64_t most = source->facts.windows == HR_WINDOWS_ALWAYS
+                            ? LOW_CPU_WINDOW
+                            : LONE_WINDOW >> (transfer->threads - 1);
         source->facts.window_size =
             hr_power_of_two_below(hr_clamp(hr_pin_limit(&call->settings) / 2, MIN_WINDOW, most));
     }
@@ -95,9 +96,11 @@ static int begin(struct hr_transfer *transfer)
         return hr_fail_no_memory();
     }
     bool spares_cpu = settings->prefer == HR_PREFER_LOW_CPU;
-    *windows = (struct windows){.is_driven = ATOMIC_FLAG_INIT, .spares_cpu = spares_cpu};
+    *windows = (struct windows){.is_driven = ATOMIC_FLAG_INIT,
+                                .spares_cpu = spares_cpu,
+                                .has_given_up = !spares_cpu && hr_now() < rests_until};
     transfer->states[HR_BY_WINDOWS] = windows;
-    transfer->plan.reasons |= spares_cpu ? HR_BECAUSE(LOW_CPU) : HR_BECAUSE(FEW_CORES);
+    transfer->plan.reasons |= spares_cpu ? HR_BECAUSE(LOW_CPU) : 0;
     return 0;
 }
 
@@ -130,7 +133,6 @@ static int close_window(struct windows *windows)
     if (windows->window == NULL) {
         return 0;
     }
-    uint64_t t0 = hr_now();
     int rc = windows->spares_cpu ? hr_fence_wait_lazily(&windows->fence)
                                  : hr_fence_wait(&windows->fence, HR_MILLISECOND, HR_NEVER);
     /* A truncation zeroes the rest of its last page, where a read would have come up short. */
@@ -140,9 +142,7 @@ static int close_window(struct windows *windows)
         rc = hr_local_fail_to_move(HR_READ, size);
     }
     uint64_t started = hr_now();
-    windows->t[1] += started - t0;
     hr_window_release(windows->window);
-    windows->t[2] += hr_now() - started;
     windows->pinning_time += hr_now() - started;
     windows->window = NULL;
     return rc;
@@ -171,8 +171,6 @@ static struct hr_window *open_window(struct hr_transfer *transfer, struct window
         return NULL;
     }
     windows->pinning_time += hr_now() - started;
-    windows->t[0] += hr_now() - started;
-    windows->pinned_bytes += end - start;
     return window;
 }
 
@@ -189,16 +187,16 @@ static int queue_copies(struct hr_transfer *transfer, struct windows *windows,
                                 .count = last->first_range + hr_max(last->joined_count, 1) -
                                          first->first_range};
     struct hr_stream_work work = hr_scatter_work(&copies);
-    work.role = windows->spares_cpu || KNOB(KSTREAM, 0) ? HR_STREAM_KERNELS : work.role;
+    work.role = windows->spares_cpu ? HR_STREAM_KERNELS : work.role;
     int rc = hr_fence_after_work(&windows->fence, extents->memory.context, work);
     if (rc == 0) {
         hr_tally_count(&transfer->call->tally, HR_ROUTE_RESIDENT, copies.host_end - first->offset);
+        transfer->call->tally.reasons |= windows->spares_cpu ? 0 : HR_BECAUSE(FEW_CORES);
     }
     return rc;
 }
 
-/* Pins while the last window is copied, but unpins before the next copy, which it would wait for.
- */
+/* Pins during the last window's copy. Unpinning would wait for the next, so it comes first. */
 static void move_window(struct hr_transfer *transfer, struct windows *windows,
                         const struct hr_chunk *first, const struct hr_chunk *last)
 {
@@ -211,9 +209,7 @@ static void move_window(struct hr_transfer *transfer, struct windows *windows,
     windows->source = first->source;
     int rc = 0;
     if (window != NULL && hr_transfer_is_running(transfer)) {
-        uint64_t t0 = hr_now();
         rc = queue_copies(transfer, windows, first, last);
-        windows->t[3] += hr_now() - t0;
     }
     for (; window == NULL && rc == 0 && first <= last; first++) {
         rc = hr_local_stage(transfer, first);
@@ -225,7 +221,8 @@ static void move_window(struct hr_transfer *transfer, struct windows *windows,
 
 static void judge_pace(struct hr_transfer *transfer, struct windows *windows)
 {
-    uint64_t copying_time = windows->pinned_bytes / COPY_BYTES_PER_NANOSECOND / transfer->threads;
+    uint64_t copying_time =
+        transfer->call->tally.nbytes / COPY_BYTES_PER_NANOSECOND / transfer->threads;
     if (windows->pinning_time > GRACE + copying_time) {
         rests_until = hr_now() + REST;
         give_up(transfer, windows, "pinning was slower than copying, as it is on a busy GPU");
@@ -248,11 +245,8 @@ static bool take_turn(struct hr_transfer *transfer)
     }
     if (count > 0 && !windows->spares_cpu) {
         judge_pace(transfer, windows);
-        uint64_t t0 = hr_now();
-        if (KNOB(YIELD, 1)) {
-            hr_context_yield_queue(transfer->extents->memory.context);
-            windows->t[4] += hr_now() - t0;
-        }
+        /* The driver's lock is not fair, and the next pinning would keep the others out again. */
+        hr_context_yield_queue(transfer->extents->memory.context);
     }
     atomic_flag_clear(&windows->is_driven);
     return count > 0;
@@ -269,11 +263,6 @@ static int end(struct hr_transfer *transfer)
     struct windows *windows = transfer->states[HR_BY_WINDOWS];
     if (windows != NULL && close_window(windows) < 0) {
         hr_transfer_fail_at(transfer, windows->source);
-    }
-    if (windows && KNOB(SAY, 0)) {
-        fprintf(stderr, "[%.1fG open %.0f wait %.0f unpin %.0f queue %.0f yield %.0f]",
-                windows->pinned_bytes / 1e9, windows->t[0] / 1e6, windows->t[1] / 1e6,
-                windows->t[2] / 1e6, windows->t[3] / 1e6, windows->t[4] / 1e6);
     }
     free(windows);
     return 0;

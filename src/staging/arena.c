@@ -5,7 +5,6 @@
 
 #include "base/arith.h"
 #include "base/clock.h"
-#include "base/knob.h"
 #include "base/pages.h"
 #include "base/thread.h"
 #include "headrace/memory.h"
@@ -17,7 +16,7 @@
 
 /* With this many of its copies queued a client keeps the link busy, and more slots would only
  * lengthen the queue. */
-#define ENOUGH_DRAINING KNOB(DRAIN, 6)
+#define ENOUGH_DRAINING 6
 
 /* A request's last copies are its latency, so it stays awake for them. */
 #define FINAL_SPIN (2 * HR_MILLISECOND)
@@ -29,7 +28,6 @@ static struct {
     struct hr_list idle;     /* most recently used first, for the CPU's cache */
     struct hr_list draining; /* oldest first */
     uint64_t total;
-    uint64_t traffic; /* the bytes of all the slots that were ever handed out */
     uint64_t held;
     uint64_t stalled; /* of that */
     uint64_t leaving; /* of the total, being freed */
@@ -211,33 +209,21 @@ static bool is_within_share(const struct hr_arena_client *client, uint64_t cap)
     return own == 0 || own + client->slot_size <= left - (left / 4);
 }
 
-static bool has_cooled(const struct hr_arena_client *client, const struct hr_slot *slot)
-{
-    return arena.traffic - slot->used_at >= client->reuse_distance;
-}
-
-/*
- * The slot used last among those that have cooled, or else the one used first. A GPU's transfers
- * take pinned slots before others, so that host transfers cause no extra pinning.
- */
+/* A GPU's transfers take pinned slots first, so that host transfers cause no extra pinning. */
 static struct hr_slot *find_idle(const struct hr_arena_client *client, int node)
 {
-    struct hr_slot *warm = NULL;
-    struct hr_slot *unpinned = NULL;
+    struct hr_slot *found = NULL;
     HR_LIST_FOR_EACH (link, &arena.idle) {
         struct hr_slot *slot = slot_of(link);
         if (slot->size != client->slot_size || (node != HR_ANY_NODE && slot->node != node)) {
             continue;
         }
-        if (client->context != NULL && slot->pinned_in == NULL) {
-            unpinned = unpinned != NULL ? unpinned : slot;
-        } else if (has_cooled(client, slot)) {
+        if (client->context == NULL || slot->pinned_in != NULL) {
             return slot;
-        } else {
-            warm = slot;
         }
+        found = found != NULL ? found : slot;
     }
-    return warm != NULL && !(client->grows_to_cool && unpinned != NULL) ? warm : unpinned;
+    return found;
 }
 
 static struct hr_slot *find_draining(const struct hr_arena_client *client)
@@ -301,9 +287,6 @@ static int find_slot(const struct hr_arena_client *client, struct hr_slot **slot
     if (*slot == NULL && !can_grow) {
         *slot = find_idle(client, HR_ANY_NODE);
     }
-    if (*slot != NULL && can_grow && client->grows_to_cool && !has_cooled(client, *slot)) {
-        return grow(client, slot);
-    }
     if (*slot != NULL) {
         hr_list_remove(&(*slot)->link);
         return 0;
@@ -344,7 +327,6 @@ static void hand_out(struct hr_arena_client *client, struct hr_slot *slot)
     arena.held += slot->size;
     client->share->held += slot->size;
     slot->holder = client->share;
-    slot->used_at = arena.traffic += slot->size;
     slot->hold.is_stalled = false;
     if (!client->leases) {
         hr_hold_begin(&arena.holds, &slot->hold);

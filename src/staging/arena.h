@@ -36,14 +36,6 @@ struct hr_arena_client {
     bool spares_cpu; /* it sleeps through its last copies too */
     bool leases;     /* it keeps slots between chunks, so a long hold is no sign of a stall */
 
-    /*
-     * Writing lines that another core still holds takes twice as long. So where threads share
-     * slots, one should not come round again until this many bytes of others have pushed it out of
-     * the cores' own caches. A long transfer also adds slots to get that far.
-     */
-    uint64_t reuse_distance;
-    bool grows_to_cool;
-
     /* The arena's own, and zero at first. */
     unsigned copies;                  /* queued, and not yet seen to end */
     struct hr_saved_error copy_error; /* of the first that failed */
@@ -60,7 +52,6 @@ struct hr_slot {
     struct hr_arena_share *holder;
     size_t size;
     int node;
-    uint64_t used_at; /* by the arena's count of traffic */
     struct hr_context *pinned_in;
     uint64_t pin_retry_at;
     struct hr_fence fence;

@@ -35,22 +35,28 @@ static long count_faults(void)
 }
 
 /* No call tells the size of a folio, but only a huge one is mapped by a single fault. */
+static bool is_huge(char *page)
+{
+    long before = count_faults();
+    return madvise(page, HR_HUGE_PAGE_SIZE, MADV_POPULATE_READ) == 0 &&
+           count_faults() == before + 1;
+}
+
+/* One sample may be small, as the folios are wherever one write ended and the next began. */
 static bool seems_cached_in_huge_pages(const struct hr_mapping *mapping, struct hr_local *file)
 {
     uint64_t first = hr_divide_up(mapping->start, HR_HUGE_PAGE_SIZE);
-    uint64_t end = mapping->end / HR_HUGE_PAGE_SIZE;
-    bool seems = end >= first + SAMPLE_COUNT;
-    for (uint64_t i = 0; seems && i < SAMPLE_COUNT; i++) {
-        uint64_t offset =
-            (first + ((end - 1 - first) * i / (SAMPLE_COUNT - 1))) * HR_HUGE_PAGE_SIZE;
-        seems = hr_page_cache_residency(file, offset, HR_HUGE_PAGE_SIZE) == HR_RESIDENCY_CACHED;
-        long before = count_faults();
-        seems = seems &&
-                madvise(mapping->pages + (offset - mapping->start), HR_HUGE_PAGE_SIZE,
-                        MADV_POPULATE_READ) == 0 &&
-                count_faults() == before + 1;
+    uint64_t count = hr_max(mapping->end / HR_HUGE_PAGE_SIZE, first) - first;
+    unsigned small = 0;
+    for (uint64_t i = 0; i < SAMPLE_COUNT && small <= 1; i++) {
+        uint64_t offset = (first + (count * ((2 * i) + 1) / 2 / SAMPLE_COUNT)) * HR_HUGE_PAGE_SIZE;
+        if (count < SAMPLE_COUNT ||
+            hr_page_cache_residency(file, offset, HR_HUGE_PAGE_SIZE) != HR_RESIDENCY_CACHED) {
+            return false;
+        }
+        small += !is_huge(mapping->pages + (offset - mapping->start));
     }
-    return seems;
+    return small <= 1;
 }
 
 bool hr_mapping_open(struct hr_mapping *mapping, struct hr_local *file, enum hr_direction direction,

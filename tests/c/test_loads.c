@@ -69,6 +69,26 @@ static void few_threads_pin_a_model_on_the_fly(void **state)
     assert_true(report_mentions(&report, "few cores"));
 }
 
+static void a_file_that_is_shortened_under_a_window_is_an_error(void **state)
+{
+    (void)state;
+    const struct double_controls *controls = need_double();
+    struct sample sample = sample_create(9 * HR_MIB);
+    struct memory memory = memory_create(PLAIN, sample.size);
+    assert_ok(hr_configure("prefer", "low_cpu"));
+    controls->delay_copies(500000);
+    hr_request *request;
+    assert_ok(hr_submit_read(sample.file, memory.data, memory.size, 0, NULL, &request));
+    while (hr_request_progress(request) == 0 && !hr_request_done(request)) {
+        hr_sleep(HR_MILLISECOND);
+    }
+    assert_int_equal(ftruncate(sample.fd, (off_t)sample.size - 1), 0);
+    assert_error(hr_request_wait(request, HR_FOREVER, NULL), ENODATA, "shortened");
+    hr_request_free(request);
+    memory_destroy(&memory);
+    sample_destroy(&sample);
+}
+
 #define ROWS 4096
 #define ROW_SIZE 8192
 #define COLUMN_SIZE 1001
@@ -112,6 +132,7 @@ int main(void)
     /* The double pins so slowly that a load may stop the next from trying, so that one is last. */
     const struct CMUnitTest tests[] = {
         TEST(a_column_is_gathered_from_a_mapping_unless_that_is_refused),
+        TEST(a_file_that_is_shortened_under_a_window_is_an_error),
         TEST(many_threads_copy_a_model_and_pin_none_of_it),
         TEST(low_cpu_pins_a_model_whatever_the_threads),
         TEST(a_model_that_cannot_be_pinned_is_copied),

@@ -220,6 +220,23 @@ def test_the_kernel_is_asked_for_little_more_than_a_column_slice(tmp_path):
         assert tensor.report.nbytes == matrix[:2].nbytes
 
 
+def test_many_slices_across_shards_are_read_in_one_call(tmp_path):
+    random = np.random.default_rng(3)
+    arrays = {name: random.random((300, 2000), "f4") for name in "abcde"}
+    safetensors.save_file(arrays, tmp_path, max_shard_size="5MB", durable=False)
+    # The first has more extents than one list takes, and only NumPy can apply the last.
+    keys = {"d": np.s_[::-1, ::-1], "a": np.s_[:, 8:40], "c": [7, 2], "b": np.s_[:0]}
+    keys["e"] = ([3, 1], [0, 7])
+    with safetensors.safe_open(tmp_path, "np") as file:
+        slices = file.get_slices(keys)
+        assert list(slices) == list(keys)
+        assert same(slices, {name: arrays[name][key] for name, key in keys.items()})
+        assert file.report.nbytes == sum(slices[n].nbytes for n in "abcd") + arrays["e"].nbytes
+        assert file.get_slices({}) == {}
+        with pytest.raises(KeyError, match="does not contain tensor 'f'"):
+            file.get_slices({"f": 0})
+
+
 def test_a_slice_of_packed_elements_must_be_whole_bytes(tmp_path):
     data = write_safetensors(tmp_path / "f", {"x": ("F4", [2, 8])})["x"]
     part = safetensors.safe_open(tmp_path / "f", "pt").get_slice("x")

@@ -145,8 +145,10 @@ static hr_file *find_overwritten(const struct load *load)
 
 static int move_all(struct hr_call *call, const struct load *load)
 {
-    struct hr_extent_batch batch = {
-        .call = call, .extents = {.is_model = true, .working_set = load->checkpoint->size}};
+    struct hr_extent_batch batch = {.call = call,
+                                    .extents = {.path = load->checkpoint->path,
+                                                .is_model = true,
+                                                .working_set = load->checkpoint->size}};
     int rc = 0;
     for (const struct read *read = load->reads; rc == 0 && read < load->reads + load->count;
          read++) {

@@ -56,6 +56,7 @@ int hr_gds_check(const struct hr_transfer *transfer)
         bar(&choice, hr_gds_platform()->ban);
         bar_by_file_system(&choice, hr_file_system_of(file->local.fd));
         if (hr_gds_has_obstacle(&choice)) {
+            transfer->extents->failed = file;
             return hr_gds_fail_required(&choice);
         }
     }

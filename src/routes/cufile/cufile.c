@@ -198,6 +198,9 @@ int hr_gds_settle(struct hr_gds *gds, struct hr_cufile_verdict verdict)
     if (verdict.route == HR_ROUTE_CUFILE_UNVERIFIED) {
         hr_tally_note(tally, HR_REASON_CUFILE_UNVERIFIED, verdict.doubt);
     } else {
+        hr_cufile_counts_add(verdict.route == HR_ROUTE_GDS ? &tally->cufile_dma
+                                                           : &tally->cufile_staged,
+                             &verdict.counts);
         tally->reasons |= verdict_reasons(gds, &verdict);
     }
     if (transfer->error_route == HR_ROUTE_CUFILE_UNVERIFIED) {

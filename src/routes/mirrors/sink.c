@@ -13,9 +13,6 @@
 /* From here a copy for each segment is cheaper than the kernel. */
 #define MIN_MEAN_COPY (32 * HR_KIB)
 
-/* The kernel moves whole words of this size where both sides are aligned alike. */
-#define WORD_SIZE 16
-
 static struct hr_range *segments_of(const struct hr_sink *sink)
 {
     return (struct hr_range *)(void *)(sink->slot->memory +
@@ -46,7 +43,7 @@ static int make_room(struct hr_sink *sink)
 {
     size_t size = sink->transfer->staging.slot_size;
     size_t table_at = hr_pack_layout(size).table_at;
-    bool is_full = sink->used + WORD_SIZE >= table_at ||
+    bool is_full = sink->used + HR_PACK_WORD >= table_at ||
                    sink->segment_count == (size - table_at) / sizeof(struct hr_range);
     int rc = is_full ? hr_sink_flush(sink) : 0;
     if (rc == 0 && sink->slot == NULL) {
@@ -64,7 +61,8 @@ static struct hr_range *segment_for(struct hr_sink *sink, uint64_t position)
         hr_extents_next_seam(sink->transfer->extents, next[-1].position) > position) {
         return next - 1;
     }
-    sink->used += ((uintptr_t)sink->transfer->extents->buffer + position - sink->used) % WORD_SIZE;
+    sink->used +=
+        ((uintptr_t)sink->transfer->extents->buffer + position - sink->used) % HR_PACK_WORD;
     sink->segment_count++;
     *next = (struct hr_range){sink->used, 0, position};
     return next;
