@@ -122,10 +122,11 @@ def _on_cores(cores: int, arguments: argparse.Namespace, shard: Path) -> dict[st
     def load() -> tuple[int, float]:
         return rig.load(lambda: safetensors.load_file(shard.parent, device=rig.device))
 
+    where = f"on {cores} cores" if cores > 1 else "on 1 core"
     return {
-        f"First load on {cores} cores": rig.repeat(load, 1),
-        f"Later loads on {cores} cores": rig.repeat(load, arguments.repeats),
-        f"Reads of {rig.read_size // MIB} MiB on {cores} cores": rig.repeat(
+        f"First load {where}": rig.repeat(load, 1),
+        f"Later loads {where}": rig.repeat(load, arguments.repeats),
+        f"Reads of {rig.read_size // MIB} MiB {where}": rig.repeat(
             lambda: rig.read(shard), arguments.repeats + 2
         ),
     }

@@ -7,6 +7,7 @@ import json
 import sys
 import time
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -30,6 +31,20 @@ def _worker_cpu_seconds() -> float:
     tasks = Path("/proc/self/task").iterdir()
     ours = [task for task in tasks if (task / "comm").read_text().startswith("headrace")]
     return sum(int((task / "schedstat").read_text().split()[0]) for task in ours) / 1e9
+
+
+def _time_link(device: Device, buffer: Any) -> float:
+    """What copies from pinned memory take to fill the buffer."""
+    import cupyx
+
+    pinned = cupyx.empty_pinned(min(buffer.size, _PIECE), "u1")
+    pinned[:] = buffer[: pinned.size].get()
+    start = time.perf_counter()
+    for at in range(0, buffer.size, _PIECE):
+        part = buffer[at : at + _PIECE]
+        part.data.copy_from_host_async(pinned.ctypes.data, part.size)
+    device.wait()
+    return time.perf_counter() - start
 
 
 def main() -> None:
@@ -60,6 +75,7 @@ def main() -> None:
     for at in range(0, size, _PIECE):
         expected = device.arrays.asarray(mapped[at : at + _PIECE])
         device.check(buffer[at : at + _PIECE], expected, "the first read")
+    facts["link_seconds"] = _time_link(device, buffer) if device.on_gpu else None
     print(json.dumps(facts))
 
 

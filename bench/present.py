@@ -152,11 +152,13 @@ def first_read_table(runs: dict[int, list[dict[str, Any]]]) -> str:
     def row(size: int, facts: list[dict[str, Any]]) -> list[str]:
         times = [fact["seconds"] * 1e3 for fact in facts]
         median = statistics.median(times)
+        links = [fact["link_seconds"] for fact in facts if fact["link_seconds"]]
         held = ("staging_bytes", "extra_resident_bytes", "extra_gpu_bytes")
         return [
             size_name(size),
             f"{median:.1f} ({min(times):.1f} to {max(times):.1f})",
             f"{size / median / 1e6:.2f}",
+            f"{size / statistics.median(links) / 1e9:.2f}" if links else "",
             *(f"{max(fact[key] for fact in facts) / MIB:.0f}" for key in held),
             f"{max(fact['idle_cpu_seconds'] for fact in facts):g}",
         ]
@@ -165,6 +167,7 @@ def first_read_table(runs: dict[int, list[dict[str, Any]]]) -> str:
         "Size",
         "ms",
         "GB/s",
+        "Link",
         "Pinned, MiB",
         "Extra host, MiB",
         "Extra GPU, MiB",

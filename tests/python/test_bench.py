@@ -78,7 +78,7 @@ def test_the_loads_on_few_cores_in_shards_and_in_slices_run_on_the_host(tmp_path
     command = [sys.executable, ROOT / "bench/compare_loads.py", *options, "--cores=1"]
     subprocess.run(command, check=True)
     assert json.loads(out.read_text()).keys() > {
-        "First load on 1 cores",
+        "First load on 1 core",
         "One rank's column slices, get_slices",
         "A model in 300 shards",
     }
