@@ -5,6 +5,8 @@
 #include <stdbool.h>
 #include <stdlib.h>
 
+#include "base/error.h"
+
 /* Zero at first; free `items`. */
 struct hr_array {
     void *items;
@@ -35,6 +37,26 @@ static inline bool hr_array_add_pointer(struct hr_array *array, void *pointer)
         *place = pointer;
     }
     return place != NULL;
+}
+
+/* For an array that owns its pointers. Takes over `memory`, which may be a failed allocation. */
+static inline int hr_array_keep(struct hr_array *array, void *memory)
+{
+    if (!hr_array_add_pointer(array, memory)) {
+        free(memory);
+        return hr_fail_no_memory();
+    }
+    return 0;
+}
+
+/* Frees such an array, with all that it has kept. */
+static inline void hr_array_free_kept(struct hr_array *array)
+{
+    for (size_t i = 0; i < array->count; i++) {
+        free(((void **)array->items)[i]);
+    }
+    free(array->items);
+    *array = (struct hr_array){0};
 }
 
 /* Sorts the items from `first` on. */

@@ -19,12 +19,7 @@ static char **path_at(const struct hr_paths *paths, size_t index)
 
 static int add(struct hr_paths *paths, const char *path)
 {
-    char *copy = strdup(path);
-    if (!hr_array_add_pointer(&paths->found, copy)) {
-        free(copy);
-        return hr_fail_no_memory();
-    }
-    return 0;
+    return hr_array_keep(&paths->found, strdup(path));
 }
 
 static bool ends_as(const char *path, const char *pattern, int flags);
@@ -172,10 +167,7 @@ int hr_paths_expand(struct hr_paths *paths, const char *path)
 
 void hr_paths_free(struct hr_paths *paths)
 {
-    for (size_t i = 0; i < paths->found.count; i++) {
-        free(*path_at(paths, i));
-    }
-    free(paths->found.items);
+    hr_array_free_kept(&paths->found);
     free(paths->left_out);
     *paths = (struct hr_paths){.usual = paths->usual};
 }

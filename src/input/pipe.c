@@ -25,12 +25,7 @@ static int add_block(struct hr_pipe *pipe)
                        "a pipe is kept in memory in case a type widens, and this one does not "
                        "fit; give all types, or scan it");
     }
-    uint8_t *block = malloc(BLOCK_SIZE);
-    if (!hr_array_add_pointer(&pipe->blocks, block)) {
-        free(block);
-        return hr_fail_no_memory();
-    }
-    return 0;
+    return hr_array_keep(&pipe->blocks, malloc(BLOCK_SIZE));
 }
 
 /* Polling lets the caller cancel. It also awaits a FIFO's first writer, as a read would not. */
@@ -96,8 +91,7 @@ int hr_pipe_at(struct hr_pipe *pipe, struct hr_call *call, uint64_t offset, size
 void hr_pipe_close(struct hr_pipe *pipe)
 {
     if (pipe != NULL) {
-        forget_before(pipe, pipe->blocks.count);
-        free(pipe->blocks.items);
+        hr_array_free_kept(&pipe->blocks);
         if (pipe->fd >= 0) {
             close(pipe->fd);
         }

@@ -9,12 +9,12 @@
 #include <unistd.h>
 
 #include "base/arith.h"
+#include "base/array.h"
 #include "base/error.h"
 #include "observe/counters.h"
 
 struct hr_stats {
-    hr_stats_row *rows;
-    size_t count;
+    struct hr_array rows;
 };
 
 static int compare_rows(const void *left, const void *right)
@@ -31,18 +31,17 @@ static hr_stats_row *row_for(hr_stats *stats, const struct hr_cell *cell)
 {
     hr_stats_row wanted = {
         .device = cell->device, .route = cell->route, .is_write = cell->is_write};
-    for (size_t i = 0; i < stats->count; i++) {
-        if (compare_rows(&stats->rows[i], &wanted) == 0) {
-            return &stats->rows[i];
+    hr_stats_row *rows = stats->rows.items;
+    for (size_t i = 0; i < stats->rows.count; i++) {
+        if (compare_rows(&rows[i], &wanted) == 0) {
+            return &rows[i];
         }
     }
-    hr_stats_row *rows = realloc(stats->rows, (stats->count + 1) * sizeof *rows);
-    if (rows == NULL) {
-        return NULL;
+    hr_stats_row *added = hr_array_add(&stats->rows, sizeof *added);
+    if (added != NULL) {
+        *added = wanted;
     }
-    stats->rows = rows;
-    rows[stats->count] = wanted;
-    return &rows[stats->count++];
+    return added;
 }
 
 static int add_cells(hr_stats *stats, const struct hr_counters *counters)
@@ -184,21 +183,19 @@ int hr_stats_read(int pid, hr_stats **stats)
         snprintf(name, sizeof name, "%d", pid);
         return hr_fail_during("read the counters of process", name);
     }
-    if ((*stats)->count > 1) {
-        qsort((*stats)->rows, (*stats)->count, sizeof(hr_stats_row), compare_rows);
-    }
+    hr_array_sort(&(*stats)->rows, 0, sizeof(hr_stats_row), compare_rows);
     return 0;
 }
 
 const hr_stats_row *hr_stats_row_at(const hr_stats *stats, size_t index)
 {
-    return index < stats->count ? &stats->rows[index] : NULL;
+    return index < stats->rows.count ? (const hr_stats_row *)stats->rows.items + index : NULL;
 }
 
 void hr_stats_free(hr_stats *stats)
 {
     if (stats != NULL) {
-        free(stats->rows);
+        free(stats->rows.items);
         free(stats);
     }
 }

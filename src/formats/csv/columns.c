@@ -30,9 +30,9 @@ int hr_csv_columns_enter(struct hr_csv_columns *columns, const char *name,
     }
     size_t size = strlen(name) + 1;
     struct hr_csv_column_state *added = malloc(sizeof *added + size);
-    if (!hr_array_add_pointer(&columns->all, added)) {
-        free(added);
-        return hr_fail_no_memory();
+    int rc = hr_array_keep(&columns->all, added);
+    if (rc != 0) {
+        return rc;
     }
     *added = (struct hr_csv_column_state){.name = memcpy(added + 1, name, size),
                                           .position = HR_CSV_NO_POSITION};
@@ -139,10 +139,7 @@ static void keep(void *column)
 void hr_csv_columns_free(struct hr_csv_columns *columns)
 {
     tdestroy(columns->tree, keep);
-    for (size_t i = 0; i < columns->all.count; i++) {
-        free(hr_csv_column_at(&columns->all, i));
-    }
-    free(columns->all.items);
+    hr_array_free_kept(&columns->all);
     free(columns->wanted.items);
     *columns = (struct hr_csv_columns){0};
 }

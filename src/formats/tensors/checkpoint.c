@@ -33,11 +33,8 @@ void hr_checkpoint_close(hr_checkpoint *checkpoint)
     for (size_t i = 0; i < checkpoint->files.count; i++) {
         hr_close(((hr_file **)checkpoint->files.items)[i]);
     }
-    for (size_t i = 0; i < checkpoint->blocks.count; i++) {
-        free(((void **)checkpoint->blocks.items)[i]);
-    }
     free(checkpoint->files.items);
-    free(checkpoint->blocks.items);
+    hr_array_free_kept(&checkpoint->blocks);
     free(checkpoint->entries.items);
     free(checkpoint->metadata.items);
     free((void *)checkpoint->by_name);
@@ -71,22 +68,11 @@ int hr_checkpoint_add_stand_in(hr_checkpoint *checkpoint, const char *path, hr_f
     return 0;
 }
 
-int hr_checkpoint_keep(hr_checkpoint *checkpoint, void *memory)
-{
-    void **place = (void **)hr_array_add(&checkpoint->blocks, sizeof(void *));
-    if (place == NULL) {
-        free(memory);
-        return hr_fail_no_memory();
-    }
-    *place = memory;
-    return 0;
-}
-
 static const int64_t *keep_shape(hr_checkpoint *checkpoint, const int64_t *shape, size_t rank)
 {
     if (checkpoint->spare_count <= rank) {
         int64_t *block = malloc(DIMENSIONS_PER_BLOCK * sizeof *block);
-        if (block == NULL || hr_checkpoint_keep(checkpoint, block) < 0) {
+        if (hr_array_keep(&checkpoint->blocks, block) != 0) {
             return NULL;
         }
         checkpoint->spare_dimensions = block;

@@ -47,9 +47,6 @@ int hr_checkpoint_add_file(hr_checkpoint *checkpoint, const char *path, hr_file 
 /* Adds a handle that has only a name, for a file that does not exist. */
 int hr_checkpoint_add_stand_in(hr_checkpoint *checkpoint, const char *path, hr_file **file);
 
-/* Takes over the memory, also on failure. */
-int hr_checkpoint_keep(hr_checkpoint *checkpoint, void *memory);
-
 /* Copies the entry and its shape. Its strings must be the checkpoint's already. */
 int hr_checkpoint_add_entry(hr_checkpoint *checkpoint, const struct hr_entry *entry);
 

@@ -97,7 +97,7 @@ static int keep_descr(hr_checkpoint *checkpoint, const struct header *header, bo
     *end = '\0';
     *kept = descr;
     bool is_valid = hr_utf8_is_valid(descr, false);
-    int rc = hr_checkpoint_keep(checkpoint, descr);
+    int rc = hr_array_keep(&checkpoint->blocks, descr);
     return rc == 0 && !is_valid ? hr_fail_format("its header is not UTF-8") : rc;
 }
 

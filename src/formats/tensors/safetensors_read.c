@@ -244,7 +244,7 @@ int hr_safetensors_read(hr_checkpoint *checkpoint, hr_file *file)
     }
     size_t first = checkpoint->entries.count;
     checkpoint->size += head.file_size;
-    rc = hr_checkpoint_keep(checkpoint, text);
+    rc = hr_array_keep(&checkpoint->blocks, text);
     if (rc == 0) {
         rc = parse(checkpoint, file, text, length);
     }

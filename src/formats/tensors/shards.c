@@ -126,7 +126,7 @@ int hr_checkpoint_read_shards(struct hr_candidate *candidate, hr_file *file, con
     checkpoint->lacks_shards = missing_count > 0;
     /* The names of the missing tensors lie in the index's text. */
     if (rc == 0 && missing_count > 0) {
-        rc = hr_checkpoint_keep(checkpoint, index.text);
+        rc = hr_array_keep(&checkpoint->blocks, index.text);
         index.text = NULL;
     }
     hr_index_free(&index);

@@ -87,7 +87,7 @@ int hr_check(const char *root, hr_check_result **result)
         topics[i].examine(&survey);
     }
     hr_cufile_config_free(&survey.config);
-    hr_survey_free_scratch(&survey);
+    hr_array_free_kept(&survey.scratch);
     if (survey.out_of_memory) {
         hr_check_free(survey.result);
         return hr_fail_no_memory();

@@ -7,68 +7,44 @@
 
 struct entry {
     hr_finding finding;
-    char *strings; /* all of the finding's, in one block */
     bool doubts_verdict;
 };
 
 struct hr_check_result {
-    struct entry *entries;
-    size_t count;
-    size_t capacity;
+    struct hr_array entries;
+    struct hr_array strings; /* that the findings point to */
     hr_verdict verdict;
 };
+
+static struct entry *entry_at(const hr_check_result *result, size_t index)
+{
+    return (struct entry *)result->entries.items + index;
+}
 
 hr_check_result *hr_check_result_new(void)
 {
     return calloc(1, sizeof(hr_check_result));
 }
 
-static bool make_room(hr_check_result *result)
-{
-    if (result->count < result->capacity) {
-        return true;
-    }
-    size_t capacity = hr_max(64, 2 * result->capacity);
-    struct entry *entries = reallocarray(result->entries, capacity, sizeof *entries);
-    if (entries == NULL) {
-        return false;
-    }
-    result->entries = entries;
-    result->capacity = capacity;
-    return true;
-}
-
-/* Points the finding at copies of its strings, and returns their block or NULL. */
-static char *copy_strings(hr_finding *finding)
-{
-    const char **members[] = {&finding->subject, &finding->value, &finding->meaning,
-                              &finding->remedy,  &finding->gpu,   &finding->origin};
-    size_t size = 1;
-    for (size_t i = 0; i < HR_COUNT_OF(members); i++) {
-        size += *members[i] != NULL ? strlen(*members[i]) + 1 : 0;
-    }
-    char *block = malloc(size);
-    char *next = block;
-    for (size_t i = 0; block != NULL && i < HR_COUNT_OF(members); i++) {
-        if (*members[i] != NULL) {
-            size_t bytes = strlen(*members[i]) + 1;
-            *members[i] = memcpy(next, *members[i], bytes);
-            next += bytes;
-        }
-    }
-    return block;
-}
-
 void hr_note_finding(struct hr_survey *survey, hr_finding finding)
 {
-    hr_check_result *result = survey->result;
-    char *strings = make_room(result) ? copy_strings(&finding) : NULL;
-    if (strings == NULL) {
+    const char **strings[] = {&finding.subject, &finding.value, &finding.meaning,
+                              &finding.remedy,  &finding.gpu,   &finding.origin};
+    for (size_t i = 0; i < HR_COUNT_OF(strings); i++) {
+        if (*strings[i] != NULL) {
+            char *copy = strdup(*strings[i]);
+            *strings[i] = copy;
+            survey->out_of_memory |= hr_array_keep(&survey->result->strings, copy) != 0;
+        }
+    }
+    struct entry *entry =
+        survey->out_of_memory ? NULL : hr_array_add(&survey->result->entries, sizeof *entry);
+    if (entry == NULL) {
         survey->out_of_memory = true;
         return;
     }
     finding.topic = survey->topic;
-    result->entries[result->count++] = (struct entry){.finding = finding, .strings = strings};
+    *entry = (struct entry){.finding = finding};
 }
 
 void hr_note(struct hr_survey *survey, hr_finding_status status, const char *subject,
@@ -91,14 +67,14 @@ void hr_note_unreadable(struct hr_survey *survey, const char *subject, const cha
 void hr_doubt_verdict(struct hr_survey *survey)
 {
     if (!survey->out_of_memory) {
-        survey->result->entries[survey->result->count - 1].doubts_verdict = true;
+        entry_at(survey->result, survey->result->entries.count - 1)->doubts_verdict = true;
     }
 }
 
 static const hr_finding *first_with(const hr_check_result *result, hr_finding_status status)
 {
-    for (size_t i = 0; i < result->count; i++) {
-        const struct entry *entry = &result->entries[i];
+    for (size_t i = 0; i < result->entries.count; i++) {
+        const struct entry *entry = entry_at(result, i);
         if (entry->finding.status == status &&
             (status != HR_FINDING_UNKNOWN || entry->doubts_verdict)) {
             return &entry->finding;
@@ -125,7 +101,7 @@ void hr_draw_verdict(hr_check_result *result)
 
 const hr_finding *hr_check_finding(const hr_check_result *result, size_t index)
 {
-    return index < result->count ? &result->entries[index].finding : NULL;
+    return index < result->entries.count ? &entry_at(result, index)->finding : NULL;
 }
 
 const hr_verdict *hr_check_verdict(const hr_check_result *result)
@@ -138,10 +114,8 @@ void hr_check_free(hr_check_result *result)
     if (result == NULL) {
         return;
     }
-    for (size_t i = 0; i < result->count; i++) {
-        free(result->entries[i].strings);
-    }
-    free(result->entries);
+    hr_array_free_kept(&result->strings);
+    free(result->entries.items);
     free(result);
 }
 

@@ -14,50 +14,29 @@
 /* Ample for the mount table of a host with thousands of containers. */
 #define MAX_FILE_SIZE (64 * HR_MIB)
 
-struct hr_scratch {
-    struct hr_scratch *next;
-    max_align_t data[];
-};
-
-void *hr_survey_alloc(struct hr_survey *survey, size_t count, size_t size)
+/* Takes over the memory until the survey ends. NULL if memory has run out. */
+static void *keep(struct hr_survey *survey, void *memory)
 {
-    struct hr_scratch *block = NULL;
-    size_t bytes;
-    if (!__builtin_mul_overflow(count, size, &bytes) && bytes < SIZE_MAX / 2) {
-        block = calloc(1, sizeof *block + bytes);
-    }
-    if (block == NULL) {
+    if (hr_array_keep(&survey->scratch, memory) != 0) {
         survey->out_of_memory = true;
         return NULL;
     }
-    block->next = survey->scratch;
-    survey->scratch = block;
-    return block->data;
+    return memory;
 }
 
-void hr_survey_free_scratch(struct hr_survey *survey)
+void *hr_survey_alloc(struct hr_survey *survey, size_t count, size_t size)
 {
-    while (survey->scratch != NULL) {
-        struct hr_scratch *block = survey->scratch;
-        survey->scratch = block->next;
-        free(block);
-    }
+    return keep(survey, calloc(hr_max(count, 1), size));
 }
 
 const char *hr_survey_format(struct hr_survey *survey, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    int length = vsnprintf(NULL, 0, format, arguments);
+    char *text;
+    int length = vasprintf(&text, format, arguments);
     va_end(arguments);
-    char *text = length >= 0 ? hr_survey_alloc(survey, (size_t)length + 1, 1) : NULL;
-    if (text == NULL) {
-        return "";
-    }
-    va_start(arguments, format);
-    vsnprintf(text, (size_t)length + 1, format, arguments);
-    va_end(arguments);
-    return text;
+    return keep(survey, length >= 0 ? text : NULL) != NULL ? text : "";
 }
 
 const char *hr_survey_format_size(struct hr_survey *survey, uint64_t bytes)

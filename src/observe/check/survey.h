@@ -7,6 +7,7 @@
 #ifndef HR_OBSERVE_CHECK_SURVEY_H
 #define HR_OBSERVE_CHECK_SURVEY_H
 
+#include "base/array.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "cufile/platform.h"
@@ -16,7 +17,7 @@ struct hr_survey {
     const char *root;
     const char *topic; /* of the findings noted from now on */
     hr_check_result *result;
-    struct hr_scratch *scratch;
+    struct hr_array scratch; /* all that these functions have returned */
     bool out_of_memory;
 
     /* What several topics need, gathered before the first. */
@@ -41,7 +42,6 @@ struct hr_names {
 
 /* Zeroed. NULL if memory has run out. */
 void *hr_survey_alloc(struct hr_survey *survey, size_t count, size_t size);
-void hr_survey_free_scratch(struct hr_survey *survey);
 
 const char *hr_survey_format(struct hr_survey *survey, const char *format, ...)
     __attribute__((format(printf, 2, 3), returns_nonnull));

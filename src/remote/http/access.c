@@ -62,16 +62,6 @@ static int replace(char **place, const char *value)
     return 0;
 }
 
-/* Takes over the line, which is NULL if there was no memory for it. */
-static int keep_header(hr_remote *remote, char *line)
-{
-    if (!hr_array_add_pointer(&remote->headers, line)) {
-        free(line);
-        return hr_fail_no_memory();
-    }
-    return 0;
-}
-
 int hr_remote_new(const hr_remote *parent, hr_remote **created)
 {
     hr_remote *remote = calloc(1, sizeof *remote);
@@ -82,7 +72,7 @@ int hr_remote_new(const hr_remote *parent, hr_remote **created)
             rc = replace(&remote->options[i], parent->options[i]);
         }
         for (size_t i = 0; rc == 0 && i < parent->headers.count; i++) {
-            rc = keep_header(remote, strdup(hr_access_header(parent, i)));
+            rc = hr_array_keep(&remote->headers, strdup(hr_access_header(parent, i)));
         }
     }
     if (rc < 0) {
@@ -100,10 +90,7 @@ void hr_remote_free(hr_remote *remote)
     for (size_t i = 0; i < HR_ACCESS_OPTION_COUNT; i++) {
         free(remote->options[i]);
     }
-    for (size_t i = 0; i < remote->headers.count; i++) {
-        free((char *)hr_access_header(remote, i));
-    }
-    free(remote->headers.items);
+    hr_array_free_kept(&remote->headers);
     hr_keyring_release(remote->keyring);
     free(remote);
 }
@@ -192,7 +179,7 @@ int hr_remote_set_header(hr_remote *remote, const char *name, const char *value)
     for (char *at = line; *at != ':'; at++) {
         *at = (char)(*at >= 'A' && *at <= 'Z' ? *at + ('a' - 'A') : *at);
     }
-    return keep_header(remote, line);
+    return hr_array_keep(&remote->headers, line);
 }
 
 int hr_remote_set_credentials(hr_remote *remote, bool (*fetch)(void *, hr_credentials *),

@@ -63,18 +63,13 @@ static const struct entry *find_entry(const struct hr_ini *ini, const char *sect
 static int start_section(struct parser *parser, const char *start, const char *end)
 {
     char *name = strndup(start, (size_t)(end - start));
-    bool is_repeated =
-        name != NULL && strcmp(name, DEFAULTS) != 0 && hr_ini_section(parser->ini, name) != NULL;
-    char **place = name != NULL && !is_repeated
-                       ? (char **)hr_array_add(&parser->ini->sections, sizeof name)
-                       : NULL;
-    if (place == NULL) {
+    if (name != NULL && strcmp(name, DEFAULTS) != 0 && hr_ini_section(parser->ini, name) != NULL) {
         free(name);
-        return is_repeated ? refuse_line(parser, "repeats a section") : hr_fail_no_memory();
+        return refuse_line(parser, "repeats a section");
     }
-    parser->section = *place = name;
+    parser->section = name;
     parser->entry = NULL;
-    return 0;
+    return hr_array_keep(&parser->ini->sections, name);
 }
 
 static int start_entry(struct parser *parser, const char *start, const char *end)
@@ -151,11 +146,8 @@ void hr_ini_clear(struct hr_ini *ini)
         free(entries[i].key);
         free(entries[i].value.data);
     }
-    for (size_t i = 0; i < ini->sections.count; i++) {
-        free(((char **)ini->sections.items)[i]);
-    }
     free(ini->entries.items);
-    free(ini->sections.items);
+    hr_array_free_kept(&ini->sections);
 }
 
 const char *hr_ini_value(const struct hr_ini *ini, const char *section, const char *key)
