@@ -10,6 +10,7 @@
 #include "base/arith.h"
 #include "base/clock.h"
 #include "base/sysfile.h"
+#include "base/text.h"
 #include "base/thread.h"
 
 #define NO_LIMIT UINT64_MAX
@@ -97,16 +98,6 @@ static uint64_t tightest_on_path(const char *root, const char *hierarchy, const 
     }
 }
 
-static bool lists_controller(char *controllers, const char *controller)
-{
-    while (controllers != NULL) {
-        if (strcmp(strsep(&controllers, ","), controller) == 0) {
-            return true;
-        }
-    }
-    return false;
-}
-
 static uint64_t tightest_limit(const char *root, const char *controller, limit_reader *v1,
                                limit_reader *v2)
 {
@@ -125,7 +116,7 @@ static uint64_t tightest_limit(const char *root, const char *controller, limit_r
         }
         if (*controllers == '\0') {
             tightest = hr_min(tightest, tightest_on_path(root, "", cgroup, v2));
-        } else if (lists_controller(controllers, controller)) {
+        } else if (hr_has_word(controllers, ",", controller)) {
             tightest = hr_min(tightest, tightest_on_path(root, controller, cgroup, v1));
         }
     }

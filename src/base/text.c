@@ -1,7 +1,10 @@
 #include "base/text.h"
 
+#include <stdarg.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/arith.h"
 #include "base/error.h"
@@ -47,6 +50,23 @@ bool hr_ends_with(const char *text, const char *suffix)
     return length >= strlen(suffix) && strcmp(text + length - strlen(suffix), suffix) == 0;
 }
 
+bool hr_has_word(const char *list, const char *separators, const char *word)
+{
+    while (*list != '\0') {
+        size_t length = strcspn(list, separators);
+        if (length == strlen(word) && strncmp(list, word, length) == 0) {
+            return true;
+        }
+        list += length + (list[length] != '\0');
+    }
+    return false;
+}
+
+int hr_compare_strings(const void *one, const void *other)
+{
+    return strcmp(*(const char *const *)one, *(const char *const *)other);
+}
+
 /* Returns where the bytes go, or NULL. */
 static char *extend(struct hr_text *text, size_t count)
 {
@@ -89,6 +109,35 @@ void hr_text_add_number(struct hr_text *text, uint64_t number)
         number /= 10;
     } while (number > 0);
     hr_text_append(text, digits + first, sizeof digits - first);
+}
+
+void hr_text_format(struct hr_text *text, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    char *added;
+    int length = vasprintf(&added, format, arguments);
+    va_end(arguments);
+    if (length < 0) {
+        text->has_failed = true;
+        return;
+    }
+    hr_text_append(text, added, (size_t)length);
+    free(added);
+}
+
+int hr_text_read(struct hr_text *text, int fd, size_t most)
+{
+    char bytes[4096];
+    ssize_t count;
+    do {
+        count = TEMP_FAILURE_RETRY(read(fd, bytes, sizeof bytes));
+        if (count < 0) {
+            return errno;
+        }
+        hr_text_append(text, bytes, (size_t)count);
+    } while (count > 0 && text->length < most && !text->has_failed);
+    return 0;
 }
 
 void hr_text_pad(struct hr_text *text, size_t alignment, size_t short_by)

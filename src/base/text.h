@@ -18,6 +18,12 @@ bool hr_utf8_is_valid(const char *text, bool may_hold_nul);
 bool hr_starts_with(const char *text, const char *prefix);
 bool hr_ends_with(const char *text, const char *suffix);
 
+/* Whether `word` is one of the items that any of `separators` divide `list` into. */
+bool hr_has_word(const char *list, const char *separators, const char *word);
+
+/* For qsort, on an array of strings. */
+int hr_compare_strings(const void *one, const void *other);
+
 /* Zero at first; free `data`. It ends in a zero. Lack of memory shows only in hr_text_check. */
 struct hr_text {
     char *data;
@@ -29,6 +35,12 @@ struct hr_text {
 void hr_text_append(struct hr_text *text, const void *bytes, size_t count);
 void hr_text_add(struct hr_text *text, const char *string);
 void hr_text_add_number(struct hr_text *text, uint64_t number);
+void hr_text_format(struct hr_text *text, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
+/* Adds the rest of a file, but stops once the text has `most` bytes or more. Gives an errno or 0.
+ */
+int hr_text_read(struct hr_text *text, int fd, size_t most);
 
 /* Adds spaces until the length is `short_by` less than a multiple of `alignment`. */
 void hr_text_pad(struct hr_text *text, size_t alignment, size_t short_by);

@@ -9,6 +9,7 @@
 
 #include "base/arith.h"
 #include "base/error.h"
+#include "base/text.h"
 
 /* RHEL 8 and Ubuntu 20.04 have json-c 0.13. */
 #if JSON_C_VERSION_NUM < 0x0E00
@@ -46,19 +47,11 @@ static int read_text(int fd, struct hr_config_file *file, size_t *length)
     if (!S_ISREG(status.st_mode) || (uint64_t)status.st_size > MAX_FILE_SIZE) {
         return fail_to_read(file, "it is not a regular file of at most 1 MiB");
     }
-    size_t size = (size_t)status.st_size;
-    file->text = calloc(1, size + 1);
-    if (file->text == NULL) {
-        return hr_fail_no_memory();
-    }
-    for (ssize_t got = 1; *length < size && got != 0;) {
-        got = read(fd, file->text + *length, size - *length);
-        if (got < 0 && errno != EINTR) {
-            return fail_to_read(file, hr_errno_text(errno));
-        }
-        *length += got > 0 ? (size_t)got : 0;
-    }
-    return 0;
+    struct hr_text text = {0};
+    int errnum = hr_text_read(&text, fd, MAX_FILE_SIZE);
+    file->text = text.data;
+    *length = text.length;
+    return errnum != 0 ? fail_to_read(file, hr_errno_text(errnum)) : hr_text_check(&text);
 }
 
 static char *skip_string(char *quote)
@@ -73,7 +66,7 @@ static char *skip_string(char *quote)
 /* Returns NULL if none starts there, or if it never ends, which the parser then reports. */
 static char *end_of_comment(char *at)
 {
-    if (strncmp(at, "//", 2) == 0) {
+    if (hr_starts_with(at, "//")) {
         return at + strcspn(at, "\n");
     }
     char *close = strncmp(at, "/*", 2) == 0 ? strstr(at + 2, "*/") : NULL;

@@ -143,11 +143,6 @@ static int add_matches(struct hr_paths *paths, const char *pattern)
     return rc;
 }
 
-static int compare_paths(const void *one, const void *other)
-{
-    return strcmp(*(char *const *)one, *(char *const *)other);
-}
-
 int hr_paths_expand(struct hr_paths *paths, const char *path)
 {
     if (hr_is_url(path)) {
@@ -161,7 +156,7 @@ int hr_paths_expand(struct hr_paths *paths, const char *path)
         return hr_fail(HR_ERROR_SYSTEM, ENOENT,
                        is_pattern ? "no file matches" : "the folder has no files");
     }
-    hr_array_sort(&paths->found, first, sizeof(char *), compare_paths);
+    hr_array_sort(&paths->found, first, sizeof(char *), hr_compare_strings);
     return rc;
 }
 

@@ -10,17 +10,12 @@
 #define LEAST_SAMPLE_ROWS 16
 #define BYTE_ORDER_MARK "\xEF\xBB\xBF"
 
-static bool starts_with(const struct hr_csv_sample *sample, uint32_t offset, const char *text)
-{
-    return strncmp(sample->text.data + offset, text, strlen(text)) == 0;
-}
-
 /* Excel obeys a first line such as sep=; and so some programs write one. */
 static int take_separator_line(struct hr_csv_survey *survey, int *delimiter)
 {
     struct hr_csv_sample *sample = survey->sample;
     const uint8_t *line = hr_csv_sample_bytes(sample) + survey->start;
-    if (!starts_with(sample, survey->start, "sep=") || line[4] == '\0' || line[4] >= 0x80 ||
+    if (!hr_starts_with((const char *)line, "sep=") || line[4] == '\0' || line[4] >= 0x80 ||
         line[4] == survey->options->quote || hr_is_line_end(line[4]) || !hr_is_line_end(line[5])) {
         return 0;
     }
@@ -31,7 +26,8 @@ static int take_separator_line(struct hr_csv_survey *survey, int *delimiter)
 static int skip_preamble(struct hr_csv_survey *survey, int *delimiter)
 {
     struct hr_csv_sample *sample = survey->sample;
-    survey->start = starts_with(sample, 0, BYTE_ORDER_MARK) ? strlen(BYTE_ORDER_MARK) : 0;
+    survey->start =
+        hr_starts_with(sample->text.data, BYTE_ORDER_MARK) ? strlen(BYTE_ORDER_MARK) : 0;
     int rc = 0;
     for (int64_t left = survey->options->skip_rows;
          rc == 0 && left > 0 && survey->start < sample->size; left--) {

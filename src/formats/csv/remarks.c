@@ -36,12 +36,9 @@ void hr_csv_remark(struct hr_csv_remarks *remarks, const char *file, const char 
         return;
     }
     if (file != NULL) {
-        hr_text_add(text, "First in ");
-        hr_text_add(text, name_of_file(file).text);
-        hr_text_add(text, ": ");
+        hr_text_format(text, "First in %s: ", name_of_file(file).text);
     }
-    hr_text_add(text, sentence);
-    hr_text_add(text, "\n");
+    hr_text_format(text, "%s\n", sentence);
 }
 
 void hr_csv_remark_on_column(struct hr_csv_remarks *remarks, const char *name, const char *format,

@@ -171,10 +171,8 @@ static int add_descr(struct hr_text *text, const hr_tensor *tensor)
 {
     const char *code = hr_dtype_npy_code(tensor->dtype);
     if (code != NULL) {
-        const char *order = (tensor->flags & HR_BIG_ENDIAN) != 0 ? "'>" : "'<";
-        hr_text_add(text, hr_dtype_bits((int)tensor->dtype) == 8 ? "'|" : order);
-        hr_text_add(text, code);
-        hr_text_add(text, "'");
+        char order = (tensor->flags & HR_BIG_ENDIAN) != 0 ? '>' : '<';
+        hr_text_format(text, "'%c%s'", hr_dtype_bits((int)tensor->dtype) == 8 ? '|' : order, code);
         return 0;
     }
     if (tensor->dtype != HR_DTYPE_OTHER) {

@@ -5,14 +5,9 @@
 #include "formats/tensors/json.h"
 #include "formats/tensors/safetensors.h"
 
-static int compare_texts(const void *a, const void *b)
-{
-    return strcmp(*(const char *const *)a, *(const char *const *)b);
-}
-
 static int check_distinct(const char **names, size_t count, const char *what)
 {
-    qsort((void *)names, count, sizeof *names, compare_texts);
+    qsort((void *)names, count, sizeof *names, hr_compare_strings);
     for (size_t i = 1; i < count; i++) {
         if (strcmp(names[i - 1], names[i]) == 0) {
             return hr_fail_argument("the %s '%.200s' is given twice", what, names[i]);

@@ -65,31 +65,6 @@ bool hr_survey_has(struct hr_survey *survey, const char *folder, const char *nam
     return faccessat(AT_FDCWD, path_of(survey, folder, name), F_OK, AT_EACCESS) == 0;
 }
 
-/* The sizes that /proc and /sys give their files mean nothing, so the buffer grows. */
-static char *read_to_end(struct hr_survey *survey, int fd, size_t *length)
-{
-    char *bytes = NULL;
-    size_t capacity = 0;
-    *length = 0;
-    for (ssize_t got = 1; got != 0;) {
-        if (*length == capacity) {
-            capacity = hr_max(256, 4 * capacity);
-            char *larger =
-                capacity <= MAX_FILE_SIZE ? hr_survey_alloc(survey, capacity + 1, 1) : NULL;
-            if (larger == NULL) {
-                return NULL;
-            }
-            bytes = bytes != NULL ? memcpy(larger, bytes, *length) : larger;
-        }
-        got = read(fd, bytes + *length, capacity - *length);
-        if (got < 0 && errno != EINTR) {
-            return NULL;
-        }
-        *length += got > 0 ? (size_t)got : 0;
-    }
-    return bytes;
-}
-
 char *hr_survey_bytes(struct hr_survey *survey, const char *folder, const char *name,
                       size_t *length)
 {
@@ -103,9 +78,16 @@ char *hr_survey_bytes(struct hr_survey *survey, const char *folder, const char *
     if (fd < 0) {
         return NULL;
     }
-    char *bytes = read_to_end(survey, fd, length);
+    struct hr_text text = {0};
+    bool is_whole = hr_text_read(&text, fd, MAX_FILE_SIZE) == 0 && text.length < MAX_FILE_SIZE;
     close(fd);
-    return bytes;
+    survey->out_of_memory |= text.has_failed;
+    if (!is_whole || text.has_failed) {
+        free(text.data);
+        return NULL;
+    }
+    *length = text.length;
+    return keep(survey, text.data);
 }
 
 char *hr_survey_text(struct hr_survey *survey, const char *folder, const char *name)
@@ -181,16 +163,4 @@ struct hr_names hr_survey_list(struct hr_survey *survey, const char *path)
     }
     free((void *)entries);
     return names;
-}
-
-bool hr_has_word(const char *list, const char *separators, const char *word)
-{
-    while (*list != '\0') {
-        size_t length = strcspn(list, separators);
-        if (length == strlen(word) && strncmp(list, word, length) == 0) {
-            return true;
-        }
-        list += length + (list[length] != '\0');
-    }
-    return false;
 }

@@ -75,7 +75,4 @@ char *hr_survey_link(struct hr_survey *survey, const char *folder, const char *n
 /* A folder's entries, sorted. */
 struct hr_names hr_survey_list(struct hr_survey *survey, const char *path);
 
-/* Whether `word` is one of the items that any of `separators` divide `list` into. */
-bool hr_has_word(const char *list, const char *separators, const char *word);
-
 #endif

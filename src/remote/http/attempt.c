@@ -1,4 +1,5 @@
 /* Sends one request of an exchange. */
+#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -121,15 +122,12 @@ static int address_request(struct hr_exchange *exchange, struct hr_text *headers
         exchange->redirect == NULL || hr_url_same_origin(exchange->redirect, url->data);
     if (is_own_server) {
         for (size_t i = 0; i < object->access->headers.count; i++) {
-            hr_text_add(headers, hr_access_header(object->access, i));
-            hr_text_add(headers, "\n");
+            hr_text_format(headers, "%s\n", hr_access_header(object->access, i));
         }
     }
     const char *checksum = checksum_of(exchange);
     if (checksum != NULL) {
-        hr_text_add(headers, "content-md5:");
-        hr_text_add(headers, checksum);
-        hr_text_add(headers, "\n");
+        hr_text_format(headers, "content-md5:%s\n", checksum);
     }
     if (exchange->redirect == NULL) {
         return object->keyring != NULL ? add_signature(exchange, headers) : 0;
@@ -152,11 +150,8 @@ static int list_headers(struct hr_exchange *exchange, struct hr_text *lines)
 {
     hr_text_add(lines, "Accept-Encoding: identity\n");
     if (exchange->want != HR_WANT_TEXT && exchange->object->store->range_query == NULL) {
-        hr_text_add(lines, "Range: bytes=");
-        hr_text_add_number(lines, exchange->offset);
-        hr_text_add(lines, "-");
-        hr_text_add_number(lines, exchange->end - 1);
-        hr_text_add(lines, "\n");
+        hr_text_format(lines, "Range: bytes=%" PRIu64 "-%" PRIu64 "\n", exchange->offset,
+                       exchange->end - 1);
     }
     /* An empty Expect header stops libcurl from waiting for permission to send a body. */
     bool has_memory = !lines->has_failed && add_header(&exchange->attempt, "Expect:");

@@ -114,8 +114,7 @@ int hr_object_identity(const struct hr_object *object, struct hr_hex_digest *ide
         add_name_by_address(&text, object);
     }
     for (size_t i = 0; i < object->access->headers.count; i++) {
-        hr_text_add(&text, "\n");
-        hr_text_add(&text, hr_access_header(object->access, i));
+        hr_text_format(&text, "\n%s", hr_access_header(object->access, i));
     }
     if (object->target != NULL) {
         hr_text_add(&text, "\nat ");

@@ -36,8 +36,7 @@ void hr_url_add(struct hr_text *url, const char *text, enum hr_escape escape)
 void hr_url_add_query(struct hr_text *url, const char *parameters)
 {
     if (parameters != NULL) {
-        hr_text_add(url, "?");
-        hr_text_add(url, parameters);
+        hr_text_format(url, "?%s", parameters);
     }
 }
 

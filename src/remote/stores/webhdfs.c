@@ -60,10 +60,7 @@ static void address(const struct hr_object *object, const char *parameters, stru
 
 static void range_query(uint64_t offset, uint64_t end, struct hr_text *parameters)
 {
-    hr_text_add(parameters, "op=OPEN&offset=");
-    hr_text_add_number(parameters, offset);
-    hr_text_add(parameters, "&length=");
-    hr_text_add_number(parameters, end - offset);
+    hr_text_format(parameters, "op=OPEN&offset=%" PRIu64 "&length=%" PRIu64, offset, end - offset);
 }
 
 static int64_t number_in(json_object *status, const char *name)

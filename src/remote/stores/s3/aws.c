@@ -179,10 +179,8 @@ void hr_aws_add_host(struct hr_text *url, const char *region, struct hr_aws_vari
     while (!hr_starts_with(region, partitions[i].start)) {
         i++;
     }
-    hr_text_add(url, variant.is_fips ? "s3-fips." : "s3.");
-    hr_text_add(url, variant.is_dual_stack ? "dualstack." : "");
-    hr_text_add(url, region);
-    hr_text_add(url, partitions[i].domain);
+    hr_text_format(url, "s3%s.%s%s%s", variant.is_fips ? "-fips" : "",
+                   variant.is_dual_stack ? "dualstack." : "", region, partitions[i].domain);
 }
 
 /* A key that is too long is left without its final zero, so that the keyring refuses it. */

@@ -121,14 +121,6 @@ static int visit_entries(struct span page, const struct hr_bucket_query *query)
     return rc;
 }
 
-static void add_parameter(struct hr_text *parameters, const char *name, const char *value)
-{
-    hr_text_add(parameters, parameters->length > 0 ? "&" : "");
-    hr_text_add(parameters, name);
-    hr_text_add(parameters, "=");
-    hr_url_add(parameters, value, HR_ESCAPE_VALUE);
-}
-
 /* A signature needs them sorted by name. The markers are NULL for the first page. */
 static int write_parameters(const struct hr_bucket_query *query, const char *marker,
                             const char *upload_marker, struct hr_text *parameters)
@@ -148,7 +140,8 @@ static int write_parameters(const struct hr_bucket_query *query, const char *mar
     };
     for (size_t i = 0; i < HR_COUNT_OF(all); i++) {
         if (all[i].value != NULL) {
-            add_parameter(parameters, all[i].name, all[i].value);
+            hr_text_format(parameters, "%s%s=", parameters->length > 0 ? "&" : "", all[i].name);
+            hr_url_add(parameters, all[i].value, HR_ESCAPE_VALUE);
         }
     }
     return hr_text_check(parameters);

@@ -93,10 +93,7 @@ int hr_multipart_address(const struct hr_multipart *upload, size_t part,
                          struct hr_exchange *exchange, struct hr_text *parameters)
 {
     if (upload->part_count > 1) {
-        hr_text_add(parameters, "partNumber=");
-        hr_text_add_number(parameters, part + 1);
-        hr_text_add(parameters, "&");
-        hr_text_add(parameters, upload->id.data);
+        hr_text_format(parameters, "partNumber=%zu&%s", part + 1, upload->id.data);
     }
     *exchange = (struct hr_exchange){
         .object = upload->object,
@@ -125,9 +122,7 @@ static void add_xml_text(struct hr_text *xml, const char *text)
 {
     for (; *text != '\0'; text++) {
         if (strchr("<>&", *text) != NULL) {
-            hr_text_add(xml, "&#");
-            hr_text_add_number(xml, (unsigned char)*text);
-            hr_text_add(xml, ";");
+            hr_text_format(xml, "&#%d;", *text);
         } else {
             hr_text_append(xml, text, 1);
         }
@@ -138,9 +133,7 @@ static int list_parts(const struct hr_multipart *upload, struct hr_text *xml)
 {
     hr_text_add(xml, "<CompleteMultipartUpload>");
     for (size_t part = 0; part < upload->part_count; part++) {
-        hr_text_add(xml, "<Part><PartNumber>");
-        hr_text_add_number(xml, part + 1);
-        hr_text_add(xml, "</PartNumber><ETag>");
+        hr_text_format(xml, "<Part><PartNumber>%zu</PartNumber><ETag>", part + 1);
         add_xml_text(xml, upload->etags[part]);
         hr_text_add(xml, "</ETag></Part>");
     }

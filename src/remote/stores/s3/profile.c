@@ -63,12 +63,8 @@ static int read_text(const char *path, struct hr_text *text)
     if (fd < 0) {
         return hr_fail_errno(errno);
     }
-    char bytes[4096];
-    ssize_t count;
-    while ((count = TEMP_FAILURE_RETRY(read(fd, bytes, sizeof bytes))) > 0) {
-        hr_text_append(text, bytes, (size_t)count);
-    }
-    int rc = count < 0 ? hr_fail_errno(errno) : hr_text_check(text);
+    int errnum = hr_text_read(text, fd, SIZE_MAX);
+    int rc = errnum != 0 ? hr_fail_errno(errnum) : hr_text_check(text);
     close(fd);
     return rc == 0 && text->length > 0 && strlen(text->data) < text->length
                ? hr_fail_argument("it is not text")

@@ -66,9 +66,7 @@ static int check_endpoint(const char *endpoint)
 /* As in release 0.1.0, so that its cached copies are still found. */
 static int set_cache_name(struct hr_object *object, const char *endpoint)
 {
-    hr_text_add(&object->cache_name, object->url);
-    hr_text_add(&object->cache_name, "\n");
-    hr_text_add(&object->cache_name, endpoint != NULL ? endpoint : "");
+    hr_text_format(&object->cache_name, "%s\n%s", object->url, endpoint != NULL ? endpoint : "");
     return hr_text_check(&object->cache_name);
 }
 

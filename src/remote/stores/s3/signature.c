@@ -14,13 +14,6 @@
 /* A body's Content-MD5 is signed in its place. */
 #define PAYLOAD "UNSIGNED-PAYLOAD"
 
-static void add_line(struct hr_text *text, const char *start, const char *rest, size_t length)
-{
-    hr_text_add(text, start);
-    hr_text_append(text, rest, length);
-    hr_text_add(text, "\n");
-}
-
 /* Runs of spaces count as one, and those at the end as none. */
 static void add_canonical_header(struct hr_text *text, const char *line)
 {
@@ -83,13 +76,11 @@ static int digest_request(const struct hr_signing *request, const char *headers,
     struct hr_location url = hr_locate(request->url);
     const char *query = url.path_end + (*url.path_end == '?');
     struct hr_text canonical = {0};
-    add_line(&canonical, request->method, "", 0);
-    add_line(&canonical, "", url.path, (size_t)(url.path_end - url.path));
-    add_line(&canonical, query, "", 0);
+    hr_text_format(&canonical, "%s\n%.*s\n%s\n", request->method, (int)(url.path_end - url.path),
+                   url.path, query);
     int rc = add_signed_headers(headers, &canonical, names);
     if (rc == 0) {
-        add_line(&canonical, "\n", names->data, names->length);
-        hr_text_add(&canonical, PAYLOAD);
+        hr_text_format(&canonical, "\n%s\n" PAYLOAD, names->data);
         rc = hr_text_check(&canonical);
     }
     if (rc == 0) {
@@ -127,14 +118,9 @@ static int add_authorization(const struct hr_signing *request, const char *momen
     if (rc != 0) {
         return rc;
     }
-    struct hr_hex_digest signature = hr_digest_to_hex(signed_text);
-    hr_text_add(headers, "authorization:" ALGORITHM " Credential=");
-    hr_text_add(headers, request->keys->access_key_id);
-    hr_text_add(headers, "/");
-    hr_text_add(headers, scope);
-    hr_text_add(headers, ", SignedHeaders=");
-    hr_text_add(headers, names);
-    add_line(headers, ", Signature=", signature.text, strlen(signature.text));
+    hr_text_format(headers,
+                   "authorization:" ALGORITHM " Credential=%s/%s, SignedHeaders=%s, Signature=%s\n",
+                   request->keys->access_key_id, scope, names, hr_digest_to_hex(signed_text).text);
     return hr_text_check(headers);
 }
 
@@ -145,11 +131,10 @@ int hr_sign(const struct hr_signing *request, struct hr_text *headers)
     strftime(moment, sizeof moment, "%Y%m%dT%H%M%SZ", gmtime_r(&request->now, &fields));
     struct hr_location url = hr_locate(request->url);
     const char *token = request->keys->session_token;
-    add_line(headers, "host:", url.host, (size_t)(url.path - url.host));
-    add_line(headers, "x-amz-content-sha256:" PAYLOAD, "", 0);
-    add_line(headers, "x-amz-date:", moment, strlen(moment));
+    hr_text_format(headers, "host:%.*s\n", (int)(url.path - url.host), url.host);
+    hr_text_format(headers, "x-amz-content-sha256:" PAYLOAD "\nx-amz-date:%s\n", moment);
     if (*token != '\0') {
-        add_line(headers, "x-amz-security-token:", token, strlen(token));
+        hr_text_format(headers, "x-amz-security-token:%s\n", token);
     }
     struct hr_text names = {0};
     struct hr_hex_digest digest;
