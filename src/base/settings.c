@@ -10,6 +10,7 @@
 #include "base/arith.h"
 #include "base/error.h"
 #include "base/resources.h"
+#include "base/thread.h"
 
 enum number_form {
     NO_NUMBER,
@@ -79,21 +80,8 @@ static struct {
     char bad_environment[SETTING_COUNT][64]; /* the rejected text, until it is configured */
 } process = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
-static void lock_process(void)
-{
-    pthread_mutex_lock(&process.lock);
-}
-
-static void unlock_process(void)
-{
-    pthread_mutex_unlock(&process.lock);
-}
-
 /* A child keeps its parent's settings, so they must be whole at the fork. */
-__attribute__((constructor)) static void register_fork_handlers(void)
-{
-    pthread_atfork(lock_process, unlock_process, unlock_process);
-}
+HR_HOLD_ACROSS_FORK(process.lock)
 
 static bool find_word(const char *const *words, size_t count, const char *text, uint64_t *index)
 {
@@ -146,7 +134,7 @@ static int parse_setting(const char *name, const char *text, size_t *index, uint
 
 static void lock_loaded_process(void)
 {
-    lock_process();
+    pthread_mutex_lock(&process.lock);
     for (size_t i = 0; !process.loaded && i < SETTING_COUNT; i++) {
         const char *text = getenv(definitions[i].variable);
         process.values[i] = definitions[i].initial;
@@ -180,7 +168,7 @@ int hr_settings_resolve(const hr_override *override, struct hr_settings *setting
     for (size_t i = 0; rc == 0 && i < SETTING_COUNT; i++) {
         rc = effective_value(override, i, (uint64_t *)((char *)settings + definitions[i].field));
     }
-    unlock_process();
+    pthread_mutex_unlock(&process.lock);
     return rc;
 }
 
@@ -199,7 +187,7 @@ int hr_setting_get(const hr_override *override, const char *name, char value[HR_
     }
     lock_loaded_process();
     rc = effective_value(override, index, &number);
-    unlock_process();
+    pthread_mutex_unlock(&process.lock);
     if (rc < 0) {
         return rc;
     }
@@ -230,7 +218,7 @@ int hr_configure(const char *name, const char *value)
     lock_loaded_process();
     process.values[index] = number;
     process.bad_environment[index][0] = '\0';
-    unlock_process();
+    pthread_mutex_unlock(&process.lock);
     return 0;
 }
 

@@ -26,11 +26,6 @@ enum hr_answer hr_kernel_has_p2pdma(struct hr_survey *survey)
     return answer;
 }
 
-static bool wants_p2pdma(const struct hr_survey *survey)
-{
-    return hr_wants_p2pdma(&survey->config);
-}
-
 static const char *how_to_reach_nvidia_fs(const struct hr_survey *survey)
 {
     return survey->in_container ? "Give the container each /dev/nvidia-fs* device."
@@ -97,7 +92,8 @@ void hr_examine_direct_path(struct hr_survey *survey)
         return;
     }
     bool by_nvidia_fs = survey->nvidia_fs == HR_NVIDIA_FS_USABLE;
-    bool by_p2pdma = wants_p2pdma(survey) && hr_has_p2pdma_or_c2c(survey) == HR_ANSWER_YES;
+    bool by_p2pdma =
+        hr_wants_p2pdma(&survey->config) && hr_has_p2pdma_or_c2c(survey) == HR_ANSWER_YES;
     if (!by_nvidia_fs && !by_p2pdma) {
         hr_note(survey, HR_FINDING_UNKNOWN, subject, "unknown",
                 "GDS depends on P2PDMA here, and the kernel does not show that it has that.",
@@ -191,8 +187,9 @@ static void note_kernel_support(struct hr_survey *survey)
                 "P2PDMA gives NVMe devices a direct path without nvidia-fs or a patched driver.",
                 NULL);
     } else {
-        hr_note(survey, wants_p2pdma(survey) ? HR_FINDING_WARNING : HR_FINDING_INFO, "kernel",
-                "not supported", "The kernel was built without P2PDMA, so GDS needs nvidia-fs.",
+        hr_note(survey, hr_wants_p2pdma(&survey->config) ? HR_FINDING_WARNING : HR_FINDING_INFO,
+                "kernel", "not supported",
+                "The kernel was built without P2PDMA, so GDS needs nvidia-fs.",
                 "For P2PDMA, run Linux 6.2 or later with CONFIG_PCI_P2PDMA.");
     }
 }
@@ -218,7 +215,7 @@ static void note_static_bar1(struct hr_survey *survey)
 void hr_examine_p2pdma(struct hr_survey *survey)
 {
     note_kernel_support(survey);
-    if (wants_p2pdma(survey)) {
+    if (hr_wants_p2pdma(&survey->config)) {
         hr_note(survey, HR_FINDING_OK, "cuFile", "on",
                 "cuFile tries P2PDMA for each kind of storage whose own key is on too.", NULL);
         if (!survey->is_arm) {
