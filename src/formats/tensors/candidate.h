@@ -1,6 +1,9 @@
-/* The steps of opening a checkpoint. Errors give the cause alone. */
-#ifndef HR_FORMATS_TENSORS_OPEN_H
-#define HR_FORMATS_TENSORS_OPEN_H
+/*
+ * Opens the forms that a checkpoint may have in a folder, and chooses the one saved last. Errors
+ * give the cause alone.
+ */
+#ifndef HR_FORMATS_TENSORS_CANDIDATE_H
+#define HR_FORMATS_TENSORS_CANDIDATE_H
 
 #include "formats/tensors/format.h"
 
@@ -30,11 +33,5 @@ void hr_candidate_open(struct hr_candidate *candidate, struct hr_call *call, con
  */
 int hr_candidates_choose(struct hr_candidate *candidates, size_t count, uint64_t folder_id,
                          hr_checkpoint **opened);
-
-/* In shards.c. Reads the index, which is `file`, and the headers of its shards. */
-int hr_checkpoint_read_shards(struct hr_candidate *candidate, hr_file *file, const char *path);
-
-int hr_checkpoint_open_url(struct hr_call *call, const char *url,
-                           const struct hr_tensor_format *format, hr_checkpoint **opened);
 
 #endif
