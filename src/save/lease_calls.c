@@ -1,7 +1,7 @@
 /* The public calls on leases. */
 #include "headrace/remote.h"
-#include "save/disk.h"
 #include "save/lock.h"
+#include "save/store.h"
 
 struct public_lease {
     struct hr_lease lease;

@@ -91,6 +91,9 @@ int hr_bucket_exists(struct hr_store *store, bool *exists);
 /* Only some saves list a folder of many files, so that the average cost stays bounded. */
 bool hr_disk_is_due_for_listing(const struct hr_store *store);
 
+/* Tries a rename, on the kinds of mount that may lack it. `name` is the target's. */
+bool hr_disk_lacks_rename(const struct hr_store *store, const char *name);
+
 /* Ignores NULL. */
 void hr_store_close(struct hr_store *store);
 
