@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "base/arith.h"
-#include "observe/check/result.h"
 
 #define VENDOR_NVIDIA 0x10de
 #define BASE_CLASS_NETWORK 0x02

@@ -75,4 +75,19 @@ char *hr_survey_link(struct hr_survey *survey, const char *folder, const char *n
 /* A folder's entries, sorted. */
 struct hr_names hr_survey_list(struct hr_survey *survey, const char *path);
 
+/* The findings, which check.c collects. */
+
+/* Adds a copy of the finding, under the survey's topic. */
+void hr_note_finding(struct hr_survey *survey, hr_finding finding);
+
+/* The same for the usual members. A problem's meaning may become the verdict's reason. */
+void hr_note(struct hr_survey *survey, hr_finding_status status, const char *subject,
+             const char *value, const char *meaning, const char *remedy);
+
+/* Notes that `path`, under the root, cannot be read or makes no sense. */
+void hr_note_unreadable(struct hr_survey *survey, const char *subject, const char *path);
+
+/* Says that the verdict depends on the last finding, which is unknown. */
+void hr_doubt_verdict(struct hr_survey *survey);
+
 #endif

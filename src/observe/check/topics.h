@@ -2,7 +2,7 @@
 #ifndef HR_OBSERVE_CHECK_TOPICS_H
 #define HR_OBSERVE_CHECK_TOPICS_H
 
-#include "observe/check/result.h"
+#include "observe/check/survey.h"
 
 /* gpu.c */
 void hr_examine_gpus(struct hr_survey *survey);
