@@ -7,7 +7,6 @@
 #include "base/pages.h"
 #include "base/parallel.h"
 #include "formats/csv/engine.h"
-#include "formats/csv/host_pages.h"
 #include "formats/csv/host_tiles.h"
 #include "formats/csv/lines.h"
 #include "formats/csv/walker.h"
@@ -19,6 +18,9 @@
 
 /* A thread's tiles come from the same rows, so that their text stays in its cache. */
 #define TILE_GRAIN 32
+
+/* So many threads can share a column's pages. */
+#define TOUCHES_A_COLUMN 4
 
 /* It starts just after a line end, so it nearly always starts between rows. */
 struct slice {
@@ -187,10 +189,48 @@ static void share_tiles(struct hr_csv_engine *engine, bool (*body)(void *, size_
           (struct hr_loop){body, batch, (size_t)batch->tiles * batch->output_count, TILE_GRAIN});
 }
 
+/* Takes its turn among the huge pages that start from `start` to `end` in the buffer. */
+static void touch(uint8_t *buffer, uint64_t start, uint64_t end, size_t turn)
+{
+    uint64_t first = hr_align_up((uintptr_t)buffer + start, HR_HUGE_PAGE_SIZE) - (uintptr_t)buffer;
+    for (uint64_t at = first + (turn * HR_HUGE_PAGE_SIZE); at < end;
+         at += TOUCHES_A_COLUMN * HR_HUGE_PAGE_SIZE) {
+        buffer[at] = 0;
+    }
+}
+
+/* This and the next are bodies of loops over the touches. They spoil what the batch is to fill. */
+static bool touch_values(void *batch, size_t first, size_t end)
+{
+    const struct hr_csv_batch *own = batch;
+    for (size_t i = first; i < end; i++) {
+        const struct hr_csv_output *output = &own->outputs[i % own->output_count];
+        uint64_t row = own->first_row + (output->type.kind == HR_COLUMN_STRING);
+        touch(output->values, row * output->type.width,
+              (row + own->grid.row_count) * output->type.width, i / own->output_count);
+    }
+    return true;
+}
+
+static bool touch_text(void *batch, size_t first, size_t end)
+{
+    const struct hr_csv_batch *own = batch;
+    for (size_t i = first; i < end; i++) {
+        const struct hr_csv_output *output = &own->outputs[i % own->output_count];
+        touch(output->text, output->text_size, output->text_size + output->text_added,
+              i / own->output_count);
+    }
+    return true;
+}
+
+/*
+ * Faults in the huge pages that a batch is about to fill, each on one thread. Threads that reach a
+ * new one together would all clear a page of their own, and all but one in vain.
+ */
 static void share_pages(struct hr_csv_engine *engine, bool (*body)(void *, size_t, size_t))
 {
     struct hr_csv_batch *batch = &engine->batch;
-    size_t count = (size_t)batch->output_count * HR_CSV_TOUCHES_A_COLUMN;
+    size_t count = (size_t)batch->output_count * TOUCHES_A_COLUMN;
     if (batch->grid.size >= HR_HUGE_PAGE_SIZE) {
         share(engine, (struct hr_loop){body, batch, count, hr_divide_up(count, MAX_SLICES)});
     }
@@ -199,7 +239,7 @@ static void share_pages(struct hr_csv_engine *engine, bool (*body)(void *, size_
 static int convert(struct hr_csv_engine *engine)
 {
     const struct hr_csv_batch *batch = &engine->batch;
-    share_pages(engine, hr_csv_touch_values);
+    share_pages(engine, touch_values);
     share_tiles(engine, hr_csv_convert_tiles);
     for (size_t column = 0; column < batch->output_count; column++) {
         struct hr_csv_output *output = &batch->outputs[column];
@@ -221,7 +261,7 @@ static int examine(struct hr_csv_engine *engine)
 
 static int copy_strings(struct hr_csv_engine *engine)
 {
-    share_pages(engine, hr_csv_touch_text);
+    share_pages(engine, touch_text);
     share_tiles(engine, hr_csv_copy_tiles);
     return 0;
 }
