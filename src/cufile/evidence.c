@@ -49,7 +49,8 @@ bool hr_evidence_knows_version(int version)
     return find_layout(version) != NULL;
 }
 
-const char *hr_evidence_obstacle(void)
+/* Why this cuFile's counters cannot be used, as a static clause, or NULL. It must be loaded. */
+static const char *find_obstacle(void)
 {
     if (hr_cufile.cuFileGetStatsL3 == NULL || hr_cufile.cuFileGetStatsLevel == NULL ||
         hr_cufile.cuFileSetStatsLevel == NULL || hr_cufile.cuFileStatsStart == NULL) {
@@ -62,7 +63,7 @@ const char *hr_evidence_obstacle(void)
 
 void hr_evidence_prepare(void)
 {
-    if (hr_evidence_obstacle() == NULL) {
+    if (find_obstacle() == NULL) {
         hr_cufile.cuFileSetStatsLevel(PER_GPU_LEVEL);
     }
 }
@@ -71,8 +72,8 @@ void hr_evidence_prepare(void)
 void hr_evidence_start(void)
 {
     int level = 0;
-    if (hr_evidence_obstacle() == NULL &&
-        hr_cufile.cuFileGetStatsLevel(&level).err == CU_FILE_SUCCESS && level < PER_GPU_LEVEL) {
+    if (find_obstacle() == NULL && hr_cufile.cuFileGetStatsLevel(&level).err == CU_FILE_SUCCESS &&
+        level < PER_GPU_LEVEL) {
         hr_cufile.cuFileSetStatsLevel(PER_GPU_LEVEL);
         hr_cufile.cuFileStatsStart();
     }
@@ -145,7 +146,7 @@ static const char *read_counters(const CUuuid *uuid, enum hr_direction direction
 void hr_evidence_take(const struct hr_context *context, enum hr_direction direction,
                       struct hr_cufile_reading *reading)
 {
-    *reading = (struct hr_cufile_reading){.obstacle = hr_evidence_obstacle()};
+    *reading = (struct hr_cufile_reading){.obstacle = find_obstacle()};
     if (reading->obstacle != NULL) {
         return;
     }

@@ -18,9 +18,6 @@ void hr_evidence_start(void);   /* after it */
 /* Whether the layout of that version's counters is known. */
 bool hr_evidence_knows_version(int version);
 
-/* Why this cuFile's counters cannot be used, as a static clause, or NULL. It must be loaded. */
-const char *hr_evidence_obstacle(void);
-
 /* Call these around each cuFile call, so that a window shows whether cuFile counted them all. */
 void hr_evidence_call_started(enum hr_direction direction);
 void hr_evidence_call_ended(enum hr_direction direction, uint64_t moved);

@@ -16,7 +16,8 @@
 #define CHECK_BITS 12
 #define CHECK_MASK ((1U << CHECK_BITS) - 1)
 
-size_t hr_stem_length(const char *name)
+/* The length of the STEM of a file's or an index's name, or 0 if it is neither's. */
+static size_t stem_length(const char *name)
 {
     const char *suffix = hr_is_index_name(name) ? HR_INDEX_SUFFIX : HR_SAFETENSORS_SUFFIX;
     return hr_ends_with(name, suffix) ? strlen(name) - strlen(suffix) : 0;
@@ -24,7 +25,7 @@ size_t hr_stem_length(const char *name)
 
 void hr_rival_name(const char *name, char rival[NAME_MAX + 1])
 {
-    size_t length = hr_stem_length(name);
+    size_t length = stem_length(name);
     const char *suffix = hr_is_index_name(name) ? HR_SAFETENSORS_SUFFIX : HR_INDEX_SUFFIX;
     if (length == 0 ||
         snprintf(rival, NAME_MAX + 1, "%.*s%s", (int)length, name, suffix) > NAME_MAX) {
@@ -34,7 +35,7 @@ void hr_rival_name(const char *name, char rival[NAME_MAX + 1])
 
 void hr_shard_prefix(const char *name, char prefix[NAME_MAX + 1])
 {
-    size_t length = hr_stem_length(name);
+    size_t length = stem_length(name);
     if (length == 0 || length > MAX_SHARD_STEM || !hr_utf8_is_valid(name, false)) {
         name = HR_USUAL_STEM;
         length = strlen(name);

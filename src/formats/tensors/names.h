@@ -24,9 +24,6 @@ static inline bool hr_is_index_name(const char *path)
     return hr_ends_with(path, ".json");
 }
 
-/* The length of the STEM of a file's or an index's name, or 0 if it is neither's. */
-size_t hr_stem_length(const char *name);
-
 /* The index's name for a file, the file's for an index, and "" for any other name. */
 void hr_rival_name(const char *name, char rival[NAME_MAX + 1]);
 
