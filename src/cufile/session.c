@@ -1,7 +1,6 @@
 #include "cufile/session.h"
 
 #include <stdatomic.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/arith.h"

@@ -1,5 +1,4 @@
 /* Converts a batch, and deals with values that do not fit: by new types, or by saying why not. */
-#include "base/error.h"
 #include "formats/csv/faults.h"
 #include "formats/csv/reader.h"
 #include "formats/csv/types.h"

@@ -2,7 +2,6 @@
 #include <string.h>
 
 #include "base/arith.h"
-#include "base/error.h"
 #include "formats/csv/contrast.h"
 #include "formats/csv/rules.h"
 #include "formats/csv/survey.h"

@@ -4,7 +4,6 @@
 
 #include <string.h>
 
-#include "base/clock.h"
 #include "base/parallel.h"
 #include "gpu/scatter.h"
 #include "source/file.h"
