@@ -19,6 +19,7 @@
 #endif
 
 #define MAX_FILE_SIZE HR_MIB
+#define MAX_KEY 256
 
 /* Leaves room for the line and the cause in one of a report's reasons. */
 #define MAX_SHOWN_PATH 240
@@ -152,8 +153,6 @@ static int reject_key(const struct config_file *file, const char *key, const cha
     snprintf(text, sizeof text, "%s must be %s", key, expected);
     return fail_at(file, place, text);
 }
-
-#define MAX_KEY 256
 
 static const struct known_key {
     const char *key;

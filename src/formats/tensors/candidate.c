@@ -12,6 +12,9 @@
 #include "remote/http/url.h"
 #include "source/mirrors.h"
 
+/* An attempt is lost only if a whole save commits while the headers are being read. */
+#define MAX_ATTEMPTS 16
+
 static int compare_to_placement(const void *name, const void *placement)
 {
     return strcmp(name, ((const struct hr_placement *)placement)->tensor);
@@ -140,9 +143,6 @@ static int read_shards(struct hr_candidate *candidate, hr_file *file, const char
     hr_index_free(&index);
     return rc;
 }
-
-/* An attempt is lost only if a whole save commits while the headers are being read. */
-#define MAX_ATTEMPTS 16
 
 static bool is_same_version(const hr_file *one, const hr_file *other)
 {

@@ -1,11 +1,10 @@
 /* Finds a checkpoint's files from the path that was given. */
-#include "formats/tensors/candidate.h"
-
 #include <dirent.h>
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
 
+#include "formats/tensors/candidate.h"
 #include "formats/tensors/names.h"
 #include "headrace/remote.h"
 #include "remote/http/url.h"
