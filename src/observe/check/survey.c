@@ -14,50 +14,29 @@
 /* Ample for the mount table of a host with thousands of containers. */
 #define MAX_FILE_SIZE (64 * HR_MIB)
 
-struct hr_scratch {
-    struct hr_scratch *next;
-    max_align_t data[];
-};
-
-void *hr_survey_alloc(struct hr_survey *survey, size_t count, size_t size)
+/* Takes over the memory until the survey ends. NULL if memory has run out. */
+static void *keep(struct hr_survey *survey, void *memory)
 {
-    struct hr_scratch *block = NULL;
-    size_t bytes;
-    if (!__builtin_mul_overflow(count, size, &bytes) && bytes < SIZE_MAX / 2) {
-        block = calloc(1, sizeof *block + bytes);
-    }
-    if (block == NULL) {
+    if (hr_array_keep(&survey->scratch, memory) != 0) {
         survey->out_of_memory = true;
         return NULL;
     }
-    block->next = survey->scratch;
-    survey->scratch = block;
-    return block->data;
+    return memory;
 }
 
-void hr_survey_free_scratch(struct hr_survey *survey)
+void *hr_survey_alloc(struct hr_survey *survey, size_t count, size_t size)
 {
-    while (survey->scratch != NULL) {
-        struct hr_scratch *block = survey->scratch;
-        survey->scratch = block->next;
-        free(block);
-    }
+    return keep(survey, calloc(hr_max(count, 1), size));
 }
 
 const char *hr_survey_format(struct hr_survey *survey, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    int length = vsnprintf(NULL, 0, format, arguments);
+    char *text;
+    int length = vasprintf(&text, format, arguments);
     va_end(arguments);
-    char *text = length >= 0 ? hr_survey_alloc(survey, (size_t)length + 1, 1) : NULL;
-    if (text == NULL) {
-        return "";
-    }
-    va_start(arguments, format);
-    vsnprintf(text, (size_t)length + 1, format, arguments);
-    va_end(arguments);
-    return text;
+    return keep(survey, length >= 0 ? text : NULL) != NULL ? text : "";
 }
 
 const char *hr_survey_format_size(struct hr_survey *survey, uint64_t bytes)
@@ -86,31 +65,6 @@ bool hr_survey_has(struct hr_survey *survey, const char *folder, const char *nam
     return faccessat(AT_FDCWD, path_of(survey, folder, name), F_OK, AT_EACCESS) == 0;
 }
 
-/* The sizes that /proc and /sys give their files mean nothing, so the buffer grows. */
-static char *read_to_end(struct hr_survey *survey, int fd, size_t *length)
-{
-    char *bytes = NULL;
-    size_t capacity = 0;
-    *length = 0;
-    for (ssize_t got = 1; got != 0;) {
-        if (*length == capacity) {
-            capacity = hr_max(256, 4 * capacity);
-            char *larger =
-                capacity <= MAX_FILE_SIZE ? hr_survey_alloc(survey, capacity + 1, 1) : NULL;
-            if (larger == NULL) {
-                return NULL;
-            }
-            bytes = bytes != NULL ? memcpy(larger, bytes, *length) : larger;
-        }
-        got = read(fd, bytes + *length, capacity - *length);
-        if (got < 0 && errno != EINTR) {
-            return NULL;
-        }
-        *length += got > 0 ? (size_t)got : 0;
-    }
-    return bytes;
-}
-
 char *hr_survey_bytes(struct hr_survey *survey, const char *folder, const char *name,
                       size_t *length)
 {
@@ -124,9 +78,16 @@ char *hr_survey_bytes(struct hr_survey *survey, const char *folder, const char *
     if (fd < 0) {
         return NULL;
     }
-    char *bytes = read_to_end(survey, fd, length);
+    struct hr_text text = {0};
+    bool is_whole = hr_text_read(&text, fd, MAX_FILE_SIZE) == 0 && text.length < MAX_FILE_SIZE;
     close(fd);
-    return bytes;
+    survey->out_of_memory |= text.has_failed;
+    if (!is_whole || text.has_failed) {
+        free(text.data);
+        return NULL;
+    }
+    *length = text.length;
+    return keep(survey, text.data);
 }
 
 char *hr_survey_text(struct hr_survey *survey, const char *folder, const char *name)
@@ -202,16 +163,4 @@ struct hr_names hr_survey_list(struct hr_survey *survey, const char *path)
     }
     free((void *)entries);
     return names;
-}
-
-bool hr_has_word(const char *list, const char *separators, const char *word)
-{
-    while (*list != '\0') {
-        size_t length = strcspn(list, separators);
-        if (length == strlen(word) && strncmp(list, word, length) == 0) {
-            return true;
-        }
-        list += length + (list[length] != '\0');
-    }
-    return false;
 }

@@ -7,6 +7,7 @@
 #ifndef HR_OBSERVE_CHECK_SURVEY_H
 #define HR_OBSERVE_CHECK_SURVEY_H
 
+#include "base/array.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "cufile/platform.h"
@@ -16,7 +17,7 @@ struct hr_survey {
     const char *root;
     const char *topic; /* of the findings noted from now on */
     hr_check_result *result;
-    struct hr_scratch *scratch;
+    struct hr_array scratch; /* all that these functions have returned */
     bool out_of_memory;
 
     /* What several topics need, gathered before the first. */
@@ -41,7 +42,6 @@ struct hr_names {
 
 /* Zeroed. NULL if memory has run out. */
 void *hr_survey_alloc(struct hr_survey *survey, size_t count, size_t size);
-void hr_survey_free_scratch(struct hr_survey *survey);
 
 const char *hr_survey_format(struct hr_survey *survey, const char *format, ...)
     __attribute__((format(printf, 2, 3), returns_nonnull));
@@ -75,7 +75,19 @@ char *hr_survey_link(struct hr_survey *survey, const char *folder, const char *n
 /* A folder's entries, sorted. */
 struct hr_names hr_survey_list(struct hr_survey *survey, const char *path);
 
-/* Whether `word` is one of the items that any of `separators` divide `list` into. */
-bool hr_has_word(const char *list, const char *separators, const char *word);
+/* The findings, which check.c collects. */
+
+/* Adds a copy of the finding, under the survey's topic. */
+void hr_note_finding(struct hr_survey *survey, hr_finding finding);
+
+/* The same for the usual members. A problem's meaning may become the verdict's reason. */
+void hr_note(struct hr_survey *survey, hr_finding_status status, const char *subject,
+             const char *value, const char *meaning, const char *remedy);
+
+/* Notes that `path`, under the root, cannot be read or makes no sense. */
+void hr_note_unreadable(struct hr_survey *survey, const char *subject, const char *path);
+
+/* Says that the verdict depends on the last finding, which is unknown. */
+void hr_doubt_verdict(struct hr_survey *survey);
 
 #endif
