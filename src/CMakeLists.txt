@@ -17,7 +17,7 @@ endif()
 set_source_files_properties(remote/stores/s3/md5.c PROPERTIES COMPILE_OPTIONS -O2)
 
 include(${PROJECT_SOURCE_DIR}/cmake/Kernels.cmake)
-embed_kernels(gpu/gather.cu gpu/kernels.c gpu/gather.h)
+embed_kernels(gpu/gather.cu gpu/scatter.c gpu/gather.h)
 file(GLOB parsers CONFIGURE_DEPENDS formats/csv/parse/*.h)
 embed_kernels(formats/csv/kernels.cu formats/csv/gpu_engine.c formats/csv/kernels.h base/portable.h base/utf8.h
               table/type.h ${parsers})

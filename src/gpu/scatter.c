@@ -1,6 +1,33 @@
 #include "gpu/scatter.h"
 
-#include "base/error.h"
+HR_EMBED_KERNELS(gather_image);
+
+static const struct hr_module module = {
+    gather_image,
+    {[HR_SURVEY_RANGES] = "hr_survey_ranges", [HR_GATHER_RANGES] = "hr_gather_ranges"}};
+
+const struct hr_kernels *hr_kernels_for(const struct hr_context *context, const char **obstacle)
+{
+    return hr_module_load(&module, context, obstacle);
+}
+
+int hr_kernels_launch(const struct hr_kernels *kernels, enum hr_gather_kernel kernel,
+                      const struct hr_gather *job, CUstream stream)
+{
+    uint64_t ranges_per_block = kernel == HR_SURVEY_RANGES ? HR_GATHER_THREADS : HR_TILE_RANGES;
+    unsigned blocks = (unsigned)hr_divide_up(job->count, ranges_per_block);
+    void *arguments[] = {(void *)job};
+    return HR_CUDA(cuLaunchKernel, kernels->functions[kernel], blocks, 1, 1, HR_GATHER_THREADS, 1,
+                   1, 0, stream, arguments, NULL);
+}
+
+int hr_mapped_address(const void *pinned, uint64_t *address)
+{
+    CUdeviceptr mapped = 0;
+    int rc = HR_CUDA(cuMemHostGetDevicePointer, &mapped, (void *)pinned, 0);
+    *address = mapped;
+    return rc;
+}
 
 static int queue_copies(const void *argument, CUstream stream)
 {
@@ -53,7 +80,7 @@ static int queue_kernel(const void *argument, CUstream stream)
     }
     job.offsets = scatter->to_host ? positions : offsets;
     job.positions = scatter->to_host ? offsets : positions;
-    return hr_kernels_gather(scatter->kernels, &job, stream);
+    return hr_kernels_launch(scatter->kernels, HR_GATHER_RANGES, &job, stream);
 }
 
 struct hr_stream_work hr_scatter_work(const struct hr_scatter *scatter)

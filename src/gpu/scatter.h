@@ -4,7 +4,8 @@
 
 #include "base/range.h"
 #include "gpu/fence.h"
-#include "gpu/kernels.h"
+#include "gpu/gather.h"
+#include "gpu/module.h"
 
 struct hr_scatter {
     bool to_host;
@@ -21,5 +22,20 @@ struct hr_scatter {
 
 /* It refers to `scatter`. */
 struct hr_stream_work hr_scatter_work(const struct hr_scatter *scatter);
+
+/* For gather.cu, as hr_module_load. */
+const struct hr_kernels *hr_kernels_for(const struct hr_context *context, const char **obstacle);
+
+enum hr_gather_kernel {
+    HR_SURVEY_RANGES,
+    HR_GATHER_RANGES
+};
+
+/* It needs the context to be entered. */
+int hr_kernels_launch(const struct hr_kernels *kernels, enum hr_gather_kernel kernel,
+                      const struct hr_gather *job, CUstream stream);
+
+/* The GPU's address for pinned host memory. */
+int hr_mapped_address(const void *pinned, uint64_t *address);
 
 #endif

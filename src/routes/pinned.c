@@ -126,7 +126,7 @@ struct gpu_pack {
     const struct pinned *pinned;
     const struct hr_slot *slot;
     struct hr_gather job;
-    bool is_survey;
+    enum hr_gather_kernel kernel;
 };
 
 static int queue_gpu_pack(const void *argument, CUstream stream)
@@ -137,11 +137,8 @@ static int queue_gpu_pack(const void *argument, CUstream stream)
     if (rc == 0) {
         rc = hr_mapped_address(gpu_pack->slot->memory, &job.tiles);
     }
-    if (rc < 0) {
-        return rc;
-    }
-    return (gpu_pack->is_survey ? hr_kernels_survey : hr_kernels_gather)(gpu_pack->pinned->kernels,
-                                                                         &job, stream);
+    return rc < 0 ? rc
+                  : hr_kernels_launch(gpu_pack->pinned->kernels, gpu_pack->kernel, &job, stream);
 }
 
 static uint64_t address_of(const int64_t *array, size_t index)
@@ -192,7 +189,7 @@ static int gather_gpu_ranges(struct hr_transfer *transfer, struct pinned *pinned
                                  .stride = sizeof(int64_t),
                                  .uniform_length = (uint64_t)given->uniform_size,
                                  .count = pack->range_count},
-                                true};
+                                HR_SURVEY_RANGES};
     struct hr_stream_work work = {HR_STREAM_KERNELS, queue_gpu_pack, &gpu_pack};
     int rc = hr_arena_fetch(&transfer->staging, slot, work);
     if (rc == 0) {
@@ -202,7 +199,7 @@ static int gather_gpu_ranges(struct hr_transfer *transfer, struct pinned *pinned
         hr_arena_release(&transfer->staging, slot);
         return rc;
     }
-    gpu_pack.is_survey = false;
+    gpu_pack.kernel = HR_GATHER_RANGES;
     return hr_arena_send(&transfer->staging, slot, work);
 }
 

@@ -5,7 +5,7 @@
 #ifndef HR_ROUTES_SLOTS_H
 #define HR_ROUTES_SLOTS_H
 
-#include "gpu/kernels.h"
+#include "gpu/scatter.h"
 #include "routes/route.h"
 
 /* Gives a slot back that has nothing to send. */
