@@ -6,8 +6,8 @@
 #include "base/arith.h"
 #include "base/clock.h"
 #include "engine/blocking.h"
-#include "gpu/scatter.h"
 #include "routes/pack.h"
+#include "routes/slots.h"
 
 #define QUEUEING_SPIN (100 * HR_MICROSECOND)
 
@@ -88,25 +88,22 @@ static int queue_gate(const struct hr_order *order, size_t chunk)
     return hr_gates_queue(&order->ring.queue->gates, order->held.stream, step, gate, awaited);
 }
 
+/* Never by the kernel, whose loading would wait for the stream that is held back. */
 static int queue_copies(const struct hr_order *order, size_t index)
 {
     const struct hr_transfer *transfer = &order->run->transfer;
     const struct hr_chunk *chunk = &transfer->plan.chunks[index];
-    struct hr_range whole = {hr_chunk_skew(chunk), chunk->length, 0};
+    const struct hr_slot *slot = order->ring.slots[index % order->ring.size];
     struct hr_range *segments = NULL;
+    size_t count = 0;
     if (chunk->range_count > 0) {
-        segments = malloc(chunk->range_count * sizeof whole);
+        segments = malloc(chunk->range_count * sizeof *segments);
         if (segments == NULL) {
             return hr_fail_no_memory();
         }
+        count = hr_pack_segments(transfer, chunk, segments);
     }
-    struct hr_scatter scatter = {
-        .to_host = transfer->call->direction == HR_WRITE,
-        .host = order->ring.slots[index % order->ring.size]->memory,
-        .host_end = order->ring.slots[index % order->ring.size]->size,
-        .buffer = chunk->address,
-        .segments = segments != NULL ? segments : &whole,
-        .count = segments != NULL ? hr_pack_segments(transfer, chunk, segments) : 1};
+    struct hr_scatter scatter = hr_slot_describe(transfer, chunk, slot, segments, count);
     int rc = hr_scatter_work(&scatter).queue(&scatter, order->held.stream);
     free(segments);
     return rc;

@@ -34,12 +34,11 @@ static int queue_copies(const void *argument, CUstream stream)
     const struct hr_scatter *scatter = argument;
     int rc = 0;
     for (size_t i = 0; rc == 0 && i < scatter->count; i++) {
-        struct hr_range segment =
-            hr_range_clip(scatter->segments[i], scatter->host_start, scatter->host_end);
+        struct hr_range segment = hr_scatter_segment(scatter, i);
         if (segment.length == 0) {
             continue;
         }
-        char *host = scatter->host + (segment.offset - scatter->host_start);
+        char *host = scatter->host + segment.offset;
         CUdeviceptr device = hr_device_pointer(scatter->buffer + segment.position);
         /* Unlike cuMemcpyAsync, these need not look both pointers up. */
         rc = scatter->to_host ? HR_CUDA(cuMemcpyDtoHAsync, host, device, segment.length, stream)

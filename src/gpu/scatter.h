@@ -14,11 +14,30 @@ struct hr_scatter {
     uint64_t host_end;
     char *buffer;
     size_t buffer_size;
-    const struct hr_range *segments;
+    const struct hr_range *segments; /* NULL for one, which is all of `host` and starts `buffer` */
     size_t count;
     /* NULL for a copy each. Otherwise `host` and `segments` are pinned, and stay until the end. */
     const struct hr_kernels *kernels;
 };
+
+static inline struct hr_scatter hr_one_copy(bool to_host, char *host, const void *buffer,
+                                            size_t size)
+{
+    return (struct hr_scatter){
+        .to_host = to_host, .host = host, .host_end = size, .buffer = (char *)buffer, .count = 1};
+}
+
+/* The part of a segment that `host` holds, with its offset counted from `host`. */
+static inline struct hr_range hr_scatter_segment(const struct hr_scatter *scatter, size_t index)
+{
+    if (scatter->segments == NULL) {
+        return (struct hr_range){.length = scatter->host_end - scatter->host_start};
+    }
+    struct hr_range part =
+        hr_range_clip(scatter->segments[index], scatter->host_start, scatter->host_end);
+    part.offset -= scatter->host_start;
+    return part;
+}
 
 /* It refers to `scatter`. */
 struct hr_stream_work hr_scatter_work(const struct hr_scatter *scatter);

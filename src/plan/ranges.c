@@ -196,13 +196,7 @@ static int download_array(const int64_t **array, size_t size, char *room)
     if (rc < 0 || *array == NULL || memory.kind != HR_MEMORY_GPU) {
         return rc;
     }
-    struct hr_range whole = {.length = size};
-    struct hr_scatter copy = {.to_host = true,
-                              .host = room,
-                              .host_end = size,
-                              .buffer = (char *)*array,
-                              .segments = &whole,
-                              .count = 1};
+    struct hr_scatter copy = hr_one_copy(true, room, *array, size);
     struct hr_fence fence = {0};
     rc = hr_fence_after_work(&fence, memory.context, hr_scatter_work(&copy));
     *array = (const int64_t *)(void *)room;

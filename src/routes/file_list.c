@@ -211,12 +211,10 @@ static int move(struct hr_transfer *transfer, const struct hr_chunk_batch *batch
         hr_slot_account(transfer, slot, pack->length);
     }
     if (slot != NULL && rc == 0) {
-        return hr_slot_send(transfer, pack, slot,
-                            &(struct hr_range){0, pack->length, first->position}, 1);
+        return hr_slot_empty(transfer, pack, slot,
+                             &(struct hr_range){0, pack->length, first->position}, 1);
     }
-    if (slot != NULL) {
-        hr_slot_release(transfer, pack, slot);
-    }
+    hr_slot_release(transfer, pack, slot);
     return rc;
 }
 

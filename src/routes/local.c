@@ -221,7 +221,7 @@ int hr_local_move(struct hr_transfer *transfer, const struct hr_chunk_batch *bat
     do {
         operations[count] = operation_for(batch->chunks[count], batch->slots[count]);
         if (!is_read && batch->slots[count] != NULL) {
-            rc = hr_slot_fill(transfer, batch->chunks[count], batch->slots[count]);
+            rc = hr_slot_fill(transfer, batch->chunks[count], batch->slots[count], NULL, 0);
         }
     } while (++count < batch->count && rc == 0);
     if (rc == 0 && first->is_in_long_read) {
@@ -237,8 +237,8 @@ int hr_local_move(struct hr_transfer *transfer, const struct hr_chunk_batch *bat
             account(transfer, chunk, slot, &operations[i]);
         }
         if (slot != NULL && rc == 0 && is_read) {
-            rc = hr_slot_empty(transfer, chunk, slot);
-        } else if (slot != NULL) {
+            rc = hr_slot_empty(transfer, chunk, slot, NULL, 0);
+        } else {
             hr_slot_release(transfer, chunk, slot);
         }
     }
@@ -291,7 +291,7 @@ static int move_piece(struct hr_transfer *transfer, const struct hr_piece *piece
         return 0;
     }
     account(transfer, chunk, slot, &operation);
-    return hr_slot_empty(transfer, chunk, slot);
+    return hr_slot_empty(transfer, chunk, slot, NULL, 0);
 }
 
 /* Why O_DIRECT ran on threads, if it did. */

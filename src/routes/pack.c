@@ -142,23 +142,17 @@ static bool read_from_mapping(struct hr_transfer *transfer, const struct hr_chun
 int hr_pack_move(struct hr_transfer *transfer, const struct hr_chunk *pack, struct hr_slot *slot,
                  const struct hr_mapping *mapping)
 {
-    struct hr_range *segments = NULL;
-    size_t count = 0;
-    if (hr_transfer_is_on_gpu(transfer)) {
-        segments = (struct hr_range *)(void *)(slot->memory + hr_pack_layout(slot->size).table_at);
-        count = hr_pack_segments(transfer, pack, segments);
-    }
+    struct hr_range *segments = hr_transfer_is_on_gpu(transfer) ? hr_slot_table(slot) : NULL;
+    size_t count = segments != NULL ? hr_pack_segments(transfer, pack, segments) : 0;
     bool is_read = transfer->call->direction == HR_READ;
-    int rc = count > 0 && !is_read ? hr_slot_fetch(transfer, pack, slot, segments, count) : 0;
+    int rc = count > 0 && !is_read ? hr_slot_fill(transfer, pack, slot, segments, count) : 0;
     if (rc == 0 && !read_from_mapping(transfer, pack, slot, mapping)) {
         rc = move_spans(transfer, pack, slot);
     }
     if (rc == 0 && count > 0 && is_read && hr_transfer_is_running(transfer)) {
-        return hr_slot_send(transfer, pack, slot, segments, count);
+        return hr_slot_empty(transfer, pack, slot, segments, count);
     }
-    if (slot != NULL) {
-        hr_slot_release(transfer, pack, slot);
-    }
+    hr_slot_release(transfer, pack, slot);
     return rc;
 }
 

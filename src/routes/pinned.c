@@ -73,22 +73,12 @@ static int survey(struct hr_transfer *transfer, struct hr_source *source)
     return rc != 0 ? rc : take(transfer, source, source->start, source->end);
 }
 
-static struct hr_scatter scatter_from(const struct hr_window *window, const struct hr_chunk *chunk)
-{
-    return (struct hr_scatter){.host = window->memory,
-                               .host_start = window->start,
-                               .host_end = window->end,
-                               .buffer = chunk->address};
-}
-
 /* Stays one copy ahead of the link, so that a cancellation has little to wait for. */
 static int copy_chunk(const struct hr_transfer *transfer, struct pinned *pinned,
                       const struct hr_chunk *chunk)
 {
-    struct hr_range whole = {chunk->offset, chunk->length, 0};
-    struct hr_scatter copy = scatter_from(pinned->window, chunk);
-    copy.segments = &whole;
-    copy.count = 1;
+    char *bytes = pinned->window->memory + (chunk->offset - pinned->window->start);
+    struct hr_scatter copy = hr_one_copy(false, bytes, chunk->address, chunk->length);
     struct hr_stream_work work = hr_scatter_work(&copy);
     work.role = HR_STREAM_KERNELS;
 
@@ -108,16 +98,20 @@ static int copy_chunk(const struct hr_transfer *transfer, struct pinned *pinned,
 static int gather_host_ranges(struct hr_transfer *transfer, struct pinned *pinned,
                               const struct hr_chunk *pack, struct hr_slot *slot, uint64_t *nbytes)
 {
-    struct hr_scatter scatter = scatter_from(pinned->window, pack);
-    scatter.buffer_size = transfer->extents->buffer_size;
-    scatter.segments = memcpy(slot->memory, transfer->extents->items + pack->first_range,
-                              pack->range_count * sizeof(struct hr_range));
-    scatter.count = pack->range_count;
+    struct hr_scatter scatter = {
+        .host = pinned->window->memory,
+        .host_start = pinned->window->start,
+        .host_end = pinned->window->end,
+        .buffer = pack->address,
+        .buffer_size = transfer->extents->buffer_size,
+        .segments = memcpy(slot->memory, transfer->extents->items + pack->first_range,
+                           pack->range_count * sizeof(struct hr_range)),
+        .count = pack->range_count,
+        .kernels = slot->pin_error == CUDA_SUCCESS ? pinned->kernels : NULL};
     *nbytes = 0;
     for (size_t i = 0; i < scatter.count; i++) {
         *nbytes += scatter.segments[i].length;
     }
-    scatter.kernels = slot->pin_error == CUDA_SUCCESS ? pinned->kernels : NULL;
     return hr_arena_send(&transfer->staging, slot, hr_scatter_work(&scatter));
 }
 

@@ -1,7 +1,6 @@
 #include "routes/slots.h"
 
 #include "base/pages.h"
-#include "gpu/scatter.h"
 
 /* A launch costs about as much as this many copies. */
 #define MAX_SEPARATE_COPIES 4
@@ -9,6 +8,9 @@
 void hr_slot_release(struct hr_transfer *transfer, const struct hr_chunk *chunk,
                      struct hr_slot *slot)
 {
+    if (slot == NULL) {
+        return;
+    }
     if (transfer->ring != NULL) {
         hr_slot_ring_pass(transfer->ring, (size_t)(chunk - transfer->plan.chunks));
     } else {
@@ -26,10 +28,9 @@ const struct hr_kernels *hr_transfer_kernels(struct hr_transfer *transfer)
     return kernels;
 }
 
-/* With more than one, the segments lie in the slot themselves. */
-static struct hr_scatter describe(struct hr_transfer *transfer, const struct hr_chunk *chunk,
-                                  const struct hr_slot *slot, const struct hr_range *segments,
-                                  size_t count)
+struct hr_scatter hr_slot_describe(const struct hr_transfer *transfer, const struct hr_chunk *chunk,
+                                   const struct hr_slot *slot, const struct hr_range *segments,
+                                   size_t count)
 {
     struct hr_scatter scatter = {.to_host = transfer->call->direction == HR_WRITE,
                                  .host = slot->memory,
@@ -38,69 +39,32 @@ static struct hr_scatter describe(struct hr_transfer *transfer, const struct hr_
                                  .buffer_size = transfer->extents->buffer_size,
                                  .segments = segments,
                                  .count = count};
-    /* Loading kernels would wait for the stream that a stream-ordered transfer holds back. */
-    if (count > MAX_SEPARATE_COPIES && slot->pin_error == CUDA_SUCCESS && transfer->ring == NULL) {
-        scatter.kernels = hr_transfer_kernels(transfer);
+    if (segments == NULL) {
+        /* Offsets are then the file's, so that a joined chunk's extents serve as its segments. */
+        scatter.host += hr_chunk_skew(chunk);
+        scatter.host_start = chunk->offset;
+        scatter.host_end = chunk->offset + chunk->length;
+        scatter.segments =
+            chunk->joined_count > 0 ? transfer->extents->items + chunk->first_range : NULL;
+        scatter.count = hr_max(chunk->joined_count, 1);
     }
     return scatter;
 }
 
-static int send_slot(struct hr_transfer *transfer, const struct hr_chunk *chunk,
-                     struct hr_slot *slot, const struct hr_scatter *scatter)
+static const struct hr_kernels *kernels_for_table(struct hr_transfer *transfer,
+                                                  const struct hr_slot *slot, size_t count)
 {
-    if (transfer->ring != NULL) {
-        hr_slot_release(transfer, chunk, slot);
-        return 0;
-    }
-    return hr_arena_send(&transfer->staging, slot, hr_scatter_work(scatter));
-}
-
-static int fetch_slot(struct hr_transfer *transfer, struct hr_slot *slot,
-                      const struct hr_scatter *scatter)
-{
-    return transfer->ring != NULL
-               ? 0
-               : hr_arena_fetch(&transfer->staging, slot, hr_scatter_work(scatter));
-}
-
-int hr_slot_send(struct hr_transfer *transfer, const struct hr_chunk *chunk, struct hr_slot *slot,
-                 const struct hr_range *segments, size_t count)
-{
-    struct hr_scatter scatter = describe(transfer, chunk, slot, segments, count);
-    return send_slot(transfer, chunk, slot, &scatter);
-}
-
-int hr_slot_fetch(struct hr_transfer *transfer, const struct hr_chunk *chunk, struct hr_slot *slot,
-                  const struct hr_range *segments, size_t count)
-{
-    struct hr_scatter scatter = describe(transfer, chunk, slot, segments, count);
-    return fetch_slot(transfer, slot, &scatter);
-}
-
-/* Here the segments' offsets are the file's. `whole` is room for one. */
-static struct hr_scatter describe_chunk(const struct hr_transfer *transfer,
-                                        const struct hr_chunk *chunk, char *bytes,
-                                        struct hr_range *whole)
-{
-    bool is_joined = chunk->joined_count > 0;
-    *whole = (struct hr_range){chunk->offset, chunk->length, 0};
-    return (struct hr_scatter){.to_host = transfer->call->direction == HR_WRITE,
-                               .host = bytes,
-                               .host_start = chunk->offset,
-                               .host_end = chunk->offset + chunk->length,
-                               .buffer = chunk->address,
-                               .segments = is_joined ? transfer->extents->items + chunk->first_range
-                                                     : whole,
-                               .count = is_joined ? chunk->joined_count : 1};
+    return count > MAX_SEPARATE_COPIES && slot->pin_error == CUDA_SUCCESS
+               ? hr_transfer_kernels(transfer)
+               : NULL;
 }
 
 static int copy_on_host(const struct hr_scatter *scatter)
 {
     int rc = 0;
     for (size_t i = 0; rc == 0 && i < scatter->count; i++) {
-        struct hr_range segment =
-            hr_range_clip(scatter->segments[i], scatter->host_start, scatter->host_end);
-        char *ours = scatter->host + (segment.offset - scatter->host_start);
+        struct hr_range segment = hr_scatter_segment(scatter, i);
+        char *ours = scatter->host + segment.offset;
         char *theirs = scatter->buffer + segment.position;
         rc = scatter->to_host ? hr_copy_from_caller(ours, theirs, segment.length)
                               : hr_copy_to_caller(theirs, ours, segment.length);
@@ -108,24 +72,27 @@ static int copy_on_host(const struct hr_scatter *scatter)
     return rc;
 }
 
-int hr_slot_fill(struct hr_transfer *transfer, const struct hr_chunk *chunk, struct hr_slot *slot)
+int hr_slot_fill(struct hr_transfer *transfer, const struct hr_chunk *chunk, struct hr_slot *slot,
+                 const struct hr_range *segments, size_t count)
 {
-    struct hr_range whole;
-    struct hr_scatter scatter = describe_chunk(transfer, chunk, slot->memory, &whole);
-    return hr_transfer_is_on_gpu(transfer) ? fetch_slot(transfer, slot, &scatter)
-                                           : copy_on_host(&scatter);
+    struct hr_scatter scatter = hr_slot_describe(transfer, chunk, slot, segments, count);
+    if (hr_transfer_is_on_gpu(transfer) && transfer->ring == NULL) {
+        scatter.kernels = kernels_for_table(transfer, slot, count);
+        return hr_arena_fetch(&transfer->staging, slot, hr_scatter_work(&scatter));
+    }
+    return hr_transfer_is_on_gpu(transfer) ? 0 : copy_on_host(&scatter);
 }
 
-int hr_slot_empty(struct hr_transfer *transfer, const struct hr_chunk *chunk, struct hr_slot *slot)
+int hr_slot_empty(struct hr_transfer *transfer, const struct hr_chunk *chunk, struct hr_slot *slot,
+                  const struct hr_range *segments, size_t count)
 {
-    struct hr_range whole;
-    struct hr_scatter scatter =
-        describe_chunk(transfer, chunk, slot->memory + hr_chunk_skew(chunk), &whole);
-    if (hr_transfer_is_on_gpu(transfer)) {
-        return send_slot(transfer, chunk, slot, &scatter);
+    struct hr_scatter scatter = hr_slot_describe(transfer, chunk, slot, segments, count);
+    if (hr_transfer_is_on_gpu(transfer) && transfer->ring == NULL) {
+        scatter.kernels = kernels_for_table(transfer, slot, count);
+        return hr_arena_send(&transfer->staging, slot, hr_scatter_work(&scatter));
     }
-    int rc = copy_on_host(&scatter);
-    hr_arena_release(&transfer->staging, slot);
+    int rc = hr_transfer_is_on_gpu(transfer) ? 0 : copy_on_host(&scatter);
+    hr_slot_release(transfer, chunk, slot);
     return rc;
 }
 

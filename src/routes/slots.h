@@ -8,24 +8,30 @@
 #include "gpu/scatter.h"
 #include "routes/route.h"
 
-/* Gives a slot back that has nothing to send. */
+/* Gives a slot back that has nothing to send. Ignores NULL. */
 void hr_slot_release(struct hr_transfer *transfer, const struct hr_chunk *chunk,
                      struct hr_slot *slot);
 
-/* Fills a slot with a plain or joined chunk, from any memory. */
-int hr_slot_fill(struct hr_transfer *transfer, const struct hr_chunk *chunk, struct hr_slot *slot);
+/* Where a slot has room for a table of segments that the kernel can read. */
+static inline struct hr_range *hr_slot_table(const struct hr_slot *slot)
+{
+    return (struct hr_range *)(void *)(slot->memory + hr_pack_layout(slot->size).table_at);
+}
 
-/* Empties it into that memory, and releases it whatever the result. */
-int hr_slot_empty(struct hr_transfer *transfer, const struct hr_chunk *chunk, struct hr_slot *slot);
+/*
+ * The copies between a slot and the caller's memory. A segment's offset is in the slot, and its
+ * position is from the chunk's address. A plain or joined chunk passes NULL and 0 for its segments.
+ */
+struct hr_scatter hr_slot_describe(const struct hr_transfer *transfer, const struct hr_chunk *chunk,
+                                   const struct hr_slot *slot, const struct hr_range *segments,
+                                   size_t count);
 
-/* A segment's offset is in the slot, and its position is from the chunk's address. */
-
-/* Sends the segments to the GPU, and releases the slot whatever the result. */
-int hr_slot_send(struct hr_transfer *transfer, const struct hr_chunk *chunk, struct hr_slot *slot,
+/* Makes those copies for a write. More than one segment must lie in the slot's table. */
+int hr_slot_fill(struct hr_transfer *transfer, const struct hr_chunk *chunk, struct hr_slot *slot,
                  const struct hr_range *segments, size_t count);
 
-/* Fills them from the GPU. */
-int hr_slot_fetch(struct hr_transfer *transfer, const struct hr_chunk *chunk, struct hr_slot *slot,
+/* As hr_slot_fill for a read. It releases the slot whatever the result. */
+int hr_slot_empty(struct hr_transfer *transfer, const struct hr_chunk *chunk, struct hr_slot *slot,
                   const struct hr_range *segments, size_t count);
 
 /* For work that the plan gave no slot. NULL once the transfer has stopped. */

@@ -5,19 +5,12 @@
 #include "base/clock.h"
 #include "base/pages.h"
 #include "base/uncached.h"
-#include "gpu/scatter.h"
 #include "routes/slots.h"
 
 #define LONGEST_HOLD (5 * HR_MILLISECOND)
 
 /* From here a copy for each segment is cheaper than the kernel. */
 #define MIN_MEAN_COPY (32 * HR_KIB)
-
-static struct hr_range *segments_of(const struct hr_sink *sink)
-{
-    return (struct hr_range *)(void *)(sink->slot->memory +
-                                       hr_pack_layout(sink->slot->size).table_at);
-}
 
 int hr_sink_flush(struct hr_sink *sink)
 {
@@ -26,17 +19,17 @@ int hr_sink_flush(struct hr_sink *sink)
     if (slot == NULL) {
         return 0;
     }
-    struct hr_scatter copies = {.host = slot->memory,
-                                .host_end = slot->size,
-                                .buffer = transfer->extents->buffer,
-                                .segments = segments_of(sink),
-                                .count = sink->segment_count};
-    bool are_small = sink->used < sink->segment_count * MIN_MEAN_COPY;
+    size_t count = sink->segment_count;
+    bool are_small = sink->used < count * MIN_MEAN_COPY;
     *sink = (struct hr_sink){.transfer = transfer};
     hr_slot_account(transfer, slot, 0);
-    return are_small
-               ? hr_slot_send(transfer, transfer->plan.chunks, slot, copies.segments, copies.count)
-               : hr_arena_send(&transfer->staging, slot, hr_scatter_work(&copies));
+    /* Any chunk will do, since each has the list's buffer as its address. */
+    const struct hr_chunk *chunk = transfer->plan.chunks;
+    if (are_small) {
+        return hr_slot_empty(transfer, chunk, slot, hr_slot_table(slot), count);
+    }
+    struct hr_scatter copies = hr_slot_describe(transfer, chunk, slot, hr_slot_table(slot), count);
+    return hr_arena_send(&transfer->staging, slot, hr_scatter_work(&copies));
 }
 
 static int make_room(struct hr_sink *sink)
@@ -56,7 +49,7 @@ static int make_room(struct hr_sink *sink)
 
 static struct hr_range *segment_for(struct hr_sink *sink, uint64_t position)
 {
-    struct hr_range *next = segments_of(sink) + sink->segment_count;
+    struct hr_range *next = hr_slot_table(sink->slot) + sink->segment_count;
     if (sink->segment_count > 0 && next[-1].position + next[-1].length == position &&
         hr_extents_next_seam(sink->transfer->extents, next[-1].position) > position) {
         return next - 1;

@@ -38,12 +38,7 @@ static int fetch_from_gpu(struct hr_payload *payload, const struct hr_snapshot_i
         return rc;
     }
     *count = hr_min(*count, slot->size);
-    struct hr_scatter copy = {.to_host = true,
-                              .host = slot->memory,
-                              .host_end = slot->size,
-                              .buffer = (char *)item->data,
-                              .segments = &(struct hr_range){0, *count, skipped},
-                              .count = 1};
+    struct hr_scatter copy = hr_one_copy(true, slot->memory, item->data + skipped, *count);
     rc = hr_arena_fetch(&client, slot, hr_scatter_work(&copy));
     if (rc == 0) {
         memcpy(bytes, slot->memory, *count);
