@@ -76,16 +76,16 @@ static void choose_route(const struct hr_cutter *cutter, struct hr_chunk *pack)
     hr_reasons *reasons = &cutter->plan->reasons;
     bool is_read = input->direction == HR_READ;
     if (facts->is_pinned) {
-        pack->kind = HR_BY_PIN;
-        pack->route = HR_ROUTE_RESIDENT;
+        hr_cutter_give_to_pin(cutter, pack);
         pack->staged = true;
-        *reasons |= HR_BECAUSE(FILE_PINNED);
         return;
     }
     if (input->extents->files != NULL) {
         pack->kind = HR_BY_FILE_LIST;
-        pack->staged = cutter->on_gpu;
-        *reasons |= HR_BECAUSE(SMALL_FILES) | (cutter->on_gpu ? HR_BECAUSE(GPU_STAGED) : 0);
+        if (pack->length > 0) {
+            pack->staged = cutter->on_gpu;
+            *reasons |= HR_BECAUSE(SMALL_FILES) | (cutter->on_gpu ? HR_BECAUSE(GPU_STAGED) : 0);
+        }
         return;
     }
     bool spares_cufile =
@@ -110,31 +110,21 @@ static void choose_route(const struct hr_cutter *cutter, struct hr_chunk *pack)
     }
 }
 
-static struct hr_chunk *add_pack(const struct hr_cutter *cutter, size_t first, size_t end,
-                                 uint64_t length)
+static int add_pack(const struct hr_cutter *cutter, size_t first, size_t end, uint64_t length)
 {
     struct hr_chunk *pack = hr_cutter_add(cutter, 0, length);
-    if (pack != NULL) {
-        pack->first_range = first;
-        pack->range_count = (uint32_t)(end - first);
-    }
-    return pack;
-}
-
-static int add_routed_pack(const struct hr_cutter *cutter, size_t first, size_t end,
-                           uint64_t length)
-{
-    struct hr_chunk *pack = add_pack(cutter, first, end, length);
     if (pack == NULL) {
         return hr_fail_no_memory();
     }
+    pack->first_range = first;
+    pack->range_count = (uint32_t)(end - first);
     choose_route(cutter, pack);
     return 0;
 }
 
 static int close_pack(const struct hr_cutter *cutter, size_t first, size_t end, uint64_t length)
 {
-    return length > 0 ? add_routed_pack(cutter, first, end, length) : 0;
+    return length > 0 ? add_pack(cutter, first, end, length) : 0;
 }
 
 /* Extents that follow each other in the list and in the file, with nothing between them. */
@@ -174,15 +164,8 @@ static bool should_join(const struct hr_cutter *cutter, const struct stretch *st
 static int cut_large(const struct hr_cutter *cutter, size_t first, uint64_t length)
 {
     const struct hr_extents *extents = cutter->input->extents;
-    if (extents->files == NULL) {
-        return hr_cut_stretch(cutter, &extents->items[first], length);
-    }
-    struct hr_chunk *pack = add_pack(cutter, first, first + 1, 0);
-    if (pack == NULL) {
-        return hr_fail_no_memory();
-    }
-    pack->kind = HR_BY_FILE_LIST;
-    return 0;
+    return extents->files != NULL ? add_pack(cutter, first, first + 1, 0)
+                                  : hr_cut_stretch(cutter, &extents->items[first], length);
 }
 
 /* Packs the small ranges from `first` up to `end`, and cuts each large one by itself. */
@@ -232,7 +215,7 @@ static int cut_by_number(const struct hr_cutter *cutter, size_t first, size_t en
 {
     int rc = 0;
     for (; rc == 0 && first < end; first += most) {
-        rc = add_routed_pack(cutter, first, hr_min(first + most, end), 0);
+        rc = add_pack(cutter, first, hr_min(first + most, end), 0);
     }
     return rc;
 }

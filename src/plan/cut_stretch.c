@@ -1,8 +1,9 @@
-/* Cuts one stretch of a file into chunks. */
+/* Cuts one stretch of a file into chunks: for a pin, for cuFile, or for the local route. */
 #include "plan/cutter.h"
 
 /* Smaller chunks would cost more in calls than they gain. A disk always gets the largest. */
 #define MIN_CACHED_CHUNK (512 * HR_KIB)
+#define MAX_CHUNK (4 * HR_MIB)
 
 /* The link idles until the first chunk is read, so that is a small part of the whole. */
 #define CHUNKS_PER_EXTENT 4
@@ -75,7 +76,7 @@ static uint64_t choose_piece_size(const struct hr_cutter *cutter)
     return hr_power_of_two_below(hr_max(small, cutter->on_gpu ? large : 0));
 }
 
-void hr_cutter_choose_sizes(struct hr_cutter *cutter, uint64_t offset, uint64_t end)
+static void choose_sizes(struct hr_cutter *cutter, uint64_t offset, uint64_t end)
 {
     uint64_t length = end - offset;
     const struct hr_plan_input *input = cutter->input;
@@ -86,14 +87,14 @@ void hr_cutter_choose_sizes(struct hr_cutter *cutter, uint64_t offset, uint64_t 
         enum hr_residency residency = input->direction == HR_READ && length > MAX_UNSHARED
                                           ? hr_cutter_residency(cutter, sample, 1)
                                           : HR_RESIDENCY_COLD;
-        size = HR_MAX_CHUNK;
+        size = MAX_CHUNK;
         if (residency == HR_RESIDENCY_UNKNOWN) {
             /* No pieces, each of which would be a request of its own if the data is cold. */
             size = hr_power_of_two_below(
-                hr_clamp(cutter->scale / input->threads, MIN_UNKNOWN_CHUNK, HR_MAX_CHUNK));
+                hr_clamp(cutter->scale / input->threads, MIN_UNKNOWN_CHUNK, MAX_CHUNK));
         } else if (residency == HR_RESIDENCY_CACHED) {
             size = hr_power_of_two_below(
-                hr_clamp(cutter->scale / CHUNKS_PER_EXTENT, MIN_CACHED_CHUNK, HR_MAX_CHUNK));
+                hr_clamp(cutter->scale / CHUNKS_PER_EXTENT, MIN_CACHED_CHUNK, MAX_CHUNK));
             cutter->piece_size = choose_piece_size(cutter);
             cutter->seems_cached = true;
         }
@@ -135,11 +136,22 @@ static void choose_route(const struct hr_cutter *cutter, struct hr_chunk *chunk)
     }
 }
 
-struct hr_chunk *hr_cutter_add_next(struct hr_cutter *cutter, uint64_t offset, uint64_t end)
+static void give_to_local(const struct hr_cutter *cutter, struct hr_chunk *chunk)
+{
+    choose_route(cutter, chunk);
+    if (chunk->route == HR_ROUTE_BUFFERED) {
+        chunk->piece_size = (uint32_t)hr_min(chunk->length, cutter->piece_size);
+        chunk->seems_cached = cutter->seems_cached;
+    }
+}
+
+/* Appends the stretch's next chunk, finds its place in memory, and has `give` set its route. */
+static int add_next(struct hr_cutter *cutter, uint64_t offset, uint64_t end,
+                    void (*give)(const struct hr_cutter *, struct hr_chunk *))
 {
     struct hr_chunk *chunk = hr_cutter_add(cutter, offset, end);
     if (chunk == NULL) {
-        return NULL;
+        return hr_fail_no_memory();
     }
     while (cutter->range->offset + cutter->range->length <= offset) {
         cutter->range++;
@@ -154,28 +166,21 @@ struct hr_chunk *hr_cutter_add_next(struct hr_cutter *cutter, uint64_t offset, u
     } else {
         chunk->joined_count = (uint32_t)(cutter->range - first + 1);
     }
-    return chunk;
+    give(cutter, chunk);
+    return 0;
 }
 
-int hr_cut_local(struct hr_cutter *cutter, uint64_t offset, uint64_t end)
+static int cut_local(struct hr_cutter *cutter, uint64_t offset, uint64_t end)
 {
     /* A window that starts or ends inside a huge page has to map it page by page. */
     uint64_t grid =
         cutter->facts->windows != HR_WINDOWS_NEVER ? cutter->chunk_size : cutter->alignment;
-    while (offset < end) {
-        uint64_t cut = hr_min(end, offset - (offset % grid) + cutter->chunk_size);
-        struct hr_chunk *chunk = hr_cutter_add_next(cutter, offset, cut);
-        if (chunk == NULL) {
-            return hr_fail_no_memory();
-        }
-        choose_route(cutter, chunk);
-        if (chunk->route == HR_ROUTE_BUFFERED) {
-            chunk->piece_size = (uint32_t)hr_min(chunk->length, cutter->piece_size);
-            chunk->seems_cached = cutter->seems_cached;
-        }
-        offset = cut;
+    int rc = 0;
+    for (uint64_t cut; rc == 0 && offset < end; offset = cut) {
+        cut = hr_min(end, offset - (offset % grid) + cutter->chunk_size);
+        rc = add_next(cutter, offset, cut, give_to_local);
     }
-    return 0;
+    return rc;
 }
 
 /* Partial blocks get chunks of their own where that lets the rest be direct, or in place. */
@@ -188,20 +193,79 @@ static bool should_split_edges(const struct hr_cutter *cutter)
            (input->direction == HR_WRITE || (!cutter->on_gpu && skew % input->page_size == 0));
 }
 
+void hr_cutter_give_to_pin(const struct hr_cutter *cutter, struct hr_chunk *chunk)
+{
+    chunk->kind = HR_BY_PIN;
+    chunk->route = HR_ROUTE_RESIDENT;
+    cutter->plan->reasons |= HR_BECAUSE(FILE_PINNED);
+}
+
+void hr_cutter_give_to_cufile(const struct hr_cutter *cutter, struct hr_chunk *chunk)
+{
+    hr_reasons demand = cutter->input->settings->require_gds ? HR_BECAUSE(GDS_REQUIRED)
+                                                             : HR_BECAUSE(COMPAT_MODE_OFF);
+    chunk->kind = HR_BY_CUFILE;
+    chunk->route = HR_ROUTE_CUFILE_UNVERIFIED;
+    cutter->plan->reasons |=
+        cutter->facts->cufile == HR_CUFILE_ALWAYS ? demand : HR_BECAUSE(GDS_POSSIBLE);
+}
+
 static int cut_pinned(struct hr_cutter *cutter, uint64_t offset, uint64_t end)
 {
-    cutter->plan->reasons |= HR_BECAUSE(FILE_PINNED);
-    while (offset < end) {
-        uint64_t cut = hr_min(end, hr_align_down(offset, PINNED_CHUNK) + PINNED_CHUNK);
-        struct hr_chunk *chunk = hr_cutter_add_next(cutter, offset, cut);
-        if (chunk == NULL) {
-            return hr_fail_no_memory();
-        }
-        chunk->kind = HR_BY_PIN;
-        chunk->route = HR_ROUTE_RESIDENT;
-        offset = cut;
+    int rc = 0;
+    for (uint64_t cut; rc == 0 && offset < end; offset = cut) {
+        cut = hr_min(end, hr_align_down(offset, PINNED_CHUNK) + PINNED_CHUNK);
+        rc = add_next(cutter, offset, cut, hr_cutter_give_to_pin);
     }
-    return 0;
+    return rc;
+}
+
+/* A write's partial blocks get tasks of their own, since nothing may be written beside them. */
+static uint64_t end_of_task(const struct hr_plan_input *input, uint64_t offset, uint64_t end)
+{
+    uint64_t block = input->page_size;
+    uint64_t size = input->settings->task_size != HR_AUTO ? input->settings->task_size : MAX_CHUNK;
+    uint64_t cut =
+        hr_min(end, hr_align_down(offset, block) + hr_max(hr_align_down(size, block), block));
+    if (input->direction == HR_READ) {
+        return cut;
+    }
+    if (offset % block != 0) {
+        return hr_min(cut, hr_align_up(offset, block));
+    }
+    return hr_align_down(cut, block) > offset ? hr_align_down(cut, block) : cut;
+}
+
+/* Why the page cache serves a task better than cuFile, or 0. */
+static hr_reasons reason_to_spare_cufile(const struct hr_cutter *cutter, uint64_t offset,
+                                         uint64_t length)
+{
+    if (cutter->facts->cufile == HR_CUFILE_ALWAYS) {
+        return 0;
+    }
+    if (cutter->input->direction == HR_WRITE) {
+        return (offset | length) % cutter->input->page_size != 0 ? HR_BECAUSE(UNALIGNED_EDGES) : 0;
+    }
+    return hr_cutter_residency(cutter, offset, length) == HR_RESIDENCY_CACHED
+               ? HR_BECAUSE(ALREADY_CACHED)
+               : 0;
+}
+
+/* Into cuFile's tasks, and local chunks where those serve better. */
+static int cut_for_cufile(struct hr_cutter *cutter, uint64_t offset, uint64_t end)
+{
+    if (cutter->facts->cufile != HR_CUFILE_ALWAYS) {
+        choose_sizes(cutter, offset, end);
+    }
+    int rc = 0;
+    for (uint64_t cut; rc == 0 && offset < end; offset = cut) {
+        cut = end_of_task(cutter->input, offset, end);
+        hr_reasons reason = reason_to_spare_cufile(cutter, offset, cut - offset);
+        cutter->plan->reasons |= reason;
+        rc = reason != 0 ? cut_local(cutter, offset, cut)
+                         : add_next(cutter, offset, cut, hr_cutter_give_to_cufile);
+    }
+    return rc;
 }
 
 int hr_cut_stretch(const struct hr_cutter *whole, const struct hr_range *first, uint64_t length)
@@ -219,13 +283,13 @@ int hr_cut_stretch(const struct hr_cutter *whole, const struct hr_range *first, 
         return cut_pinned(&cutter, start, end);
     }
     if (cutter.facts->cufile != HR_CUFILE_NEVER) {
-        return hr_cut_for_cufile(&cutter, start, end);
+        return cut_for_cufile(&cutter, start, end);
     }
     bool wants_direct =
         hr_plan_wants_direct(input->direction, input->settings, cutter.facts, length);
     cutter.direct = wants_direct && cutter.facts->direct_alignment != 0;
     cutter.alignment = cutter.direct ? cutter.facts->direct_alignment : 1;
-    hr_cutter_choose_sizes(&cutter, start, end);
+    choose_sizes(&cutter, start, end);
     if (!cutter.direct) {
         cutter.plan->reasons |=
             wants_direct ? HR_BECAUSE(DIRECT_REFUSED) : hr_cutter_policy(&cutter, false);
@@ -234,11 +298,11 @@ int hr_cut_stretch(const struct hr_cutter *whole, const struct hr_range *first, 
     uint64_t inner_start = hr_align_up(start, cutter.alignment);
     uint64_t inner_end = hr_align_down(end, cutter.alignment);
     if (!should_split_edges(&cutter) || inner_start >= inner_end) {
-        return hr_cut_local(&cutter, start, end);
+        return cut_local(&cutter, start, end);
     }
-    int rc = hr_cut_local(&cutter, start, inner_start);
+    int rc = cut_local(&cutter, start, inner_start);
     if (rc == 0) {
-        rc = hr_cut_local(&cutter, inner_start, inner_end);
+        rc = cut_local(&cutter, inner_start, inner_end);
     }
-    return rc == 0 ? hr_cut_local(&cutter, inner_end, end) : rc;
+    return rc == 0 ? cut_local(&cutter, inner_end, end) : rc;
 }

@@ -5,8 +5,6 @@
 #include "base/arith.h"
 #include "plan/plan.h"
 
-#define HR_MAX_CHUNK (4 * HR_MIB)
-
 struct hr_cutter {
     const struct hr_plan_input *input;
     struct hr_plan *plan;
@@ -33,25 +31,15 @@ static inline enum hr_residency hr_cutter_residency(const struct hr_cutter *cutt
 /* Appends a local chunk that is buffered and not staged. NULL if there is no memory. */
 struct hr_chunk *hr_cutter_add(const struct hr_cutter *cutter, uint64_t offset, uint64_t end);
 
-/* The same for the next chunk of the stretch, with its place in memory. */
-struct hr_chunk *hr_cutter_add_next(struct hr_cutter *cutter, uint64_t offset, uint64_t end);
-
 /* Why the settings choose the page cache, or O_DIRECT. */
 hr_reasons hr_cutter_policy(const struct hr_cutter *cutter, bool wants_direct);
 
-/* Sets the sizes of the stretch's local chunks and pieces. */
-void hr_cutter_choose_sizes(struct hr_cutter *cutter, uint64_t offset, uint64_t end);
-
+/* These set a chunk's route, and add the reason for it to the plan. */
+void hr_cutter_give_to_pin(const struct hr_cutter *cutter, struct hr_chunk *chunk);
 void hr_cutter_give_to_cufile(const struct hr_cutter *cutter, struct hr_chunk *chunk);
 
 /* Cuts `length` bytes of extents that abut in the file, by the route that the facts call for. */
 int hr_cut_stretch(const struct hr_cutter *whole, const struct hr_range *first, uint64_t length);
-
-/* Cuts a part of the stretch for the page cache and O_DIRECT. */
-int hr_cut_local(struct hr_cutter *cutter, uint64_t offset, uint64_t end);
-
-/* Cuts the stretch into cuFile's tasks, and local chunks where those serve better. */
-int hr_cut_for_cufile(struct hr_cutter *cutter, uint64_t offset, uint64_t end);
 
 /* Cuts all of a source whose extents are scattered. */
 int hr_cut_scattered(const struct hr_cutter *cutter);
