@@ -1,8 +1,8 @@
-#include "engine/blocking.h"
-
+/* Runs the engine on the calling thread, with workers joining in where there are several chunks. */
 #include "base/latch.h"
 #include "base/resources.h"
 #include "base/thread.h"
+#include "engine/run.h"
 
 /* Long enough for a helper to finish a cached chunk. */
 #define HELPER_SPIN (500 * HR_MICROSECOND)

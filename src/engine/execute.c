@@ -1,5 +1,9 @@
 /* One thread's turn at a run: it claims chunks and their slots, and hands them to their route. */
+#include "base/thread.h"
 #include "engine/run.h"
+
+/* An opening that finds a slot takes a few microseconds, and waking a sleeper many times that. */
+#define OPENING_SPIN (20 * HR_MICROSECOND)
 
 /* Few enough that other files get their turns, and enough that the pool's lock stays quiet. */
 #define PIECES_PER_TURN 16
@@ -76,6 +80,63 @@ static void move_batch(struct hr_transfer *transfer, const struct hr_chunk_batch
     }
 }
 
+static void spin_while_opening(const struct hr_sharing *sharing)
+{
+    uint64_t end = sharing->is_opening ? hr_now() + OPENING_SPIN : 0;
+    while (sharing->is_opening && hr_now() < end) {
+        hr_relax();
+    }
+}
+
+enum claim {
+    NOTHING,
+    PIECE,
+    MUST_OPEN /* the caller must now call end_opening */
+};
+
+/* Waits up to `deadline` for another thread's opening. Gives MUST_OPEN only if `may_open`. */
+static enum claim claim_piece(struct hr_sharing *sharing, bool may_open, uint64_t deadline,
+                              struct hr_piece *piece)
+{
+    enum claim result = NOTHING;
+    spin_while_opening(sharing);
+    pthread_mutex_lock(&sharing->lock);
+    if (sharing->is_opening) {
+        hr_cond_wait_until(&sharing->opened, &sharing->lock, deadline);
+    }
+    const struct hr_chunk *chunk = sharing->chunk;
+    if (chunk != NULL) {
+        size_t length = hr_min(chunk->piece_size, chunk->length - sharing->claimed);
+        *piece = (struct hr_piece){chunk, sharing->slot, sharing->claimed, length};
+        sharing->claimed += length;
+        if (sharing->claimed == chunk->length) {
+            sharing->chunk = NULL;
+        }
+        result = PIECE;
+    } else if (may_open && !sharing->is_opening) {
+        sharing->is_opening = true;
+        result = MUST_OPEN;
+    }
+    pthread_mutex_unlock(&sharing->lock);
+    return result;
+}
+
+/* `chunk` is NULL if there turned out to be nothing to share. */
+static void end_opening(struct hr_sharing *sharing, const struct hr_chunk *chunk,
+                        struct hr_slot *slot)
+{
+    if (slot != NULL) {
+        slot->unfilled = chunk->length;
+    }
+    pthread_mutex_lock(&sharing->lock);
+    sharing->chunk = chunk;
+    sharing->slot = slot;
+    sharing->claimed = 0;
+    sharing->is_opening = false;
+    pthread_mutex_unlock(&sharing->lock);
+    pthread_cond_broadcast(&sharing->opened);
+}
+
 /* The plan only took a sample, and a cold chunk is better read whole. */
 static bool should_share(const struct hr_chunk *chunk)
 {
@@ -91,10 +152,10 @@ static const struct hr_chunk *open_next_chunk(struct hr_run *run)
     struct hr_chunk_batch batch;
     claim_batch(&run->transfer, &batch);
     if (batch.count == 1 && should_share(batch.chunks[0])) {
-        hr_sharing_open(&run->sharing, batch.chunks[0], batch.slots[0]);
+        end_opening(&run->sharing, batch.chunks[0], batch.slots[0]);
         return batch.chunks[0];
     }
-    hr_sharing_open(&run->sharing, NULL, NULL);
+    end_opening(&run->sharing, NULL, NULL);
     move_batch(&run->transfer, &batch);
     return NULL;
 }
@@ -104,18 +165,18 @@ static void move_pieces(struct hr_run *run)
 {
     struct hr_transfer *transfer = &run->transfer;
     const struct hr_chunk *opened = NULL;
-    for (int count = 0; count < PIECES_PER_TURN || hr_sharing_is_open(&run->sharing, opened);
+    for (int count = 0; count < PIECES_PER_TURN || (opened != NULL && run->sharing.chunk == opened);
          count++) {
         struct hr_piece piece;
-        enum hr_sharing_result result = hr_sharing_claim(&run->sharing, has_unclaimed(transfer),
-                                                         hr_now() + HR_SLOT_PATIENCE, &piece);
-        if (result == HR_SHARING_PIECE) {
+        enum claim result = claim_piece(&run->sharing, has_unclaimed(transfer),
+                                        hr_now() + HR_SLOT_PATIENCE, &piece);
+        if (result == PIECE) {
             if (hr_routes[piece.chunk->kind]->move_piece(transfer, &piece) < 0) {
                 hr_transfer_fail_at(transfer, piece.chunk->source);
             }
             continue;
         }
-        opened = result == HR_SHARING_MUST_OPEN ? open_next_chunk(run) : NULL;
+        opened = result == MUST_OPEN ? open_next_chunk(run) : NULL;
         if (opened == NULL) {
             return;
         }
@@ -131,15 +192,15 @@ bool hr_run_advance(struct hr_run *run)
             return true;
         }
     }
-    if (hr_plan_has_pieces(&transfer->plan)) {
+    if (transfer->plan.piece_count > transfer->plan.chunk_count) {
         move_pieces(run);
     } else {
         struct hr_chunk_batch batch;
         claim_batch(transfer, &batch);
         move_batch(transfer, &batch);
     }
-    return has_unclaimed(transfer) ||
-           (hr_transfer_is_running(transfer) && hr_sharing_has_work(&run->sharing));
+    return has_unclaimed(transfer) || (hr_transfer_is_running(transfer) &&
+                                       (run->sharing.is_opening || run->sharing.chunk != NULL));
 }
 
 /* Whether its next chunk waits for a slot that a stalled thread on the same file has. */

@@ -3,7 +3,6 @@
 
 #include "base/sized.h"
 #include "engine/accept.h"
-#include "engine/blocking.h"
 
 static int move_and_wait(const struct hr_arguments *arguments, hr_report *report)
 {

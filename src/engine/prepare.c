@@ -134,6 +134,8 @@ bool hr_run_prepare(struct hr_run *run)
     }
     run->job.pool_size = transfer->pool_size;
     run->job.waits = transfer->waits;
-    hr_sharing_init(&run->sharing);
+    /* The lock is held for nanoseconds, so a brief spin beats sleeping. */
+    run->sharing = (struct hr_sharing){.lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP,
+                                       .opened = PTHREAD_COND_INITIALIZER};
     return true;
 }

@@ -7,7 +7,6 @@
 #include "base/resources.h"
 #include "base/sized.h"
 #include "base/thread.h"
-#include "engine/blocking.h"
 #include "engine/stream_order.h"
 #include "engine/watcher.h"
 

@@ -9,8 +9,23 @@
 #ifndef HR_ENGINE_RUN_H
 #define HR_ENGINE_RUN_H
 
-#include "engine/sharing.h"
 #include "routes/route.h"
+
+/*
+ * Lets several threads read one chunk, a piece each. The link wants large copies, but a slot
+ * per thread would then overflow the CPU's cache and slow every thread's read.
+ *
+ * At most one chunk is open, which means that it has unclaimed pieces. Whoever opens it must go on
+ * claiming until it no longer is, so that a slot is never held with nobody working on it.
+ */
+struct hr_sharing {
+    pthread_mutex_t lock;
+    pthread_cond_t opened;
+    atomic_bool is_opening; /* one thread is getting the next chunk and its slot */
+    const struct hr_chunk *_Atomic chunk;
+    struct hr_slot *slot;
+    size_t claimed;
+};
 
 struct hr_run {
     struct hr_transfer transfer;
@@ -40,6 +55,15 @@ bool hr_run_take_turn(struct hr_run *run);
  * run goes back to prepare. A list with one source never needs this.
  */
 bool hr_run_next_plan(struct hr_run *run);
+
+/*
+ * Takes it as far as finish on the calling thread, with workers joining in. Returns false in a
+ * child that on_progress forked, which must leave the run and its call alone.
+ */
+bool hr_run_blocking(struct hr_run *run);
+
+/* As hr_run_blocking, but it only moves the chunks of a prepared run. */
+bool hr_run_move_chunks(struct hr_run *run);
 
 /* Once no thread advances it, waits until nothing touches the caller's memory. */
 void hr_run_finish(struct hr_run *run);

@@ -1,6 +1,6 @@
 #include "engine/step.h"
 
-#include "engine/blocking.h"
+#include "engine/run.h"
 #include "observe/trace.h"
 
 static const hr_file *find_cut_short(const struct hr_extents *extents)

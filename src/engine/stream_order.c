@@ -5,7 +5,6 @@
 
 #include "base/arith.h"
 #include "base/clock.h"
-#include "engine/blocking.h"
 #include "routes/pack.h"
 #include "routes/slots.h"
 

@@ -96,11 +96,6 @@ void hr_plan_free(struct hr_plan *plan);
 bool hr_plan_wants_direct(enum hr_direction direction, const struct hr_settings *settings,
                           const struct hr_source_facts *facts, uint64_t length);
 
-static inline bool hr_plan_has_pieces(const struct hr_plan *plan)
-{
-    return plan->piece_count > plan->chunk_count;
-}
-
 /* The bytes of a chunk from mirrors that the caller asked for. */
 static inline uint64_t hr_plan_wanted(const struct hr_plan *plan, const struct hr_chunk *chunk)
 {
