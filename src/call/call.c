@@ -23,7 +23,7 @@ int hr_report_check(const hr_report *report)
     return report != NULL ? hr_sized_check(&hr_sized_report, report) : 0;
 }
 
-int hr_options_copy(const hr_options *given, hr_options *options)
+static int copy_options(const hr_options *given, hr_options *options)
 {
     if (given == NULL) {
         return 0;
@@ -47,7 +47,7 @@ static void start(struct hr_call *call, enum hr_direction direction)
 int hr_call_init(struct hr_call *call, enum hr_direction direction, const hr_options *options)
 {
     start(call, direction);
-    int rc = hr_options_copy(options, &call->options);
+    int rc = copy_options(options, &call->options);
     return rc < 0 ? rc : hr_settings_resolve(call->options.override, &call->settings);
 }
 

@@ -107,9 +107,6 @@ uint64_t hr_call_progress(const struct hr_call *call);
 /* "read" or "write", for messages. */
 const char *hr_direction_name(enum hr_direction direction);
 
-/* Checks and copies a caller's options. Leaves `options` alone if they are NULL. */
-int hr_options_copy(const hr_options *given, hr_options *options);
-
 /* Fails unless `report` is NULL or has room for the first release's members. */
 int hr_report_check(const hr_report *report);
 

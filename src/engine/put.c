@@ -11,18 +11,16 @@ struct put {
     struct hr_saved_error error;
 };
 
-static int accept_put(struct hr_call *call, const struct hr_arguments *arguments, struct put *put,
-                      bool *is_ordered)
+static int accept_put(struct hr_call *call, const struct hr_arguments *arguments, struct put *put)
 {
     *put = (struct put){.file = arguments->file,
                         .item = {.data = arguments->buffer, .nbytes = arguments->size}};
-    hr_options options = HR_OPTIONS_INIT;
-    int copied = hr_options_copy(arguments->options, &options);
-    *is_ordered = (options.flags & HR_STREAM_ORDERED) != 0;
-    options.flags = 0;
-    int rc = hr_call_begin(call, HR_WRITE, &options);
-    if (copied < 0 || rc < 0) {
-        return hr_last_error()->code;
+    int rc = hr_call_init(call, HR_WRITE, arguments->options);
+    if (rc < 0) {
+        return rc;
+    }
+    if (call->options.on_outcome != NULL) {
+        return hr_fail_argument("this call takes no on_outcome");
     }
     if (arguments->offset != 0 || arguments->has_ranges) {
         return hr_fail_argument("an object is written whole, by one write at offset 0");
@@ -50,8 +48,7 @@ int hr_put(const struct hr_arguments *arguments, hr_report *report)
 {
     struct hr_call call;
     struct put put;
-    bool is_ordered;
-    int rc = accept_put(&call, arguments, &put, &is_ordered);
+    int rc = accept_put(&call, arguments, &put);
     rc = rc != 0 ? rc : run_put(&call, &put);
     return hr_call_end(&call, rc, report) < 0 ? hr_fail_during("write", arguments->file->path) : 0;
 }
@@ -72,13 +69,12 @@ int hr_submit_put(const struct hr_arguments *arguments, hr_request **request)
 {
     struct hr_call call;
     struct put accepted;
-    bool is_ordered;
-    int rc = accept_put(&call, arguments, &accepted, &is_ordered);
+    int rc = accept_put(&call, arguments, &accepted);
     struct put *put = rc == 0 ? malloc(sizeof *put) : NULL;
     if (put != NULL) {
         *put = accepted;
         /* The stream's later work cannot overtake an upload that is over. */
-        if (is_ordered && call.streams.count > 0) {
+        if ((call.options.flags & HR_STREAM_ORDERED) != 0 && call.streams.count > 0) {
             hr_tally_remark(&call.tally,
                             "The submit kept its stream's order by blocking: the file is remote.");
             run_put(&call, put);
