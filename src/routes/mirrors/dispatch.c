@@ -14,6 +14,13 @@ enum chunk_state {
     TAKEN
 };
 
+void hr_mirrors_note_trouble(const struct hr_transfer *transfer, const char *clause)
+{
+    bool are_replicas = transfer->source->file->mirrors->are_replicas;
+    hr_tally_note(&transfer->call->tally,
+                  are_replicas ? HR_REASON_REPLICA_DROPPED : HR_REASON_CACHE_REFUSED, clause);
+}
+
 void hr_mirror_rest(struct hr_mirror *mirror)
 {
     mirror->dropped_until = hr_now() + REST;

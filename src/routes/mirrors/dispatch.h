@@ -7,7 +7,7 @@
 #ifndef HR_ROUTES_MIRRORS_DISPATCH_H
 #define HR_ROUTES_MIRRORS_DISPATCH_H
 
-#include "routes/mirrors/read.h"
+#include "routes/route.h"
 #include "source/mirrors.h"
 
 struct hr_claim {
@@ -81,6 +81,9 @@ bool hr_dispatch_yield(struct hr_dispatch *dispatch, struct hr_claim *claim, uin
 /* For a server that is late. False, with the claim kept, unless an idle replica should do better.
  */
 bool hr_dispatch_reassign(struct hr_dispatch *dispatch, struct hr_claim *claim, bool is_silent);
+
+/* Says in the report why a replica or the cache was left out. */
+void hr_mirrors_note_trouble(const struct hr_transfer *transfer, const char *clause);
 
 /* Keeps a replica out of the reads that begin soon. */
 void hr_mirror_rest(struct hr_mirror *mirror);

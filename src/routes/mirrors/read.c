@@ -1,10 +1,10 @@
-#include "routes/mirrors/read.h"
-
+/* The route of a file that has mirrors: a server, its cache, or replicas. */
 #include "base/clock.h"
 #include "base/log.h"
 #include "observe/trace.h"
 #include "remote/cache/cache.h"
 #include "remote/http/client.h"
+#include "remote/stores/stores.h"
 #include "routes/mirrors/connection_group.h"
 #include "routes/mirrors/quota.h"
 
@@ -19,13 +19,6 @@ struct mirror_read {
     size_t group_count;
     struct hr_connection_group groups[];
 };
-
-void hr_mirrors_note_trouble(const struct hr_transfer *transfer, const char *clause)
-{
-    bool are_replicas = transfer->source->file->mirrors->are_replicas;
-    hr_tally_note(&transfer->call->tally,
-                  are_replicas ? HR_REASON_REPLICA_DROPPED : HR_REASON_CACHE_REFUSED, clause);
-}
 
 static enum hr_residency residency_in_cache(void *cache, uint64_t offset, uint64_t length)
 {
@@ -120,7 +113,8 @@ static int begin_fill(struct hr_transfer *transfer, struct hr_cache_fill **fill,
     return hr_transfer_plan(transfer);
 }
 
-int hr_mirrors_start(struct hr_transfer *transfer)
+/* Starts to deal out the plan's chunks, which makes the route's state. */
+static int start(struct hr_transfer *transfer)
 {
     struct hr_cache_fill *fill = NULL;
     size_t stored_end = 0;
@@ -169,7 +163,7 @@ static int begin(struct hr_transfer *transfer)
     if (mirrors->trouble[0] != '\0') {
         hr_mirrors_note_trouble(transfer, mirrors->trouble);
     }
-    int rc = transfer->is_explained ? 0 : hr_mirrors_start(transfer);
+    int rc = transfer->is_explained ? 0 : start(transfer);
     plan->workers =
         (unsigned)hr_clamp((uint64_t)threads_for(transfer, true) + threads_for(transfer, false), 1,
                            hr_max(plan->chunk_count, 1));
@@ -285,7 +279,7 @@ static bool has_work(const struct hr_transfer *transfer)
 }
 
 /* A thread with nothing to do stays, since a mirror that fails gives its chunks back. */
-bool hr_mirrors_take_turn(struct hr_transfer *transfer)
+static bool take_turn(struct hr_transfer *transfer)
 {
     struct mirror_read *read = transfer->states[HR_BY_MIRRORS];
     unsigned seen = read->dispatch.changes;
@@ -298,7 +292,8 @@ bool hr_mirrors_take_turn(struct hr_transfer *transfer)
     return has_work(transfer);
 }
 
-unsigned hr_mirrors_stop(struct hr_transfer *transfer)
+/* Frees the state. Returns a bit for each mirror that has delivered any byte. */
+static unsigned stop(struct hr_transfer *transfer)
 {
     struct mirror_read *read = transfer->states[HR_BY_MIRRORS];
     for (size_t i = 0; i < read->group_count; i++) {
@@ -319,12 +314,83 @@ unsigned hr_mirrors_stop(struct hr_transfer *transfer)
     return have_delivered;
 }
 
+/* Checks the versions that the mirrors' replies could not show. Gives one that fails, or NULL. */
+static struct hr_mirror *confirm_versions(const struct hr_transfer *transfer,
+                                          unsigned have_delivered)
+{
+    struct hr_call *call = transfer->call;
+    struct hr_mirrors *mirrors = transfer->source->file->mirrors;
+    struct hr_cancel_check cancel = hr_call_cancel_check(call);
+    for (size_t i = 0; i < mirrors->count && hr_call_is_running(call); i++) {
+        struct hr_object *object = mirrors->items[i].object;
+        if (object != NULL && hr_object_needs_confirming(object) &&
+            (have_delivered >> i & 1) != 0) {
+            call->tally.requests++;
+            if (hr_object_confirm(object, &call->settings, &cancel) < 0) {
+                return &mirrors->items[i];
+            }
+        }
+    }
+    return NULL;
+}
+
+/* A file with replicas is always alone in its list, so these bytes are all its own. */
+static void forget_bytes(struct hr_call *call)
+{
+    struct hr_tally *tally = &call->tally;
+    hr_call_show_progress(call, 0);
+    tally->nbytes = tally->staged_bytes = tally->ring_bytes = 0;
+    for (int route = 0; route < HR_MAX_ROUTES; route++) {
+        tally->routes[route] = 0;
+    }
+    for (size_t i = 0; i < HR_MAX_REPLICAS; i++) {
+        tally->replicas[i] = 0;
+    }
+}
+
+/* Any of the replica's bytes may be wrong. That is rare enough to read all again, on one thread. */
+static int read_again_without(struct hr_transfer *transfer, struct hr_mirror *suspect,
+                              unsigned *have_delivered)
+{
+    struct hr_saved_error cause;
+    hr_fail_within("replica", suspect->file->path);
+    hr_error_save(&cause);
+    hr_mirror_rest(suspect);
+    forget_bytes(transfer->call);
+    int rc = start(transfer);
+    if (rc != 0) {
+        return rc;
+    }
+    hr_mirrors_note_trouble(transfer, cause.cause);
+    struct hr_cancel_check cancel = hr_call_cancel_check(transfer->call);
+    while (rc == 0 && take_turn(transfer)) {
+        rc = hr_check_cancel(&cancel);
+    }
+    if (rc == -ECHILD) {
+        return rc;
+    }
+    *have_delivered = stop(transfer);
+    int drained = hr_arena_drain(&transfer->staging);
+    return rc < 0 ? rc : drained;
+}
+
 static int end(struct hr_transfer *transfer)
 {
-    return transfer->states[HR_BY_MIRRORS] != NULL
-               ? hr_mirrors_confirm(transfer, hr_mirrors_stop(transfer))
-               : 0;
+    if (transfer->states[HR_BY_MIRRORS] == NULL) {
+        return 0;
+    }
+    unsigned have_delivered = stop(transfer);
+    int rc = 0;
+    struct hr_mirror *suspect;
+    for (size_t tries = 1;
+         rc == 0 && (suspect = confirm_versions(transfer, have_delivered)) != NULL; tries++) {
+        rc = hr_last_error()->code;
+        if (rc != -ECHILD && rc != -ECANCELED && tries < transfer->call->tally.replica_count) {
+            rc = read_again_without(transfer, suspect, &have_delivered);
+        }
+    }
+    return rc;
 }
 
 const struct hr_route_hooks hr_mirrors_route = {
-    .survey = survey, .begin = begin, .take_turn = hr_mirrors_take_turn, .end = end};
+    .survey = survey, .begin = begin, .take_turn = take_turn, .end = end};
