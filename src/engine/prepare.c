@@ -58,9 +58,9 @@ static int measure(const struct hr_transfer *transfer, struct hr_source *source)
     uint64_t size = 0;
     int rc = 0;
     if (transfer->extents->files == NULL) {
-        bool is_bounded =
-            transfer->call->direction == HR_READ && !hr_extents_are_on_gpu(transfer->extents);
-        rc = is_bounded ? hr_file_measure_for_read(file, source->end, &size)
+        bool is_bounded = file->mirrors == NULL && transfer->call->direction == HR_READ &&
+                          !hr_extents_are_on_gpu(transfer->extents);
+        rc = is_bounded ? hr_local_size_for_read(&file->local, source->end, &size)
                         : hr_file_measure(file, &size);
     }
     source->facts = (struct hr_source_facts){

@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/array.h"
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/pages.h"
@@ -31,9 +32,7 @@ struct hr_context {
     pthread_mutex_t queue_lock;
     pthread_mutex_t lock; /* for what follows */
     CUstream streams[HR_STREAM_ROLE_COUNT];
-    CUevent *spare_events;
-    size_t spare_count;
-    size_t spare_capacity;
+    struct hr_array spare_events;
 };
 
 /* Only ever grows at the front, so readers need no lock. */
@@ -218,8 +217,9 @@ int hr_context_stream(struct hr_context *context, enum hr_stream_role role, CUst
 
 int hr_context_borrow_event(struct hr_context *context, CUevent *event)
 {
+    struct hr_array *spares = &context->spare_events;
     pthread_mutex_lock(&context->lock);
-    *event = context->spare_count > 0 ? context->spare_events[--context->spare_count] : NULL;
+    *event = spares->count > 0 ? (CUevent)((void **)spares->items)[--spares->count] : NULL;
     pthread_mutex_unlock(&context->lock);
     return *event != NULL ? 0 : HR_CUDA(cuEventCreate, event, CU_EVENT_DISABLE_TIMING);
 }
@@ -227,18 +227,7 @@ int hr_context_borrow_event(struct hr_context *context, CUevent *event)
 void hr_context_return_event(struct hr_context *context, CUevent event)
 {
     pthread_mutex_lock(&context->lock);
-    if (context->spare_count == context->spare_capacity) {
-        size_t capacity = (2 * context->spare_capacity) + 32;
-        CUevent *grown =
-            (CUevent *)realloc((void *)context->spare_events, capacity * sizeof(CUevent));
-        if (grown != NULL) {
-            context->spare_events = grown;
-            context->spare_capacity = capacity;
-        }
-    }
-    if (context->spare_count < context->spare_capacity) {
-        context->spare_events[context->spare_count++] = event;
-    }
+    hr_array_add_pointer(&context->spare_events, event);
     pthread_mutex_unlock(&context->lock);
 }
 

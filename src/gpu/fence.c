@@ -192,7 +192,7 @@ int hr_fence_wait(struct hr_fence *fence, uint64_t spin, uint64_t deadline)
 int hr_fence_wait_lazily(struct hr_fence *fence)
 {
     int rc;
-    while ((rc = hr_fence_poll(fence)) == HR_FENCE_PENDING) {
+    while ((rc = hr_fence_wait(fence, 0, 0)) == HR_FENCE_PENDING) {
         hr_sleep(400 * HR_MICROSECOND);
     }
     return rc;

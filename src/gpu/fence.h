@@ -46,11 +46,6 @@ int hr_fence_after_work(struct hr_fence *fence, struct hr_context *context,
  */
 int hr_fence_wait(struct hr_fence *fence, uint64_t spin, uint64_t deadline);
 
-static inline int hr_fence_poll(struct hr_fence *fence)
-{
-    return hr_fence_wait(fence, 0, 0);
-}
-
 /* Waits with few looks, each of which costs CPU time. For a copy that has another behind it. */
 int hr_fence_wait_lazily(struct hr_fence *fence);
 

@@ -24,15 +24,13 @@ int hr_gates_create(struct hr_context *context, struct hr_gates *gates)
     int rc = hr_context_enter(context, &scope);
     if (rc == 0) {
         rc = HR_CUDA(cuMemHostRegister, page, size, CU_MEMHOSTREGISTER_DEVICEMAP);
-        if (rc < 0) {
-            hr_pages_unmap(page, size);
-        } else {
-            CUdeviceptr mapped = 0;
-            rc = HR_CUDA(cuMemHostGetDevicePointer, &mapped, page, 0);
-            *gates = (struct hr_gates){page, mapped};
+        if (rc == 0) {
+            gates->words = page;
+            rc = HR_CUDA(cuMemHostGetDevicePointer, &gates->mapped, page, 0);
         }
         hr_context_leave(&scope);
-    } else {
+    }
+    if (gates->words == NULL) {
         hr_pages_unmap(page, size);
     }
     return rc;

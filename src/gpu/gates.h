@@ -15,9 +15,10 @@
 /* Never freed, since unpinning would wait for every stream. */
 struct hr_gates {
     _Atomic uint32_t *words;
-    uint64_t mapped;
+    CUdeviceptr mapped;
 };
 
+/* `gates` is zero at first. A failure sets `words` if it leaves them pinned. */
 int hr_gates_create(struct hr_context *context, struct hr_gates *gates);
 
 /*

@@ -13,7 +13,7 @@ static size_t mapped_size(const struct hr_window *window)
     return hr_align_up(window->end - window->start, hr_page_size());
 }
 
-static int map(int fd, struct hr_window *window)
+static int map_and_pin(int fd, struct hr_window *window)
 {
     size_t size = mapped_size(window);
     window->memory = mmap(NULL, size, PROT_READ, MAP_SHARED, fd, (off_t)window->start);
@@ -30,19 +30,10 @@ static int map(int fd, struct hr_window *window)
         return hr_fail(HR_ERROR_ROUTE, ENOTSUP, "the file's pages cannot be brought in (%s)",
                        hr_errno_text(errnum));
     }
-    return 0;
-}
-
-static int map_and_pin(int fd, struct hr_window *window)
-{
-    int rc = map(fd, window);
+    int rc = hr_context_pin(window->context, window->memory, size,
+                            CU_MEMHOSTREGISTER_DEVICEMAP | CU_MEMHOSTREGISTER_READ_ONLY);
     if (rc < 0) {
-        return rc;
-    }
-    rc = hr_context_pin(window->context, window->memory, mapped_size(window),
-                        CU_MEMHOSTREGISTER_DEVICEMAP | CU_MEMHOSTREGISTER_READ_ONLY);
-    if (rc < 0) {
-        munmap(window->memory, mapped_size(window));
+        munmap(window->memory, size);
     }
     return rc;
 }

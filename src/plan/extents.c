@@ -91,12 +91,6 @@ void hr_extents_clip(struct hr_extents *extents, struct hr_source *source)
     source->start = hr_min(source->start, size);
 }
 
-void hr_extents_sort(struct hr_extents *extents, const struct hr_source *source)
-{
-    qsort(extents->items + source->first, source->count, sizeof *extents->items,
-          hr_range_compare_offsets);
-}
-
 int hr_extents_remove(struct hr_extents *extents, struct hr_source *source, size_t index,
                       struct hr_range part)
 {

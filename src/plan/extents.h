@@ -107,9 +107,6 @@ uint64_t hr_extents_total(const struct hr_extents *extents);
 /* Shortens a source's extents to the size in its facts. */
 void hr_extents_clip(struct hr_extents *extents, struct hr_source *source);
 
-/* Orders a source's extents by offset, after which their indices are no longer the caller's. */
-void hr_extents_sort(struct hr_extents *extents, const struct hr_source *source);
-
 /* Splits the extent that holds `part` in two, without it. The source's totals stay as they are. */
 int hr_extents_remove(struct hr_extents *extents, struct hr_source *source, size_t index,
                       struct hr_range part);

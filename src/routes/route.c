@@ -51,7 +51,9 @@ int hr_transfer_settle_extents(struct hr_transfer *transfer, struct hr_source *s
     if (is_read) {
         hr_extents_clip(extents, source);
     } else if (hr_writes_in_order(transfer->call, source->file)) {
-        hr_extents_sort(extents, source);
+        /* Their indices are then no longer the caller's. */
+        qsort(extents->items + source->first, source->count, sizeof *extents->items,
+              hr_range_compare_offsets);
     }
     return 0;
 }

@@ -153,12 +153,6 @@ int hr_file_measure(const hr_file *file, uint64_t *size)
     return 0;
 }
 
-int hr_file_measure_for_read(hr_file *file, uint64_t end, uint64_t *size)
-{
-    return file->mirrors == NULL ? hr_local_size_for_read(&file->local, end, size)
-                                 : hr_file_measure(file, size);
-}
-
 uint64_t hr_file_modified(const hr_file *file)
 {
     struct stat status;
@@ -181,8 +175,8 @@ int hr_sync(hr_file *file)
     if (file == NULL) {
         return hr_fail_argument("hr_sync was given NULL");
     }
-    /* An upload is durable once it has completed. */
-    return file->mirrors == NULL && hr_local_sync(&file->local) < 0
+    /* An upload is durable once it has completed, and a device may store nothing. */
+    return file->mirrors == NULL && hr_sync_descriptor(file->local.fd, !file->local.is_regular) < 0
                ? hr_fail_during("sync", file->path)
                : 0;
 }

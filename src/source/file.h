@@ -51,9 +51,6 @@ hr_file *hr_file_stand_in(const char *name);
 /* As hr_file_size, with the cause alone. */
 int hr_file_measure(const hr_file *file, uint64_t *size);
 
-/* The same, where hr_local_size_for_read will do. */
-int hr_file_measure_for_read(hr_file *file, uint64_t end, uint64_t *size);
-
 /* When it was last written, in nanoseconds since 1970, or 0 if its server does not tell. */
 uint64_t hr_file_modified(const hr_file *file);
 

@@ -15,7 +15,10 @@ struct hr_mirrors *hr_mirrors_new(size_t capacity)
 
 void hr_mirrors_free(struct hr_mirrors *mirrors)
 {
-    for (size_t i = 0; mirrors != NULL && i < mirrors->count; i++) {
+    if (mirrors == NULL) {
+        return;
+    }
+    for (size_t i = 0; i < mirrors->count; i++) {
         const struct hr_mirror *mirror = &mirrors->items[i];
         if (mirror->file == NULL) {
             hr_object_free(mirror->object);
@@ -25,9 +28,7 @@ void hr_mirrors_free(struct hr_mirrors *mirrors)
             mirror->release(mirror->user_data);
         }
     }
-    if (mirrors != NULL) {
-        hr_cache_close(mirrors->cache);
-    }
+    hr_cache_close(mirrors->cache);
     free(mirrors);
 }
 

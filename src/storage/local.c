@@ -310,12 +310,6 @@ int hr_local_check_not_overwritten(struct hr_local *file)
                : 0;
 }
 
-int hr_local_sync(const struct hr_local *file)
-{
-    /* A device may store nothing. */
-    return hr_sync_descriptor(file->fd, !file->is_regular);
-}
-
 int hr_local_reserve(const struct hr_local *file, uint64_t offset, uint64_t length)
 {
     int rc;

@@ -86,8 +86,6 @@ int hr_local_size_for_read(struct hr_local *file, uint64_t end, uint64_t *size);
 /* Gives -ESTALE if it has changed since the open, in a place where saves cannot rename over it. */
 int hr_local_check_not_overwritten(struct hr_local *file);
 
-int hr_local_sync(const struct hr_local *file);
-
 /*
  * Allocates a range before it is written. Direct writes that extend a file run one at a time, and
  * a full disk is better found before any byte has changed.

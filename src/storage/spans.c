@@ -93,8 +93,10 @@ static int move_singly(struct hr_local *file, enum hr_direction direction, const
     int rc = 0;
     for (const struct hr_span *span = run->spans; rc == 0 && span < run->spans + run->count;
          span++) {
-        struct hr_operation operation = {span->memory, span->offset, span->length,
-                                         span->length, false,        false};
+        struct hr_operation operation = {.memory = span->memory,
+                                         .offset = span->offset,
+                                         .length = span->length,
+                                         .needed = span->length};
         rc = hr_local_run(file, direction, false, &operation, 1);
     }
     return rc;
