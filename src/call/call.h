@@ -48,7 +48,7 @@ struct hr_call {
 /* Copies the options and the settings. It must be ended, also after a failure. */
 int hr_call_init(struct hr_call *call, enum hr_direction direction, const hr_options *options);
 
-/* The same for a call that has steps, and so cannot be stream-ordered or take on_outcome. */
+/* hr_call_init for a call that has steps, and so cannot be stream-ordered or take on_outcome. */
 int hr_call_begin(struct hr_call *call, enum hr_direction direction, const hr_options *options);
 
 /*

@@ -1,4 +1,4 @@
-/* Why a transfer took its routes. Each becomes a sentence in the report, in this order. */
+/* Why a call took its routes. Each becomes a sentence in the report, in this order. */
 #ifndef HR_CALL_REASON_H
 #define HR_CALL_REASON_H
 

@@ -21,8 +21,8 @@ struct hr_tally {
     pthread_mutex_t lock; /* for the members below, while several threads add */
     size_t replica_count;
     hr_cufile_counts cufile;
-    hr_cufile_counts cufile_dma;    /* of those, the ones with the verdict gds */
-    hr_cufile_counts cufile_staged; /* and the ones with cufile_compat */
+    hr_cufile_counts cufile_dma;    /* the part of `cufile` with the verdict gds */
+    hr_cufile_counts cufile_staged; /* the part with the verdict cufile_compat */
     size_t note_count;
     struct hr_note {
         enum hr_reason reason; /* HR_REASON_COUNT for a remark */

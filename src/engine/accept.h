@@ -13,7 +13,7 @@ struct hr_arguments {
     uint64_t offset;
     bool has_ranges; /* in place of the offset */
     const hr_ranges *ranges;
-    hr_file_list *files; /* in place of both */
+    hr_file_list *files; /* in place of the offset and the ranges */
 };
 
 /* It must stay where it is. */
@@ -23,8 +23,7 @@ struct hr_accepted {
     struct hr_run run;
 };
 
-/* Checks and copies the arguments. The extents are taken to be in host memory, and must be freed.
- */
+/* Checks and copies the arguments, assuming host memory. The extents must be freed. */
 int hr_describe(struct hr_accepted *accepted, const struct hr_arguments *arguments);
 
 /* The stream that a stream-ordered submit holds back. The context is NULL if there is none. */
@@ -34,9 +33,9 @@ struct hr_held_stream {
 };
 
 /*
- * Does that, identifies the memory and follows the stream. A submit passes `held`, which gets the
- * stream instead if the options ask for its order. An error here is complete with its path, and
- * leaves nothing to free.
+ * Does hr_describe, identifies the memory and follows the stream. A submit passes `held`, which
+ * gets the stream instead if the options ask for its order. An error here is complete with its
+ * path, and leaves nothing to free.
  */
 int hr_accept(struct hr_accepted *accepted, const struct hr_arguments *arguments,
               struct hr_held_stream *held);

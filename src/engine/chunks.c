@@ -10,8 +10,7 @@
 #include "gpu/buffer.h"
 #include "source/file.h"
 
-/* The one that is awaited, one that waits for its buffer's kernels, and two to keep the link busy.
- */
+/* One read is awaited, one waits for its buffer's kernels, and two keep the link busy. */
 #define DEPTH 4
 
 struct hr_chunks {

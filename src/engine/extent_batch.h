@@ -7,7 +7,7 @@
 
 #include "engine/step.h"
 
-/* They take 12 MiB. */
+/* A list of this many takes 12 MiB. */
 #define HR_MAX_BATCH_EXTENTS (512 * HR_KIB)
 
 /* The list's buffer starts below every allocation, so that no position ever has to change. */
@@ -22,15 +22,14 @@ struct hr_extent_batch {
     uint64_t seam; /* that buffer's position */
 };
 
-/* Comes before each buffer's extents: `context` as from hr_call_follow. It may move earlier ones.
- */
+/* Precedes each buffer's extents, and may move earlier ones. `context` is hr_call_follow's. */
 int hr_extent_batch_start_buffer(struct hr_extent_batch *batch, hr_file *file,
                                  struct hr_context *context, const void *buffer, size_t size);
 
 /* Moves a full list, and starts the next in the same buffer. */
 int hr_extent_batch_overflow(struct hr_extent_batch *batch);
 
-/* It may move earlier ones. */
+/* Adds an extent of the current buffer, and may move earlier ones. */
 static inline int hr_extent_batch_add(struct hr_extent_batch *batch, uint64_t offset, uint64_t size,
                                       const char *address)
 {

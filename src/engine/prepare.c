@@ -1,5 +1,4 @@
-/* The start of a run: the routes survey its sources, the planner cuts them, and the routes begin.
- */
+/* The start of a run: the routes survey its sources, the planner cuts them, the routes begin. */
 #include "engine/run.h"
 #include "engine/step.h"
 #include "observe/counters.h"

@@ -47,8 +47,7 @@ void hr_request_free(hr_request *request)
     }
 }
 
-/* The first turn has the job to itself, so even a slow fstat holds up a worker and not the caller.
- */
+/* The first turn is alone and prepares the run, so a slow fstat does not hold up the caller. */
 static bool take_turn(void *argument)
 {
     hr_request *request = argument;

@@ -45,8 +45,8 @@ bool hr_run_prepare(struct hr_run *run);
 bool hr_run_advance(struct hr_run *run);
 
 /*
- * The same for a worker. Behind a stalled chunk it stays in its turn, so that the pool sees it as
- * stalled too, and not as busy with one idle turn after another.
+ * hr_run_advance for a worker. Behind a stalled chunk it stays in its turn, so that the pool sees
+ * it as stalled too, and not as busy with one idle turn after another.
  */
 bool hr_run_take_turn(struct hr_run *run);
 

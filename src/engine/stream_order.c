@@ -80,7 +80,7 @@ static int queue_gate(const struct hr_order *order, size_t chunk)
         bool waits = chunk == 0 || transfer->call->direction == HR_WRITE || order->tells_outcome;
         gate = waits ? HR_END_GATE : HR_NO_GATE;
     } else if (transfer->call->direction == HR_READ || chunk >= order->ring.size) {
-        /* NOLINTNEXTLINE(clang-analyzer-core.DivideZero): a transfer with copies has a slot. */
+        /* NOLINTNEXTLINE(clang-analyzer-core.DivideZero): a run with copies has a slot. */
         gate = (int)(chunk % order->ring.size);
         awaited -= transfer->call->direction == HR_WRITE ? order->ring.size : 0;
     }
@@ -133,7 +133,7 @@ static void queue_all(struct hr_order *order)
         hr_transfer_fail(&order->run->transfer);
         order->was_synchronised = true;
         synchronise(order);
-        /* Nor does any gate keep the next transfer's copies out of the slots. */
+        /* Nor does any gate keep the next call's copies out of the slots. */
         hr_latch_wait(&order->has_left_slots, 0, HR_NEVER);
         hr_run_tell_outcome(order->run);
     }

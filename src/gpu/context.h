@@ -13,10 +13,9 @@ enum hr_stream_role {
     /* One stream a direction: copies that alternate between two streams run slower. */
     HR_STREAM_TO_DEVICE,
     HR_STREAM_TO_HOST,
-    /* Kernels, which may have to wait for room on the GPU, and long copies. Neither delays those.
-     */
+    /* Kernels, which may wait for room on the GPU, and long copies. They delay no short copy. */
     HR_STREAM_KERNELS,
-    HR_STREAM_PARSER, /* the CSV kernels, which must overlap those long copies too */
+    HR_STREAM_PARSER, /* the CSV kernels, which must overlap the long copies too */
     /*
      * A blocking stream, so what is put on it follows the legacy default stream's work. Touching
      * that stream itself would also wait for every other blocking stream, and break their captures.

@@ -19,7 +19,7 @@ struct hr_fence {
 
 #define HR_FENCE_PENDING 1
 
-/* Marks the end of the work now queued on a caller's stream, for a transfer on `memory`. */
+/* Marks the end of the work now queued on a caller's stream, for a call that uses `memory`. */
 int hr_fence_after_stream(struct hr_fence *fence, void *stream, const struct hr_memory *memory);
 
 /*

@@ -8,8 +8,7 @@
 #define HR_TILE_RANGES 32
 #define HR_GATHER_THREADS 256
 
-/* In a survey's result for a tile, marks that the low bits are the number of its first bad range.
- */
+/* Set in a survey's result for a tile if the low bits are the number of its first bad range. */
 #define HR_TILE_IS_BAD ((uint64_t)1 << 63)
 
 /* The one argument of both kernels. Every address is one that the GPU can use. */

@@ -14,8 +14,9 @@
 #define PIECES_PER_SHORT_READ 32
 
 /*
- * A long one has larger pieces, as far as all threads together still work on only two slots. Where
- * the link waits for the CPU, eight cores read 1.7 times as fast in pieces of 1 MiB as of 256 KiB.
+ * A long read has larger pieces, as long as all threads together still work on only two slots.
+ * Where the link waits for the CPU, eight cores read 1.7 times as fast in pieces of 1 MiB as of 256
+ * KiB.
  */
 #define PIECES_PER_LONG_READ 128
 #define SHARED_SPAN (8 * HR_MIB)
@@ -65,8 +66,7 @@ hr_reasons hr_cutter_policy(const struct hr_cutter *cutter, bool wants_direct)
 
 static uint64_t choose_piece_size(const struct hr_cutter *cutter)
 {
-    /* A thread beside a window gets one copy queued between two pinnings, so that is a whole slot.
-     */
+    /* Beside a window, a thread queues one copy between two pinnings. That should fill a slot. */
     if (cutter->facts->windows != HR_WINDOWS_NEVER) {
         return UINT64_MAX;
     }

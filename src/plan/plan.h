@@ -59,8 +59,7 @@ struct hr_chunk {
     uint32_t joined_count;
     uint32_t range_count;
     enum hr_route_kind kind;
-    hr_route
-        route; /* what the report is expected to say; cuFile's is unverified until it has run */
+    hr_route route; /* what the report should say; cuFile's is unverified until it has run */
     bool staged;
     bool seems_cached;
     bool is_in_long_read; /* buffered, and little is wasted if the kernel reads far ahead of it */
@@ -120,8 +119,7 @@ static inline size_t hr_chunk_skew(const struct hr_chunk *chunk)
                                             : 0;
 }
 
-/* A range lies alike within such a word in a slot and on the GPU, so the kernel moves whole words.
- */
+/* A range is aligned alike to this in its slot and on the GPU, so the kernel moves words. */
 #define HR_PACK_WORD 16
 
 /* A pack's slot holds its data, then whole blocks from O_DIRECT, then its table of segments. */

@@ -12,8 +12,7 @@
 
 #define ARRAY_COUNT 3
 
-/* The kernel reads a range in under 100 ns, so copying a list on one thread would show beside it.
- */
+/* The GPU reads a range in under 100 ns, so one thread would be too slow to copy the list. */
 #define MIN_BLOCK_RANGES 32768
 #define MAX_BLOCKS 64
 

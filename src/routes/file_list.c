@@ -1,5 +1,4 @@
-/* The route of a list of whole files. Small ones share a slot, and any other is a part of its own.
- */
+/* The route of a list of whole files. Small ones share a slot, and any other is a part. */
 #include <fcntl.h>
 #include <inttypes.h>
 #include <sys/stat.h>
@@ -18,7 +17,7 @@
 #define NEEDS_A_CLOSER_LOOK 1
 #define IS_SKIPPED 2
 
-/* Stops the transfer with the thread's error, which then names this file. */
+/* Stops the call with the thread's error, which then names this file. */
 static int blame(struct hr_transfer *transfer, size_t index)
 {
     if (hr_call_fail(transfer->call)) {

@@ -145,7 +145,7 @@ static int begin(struct hr_transfer *transfer)
         return 0;
     }
     transfer->waits |= plan->chunks[plan->chunk_count / 2].route == HR_ROUTE_ODIRECT;
-    /* That setting is also the way round a seccomp filter that kills for process_vm_writev. */
+    /* prefer=low_cpu is also the way round a seccomp filter that kills for process_vm_writev. */
     bool may_map = is_all_local && transfer->call->settings.prefer != HR_PREFER_LOW_CPU;
     for (size_t i = 0; may_map && i < source_count(transfer); i++) {
         consider_mapping(transfer, &transfer->source[i]);

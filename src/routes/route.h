@@ -13,7 +13,7 @@
 /* Threads that wait for servers leave their cores to others, so there may be this many. */
 #define HR_WAITING_WORKERS 64
 
-/* Why a stream-ordered transfer takes no other route. */
+/* Why a stream-ordered call takes no other route. */
 #define HR_ALWAYS_STAGED "a stream-ordered submit is always staged"
 
 /* The moving of one list of extents for one call. */
@@ -21,7 +21,7 @@ struct hr_transfer {
     struct hr_call *call;
     struct hr_extents *extents;
     bool is_explained;         /* it is planned, and will not run */
-    struct hr_slot_ring *ring; /* the slots of a stream-ordered transfer; else NULL */
+    struct hr_slot_ring *ring; /* the slots of a stream-ordered call; else NULL */
     struct hr_arena_client staging;
     pthread_t caller; /* the thread that drives the call, if `has_caller` */
     bool has_caller;
@@ -44,8 +44,7 @@ struct hr_transfer {
     void *states[HR_ROUTE_KIND_COUNT]; /* each route's own, or NULL */
 };
 
-/* Chunks of one source that a thread has claimed together. Only direct ones come several at once.
- */
+/* Chunks of one source that a thread has claimed together. If several, all are direct. */
 struct hr_chunk_batch {
     size_t count;
     const struct hr_chunk *chunks[HR_MAX_BATCH];
@@ -111,7 +110,7 @@ int hr_transfer_reserve(const struct hr_transfer *transfer);
 /* Stops the call with the thread's error, which is about that source. */
 void hr_transfer_fail_at(struct hr_transfer *transfer, const struct hr_source *source);
 
-/* The same for an error of the plan as a whole, which names a source only if it has just one. */
+/* Stops the call with an error of the whole plan. It names the source if there is just one. */
 void hr_transfer_fail(struct hr_transfer *transfer);
 
 static inline bool hr_transfer_is_running(const struct hr_transfer *transfer)

@@ -1,6 +1,6 @@
 /*
  * A chunk's slot, and the way between it and the GPU. Ordinarily slots come from the arena and
- * copies are queued as they fill. A stream-ordered transfer has its slots and its copies already.
+ * copies are queued as they fill. A stream-ordered call has its slots and its copies already.
  */
 #ifndef HR_ROUTES_SLOTS_H
 #define HR_ROUTES_SLOTS_H
@@ -34,7 +34,7 @@ int hr_slot_fill(struct hr_transfer *transfer, const struct hr_chunk *chunk, str
 int hr_slot_empty(struct hr_transfer *transfer, const struct hr_chunk *chunk, struct hr_slot *slot,
                   const struct hr_range *segments, size_t count);
 
-/* For work that the plan gave no slot. NULL once the transfer has stopped. */
+/* For work that the plan gave no slot. NULL once the call has stopped. */
 struct hr_slot *hr_slot_await(struct hr_transfer *transfer);
 
 /* Notes for the report that `nbytes` passed through the slot, which may be NULL. */

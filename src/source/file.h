@@ -23,7 +23,7 @@ struct hr_file {
     atomic_uint fork_generation;
     struct hr_local local;                   /* with mirrors, only its modes count */
     struct hr_mirrors *mirrors;              /* NULL for a local file */
-    struct hr_cufile_handle *_Atomic cufile; /* NULL until a transfer wants cuFile */
+    struct hr_cufile_handle *_Atomic cufile; /* NULL until a call wants cuFile */
     struct hr_job_group jobs;
     struct hr_arena_share staging;
     pthread_mutex_t pins_lock;
@@ -35,7 +35,7 @@ struct hr_file {
     char path[];            /* for messages */
 };
 
-/* Call before a transfer. In a forked child, forgets the parent's work on the file. */
+/* Call before any I/O. In a forked child, forgets the parent's work on the file. */
 void hr_file_claim_for_process(hr_file *file);
 
 /* Returns false if the other kind came first. */

@@ -14,11 +14,13 @@
 #define MIN_SLOT_SIZE (64 * HR_KIB)
 #define MIN_SLOT_COUNT 8
 
-/* With this many of its copies queued a client keeps the link busy, and more slots would only
- * lengthen the queue. */
+/*
+ * With this many of its copies queued a client keeps the link busy, and more slots would only
+ * lengthen the queue.
+ */
 #define ENOUGH_DRAINING 6
 
-/* A request's last copies are its latency, so it stays awake for them. */
+/* A call's last copies are its latency, so it stays awake for them. */
 #define FINAL_SPIN (2 * HR_MILLISECOND)
 #define FETCH_SPIN (100 * HR_MICROSECOND)
 
@@ -193,7 +195,9 @@ static bool is_moving(const struct hr_arena_client *client)
     return client->share->held == 0 || client->leases || hr_is_recent(client->share->last_return);
 }
 
-/* Raised only for a file's first slot, or while it returns them, so each further stall costs one.
+/*
+ * Stalls raise it only for a file's first slot, or while the file keeps returning its slots. So
+ * each further stall costs one slot.
  */
 static uint64_t cap_for(const struct hr_arena_client *client)
 {
@@ -209,7 +213,7 @@ static bool is_within_share(const struct hr_arena_client *client, uint64_t cap)
     return own == 0 || own + client->slot_size <= left - (left / 4);
 }
 
-/* A GPU's transfers take pinned slots first, so that host transfers cause no extra pinning. */
+/* A GPU's client takes pinned slots first, so that host clients cause no extra pinning. */
 static struct hr_slot *find_idle(const struct hr_arena_client *client, int node)
 {
     struct hr_slot *found = NULL;
@@ -274,7 +278,7 @@ static int find_slot(const struct hr_arena_client *client, struct hr_slot **slot
     bool has_idle = !hr_list_is_empty(&arena.idle);
     uint64_t cap = cap_for(client);
     bool can_grow = arena.total + client->slot_size <= cap;
-    /* A surplus is left to hr_arena_trim, so that no transfer waits for its unpinning. */
+    /* A surplus is left to hr_arena_trim, so that no call waits for its unpinning. */
     if (has_idle && arena.total > cap && !arena.has_surplus) {
         evict_one();
         return LOOK_AGAIN;

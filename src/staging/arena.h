@@ -1,6 +1,6 @@
 /*
  * The staging memory between storage and GPUs: slots that are mapped and pinned one at a time, as
- * transfers need them, up to a cap.
+ * calls need them, up to a cap.
  *
  * A slot is idle, held for one chunk, or draining: handed back while its copy to the GPU is still
  * queued. The next taker waits for that copy, so no thread waits for its own, and none keeps a slot
@@ -19,7 +19,7 @@
 #include "call/outcome.h"
 #include "gpu/fence.h"
 
-/* What one file's transfers hold. Zero at first; the arena's own. */
+/* What the calls on one file hold. Zero at first; the arena's own. */
 struct hr_arena_share {
     uint64_t held;
     uint64_t stalled; /* of that */
@@ -27,7 +27,7 @@ struct hr_arena_share {
     atomic_bool is_stuck; /* it gets no other slot until it returns one; anyone may read this */
 };
 
-/* One request's use of the arena. */
+/* One run's use of the arena. */
 struct hr_arena_client {
     struct hr_arena_share *share;
     struct hr_context *context; /* NULL if the slots need not be pinned */
@@ -90,7 +90,7 @@ void hr_arena_mark_stalled(struct hr_slot *slot);
 /* Whether stalls have left idle slots above `cap`. It takes no lock if none ever did. */
 bool hr_arena_can_trim(uint64_t cap);
 
-/* Frees one of those, which may wait for all work on the GPU. False if there was none. */
+/* Frees one such slot, which may wait for all work on the GPU. False if there was none. */
 bool hr_arena_trim(uint64_t cap);
 
 #endif

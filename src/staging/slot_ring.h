@@ -1,5 +1,5 @@
 /*
- * The slots of one stream-ordered transfer, whose copies are all on the caller's stream already,
+ * The slots of one stream-ordered call, whose copies are all on the caller's stream already,
  * each between gates.
  *
  * The stream marks step S when it arrives, and S + 1 + i after the copy of chunk i. That chunk has

@@ -16,11 +16,11 @@
 
 #define HOST_PIECE (4 * HR_MIB)
 
-/* Other transfers queue their copies between two such batches. */
+/* Other calls queue their copies between two such batches. */
 #define COPIES_PER_BATCH 128
 #define COPY_SPIN HR_MILLISECOND
 
-/* Its holder's. */
+/* Only the thread that has claimed it may use it. */
 struct hr_snapshot {
     char *memory;
     uint64_t size;

@@ -28,8 +28,10 @@ int hr_snapshot_claim(struct hr_call *call, uint64_t size, struct hr_snapshot **
 int hr_snapshot_take(struct hr_snapshot *snapshot, struct hr_call *call,
                      const struct hr_snapshot_item *items, size_t count, const char **memory);
 
-/* Frees its memory, unless it is the one that is kept. Both ignore NULL. */
+/* Frees its memory, unless it is the one that is kept. Ignores NULL. */
 void hr_snapshot_finish(struct hr_snapshot *snapshot);
+
+/* Gives up the claim, once it is finished. Ignores NULL. */
 void hr_snapshot_yield(struct hr_snapshot *snapshot);
 
 #endif

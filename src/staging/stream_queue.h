@@ -1,6 +1,6 @@
 /*
- * What the stream-ordered transfers of one stream share: its gates, a ring of staging slots, and a
- * thread that runs them in turn. A stream has a queue only while it has such transfers.
+ * What the stream-ordered calls of one stream share: its gates, a ring of staging slots, and a
+ * thread that runs them in turn. A stream has a queue only while it has such calls.
  *
  * That thread never calls CUDA on the way to opening a gate. A cudaFree or the loading of a kernel
  * waits for the stream, and may hold the driver's lock while it does.
@@ -14,7 +14,7 @@
 #include "gpu/gates.h"
 #include "staging/arena.h"
 
-/* A gate for each slot, and one for the end of a transfer. */
+/* A gate for each slot, and one for the end of a call. */
 #define HR_MAX_RING (HR_GATE_COUNT - 1)
 #define HR_END_GATE HR_MAX_RING
 
@@ -65,9 +65,9 @@ static inline bool hr_stream_queue_is_stalled(const struct hr_stream_queue *queu
 struct hr_stream_queue *hr_stream_queue_join(struct hr_context *context, CUstream stream);
 void hr_stream_queue_leave(struct hr_stream_queue *queue);
 
-/* The rest come between those two. */
+/* The rest come between join and leave. */
 
-/* Grows the ring towards `wanted` slots like the transfer's own. False if it has none such. */
+/* Grows the ring towards `wanted` slots of `like`'s size. False if it has none of that size. */
 bool hr_stream_queue_grow(struct hr_stream_queue *queue, const struct hr_arena_client *like,
                           size_t wanted);
 

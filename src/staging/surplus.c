@@ -11,7 +11,7 @@
 struct trim {
     struct hr_job job;
     struct hr_job_group group;
-    struct hr_exit_guard live;
+    struct hr_exit_guard guard;
     _Atomic enum hr_outcome outcome;
     uint64_t cap;
 };
@@ -27,7 +27,7 @@ static bool free_one_slot(void *argument)
 static void finish(void *argument)
 {
     struct trim *trim = argument;
-    hr_exit_guard_remove(&trim->live);
+    hr_exit_guard_remove(&trim->guard);
     free(trim);
 }
 
@@ -46,6 +46,6 @@ void hr_surplus_free(uint64_t cap)
                           .outcome = HR_OUTCOME_RUNNING,
                           .cap = cap};
     hr_job_group_init(&trim->group);
-    hr_exit_guard_add(&trim->live, &trim->outcome, true);
+    hr_exit_guard_add(&trim->guard, &trim->outcome, true);
     hr_pool_post(&trim->job, 1);
 }

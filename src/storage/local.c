@@ -19,7 +19,7 @@
 /* The smallest staging slot must hold an aligned block. */
 #define MAX_DIRECT_ALIGNMENT (64 * HR_KIB)
 
-/* As long as libfuse lets the kernel remember a size by default. */
+/* The time for which libfuse lets the kernel remember a size by default. */
 #define SIZE_LIFETIME HR_SECOND
 
 #define DURABILITY_FLAGS (O_SYNC | O_DSYNC)

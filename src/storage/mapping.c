@@ -133,8 +133,8 @@ bool hr_mapping_write(const struct hr_mapping *mapping, struct hr_local *file,
         return false;
     }
     /*
-     * The first extends the file and, unlike ftruncate, can never cut off another writer's bytes.
-     * The second sets its time and wakes its watchers once the rest is there.
+     * Writing the last byte beforehand extends the file and, unlike ftruncate, can never cut off
+     * another writer's bytes. Writing it again sets the file's time and wakes its watchers.
      */
     return write_last_byte(file, operation) && copy_in(mapping, operation) &&
            write_last_byte(file, operation);

@@ -137,8 +137,10 @@ bool hr_page_cache_ends_cold(struct hr_local *file, uint64_t offset, uint64_t le
     return hr_page_cache_residency(file, offset + length - 1, 1) == HR_RESIDENCY_COLD;
 }
 
-/* Others gain nothing from a fault. Some cache its pages twice, and NFS may wait for its server
- * in mmap, with the process's address space locked. */
+/*
+ * Other file systems gain nothing from a fault. Some cache its pages twice, and NFS may wait for
+ * its server in mmap, with the process's address space locked.
+ */
 static bool may_have_huge_folios(struct hr_local *file)
 {
     enum hr_mount_kind mount = hr_local_mount(file);

@@ -19,7 +19,7 @@ bool hr_page_cache_ends_cold(struct hr_local *file, uint64_t offset, uint64_t le
 /* Whether the kernel has refused to count this file's pages, so that the answers are guesses. */
 bool hr_page_cache_is_hidden(struct hr_local *file);
 
-/* The next two are only optimisations, so they cannot fail. */
+/* The rest are only optimisations, so they cannot fail. */
 
 /* Ahead of a read, brings a large cold range in as huge folios where there are any. The kernel may
  * read on for several MiB past its end. */

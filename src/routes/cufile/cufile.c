@@ -98,7 +98,7 @@ struct hr_cufile_verdict hr_gds_judge(struct hr_gds *gds)
         .calls = gds->calls, .call_bytes = gds->call_bytes, .batch_entries = gds->batch_entries};
     struct hr_cufile_reading now;
     hr_evidence_take(gds->transfer->extents->memory.context, gds->transfer->call->direction, &now);
-    /* A reset of the counters later in the transfer would wipe this out. */
+    /* A reset of the counters later in the run would wipe this out. */
     if (now.all_gpus[HR_COUNTER_POSIX] != gds->before.all_gpus[HR_COUNTER_POSIX] ||
         (work.batch_entries > 0 &&
          now.batches[HR_COUNTER_POSIX] != gds->before.batches[HR_COUNTER_POSIX])) {
@@ -248,8 +248,7 @@ static void note_obstacle(const struct hr_transfer *transfer, const struct hr_gd
     }
 }
 
-/* cuFile is loaded only once the plan has chunks for it, so a read of cached data never does that.
- */
+/* It leaves cuFile to be loaded by begin, so that a read of cached data never loads it. */
 static int survey(struct hr_transfer *transfer, struct hr_source *source)
 {
     struct hr_gds_choice choice;

@@ -9,10 +9,10 @@ struct hr_gds {
     struct hr_transfer *transfer;
     struct hr_gds_choice choice;
     bool is_probing;
-    bool has_probed; /* some of the bytes, which have been taken out of the extents */
+    bool has_probed; /* a probe has moved some bytes, and taken them out of the extents */
     bool awaits_verdict;
     atomic_bool has_failed;             /* cuFile refused the file, or a call */
-    _Atomic(const char *) why_given_up; /* in mid-transfer, or NULL */
+    _Atomic(const char *) why_given_up; /* why the run left cuFile midway, or NULL */
 
     /* The evidence. */
     struct hr_cufile_reading before;
@@ -33,7 +33,7 @@ int hr_gds_open(struct hr_gds *gds);
 int hr_gds_attach(struct hr_gds *gds);
 
 /*
- * Does both, and keeps the transfer out of cuFile's compatibility mode. On a mount that is not
+ * Opens and attaches, and keeps the run out of cuFile's compatibility mode. On a mount that is not
  * known yet, one task goes through cuFile alone, and its evidence decides the route of the rest.
  */
 int hr_gds_start(struct hr_gds *gds);
@@ -47,10 +47,10 @@ int hr_gds_account(struct hr_gds *gds, int rc, uint64_t nbytes, const struct hr_
 /* The verdict on what has moved so far. Thread-safe. */
 struct hr_cufile_verdict hr_gds_judge(struct hr_gds *gds);
 
-/* Makes it the report's, once cuFile is to move no more. With require_gds, any but gds fails. */
+/* Tallies the verdict, once cuFile is to move no more. With require_gds, any but gds fails. */
 int hr_gds_settle(struct hr_gds *gds, struct hr_cufile_verdict verdict);
 
-/* Sends later transfers on the handle straight to the other routes. Thread-safe. */
+/* Sends later calls on the handle straight to the other routes. Thread-safe. */
 void hr_gds_set_aside(const struct hr_transfer *transfer, const char *cause);
 
 /* For an explanation with cuFile's chunks: the route that they should be found to take, and why. */

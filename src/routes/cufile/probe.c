@@ -8,7 +8,7 @@
 #include "cufile/session.h"
 #include "routes/cufile/cufile.h"
 
-/* A whole task of the default size, so that a probe does not change how a transfer is cut. */
+/* A whole task of the default size, so that a probe does not change how the rest is cut. */
 #define MAX_PROBE (4 * HR_MIB)
 #define MAX_PROBED_RANGES 32
 
@@ -22,7 +22,7 @@ static enum hr_workload workload_of(const struct hr_chunk *chunk)
     return chunk->length >= HR_MIN_LARGE_CALL ? HR_LARGE_CALLS : HR_SMALL_CALLS;
 }
 
-/* The one with most of cuFile's bytes. */
+/* The workload that has most of cuFile's bytes. */
 static enum hr_workload main_workload(const struct hr_plan *plan)
 {
     uint64_t bytes[HR_WORKLOAD_COUNT] = {0};
@@ -133,7 +133,7 @@ static enum hr_answer shows_dma(const struct hr_gds *gds, const struct findings 
     return findings->was_tallied == HR_ANSWER_NO || is_p2pdma ? HR_ANSWER_YES : HR_ANSWER_NO;
 }
 
-/* Tells the mount. Returns why cuFile is no use to this transfer, or NULL. */
+/* Tells the mount what the probe found. Returns why cuFile is no use to this run, or NULL. */
 static const char *learn(struct hr_gds *gds, const struct findings *findings)
 {
     struct hr_transfer *transfer = gds->transfer;
@@ -219,7 +219,7 @@ static int probe_mount(struct hr_gds *gds)
         gds->choice.obstacle[0] = '\0';
         return 0;
     }
-    /* Now, before other transfers can blur the verdict. */
+    /* Now, before other calls can blur the verdict. */
     rc = hr_gds_settle(gds, findings.verdict);
     hr_gds_add_obstacle(&gds->choice, cause);
     return rc < 0 || hr_cufile_is_demanded(&gds->transfer->call->settings) ? rc : HR_DECLINED;

@@ -5,7 +5,7 @@
 #include "gpu/memory.h"
 #include "routes/cufile/cufile.h"
 
-/* Returns 1 if transfers under these settings would use cuFile, which is then open. */
+/* Returns 1 if calls under these settings would use cuFile, which is then open. */
 static int open_if_wanted(const struct hr_settings *settings, const struct hr_context *context)
 {
     if (settings->compat_mode == HR_COMPAT_ON) {

@@ -69,8 +69,10 @@ static int take(struct hr_exchange *exchange, const char *bytes, size_t count)
     return 0;
 }
 
-/* The last chunk waits for the end of the reply, so that the read does too and keeps its
- * connection. */
+/*
+ * The last chunk waits for the end of the reply, so that the read does too and keeps its
+ * connection.
+ */
 static void state_progress(struct fetch *fetch)
 {
     const struct hr_connection_group *group = fetch->group;

@@ -28,7 +28,7 @@ struct hr_connection_group {
 
 bool hr_connection_group_is_busy(const struct hr_connection_group *group);
 
-/* Works until the deadline, or until there is nothing to do. A failure stops the transfer. */
+/* Works until the deadline, or until there is nothing to do. A failure stops the call. */
 void hr_connection_group_work(struct hr_connection_group *group, uint64_t deadline);
 
 /* Abandons any requests. */

@@ -31,20 +31,20 @@ static const struct hr_chunk *chunk_at(const struct hr_dispatch *dispatch, size_
     return &dispatch->transfer->plan.chunks[index];
 }
 
-/* Returns whether any mirror is live. */
+/* Wakes the resting mirrors if no other is active. Returns whether any is active then. */
 static bool revive_if_needed(struct hr_dispatch *dispatch)
 {
     struct hr_mirror_share *end = dispatch->shares + dispatch->mirrors->count;
-    bool has_live = false;
+    bool has_active = false;
     for (const struct hr_mirror_share *share = dispatch->shares; share < end; share++) {
-        has_live |= share->state == HR_MIRROR_LIVE;
+        has_active |= share->state == HR_MIRROR_ACTIVE;
     }
-    bool revives = !has_live;
+    bool revives = !has_active;
     for (struct hr_mirror_share *share = dispatch->shares; revives && share < end; share++) {
-        has_live |= share->state == HR_MIRROR_RESTING;
-        share->state = share->state == HR_MIRROR_RESTING ? HR_MIRROR_LIVE : share->state;
+        has_active |= share->state == HR_MIRROR_RESTING;
+        share->state = share->state == HR_MIRROR_RESTING ? HR_MIRROR_ACTIVE : share->state;
     }
-    return has_live;
+    return has_active;
 }
 
 int hr_dispatch_begin(struct hr_dispatch *dispatch, struct hr_transfer *transfer)
@@ -229,9 +229,9 @@ static bool drop(struct hr_dispatch *dispatch, const struct hr_claim *claim, boo
 {
     struct hr_mirror *mirror = &dispatch->mirrors->items[claim->mirror];
     struct hr_mirror_share *share = &dispatch->shares[claim->mirror];
-    bool is_news = share->state == HR_MIRROR_LIVE;
+    bool is_news = share->state == HR_MIRROR_ACTIVE;
     share->state = is_for_good ? HR_MIRROR_FAILED : share->state;
-    share->state = share->state == HR_MIRROR_LIVE ? HR_MIRROR_RESTING : share->state;
+    share->state = share->state == HR_MIRROR_ACTIVE ? HR_MIRROR_RESTING : share->state;
     bool goes_on = mirror->kind == HR_MIRROR_CACHE;
     if (goes_on) {
         forget_cache(dispatch);

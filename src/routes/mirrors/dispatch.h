@@ -20,18 +20,18 @@ struct hr_claim {
 /* One mirror's part in the read. */
 struct hr_mirror_share {
     enum {
-        HR_MIRROR_LIVE,
+        HR_MIRROR_ACTIVE,
         HR_MIRROR_RESTING, /* dropped, but tried again if no other is left */
         HR_MIRROR_FAILED
     } state;
     unsigned claims;
     unsigned limit;
-    unsigned most;      /* to which the limit may rise again */
-    unsigned successes; /* since it last did */
+    unsigned most;      /* the highest that `limit` may rise to */
+    unsigned successes; /* claims finished since `limit` last changed */
     uint64_t paused_until;
     uint64_t owed;
     uint64_t received;
-    uint64_t busy_time; /* for which it has had claims, up to the next */
+    uint64_t busy_time; /* how long it has had claims, before `busy_since` */
     uint64_t busy_since;
     uint64_t known_rate; /* from earlier reads, or 0 */
 };
@@ -43,7 +43,7 @@ struct hr_dispatch {
     struct hr_transfer *transfer;
     struct hr_mirrors *mirrors;
     uint8_t *states;   /* of the chunks */
-    size_t cursors[2]; /* before these there is no free chunk, and no cached one */
+    size_t cursors[2]; /* where to look for the next free chunk, and the next cached one */
     uint64_t total;
     uint64_t unclaimed;
     atomic_size_t undelivered; /* chunks */
@@ -57,7 +57,7 @@ int hr_dispatch_begin(struct hr_dispatch *dispatch, struct hr_transfer *transfer
 /* Leaves what it has learnt with the mirrors. */
 void hr_dispatch_end(struct hr_dispatch *dispatch);
 
-/* Those that have yet to arrive, claimed or not. */
+/* The bytes that have yet to arrive, claimed or not. */
 uint64_t hr_dispatch_bytes_left(struct hr_dispatch *dispatch);
 
 /* For a mirror of that kind. False if there is nothing for one now. */
@@ -72,14 +72,13 @@ void hr_dispatch_progress(struct hr_dispatch *dispatch, struct hr_claim *claim, 
 
 void hr_dispatch_finish(struct hr_dispatch *dispatch, struct hr_claim *claim);
 
-/* With the calling thread's error. If no other mirror is left, that fails the transfer. */
+/* With the calling thread's error. If no other mirror is left, that fails the call. */
 void hr_dispatch_fail(struct hr_dispatch *dispatch, struct hr_claim *claim);
 
 /* For a server that is too busy. False, with the claim kept, if that is its last. */
 bool hr_dispatch_yield(struct hr_dispatch *dispatch, struct hr_claim *claim, uint64_t pause);
 
-/* For a server that is late. False, with the claim kept, unless an idle replica should do better.
- */
+/* For a late server. False, with the claim kept, unless an idle replica should do better. */
 bool hr_dispatch_reassign(struct hr_dispatch *dispatch, struct hr_claim *claim, bool is_silent);
 
 /* Says in the report why a replica or the cache was left out. */

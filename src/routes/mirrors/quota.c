@@ -46,7 +46,7 @@ struct hr_mirror_share hr_quota_recall(const struct hr_transfer *transfer,
     unsigned depth = hr_mirror_depth(transfer, mirror);
     unsigned tolerated = mirror->tolerated;
     struct hr_mirror_share share = {
-        .state = now < mirror->dropped_until ? HR_MIRROR_RESTING : HR_MIRROR_LIVE,
+        .state = now < mirror->dropped_until ? HR_MIRROR_RESTING : HR_MIRROR_ACTIVE,
         .limit = tolerated > 0 && tolerated < depth ? tolerated : depth,
         .most = depth,
         .known_rate = now < mirror->measured_at + KNOWN_RATE_LIFE ? mirror->rate : 0};
@@ -87,7 +87,7 @@ static bool should_stand_by(const struct hr_dispatch *dispatch, size_t index)
     }
     for (size_t i = 0; i < dispatch->mirrors->count; i++) {
         bool is_better = items[i].object == NULL || !items[i].object->ignores_ranges || i < index;
-        if (dispatch->shares[i].state == HR_MIRROR_LIVE && is_better) {
+        if (dispatch->shares[i].state == HR_MIRROR_ACTIVE && is_better) {
             return true;
         }
     }
@@ -97,7 +97,7 @@ static bool should_stand_by(const struct hr_dispatch *dispatch, size_t index)
 static bool is_available(const struct hr_dispatch *dispatch, size_t index, uint64_t now)
 {
     const struct hr_mirror_share *share = &dispatch->shares[index];
-    return share->state == HR_MIRROR_LIVE && now >= share->paused_until &&
+    return share->state == HR_MIRROR_ACTIVE && now >= share->paused_until &&
            !should_stand_by(dispatch, index);
 }
 
@@ -189,14 +189,14 @@ bool hr_quota_is_forfeit(const struct hr_dispatch *dispatch, size_t index, bool 
 {
     const struct hr_mirror_share *own = &dispatch->shares[index];
     uint64_t now = hr_now();
-    bool is_forfeit = own->state != HR_MIRROR_LIVE;
+    bool is_forfeit = own->state != HR_MIRROR_ACTIVE;
     for (size_t i = 0; dispatch->mirrors->are_replicas && i < dispatch->mirrors->count; i++) {
         const struct hr_mirror_share *other = &dispatch->shares[i];
         double rate = rate_of(other, now);
         bool may_be_faster =
             is_available(dispatch, i, now) && (rate == 0 || rate > OUTCLASSED * rate_of(own, now));
         is_forfeit |=
-            other->state == HR_MIRROR_LIVE && other->claims == 0 && (is_silent || may_be_faster);
+            other->state == HR_MIRROR_ACTIVE && other->claims == 0 && (is_silent || may_be_faster);
     }
     return is_forfeit;
 }

@@ -73,7 +73,9 @@ static unsigned threads_for(const struct hr_transfer *transfer, bool are_remote)
     return (unsigned)hr_min(depth, transfer->plan.chunk_count);
 }
 
-/* Where the chunks end that hold the first `blocks` that the cache lacks, and how many those are.
+/*
+ * Looks for the first `*blocks` chunks that the cache lacks. Sets `*blocks` to how many it found,
+ * and returns the index after the last chunk that it looked at.
  */
 static size_t find_missing(const struct hr_plan *plan, uint64_t *blocks)
 {

@@ -1,7 +1,6 @@
 /*
- * Puts bytes that arrive in any order and size into a read's buffer. For GPU memory, one slot
- * collects those of all of a thread's connections, so their number does not bear on the memory
- * used.
+ * Puts bytes that arrive in any order and size into a read's buffer. For GPU memory, all of a
+ * thread's connections share one slot, so more connections need no more memory.
  */
 #ifndef HR_ROUTES_MIRRORS_SINK_H
 #define HR_ROUTES_MIRRORS_SINK_H
@@ -21,7 +20,7 @@ struct hr_sink {
 struct hr_sink_cursor {
     const struct hr_chunk *chunk;
     const struct hr_range *part; /* the first that has not ended */
-    bool is_writable;            /* the chunk's host memory is known to be */
+    bool is_writable;            /* the chunk is in host memory that is known to be writable */
 };
 
 /* Takes the next bytes of the chunk, which start at `offset` in the file. */

@@ -14,11 +14,10 @@ struct hr_checksums;
 int hr_checksums_start(struct hr_payload *payload, uint64_t part_size, size_t part_count,
                        unsigned threads, struct hr_checksums **checksums);
 
-/* Leaves `*checksum` NULL while the part's is not ready. Otherwise it lasts until they are freed.
- */
+/* Gives NULL while that part's checksum is not ready. It lasts until hr_checksums_free. */
 int hr_checksums_get(struct hr_checksums *checksums, size_t part, const struct hr_md5 **checksum);
 
-/* Works out the part's on this thread, unless another has started to. The pool may be busy. */
+/* Hashes the part on this thread, since the pool may be busy, unless another has started to. */
 void hr_checksums_help(struct hr_checksums *checksums, size_t part,
                        const struct hr_cancel_check *cancel);
 

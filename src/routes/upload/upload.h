@@ -8,8 +8,7 @@ struct hr_upload {
     struct hr_object *object;
     const char *header; /* it comes first, and the report does not count it */
     size_t header_size;
-    const struct hr_snapshot_item
-        *items; /* each follows the last with no gap, whatever its position */
+    const struct hr_snapshot_item *items; /* with no gaps, whatever their positions */
     size_t item_count;
     /* NULL, or asked just before the last step of one that commits. A failure aborts it. */
     int (*may_commit)(void *argument);
