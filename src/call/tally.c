@@ -151,6 +151,7 @@ static bool write_reason(const struct hr_tally *tally, enum hr_reason reason,
     for (size_t i = 0; i < tally->note_count; i++) {
         clause = tally->notes[i].reason == reason ? tally->notes[i].text : clause;
     }
+    /* NOLINTNEXTLINE(clang-analyzer-security.ArrayBound): a set has only the bits of reasons. */
     write_sentence(sentence, openings[reason], clause);
     return clause != NULL || sentence[strlen(sentence) - 1] != ':';
 }

@@ -1,7 +1,7 @@
 /* The start of a run: the routes survey its sources, the planner cuts them, the routes begin. */
 #include "engine/run.h"
 #include "engine/step.h"
-#include "observe/counters.h"
+#include "headrace/stats.h"
 
 int hr_run_init(struct hr_run *run, struct hr_call *call, struct hr_extents *extents)
 {

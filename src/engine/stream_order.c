@@ -3,7 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/arith.h"
 #include "base/clock.h"
 #include "routes/pack.h"
 #include "routes/slots.h"

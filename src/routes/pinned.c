@@ -37,8 +37,8 @@ static int take(struct hr_transfer *transfer, struct hr_source *source, uint64_t
     if (transfer->ring != NULL) {
         return rule_out(transfer, HR_ALWAYS_STAGED);
     }
-    if (transfer->extents->is_scattered &&
-        (found.kernels = hr_transfer_kernels(transfer)) == NULL) {
+    found.kernels = transfer->extents->is_scattered ? hr_transfer_kernels(transfer) : NULL;
+    if (transfer->extents->is_scattered && found.kernels == NULL) {
         return rule_out(transfer, "ranges need the kernels");
     }
     if (hr_pins_find(source->file, start, end, source->facts.size, &transfer->call->settings,

@@ -64,7 +64,7 @@ int hr_draft_create_in_place(struct hr_draft *draft, const struct hr_folder *fol
                              const char *name, bool is_private)
 {
     int rc = hr_draft_create(draft, folder, name, is_private);
-    draft->is_locked = rc == 0 && lock_new(draft->fd);
+    draft->is_locked = draft->fd >= 0 && lock_new(draft->fd);
     if (rc < 0 || draft->is_locked) {
         return rc;
     }

@@ -1,9 +1,10 @@
 /* The public calls that register GPU memory. */
+#include "base/error.h"
+#include "base/settings.h"
 #include "cufile/platform.h"
 #include "cufile/registry.h"
 #include "cufile/session.h"
 #include "gpu/memory.h"
-#include "routes/cufile/cufile.h"
 
 /* Returns 1 if calls under these settings would use cuFile, which is then open. */
 static int open_if_wanted(const struct hr_settings *settings, const struct hr_context *context)
