@@ -48,7 +48,7 @@ struct hr_call {
 /* Copies the options and the settings. It must be ended, also after a failure. */
 int hr_call_init(struct hr_call *call, enum hr_direction direction, const hr_options *options);
 
-/* The same for a call that has steps, and so cannot be stream-ordered or take on_outcome. */
+/* hr_call_init for a call that has steps, and so cannot be stream-ordered or take on_outcome. */
 int hr_call_begin(struct hr_call *call, enum hr_direction direction, const hr_options *options);
 
 /*
@@ -106,9 +106,6 @@ uint64_t hr_call_progress(const struct hr_call *call);
 
 /* "read" or "write", for messages. */
 const char *hr_direction_name(enum hr_direction direction);
-
-/* Checks and copies a caller's options. Leaves `options` alone if they are NULL. */
-int hr_options_copy(const hr_options *given, hr_options *options);
 
 /* Fails unless `report` is NULL or has room for the first release's members. */
 int hr_report_check(const hr_report *report);

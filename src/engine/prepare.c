@@ -1,8 +1,7 @@
-/* The start of a run: the routes survey its sources, the planner cuts them, and the routes begin.
- */
+/* The start of a run: the routes survey its sources, the planner cuts them, the routes begin. */
 #include "engine/run.h"
 #include "engine/step.h"
-#include "observe/counters.h"
+#include "headrace/stats.h"
 
 int hr_run_init(struct hr_run *run, struct hr_call *call, struct hr_extents *extents)
 {
@@ -58,9 +57,9 @@ static int measure(const struct hr_transfer *transfer, struct hr_source *source)
     uint64_t size = 0;
     int rc = 0;
     if (transfer->extents->files == NULL) {
-        bool is_bounded =
-            transfer->call->direction == HR_READ && !hr_extents_are_on_gpu(transfer->extents);
-        rc = is_bounded ? hr_file_measure_for_read(file, source->end, &size)
+        bool is_bounded = file->mirrors == NULL && transfer->call->direction == HR_READ &&
+                          !hr_extents_are_on_gpu(transfer->extents);
+        rc = is_bounded ? hr_local_size_for_read(&file->local, source->end, &size)
                         : hr_file_measure(file, &size);
     }
     source->facts = (struct hr_source_facts){
@@ -134,6 +133,8 @@ bool hr_run_prepare(struct hr_run *run)
     }
     run->job.pool_size = transfer->pool_size;
     run->job.waits = transfer->waits;
-    hr_sharing_init(&run->sharing);
+    /* The lock is held for nanoseconds, so a brief spin beats sleeping. */
+    run->sharing = (struct hr_sharing){.lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP,
+                                       .opened = PTHREAD_COND_INITIALIZER};
     return true;
 }

@@ -3,11 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/arith.h"
 #include "base/clock.h"
-#include "engine/blocking.h"
-#include "gpu/scatter.h"
 #include "routes/pack.h"
+#include "routes/slots.h"
 
 #define QUEUEING_SPIN (100 * HR_MICROSECOND)
 
@@ -81,32 +79,29 @@ static int queue_gate(const struct hr_order *order, size_t chunk)
         bool waits = chunk == 0 || transfer->call->direction == HR_WRITE || order->tells_outcome;
         gate = waits ? HR_END_GATE : HR_NO_GATE;
     } else if (transfer->call->direction == HR_READ || chunk >= order->ring.size) {
-        /* NOLINTNEXTLINE(clang-analyzer-core.DivideZero): a transfer with copies has a slot. */
+        /* NOLINTNEXTLINE(clang-analyzer-core.DivideZero): a run with copies has a slot. */
         gate = (int)(chunk % order->ring.size);
         awaited -= transfer->call->direction == HR_WRITE ? order->ring.size : 0;
     }
     return hr_gates_queue(&order->ring.queue->gates, order->held.stream, step, gate, awaited);
 }
 
+/* Never by the kernel, whose loading would wait for the stream that is held back. */
 static int queue_copies(const struct hr_order *order, size_t index)
 {
     const struct hr_transfer *transfer = &order->run->transfer;
     const struct hr_chunk *chunk = &transfer->plan.chunks[index];
-    struct hr_range whole = {hr_chunk_skew(chunk), chunk->length, 0};
+    const struct hr_slot *slot = order->ring.slots[index % order->ring.size];
     struct hr_range *segments = NULL;
+    size_t count = 0;
     if (chunk->range_count > 0) {
-        segments = malloc(chunk->range_count * sizeof whole);
+        segments = malloc(chunk->range_count * sizeof *segments);
         if (segments == NULL) {
             return hr_fail_no_memory();
         }
+        count = hr_pack_segments(transfer, chunk, segments);
     }
-    struct hr_scatter scatter = {
-        .to_host = transfer->call->direction == HR_WRITE,
-        .host = order->ring.slots[index % order->ring.size]->memory,
-        .host_end = order->ring.slots[index % order->ring.size]->size,
-        .buffer = chunk->address,
-        .segments = segments != NULL ? segments : &whole,
-        .count = segments != NULL ? hr_pack_segments(transfer, chunk, segments) : 1};
+    struct hr_scatter scatter = hr_slot_describe(transfer, chunk, slot, segments, count);
     int rc = hr_scatter_work(&scatter).queue(&scatter, order->held.stream);
     free(segments);
     return rc;
@@ -137,7 +132,7 @@ static void queue_all(struct hr_order *order)
         hr_transfer_fail(&order->run->transfer);
         order->was_synchronised = true;
         synchronise(order);
-        /* Nor does any gate keep the next transfer's copies out of the slots. */
+        /* Nor does any gate keep the next call's copies out of the slots. */
         hr_latch_wait(&order->has_left_slots, 0, HR_NEVER);
         hr_run_tell_outcome(order->run);
     }

@@ -19,7 +19,7 @@ struct hr_fence {
 
 #define HR_FENCE_PENDING 1
 
-/* Marks the end of the work now queued on a caller's stream, for a transfer on `memory`. */
+/* Marks the end of the work now queued on a caller's stream, for a call that uses `memory`. */
 int hr_fence_after_stream(struct hr_fence *fence, void *stream, const struct hr_memory *memory);
 
 /*
@@ -45,11 +45,6 @@ int hr_fence_after_work(struct hr_fence *fence, struct hr_context *context,
  * HR_FENCE_PENDING at the deadline; otherwise the fence is clear, and its copy has stopped.
  */
 int hr_fence_wait(struct hr_fence *fence, uint64_t spin, uint64_t deadline);
-
-static inline int hr_fence_poll(struct hr_fence *fence)
-{
-    return hr_fence_wait(fence, 0, 0);
-}
 
 /* Waits with few looks, each of which costs CPU time. For a copy that has another behind it. */
 int hr_fence_wait_lazily(struct hr_fence *fence);

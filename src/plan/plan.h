@@ -59,8 +59,7 @@ struct hr_chunk {
     uint32_t joined_count;
     uint32_t range_count;
     enum hr_route_kind kind;
-    hr_route
-        route; /* what the report is expected to say; cuFile's is unverified until it has run */
+    hr_route route; /* what the report should say; cuFile's is unverified until it has run */
     bool staged;
     bool seems_cached;
     bool is_in_long_read; /* buffered, and little is wasted if the kernel reads far ahead of it */
@@ -96,11 +95,6 @@ void hr_plan_free(struct hr_plan *plan);
 bool hr_plan_wants_direct(enum hr_direction direction, const struct hr_settings *settings,
                           const struct hr_source_facts *facts, uint64_t length);
 
-static inline bool hr_plan_has_pieces(const struct hr_plan *plan)
-{
-    return plan->piece_count > plan->chunk_count;
-}
-
 /* The bytes of a chunk from mirrors that the caller asked for. */
 static inline uint64_t hr_plan_wanted(const struct hr_plan *plan, const struct hr_chunk *chunk)
 {
@@ -125,8 +119,7 @@ static inline size_t hr_chunk_skew(const struct hr_chunk *chunk)
                                             : 0;
 }
 
-/* A range lies alike within such a word in a slot and on the GPU, so the kernel moves whole words.
- */
+/* A range is aligned alike to this in its slot and on the GPU, so the kernel moves words. */
 #define HR_PACK_WORD 16
 
 /* A pack's slot holds its data, then whole blocks from O_DIRECT, then its table of segments. */

@@ -37,8 +37,8 @@ static int take(struct hr_transfer *transfer, struct hr_source *source, uint64_t
     if (transfer->ring != NULL) {
         return rule_out(transfer, HR_ALWAYS_STAGED);
     }
-    if (transfer->extents->is_scattered &&
-        (found.kernels = hr_transfer_kernels(transfer)) == NULL) {
+    found.kernels = transfer->extents->is_scattered ? hr_transfer_kernels(transfer) : NULL;
+    if (transfer->extents->is_scattered && found.kernels == NULL) {
         return rule_out(transfer, "ranges need the kernels");
     }
     if (hr_pins_find(source->file, start, end, source->facts.size, &transfer->call->settings,
@@ -73,22 +73,12 @@ static int survey(struct hr_transfer *transfer, struct hr_source *source)
     return rc != 0 ? rc : take(transfer, source, source->start, source->end);
 }
 
-static struct hr_scatter scatter_from(const struct hr_window *window, const struct hr_chunk *chunk)
-{
-    return (struct hr_scatter){.host = window->memory,
-                               .host_start = window->start,
-                               .host_end = window->end,
-                               .buffer = chunk->address};
-}
-
 /* Stays one copy ahead of the link, so that a cancellation has little to wait for. */
 static int copy_chunk(const struct hr_transfer *transfer, struct pinned *pinned,
                       const struct hr_chunk *chunk)
 {
-    struct hr_range whole = {chunk->offset, chunk->length, 0};
-    struct hr_scatter copy = scatter_from(pinned->window, chunk);
-    copy.segments = &whole;
-    copy.count = 1;
+    char *bytes = pinned->window->memory + (chunk->offset - pinned->window->start);
+    struct hr_scatter copy = hr_one_copy(false, bytes, chunk->address, chunk->length);
     struct hr_stream_work work = hr_scatter_work(&copy);
     work.role = HR_STREAM_KERNELS;
 
@@ -108,16 +98,20 @@ static int copy_chunk(const struct hr_transfer *transfer, struct pinned *pinned,
 static int gather_host_ranges(struct hr_transfer *transfer, struct pinned *pinned,
                               const struct hr_chunk *pack, struct hr_slot *slot, uint64_t *nbytes)
 {
-    struct hr_scatter scatter = scatter_from(pinned->window, pack);
-    scatter.buffer_size = transfer->extents->buffer_size;
-    scatter.segments = memcpy(slot->memory, transfer->extents->items + pack->first_range,
-                              pack->range_count * sizeof(struct hr_range));
-    scatter.count = pack->range_count;
+    struct hr_scatter scatter = {
+        .host = pinned->window->memory,
+        .host_start = pinned->window->start,
+        .host_end = pinned->window->end,
+        .buffer = pack->address,
+        .buffer_size = transfer->extents->buffer_size,
+        .segments = memcpy(slot->memory, transfer->extents->items + pack->first_range,
+                           pack->range_count * sizeof(struct hr_range)),
+        .count = pack->range_count,
+        .kernels = slot->pin_error == CUDA_SUCCESS ? pinned->kernels : NULL};
     *nbytes = 0;
     for (size_t i = 0; i < scatter.count; i++) {
         *nbytes += scatter.segments[i].length;
     }
-    scatter.kernels = slot->pin_error == CUDA_SUCCESS ? pinned->kernels : NULL;
     return hr_arena_send(&transfer->staging, slot, hr_scatter_work(&scatter));
 }
 
@@ -126,7 +120,7 @@ struct gpu_pack {
     const struct pinned *pinned;
     const struct hr_slot *slot;
     struct hr_gather job;
-    bool is_survey;
+    enum hr_gather_kernel kernel;
 };
 
 static int queue_gpu_pack(const void *argument, CUstream stream)
@@ -137,11 +131,8 @@ static int queue_gpu_pack(const void *argument, CUstream stream)
     if (rc == 0) {
         rc = hr_mapped_address(gpu_pack->slot->memory, &job.tiles);
     }
-    if (rc < 0) {
-        return rc;
-    }
-    return (gpu_pack->is_survey ? hr_kernels_survey : hr_kernels_gather)(gpu_pack->pinned->kernels,
-                                                                         &job, stream);
+    return rc < 0 ? rc
+                  : hr_kernels_launch(gpu_pack->pinned->kernels, gpu_pack->kernel, &job, stream);
 }
 
 static uint64_t address_of(const int64_t *array, size_t index)
@@ -192,7 +183,7 @@ static int gather_gpu_ranges(struct hr_transfer *transfer, struct pinned *pinned
                                  .stride = sizeof(int64_t),
                                  .uniform_length = (uint64_t)given->uniform_size,
                                  .count = pack->range_count},
-                                true};
+                                HR_SURVEY_RANGES};
     struct hr_stream_work work = {HR_STREAM_KERNELS, queue_gpu_pack, &gpu_pack};
     int rc = hr_arena_fetch(&transfer->staging, slot, work);
     if (rc == 0) {
@@ -202,7 +193,7 @@ static int gather_gpu_ranges(struct hr_transfer *transfer, struct pinned *pinned
         hr_arena_release(&transfer->staging, slot);
         return rc;
     }
-    gpu_pack.is_survey = false;
+    gpu_pack.kernel = HR_GATHER_RANGES;
     return hr_arena_send(&transfer->staging, slot, work);
 }
 

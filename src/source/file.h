@@ -23,7 +23,7 @@ struct hr_file {
     atomic_uint fork_generation;
     struct hr_local local;                   /* with mirrors, only its modes count */
     struct hr_mirrors *mirrors;              /* NULL for a local file */
-    struct hr_cufile_handle *_Atomic cufile; /* NULL until a transfer wants cuFile */
+    struct hr_cufile_handle *_Atomic cufile; /* NULL until a call wants cuFile */
     struct hr_job_group jobs;
     struct hr_arena_share staging;
     pthread_mutex_t pins_lock;
@@ -35,7 +35,7 @@ struct hr_file {
     char path[];            /* for messages */
 };
 
-/* Call before a transfer. In a forked child, forgets the parent's work on the file. */
+/* Call before any I/O. In a forked child, forgets the parent's work on the file. */
 void hr_file_claim_for_process(hr_file *file);
 
 /* Returns false if the other kind came first. */
@@ -50,9 +50,6 @@ hr_file *hr_file_stand_in(const char *name);
 
 /* As hr_file_size, with the cause alone. */
 int hr_file_measure(const hr_file *file, uint64_t *size);
-
-/* The same, where hr_local_size_for_read will do. */
-int hr_file_measure_for_read(hr_file *file, uint64_t end, uint64_t *size);
 
 /* When it was last written, in nanoseconds since 1970, or 0 if its server does not tell. */
 uint64_t hr_file_modified(const hr_file *file);

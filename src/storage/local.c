@@ -19,7 +19,7 @@
 /* The smallest staging slot must hold an aligned block. */
 #define MAX_DIRECT_ALIGNMENT (64 * HR_KIB)
 
-/* As long as libfuse lets the kernel remember a size by default. */
+/* The time for which libfuse lets the kernel remember a size by default. */
 #define SIZE_LIFETIME HR_SECOND
 
 #define DURABILITY_FLAGS (O_SYNC | O_DSYNC)
@@ -308,12 +308,6 @@ int hr_local_check_not_overwritten(struct hr_local *file)
                    (status.stx_attributes & STATX_ATTR_MOUNT_ROOT) != 0
                ? hr_fail(HR_ERROR_SYSTEM, ESTALE, "it has been overwritten since it was opened")
                : 0;
-}
-
-int hr_local_sync(const struct hr_local *file)
-{
-    /* A device may store nothing. */
-    return hr_sync_descriptor(file->fd, !file->is_regular);
 }
 
 int hr_local_reserve(const struct hr_local *file, uint64_t offset, uint64_t length)
