@@ -1,4 +1,4 @@
-"""Holds the includes to the order of folders in the first table of docs/architecture.md."""
+"""Holds the includes to the order of folders under "Layers" in docs/architecture.md."""
 
 import re
 from pathlib import Path
@@ -13,7 +13,7 @@ C_SUFFIXES = {".c", ".h", ".cu", ".cuh", ".cpp", ".hpp"}
 
 def layers():
     page = (ROOT / "docs/architecture.md").read_text()
-    table = re.search(r"(^\|.*\n)+", page, re.MULTILINE)[0]
+    table = re.search(r"(^\|.*\n)+", page.partition("## Layers")[2], re.MULTILINE)[0]
     return [ROOT / name for name in re.findall(r"^\| `(src/[^`]*)/` \|", table, re.MULTILINE)]
 
 
