@@ -51,7 +51,7 @@ class Rig:
         """With the stock package, since the way that a file is written shapes its page cache."""
         names = list(self.shapes)
         places = {
-            name: f"model-{index * shard_count // len(names) + 1:05}-of-{shard_count:05}.safetensors"
+            name: f"model-{index * shard_count // len(names):05}.safetensors"
             for index, name in enumerate(names)
         }
 
