@@ -15,8 +15,7 @@
 
 /*
  * A long read has larger pieces, as long as all threads together still work on only two slots.
- * Where the link waits for the CPU, eight cores read 1.7 times as fast in pieces of 1 MiB as of 256
- * KiB.
+ * Where the link waits for the CPU, pieces of 1 MiB are 1.7 times as fast as those of 256 KiB.
  */
 #define PIECES_PER_LONG_READ 128
 #define SHARED_SPAN (8 * HR_MIB)
