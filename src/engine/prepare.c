@@ -117,8 +117,8 @@ bool hr_run_prepare(struct hr_run *run)
 {
     struct hr_transfer *transfer = &run->transfer;
     const struct hr_plan *plan = &transfer->plan;
-    if (!run->is_surveyed) {
-        run->is_surveyed = true;
+    /* All sources are surveyed before the first plan. */
+    if (transfer->source == transfer->extents->sources) {
         survey_all(transfer);
     }
     if (hr_transfer_is_running(transfer) && plan_and_begin(transfer) < 0) {

@@ -31,7 +31,6 @@ struct hr_run {
     struct hr_transfer transfer;
     struct hr_job job;
     struct hr_sharing sharing;
-    bool is_surveyed;
     uint64_t trace_range;
 };
 
