@@ -139,17 +139,15 @@ def _slices(rig: Rig, folder: Path, repeats: int) -> dict[str, Results]:
         if len(shape) == 2
     }
     with safetensors.safe_open(folder, "pt", rig.device) as file:
-        ways: dict[str, Callable[[], Tensors]] = {
-            "get_slice for each": lambda: {n: file.get_slice(n)[key] for n, key in keys.items()}
-        }
-        if hasattr(file, "get_slices"):  # which an earlier release may lack
-            ways["get_slices"] = lambda: file.get_slices(keys)
+
+        def measure(work: Callable[[], Tensors]) -> Results:
+            return rig.repeat(lambda: rig.load(work, keys), repeats)
+
         return {
-            f"One rank's column slices, {name}": rig.repeat(
-                lambda work=work: rig.load(work, keys),  # type: ignore[misc]
-                repeats,
-            )
-            for name, work in ways.items()
+            "One rank's column slices, get_slice for each": measure(
+                lambda: {name: file.get_slice(name)[key] for name, key in keys.items()}
+            ),
+            "One rank's column slices, get_slices": measure(lambda: file.get_slices(keys)),
         }
 
 
