@@ -198,7 +198,7 @@ build/kvikio/.installed: tests/requirements-kvikio.txt
 build/toolkit/.installed: PACKAGES := 'cuda-toolkit[cccl,crt,cudart,nvcc,nvvm]==13.0.*'
 build/kvikio/.installed build/toolkit/.installed: | $(VENV)/has-pip
 	rm -rf $(@D)
-	$(BIN)/pip install --quiet --target $(@D) $(PACKAGES)
+	$(BIN)/pip install --quiet --no-warn-conflicts --target $(@D) $(PACKAGES)
 	touch $@
 
 build/peers/.installed: bench/requirements.txt | needs-venv

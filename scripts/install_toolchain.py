@@ -4,6 +4,7 @@ The compiler targets glibc 2.28, and the libraries were built for that or an old
 """
 
 import asyncio
+import os
 import sys
 from pathlib import Path
 
@@ -46,3 +47,5 @@ async def install(folder: Path) -> None:
 
 if __name__ == "__main__":
     asyncio.run(install(Path(sys.argv[1]).resolve()))
+    # rattler's threads may still touch Python objects, and crash an interpreter that shuts down.
+    os._exit(0)
