@@ -20,6 +20,8 @@ from typing import Any
 
 import baton
 
+_SCRIPTS = ("compare.py", "compare_checkpoints.py", "compare_csv.py", "compare_remote.py")
+
 
 def _run_in_turns(sites: list[Path], outputs: list[Path], command: list[str]) -> None:
     pipes = [os.pipe() for _ in sites]
@@ -66,15 +68,20 @@ def _cell(seconds: list[float]) -> str:
     return f"{middle * 1e3:.4g} ±{(high - low) / 2 / middle:.0%}"
 
 
+def _site(text: str) -> Path:
+    """Python would fall back on the installed package, and so compare that with itself."""
+    if not Path(text, "headrace").is_dir():
+        raise argparse.ArgumentTypeError(f"there is no package headrace in '{text}'")
+    return Path(text).resolve()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=2, help="how many pairs of processes")
-    parser.add_argument("old", type=Path, help="a folder with the package")
-    parser.add_argument("new", type=Path)
+    parser.add_argument("old", type=_site, help="a folder with the package")
+    parser.add_argument("new", type=_site)
     parser.add_argument("out", type=Path, help="the folder for both runs' results")
-    parser.add_argument(
-        "script", choices=("compare.py", "compare_checkpoints.py", "compare_csv.py")
-    )
+    parser.add_argument("script", choices=_SCRIPTS)
     parser.add_argument("options", nargs=argparse.REMAINDER, help="the script's own")
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
@@ -83,8 +90,9 @@ def main() -> None:
     new: dict[str, list[float]] = defaultdict(list)
     for number in range(arguments.rounds):
         # Where a process and its files land shows in its times, so each round swaps the two.
-        sides = [(arguments.old, old), (arguments.new, new)][:: -1 if number % 2 else 1]
-        outputs = [arguments.out / f"{number}-{site.name}" for site, _ in sides]
+        order = slice(None, None, -1 if number % 2 else 1)
+        sides = [(arguments.old, old), (arguments.new, new)][order]
+        outputs = [arguments.out / f"{number}-{name}" for name in ("old", "new")][order]
         _run_in_turns([site for site, _ in sides], outputs, command)
         for (_, timings), output in zip(sides, outputs, strict=True):
             for name, seconds in _read(output).items():

@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import baton
 import headrace
 import remote_memory
 from contestants import has_kvikio
@@ -77,6 +78,7 @@ class Bench:
         self.device = device
         self.size: int = arguments.size * MIB
         self.repeats: int = arguments.repeats
+        self.has_kvikio = not arguments.alone and has_kvikio()
         self.replica_rates: list[float] = arguments.rates
         self.servers = Servers(folder)
         self.path = folder / "served.bin"
@@ -151,7 +153,7 @@ class Bench:
     ) -> None:
         with self.servers.serve(self.path, link) as url:
             field = {"headrace": Entry(headrace_reader(url), self.size)}
-            finalists = self.best_kvikio(title, url, link) if has_kvikio() else {}
+            finalists = self.best_kvikio(title, url, link) if self.has_kvikio else {}
             if finalists:
                 field |= {"kvikio default": Entry(kvikio_reader(url), default_size), **finalists}
             # KvikIO starts new threads whenever their number is set.
@@ -253,6 +255,7 @@ def _parse_arguments() -> argparse.Namespace:
     parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda")
     parser.add_argument("--size", type=int, default=2048, help="of the file, in MiB")
     parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--alone", action="store_true", help="no KvikIO, and only timings in --out")
     parser.add_argument("--parts", nargs="+", choices=_PARTS, default=_PARTS)
     parser.add_argument(
         "--rates", nargs="+", type=float, default=[100, 200, 400], help="of the replicas, in MB/s"
@@ -271,9 +274,10 @@ def _parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     arguments = _parse_arguments()
+    baton.take()
     device = Device(arguments.device == "cuda")
-    peer = "KvikIO is not installed, so it is left out"
-    if has_kvikio():
+    peer = "without KvikIO"
+    if not arguments.alone and has_kvikio():
         import kvikio.defaults
 
         kvikio.defaults.set("remote_io_num_reactors", arguments.reactors)
@@ -286,7 +290,9 @@ def main() -> None:
         for part in arguments.parts:
             getattr(bench, part)()
             sys.stdout.flush()
-            raw = {"Machine": machine, **bench.raw}
+            raw: dict[str, Any] = {"Machine": machine, **bench.raw}
+            if arguments.alone:
+                raw = {title: found.get("results") for title, found in bench.raw.items()}
             arguments.out.write_text(json.dumps(raw, default=dataclasses.asdict, indent=1))
 
 

@@ -5,10 +5,12 @@ import runpy
 import shlex
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+import headrace
 import mounts
 from driver import ROOT
 from manual import DRY_MAKE, NO_DOUBLE, PAGES, blocks, shell
@@ -16,6 +18,7 @@ from manual import DRY_MAKE, NO_DOUBLE, PAGES, blocks, shell
 MANUAL = "".join(
     code for page in PAGES if page.name.startswith("performance") for code in blocks(page, "sh")
 )
+SITE = Path(headrace.__file__).parents[1]
 SMALL_PYTHON = f"{ROOT}/build/peers/bin/python {ROOT}/tests/python/small_bench.py"
 
 
@@ -46,14 +49,32 @@ def test_the_comparison_runs_on_the_host_and_draws_its_plots(cold_path):
         assert (out / plot).read_bytes().startswith(b"\x89PNG")
 
 
+def compare_release(old, out):
+    return [sys.executable, ROOT / "bench/compare_release.py", "--rounds=1", old, SITE, out]
+
+
 def test_two_installations_take_turns_on_one_file_and_are_compared(tmp_path, path, data):
     path.write_bytes(data[: 1 << 20])
-    command = [sys.executable, ROOT / "bench/compare_release.py", "--rounds=1", "a", "b", tmp_path]
+    command = compare_release(SITE, tmp_path)
     options = ["--device=cpu", f"--file={path}", "--repeats=2", f"--dir={tmp_path}"]
     parts = ["--large-mib=2", "--parts", "write", "large"]
     table = subprocess.check_output([*command, "compare.py", *options, *parts], text=True)
     assert table.splitlines()[2].startswith("| Write and sync, 1 MiB, headrace |")
     assert path.read_bytes() == data[: 1 << 20]
+
+
+def test_two_installations_are_compared_on_remote_reads(tmp_path):
+    options = ["--device=cpu", "--size=2", "--repeats=2", f"--dir={tmp_path}", "--parts=loopback"]
+    command = [*compare_release(SITE, tmp_path), "compare_remote.py", *options]
+    (row,) = subprocess.check_output(command, text=True).splitlines()[2:]
+    assert row.startswith("| Plain loopback, headrace |")
+
+
+def test_a_folder_without_the_package_is_not_compared(tmp_path):
+    command = [*compare_release(tmp_path, tmp_path), "compare.py"]
+    run = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert run.returncode == 2
+    assert f"there is no package headrace in '{tmp_path}'" in run.stderr
 
 
 def test_the_comparison_of_cold_reads_runs_on_the_host(tmp_path, mount):
