@@ -1,9 +1,11 @@
 #include "base/text.h"
 
+#include <fcntl.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/arith.h"
@@ -126,18 +128,26 @@ void hr_text_format(struct hr_text *text, const char *format, ...)
     free(added);
 }
 
-int hr_text_read(struct hr_text *text, int fd, size_t most)
+int hr_text_read_file(struct hr_text *text, const char *path, size_t most)
 {
+    /* Opening a FIFO would wait, and a device may never end. */
+    struct stat status;
+    if (stat(path, &status) == 0 && !S_ISREG(status.st_mode)) {
+        return EINVAL;
+    }
+    int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    int errnum = fd < 0 ? errno : 0;
     char bytes[4096];
-    ssize_t count;
-    do {
+    for (ssize_t count = 1; errnum == 0 && count > 0;) {
         count = TEMP_FAILURE_RETRY(read(fd, bytes, sizeof bytes));
-        if (count < 0) {
-            return errno;
-        }
-        hr_text_append(text, bytes, (size_t)count);
-    } while (count > 0 && text->length < most && !text->has_failed);
-    return 0;
+        errnum = count < 0 ? errno : (text->length + (size_t)count > most ? EFBIG : 0);
+        hr_text_append(text, bytes, errnum == 0 ? (size_t)count : 0);
+        errnum = text->has_failed ? ENOMEM : errnum;
+    }
+    if (fd >= 0) {
+        close(fd);
+    }
+    return errnum;
 }
 
 void hr_text_pad(struct hr_text *text, size_t alignment, size_t short_by)

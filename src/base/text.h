@@ -38,9 +38,8 @@ void hr_text_add_number(struct hr_text *text, uint64_t number);
 void hr_text_format(struct hr_text *text, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
-/* Adds the rest of a file, but stops once the text has `most` bytes or more. Gives an errno or 0.
- */
-int hr_text_read(struct hr_text *text, int fd, size_t most);
+/* Adds a regular file. Gives 0 or an errno: EINVAL for another kind, EFBIG past `most` bytes. */
+int hr_text_read_file(struct hr_text *text, const char *path, size_t most);
 
 /* Adds spaces until the length is `short_by` less than a multiple of `alignment`. */
 void hr_text_pad(struct hr_text *text, size_t alignment, size_t short_by);

@@ -1,13 +1,10 @@
 #include "cufile/config.h"
 
-#include <fcntl.h>
 #include <json-c/json.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include "base/arith.h"
 #include "base/error.h"
@@ -41,27 +38,6 @@ static int fail_at(const struct config_file *file, const char *place, const char
     const char *shown = file->path + (length - hr_min(length, MAX_SHOWN_PATH));
     return hr_fail(HR_ERROR_ROUTE, ENOTSUP, "%s%s, line %u: %s", shown != file->path ? "..." : "",
                    shown, line, cause);
-}
-
-static int fail_to_read(const struct config_file *file, const char *cause)
-{
-    return hr_fail(HR_ERROR_ROUTE, ENOTSUP, "%s cannot be read: %s", file->path, cause);
-}
-
-static int read_text(int fd, struct config_file *file, size_t *length)
-{
-    struct stat status;
-    if (fstat(fd, &status) < 0) {
-        return fail_to_read(file, hr_errno_text(errno));
-    }
-    if (!S_ISREG(status.st_mode) || (uint64_t)status.st_size > MAX_FILE_SIZE) {
-        return fail_to_read(file, "it is not a regular file of at most 1 MiB");
-    }
-    struct hr_text text = {0};
-    int errnum = hr_text_read(&text, fd, MAX_FILE_SIZE);
-    file->text = text.data;
-    *length = text.length;
-    return errnum != 0 ? fail_to_read(file, hr_errno_text(errnum)) : hr_text_check(&text);
 }
 
 static char *skip_string(char *quote)
@@ -127,15 +103,15 @@ static int parse(struct config_file *file, size_t length)
 /* Keeps `path`. An error names it, with the line if it is malformed. Free it in every case. */
 static int read_file(const char *path, struct config_file *file)
 {
-    *file = (struct config_file){.path = path};
-    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (fd < 0) {
-        return errno == ENOENT || errno == ENOTDIR ? 0 : fail_to_read(file, hr_errno_text(errno));
+    struct hr_text text = {0};
+    int errnum = hr_text_read_file(&text, path, MAX_FILE_SIZE);
+    *file = (struct config_file){.path = path, .text = text.data};
+    if (errnum == 0 || errnum == ENOENT || errnum == ENOTDIR) {
+        return errnum == 0 ? parse(file, text.length) : 0;
     }
-    size_t length = 0;
-    int rc = read_text(fd, file, &length);
-    close(fd);
-    return rc < 0 ? rc : parse(file, length);
+    return hr_fail(HR_ERROR_ROUTE, ENOTSUP, "%s cannot be read: %s", path,
+                   errnum == EINVAL || errnum == EFBIG ? "it is not a regular file of at most 1 MiB"
+                                                       : hr_errno_text(errnum));
 }
 
 /* Fails, saying on which line the dotted `key` stands and what it must be. */

@@ -78,7 +78,7 @@ static int list(struct hr_store *store, const char *prefix, enum hr_listing_kind
                 struct hr_listing *listing)
 {
     struct visit visit = {store->folder->fd, prefix, kind, listing, 0};
-    int rc = kind == HR_LIST_UPLOADS ? 0 : hr_folder_visit(store->folder, visit_name, &visit);
+    int rc = kind == HR_LIST_UPLOADS ? 0 : hr_visit_folder(visit.folder, ".", visit_name, &visit);
     if (visit.count >= NAMES_PER_SAVE) {
         slot_of(store)->address = store->address;
         slot_of(store)->saves_until_listing = visit.count / NAMES_PER_SAVE;

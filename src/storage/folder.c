@@ -23,13 +23,13 @@ static int open_folder(const char *path, struct hr_folder *folder)
 }
 
 /* A new folder's own name must be durable too, or a power cut loses all that is in it. */
-static int make_one_folder(const char *path, bool syncs)
+static int make_one_folder(const char *path, mode_t mode, bool syncs)
 {
     struct stat status;
     if (stat(path, &status) == 0) {
         return 0;
     }
-    if (mkdir(path, 0777) < 0 && errno != EEXIST) {
+    if (mkdir(path, mode) < 0 && errno != EEXIST) {
         return hr_fail_errno(errno);
     }
     char parent_path[PATH_MAX + sizeof "/.."];
@@ -43,7 +43,7 @@ static int make_one_folder(const char *path, bool syncs)
     return rc;
 }
 
-static int make_folders(const char *path, bool syncs)
+int hr_make_folders(const char *path, mode_t mode, bool syncs)
 {
     char prefix[PATH_MAX];
     size_t length = strlen(path);
@@ -51,7 +51,7 @@ static int make_folders(const char *path, bool syncs)
     for (size_t end = 1; rc == 0 && end <= length; end++) {
         if (end == length || path[end] == '/') {
             *(char *)mempcpy(prefix, path, end) = '\0';
-            rc = make_one_folder(prefix, syncs);
+            rc = make_one_folder(prefix, mode, syncs);
         }
     }
     return rc;
@@ -62,7 +62,7 @@ int hr_folder_open(struct hr_folder *folder, const char *path, bool makes, bool 
     *folder = (struct hr_folder){.fd = -1, .syncs = syncs};
     int rc = open_folder(path, folder);
     if (rc == -ENOENT && makes) {
-        rc = make_folders(path, syncs);
+        rc = hr_make_folders(path, ACCESSPERMS, syncs);
         rc = rc < 0 ? rc : open_folder(path, folder);
     }
     if (rc == 0) {
@@ -83,12 +83,17 @@ void hr_folder_close(const struct hr_folder *folder)
     }
 }
 
-int hr_folder_visit(const struct hr_folder *folder, int (*visit)(void *argument, const char *name),
+int hr_visit_folder(int at, const char *path, int (*visit)(void *argument, const char *name),
                     void *argument)
 {
-    DIR *names = opendir(folder->path);
+    int fd = openat(at, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    DIR *names = fd >= 0 ? fdopendir(fd) : NULL;
     if (names == NULL) {
-        return hr_fail_errno(errno);
+        int rc = hr_fail_errno(errno);
+        if (fd >= 0) {
+            close(fd);
+        }
+        return rc;
     }
     int rc = 0;
     while (rc == 0) {

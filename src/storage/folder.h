@@ -4,6 +4,7 @@
 
 #include <limits.h>
 #include <stdbool.h>
+#include <sys/types.h>
 
 struct hr_folder {
     int fd;
@@ -20,8 +21,11 @@ void hr_folder_close(const struct hr_folder *folder);
 /* Makes the changes to its names durable. */
 int hr_folder_sync(const struct hr_folder *folder);
 
-/* Calls `visit` with each name until that fails. */
-int hr_folder_visit(const struct hr_folder *folder, int (*visit)(void *argument, const char *name),
+/* Creates the folder and its parents if missing. With `syncs`, their names are made durable. */
+int hr_make_folders(const char *path, mode_t mode, bool syncs);
+
+/* Calls `visit` with each name in the folder until that fails. `at` is as for openat(2). */
+int hr_visit_folder(int at, const char *path, int (*visit)(void *argument, const char *name),
                     void *argument);
 
 /* Gives "", which no call finds, if the result is too long. */

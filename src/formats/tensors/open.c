@@ -1,13 +1,15 @@
 /* Finds a checkpoint's files from the path that was given. */
-#include <dirent.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "formats/tensors/candidate.h"
 #include "formats/tensors/names.h"
 #include "headrace/remote.h"
 #include "remote/http/url.h"
+#include "storage/folder.h"
 
 /* A save that changes the checkpoint's form can make one look at the folder miss both. */
 #define FOLDER_ATTEMPTS 3
@@ -50,29 +52,42 @@ static bool is_named_like_a_shard(const char *name)
            of[4] <= '9';
 }
 
-static int choose_in_folder(DIR *folder, char name[NAME_MAX + 1])
+struct choice {
+    enum preference best;
+    size_t count; /* of the names with that preference */
+    char name[NAME_MAX + 1];
+};
+
+static int consider(void *argument, const char *name)
 {
-    enum preference best = NOT_A_CHECKPOINT;
-    size_t count = 0;
-    for (const struct dirent *entry; (entry = readdir(folder)) != NULL;) {
-        enum preference preference = preference_of(entry->d_name);
-        if (preference < best) {
-            best = preference;
-            count = 0;
-            snprintf(name, NAME_MAX + 1, "%s", entry->d_name);
-        }
-        count += preference == best;
+    struct choice *choice = argument;
+    enum preference preference = preference_of(name);
+    if (preference < choice->best) {
+        *choice = (struct choice){.best = preference};
+        snprintf(choice->name, sizeof choice->name, "%s", name);
     }
-    if (best == NOT_A_CHECKPOINT) {
+    choice->count += preference == choice->best;
+    return 0;
+}
+
+static int choose_in_folder(const char *folder, struct choice *choice)
+{
+    *choice = (struct choice){.best = NOT_A_CHECKPOINT};
+    int rc = hr_visit_folder(AT_FDCWD, folder, consider, choice);
+    if (rc < 0) {
+        return rc;
+    }
+    if (choice->best == NOT_A_CHECKPOINT) {
         return hr_fail(HR_ERROR_SYSTEM, ENOENT, "the folder has no safetensors file or index");
     }
-    if (best == OTHER_FILE && is_named_like_a_shard(name)) {
-        return hr_fail_format("the folder has shards such as '%s', but no index", name);
+    if (choice->best == OTHER_FILE && is_named_like_a_shard(choice->name)) {
+        return hr_fail_format("the folder has shards such as '%s', but no index", choice->name);
     }
-    return count == 1 ? 0
-                      : hr_fail_argument(
-                            "the folder has %zu checkpoints, such as '%s'; give the path of one",
-                            count, name);
+    return choice->count == 1
+               ? 0
+               : hr_fail_argument(
+                     "the folder has %zu checkpoints, such as '%s'; give the path of one",
+                     choice->count, choice->name);
 }
 
 static int open_file(const char *path, const struct hr_tensor_format *format,
@@ -106,25 +121,23 @@ static int open_either(const char *folder, const char *name, const struct hr_ten
 static int open_local(const char *path, const struct hr_tensor_format *format,
                       hr_checkpoint **opened)
 {
-    DIR *folder = format->has_index ? opendir(path) : NULL;
-    if (folder == NULL) {
+    struct stat status;
+    if (!format->has_index || stat(path, &status) < 0 || !S_ISDIR(status.st_mode)) {
         return open_file(path, format, opened);
     }
     int rc = -ENOENT;
     for (int attempt = 0; (rc == -ENOENT || rc == -EBADMSG) && attempt < FOLDER_ATTEMPTS;
          attempt++) {
-        char name[NAME_MAX + 1];
-        rewinddir(folder);
-        if (choose_in_folder(folder, name) < 0) {
+        struct choice choice;
+        if (choose_in_folder(path, &choice) < 0) {
             rc = hr_fail_during("open", path);
             continue;
         }
-        rc = open_either(path, name, format, opened);
+        rc = open_either(path, choice.name, format, opened);
         if (rc != -ENOENT) {
             break;
         }
     }
-    closedir(folder);
     return rc;
 }
 

@@ -6,7 +6,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/arith.h"
@@ -69,20 +68,9 @@ char *hr_survey_bytes(struct hr_survey *survey, const char *folder, const char *
                       size_t *length)
 {
     /* Containers hide files by covering them with /dev/null, which must not pass for empty. */
-    const char *path = path_of(survey, folder, name);
-    struct stat status;
-    if (stat(path, &status) < 0 || !S_ISREG(status.st_mode)) {
-        return NULL;
-    }
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0) {
-        return NULL;
-    }
     struct hr_text text = {0};
-    bool is_whole = hr_text_read(&text, fd, MAX_FILE_SIZE) == 0 && text.length < MAX_FILE_SIZE;
-    close(fd);
-    survey->out_of_memory |= text.has_failed;
-    if (!is_whole || text.has_failed) {
+    if (hr_text_read_file(&text, path_of(survey, folder, name), MAX_FILE_SIZE) != 0) {
+        survey->out_of_memory |= text.has_failed;
         free(text.data);
         return NULL;
     }

@@ -1,6 +1,5 @@
 #include "remote/cache/folder.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -13,6 +12,7 @@
 #include "base/array.h"
 #include "base/error.h"
 #include "base/settings.h"
+#include "storage/folder.h"
 
 /* The number is the format's version. */
 #define SUFFIX ".headrace1"
@@ -43,23 +43,9 @@ struct copy {
 
 int hr_cache_folder_open(struct hr_cache_folder *folder, const char *path)
 {
-    char prefix[PATH_MAX];
-    size_t length = strnlen(path, PATH_MAX - 1);
-    int flags = O_PATH | O_DIRECTORY | O_CLOEXEC;
-    folder->fd = open(path, flags);
-    if (folder->fd < 0 && errno == ENOENT) {
-        for (size_t end = 1; end <= length; end++) {
-            if (end < length && path[end] != '/') {
-                continue;
-            }
-            *(char *)mempcpy(prefix, path, end) = '\0';
-            if (access(prefix, F_OK) < 0 && mkdir(prefix, S_IRWXU) < 0 && errno != EEXIST) {
-                return hr_fail_errno(errno);
-            }
-        }
-        folder->fd = open(path, flags);
-    }
-    return folder->fd < 0 ? hr_fail_errno(errno) : 0;
+    int rc = hr_make_folders(path, S_IRWXU, false);
+    folder->fd = rc == 0 ? open(path, O_PATH | O_DIRECTORY | O_CLOEXEC) : -1;
+    return rc == 0 && folder->fd < 0 ? hr_fail_errno(errno) : rc;
 }
 
 /* What follows a digest and `separator`. NULL if `text` is NULL or does not start with them. */
@@ -175,41 +161,29 @@ static uint64_t reserved_bytes(int ledger)
     return bytes;
 }
 
-static int list_copies(const struct hr_cache_folder *folder, const char *name,
-                       struct hr_array *copies)
+struct listing {
+    int folder;
+    const char *name; /* of the copy that needs room */
+    struct hr_array copies;
+};
+
+static int add_copy(void *argument, const char *name)
 {
-    int fd = openat(folder->fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    DIR *listing = fd >= 0 ? fdopendir(fd) : NULL;
-    if (listing == NULL) {
-        int rc = hr_fail_errno(errno);
-        if (fd >= 0) {
-            close(fd);
-        }
-        return rc;
+    struct listing *listing = argument;
+    struct stat status;
+    if (!names_a_copy(name) || fstatat(listing->folder, name, &status, AT_SYMLINK_NOFOLLOW) < 0 ||
+        !S_ISREG(status.st_mode) || status.st_uid != geteuid()) {
+        return 0;
     }
-    size_t identity_length = strcspn(name, "-") + 1;
-    uid_t user = geteuid();
-    const struct dirent *entry;
-    while (errno = 0, (entry = readdir(listing)) != NULL) {
-        struct stat status;
-        if (!names_a_copy(entry->d_name) ||
-            fstatat(fd, entry->d_name, &status, AT_SYMLINK_NOFOLLOW) < 0 ||
-            !S_ISREG(status.st_mode) || status.st_uid != user) {
-            continue;
-        }
-        struct copy *copy = hr_array_add(copies, sizeof *copy);
-        if (copy == NULL) {
-            errno = ENOMEM;
-            break;
-        }
-        snprintf(copy->name, sizeof copy->name, "%s", entry->d_name);
-        copy->bytes = hr_max((uint64_t)status.st_blocks * S_BLKSIZE, LEAST_FILE_BYTES);
-        copy->used_at =
-            strncmp(copy->name, name, identity_length) == 0 ? 0 : hr_nanoseconds(status.st_mtim);
+    struct copy *copy = hr_array_add(&listing->copies, sizeof *copy);
+    if (copy == NULL) {
+        return hr_fail_no_memory();
     }
-    int rc = errno != 0 ? hr_fail_errno(errno) : 0;
-    closedir(listing);
-    return rc;
+    bool is_same_object = strncmp(name, listing->name, strcspn(name, "-") + 1) == 0;
+    snprintf(copy->name, sizeof copy->name, "%s", name);
+    copy->bytes = hr_max((uint64_t)status.st_blocks * S_BLKSIZE, LEAST_FILE_BYTES);
+    copy->used_at = is_same_object ? 0 : hr_nanoseconds(status.st_mtim);
+    return 0;
 }
 
 static int compare_use(const void *left, const void *right)
@@ -247,8 +221,10 @@ static int measure_and_evict(const struct hr_cache_folder *folder, int fd, const
     /* Before the listing, so that bytes which are being written count twice rather than never. */
     uint64_t reserved = reserved_bytes(fd);
     struct statvfs space;
-    struct hr_array copies = {0};
-    int rc = fstatvfs(fd, &space) < 0 ? hr_fail_errno(errno) : list_copies(folder, name, &copies);
+    struct listing listing = {.folder = folder->fd, .name = name};
+    int rc = fstatvfs(fd, &space) < 0 ? hr_fail_errno(errno)
+                                      : hr_visit_folder(folder->fd, ".", add_copy, &listing);
+    struct hr_array copies = listing.copies;
     if (rc == 0) {
         uint64_t stored = LEAST_FILE_BYTES;
         for (size_t i = 0; i < copies.count; i++) {

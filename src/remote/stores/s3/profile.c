@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <pwd.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/error.h"
@@ -51,24 +50,16 @@ static void expand_home(struct hr_text *path, char *text)
 
 static int read_text(const char *path, struct hr_text *text)
 {
+    int errnum = hr_text_read_file(text, path, SIZE_MAX);
     /* A container's user often may not look into the home folder, which then has nothing for it. */
-    struct stat status;
-    if (stat(path, &status) < 0) {
-        return errno == ENOENT || errno == ENOTDIR || errno == EACCES ? 0 : hr_fail_errno(errno);
-    }
-    if (!S_ISREG(status.st_mode)) {
+    if (errnum == ENOENT || errnum == ENOTDIR || errnum == EINVAL ||
+        (errnum == EACCES && faccessat(AT_FDCWD, path, F_OK, AT_EACCESS) < 0)) {
         return 0;
     }
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0) {
-        return hr_fail_errno(errno);
+    if (errnum != 0) {
+        return hr_fail_errno(errnum);
     }
-    int errnum = hr_text_read(text, fd, SIZE_MAX);
-    int rc = errnum != 0 ? hr_fail_errno(errnum) : hr_text_check(text);
-    close(fd);
-    return rc == 0 && text->length > 0 && strlen(text->data) < text->length
-               ? hr_fail_argument("it is not text")
-               : rc;
+    return strlen(text->data) < text->length ? hr_fail_argument("it is not text") : 0;
 }
 
 static int read_file(const char *variable, const char *usual, struct hr_ini *ini)
