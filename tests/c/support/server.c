@@ -9,7 +9,7 @@
 
 #define MAX_HEADERS 4096
 #define MAX_PARTS 8
-#define UPLOAD_ID "uploadId=a%2Bb"
+#define UPLOAD_ID "uploadId=a%2Bb%26c"
 
 /* The server keeps each until it stops, so that a reply needs no lock. */
 struct blob {
@@ -210,7 +210,7 @@ static struct reply answer(struct server *server, const struct request *request)
     }
     if (strstr(text, "?uploads") != NULL) {
         server->counts.open_uploads++;
-        return reply_of(200, "<Result><UploadId>a+b</UploadId></Result>");
+        return reply_of(200, "<Result><UploadId>a+b&amp;c</UploadId></Result>");
     }
     bool is_put = strncmp(text, "PUT ", strlen("PUT ")) == 0;
     if (is_put && strstr(text, "partNumber=") == NULL) {

@@ -82,6 +82,11 @@ static int read_element(struct span within, const char *name, struct hr_text *te
     return at != NULL ? hr_text_check(text) : fail_malformed();
 }
 
+int hr_s3_read_element(const char *xml, const char *name, struct hr_text *text)
+{
+    return read_element((struct span){xml, strchr(xml, '\0')}, name, text);
+}
+
 static int read_time(struct span within, const char *name, uint64_t *time)
 {
     struct span content;

@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "remote/http/url.h"
+#include "remote/stores/s3/listing.h"
 
 /* S3 takes up to 10,000 parts of 5 MiB to 5 GiB. */
 #define MAX_PARTS 10000
@@ -50,21 +51,25 @@ static void count_and_clear(struct hr_multipart *upload, struct hr_exchange *exc
     hr_reply_clear(&exchange->reply);
 }
 
+static int name_upload(struct hr_text *parameters, const char *id)
+{
+    hr_text_add(parameters, "uploadId=");
+    hr_url_add(parameters, id, HR_ESCAPE_VALUE);
+    return hr_text_check(parameters);
+}
+
 static int create(struct hr_multipart *upload, const struct hr_cancel_check *cancel)
 {
     struct text_exchange post = post_of(upload, "uploads=", "");
-    const char *id = NULL;
-    size_t length = 0;
+    struct hr_text id = {0};
     int rc = hr_exchange_run(&post.exchange, cancel);
+    const char *xml = post.exchange.reply.text.data;
     if (rc == 0 &&
-        (!hr_reply_element(&post.exchange.reply, "UploadId", &id, &length) || length == 0)) {
+        (xml == NULL || hr_s3_read_element(xml, "UploadId", &id) < 0 || id.length == 0)) {
         rc = hr_fail(HR_ERROR_SYSTEM, EPROTO, "the server gave the upload no UploadId");
     }
-    if (rc == 0) {
-        hr_text_add(&upload->id, "uploadId=");
-        hr_url_append(&upload->id, id, id + length, HR_ESCAPE_VALUE);
-        rc = hr_text_check(&upload->id);
-    }
+    rc = rc != 0 ? rc : name_upload(&upload->id, id.data);
+    free(id.data);
     count_and_clear(upload, &post.exchange);
     return rc;
 }
@@ -220,11 +225,7 @@ int hr_object_delete(struct hr_object *object, const char *upload,
                      const struct hr_cancel_check *cancel)
 {
     struct hr_text parameters = {0};
-    if (upload != NULL) {
-        hr_text_add(&parameters, "uploadId=");
-        hr_url_add(&parameters, upload, HR_ESCAPE_VALUE);
-    }
-    int rc = hr_text_check(&parameters);
+    int rc = upload != NULL ? name_upload(&parameters, upload) : 0;
     rc = rc < 0
              ? rc
              : send_delete(object, settings, parameters.data, (struct patience){deadline, cancel});
