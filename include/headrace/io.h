@@ -2,8 +2,9 @@
  * Moves bytes between files and any memory: device, managed, pinned or pageable.
  *
  * Ordering. A transfer on memory that CUDA knows starts after the work already queued on one
- * stream: the one in its options, or else the legacy default stream. It waits for no other stream.
- * Once it completes, its data is visible to all of them.
+ * stream: the one in its options, or else the legacy default stream. It waits for other streams
+ * only to unpin memory (pin.h, tensors.h, prefer=low_cpu), or to load the kernel for a context's
+ * first ranges. Once it completes, its data is visible to all streams.
  *
  * Completion. A refused submit never completes. An accepted one completes exactly once, and after
  * that nothing touches its memory, also when it failed or was cancelled. The bytes that a failed

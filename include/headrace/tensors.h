@@ -1,6 +1,8 @@
 /*
  * Checkpoints: safetensors files, their sharded indexes, and .npy. Ordering and completion are as
- * in io.h, but nothing here can be stream-ordered.
+ * in io.h, but nothing here can be stream-ordered. With four threads or fewer, a safetensors load
+ * of 64 MiB or more pins on the fly, and so waits for all work on its GPU. That work must not wait
+ * for the load, unless pin_limit is set to 1MiB, which makes every load copy.
  *
  * Names and metadata are UTF-8, in which the bytes C0 80 stand for U+0000.
  */

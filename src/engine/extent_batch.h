@@ -13,7 +13,7 @@
 /* The list's buffer starts below every allocation, so that no position ever has to change. */
 #define HR_BATCH_ORIGIN ((uintptr_t)4096)
 
-/* Zero at first, but for the call and the list's `path`, `is_model` and `working_set`. */
+/* Zero at first, but for the call and what the list should say about all its extents. */
 struct hr_extent_batch {
     struct hr_call *call;
     struct hr_extents extents;

@@ -34,7 +34,8 @@ struct hr_extents {
     const uint64_t *seams;
     size_t seam_count;
     bool is_scattered;    /* small extents should be packed together */
-    bool is_model;        /* the load of a checkpoint, which may wait for the GPU's other work */
+    bool has_tensors;     /* though scattered, it is likely to have long stretches */
+    bool is_model;        /* its load may wait for the GPU's other work, where that is faster */
     uint64_t working_set; /* the size of all the files that are read with these, or 0 */
     hr_file_list *files;  /* if not NULL, the extents are all of these files, one each */
 

@@ -3,7 +3,7 @@
  * thread at a time drives the windows, and any others stage the same route's chunks beside it.
  *
  * Unpinning waits for all work on the GPU, and holds up other threads' calls to CUDA meanwhile. So
- * without prefer=low_cpu only the load of a checkpoint uses windows, and only while they pay.
+ * without prefer=low_cpu only the load of a model uses windows, and only while they pay.
  */
 #include "gpu/scatter.h"
 #include "observe/trace.h"
@@ -65,9 +65,9 @@ static int survey(struct hr_transfer *transfer, struct hr_source *source)
     if (call->settings.prefer != HR_PREFER_LOW_CPU) {
         source->facts.windows =
             suits_a_load(transfer, source) ? HR_WINDOWS_BESIDE_STAGING : HR_WINDOWS_NEVER;
-    } else if (extents->is_scattered && !extents->is_model) {
+    } else if (extents->is_scattered && !extents->has_tensors) {
         return 0;
-    } else if (transfer->ring != NULL) {
+    } else if (transfer->slot_ring != NULL) {
         /* Unpinning would wait for the very stream that waits for us. */
         hr_tally_note(&call->tally, HR_REASON_RESIDENT_REFUSED, HR_ALWAYS_STAGED);
     } else {

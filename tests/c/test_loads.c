@@ -69,6 +69,43 @@ static void few_threads_pin_a_model_on_the_fly(void **state)
     assert_true(report_mentions(&report, "few cores"));
 }
 
+static void one_array_is_read_while_the_gpu_is_busy_with_other_work(void **state)
+{
+    (void)state;
+    struct sample sample = sample_create(70 * HR_MIB);
+    struct place own = place_create();
+    hr_tensor tensor = HR_TENSOR_INIT;
+    tensor.rank = 1;
+    tensor.shape = (int64_t[]){(int64_t)sample.size};
+    tensor.nbytes = sample.size;
+    tensor.data = sample.bytes;
+    hr_contents contents = {sizeof contents, HR_FORMAT_NPY, &tensor, 1, .flags = HR_NO_SYNC};
+    assert_ok(hr_configure("cache", "keep"));
+    assert_ok(hr_configure("threads", "2"));
+    assert_ok(hr_save(own.path, &contents, NULL, NULL));
+
+    hr_checkpoint *array;
+    assert_ok(hr_checkpoint_open(own.path, HR_FORMAT_NPY, &array));
+    struct memory memory = memory_create(PLAIN, sample.size);
+    hr_tensor_read read = {sizeof read, .buffer = memory.data, .capacity = memory.size};
+    CUstream other = stream_create(CU_STREAM_NON_BLOCKING);
+    hr_request *request;
+    stream_hold(other);
+    assert_ok(hr_submit_read_tensors(array, &read, 1, NULL, &request));
+    int rc = hr_request_wait(request, 30, NULL);
+    stream_release();
+    assert_ok(hr_request_wait(request, HR_FOREVER, NULL));
+    assert_int_equal(rc, 0);
+    assert_memory_holds(&memory, sample.bytes);
+
+    hr_request_free(request);
+    hr_checkpoint_close(array);
+    assert_cuda(cuStreamDestroy(other));
+    memory_destroy(&memory);
+    place_destroy(&own);
+    sample_destroy(&sample);
+}
+
 static void a_file_that_is_shortened_under_a_window_is_an_error(void **state)
 {
     (void)state;
@@ -133,6 +170,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(a_column_is_gathered_from_a_mapping_unless_that_is_refused),
         TEST(a_file_that_is_shortened_under_a_window_is_an_error),
+        TEST(one_array_is_read_while_the_gpu_is_busy_with_other_work),
         TEST(many_threads_copy_a_model_and_pin_none_of_it),
         TEST(low_cpu_pins_a_model_whatever_the_threads),
         TEST(a_model_that_cannot_be_pinned_is_copied),

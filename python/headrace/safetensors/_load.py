@@ -36,6 +36,7 @@ def load_file(
     `device` is "cuda", "cuda:N", N or "cpu". Left out, it is the current GPU, or the host where
     there is none. `framework` is "torch", "cupy", "jax" or "numpy". `names` picks tensors.
     `progress` is True for a bar on stderr, or a function of the bytes done and the total.
+    On four cores or fewer, a large load waits for all work on its GPU, unless pin_limit is 1MiB.
     Thread-safe.
 
     With `pack_small`, PyTorch's GPU tensors of up to 1 MiB are views that share memory, which is

@@ -147,7 +147,8 @@ static int move_all(struct hr_call *call, const struct load *load)
 {
     struct hr_extent_batch batch = {.call = call,
                                     .extents = {.path = load->checkpoint->path,
-                                                .is_model = true,
+                                                .has_tensors = true,
+                                                .is_model = load->checkpoint->is_model,
                                                 .working_set = load->checkpoint->size}};
     int rc = 0;
     for (const struct read *read = load->reads; rc == 0 && read < load->reads + load->count;
