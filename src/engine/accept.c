@@ -99,6 +99,6 @@ int hr_conclude(struct hr_accepted *accepted, hr_report *report)
     hr_call_end(&accepted->call, 0, report);
     hr_run_count(&accepted->run);
     hr_extents_free(&accepted->extents);
-    /* Only now, since the log's handler may have called the library. */
+    /* This sets the thread's error again, which the log's handler may have replaced. */
     return hr_call_status(&accepted->call);
 }

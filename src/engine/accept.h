@@ -16,7 +16,7 @@ struct hr_arguments {
     hr_file_list *files; /* in place of the offset and the ranges */
 };
 
-/* It must stay where it is. */
+/* Its members point at each other, so it must not be copied. */
 struct hr_accepted {
     struct hr_call call;
     struct hr_extents extents;
@@ -40,7 +40,7 @@ struct hr_held_stream {
 int hr_accept(struct hr_accepted *accepted, const struct hr_arguments *arguments,
               struct hr_held_stream *held);
 
-/* The memory whose stream it follows. Host memory still follows the one that makes its offsets. */
+/* The memory whose stream a call follows: its buffer, or its ranges if only they are on a GPU. */
 const struct hr_memory *hr_ordered_memory(const struct hr_extents *extents);
 
 /* Lets exit() stop it, until hr_exit_guard_remove. */

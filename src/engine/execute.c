@@ -37,10 +37,10 @@ static bool claim_one(struct hr_transfer *transfer, struct hr_chunk_batch *batch
     while (claimed == NULL && index < transfer->plan.chunk_count &&
            hr_transfer_is_running(transfer) && may_join(batch, &transfer->plan.chunks[index])) {
         const struct hr_chunk *chunk = &transfer->plan.chunks[index];
-        if (chunk->staged && (slot == NULL || transfer->ring != NULL)) {
+        if (chunk->staged && (slot == NULL || transfer->slot_ring != NULL)) {
             uint64_t deadline = batch->count == 0 ? hr_now() + HR_SLOT_PATIENCE : 0;
-            if (transfer->ring != NULL) {
-                slot = hr_slot_ring_await(transfer->ring, index, deadline);
+            if (transfer->slot_ring != NULL) {
+                slot = hr_slot_ring_await(transfer->slot_ring, index, deadline);
             } else if (hr_arena_acquire(&transfer->staging, deadline, &slot) < 0) {
                 hr_transfer_fail(transfer);
             }
@@ -52,7 +52,7 @@ static bool claim_one(struct hr_transfer *transfer, struct hr_chunk_batch *batch
             claimed = chunk;
         }
     }
-    if (slot != NULL && transfer->ring == NULL && (claimed == NULL || !claimed->staged)) {
+    if (slot != NULL && transfer->slot_ring == NULL && (claimed == NULL || !claimed->staged)) {
         hr_arena_release(&transfer->staging, slot);
         slot = NULL;
     }
@@ -67,7 +67,7 @@ static void claim_batch(struct hr_transfer *transfer, struct hr_chunk_batch *bat
 {
     batch->count = 0;
     bool grows = claim_one(transfer, batch) && is_batchable(batch->chunks[0]) &&
-                 hr_transfer_uses_ring(transfer);
+                 hr_transfer_uses_io_uring(transfer);
     while (grows && batch->count < transfer->plan.batch) {
         grows = claim_one(transfer, batch);
     }
@@ -206,8 +206,8 @@ bool hr_run_advance(struct hr_run *run)
 /* Whether its next chunk waits for a slot that a stalled thread on the same file has. */
 static bool is_stuck(const struct hr_transfer *transfer)
 {
-    return transfer->ring != NULL && transfer->ring->copy_count > 0
-               ? hr_stream_queue_is_stalled(transfer->ring->queue)
+    return transfer->slot_ring != NULL && transfer->slot_ring->copy_count > 0
+               ? hr_stream_queue_is_stalled(transfer->slot_ring->queue)
                : transfer->staging.share->is_stuck;
 }
 

@@ -46,8 +46,9 @@ static hr_reasons reason_to_keep(const struct hr_transfer *transfer, const hr_fi
         return HR_BECAUSE(KEPT_FOR_PIN);
     }
     /* O_DIRECT may need a slot, and getting one may call CUDA. */
-    return transfer->ring != NULL && !hr_transfer_is_on_gpu(transfer) ? HR_BECAUSE(KEPT_FOR_ORDER)
-                                                                      : 0;
+    return transfer->slot_ring != NULL && !hr_transfer_is_on_gpu(transfer)
+               ? HR_BECAUSE(KEPT_FOR_ORDER)
+               : 0;
 }
 
 /* The facts that belong to no one route. A list of files has no file of its own to measure. */
@@ -63,7 +64,7 @@ static int measure(const struct hr_transfer *transfer, struct hr_source *source)
                         : hr_file_measure(file, &size);
     }
     source->facts = (struct hr_source_facts){
-        .size = hr_max(size, transfer->ring != NULL ? transfer->ring->promised_size : 0),
+        .size = hr_max(size, transfer->slot_ring != NULL ? transfer->slot_ring->promised_size : 0),
         .residency = residency_in_page_cache,
         .cache = &file->local,
         .kept_because = reason_to_keep(transfer, file)};
@@ -95,10 +96,6 @@ static void survey_all(struct hr_transfer *transfer)
     }
 }
 
-/*
- * What is cached is asked for every chunk before any is read. Otherwise readahead from a cached
- * chunk would make the next look cached, and so on through the file.
- */
 static int plan_and_begin(struct hr_transfer *transfer)
 {
     int rc = hr_transfer_plan(transfer);

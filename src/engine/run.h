@@ -44,8 +44,8 @@ bool hr_run_prepare(struct hr_run *run);
 bool hr_run_advance(struct hr_run *run);
 
 /*
- * hr_run_advance for a worker. Behind a stalled chunk it stays in its turn, so that the pool sees
- * it as stalled too, and not as busy with one idle turn after another.
+ * hr_run_advance for a worker. While it waits for a slot that a stalled thread holds, it does not
+ * return, so that the pool counts this worker as stalled too and starts another.
  */
 bool hr_run_take_turn(struct hr_run *run);
 

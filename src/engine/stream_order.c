@@ -231,7 +231,7 @@ bool hr_order_submit(struct hr_order *order, struct hr_run *run, void (*complete
         return false;
     }
     struct hr_stream_queue *queue = order->ring.queue;
-    run->transfer.ring = &order->ring;
+    run->transfer.slot_ring = &order->ring;
     order->completion = (struct hr_job){.turn = do_nothing,
                                         .retire = complete,
                                         .argument = argument,

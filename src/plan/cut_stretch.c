@@ -107,6 +107,7 @@ static void choose_sizes(struct hr_cutter *cutter, uint64_t offset, uint64_t end
     cutter->chunk_size = hr_max(hr_align_down(size, cutter->alignment), cutter->alignment);
 }
 
+/* It asks what is cached before any chunk is read, since readahead would change the answers. */
 static void choose_route(const struct hr_cutter *cutter, struct hr_chunk *chunk)
 {
     const struct hr_plan_input *input = cutter->input;

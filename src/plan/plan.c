@@ -4,9 +4,9 @@
 
 #include "plan/cutter.h"
 
-/* Several times what the kernel may read beyond the end of a stretch, and the gaps within one. */
+/* Several times what the kernel's readahead may waste beyond the end of a stretch. */
 #define MIN_LONG_READ (32 * HR_MIB)
-#define MAX_LONG_READ_GAP HR_MIB
+#define MAX_LONG_READ_GAP HR_MIB /* between two chunks of one stretch */
 
 /* Direct chunks in flight that keep a fast disk busy. */
 #define DISK_QUEUE_DEPTH 16
@@ -110,7 +110,7 @@ static bool needs_own_plan(const struct hr_chunk *chunk, const struct hr_chunk *
     return chunk < end;
 }
 
-/* Adds the next source's chunks. Sets `*is_full` if it, or the one after, cannot join the plan. */
+/* Adds the next source. One that needs its own plan sets `*is_full`, and is added only if first. */
 static int add_source(struct hr_cutter cutter, bool *is_full)
 {
     struct hr_plan *plan = cutter.plan;

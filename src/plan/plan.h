@@ -46,8 +46,8 @@ struct hr_plan_input {
  *   route stages it in slots of its own.
  * - A pack: `range_count` small extents. Its length is their bytes, and its address the buffer.
  *
- * A staged chunk fits a slot, even when a direct read of it is widened to whole blocks. Any other
- * direct chunk is whole blocks already, and at a page boundary in memory unless it is staged.
+ * A staged chunk fits a slot, even when a direct read of it is widened to whole blocks. A direct
+ * chunk that is not staged is whole blocks already, and starts at a page boundary in memory.
  */
 struct hr_chunk {
     const struct hr_source *source;
@@ -58,7 +58,7 @@ struct hr_chunk {
     uint32_t piece_size; /* if less than `length`, threads may read it in such pieces */
     uint32_t joined_count;
     uint32_t range_count;
-    enum hr_route_kind kind;
+    enum hr_route_kind kind; /* which row of hr_routes moves it */
     hr_route route; /* what the report should say; cuFile's is unverified until it has run */
     bool staged;
     bool seems_cached;

@@ -145,13 +145,13 @@ static int begin(struct hr_transfer *transfer)
         return 0;
     }
     transfer->waits |= plan->chunks[plan->chunk_count / 2].route == HR_ROUTE_ODIRECT;
-    /* prefer=low_cpu is also the way round a seccomp filter that kills for process_vm_writev. */
+    /* prefer=low_cpu also spares these transfers a seccomp filter's kill for process_vm_writev. */
     bool may_map = is_all_local && transfer->call->settings.prefer != HR_PREFER_LOW_CPU;
     for (size_t i = 0; may_map && i < source_count(transfer); i++) {
         consider_mapping(transfer, &transfer->source[i]);
     }
     /* A stream-ordered write must not change the file before its turn. */
-    return transfer->ring == NULL ? hr_transfer_reserve(transfer) : 0;
+    return transfer->slot_ring == NULL ? hr_transfer_reserve(transfer) : 0;
 }
 
 /* A direct read takes whole blocks, and its slot has room for them. */
@@ -201,8 +201,8 @@ static int run_operations(struct hr_transfer *transfer, const struct hr_source *
         hr_mapping_write(mapping_of(transfer, source), file, operations)) {
         transfer->call->tally.reasons |= HR_BECAUSE(MAPPED_WRITE);
     } else {
-        rc = hr_local_run(file, direction, direct && hr_transfer_uses_ring(transfer), operations,
-                          count);
+        rc = hr_local_run(file, direction, direct && hr_transfer_uses_io_uring(transfer),
+                          operations, count);
     }
     hr_trace_pop();
     return rc;

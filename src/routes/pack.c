@@ -94,7 +94,7 @@ static int move_spans(struct hr_transfer *transfer, const struct hr_chunk *pack,
         struct hr_pack_layout layout = hr_pack_layout(slot->size);
         io.bounce = slot->memory + layout.bounce_at;
         io.bounce_size = layout.table_at - layout.bounce_at;
-        io.use_ring = hr_transfer_uses_ring(transfer);
+        io.use_ring = hr_transfer_uses_io_uring(transfer);
         io.is_callers_memory = !on_gpu;
     }
     hr_trace_push(hr_route_name((int)pack->route), pack->length);

@@ -34,7 +34,7 @@ static int take(struct hr_transfer *transfer, struct hr_source *source, uint64_t
         return 0;
     }
     /* Pinning afresh would wait for the very stream that waits for us. */
-    if (transfer->ring != NULL) {
+    if (transfer->slot_ring != NULL) {
         return rule_out(transfer, HR_ALWAYS_STAGED);
     }
     found.kernels = transfer->extents->is_scattered ? hr_transfer_kernels(transfer) : NULL;

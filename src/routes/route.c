@@ -25,7 +25,7 @@ struct hr_plan_input hr_transfer_plan_input(const struct hr_transfer *transfer)
         .slot_size = transfer->staging.slot_size,
         .page_size = hr_page_size(),
         .threads = transfer->threads,
-        .may_join = transfer->ring == NULL,
+        .may_join = transfer->slot_ring == NULL,
     };
 }
 
@@ -91,7 +91,7 @@ void hr_transfer_begin_step(const struct hr_transfer *transfer, struct hr_call *
                        transfer->has_caller && pthread_equal(pthread_self(), transfer->caller));
 }
 
-bool hr_transfer_uses_ring(const struct hr_transfer *transfer)
+bool hr_transfer_uses_io_uring(const struct hr_transfer *transfer)
 {
     return transfer->call->settings.io_uring == HR_AUTO && hr_ring_refusal_since(hr_now()) == 0;
 }

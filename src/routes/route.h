@@ -1,6 +1,6 @@
 /*
  * A route is one way for a chunk's bytes to move. The engine reaches the routes only through the
- * table here, and a route sees only the transfer: never who waits for it, or another's state.
+ * table here, and a route sees only the transfer, in which it touches no other route's state.
  */
 #ifndef HR_ROUTES_ROUTE_H
 #define HR_ROUTES_ROUTE_H
@@ -20,8 +20,8 @@
 struct hr_transfer {
     struct hr_call *call;
     struct hr_extents *extents;
-    bool is_explained;         /* it is planned, and will not run */
-    struct hr_slot_ring *ring; /* the slots of a stream-ordered call; else NULL */
+    bool is_explained;              /* it is planned, and will not run */
+    struct hr_slot_ring *slot_ring; /* the slots of a stream-ordered call; else NULL */
     struct hr_arena_client staging;
     pthread_t caller; /* the thread that drives the call, if `has_caller` */
     bool has_caller;
@@ -132,7 +132,7 @@ static inline bool hr_writes_in_order(const struct hr_call *call, const hr_file 
 /* Begins a step of the transfer's call, on any of its threads. */
 void hr_transfer_begin_step(const struct hr_transfer *transfer, struct hr_call *step);
 
-bool hr_transfer_uses_ring(const struct hr_transfer *transfer);
+bool hr_transfer_uses_io_uring(const struct hr_transfer *transfer);
 
 /* Whether the settings rule out all routes but cuFile for GPU memory. */
 static inline bool hr_cufile_is_demanded(const struct hr_settings *settings)

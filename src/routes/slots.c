@@ -11,8 +11,8 @@ void hr_slot_release(struct hr_transfer *transfer, const struct hr_chunk *chunk,
     if (slot == NULL) {
         return;
     }
-    if (transfer->ring != NULL) {
-        hr_slot_ring_pass(transfer->ring, (size_t)(chunk - transfer->plan.chunks));
+    if (transfer->slot_ring != NULL) {
+        hr_slot_ring_pass(transfer->slot_ring, (size_t)(chunk - transfer->plan.chunks));
     } else {
         hr_arena_release(&transfer->staging, slot);
     }
@@ -76,7 +76,7 @@ int hr_slot_fill(struct hr_transfer *transfer, const struct hr_chunk *chunk, str
                  const struct hr_range *segments, size_t count)
 {
     struct hr_scatter scatter = hr_slot_describe(transfer, chunk, slot, segments, count);
-    if (hr_transfer_is_on_gpu(transfer) && transfer->ring == NULL) {
+    if (hr_transfer_is_on_gpu(transfer) && transfer->slot_ring == NULL) {
         scatter.kernels = kernels_for_table(transfer, slot, count);
         return hr_arena_fetch(&transfer->staging, slot, hr_scatter_work(&scatter));
     }
@@ -87,7 +87,7 @@ int hr_slot_empty(struct hr_transfer *transfer, const struct hr_chunk *chunk, st
                   const struct hr_range *segments, size_t count)
 {
     struct hr_scatter scatter = hr_slot_describe(transfer, chunk, slot, segments, count);
-    if (hr_transfer_is_on_gpu(transfer) && transfer->ring == NULL) {
+    if (hr_transfer_is_on_gpu(transfer) && transfer->slot_ring == NULL) {
         scatter.kernels = kernels_for_table(transfer, slot, count);
         return hr_arena_send(&transfer->staging, slot, hr_scatter_work(&scatter));
     }

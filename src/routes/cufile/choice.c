@@ -90,7 +90,7 @@ static void add_obstacles_of_auto(const struct hr_transfer *transfer,
     } else if (source->facts.kept_because != 0) {
         hr_gds_add_obstacle(choice, "the file is pinned");
     }
-    hr_gds_add_obstacle(choice, transfer->ring != NULL ? HR_ALWAYS_STAGED : NULL);
+    hr_gds_add_obstacle(choice, transfer->slot_ring != NULL ? HR_ALWAYS_STAGED : NULL);
 }
 
 /* The cheapest questions come first, and the first obstacle ends the search. */
