@@ -272,8 +272,7 @@ static void *run_worker(void *unused)
         struct hr_job *job = next_job(&openings);
         if (job != NULL) {
             take_turn(job);
-        } else if (pool.threads - pool.stalled > hr_max(pool.max_threads, 1) &&
-                   pool.starting == 0) {
+        } else if (pool.threads - pool.stalled > hr_max(pool.max_threads, 1)) {
             break;
         } else {
             wait_for_work(spin);
@@ -281,6 +280,10 @@ static void *run_worker(void *unused)
     }
     pool.threads--;
     pthread_mutex_unlock(&pool.lock);
+    /* It must outlast the call of hr_thread_start that made it. */
+    while (pool.starting > 0) {
+        hr_sleep(HR_MILLISECOND);
+    }
     return NULL;
 }
 

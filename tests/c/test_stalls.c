@@ -107,6 +107,8 @@ static void stalled_calls_take_neither_all_workers_nor_all_slots(void **state)
     assert_healthy_file_moves();
     fault_await_stalled(HANDLES);
     assert_healthy_file_moves();
+    /* Extra workers must also exit if they run out of work while another is being started. */
+    fault_let_new_threads_go_first();
     thaw_and_finish();
 
     /* Besides the workers there are the pool's monitor, the watcher and the driver's own. */
