@@ -50,7 +50,7 @@ left_out="$left_out|in_memory|remote|remote_old_curl|s3"
 left_out="$left_out|process|saves"
 # Its 64 KiB pages are a pretence. mincore and /proc/self/statm still count in 4 KiB, and mmap
 # refuses to start past the end of a file:
-also_left_out='file_lists|pins|requests|soak'
+also_left_out='cufile_shards|file_lists|loads|pins|requests|soak'
 
 ctest --test-dir "$build" -j "$jobs" --output-on-failure -E "^($left_out)\$"
 QEMU_PAGESIZE=65536 ctest --test-dir "$build" -j "$jobs" --output-on-failure \
