@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "base/array.h"
 #include "plan/cutter.h"
 
 /* Several times what the kernel's readahead may waste beyond the end of a stretch. */
@@ -14,16 +15,14 @@
 struct hr_chunk *hr_cutter_add(const struct hr_cutter *cutter, uint64_t offset, uint64_t end)
 {
     struct hr_plan *plan = cutter->plan;
-    if (plan->chunk_count == plan->capacity) {
-        size_t capacity = (2 * plan->capacity) + 4;
-        struct hr_chunk *grown = realloc(plan->chunks, capacity * sizeof *grown);
-        if (grown == NULL) {
-            return NULL;
-        }
-        plan->chunks = grown;
-        plan->capacity = capacity;
+    struct hr_array chunks = {plan->chunks, plan->chunk_count, plan->capacity};
+    struct hr_chunk *chunk = hr_array_add(&chunks, sizeof *chunk);
+    if (chunk == NULL) {
+        return NULL;
     }
-    struct hr_chunk *chunk = &plan->chunks[plan->chunk_count++];
+    plan->chunks = chunks.items;
+    plan->chunk_count = chunks.count;
+    plan->capacity = chunks.capacity;
     *chunk = (struct hr_chunk){.source = cutter->source,
                                .offset = offset,
                                .address = cutter->input->extents->buffer,
