@@ -45,6 +45,9 @@ static int make_one_folder(const char *path, mode_t mode, bool syncs)
 
 int hr_make_folders(const char *path, mode_t mode, bool syncs)
 {
+    if (access(path, F_OK) == 0) {
+        return 0;
+    }
     char prefix[PATH_MAX];
     size_t length = strlen(path);
     int rc = length < PATH_MAX ? 0 : hr_fail_errno(ENAMETOOLONG);
