@@ -2,7 +2,6 @@
 
 #include <ctype.h>
 #include <pthread.h>
-#include <sched.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -18,9 +17,6 @@
 /* Time for a dozen other threads to queue a copy each. */
 #define QUEUE_SPIN (100 * HR_MICROSECOND)
 
-/* Long enough for a few sleepers to wake in turn. */
-#define LONGEST_YIELD (400 * HR_MICROSECOND)
-
 /* No fork handling is needed: a child of a process that has any of these never calls CUDA. */
 struct hr_context {
     struct hr_context *next;
@@ -28,7 +24,6 @@ struct hr_context {
     unsigned long long id; /* handles are reused after a reset, but ids never */
     int device;
     int node;
-    atomic_uint queuers; /* threads that hold or await queue_lock */
     pthread_mutex_t queue_lock;
     pthread_mutex_t lock; /* for what follows */
     CUstream streams[HR_STREAM_ROLE_COUNT];
@@ -176,7 +171,6 @@ void hr_context_leave(struct hr_context_scope *scope)
 
 void hr_context_lock_queue(struct hr_context *context)
 {
-    context->queuers++;
     uint64_t spin_end = hr_now() + QUEUE_SPIN;
     while (pthread_mutex_trylock(&context->queue_lock) != 0) {
         if (hr_now() >= spin_end) {
@@ -190,15 +184,6 @@ void hr_context_lock_queue(struct hr_context *context)
 void hr_context_unlock_queue(struct hr_context *context)
 {
     pthread_mutex_unlock(&context->queue_lock);
-    context->queuers--;
-}
-
-void hr_context_yield_queue(const struct hr_context *context)
-{
-    uint64_t end = hr_now() + LONGEST_YIELD;
-    while (context->queuers > 0 && hr_now() < end) {
-        sched_yield();
-    }
 }
 
 int hr_context_stream(struct hr_context *context, enum hr_stream_role role, CUstream *stream)

@@ -65,9 +65,6 @@ void hr_context_leave(struct hr_context_scope *scope);
 void hr_context_lock_queue(struct hr_context *context);
 void hr_context_unlock_queue(struct hr_context *context);
 
-/* Lets the threads that are waiting to queue a copy go first, for a moment at most. */
-void hr_context_yield_queue(const struct hr_context *context);
-
 /* These two need the context to be entered. */
 int hr_context_stream(struct hr_context *context, enum hr_stream_role role, CUstream *stream);
 int hr_context_borrow_event(struct hr_context *context, CUevent *event);

@@ -208,19 +208,15 @@ static int run_operations(struct hr_transfer *transfer, const struct hr_source *
     return rc;
 }
 
-int hr_local_move(struct hr_transfer *transfer, const struct hr_chunk_batch *batch)
+int hr_local_run_batch(struct hr_transfer *transfer, const struct hr_chunk_batch *batch)
 {
     const struct hr_chunk *first = batch->chunks[0];
-    if (first->range_count > 0) {
-        return hr_pack_move(transfer, first, batch->slots[0], mapping_of(transfer, first->source));
-    }
-    bool is_read = transfer->call->direction == HR_READ;
     struct hr_operation operations[HR_MAX_BATCH];
     size_t count = 0;
     int rc = 0;
     do {
         operations[count] = operation_for(batch->chunks[count], batch->slots[count]);
-        if (!is_read && batch->slots[count] != NULL) {
+        if (transfer->call->direction == HR_WRITE && batch->slots[count] != NULL) {
             rc = hr_slot_fill(transfer, batch->chunks[count], batch->slots[count], NULL, 0);
         }
     } while (++count < batch->count && rc == 0);
@@ -230,16 +226,24 @@ int hr_local_move(struct hr_transfer *transfer, const struct hr_chunk_batch *bat
     if (rc == 0) {
         rc = run_operations(transfer, first->source, operations, count);
     }
+    for (size_t i = 0; rc == 0 && i < count; i++) {
+        account(transfer, batch->chunks[i], batch->slots[i], &operations[i]);
+    }
+    return rc;
+}
+
+static int move(struct hr_transfer *transfer, const struct hr_chunk_batch *batch)
+{
+    const struct hr_chunk *first = batch->chunks[0];
+    if (first->range_count > 0) {
+        return hr_pack_move(transfer, first, batch->slots[0], mapping_of(transfer, first->source));
+    }
+    int rc = hr_local_run_batch(transfer, batch);
     for (size_t i = 0; i < batch->count; i++) {
-        const struct hr_chunk *chunk = batch->chunks[i];
-        struct hr_slot *slot = batch->slots[i];
-        if (rc == 0) {
-            account(transfer, chunk, slot, &operations[i]);
-        }
-        if (slot != NULL && rc == 0 && is_read) {
-            rc = hr_slot_empty(transfer, chunk, slot, NULL, 0);
+        if (batch->slots[i] != NULL && rc == 0 && transfer->call->direction == HR_READ) {
+            rc = hr_slot_empty(transfer, batch->chunks[i], batch->slots[i], NULL, 0);
         } else {
-            hr_slot_release(transfer, chunk, slot);
+            hr_slot_release(transfer, batch->chunks[i], batch->slots[i]);
         }
     }
     return rc;
@@ -259,7 +263,7 @@ int hr_local_stage(struct hr_transfer *transfer, const struct hr_chunk *chunk)
         part.offset = chunk->offset + done;
         part.address = chunk->address + done;
         part.length = (uint32_t)hr_min(chunk->length - done, transfer->staging.slot_size);
-        rc = hr_local_move(transfer, &batch);
+        rc = move(transfer, &batch);
     }
     return rc;
 }
@@ -342,4 +346,4 @@ static int end(struct hr_transfer *transfer)
 }
 
 const struct hr_route_hooks hr_local_route = {
-    .survey = survey, .begin = begin, .move = hr_local_move, .move_piece = move_piece, .end = end};
+    .survey = survey, .begin = begin, .move = move, .move_piece = move_piece, .end = end};

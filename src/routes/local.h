@@ -4,8 +4,8 @@
 
 #include "routes/route.h"
 
-/* The route's move, which other routes may use for chunks that they give up. */
-int hr_local_move(struct hr_transfer *transfer, const struct hr_chunk_batch *batch);
+/* Reads or writes chunks that are not packs. Their slots stay held, with what was read in them. */
+int hr_local_run_batch(struct hr_transfer *transfer, const struct hr_chunk_batch *batch);
 
 /* Moves a chunk that was claimed without a slot, through the page cache. */
 int hr_local_stage(struct hr_transfer *transfer, const struct hr_chunk *chunk);

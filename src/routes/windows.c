@@ -1,6 +1,7 @@
 /*
  * Pins the page cache a window at a time, so that the GPU copies from it and no CPU does. One
  * thread at a time drives the windows, and any others stage the same route's chunks beside it.
+ * Pinning holds the driver's lock, so that thread also makes the others' calls to CUDA.
  *
  * Unpinning waits for all work on the GPU, and holds up other threads' calls to CUDA meanwhile. So
  * without prefer=low_cpu only the load of a model uses windows, and only while they pay.
@@ -8,6 +9,7 @@
 #include "gpu/scatter.h"
 #include "observe/trace.h"
 #include "routes/local.h"
+#include "routes/slots.h"
 #include "source/pin.h"
 #include "storage/local_io.h"
 
@@ -15,8 +17,9 @@
 #define LOW_CPU_WINDOW (256 * HR_MIB)
 #define MIN_WINDOW (2 * HR_MIB)
 
-/* It halves with each further thread, since those queue their copies only between two windows. */
-#define LONE_WINDOW (64 * HR_MIB)
+/* It halves with each further thread, so that they fill about four slots during one window. */
+#define LONE_WINDOW (128 * HR_MIB)
+#define MAX_FILLED 8
 
 /* With more threads, copying is faster than the driver's pinning, which runs on one. */
 #define MAX_THREADS 4
@@ -36,6 +39,12 @@ static _Atomic uint64_t rests_until;
 struct windows {
     atomic_flag is_driven;
     bool spares_cpu;
+
+    /* The others add to `filled` under the lock, and only while `is_pinning`. */
+    pthread_mutex_t lock;
+    atomic_bool is_pinning;
+    size_t filled_count;
+    struct hr_piece filled[MAX_FILLED]; /* staged during the pinning, and not yet sent */
 
     /* For the thread that drives. */
     bool has_given_up;
@@ -98,8 +107,10 @@ static int begin(struct hr_transfer *transfer)
     bool spares_cpu = settings->prefer == HR_PREFER_LOW_CPU;
     *windows = (struct windows){.is_driven = ATOMIC_FLAG_INIT,
                                 .spares_cpu = spares_cpu,
+                                .lock = PTHREAD_MUTEX_INITIALIZER,
                                 .has_given_up = !spares_cpu && hr_now() < rests_until};
     transfer->states[HR_BY_WINDOWS] = windows;
+    transfer->staging.is_drained_in_rounds = !spares_cpu && !windows->has_given_up;
     transfer->plan.reasons |= spares_cpu ? HR_BECAUSE(LOW_CPU) : 0;
     return 0;
 }
@@ -127,14 +138,14 @@ static size_t claim(struct hr_transfer *transfer, const struct hr_chunk **first)
     return end - index;
 }
 
-/* Waits for the window's copy, and unpins it. */
-static int close_window(struct windows *windows)
+/* Waits for the window's copy, and unpins it. No slot's copy outlasts that, so they come free. */
+static int close_window(struct hr_transfer *transfer, struct windows *windows)
 {
     if (windows->window == NULL) {
         return 0;
     }
-    int rc = windows->spares_cpu ? hr_fence_wait_lazily(&windows->fence)
-                                 : hr_fence_wait(&windows->fence, HR_MILLISECOND, HR_NEVER);
+    int rc = hr_fence_wait(&windows->fence, windows->spares_cpu ? 0 : HR_MILLISECOND, HR_NEVER);
+    rc = rc < 0 ? rc : hr_arena_drain(&transfer->staging);
     /* A truncation zeroes the rest of its last page, where a read would have come up short. */
     uint64_t size = 0;
     rc = rc < 0 ? rc : hr_local_size(&windows->source->file->local, &size);
@@ -196,13 +207,28 @@ static int queue_copies(struct hr_transfer *transfer, struct windows *windows,
     return rc;
 }
 
+static void send_filled(struct hr_transfer *transfer, struct windows *windows)
+{
+    pthread_mutex_lock(&windows->lock);
+    windows->is_pinning = false;
+    pthread_mutex_unlock(&windows->lock);
+    for (size_t i = 0; i < windows->filled_count; i++) {
+        const struct hr_piece *filled = &windows->filled[i];
+        if (hr_slot_empty(transfer, filled->chunk, filled->slot, NULL, 0) < 0) {
+            hr_transfer_fail_at(transfer, filled->chunk->source);
+        }
+    }
+    windows->filled_count = 0;
+}
+
 /* Pins during the last window's copy. Unpinning would wait for the next, so it comes first. */
 static void move_window(struct hr_transfer *transfer, struct windows *windows,
                         const struct hr_chunk *first, const struct hr_chunk *last)
 {
+    windows->is_pinning = true;
     struct hr_window *window =
         open_window(transfer, windows, first->source, first->offset, last->offset + last->length);
-    if (close_window(windows) < 0) {
+    if (close_window(transfer, windows) < 0) {
         hr_transfer_fail_at(transfer, windows->source);
     }
     windows->window = window;
@@ -211,6 +237,8 @@ static void move_window(struct hr_transfer *transfer, struct windows *windows,
     if (window != NULL && hr_transfer_is_running(transfer)) {
         rc = queue_copies(transfer, windows, first, last);
     }
+    /* First, since staging may have to wait for their slots. */
+    send_filled(transfer, windows);
     for (; window == NULL && rc == 0 && first <= last; first++) {
         rc = hr_local_stage(transfer, first);
     }
@@ -245,8 +273,6 @@ static bool take_turn(struct hr_transfer *transfer)
     }
     if (count > 0 && !windows->spares_cpu) {
         judge_pace(transfer, windows);
-        /* The driver's lock is not fair, and the next pinning would keep the others out again. */
-        hr_context_yield_queue(transfer->extents->memory.context);
     }
     atomic_flag_clear(&windows->is_driven);
     return count > 0;
@@ -254,16 +280,30 @@ static bool take_turn(struct hr_transfer *transfer)
 
 static int stage(struct hr_transfer *transfer, const struct hr_chunk_batch *batch)
 {
+    struct windows *windows = transfer->states[HR_BY_WINDOWS];
+    struct hr_piece filled = {.chunk = batch->chunks[0], .slot = batch->slots[0]};
     transfer->call->tally.reasons |= HR_BECAUSE(GPU_STAGED);
-    return hr_local_move(transfer, batch);
+    int rc = hr_local_run_batch(transfer, batch);
+    if (rc < 0) {
+        hr_slot_release(transfer, filled.chunk, filled.slot);
+        return rc;
+    }
+    pthread_mutex_lock(&windows->lock);
+    bool is_left = windows->is_pinning && windows->filled_count < MAX_FILLED;
+    if (is_left) {
+        windows->filled[windows->filled_count++] = filled;
+    }
+    pthread_mutex_unlock(&windows->lock);
+    return is_left ? 0 : hr_slot_empty(transfer, filled.chunk, filled.slot, NULL, 0);
 }
 
 static int end(struct hr_transfer *transfer)
 {
     struct windows *windows = transfer->states[HR_BY_WINDOWS];
-    if (windows != NULL && close_window(windows) < 0) {
+    if (windows != NULL && close_window(transfer, windows) < 0) {
         hr_transfer_fail_at(transfer, windows->source);
     }
+    transfer->staging.is_drained_in_rounds = false;
     free(windows);
     return 0;
 }

@@ -342,7 +342,9 @@ int hr_arena_acquire(struct hr_arena_client *client, uint64_t deadline, struct h
     int rc;
     *slot = NULL;
     pthread_mutex_lock(&arena.lock);
-    settle_finished();
+    if (!client->is_drained_in_rounds) {
+        settle_finished();
+    }
     do {
         rc = find_slot(client, slot);
     } while (rc == LOOK_AGAIN || (rc == MUST_WAIT && await_change(client, deadline)));

@@ -35,6 +35,7 @@ struct hr_arena_client {
     size_t slot_size;
     bool spares_cpu; /* it sleeps through its last copies too */
     bool leases;     /* it keeps slots between chunks, so a long hold is no sign of a stall */
+    bool is_drained_in_rounds; /* by one of its threads, so the others need not call CUDA */
 
     /* The arena's own, and zero at first. */
     unsigned copies;                  /* queued, and not yet seen to end */

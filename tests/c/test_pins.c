@@ -4,6 +4,7 @@
 
 #include "headrace/explain.h"
 #include "headrace/pin.h"
+#include "support/model.h"
 #include "support/ranges.h"
 
 #define SIZE ((12 * HR_MIB) + 123)
@@ -219,6 +220,31 @@ static void low_cpu_pins_windows_on_the_fly_within_the_limit(void **state)
     finish();
 }
 
+/* Staging the refused window takes a slot, and the other threads have filled them all. */
+static void a_load_with_few_slots_goes_on_after_a_window_is_refused(void **state)
+{
+    (void)state;
+    const struct double_controls *controls = need_double();
+    uint64_t random = 2;
+    struct place place = place_create();
+    struct model *model = model_create(&random, 16, 14 * HR_MIB, PAGEABLE);
+    model->contents.flags = HR_NO_SYNC;
+    assert_ok(hr_configure("cache", "keep"));
+    assert_ok(hr_save(place.path, &model->contents, NULL, NULL));
+    assert_ok(hr_configure("staging_size", "256KiB"));
+    assert_ok(hr_configure("pin_limit", "4MiB"));
+    assert_ok(hr_configure("threads", "8"));
+    model_load(model, place.path, PLAIN); /* pins the slots */
+
+    assert_ok(hr_configure("threads", "4"));
+    controls->delay_copies(200);
+    controls->fail_call("cuMemHostRegister", 1, 1, CUDA_ERROR_OUT_OF_MEMORY);
+    hr_report report = model_load(model, place.path, PLAIN);
+    assert_in_range(report.routes[HR_ROUTE_RESIDENT], 1, 2 * HR_MIB);
+    model_free(model);
+    place_destroy(&place);
+}
+
 static bool read_on_the_host_and_unpin(void *bytes)
 {
     bool is_well = hr_pin_size(pin) == 0 && hr_read(sample.file, bytes, 100, 0, NULL, NULL) == 0;
@@ -247,6 +273,7 @@ int main(void)
         TEST(a_refused_pin_falls_back_with_the_reason),
         TEST(a_read_outlives_its_pin),
         TEST(low_cpu_pins_windows_on_the_fly_within_the_limit),
+        TEST(a_load_with_few_slots_goes_on_after_a_window_is_refused),
         TEST(a_forked_child_has_no_pins),
     };
     return cmocka_run_group_tests(tests, gpu_start, NULL);
