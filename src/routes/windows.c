@@ -110,7 +110,7 @@ static int begin(struct hr_transfer *transfer)
                                 .lock = PTHREAD_MUTEX_INITIALIZER,
                                 .has_given_up = !spares_cpu && hr_now() < rests_until};
     transfer->states[HR_BY_WINDOWS] = windows;
-    transfer->staging.is_drained_in_rounds = !spares_cpu && !windows->has_given_up;
+    transfer->staging.collects_by_hand = !spares_cpu && !windows->has_given_up;
     transfer->plan.reasons |= spares_cpu ? HR_BECAUSE(LOW_CPU) : 0;
     return 0;
 }
@@ -139,13 +139,12 @@ static size_t claim(struct hr_transfer *transfer, const struct hr_chunk **first)
 }
 
 /* Waits for the window's copy, and unpins it. No slot's copy outlasts that, so they come free. */
-static int close_window(struct hr_transfer *transfer, struct windows *windows)
+static int close_window(struct windows *windows)
 {
     if (windows->window == NULL) {
         return 0;
     }
     int rc = hr_fence_wait(&windows->fence, windows->spares_cpu ? 0 : HR_MILLISECOND, HR_NEVER);
-    rc = rc < 0 ? rc : hr_arena_drain(&transfer->staging);
     /* A truncation zeroes the rest of its last page, where a read would have come up short. */
     uint64_t size = 0;
     rc = rc < 0 ? rc : hr_local_size(&windows->source->file->local, &size);
@@ -156,6 +155,7 @@ static int close_window(struct hr_transfer *transfer, struct windows *windows)
     hr_window_release(windows->window);
     windows->pinning_time += hr_now() - started;
     windows->window = NULL;
+    hr_arena_collect();
     return rc;
 }
 
@@ -228,7 +228,7 @@ static void move_window(struct hr_transfer *transfer, struct windows *windows,
     windows->is_pinning = true;
     struct hr_window *window =
         open_window(transfer, windows, first->source, first->offset, last->offset + last->length);
-    if (close_window(transfer, windows) < 0) {
+    if (close_window(windows) < 0) {
         hr_transfer_fail_at(transfer, windows->source);
     }
     windows->window = window;
@@ -288,8 +288,10 @@ static int stage(struct hr_transfer *transfer, const struct hr_chunk_batch *batc
         hr_slot_release(transfer, filled.chunk, filled.slot);
         return rc;
     }
+    /* A busy GPU holds up the unpinning, and the file's other reads need slots meanwhile. */
+    size_t room = hr_min(transfer->staging.cap / transfer->staging.slot_size / 4, MAX_FILLED);
     pthread_mutex_lock(&windows->lock);
-    bool is_left = windows->is_pinning && windows->filled_count < MAX_FILLED;
+    bool is_left = windows->is_pinning && windows->filled_count < room;
     if (is_left) {
         windows->filled[windows->filled_count++] = filled;
     }
@@ -300,10 +302,10 @@ static int stage(struct hr_transfer *transfer, const struct hr_chunk_batch *batc
 static int end(struct hr_transfer *transfer)
 {
     struct windows *windows = transfer->states[HR_BY_WINDOWS];
-    if (windows != NULL && close_window(transfer, windows) < 0) {
+    if (windows != NULL && close_window(windows) < 0) {
         hr_transfer_fail_at(transfer, windows->source);
     }
-    transfer->staging.is_drained_in_rounds = false;
+    transfer->staging.collects_by_hand = false;
     free(windows);
     return 0;
 }

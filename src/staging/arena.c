@@ -342,7 +342,7 @@ int hr_arena_acquire(struct hr_arena_client *client, uint64_t deadline, struct h
     int rc;
     *slot = NULL;
     pthread_mutex_lock(&arena.lock);
-    if (!client->is_drained_in_rounds) {
+    if (!client->collects_by_hand) {
         settle_finished();
     }
     do {
@@ -415,6 +415,13 @@ int hr_arena_fetch(struct hr_arena_client *client, struct hr_slot *slot, struct 
 {
     int rc = hr_fence_after_work(&slot->fence, client->context, work);
     return rc < 0 ? rc : hr_fence_wait(&slot->fence, FETCH_SPIN, HR_NEVER);
+}
+
+void hr_arena_collect(void)
+{
+    pthread_mutex_lock(&arena.lock);
+    settle_finished();
+    pthread_mutex_unlock(&arena.lock);
 }
 
 int hr_arena_drain(struct hr_arena_client *client)

@@ -33,9 +33,9 @@ struct hr_arena_client {
     struct hr_context *context; /* NULL if the slots need not be pinned */
     uint64_t cap;               /* on the whole arena */
     size_t slot_size;
-    bool spares_cpu; /* it sleeps through its last copies too */
-    bool leases;     /* it keeps slots between chunks, so a long hold is no sign of a stall */
-    bool is_drained_in_rounds; /* by one of its threads, so the others need not call CUDA */
+    bool spares_cpu;       /* it sleeps through its last copies too */
+    bool leases;           /* it keeps slots between chunks, so a long hold is no sign of a stall */
+    bool collects_by_hand; /* with hr_arena_collect, so taking an idle slot calls no CUDA */
 
     /* The arena's own, and zero at first. */
     unsigned copies;                  /* queued, and not yet seen to end */
@@ -81,6 +81,9 @@ int hr_arena_send(struct hr_arena_client *client, struct hr_slot *slot, struct h
 /* Queues work that fills a held slot, and waits for it. */
 int hr_arena_fetch(struct hr_arena_client *client, struct hr_slot *slot,
                    struct hr_stream_work work);
+
+/* Makes the slots whose copies have ended idle. It waits for none. */
+void hr_arena_collect(void);
 
 /* Waits for all of the client's copies, and returns the first failure among them. */
 int hr_arena_drain(struct hr_arena_client *client);

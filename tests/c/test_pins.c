@@ -220,27 +220,72 @@ static void low_cpu_pins_windows_on_the_fly_within_the_limit(void **state)
     finish();
 }
 
-/* Staging the refused window takes a slot, and the other threads have filled them all. */
+/* A cached model that four threads load in small windows. */
+static struct model *save_for_small_windows(const struct place *place)
+{
+    uint64_t random = 2;
+    struct model *model = model_create(&random, 16, 14 * HR_MIB, PLAIN);
+    model->contents.flags = HR_NO_SYNC;
+    assert_ok(hr_configure("cache", "keep"));
+    assert_ok(hr_save(place->path, &model->contents, NULL, NULL));
+    assert_ok(hr_configure("pin_limit", "4MiB"));
+    assert_ok(hr_configure("threads", "4"));
+    return model;
+}
+
 static void a_load_with_few_slots_goes_on_after_a_window_is_refused(void **state)
 {
     (void)state;
     const struct double_controls *controls = need_double();
-    uint64_t random = 2;
     struct place place = place_create();
-    struct model *model = model_create(&random, 16, 14 * HR_MIB, PAGEABLE);
-    model->contents.flags = HR_NO_SYNC;
-    assert_ok(hr_configure("cache", "keep"));
-    assert_ok(hr_save(place.path, &model->contents, NULL, NULL));
-    assert_ok(hr_configure("staging_size", "256KiB"));
-    assert_ok(hr_configure("pin_limit", "4MiB"));
+    struct model *model = save_for_small_windows(&place);
+    assert_ok(hr_configure("staging_size", "1MiB"));
     assert_ok(hr_configure("threads", "8"));
     model_load(model, place.path, PLAIN); /* pins the slots */
 
     assert_ok(hr_configure("threads", "4"));
-    controls->delay_copies(200);
     controls->fail_call("cuMemHostRegister", 1, 1, CUDA_ERROR_OUT_OF_MEMORY);
     hr_report report = model_load(model, place.path, PLAIN);
-    assert_in_range(report.routes[HR_ROUTE_RESIDENT], 1, 2 * HR_MIB);
+    assert_in_range(report.routes[HR_ROUTE_RESIDENT], 1, 4 * HR_MIB);
+    model_free(model);
+    place_destroy(&place);
+}
+
+static void a_load_in_windows_can_be_cancelled_while_copies_are_slower_than_reads(void **state)
+{
+    (void)state;
+    const struct double_controls *controls = need_double();
+    struct place place = place_create();
+    struct model *model = save_for_small_windows(&place);
+    hr_checkpoint *checkpoint;
+    assert_ok(hr_checkpoint_open(place.path, HR_FORMAT_SAFETENSORS, &checkpoint));
+    /* The largest tensor again and again, which takes over 500 copies. */
+    size_t largest = 0;
+    for (size_t i = 0; i < model->contents.count; i++) {
+        largest = model->tensors[i].nbytes > model->tensors[largest].nbytes ? i : largest;
+    }
+    hr_tensor_read reads[100];
+    for (size_t i = 0; i < HR_COUNT_OF(reads); i++) {
+        reads[i] = (hr_tensor_read){
+            sizeof reads[i], (size_t)hr_checkpoint_find(checkpoint, model->names[largest]),
+            .buffer = model->memory[largest].data, .capacity = model->tensors[largest].nbytes};
+    }
+    struct double_counters before;
+    struct double_counters now;
+    controls->count(&before);
+    controls->delay_copies(5000);
+    hr_request *request;
+    assert_ok(hr_submit_read_tensors(checkpoint, reads, HR_COUNT_OF(reads), NULL, &request));
+    do {
+        hr_sleep(HR_MILLISECOND);
+        controls->count(&now);
+    } while (now.copies < before.copies + 40 && !hr_request_done(request));
+    hr_request_cancel(request);
+    assert_int_equal(hr_request_wait(request, HR_FOREVER, NULL), -ECANCELED);
+    controls->count(&now);
+    assert_in_range(now.copies - before.copies, 40, 300);
+    hr_request_free(request);
+    hr_checkpoint_close(checkpoint);
     model_free(model);
     place_destroy(&place);
 }
@@ -274,6 +319,7 @@ int main(void)
         TEST(a_read_outlives_its_pin),
         TEST(low_cpu_pins_windows_on_the_fly_within_the_limit),
         TEST(a_load_with_few_slots_goes_on_after_a_window_is_refused),
+        TEST(a_load_in_windows_can_be_cancelled_while_copies_are_slower_than_reads),
         TEST(a_forked_child_has_no_pins),
     };
     return cmocka_run_group_tests(tests, gpu_start, NULL);
