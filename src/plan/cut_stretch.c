@@ -16,7 +16,9 @@
 /*
  * A long read has larger pieces, as long as all threads together still work on only two slots.
  * Where the link waits for the CPU, pieces of 1 MiB are 1.7 times as fast as those of 256 KiB.
+ * Where it does not, fewer slots go round with small pieces, and the link runs 4% faster.
  */
+#define LINK_FILLING_THREADS 16
 #define PIECES_PER_LONG_READ 128
 #define SHARED_SPAN (8 * HR_MIB)
 
@@ -72,7 +74,8 @@ static uint64_t choose_piece_size(const struct hr_cutter *cutter)
     uint64_t small = hr_clamp(cutter->scale / PIECES_PER_SHORT_READ, MIN_PIECE, SHORT_READ_PIECE);
     uint64_t large = hr_min(cutter->scale / PIECES_PER_LONG_READ,
                             SHARED_SPAN / hr_max(cutter->input->threads, 4));
-    return hr_power_of_two_below(hr_max(small, cutter->on_gpu ? large : 0));
+    bool link_waits = cutter->on_gpu && cutter->input->threads < LINK_FILLING_THREADS;
+    return hr_power_of_two_below(hr_max(small, link_waits ? large : 0));
 }
 
 static void choose_sizes(struct hr_cutter *cutter, uint64_t offset, uint64_t end)

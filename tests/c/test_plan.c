@@ -188,7 +188,7 @@ static void threads_share_cached_chunks_but_not_cold_ones(void **state)
     scenario.cached = HR_GIB;
     assert_ok(hr_plan_make(&scenario.input, &plan));
     assert_int_equal(plan.chunk_count, 256);
-    assert_int_equal(plan.piece_count, 2048);
+    assert_int_equal(plan.piece_count, 4096);
     hr_plan_free(&plan);
 }
 
