@@ -14,13 +14,13 @@
 #define PIECES_PER_SHORT_READ 32
 
 /*
- * A long read has larger pieces, as long as all threads together still work on only two slots.
- * Where the link waits for the CPU, pieces of 1 MiB are 1.7 times as fast as those of 256 KiB.
- * Where it does not, fewer slots go round with small pieces, and the link runs 4% faster.
+ * A long read has larger pieces where the link waits for the CPU: on 8 cores, those of 2 MiB are
+ * twice as fast as those of 256 KiB. With enough threads both fill it, and small ones in fewer
+ * slots.
  */
 #define LINK_FILLING_THREADS 16
+#define LONG_READ_PIECE (2 * HR_MIB)
 #define PIECES_PER_LONG_READ 128
-#define SHARED_SPAN (8 * HR_MIB)
 
 /* One thread reads this much sooner than a second would arrive. */
 #define MAX_UNSHARED (256 * HR_KIB)
@@ -72,8 +72,7 @@ static uint64_t choose_piece_size(const struct hr_cutter *cutter)
         return UINT64_MAX;
     }
     uint64_t small = hr_clamp(cutter->scale / PIECES_PER_SHORT_READ, MIN_PIECE, SHORT_READ_PIECE);
-    uint64_t large = hr_min(cutter->scale / PIECES_PER_LONG_READ,
-                            SHARED_SPAN / hr_max(cutter->input->threads, 4));
+    uint64_t large = hr_min(cutter->scale / PIECES_PER_LONG_READ, LONG_READ_PIECE);
     bool link_waits = cutter->on_gpu && cutter->input->threads < LINK_FILLING_THREADS;
     return hr_power_of_two_below(hr_max(small, link_waits ? large : 0));
 }
