@@ -1,5 +1,14 @@
 #include "engine/extent_batch.h"
 
+/* A list of this many takes 12 MiB. */
+#define MAX_EXTENTS (512 * HR_KIB)
+
+/* A longer list gets all its room at once, since only the pages that it touches cost anything. */
+#define MAX_DOUBLED_EXTENTS (64 * HR_KIB)
+
+/* The list's buffer starts below every allocation, so that no position ever has to change. */
+#define ORIGIN ((uintptr_t)4096)
+
 static int compare_positions(const void *a, const void *b)
 {
     uint64_t one = *(const uint64_t *)a;
@@ -45,8 +54,8 @@ int hr_extent_batch_start_buffer(struct hr_extent_batch *batch, hr_file *file,
         return rc;
     }
     batch->file = file;
-    batch->seam = (uintptr_t)buffer - HR_BATCH_ORIGIN;
-    extents->buffer = (char *)HR_BATCH_ORIGIN;
+    batch->seam = (uintptr_t)buffer - ORIGIN;
+    extents->buffer = (char *)ORIGIN;
     extents->buffer_size = hr_max(extents->buffer_size, batch->seam + size);
     extents->memory = context != NULL
                           ? (struct hr_memory){HR_MEMORY_GPU, context, hr_context_device(context)}
@@ -54,10 +63,37 @@ int hr_extent_batch_start_buffer(struct hr_extent_batch *batch, hr_file *file,
     return enter_buffer(batch);
 }
 
-int hr_extent_batch_overflow(struct hr_extent_batch *batch)
+/* Leaves room for at least one extent, and for all that are `wanted` if the list can hold them. */
+static int make_room(struct hr_extent_batch *batch, uint64_t wanted)
 {
-    int rc = flush(batch);
-    return rc < 0 ? rc : enter_buffer(batch);
+    struct hr_extents *extents = &batch->extents;
+    if (extents->count >= MAX_EXTENTS) {
+        int rc = flush(batch);
+        return rc < 0 ? rc : enter_buffer(batch);
+    }
+    uint64_t capacity = hr_max(extents->count + wanted, 2 * extents->capacity);
+    return wanted <= extents->capacity - extents->count
+               ? 0
+               : hr_extents_reserve(extents,
+                                    capacity > MAX_DOUBLED_EXTENTS ? MAX_EXTENTS : capacity);
+}
+
+int hr_extent_batch_add(struct hr_extent_batch *batch, struct hr_rows rows, const char *address)
+{
+    uint64_t position = (uintptr_t)address - ORIGIN;
+    while (rows.count > 0 && rows.length > 0) {
+        int rc = make_room(batch, rows.count);
+        if (rc < 0) {
+            return rc;
+        }
+        struct hr_rows some = rows;
+        some.count = hr_min(rows.count, MAX_EXTENTS - batch->extents.count);
+        hr_extents_add_rows(&batch->extents, some, position);
+        position += some.count * rows.length;
+        rows.offset += some.count * rows.stride;
+        rows.count -= some.count;
+    }
+    return 0;
 }
 
 int hr_extent_batch_finish(struct hr_extent_batch *batch, int rc)

@@ -7,12 +7,6 @@
 
 #include "engine/step.h"
 
-/* A list of this many takes 12 MiB. */
-#define HR_MAX_BATCH_EXTENTS (512 * HR_KIB)
-
-/* The list's buffer starts below every allocation, so that no position ever has to change. */
-#define HR_BATCH_ORIGIN ((uintptr_t)4096)
-
 /* Zero at first, but for the call and what the list should say about all its extents. */
 struct hr_extent_batch {
     struct hr_call *call;
@@ -26,22 +20,8 @@ struct hr_extent_batch {
 int hr_extent_batch_start_buffer(struct hr_extent_batch *batch, hr_file *file,
                                  struct hr_context *context, const void *buffer, size_t size);
 
-/* Moves a full list, and starts the next in the same buffer. */
-int hr_extent_batch_overflow(struct hr_extent_batch *batch);
-
-/* Adds an extent of the current buffer, and may move earlier ones. */
-static inline int hr_extent_batch_add(struct hr_extent_batch *batch, uint64_t offset, uint64_t size,
-                                      const char *address)
-{
-    if (size == 0) {
-        return 0;
-    }
-    int rc = batch->extents.count == HR_MAX_BATCH_EXTENTS ? hr_extent_batch_overflow(batch) : 0;
-    return rc < 0 ? rc
-                  : hr_extents_add(
-                        &batch->extents,
-                        (struct hr_range){offset, size, (uintptr_t)address - HR_BATCH_ORIGIN});
-}
+/* Adds extents of the current buffer, and may move earlier ones. */
+int hr_extent_batch_add(struct hr_extent_batch *batch, struct hr_rows rows, const char *address);
 
 /*
  * Moves the rest unless `rc` is an error, and frees the list. Returns the first error, whose file

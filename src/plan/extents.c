@@ -41,6 +41,33 @@ int hr_extents_add_source(struct hr_extents *extents, hr_file *file)
     return 0;
 }
 
+void hr_extents_add_rows(struct hr_extents *extents, struct hr_rows rows, uint64_t position)
+{
+    struct hr_source *source = &extents->sources[extents->source_count - 1];
+    struct hr_range *items = extents->items + extents->count;
+    for (size_t i = 0; i < rows.count; i++) {
+        items[i] = (struct hr_range){rows.offset + (i * rows.stride), rows.length,
+                                     position + (i * rows.length)};
+    }
+    extents->count += rows.count;
+    source->count += rows.count;
+    uint64_t total = source->total + (rows.count * rows.length);
+    hr_source_include(source, items[0]);
+    hr_source_include(source, items[rows.count - 1]);
+    source->total = total;
+}
+
+int hr_extents_add(struct hr_extents *extents, struct hr_range range)
+{
+    int rc =
+        extents->count < extents->capacity ? 0 : hr_extents_reserve(extents, 2 * extents->count);
+    if (rc == 0) {
+        hr_extents_add_rows(extents, (struct hr_rows){range.offset, range.length, 1, 0},
+                            range.position);
+    }
+    return rc;
+}
+
 int hr_extents_set_one(struct hr_extents *extents, hr_file *file, uint64_t offset)
 {
     int rc = hr_extents_add_source(extents, file);

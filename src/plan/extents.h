@@ -68,19 +68,19 @@ static inline void hr_source_include(struct hr_source *source, struct hr_range r
     }
 }
 
+/* Extents of one length that lie `stride` apart in the file, and side by side in the buffer. */
+struct hr_rows {
+    uint64_t offset;
+    uint64_t length;
+    uint64_t count;
+    uint64_t stride; /* wraps around if it is negative */
+};
+
+/* Adds at least one row to the last source. The list must have room for them. */
+void hr_extents_add_rows(struct hr_extents *extents, struct hr_rows rows, uint64_t position);
+
 /* Adds one to the last source. */
-static inline int hr_extents_add(struct hr_extents *extents, struct hr_range range)
-{
-    if (extents->count == extents->capacity &&
-        hr_extents_reserve(extents, hr_max(2 * extents->capacity, 1)) < 0) {
-        return -ENOMEM;
-    }
-    struct hr_source *source = &extents->sources[extents->source_count - 1];
-    extents->items[extents->count++] = range;
-    source->count++;
-    hr_source_include(source, range);
-    return 0;
-}
+int hr_extents_add(struct hr_extents *extents, struct hr_range range);
 
 /* Makes an empty list the stretch of `file` from `offset` that fills its buffer. */
 int hr_extents_set_one(struct hr_extents *extents, hr_file *file, uint64_t offset);

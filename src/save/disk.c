@@ -281,7 +281,8 @@ static int write_data(struct hr_call *call, const struct hr_save_job *job,
     for (size_t i = output->first_item; rc == 0 && i < output->end_item; i++) {
         rc = hr_extent_batch_start_buffer(&batch, file, items[i].context, items[i].data,
                                           items[i].nbytes);
-        rc = rc < 0 ? rc : hr_extent_batch_add(&batch, offset, items[i].nbytes, items[i].data);
+        struct hr_rows whole = {offset, items[i].nbytes, .count = 1};
+        rc = rc < 0 ? rc : hr_extent_batch_add(&batch, whole, items[i].data);
         offset += items[i].nbytes;
     }
     return hr_extent_batch_finish(&batch, rc);

@@ -107,10 +107,10 @@ int hr_selection_check(const struct hr_entry *entry, const hr_selection *selecti
                                   hr_dtype_name((int)tensor->dtype));
 }
 
-/* Steps the places as an odometer does. False after the last. */
-static bool advance(const struct walk *walk, int64_t at[HR_MAX_RANK])
+/* Steps the places from the axis `first` on, as an odometer does. False after the last. */
+static bool advance(const struct walk *walk, size_t first, int64_t at[HR_MAX_RANK])
 {
-    for (size_t i = 0; i < walk->axis_count; i++) {
+    for (size_t i = first; i < walk->axis_count; i++) {
         if (++at[i] < walk->axes[i].places.count) {
             return true;
         }
@@ -123,13 +123,19 @@ int hr_selection_add_extents(const struct hr_entry *entry, const hr_selection *s
                              const char *buffer, struct hr_extent_batch *batch)
 {
     if (selection == NULL) {
-        return hr_extent_batch_add(batch, entry->tensor.offset, entry->tensor.nbytes, buffer);
+        struct hr_rows whole = {entry->tensor.offset, entry->tensor.nbytes, .count = 1};
+        return hr_extent_batch_add(batch, whole, buffer);
     }
     struct walk walk;
     plan_walk(entry, selection, &walk);
+    /* Evenly spaced runs are added in one go. Any others are joined where they touch. */
+    bool is_even = walk.axis_count > 0 && walk.axes[0].places.indices == NULL;
+    struct hr_rows open = {.count = 1};
+    if (is_even) {
+        open.count = (uint64_t)walk.axes[0].places.count;
+        open.stride = (uint64_t)walk.axes[0].places.step * (walk.axes[0].stride / 8);
+    }
     int64_t at[HR_MAX_RANK] = {0};
-    uint64_t open_offset = 0;
-    uint64_t open_size = 0;
     int rc = 0;
     do {
         uint64_t bit = walk.start;
@@ -137,13 +143,13 @@ int hr_selection_add_extents(const struct hr_entry *entry, const hr_selection *s
             bit += place_at(&walk.axes[i].places, at[i]) * walk.axes[i].stride;
         }
         uint64_t offset = entry->tensor.offset + (bit / 8);
-        if (offset != open_offset + open_size) {
-            rc = hr_extent_batch_add(batch, open_offset, open_size, buffer);
-            buffer += open_size;
-            open_offset = offset;
-            open_size = 0;
+        if (is_even || offset != open.offset + open.length) {
+            rc = hr_extent_batch_add(batch, open, buffer);
+            buffer += open.count * open.length;
+            open.offset = offset;
+            open.length = 0;
         }
-        open_size += walk.run / 8;
-    } while (rc == 0 && advance(&walk, at));
-    return rc < 0 ? rc : hr_extent_batch_add(batch, open_offset, open_size, buffer);
+        open.length += walk.run / 8;
+    } while (rc == 0 && advance(&walk, is_even, at));
+    return rc < 0 ? rc : hr_extent_batch_add(batch, open, buffer);
 }
