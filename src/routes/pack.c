@@ -114,6 +114,21 @@ static int move_spans(struct hr_transfer *transfer, const struct hr_chunk *pack,
     return rc;
 }
 
+/* A pack in the file's order is likely done with its pages, which one thread would unmap slowly. */
+static void drop_if_in_order(const struct hr_transfer *transfer, const struct hr_chunk *pack,
+                             const struct hr_mapping *mapping)
+{
+    const struct hr_range *first = transfer->extents->items + pack->first_range;
+    const struct hr_range *last = first + pack->range_count - 1;
+    const struct hr_range *range = first;
+    while (range < last && range[0].offset < range[1].offset) {
+        range++;
+    }
+    if (range == last) {
+        hr_mapping_drop(mapping, first->offset, last->offset);
+    }
+}
+
 /* After false the pack has to be read the usual way, which also finds any error. */
 static bool read_from_mapping(struct hr_transfer *transfer, const struct hr_chunk *pack,
                               const struct hr_slot *slot, const struct hr_mapping *mapping)
@@ -129,6 +144,7 @@ static bool read_from_mapping(struct hr_transfer *transfer, const struct hr_chun
          is_read && (count = next_spans(&walk, slot != NULL ? slot->memory : NULL, spans)) > 0;) {
         is_read = hr_mapping_read(mapping, spans, count);
     }
+    drop_if_in_order(transfer, pack, mapping);
     hr_trace_pop();
     if (!is_read || !hr_mapping_is_whole(mapping, &pack->source->file->local)) {
         return false;

@@ -101,6 +101,16 @@ bool hr_mapping_read(const struct hr_mapping *mapping, const struct hr_span *spa
     return (size_t)process_vm_writev(getpid(), from, count, to, to_count, 0) == total;
 }
 
+void hr_mapping_drop(const struct hr_mapping *mapping, uint64_t start, uint64_t end)
+{
+    /* Outside the mapping, the call would wipe the process's own memory. */
+    start = hr_align_up(hr_clamp(start, mapping->start, mapping->end), HR_HUGE_PAGE_SIZE);
+    end = hr_align_down(hr_min(end, mapping->end), HR_HUGE_PAGE_SIZE);
+    if (start < end) {
+        madvise(mapping->pages + (start - mapping->start), end - start, MADV_DONTNEED);
+    }
+}
+
 bool hr_mapping_is_whole(const struct hr_mapping *mapping, const struct hr_local *file)
 {
     uint64_t size;

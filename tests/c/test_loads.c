@@ -129,6 +129,7 @@ static void a_file_that_is_shortened_under_a_window_is_an_error(void **state)
 #define ROWS 4096
 #define ROW_SIZE 8192
 #define COLUMN_SIZE 1001
+#define NOT_HUGE "the file is not cached in huge pages here, so it was read as usual"
 
 static hr_report read_column(const struct sample *sample, enum memory_kind kind)
 {
@@ -150,6 +151,29 @@ static hr_report read_column(const struct sample *sample, enum memory_kind kind)
     return report;
 }
 
+static void empty_ranges_far_outside_a_mapped_column_do_no_harm(void **state)
+{
+    (void)state;
+    static int64_t offsets[ROWS];
+    static int64_t sizes[ROWS];
+    const int64_t start = 8 * HR_MIB;
+    struct sample sample = sample_create(start + ((size_t)ROWS * ROW_SIZE));
+    for (int64_t row = 1; row < ROWS - 1; row++) {
+        offsets[row] = start + (row * ROW_SIZE);
+        sizes[row] = 1;
+    }
+    offsets[ROWS - 1] = INT64_C(1) << 40;
+    hr_ranges ranges = {sizeof ranges, ROWS, offsets, sizes, 0, NULL, NULL};
+    char column[ROWS];
+    hr_report report = HR_REPORT_INIT;
+    assert_ok(hr_read_ranges(sample.file, column, sizeof column, &ranges, NULL, &report));
+    for (size_t row = 1; row < ROWS - 1; row++) {
+        assert_int_equal(column[row - 1], (char)sample.bytes[offsets[row]]);
+    }
+    sample_destroy(&sample);
+    SKIP_UNLESS(report_mentions(&report, "through a mapping"), NOT_HUGE);
+}
+
 static void a_column_is_gathered_from_a_mapping_unless_that_is_refused(void **state)
 {
     (void)state;
@@ -161,13 +185,14 @@ static void a_column_is_gathered_from_a_mapping_unless_that_is_refused(void **st
     report = read_column(&sample, PLAIN);
     assert_false(report_mentions(&report, "through a mapping"));
     sample_destroy(&sample);
-    SKIP_UNLESS(was_mapped, "the file is not cached in huge pages here, so it was read as usual");
+    SKIP_UNLESS(was_mapped, NOT_HUGE);
 }
 
 int main(void)
 {
     /* The double pins so slowly that a load may stop the next from trying, so that one is last. */
     const struct CMUnitTest tests[] = {
+        TEST(empty_ranges_far_outside_a_mapped_column_do_no_harm),
         TEST(a_column_is_gathered_from_a_mapping_unless_that_is_refused),
         TEST(a_file_that_is_shortened_under_a_window_is_an_error),
         TEST(one_array_is_read_while_the_gpu_is_busy_with_other_work),
