@@ -20,7 +20,7 @@ struct hr_extent_batch {
 int hr_extent_batch_start_buffer(struct hr_extent_batch *batch, hr_file *file,
                                  struct hr_context *context, const void *buffer, size_t size);
 
-/* Adds extents of the current buffer, and may move earlier ones. */
+/* Adds rows from `address` in the current buffer, unless they are empty. May move earlier ones. */
 int hr_extent_batch_add(struct hr_extent_batch *batch, struct hr_rows rows, const char *address);
 
 /*

@@ -15,8 +15,8 @@
 
 /*
  * A long read has larger pieces where the link waits for the CPU: on 8 cores, those of 2 MiB are
- * twice as fast as those of 256 KiB. With enough threads both fill it, and small ones in fewer
- * slots.
+ * twice as fast as those of 256 KiB. More threads fill the link with small pieces too, which
+ * occupy fewer slots.
  */
 #define LINK_FILLING_THREADS 16
 #define LONG_READ_PIECE (2 * HR_MIB)

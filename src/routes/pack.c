@@ -114,7 +114,10 @@ static int move_spans(struct hr_transfer *transfer, const struct hr_chunk *pack,
     return rc;
 }
 
-/* A pack in the file's order is likely done with its pages, which one thread would unmap slowly. */
+/*
+ * Closing the mapping unmaps its pages on one thread, so the workers do that beforehand. Only a
+ * pack in the file's order can expect that no other needs its pages.
+ */
 static void drop_if_in_order(const struct hr_transfer *transfer, const struct hr_chunk *pack,
                              const struct hr_mapping *mapping)
 {

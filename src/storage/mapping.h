@@ -30,7 +30,10 @@ bool hr_mapping_open(struct hr_mapping *mapping, struct hr_local *file, enum hr_
 /* Reads spans that lie inside it. After false it may have read a part. Thread-safe. */
 bool hr_mapping_read(const struct hr_mapping *mapping, const struct hr_span *spans, size_t count);
 
-/* Unmaps its whole huge pages in any range. A later read maps them again. Thread-safe. */
+/*
+ * Unmaps the whole huge pages between two offsets of the file, which may lie outside the mapping. A
+ * later read maps them again. Thread-safe.
+ */
 void hr_mapping_drop(const struct hr_mapping *mapping, uint64_t start, uint64_t end);
 
 /* Whether the file still reaches its end. If not, a read may have given zeros. Thread-safe. */

@@ -130,7 +130,7 @@ int hr_selection_add_extents(const struct hr_entry *entry, const hr_selection *s
     plan_walk(entry, selection, &walk);
     /* Evenly spaced runs are added in one go. Any others are joined where they touch. */
     bool is_even = walk.axis_count > 0 && walk.axes[0].places.indices == NULL;
-    struct hr_rows open = {.count = 1};
+    struct hr_rows open = {.count = 1}; /* empty at first */
     if (is_even) {
         open.count = (uint64_t)walk.axes[0].places.count;
         open.stride = (uint64_t)walk.axes[0].places.step * (walk.axes[0].stride / 8);
