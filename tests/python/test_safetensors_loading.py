@@ -237,6 +237,24 @@ def test_many_slices_across_shards_are_read_in_one_call(tmp_path):
             file.get_slices({"f": 0})
 
 
+def test_columns_in_many_batches_arrive_whole_or_name_the_short_shard(tmp_path, monkeypatch):
+    monkeypatch.setattr(batches, "_FIRST_GROUP", 100_000)
+    monkeypatch.setattr(batches, "_LARGEST_GROUP", 200_000)
+    random = np.random.default_rng(4)
+    arrays = {name: random.random((3000, 64), "f4") for name in "abcdefghijkl"}
+    safetensors.save_file(arrays, tmp_path, max_shard_size="3MB", durable=False)
+    keys = dict.fromkeys(arrays, np.s_[:, 8:16])
+    seen = []
+    with safetensors.safe_open(tmp_path, "np") as file:
+        slices = file.get_slices(keys, progress=lambda done, _: seen.append(done))
+        assert same(slices, {name: arrays[name][key] for name, key in keys.items()})
+        assert seen == sorted(seen)
+        assert seen[-1] == file.report.nbytes == 12 * 96_000
+        os.truncate(next(tmp_path.glob("*00001-of-*")), 1_000_000)
+        with pytest.raises(OSError, match=r"00001-of-.*shortened"):
+            file.get_slices(keys)
+
+
 def test_a_slice_of_packed_elements_must_be_whole_bytes(tmp_path):
     data = write_safetensors(tmp_path / "f", {"x": ("F4", [2, 8])})["x"]
     part = safetensors.safe_open(tmp_path / "f", "pt").get_slice("x")
@@ -280,6 +298,23 @@ def test_the_iterator_stays_under_its_cap_and_lets_go_of_what_it_gave(tmp_path, 
     gc.collect()
     assert sum(x() is not None for x in made) == 1
     assert array.tobytes() == arrays[name].tobytes()
+
+
+@pytest.mark.parametrize("given", [0, 1])
+def test_a_held_error_keeps_no_array_alive(tmp_path, monkeypatch, given):
+    monkeypatch.setattr(batches, "_FIRST_GROUP", 1 << 20)
+    monkeypatch.setattr(batches, "_LARGEST_GROUP", 3 << 20)
+    safetensors.save_file(random_arrays(9, 1 << 20), tmp_path / "f", durable=False)
+    made = []
+    empty = np.empty
+    monkeypatch.setattr(np, "empty", lambda *a: (x := empty(*a), made.append(weakref.ref(x)))[0])
+    with safetensors.safe_open(tmp_path / "f", "np") as file:
+        os.truncate(tmp_path / "f", (given << 20) + 5000)
+        with pytest.raises(OSError, match="shortened") as error:
+            file.get_tensors()
+    assert error.tb is not None
+    assert len(made) > given
+    assert all(array() is None for array in made)
 
 
 def test_progress_rises_to_the_total_and_can_be_a_bar(tmp_path, capsys, monkeypatch):

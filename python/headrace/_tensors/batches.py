@@ -143,7 +143,9 @@ class BatchReader:
     def _stop(self) -> None:
         """So that the memory is free when an error or a `break` reaches the user."""
         request = self._running.request
-        self._running, self._next = _Batch(), _Batch()
+        # A traceback holds the batches. The request keeps its own arrays until it is done.
+        self._running.arrays.clear()
+        self._next.arrays.clear()
         if request is not None:
             request.cancel()
             with contextlib.suppress(Exception):
