@@ -78,9 +78,8 @@ struct column {
 };
 
 /* Most fields are a value as they stand, with no spaces or spelling of null to look for. */
-HR_INLINE bool convert_bare(struct column *column, uint32_t row, hr_uint128 *value)
+HR_INLINE bool convert_bare(struct column *column, struct hr_cursor raw, hr_uint128 *value)
 {
-    struct hr_cursor raw = hr_csv_raw_field(&column->grid, row, column->position);
     if (column->reading.type.kind != HR_COLUMN_STRING) {
         return hr_parse_value(raw, column->reading, value, &column->seen);
     }
@@ -100,9 +99,14 @@ HR_INLINE void convert_word(const struct hr_csv_batch *batch, struct column *col
     uint32_t truths = 0;
     void *values =
         (char *)tile.output->values + ((place + (type.kind == HR_COLUMN_STRING)) * type.width);
+    /* A loop of its own finds the fields faster, since no branch of a parser comes between. */
+    struct hr_cursor fields[HR_CSV_WORD_BITS];
+    for (uint32_t i = 0; i < end - first; i++) {
+        fields[i] = hr_csv_raw_field(&column->grid, first + i, column->position);
+    }
     for (uint32_t i = 0; i < end - first; i++) {
         hr_uint128 value;
-        if (!column->may_be_bare || !convert_bare(column, first + i, &value)) {
+        if (!column->may_be_bare || !convert_bare(column, fields[i], &value)) {
             hr_uint128 other; /* so that `value` needs no address */
             bool is_missing = !convert_any(&batch->grid, tile.output, first + i, &other);
             present ^= (uint32_t)is_missing << (skew + i);
