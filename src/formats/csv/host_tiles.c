@@ -54,11 +54,11 @@ static void report_traits(struct hr_csv_traits *column, struct hr_csv_traits own
 
 /* Notes a misfit, which then counts as missing. */
 HR_OUTLINE bool convert_any(const struct hr_csv_grid *grid, struct hr_csv_output *output,
-                            uint32_t row, hr_uint128 *value)
+                            uint32_t row, struct hr_cursor raw, hr_uint128 *value)
 {
     struct hr_csv_traits seen = {0};
     enum hr_csv_verdict verdict = hr_csv_convert(
-        hr_csv_field_at(grid, row, output->position),
+        hr_csv_unwrap(raw, grid->rules->quote, grid->rules->dialect.skips_spaces),
         hr_csv_reading_of(grid->rules, output->type, output->notation, grid->is_ascii), value,
         &seen);
     report_traits(&output->traits, seen);
@@ -108,7 +108,7 @@ HR_INLINE void convert_word(const struct hr_csv_batch *batch, struct column *col
         hr_uint128 value;
         if (!column->may_be_bare || !convert_bare(column, fields[i], &value)) {
             hr_uint128 other; /* so that `value` needs no address */
-            bool is_missing = !convert_any(&batch->grid, tile.output, first + i, &other);
+            bool is_missing = !convert_any(&batch->grid, tile.output, first + i, fields[i], &other);
             present ^= (uint32_t)is_missing << (skew + i);
             *nulls += is_missing;
             value = other;
