@@ -1,8 +1,8 @@
 /*
- * Checkpoints: safetensors files, their sharded indexes, and .npy. Ordering and completion are as
- * in io.h, but nothing here can be stream-ordered. With four threads or fewer, a safetensors load
- * of 64 MiB or more pins on the fly, and so waits for all work on its GPU. That work must not wait
- * for the load, unless pin_limit is set to 1MiB, which makes every load copy.
+ * Checkpoints: safetensors files, their sharded indexes, .npy and .pt. Ordering and completion are
+ * as in io.h, but nothing here can be stream-ordered. With four threads or fewer, a safetensors
+ * load of 64 MiB or more pins on the fly, and so waits for all work on its GPU. That work must not
+ * wait for the load, unless pin_limit is set to 1MiB, which makes every load copy.
  *
  * Names and metadata are UTF-8, in which the bytes C0 80 stand for U+0000.
  */
@@ -15,6 +15,8 @@ typedef enum hr_format {
     HR_FORMAT_SAFETENSORS = 0,
     HR_FORMAT_NPY = 1, /* one tensor, whose name is "" */
     HR_FORMAT_RAW = 2, /* only for a save: one tensor's bytes and nothing else */
+    /* torch.save's ZIP archive. Each record is a flat U8 tensor, such as "data.pkl" or "data/0". */
+    HR_FORMAT_TORCH = 3,
 } hr_format;
 
 typedef enum hr_dtype {
@@ -176,6 +178,10 @@ HR_API int hr_submit_read_tensors(hr_checkpoint *checkpoint, const hr_tensor_rea
 /* For a submit: return at once, and read the tensors in place. They must not change until it ends.
  */
 #define HR_NO_SNAPSHOT 0x8U
+/* For a save: `path` is one file whatever its name, and no index or shard beside it is deleted. */
+#define HR_ONE_FILE 0x10U
+/* For a save: pad a header only as its format demands, and not to a disk's block. */
+#define HR_LEAST_PADDING 0x20U
 
 /* What a save writes. The caller owns it and its arrays, and starts it with HR_CONTENTS_INIT. */
 typedef struct hr_contents {

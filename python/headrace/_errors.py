@@ -29,6 +29,10 @@ class CancelledError(OSError, concurrent.futures.CancelledError):
     __module__ = "headrace"
 
 
+class Declined(Exception):
+    """The call is left to the stock library, and nothing has changed. The message says why."""
+
+
 def join_stock_error() -> None:
     """Make FormatError a subclass of the safetensors package's exception, if that is installed.
 

@@ -24,6 +24,7 @@ from headrace._tensors.indexing import Axis, Selection
 SAFETENSORS = 0
 NPY = 1
 RAW = 2
+TORCH = 3
 FORTRAN_ORDER = 1
 BIG_ENDIAN = 2
 KEEP_BYTE_ORDER = 1

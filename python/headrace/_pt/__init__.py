@@ -1,0 +1,1 @@
+"""The files of torch.save: PyTorch pickles, and the C library moves the records."""
