@@ -33,6 +33,9 @@ int hr_add_shards_of(const struct hr_index *index, struct hr_listing *files)
 static bool may_remove(const struct sweep *sweep, const struct hr_found_mark *found)
 {
     bool is_targets = found->mark.key == hr_target_key(sweep->job->target.name);
+    if (found->mark.kind == HR_MARK_REPLACED && sweep->job->target.is_alone) {
+        return false;
+    }
     if (found->mark.kind != HR_MARK_DRAFT) {
         return found->is_abandoned && is_targets;
     }

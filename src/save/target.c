@@ -67,9 +67,11 @@ int hr_target_find(struct hr_target *target, const char *path, const hr_contents
         return hr_fail_argument("it looks like a URL, of which only s3:// can be written; pathlib "
                                 "spoils one, so give it as a string");
     }
-    bool may_shard = hr_tensor_format(contents->format)->has_index && *path != '\0';
+    bool is_alone = (contents->flags & HR_ONE_FILE) != 0;
+    bool may_shard = hr_tensor_format(contents->format)->has_index && *path != '\0' && !is_alone;
     is_folder = may_shard && (is_folder || names_folder(path));
-    *target = (struct hr_target){.replaces = (contents->flags & HR_NO_REPLACE) == 0};
+    *target = (struct hr_target){.is_alone = is_alone,
+                                 .replaces = (contents->flags & HR_NO_REPLACE) == 0};
     target->is_sharded =
         may_shard && (is_folder || hr_is_index_name(path) || contents->max_shard_size > 0);
     if (!target->replaces && (target->is_sharded || hr_is_url(path))) {

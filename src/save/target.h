@@ -9,6 +9,7 @@ struct hr_target {
     char name[NAME_MAX + 1];
     char rival[NAME_MAX + 1]; /* as from hr_rival_name */
     bool is_sharded;
+    bool is_alone;      /* no index or shard is the save's to delete, whatever its name */
     bool may_be_folder; /* a URL that names a file, unless the bucket has a folder there */
     bool replaces;
 };

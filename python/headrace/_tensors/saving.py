@@ -1,12 +1,16 @@
 """Describes arrays to the C library, and has it save them."""
 
+# ruff: noqa: PTH - pathlib drops a final slash and spoils URLs, which changes what a path means
+
 from __future__ import annotations
 
 import os
+import stat
 from collections.abc import Mapping
 from typing import Any
 
 from headrace import _native
+from headrace._errors import Declined
 from headrace._file_list import Path
 from headrace._log import follow_level
 from headrace._memory import about_file
@@ -24,6 +28,61 @@ NO_SYNC = 1
 MAKE_FOLDERS = 2
 NO_REPLACE = 4
 NO_SNAPSHOT = 8
+ONE_FILE = 16
+LEAST_PADDING = 32
+
+_MAX_LINKS = 40  # as in Linux
+
+
+def stock_destination(path: Path) -> str:
+    """The file that opening `path` would write to, for a save that stands in for such a write.
+
+    Raises Declined where replacing that file is not the same as writing to it.
+    """
+    name = os.fsdecode(path)
+    try:
+        # Before the links are read, so that the kernel can refuse to follow them.
+        _check_replaceable(name)
+        name = _follow_links(name)
+    except (OSError, ValueError) as error:
+        raise Declined(
+            f"the path cannot be followed: {getattr(error, 'strerror', error)}"
+        ) from None
+    if _native.is_url(name):
+        raise Declined("the path looks like a URL")
+    folder, file = os.path.split(name)
+    if not file or not os.path.isdir(folder or "."):
+        raise Declined("the path names no file in a folder that exists")
+    if not os.access(folder or ".", os.W_OK | os.X_OK, effective_ids=True):
+        raise Declined("no file may be created in the folder")
+    return name
+
+
+def _check_replaceable(name: str) -> None:
+    try:
+        status = os.stat(name)
+    except FileNotFoundError:
+        return
+    if not stat.S_ISREG(status.st_mode):
+        raise Declined("the path is not a regular file")
+    if not os.access(name, os.W_OK, effective_ids=True):
+        raise Declined("the file may not be written")
+    if status.st_nlink > 1:
+        raise Declined("the file has other hard links, which would keep the old contents")
+    if os.geteuid() not in (0, status.st_uid):
+        raise Declined("the file is another user's, and a new one would not be")
+
+
+def _follow_links(name: str) -> str:
+    """Only those of the last component. The kernel follows the folder's."""
+    for _ in range(_MAX_LINKS + 1):
+        folder = os.path.dirname(name)
+        if (os.path.realpath(folder) + "/").startswith(("/proc/", "/sys/")):
+            raise Declined("the path leads to an open descriptor, or another file of the kernel's")
+        if not os.path.islink(name):
+            return name
+        name = os.path.join(folder, os.readlink(name))
+    raise Declined("the path has too many symbolic links")
 
 
 def _encode(text: object, what: str) -> bytes:

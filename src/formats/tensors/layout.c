@@ -17,7 +17,8 @@
 #define BLOCK 4096
 #define MIN_BLOCK_ALIGNED_DATA (4 * HR_MIB)
 
-#define CONTENTS_FLAGS (HR_NO_SYNC | HR_MAKE_FOLDERS | HR_NO_REPLACE | HR_NO_SNAPSHOT)
+#define CONTENTS_FLAGS                                                                             \
+    (HR_NO_SYNC | HR_MAKE_FOLDERS | HR_NO_REPLACE | HR_NO_SNAPSHOT | HR_ONE_FILE | HR_LEAST_PADDING)
 #define TENSOR_FLAGS (HR_FORTRAN_ORDER | HR_BIG_ENDIAN)
 
 int hr_contents_copy(const hr_contents *given, hr_contents *contents)
@@ -33,6 +34,9 @@ int hr_contents_copy(const hr_contents *given, hr_contents *contents)
     if ((contents->tensors == NULL && contents->count > 0) ||
         (contents->metadata == NULL && contents->metadata_count > 0)) {
         return hr_fail_argument("the tensors or the metadata are NULL, but have a count");
+    }
+    if ((contents->flags & HR_ONE_FILE) != 0 && contents->max_shard_size > 0) {
+        return hr_fail_argument("HR_ONE_FILE and max_shard_size contradict each other");
     }
     if (format->has_one_tensor &&
         (contents->count != 1 || contents->metadata_count > 0 || contents->max_shard_size > 0)) {
@@ -105,14 +109,39 @@ static int device_of(const struct builder *builder, const hr_tensor *tensor)
     return context != NULL ? hr_context_device(context) : HR_DEVICE_HOST;
 }
 
-/* The reference writer's order, which aligns every element, but with each device's together. */
+static bool has_least_padding(const struct builder *builder)
+{
+    return (builder->contents->flags & HR_LEAST_PADDING) != 0;
+}
+
+/* Only U+0000 starts with C0, and it comes before every other character. */
+static int weight_of(char byte)
+{
+    return byte == '\xC0' ? 1 : 2 * (unsigned char)byte;
+}
+
+static int compare_names(const char *one, const char *other)
+{
+    while (*one == *other && *one != '\0') {
+        one++;
+        other++;
+    }
+    return weight_of(*one) - weight_of(*other);
+}
+
+/*
+ * The reference writer's order, which aligns every element. Each device's tensors are kept
+ * together, unless the file is to be exactly that writer's.
+ */
 static int compare_tensors(const void *a, const void *b, void *builder)
 {
     const hr_tensor *one = *(const hr_tensor *const *)a;
     const hr_tensor *other = *(const hr_tensor *const *)b;
     int order = (int)other->dtype - (int)one->dtype;
-    order = order != 0 ? order : device_of(builder, one) - device_of(builder, other);
-    return order != 0 ? order : strcmp(one->name, other->name);
+    if (order == 0 && !has_least_padding(builder)) {
+        order = device_of(builder, one) - device_of(builder, other);
+    }
+    return order != 0 ? order : compare_names(one->name, other->name);
 }
 
 /* In a snapshot each byte has the place in a page that it will have in its file. */
@@ -151,7 +180,8 @@ static int add_output(struct builder *builder, size_t first, size_t end, uint64_
     }
     qsort_r((void *)order, count, sizeof(hr_tensor *), compare_tensors, builder);
     const struct hr_tensor_format *format = builder->format;
-    size_t alignment = data_size >= MIN_BLOCK_ALIGNED_DATA ? BLOCK : format->alignment;
+    bool starts_on_block = data_size >= MIN_BLOCK_ALIGNED_DATA && !has_least_padding(builder);
+    size_t alignment = starts_on_block ? BLOCK : format->alignment;
     int rc = format->write != NULL
                  ? format->write(&output->header, builder->contents, order, count, alignment)
                  : 0;
