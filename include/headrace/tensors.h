@@ -104,12 +104,34 @@ typedef struct hr_checkpoint hr_checkpoint;
  * Every shard stays open, so a later save to `path` does not affect it. The caller ends it with
  * hr_checkpoint_close. Thread-safe.
  * Errors: those of hr_open, and the kind HR_ERROR_FORMAT, naming the file and the fault.
+ * HR_FORMAT_TORCH gives -ENOTSUP for a file that may be sound but has no records to read in place:
+ * one in torch's legacy format, or a compressed one. Like torch, it checks no CRC.
  */
 HR_API int hr_checkpoint_open(const char *path, hr_format format, hr_checkpoint **checkpoint);
 
 /* The same, with options as for hr_open_with. A later save to a URL does make its reads fail. */
 HR_API int hr_checkpoint_open_with(const char *path, hr_format format, const hr_options *options,
                                    hr_checkpoint **checkpoint);
+
+/*
+ * Opens torch.save archives that lie within one file, as in PyTorch's distributed checkpoints. They
+ * are listed in the file's order and do not overlap. A record's name starts with its archive's
+ * place in the list, as in "0/data.pkl". The arrays stay the caller's. Otherwise like
+ * hr_checkpoint_open_with, and -EINVAL for a bad list.
+ */
+HR_API int hr_checkpoint_open_archives(const char *path, const int64_t *offsets,
+                                       const int64_t *sizes, size_t count,
+                                       const hr_options *options, hr_checkpoint **checkpoint);
+
+/*
+ * Makes a checkpoint in which some of the tensors have another dtype and shape, so that a part of a
+ * flat record can be selected. Each of `tensors` gives a name, a dtype, a shape, and an `offset` in
+ * bytes from the start of the tensor of that name. They are in the checkpoint's order, and stay the
+ * caller's. The caller closes both checkpoints, in any order. Thread-safe.
+ * Errors: -EINVAL for an unknown name, a wrong order or a view that does not fit, and -ENOMEM.
+ */
+HR_API int hr_checkpoint_view(hr_checkpoint *checkpoint, const hr_tensor *tensors, size_t count,
+                              hr_checkpoint **view);
 
 /* Gives up the handle, or ignores NULL. Pending requests go on. Call it once, and last. */
 HR_API void hr_checkpoint_close(hr_checkpoint *checkpoint);

@@ -25,11 +25,8 @@ hr_checkpoint *hr_checkpoint_retain(hr_checkpoint *checkpoint)
     return checkpoint;
 }
 
-void hr_checkpoint_close(hr_checkpoint *checkpoint)
+static void free_checkpoint(hr_checkpoint *checkpoint)
 {
-    if (checkpoint == NULL || atomic_fetch_sub(&checkpoint->references, 1) > 1) {
-        return;
-    }
     for (size_t i = 0; i < checkpoint->files.count; i++) {
         hr_close(((hr_file **)checkpoint->files.items)[i]);
     }
@@ -39,6 +36,15 @@ void hr_checkpoint_close(hr_checkpoint *checkpoint)
     free(checkpoint->metadata.items);
     free((void *)checkpoint->by_name);
     free(checkpoint);
+}
+
+void hr_checkpoint_close(hr_checkpoint *checkpoint)
+{
+    while (checkpoint != NULL && atomic_fetch_sub(&checkpoint->references, 1) == 1) {
+        hr_checkpoint *base = checkpoint->base;
+        free_checkpoint(checkpoint);
+        checkpoint = base;
+    }
 }
 
 int hr_checkpoint_add_file(hr_checkpoint *checkpoint, const char *path, hr_file **file)

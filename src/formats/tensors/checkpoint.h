@@ -25,6 +25,7 @@ struct hr_checkpoint {
     bool lacks_shards;
     char warning[640];
     struct hr_call *opening; /* the call that is opening a remote checkpoint, or NULL */
+    hr_checkpoint *base;     /* of a view: the checkpoint that has its files and names */
 
     struct hr_array files;  /* of hr_file pointers */
     struct hr_array blocks; /* of pointers to what the entries refer to */

@@ -2,12 +2,14 @@
 
 #include "formats/tensors/npy.h"
 #include "formats/tensors/safetensors.h"
+#include "formats/tensors/zip_read.h"
 
 static const struct hr_tensor_format formats[] = {
     [HR_FORMAT_SAFETENSORS] = {hr_safetensors_read, hr_safetensors_check, hr_safetensors_write,
                                .alignment = 8, .has_index = true},
     [HR_FORMAT_NPY] = {hr_npy_read, NULL, hr_npy_write, .alignment = 64, .has_one_tensor = true},
     [HR_FORMAT_RAW] = {.has_one_tensor = true},
+    [HR_FORMAT_TORCH] = {.read = hr_zip_read},
 };
 
 const struct hr_tensor_format *hr_tensor_format(hr_format format)

@@ -7,6 +7,7 @@
 
 #include "formats/tensors/candidate.h"
 #include "formats/tensors/names.h"
+#include "formats/tensors/zip_read.h"
 #include "headrace/remote.h"
 #include "remote/http/url.h"
 #include "storage/folder.h"
@@ -266,4 +267,34 @@ int hr_checkpoint_open_with(const char *path, hr_format format, const hr_options
 int hr_checkpoint_open(const char *path, hr_format format, hr_checkpoint **opened)
 {
     return hr_checkpoint_open_with(path, format, NULL, opened);
+}
+
+int hr_checkpoint_open_archives(const char *path, const int64_t *offsets, const int64_t *sizes,
+                                size_t count, const hr_options *options, hr_checkpoint **opened)
+{
+    if (path == NULL || opened == NULL || ((offsets == NULL || sizes == NULL) && count > 0)) {
+        return hr_fail_argument(
+            "cannot open: the path, the offsets, the sizes or the result's address is NULL");
+    }
+    *opened = NULL;
+    hr_checkpoint *checkpoint = hr_checkpoint_new(path);
+    if (checkpoint == NULL) {
+        return hr_fail_no_memory();
+    }
+    struct hr_call call;
+    hr_file *file = NULL;
+    checkpoint->is_model = true;
+    checkpoint->opening = &call;
+    int rc = hr_call_begin(&call, HR_READ, options);
+    rc = rc != 0 ? rc : hr_checkpoint_add_file(checkpoint, path, &file);
+    rc = rc != 0 ? rc : hr_zip_read_embedded(checkpoint, file, offsets, sizes, count);
+    rc = rc != 0 ? rc : hr_checkpoint_sort_names(checkpoint);
+    checkpoint->opening = NULL;
+    if (hr_call_end(&call, rc, NULL) < 0) {
+        rc = hr_fail_during("open", path);
+        hr_checkpoint_close(checkpoint);
+        return rc;
+    }
+    *opened = checkpoint;
+    return 0;
 }
