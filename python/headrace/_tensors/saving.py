@@ -1,6 +1,7 @@
 """Describes arrays to the C library, and has it save them."""
 
-# ruff: noqa: PTH - pathlib drops a final slash and spoils URLs, which changes what a path means
+# pathlib drops a final slash and spoils URLs, which changes what a path means.
+# ruff: noqa: PTH112, PTH114, PTH115, PTH116, PTH118, PTH120
 
 from __future__ import annotations
 
