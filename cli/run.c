@@ -15,9 +15,11 @@
 static const char usage[] =
     "usage: headrace run [OPTIONS] -- COMMAND [ARGUMENTS]\n\n"
     "Runs COMMAND and its children with Headrace in the place of cuFile and of the Python\n"
-    "package kvikio. COMMAND takes over this process, with its PID and its exit status.\n\n"
+    "package kvikio. It also serves the loads and saves of PyTorch, transformers, diffusers\n"
+    "and safetensors. COMMAND takes over this process, with its PID and its exit status.\n\n"
     "  --set NAME=VALUE  a setting, such as cache=bypass\n"
-    "  --verbose         print the cause of each error that a call to cuFile returns\n";
+    "  --verbose         say what was served and why anything was not, and print the\n"
+    "                    cause of each error that a call to cuFile returns\n";
 
 static enum status set_variable(const char *name, const char *value)
 {
