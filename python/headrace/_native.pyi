@@ -170,11 +170,24 @@ def parse_size(text: str, /) -> int: ...
 def parse_device(text: str | None, /) -> int: ...
 
 # Also gives the metadata, and the first tensor's flags and descr.
-def open_checkpoint(
-    path: str | bytes, format: int, override: OverrideHandle | None, remote: RemoteHandle | None, /
-) -> tuple[
+Opened: TypeAlias = tuple[
     CheckpointHandle, _Columns, dict[int, str], list[tuple[str, str]] | None, int, str | None
-]: ...
+]
+
+def open_checkpoint(
+    path: str | bytes,
+    format: int,
+    archives: list[tuple[int, int]] | None,
+    override: OverrideHandle | None,
+    remote: RemoteHandle | None,
+    /,
+) -> Opened: ...
+def view_checkpoint(
+    checkpoint: CheckpointHandle,
+    path: str | bytes,
+    views: list[tuple[str, str, tuple[int, ...], int]],
+    /,
+) -> Opened: ...
 
 # These give the fields of a report, or a request if they have `memory` to keep or `is_submit`.
 def read_tensors(

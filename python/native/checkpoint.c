@@ -123,28 +123,126 @@ static PyObject *describe(hr_checkpoint *checkpoint)
                          first != NULL ? first->descr : NULL);
 }
 
+/* All the offsets and then all the sizes, which the caller frees. */
+static int64_t *parse_archives(PyObject *list, size_t *count)
+{
+    Py_ssize_t length = PyList_Size(list);
+    int64_t *numbers = length >= 0 ? PyMem_Calloc((size_t)length + 1, 2 * sizeof *numbers) : NULL;
+    if (numbers == NULL) {
+        return length >= 0 ? (void *)PyErr_NoMemory() : NULL;
+    }
+    for (Py_ssize_t i = 0; i < length; i++) {
+        long long offset;
+        long long size;
+        if (!PyArg_ParseTuple(PyList_GetItem(list, i), "LL", &offset, &size)) {
+            PyMem_Free(numbers);
+            return NULL;
+        }
+        numbers[i] = offset;
+        numbers[length + i] = size;
+    }
+    *count = (size_t)length;
+    return numbers;
+}
+
 static PyObject *open_checkpoint(PyObject *module, PyObject *arguments)
 {
     (void)module;
     PyObject *path;
+    PyObject *list;
     PyObject *encoded;
     int format;
     struct call call = {.options = HR_OPTIONS_INIT};
-    if (!PyArg_ParseTuple(arguments, "OiO&O&", &path, &format, convert_override,
+    if (!PyArg_ParseTuple(arguments, "OiOO&O&", &path, &format, &list, convert_override,
                           &call.options.override, convert_remote, &call.options.remote) ||
         !PyUnicode_FSConverter(path, (void *)&encoded)) {
+        return NULL;
+    }
+    size_t count = 0;
+    int64_t *archives = list != Py_None ? parse_archives(list, &count) : NULL;
+    if (list != Py_None && archives == NULL) {
+        Py_DECREF(encoded);
         return NULL;
     }
     const char *name = PyBytes_AsString(encoded);
     hr_checkpoint *checkpoint = NULL;
     begin_blocking(&call);
-    int rc = hr_checkpoint_open_with(name, (hr_format)format, &call.options, &checkpoint);
+    int rc = archives != NULL
+                 ? hr_checkpoint_open_archives(name, archives, archives + count, count,
+                                               &call.options, &checkpoint)
+                 : hr_checkpoint_open_with(name, (hr_format)format, &call.options, &checkpoint);
     PyEval_RestoreThread(call.thread);
+    PyMem_Free(archives);
     Py_DECREF(encoded);
     if (PyErr_Occurred()) {
+        hr_checkpoint_close(checkpoint);
         return NULL;
     }
     return after_logging(rc < 0 ? raise_last_error("open", path) : describe(checkpoint));
+}
+
+/* The tensor borrows its name from `view`. The caller frees its shape, also after a failure. */
+static bool parse_view(PyObject *view, hr_tensor *tensor)
+{
+    const char *dtype;
+    PyObject *sizes;
+    unsigned long long offset;
+    *tensor = (hr_tensor)HR_TENSOR_INIT;
+    if (!PyArg_ParseTuple(view, "ssO!K", &tensor->name, &dtype, &PyTuple_Type, &sizes, &offset)) {
+        return false;
+    }
+    int number = 0;
+    while (number < HR_DTYPE_OTHER && strcmp(hr_dtype_name(number), dtype) != 0) {
+        number++;
+    }
+    tensor->dtype = (hr_dtype)number;
+    tensor->offset = offset;
+    tensor->rank = (size_t)PyTuple_Size(sizes);
+    int64_t *shape = PyMem_Calloc(tensor->rank + 1, sizeof *shape);
+    tensor->shape = shape;
+    if (shape == NULL) {
+        PyErr_NoMemory();
+        return false;
+    }
+    for (size_t i = 0; i < tensor->rank && !PyErr_Occurred(); i++) {
+        shape[i] = PyLong_AsLongLong(PyTuple_GetItem(sizes, (Py_ssize_t)i));
+    }
+    return !PyErr_Occurred();
+}
+
+static PyObject *view_checkpoint(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    PyObject *capsule;
+    PyObject *path;
+    PyObject *list;
+    if (!PyArg_ParseTuple(arguments, "OOO!", &capsule, &path, &PyList_Type, &list)) {
+        return NULL;
+    }
+    hr_checkpoint *checkpoint = PyCapsule_GetPointer(capsule, CHECKPOINT_CAPSULE);
+    if (checkpoint == NULL) {
+        return NULL;
+    }
+    size_t count = (size_t)PyList_Size(list);
+    hr_tensor *tensors = PyMem_Calloc(count + 1, sizeof *tensors);
+    if (tensors == NULL) {
+        return PyErr_NoMemory();
+    }
+    bool is_parsed = true;
+    for (size_t i = 0; is_parsed && i < count; i++) {
+        is_parsed = parse_view(PyList_GetItem(list, (Py_ssize_t)i), &tensors[i]);
+    }
+    PyObject *result = NULL;
+    if (is_parsed) {
+        hr_checkpoint *view;
+        int rc = hr_checkpoint_view(checkpoint, tensors, count, &view);
+        result = rc < 0 ? raise_last_error("view", path) : describe(view);
+    }
+    for (size_t i = 0; i < count; i++) {
+        PyMem_Free((void *)tensors[i].shape);
+    }
+    PyMem_Free(tensors);
+    return result;
 }
 
 static void free_reads(hr_tensor_read *reads, size_t count)
@@ -244,6 +342,7 @@ static PyObject *read_tensors(PyObject *module, PyObject *arguments)
 
 PyMethodDef checkpoint_methods[] = {
     {"open_checkpoint", open_checkpoint, METH_VARARGS, NULL},
+    {"view_checkpoint", view_checkpoint, METH_VARARGS, NULL},
     {"read_tensors", read_tensors, METH_VARARGS, NULL},
     {0},
 };

@@ -1,22 +1,26 @@
-"""An open checkpoint of either format."""
+"""An open checkpoint of any format."""
 
 from __future__ import annotations
 
+import copy
 import errno
 import functools
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import accumulate, pairwise
 from typing import Any
 
 from headrace import _native
 from headrace._errors import FormatError
 from headrace._file_list import Path
 from headrace._log import follow_level
+from headrace._memory import locate_memory
 from headrace._remote import current_remote
 from headrace._report import Report
 from headrace._request import Request
 from headrace._settings import current_override
+from headrace._tensors.dtypes import Shape
 from headrace._tensors.frameworks import Allocator, Spec
 from headrace._tensors.indexing import Axis, Selection
 
@@ -31,6 +35,8 @@ KEEP_BYTE_ORDER = 1
 
 # The tensor's index, the address, the capacity, the stream and the selection.
 Read = tuple[int, int, int, int, tuple[Axis, ...] | None]
+# A tensor's name, and the dtype, the shape and the offset in bytes of what lies in it.
+View = tuple[str, str, Shape, int]
 
 
 class NoSuchTensorError(FormatError, KeyError):
@@ -42,15 +48,29 @@ class NoSuchTensorError(FormatError, KeyError):
 class Checkpoint:
     """Its files stay open until the last reference to it is gone. Thread-safe."""
 
-    def __init__(self, path: Path, file_format: int = SAFETENSORS) -> None:
+    def __init__(
+        self,
+        path: Path,
+        file_format: int = SAFETENSORS,
+        archives: list[tuple[int, int]] | None = None,
+    ) -> None:
+        """`archives` are the offsets and sizes of torch.save archives that lie in the file."""
         follow_level()
         self.path = _native.redact(os.fspath(path))
-        opened = _native.open_checkpoint(
-            os.fspath(path), file_format, current_override.get(), current_remote.get()
-        )
+        options = current_override.get(), current_remote.get()
+        self._adopt(_native.open_checkpoint(os.fspath(path), file_format, archives, *options))
+
+    def _adopt(self, opened: _native.Opened) -> None:
         self._handle, columns, self.missing_files, pairs, self.flags, self.descr = opened
         self.names, self.dtypes, self.shapes, self.sizes = columns
         self.metadata = None if pairs is None else dict(pairs)
+
+    def view(self, views: list[View]) -> Checkpoint:
+        """One that has those tensors, which are in this one's order."""
+        view = copy.copy(self)
+        vars(view).pop("indices", None)
+        view._adopt(_native.view_checkpoint(self._handle, self.path, views))
+        return view
 
     @functools.cached_property
     def indices(self) -> dict[str, int]:
@@ -98,6 +118,15 @@ class Checkpoint:
         return Request(
             _native.read_tensors(self._handle, self.path, reads, 0, override, None, tuple(arrays))
         )
+
+    def read_bytes(self, indices: Sequence[int]) -> tuple[list[bytes], Report]:
+        """Whole tensors, in one read."""
+        bounds = list(accumulate((self.sizes[index] for index in indices), initial=0))
+        memory = memoryview(bytearray(bounds[-1]))
+        address = locate_memory(memory, will_fill=True)[1]
+        starts = zip(indices, bounds, strict=False)
+        report = self.read([(i, address + start, self.sizes[i], 0, None) for i, start in starts])
+        return [bytes(memory[start:end]) for start, end in pairwise(bounds)], report
 
     def read_new(
         self, allocator: Allocator, index: int, selection: Selection | None = None

@@ -1,0 +1,112 @@
+"""Stands in for torch's reader of an archive, and reads the storages ahead of the unpickler."""
+
+import time
+from collections import defaultdict
+from collections.abc import Generator, Mapping
+from typing import Any, Self
+
+import torch
+
+from headrace._errors import FormatError
+from headrace._report import Report, combine
+from headrace._tensors.batches import BatchReader
+from headrace._tensors.checkpoint import Checkpoint
+from headrace._tensors.frameworks import allocator_for
+
+STORAGE_PREFIX = "data/"
+PICKLE = "data.pkl"
+_ID = ".data/serialization_id"
+_SMALL_RECORDS = (PICKLE, _ID, "version", "byteorder", ".format_version", ".storage_alignment")
+
+_Source = Generator[tuple[str, Any], None, None]
+
+
+def _fix_size(storage: torch.Tensor) -> torch.Tensor:
+    """The storages that torch loads to the host cannot be resized, and nor can borrowed memory."""
+    return torch.from_dlpack(torch.to_dlpack(storage)) if storage.is_cpu else storage
+
+
+class Records:
+    """A storage is given out only once it is filled, so no code can see it sooner.
+
+    The methods from has_record on are those of torch's PyTorchFileReader.
+    """
+
+    def __init__(self, file: Checkpoint) -> None:
+        self._started = time.perf_counter()
+        self._file = file
+        names = [name for name in _SMALL_RECORDS if name in file.indices]
+        contents, report = file.read_bytes([file.indices[name] for name in names])
+        self._contents = dict(zip(names, contents, strict=True))
+        self._reports = [report]
+        self._readers: dict[BatchReader, _Source] = {}
+        # Both are by the name of a storage that has not been given out.
+        self._sources: dict[str, _Source] = {}
+        self._filled: dict[str, torch.Tensor] = {}
+
+    def storage_sizes(self) -> dict[str, int]:
+        """Of those that have any bytes."""
+        sizes = zip(self._file.names, self._file.sizes, strict=True)
+        return {name: size for name, size in sizes if size and name.startswith(STORAGE_PREFIX)}
+
+    def plan(self, devices: Mapping[str, str], cap: float) -> None:
+        """Says where each storage goes. At most `cap` bytes are read ahead for each device."""
+        by_device = defaultdict(list)
+        # The keys are numbers, in the order in which the pickle needs them.
+        for name in sorted(devices, key=lambda name: (len(name), name)):
+            by_device[devices[name]].append(name)
+        for device, names in by_device.items():
+            indices = [self._file.indices[name] for name in names]
+            reader = BatchReader(self._file, indices, allocator_for("torch", device), False, cap)
+            self._readers[reader] = iter(reader)
+            self._sources |= dict.fromkeys(names, self._readers[reader])
+
+    def report(self) -> Report:
+        reports = self._reports + [reader.report() for reader in self._readers]
+        return combine(reports, time.perf_counter() - self._started)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        """Stops the reads, and frees what a traceback would otherwise keep."""
+        for source in self._readers.values():
+            source.close()
+        self._filled.clear()
+
+    def _index_of(self, name: str) -> int:
+        if name not in self._file.indices:
+            raise FormatError(f"cannot load {self._file.path!r}: it lacks record {name!r}")
+        return self._file.indices[name]
+
+    def has_record(self, name: str) -> bool:
+        return name in self._file.indices
+
+    def get_all_records(self) -> list[str]:
+        return list(self._file.names)
+
+    def get_record(self, name: str) -> bytes:
+        if name not in self._contents:
+            (self._contents[name],), report = self._file.read_bytes([self._index_of(name)])
+            self._reports.append(report)
+        return self._contents[name]
+
+    def serialization_id(self) -> str:
+        return self._contents.get(_ID, b"").decode(errors="replace")
+
+    def get_storage_from_record(self, name: str, nbytes: int, kind: object) -> torch.Tensor:
+        index = self._index_of(name)
+        if nbytes != self._file.sizes[index]:
+            raise FormatError(
+                f"cannot load {self._file.path!r}: it is damaged: record {name!r} has "
+                f"{self._file.sizes[index]} bytes, and its pickle says {nbytes}"
+            )
+        source = self._sources.pop(name, None)
+        if source is None:
+            # It is empty, or is wanted a second time. torch moves it from the host if it must.
+            storage, report = self._file.read_new(allocator_for("torch", "cpu"), index)
+            self._reports.append(report)
+            return _fix_size(storage)
+        while name not in self._filled:
+            self._filled.update([next(source)])
+        return _fix_size(self._filled.pop(name))
