@@ -118,12 +118,26 @@ static enum status export_front_ends(const char *library)
     return status != SUCCESS ? status : add_to_list("PYTHONPATH", folder, FIRST);
 }
 
+/*
+ * Without this variable cuDF keeps KvikIO from cuFile. `off` would not do, since KvikIO then fails
+ * on a file that refuses O_DIRECT. For cuFile it opens a file twice, which breaks an upload on some
+ * mounts; whoever has set KVIKIO_AUTO_DIRECT_IO_WRITE may have done so to prevent that.
+ */
+static enum status let_cudf_use_cufile(void)
+{
+    const char *mode = getenv("KVIKIO_COMPAT_MODE");
+    bool has_chosen =
+        (mode != NULL && *mode != '\0') || getenv("KVIKIO_AUTO_DIRECT_IO_WRITE") != NULL;
+    return has_chosen ? SUCCESS : set_variable("KVIKIO_COMPAT_MODE", "auto");
+}
+
 static enum status become(char **command)
 {
     char library[PATH_MAX];
     enum status status = find_front_end(library);
     status = status != SUCCESS ? status : note_real_cufile();
     status = status != SUCCESS ? status : export_front_ends(library);
+    status = status != SUCCESS ? status : let_cudf_use_cufile();
     if (status != SUCCESS) {
         return status;
     }

@@ -58,6 +58,9 @@ struct operation {
     off_t buffer_offset;
 };
 
+/* From now on a short cuFileRead is an error for the module that has this code. */
+void fail_short_reads_for(const void *code);
+
 /* Returns as cuFileRead does. */
 ssize_t run_operation(const struct operation *operation);
 

@@ -1,8 +1,28 @@
 /* One read or write, for the blocking calls, batches and streams alike. */
+#include <dlfcn.h>
 #include <errno.h>
 #include <sys/uio.h>
 
 #include "front.h"
+#include "lanes.h"
+
+static void *_Atomic module_failing_short_reads;
+
+static void *module_of(const void *code)
+{
+    Dl_info found;
+    return dladdr(code, &found) != 0 ? found.dli_fbase : NULL;
+}
+
+void fail_short_reads_for(const void *code)
+{
+    module_failing_short_reads = module_of(code);
+}
+
+static bool fails_short_reads(const void *code)
+{
+    return module_failing_short_reads != NULL && module_failing_short_reads == module_of(code);
+}
 
 /* The caller closes `*file`. */
 static ssize_t accept_operation(const struct operation *operation, hr_file **file,
@@ -77,8 +97,16 @@ ssize_t submit_operation(const struct operation *operation, const hr_ranges *ran
 ssize_t cuFileRead(CUfileHandle_t fh, void *bufPtr_base, size_t size, off_t file_offset,
                    off_t bufPtr_offset)
 {
-    return run_operation(
+    struct lane_pass pass = enter_lane(size);
+    ssize_t count = run_operation(
         &(struct operation){fh, CUFILE_READ, bufPtr_base, size, file_offset, bufPtr_offset});
+    leave_lane(pass);
+    if (count >= 0 && (size_t)count < size && fails_short_reads(__builtin_return_address(0))) {
+        refuse(CU_FILE_INVALID_VALUE, "KvikIO's read runs past the end of the file");
+        errno = ENODATA;
+        return -1;
+    }
+    return count;
 }
 
 ssize_t cuFileWrite(CUfileHandle_t fh, const void *bufPtr_base, size_t size, off_t file_offset,

@@ -135,6 +135,60 @@ def test_a_write_that_an_exit_handler_waits_for_is_whole(tmp_path):
     assert (tmp_path / "written").read_bytes() == bytes(32 << 20)
 
 
+def test_large_reads_are_right_and_wait_for_no_stalled_file(mount, tmp_path):
+    content = os.urandom(32 << 20)
+    slow = mount()
+    for folder in (slow.backing, tmp_path):
+        (folder / "large").write_bytes(content)
+    script = """
+import ctypes, os, sys
+from concurrent.futures import ThreadPoolExecutor
+cufile, content = ctypes.CDLL("libcufile.so.0"), open(sys.argv[2], "rb").read()
+cufile.cuFileRead.argtypes = [ctypes.c_void_p] * 2 + [ctypes.c_int64] * 3
+def register(path):
+    handle, description = ctypes.c_void_p(), (ctypes.c_int64 * 3)(1, os.open(path, os.O_RDONLY))
+    assert cufile.cuFileHandleRegister(ctypes.byref(handle), description) == 0
+    return handle
+def read(handle):
+    buffer = ctypes.create_string_buffer(len(content))
+    count = cufile.cuFileRead(handle, buffer, len(content), 0, 0)
+    return count == len(content) and buffer.raw == content
+slow, quick, pool = register(sys.argv[1]), register(sys.argv[2]), ThreadPoolExecutor(10)
+input("registered\\n")
+stalled = [pool.submit(read, slow) for _ in range(4)]
+input()
+print(all(pool.map(read, [quick] * 6)), any(future.done() for future in stalled), flush=True)
+assert all(future.result() for future in stalled)
+"""
+    command = [
+        COMMAND,
+        "run",
+        sys.executable,
+        "-c",
+        script,
+        slow.path / "large",
+        tmp_path / "large",
+    ]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, **pipes) as program:
+        try:
+            assert program.stdout.readline() == "registered\n"
+            slow.freeze()
+            print(file=program.stdin, flush=True)
+            slow.await_held()
+            print(file=program.stdin, flush=True)
+            assert program.stdout.readline() == "True False\n"
+        finally:
+            slow.thaw()
+    assert program.returncode == 0
+
+
+@pytest.mark.parametrize(("given", "expected"), [("", "auto"), ("on", "on")])
+def test_cudf_is_told_to_try_cufile_unless_the_user_has_chosen(given, expected):
+    done = run(COMMAND, "run", "printenv", "KVIKIO_COMPAT_MODE", KVIKIO_COMPAT_MODE=given)
+    assert done.stdout.decode() == f"{expected}\n"
+
+
 def test_another_build_of_the_library_displaces_nothing(path, data):
     script = "import headrace; print(len(headrace.load(sys.argv[1], 'cpu')))"
     library = Path(headrace.__file__).with_name(f"libheadrace-{headrace.__version__}.so")
@@ -224,7 +278,7 @@ def test_it_has_every_call_in_nvidias_header_and_no_others():
     exported = set(subprocess.check_output(["nm", "-Dj", "--defined-only", FRONT_END]).split())
     assert len(declared) > 40
     assert {name.encode() for name in declared} <= exported
-    others = {name for name in exported if not name.startswith(b"cuFile")}
+    others = {name for name in exported if not name.startswith((b"cuFile", b"_ZN6kvikio"))}
     assert others == {b"dlopen", b"hr_load_real_cufile"}
 
 

@@ -3,7 +3,7 @@
 import copy
 from typing import Any
 
-from . import _settings, cufile_driver
+from . import _library, _settings, cufile_driver
 from ._arguments import to_changes
 from ._enums import CompatMode
 from ._keys import KEYS, canonical
@@ -23,12 +23,14 @@ class ConfigContextManager:
         named = {canonical(name): value for name, value in config.items()}
         self._changes = {name: KEYS[name].check(value, name) for name, value in named.items()}
         self._previous = _settings.replace(self._changes, self._changes)
+        self._previous_in_library = _library.exchange(self._changes)
 
     def __enter__(self) -> None:
         return None
 
     def __exit__(self, *exception: object) -> None:
         _settings.replace(self._changes, self._previous)
+        _library.exchange(self._previous_in_library)
 
 
 def set(*config: Any) -> Any:
