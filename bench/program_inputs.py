@@ -1,0 +1,95 @@
+"""The files that compare_kvikio_programs.py gives its programs."""
+
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rig import MIB, write_random_file
+
+_FRAME_SHAPE = 4096, 4096
+_FRAME_BYTES = 64 * MIB
+_SMALL_ROWS = 100_000
+
+
+class Input(NamedTuple):
+    path: Path
+    nbytes: int
+    checksum: int | None = None
+    """What a program must print. Without one, all must print the same."""
+
+
+def _checksum(arrays: Iterable[Any]) -> int:
+    """The programs' sum of words, weighted by their places, for these arrays joined."""
+    total = at = 0
+    for array in arrays:
+        words = array.ravel().view("int64")
+        total += int(words @ np.arange(2 * at + 1, 2 * (at + words.size), 2))
+        at += words.size
+    return (total + 2**63) % 2**64 - 2**63
+
+
+def _frame_count(scale: float) -> int:
+    return max(1, round(32 * scale))
+
+
+def tables(folder: Path, scale: float) -> dict[str, Input]:
+    """TPC-H's lineitem at scale factor 10 and two parts of it, as pyarrow writes by default."""
+    import pyarrow as pa
+    from pyarrow import parquet
+
+    generator = shutil.which("tpchgen-cli") or Path(sys.executable).with_name("tpchgen-cli")
+    options = ["-s", str(10 * scale), "--tables=lineitem", f"--output-dir={folder}"]
+    subprocess.run([generator, "parquet", *options], check=True)
+    table = parquet.read_table(folder / "lineitem.parquet")
+    (folder / "lineitem.parquet").unlink()
+    fields = [(f.name, pa.string() if f.type == pa.string_view() else f.type) for f in table.schema]
+    table = table.cast(pa.schema(fields))
+
+    def write(name: str, rows: int) -> Input:
+        path = folder / f"{name}.parquet"
+        parquet.write_table(table.slice(0, rows), path)
+        return Input(path, path.stat().st_size)
+
+    rows = {"whole": table.num_rows, "tenth": table.num_rows // 10, "small": _SMALL_ROWS}
+    with ThreadPoolExecutor() as pool:
+        return dict(zip(rows, pool.map(write, rows, rows.values()), strict=True))
+
+
+def _frames(folder: Path, count: int, compression: str | None) -> Input:
+    from astropy.io import fits
+
+    def write(number: int) -> Any:
+        pixels = np.random.default_rng(number).integers(1024, 1280, _FRAME_SHAPE, "int32")
+        image = (
+            fits.CompImageHDU(pixels, compression_type=compression)
+            if compression
+            else fits.ImageHDU(pixels)
+        )
+        fits.HDUList([fits.PrimaryHDU(), image]).writeto(folder / f"{number:03}.fits")
+        return pixels
+
+    folder.mkdir()
+    with ThreadPoolExecutor() as pool:
+        return Input(folder, count * _FRAME_BYTES, _checksum(pool.map(write, range(count))))
+
+
+def plain_frames(folder: Path, scale: float) -> dict[str, Input]:
+    return {"plain": _frames(folder / "plain", _frame_count(scale), None)}
+
+
+def compressed_frames(folder: Path, scale: float) -> dict[str, Input]:
+    """A tile is a row. The size is that of the pixels."""
+    return {"gzip": _frames(folder / "gzip", _frame_count(scale), "GZIP_2")}
+
+
+def random_bytes(folder: Path, scale: float) -> dict[str, Input]:
+    path, size = folder / "random.bin", _frame_count(scale) * _FRAME_BYTES
+    write_random_file(path, size)
+    pieces = (np.fromfile(path, "u1", 64 * MIB, offset=at) for at in range(0, size, 64 * MIB))
+    return {"random": Input(path, size, _checksum(pieces))}
