@@ -132,6 +132,26 @@ def test_pending_writes_keep_the_order_of_its_one_thread(path, data, tmp_path):
     assert (tmp_path / "out").read_bytes() == data[:5] + b"host" + data[9:-20_000] + b"x" * 20_000
 
 
+def test_its_own_writes_and_headraces_share_pages_without_loss(path, tmp_path):
+    script = """
+        import random
+        random.seed(1)
+        sizes = [4, 3000, 20_001, 700_003, 4 * 2**20 + 5, len(content) - 100]
+        on_gpu, on_host = cuda.array(content), bytearray(content)
+        for _ in range(3):
+            futures, expected = [], bytearray()
+            with kvikio.CuFile(sys.argv[2], "w") as file:
+                for size in random.choices(sizes, k=20):
+                    source = random.choice([on_gpu, on_gpu, on_host])
+                    futures.append(file.pwrite(source, size, len(expected)))
+                    expected += content[:size]
+                assert sum(future.get() for future in futures) == len(expected)
+            assert open(sys.argv[2], "rb").read() == expected
+        print(json.dumps(moved()))
+    """
+    assert evaluate(REAL, script, path, tmp_path / "out", KVIKIO_NTHREADS="4")[1] > 0
+
+
 @needs_whole_tasks
 @needs_no_udev
 def test_a_read_follows_the_default_stream_without_blocking_its_caller(path):
