@@ -1,7 +1,7 @@
 """What transfers return."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import zip_longest
 from typing import Any
 
@@ -50,6 +50,23 @@ def combine(reports: list[Report], seconds: float) -> Report:
         sum(report.requests for report in reports),
         sum(report.retries for report in reports),
         tuple(map(sum, zip_longest(*(report.replicas for report in reports), fillvalue=0))),
+    )
+
+
+def share_of(report: Report, nbytes: int) -> Report:
+    """The report for some of a transfer's bytes, with each count of bytes in proportion."""
+
+    def scale(count: int) -> int:
+        return count * nbytes // max(report.nbytes, 1)
+
+    return replace(
+        report,
+        nbytes=nbytes,
+        routes={route: scale(count) for route, count in report.routes.items() if nbytes},
+        reasons=[*report.reasons, "It was read ahead, in one transfer with its neighbours."],
+        staged_bytes=scale(report.staged_bytes),
+        io_uring_bytes=scale(report.io_uring_bytes),
+        replicas=tuple(map(scale, report.replicas)),
     )
 
 

@@ -20,7 +20,7 @@ import headrace.safetensors.torch as our_torch
 from checkpoints import HTML_PAGE, LFS_POINTER, bytes_of, write_safetensors
 from driver import run_script
 from headrace import safetensors
-from headrace._tensors import batches, filling, progress
+from headrace._tensors import filling, progress, read_ahead
 
 CUBE = np.random.default_rng(1).integers(0, 1 << 15, (5, 6, 7), "i2")
 
@@ -238,8 +238,8 @@ def test_many_slices_across_shards_are_read_in_one_call(tmp_path):
 
 
 def test_columns_in_many_batches_arrive_whole_or_name_the_short_shard(tmp_path, monkeypatch):
-    monkeypatch.setattr(batches, "_FIRST_GROUP", 100_000)
-    monkeypatch.setattr(batches, "_LARGEST_GROUP", 200_000)
+    monkeypatch.setattr(read_ahead, "_FIRST_GROUP", 100_000)
+    monkeypatch.setattr(read_ahead, "_LARGEST_GROUP", 200_000)
     random = np.random.default_rng(4)
     arrays = {name: random.random((3000, 64), "f4") for name in "abcdefghijkl"}
     safetensors.save_file(arrays, tmp_path, max_shard_size="3MB", durable=False)
@@ -302,8 +302,8 @@ def test_the_iterator_stays_under_its_cap_and_lets_go_of_what_it_gave(tmp_path, 
 
 @pytest.mark.parametrize("given", [0, 1])
 def test_a_held_error_keeps_no_array_alive(tmp_path, monkeypatch, given):
-    monkeypatch.setattr(batches, "_FIRST_GROUP", 1 << 20)
-    monkeypatch.setattr(batches, "_LARGEST_GROUP", 3 << 20)
+    monkeypatch.setattr(read_ahead, "_FIRST_GROUP", 1 << 20)
+    monkeypatch.setattr(read_ahead, "_LARGEST_GROUP", 3 << 20)
     safetensors.save_file(random_arrays(9, 1 << 20), tmp_path / "f", durable=False)
     made = []
     empty = np.empty
@@ -318,8 +318,8 @@ def test_a_held_error_keeps_no_array_alive(tmp_path, monkeypatch, given):
 
 
 def test_progress_rises_to_the_total_and_can_be_a_bar(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(batches, "_FIRST_GROUP", 1 << 20)
-    monkeypatch.setattr(batches, "_LARGEST_GROUP", 3 << 20)
+    monkeypatch.setattr(read_ahead, "_FIRST_GROUP", 1 << 20)
+    monkeypatch.setattr(read_ahead, "_LARGEST_GROUP", 3 << 20)
     arrays = random_arrays(9, 1 << 20)
     total = sum(array.nbytes for array in arrays.values())
     seen = []

@@ -136,7 +136,8 @@ def test_packed_tensors_are_the_same_and_share_memory_only_on_a_gpu(tmp_path, de
         assert (tensor.dtype, tensor.shape) == (plain[name].dtype, plain[name].shape)
         assert bytes_of(tensor) == contents[name]
     assert packed["large"].untyped_storage().nbytes() == MIB + 1
-    assert (packed["U8"].untyped_storage().nbytes() > 24) == (device == "cuda")
+    assert packed["U8"].untyped_storage().nbytes() == 24
+    assert packed["U8"].untyped_storage().resizable() == (device == "cpu")
 
 
 def test_importing_the_formats_imports_no_framework():

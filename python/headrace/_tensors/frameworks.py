@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import importlib
-import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -22,7 +21,7 @@ _GRAIN = 512  # to which PyTorch and CuPy round a size up
 _MIN_STOCK = 20 * _MIB
 
 
-def _rounded(nbytes: int) -> int:
+def rounded(nbytes: int) -> int:
     return nbytes + -nbytes % _GRAIN
 
 
@@ -42,6 +41,9 @@ def numpy_dtype(name: str) -> Any:
 class Allocator:
     """NumPy's, and the base of the others."""
 
+    is_on_gpu = False
+    """Whether its arrays are on a GPU, and it has `free_bytes`."""
+
     def __init__(self, device: str | None) -> None:
         if device not in (None, "cpu"):
             raise ValueError(f"this framework's arrays are on the cpu, not on {device}")
@@ -57,6 +59,10 @@ class Allocator:
     def stream(self) -> int:
         """The stream in whose order the memory was allocated."""
         return 0
+
+    def free_bytes(self) -> int:
+        """What is left of the GPU's memory."""
+        raise NotImplementedError
 
     def finish(self, array: Any) -> Any:
         """What the user gets for an array that has been filled."""
@@ -88,7 +94,7 @@ class _Caching(Allocator):
     def allocate(self, specs: list[Spec]) -> list[Any]:
         arrays = [None if self._packs_badly(spec[2]) else self._empty(*spec) for spec in specs]
         rest = [place for place, array in enumerate(arrays) if array is None]
-        nbytes = sum(_rounded(specs[place][2]) for place in rest)
+        nbytes = sum(rounded(specs[place][2]) for place in rest)
         if len(rest) > 1 and nbytes >= _MIN_STOCK and self._cached_bytes() < nbytes:
             with contextlib.suppress(self._out_of_memory):
                 self._empty("U8", (nbytes,), nbytes)
@@ -103,7 +109,7 @@ class _Caching(Allocator):
         raise NotImplementedError
 
 
-class _Torch(_Caching):
+class TorchAllocator(_Caching):
     def __init__(self, device: str | None) -> None:
         self._torch = torch = _import("torch", "the framework torch")
         self._has_f4_pairs = hasattr(torch, F4_PAIRS)
@@ -121,11 +127,12 @@ class _Torch(_Caching):
             self._device = torch.device(
                 "cuda", torch.cuda.current_device() if index is None else index
             )
+            self.is_on_gpu = True
 
     def _packs_badly(self, nbytes: int) -> bool:
         # PyTorch takes 20 MiB from CUDA for a tensor of 1 to 10 MiB. Smaller ones have a pool to
         # themselves, which cannot be stocked.
-        is_large = self._device.type == "cuda" and nbytes > _MIB
+        is_large = self.is_on_gpu and nbytes > _MIB
         return is_large and (nbytes < 10 * _MIB or super()._packs_badly(nbytes))
 
     def _cached_bytes(self) -> int:
@@ -137,7 +144,10 @@ class _Torch(_Caching):
         return int(array.data_ptr())
 
     def stream(self) -> int:
-        return torch_stream(self._torch, self._device.index) if self._device.type == "cuda" else 0
+        return torch_stream(self._torch, self._device.index) if self.is_on_gpu else 0
+
+    def free_bytes(self) -> int:
+        return int(self._torch.cuda.mem_get_info(self._device)[0]) + self._cached_bytes()
 
     def finish(self, array: Any) -> Any:
         return array if self._wanted.type in ("cpu", "cuda") else array.to(self._wanted)
@@ -154,30 +164,9 @@ class _Torch(_Caching):
         return self._torch.empty(shape, dtype=kind, device=self._device)
 
 
-class _PackingTorch(_Torch):
-    """Makes a batch's small GPU tensors views of one block.
-
-    PyTorch would ask CUDA for 2 MiB at a time for them, which takes longer than reading them does.
-    """
-
-    def allocate(self, specs: list[Spec]) -> list[Any]:
-        is_packed = [self._device.type == "cuda" and 0 < spec[2] <= _MIB for spec in specs]
-        sizes = [_rounded(spec[2]) for spec in itertools.compress(specs, is_packed)]
-        others = [spec for spec, packed in zip(specs, is_packed, strict=True) if not packed]
-        block, *own = super().allocate([("U8", (sum(sizes),), sum(sizes)), *others])
-        own.reverse()
-        starts = itertools.accumulate(sizes, initial=0)
-        return [
-            self._view(block, next(starts), *spec) if packed else own.pop()
-            for spec, packed in zip(specs, is_packed, strict=True)
-        ]
-
-    def _view(self, block: Any, start: int, dtype: str, shape: Shape, nbytes: int) -> Any:
-        kind, shape = self._form(dtype, shape)
-        return block[start : start + nbytes].view(kind).view(shape)
-
-
 class _CuPy(_Caching):
+    is_on_gpu = True
+
     def __init__(self, device: str | None) -> None:
         if device == "cpu":
             raise ValueError("CuPy's arrays are on a GPU, not on the cpu")
@@ -197,6 +186,10 @@ class _CuPy(_Caching):
 
     def stream(self) -> int:
         return int(self._cupy.cuda.get_current_stream(self._ordinal).ptr)
+
+    def free_bytes(self) -> int:
+        with self._cupy.cuda.Device(self._ordinal) as device:
+            return int(device.mem_info[0]) + self._cached_bytes()
 
     def _empty(self, dtype: str, shape: Shape, nbytes: int) -> Any:
         name, shape = framework_form(dtype, shape, False)
@@ -250,7 +243,7 @@ class _Jax(Allocator):
 
 
 _OWN = {
-    **dict.fromkeys(("torch", "pt", "pytorch"), _Torch),
+    **dict.fromkeys(("torch", "pt", "pytorch"), TorchAllocator),
     **dict.fromkeys(("numpy", "np"), Allocator),
     **dict.fromkeys(("jax", "flax"), _Jax),
     "cupy": _CuPy,
@@ -263,16 +256,17 @@ _CONVERTED = {
 }
 
 
-def is_host_by_default(framework: str) -> bool:
-    """Whether the stock safe_open leaves its tensors on the host, though they could be on a GPU."""
-    return _OWN.get(framework) is _Torch
+def is_torch(framework: str) -> bool:
+    return _OWN.get(framework) is TorchAllocator
 
 
-def allocator_for(framework: str, device: object, pack_small: bool = False) -> Allocator:
+def device_name(device: object) -> str | None:
     is_ordinal = isinstance(device, int) and not isinstance(device, bool)
-    name = None if device is None else f"cuda:{device}" if is_ordinal else str(device)
-    if pack_small and _OWN.get(framework) is _Torch:
-        return _PackingTorch(name)
+    return None if device is None else f"cuda:{device}" if is_ordinal else str(device)
+
+
+def allocator_for(framework: str, device: object) -> Allocator:
+    name = device_name(device)
     if framework in _OWN:
         return _OWN[framework](name)
     if framework not in _CONVERTED:

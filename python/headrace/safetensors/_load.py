@@ -8,7 +8,8 @@ from headrace._file_list import Path
 from headrace._sizes import parse_size
 from headrace._tensors.batches import BatchReader
 from headrace._tensors.checkpoint import Checkpoint
-from headrace._tensors.frameworks import allocator_for
+from headrace._tensors.frameworks import allocator_for, device_name, is_torch
+from headrace._tensors.packing import PackingAllocator, has_many_small
 from headrace._tensors.progress import Progress
 
 _MAX_RESTARTS = 3
@@ -29,9 +30,9 @@ def load_file(
     *,
     names: Iterable[str] | None = None,
     progress: Progress = False,
-    pack_small: bool = False,
+    pack_small: bool | None = None,
 ) -> dict[str, Any]:
-    """Read a file, an index or a folder into new arrays, each of which owns its memory.
+    """Read a file, an index or a folder into new arrays.
 
     `device` is "cuda", "cuda:N", N or "cpu". Left out, it is the current GPU, or the host where
     there is none. `framework` is "torch", "cupy", "jax" or "numpy". `names` picks tensors.
@@ -39,16 +40,20 @@ def load_file(
     On four cores or fewer, a large load waits for all work on its GPU, unless pin_limit is 1MiB.
     Thread-safe.
 
-    With `pack_small`, PyTorch's GPU tensors of up to 1 MiB are views that share memory, which is
-    freed with the last of them. That is faster and wastes less if they are most of a model.
+    With `pack_small`, PyTorch's GPU tensors of up to 1 MiB share blocks of 8 MiB, each freed with
+    its last tensor. They cannot be resized or sent to another process. By default that is done if
+    there are 256 MiB of them. Any other array owns its memory.
 
     Raises FormatError, a ValueError, for a malformed file, and what File.read_into does.
     """
     names = names if isinstance(names, str | None) else list(names)
 
     def load(checkpoint: Checkpoint) -> dict[str, Any]:
-        allocator = allocator_for(framework, device, pack_small)
+        allocator = allocator_for(framework, device)
         indices = sorted(set(indices_of(checkpoint, names)))
+        sizes = map(checkpoint.sizes.__getitem__, indices)
+        if is_torch(framework) and (has_many_small(sizes) if pack_small is None else pack_small):
+            allocator = PackingAllocator(device_name(device))
         return dict(iter(BatchReader(checkpoint, indices, allocator, progress)))
 
     for _ in range(_MAX_RESTARTS):

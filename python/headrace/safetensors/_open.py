@@ -10,7 +10,8 @@ from headrace._tensors import indexing
 from headrace._tensors.batches import BatchReader
 from headrace._tensors.checkpoint import Checkpoint
 from headrace._tensors.dtypes import PACKED_BITS
-from headrace._tensors.frameworks import Allocator, allocator_for, is_host_by_default
+from headrace._tensors.frameworks import Allocator, allocator_for, is_torch
+from headrace._tensors.loops import LoopReader
 from headrace._tensors.progress import Progress
 from headrace._tensors.rows import rows_in, select_rows
 from headrace.safetensors._load import indices_of
@@ -64,19 +65,23 @@ class safe_open:
         self, filename: Path, framework: str, device: object = None, *, backend: str = "mmap"
     ) -> None:
         checkpoint = Checkpoint(filename)
-        is_on_host = device is None and is_host_by_default(framework)
+        is_on_host = device is None and is_torch(framework)
         self._allocator = allocator_for(framework, "cpu" if is_on_host else device)
         self._path = checkpoint.path
-        self._open: Checkpoint | None = checkpoint
+        self._open: LoopReader | None = LoopReader(checkpoint, self._allocator)
         self.report: Report | None = None
         """How the latest get_tensor, get_tensors or get_slices went."""
 
     @property
-    def _checkpoint(self) -> Checkpoint:
-        checkpoint = self._open
-        if checkpoint is None:
+    def _reader(self) -> LoopReader:
+        reader = self._open
+        if reader is None:
             raise FormatError(f"{self._path!r} is closed")
-        return checkpoint
+        return reader
+
+    @property
+    def _checkpoint(self) -> Checkpoint:
+        return self._reader.checkpoint
 
     def keys(self) -> list[str]:
         """The tensors' names, sorted."""
@@ -92,14 +97,15 @@ class safe_open:
         return None if metadata is None else dict(metadata)
 
     def get_tensor(self, name: str) -> Any:
-        checkpoint = self._checkpoint
-        array, self.report = checkpoint.read_new(self._allocator, checkpoint.index_of(name))
+        """On a GPU, a loop in the order of `keys` or `offset_keys` is read ahead."""
+        reader = self._reader
+        array, self.report = reader.read(reader.checkpoint.index_of(name))
         return array
 
     def get_tensors(
         self, names: Iterable[str] | None = None, *, progress: Progress = False
     ) -> dict[str, Any]:
-        """Those named, or all. It is much faster than a call for each."""
+        """Those named, or all. It is faster than a call for each."""
         checkpoint = self._checkpoint
         indices = sorted(set(indices_of(checkpoint, names)))
         reader = BatchReader(checkpoint, indices, self._allocator, progress)
@@ -132,7 +138,9 @@ class safe_open:
 
     def close(self) -> None:
         """Let go of the files. Arrays and slices stay valid."""
-        self._open = None
+        reader, self._open = self._open, None
+        if reader is not None:
+            reader.close()
 
     def __enter__(self) -> Self:
         return self

@@ -41,7 +41,7 @@ def save_file(
 
     As the stock function does, it refuses tensors that are not contiguous or that share memory.
     """
-    _refuse_as_stock_does(tensors)
+    refuse_as_stock_does(tensors)
     _save.save_file(tensors, filename, metadata)
 
 
@@ -52,7 +52,7 @@ def load(data: bytes) -> dict[str, Any]:
 
 def save(tensors: dict[str, Any], metadata: dict[str, str] | None = None) -> bytes:
     """Return the bytes of a file."""
-    _refuse_as_stock_does(tensors)
+    refuse_as_stock_does(tensors)
     return _in_memory.to_bytes(tensors, metadata)
 
 
@@ -84,7 +84,7 @@ def save_model(
     aliases = ties.covered(state, state)
     tensors = {name: tensor for name, tensor in state.items() if name not in aliases}
     if not force_contiguous:
-        _refuse_as_stock_does(tensors)
+        refuse_as_stock_does(tensors)
     _save.save_file(tensors, filename, aliases | (metadata or {}) if aliases else metadata)
 
 
@@ -101,7 +101,7 @@ def storage_size(tensor: Any) -> int:
     return int(tensor.untyped_storage().nbytes())
 
 
-def _refuse_as_stock_does(tensors: dict[str, Any]) -> None:
+def refuse_as_stock_does(tensors: dict[str, Any]) -> None:
     if not isinstance(tensors, dict):
         raise ValueError(f"the tensors must be a dict, not a {type(tensors).__name__}")
     spans = []

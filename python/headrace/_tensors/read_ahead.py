@@ -1,0 +1,220 @@
+"""Reads tensors into new arrays before they are taken, and allocates the next ones meanwhile.
+
+One batch is read at a time, and holds all that was allocated meanwhile. Two at once are slower, and
+so are many small ones.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections import OrderedDict, deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from headrace._report import Report
+from headrace._request import Request
+from headrace._tensors.checkpoint import Checkpoint, Read
+from headrace._tensors.frameworks import Allocator
+from headrace._tensors.indexing import Selection
+
+# Tensors are allocated in groups. The link idles until the first is there, so that is small.
+_FIRST_GROUP = 256 << 20
+_LARGEST_GROUP = 1 << 30
+_MOST_TENSORS = 1024
+_LOOK_INTERVAL = 0.1
+_DEPTH = 1
+
+
+class Wanted:
+    """A tensor, or a part of one, that will be taken once.
+
+    Its bytes count against the cap until it is taken. One that `will_stay` is sure to be kept, so
+    its bytes count only if it has a `convert`, and until that has replaced the array.
+    """
+
+    __slots__ = (
+        "allocator",
+        "array",
+        "checkpoint",
+        "convert",
+        "cost",
+        "index",
+        "report",
+        "selection",
+        "spec",
+        "will_stay",
+    )
+
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        index: int,
+        allocator: Allocator,
+        selection: Selection | None = None,
+        *,
+        convert: Callable[[Any], Any] | None = None,
+        will_stay: bool = False,
+    ) -> None:
+        self.checkpoint = checkpoint
+        self.index = index
+        self.allocator = allocator
+        self.selection = selection
+        self.convert = convert
+        self.will_stay = will_stay
+        self.spec = checkpoint.spec(index, selection)
+        self.cost = 0 if will_stay and convert is None else self.spec[2]
+        self.array: Any = None
+        self.report: Report | None = None
+        """That of its batch, once it has been read."""
+
+
+@dataclass(slots=True)
+class _Batch:
+    checkpoint: Checkpoint
+    members: list[Wanted] = field(default_factory=list)
+    reads: list[Read] = field(default_factory=list)
+    cost: int = 0
+    request: Request | None = None
+
+
+class ReadAhead:
+    """Reads in the order of `add`, holding at most `cap` bytes besides the one being taken.
+
+    It has no thread, and goes on only in `advance` and `take`. `on_progress` gets the bytes that
+    have been read. After an error, only `close` may be called. One thread at a time.
+    """
+
+    def __init__(
+        self, cap: float = math.inf, on_progress: Callable[[int], object] | None = None
+    ) -> None:
+        self.reports: list[Report] = []
+        self.waiting_bytes = 0
+        """Of the tensors that have no array yet."""
+        self._cap = cap
+        self._on_progress = on_progress
+        self._waiting: OrderedDict[Wanted, None] = OrderedDict()
+        self._allocated: set[Wanted] = set()
+        self._batches: deque[_Batch] = deque()
+        self._held = 0
+
+    def add(self, wanted: Wanted) -> Wanted:
+        self._waiting[wanted] = None
+        self.waiting_bytes += wanted.spec[2]
+        return wanted
+
+    def advance(self) -> None:
+        """Allocate and start what the cap allows, and wait for no read."""
+        while True:
+            while self._batches and (first := self._batches[0].request) and first.done():
+                self._complete_first()
+            self._submit(0)
+            if not self._allocate_group():
+                return
+
+    def take(self, wanted: Wanted) -> Any:
+        """Wait for its array, and keep no reference to that. Any order will do."""
+        while wanted.report is None:
+            if not self._batches and not self._allocate_group():
+                self._allocate([wanted])
+            # With nothing to overlap, no other thread need start.
+            if self._waiting or len(self._batches) > 1:
+                self.advance()
+            if wanted.report is None and self._batches:
+                self._complete_first()
+        self._allocated.remove(wanted)
+        array, wanted.array = wanted.array, None
+        self._held -= wanted.cost
+        if self._batches or self._waiting:
+            self.advance()
+        return array
+
+    def close(self) -> None:
+        """Stop, and free the arrays that were not taken, although a traceback may hold this."""
+        for wanted in self._allocated:
+            wanted.array = None
+        self._allocated.clear()
+        self._waiting.clear()
+        while self._batches:
+            # The request keeps its own arrays until it is done.
+            if request := self._batches.popleft().request:
+                request.cancel()
+                with contextlib.suppress(Exception):
+                    request.result()
+
+    def _allocate_group(self) -> bool:
+        # Half of the cap is read while the other half is taken.
+        half = self._cap / 2
+        if not self._waiting or self._held > half:
+            return False
+        limit = _LARGEST_GROUP if self._batches or self.reports else _FIRST_GROUP
+        first = next(iter(self._waiting))
+        if self._held + first.cost > self._cap:
+            return False
+        group: list[Wanted] = []
+        nbytes = cost = 0
+        for wanted in self._waiting:
+            nbytes += wanted.spec[2]
+            cost += wanted.cost
+            is_alike = wanted.checkpoint is first.checkpoint and wanted.allocator is first.allocator
+            is_full = nbytes > limit or cost > half or len(group) == _MOST_TENSORS
+            if group and (is_full or not is_alike):
+                break
+            group.append(wanted)
+        self._allocate(group)
+        return True
+
+    def _allocate(self, group: list[Wanted]) -> None:
+        checkpoint, allocator = group[0].checkpoint, group[0].allocator
+        arrays = checkpoint.allocate(allocator, [wanted.spec for wanted in group])
+        stream = allocator.stream()
+        cost = sum(wanted.cost for wanted in group)
+        last = self._batches[-1] if self._batches else None
+        can_grow = last and not last.request and last.cost + cost <= self._cap / 2
+        if last is None or not can_grow or last.checkpoint is not checkpoint:
+            self._batches.append(last := _Batch(checkpoint))
+        for wanted, array in zip(group, arrays, strict=True):
+            del self._waiting[wanted]
+            wanted.array = array
+            nbytes, part = wanted.spec[2], wanted.selection
+            self.waiting_bytes -= nbytes
+            axes = None if part is None else part.axes
+            last.reads.append((wanted.index, allocator.address(array), nbytes, stream, axes))
+        self._allocated.update(group)
+        last.members += group
+        last.cost += cost
+        self._held += cost
+
+    def _submit(self, first: int) -> None:
+        for place in range(first, min(first + _DEPTH, len(self._batches))):
+            batch = self._batches[place]
+            if batch.request is None:
+                arrays = [wanted.array for wanted in batch.members]
+                batch.request = batch.checkpoint.submit(batch.reads, arrays)
+
+    def _complete_first(self) -> None:
+        batch = self._batches[0]
+        if batch.request is None:
+            report = batch.checkpoint.read(batch.reads, self._show if self._on_progress else None)
+        else:
+            while self._on_progress and not batch.request.done():
+                self._show(batch.request.progress())
+                with contextlib.suppress(TimeoutError):
+                    batch.request.result(_LOOK_INTERVAL)
+            report = batch.request.result()
+        self.reports.append(report)
+        self._batches.popleft()
+        self._submit(0)
+        for wanted in batch.members:
+            wanted.report = report
+            wanted.array = wanted.allocator.finish(wanted.array)
+            if wanted.convert is not None:
+                wanted.array = wanted.convert(wanted.array)
+            if wanted.will_stay:
+                self._held -= wanted.cost
+                wanted.cost = 0
+
+    def _show(self, nbytes: int) -> None:
+        if self._on_progress:
+            self._on_progress(sum(report.nbytes for report in self.reports) + nbytes)
