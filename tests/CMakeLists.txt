@@ -82,7 +82,7 @@ if(NOT HEADRACE_TEST_REAL_GPU)
   string(APPEND search_path :$<TARGET_FILE_DIR:cuda_double>)
 endif()
 add_custom_target(c_tests)
-foreach(name cache contexts csv cufile_buffers cufile_evidence cufile_probe cufile_route cufile_shards
+foreach(name archive_saves cache contexts csv cufile_buffers cufile_evidence cufile_probe cufile_route cufile_shards
         driver_failures files file_lists front_batches front_calls front_streams headers in_memory io_failures loads observing
         ordering pins plan process ranges remote replicas requests resources round_trip routes s3
         save_names saves settings soak staging stalls stream_order stress tensors)
@@ -110,7 +110,7 @@ foreach(name cache contexts csv cufile_buffers cufile_evidence cufile_probe cufi
     set_tests_properties(${name} PROPERTIES ENVIRONMENT HEADRACE_SYSTEM_ROOT=/nonexistent)
   endif()
 endforeach()
-foreach(name remote replicas s3)
+foreach(name archive_saves remote replicas s3)
   target_link_libraries(test_${name} PRIVATE test_remote_support)
 endforeach()
 add_test(NAME remote_old_curl COMMAND test_remote)

@@ -119,10 +119,20 @@ int hr_copy_from_caller(void *ours, const void *theirs, size_t size)
     return copy_in_kernel(ours, (void *)theirs, size, false);
 }
 
+static bool populate(const void *memory, size_t size, int advice)
+{
+    size_t skew = (uintptr_t)memory % hr_page_size();
+    return madvise((char *)memory - skew, size + skew, advice) == 0;
+}
+
 bool hr_pages_prepare_write(void *theirs, size_t size)
 {
-    size_t skew = (uintptr_t)theirs % hr_page_size();
-    return madvise((char *)theirs - skew, size + skew, MADV_POPULATE_WRITE) == 0;
+    return populate(theirs, size, MADV_POPULATE_WRITE);
+}
+
+bool hr_pages_prepare_read(const void *theirs, size_t size)
+{
+    return populate(theirs, size, MADV_POPULATE_READ);
 }
 
 bool hr_pages_readable(const void *address)

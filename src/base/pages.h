@@ -42,6 +42,9 @@ int hr_copy_from_caller(void *ours, const void *theirs, size_t size);
 /* Faults a caller's memory in. True if it can then be written, and false also before Linux 5.14. */
 bool hr_pages_prepare_write(void *theirs, size_t size);
 
+/* The same for reading. */
+bool hr_pages_prepare_read(const void *theirs, size_t size);
+
 /* Whether the CPU can read the byte, found out without a fault. */
 bool hr_pages_readable(const void *address);
 

@@ -57,9 +57,7 @@ int hr_extent_batch_start_buffer(struct hr_extent_batch *batch, hr_file *file,
     batch->seam = (uintptr_t)buffer - ORIGIN;
     extents->buffer = (char *)ORIGIN;
     extents->buffer_size = hr_max(extents->buffer_size, batch->seam + size);
-    extents->memory = context != NULL
-                          ? (struct hr_memory){HR_MEMORY_GPU, context, hr_context_device(context)}
-                          : HR_HOST_MEMORY;
+    extents->memory = hr_memory_of_context(context);
     return enter_buffer(batch);
 }
 

@@ -2,6 +2,7 @@
 
 #include "engine/run.h"
 #include "observe/trace.h"
+#include "routes/composer.h"
 
 static const hr_file *find_cut_short(const struct hr_extents *extents)
 {
@@ -17,7 +18,7 @@ static const hr_file *find_cut_short(const struct hr_extents *extents)
 static int run_step(struct hr_call *step, struct hr_extents *extents, bool is_part)
 {
     struct hr_run run;
-    uint64_t wanted = hr_extents_total(extents);
+    uint64_t wanted = hr_counted_bytes(extents, 0, hr_extents_total(extents));
     int rc = hr_call_check(step);
     rc = rc < 0 ? rc : hr_run_init(&run, step, extents);
     if (rc != 0) {

@@ -21,6 +21,13 @@ struct hr_memory {
 
 #define HR_HOST_MEMORY ((struct hr_memory){.kind = HR_MEMORY_PAGEABLE, .device = HR_DEVICE_HOST})
 
+/* A GPU's memory in that context, or the host's for NULL. */
+static inline struct hr_memory hr_memory_of_context(struct hr_context *context)
+{
+    return context != NULL ? (struct hr_memory){HR_MEMORY_GPU, context, hr_context_device(context)}
+                           : HR_HOST_MEMORY;
+}
+
 /* Host memory never causes CUDA to be loaded. Fails if GPU memory ends before `size` bytes. */
 int hr_memory_identify(const void *address, size_t size, struct hr_memory *memory);
 

@@ -100,7 +100,7 @@ static void choose_sizes(struct hr_cutter *cutter, uint64_t offset, uint64_t end
             cutter->seems_cached = true;
         }
     }
-    if (cutter->on_gpu || cutter->direct) {
+    if (cutter->on_gpu || cutter->direct || input->extents->composer != NULL) {
         size = hr_min(size, input->slot_size);
     }
     if (cutter->facts->windows != HR_WINDOWS_NEVER) {
@@ -114,7 +114,7 @@ static void choose_route(const struct hr_cutter *cutter, struct hr_chunk *chunk)
 {
     const struct hr_plan_input *input = cutter->input;
     hr_reasons *reasons = &cutter->plan->reasons;
-    chunk->staged = cutter->on_gpu || chunk->joined_count > 0;
+    chunk->staged = cutter->on_gpu || chunk->joined_count > 0 || input->extents->composer != NULL;
     if (!cutter->direct) {
         return;
     }
@@ -163,10 +163,10 @@ static int add_next(struct hr_cutter *cutter, uint64_t offset, uint64_t end,
         cutter->range++;
     }
     chunk->first_range = (size_t)(first - cutter->input->extents->items);
-    if (cutter->range == first) {
-        chunk->address += first->position + (offset - first->offset);
-    } else {
+    if (cutter->range != first) {
         chunk->joined_count = (uint32_t)(cutter->range - first + 1);
+    } else if (cutter->input->extents->composer == NULL) {
+        chunk->address += first->position + (offset - first->offset);
     }
     give(cutter, chunk);
     return 0;

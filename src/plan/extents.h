@@ -38,6 +38,8 @@ struct hr_extents {
     bool is_model;        /* its load may wait for the GPU's other work, where that is faster */
     uint64_t working_set; /* the size of all the files that are read with these, or 0 */
     hr_file_list *files;  /* if not NULL, the extents are all of these files, one each */
+    /* If not NULL, it makes the bytes of a write, and there is no buffer; see routes/composer.h. */
+    struct hr_composer *composer;
 
     struct hr_range *items; /* NULL while the caller's arrays are on the GPU */
     size_t count;

@@ -2,6 +2,7 @@
 
 #include "base/resources.h"
 #include "observe/trace.h"
+#include "routes/composer.h"
 #include "routes/pack.h"
 #include "routes/slots.h"
 #include "storage/local_io.h"
@@ -173,16 +174,19 @@ static void account(struct hr_transfer *transfer, const struct hr_chunk *chunk,
                     const struct hr_slot *slot, const struct hr_operation *operation)
 {
     struct hr_tally *tally = &transfer->call->tally;
-    hr_tally_count(tally, operation->direct ? HR_ROUTE_ODIRECT : HR_ROUTE_BUFFERED, chunk->length);
+    uint64_t nbytes = hr_counted_bytes(transfer->extents, chunk->offset, chunk->length);
+    hr_tally_count(tally, operation->direct ? HR_ROUTE_ODIRECT : HR_ROUTE_BUFFERED, nbytes);
     if (operation->by_ring) {
-        tally->ring_bytes += chunk->length;
+        tally->ring_bytes += nbytes;
     }
     if (chunk->route == HR_ROUTE_ODIRECT && !operation->direct) {
         tally->reasons |= chunk->source->file->local.direct_refusal != 0
                               ? HR_BECAUSE(DIRECT_REFUSED)
                               : HR_BECAUSE(DIRECT_RETRIED);
     }
-    hr_slot_account(transfer, slot, chunk->length);
+    bool skipped_slot =
+        transfer->extents->composer != NULL && slot != NULL && operation->memory != slot->memory;
+    hr_slot_account(transfer, skipped_slot ? NULL : slot, nbytes);
 }
 
 static int run_operations(struct hr_transfer *transfer, const struct hr_source *source,
@@ -208,18 +212,37 @@ static int run_operations(struct hr_transfer *transfer, const struct hr_source *
     return rc;
 }
 
+/* All of the batch is gathered before any of it waits, or each thread would hold up the next. */
+static int compose(struct hr_transfer *transfer, const struct hr_chunk_batch *batch,
+                   struct hr_operation *operations)
+{
+    struct hr_composer *composer = transfer->extents->composer;
+    int rc = 0;
+    for (size_t i = 0; rc == 0 && i < batch->count; i++) {
+        rc = composer->gather(composer, transfer, batch->slots[i], &operations[i]);
+    }
+    for (size_t i = 0; rc == 0 && i < batch->count; i++) {
+        rc = composer->complete(composer, transfer, &operations[i]);
+    }
+    return rc;
+}
+
 int hr_local_run_batch(struct hr_transfer *transfer, const struct hr_chunk_batch *batch)
 {
     const struct hr_chunk *first = batch->chunks[0];
     struct hr_operation operations[HR_MAX_BATCH];
     size_t count = 0;
+    bool is_composed = transfer->extents->composer != NULL;
     int rc = 0;
     do {
         operations[count] = operation_for(batch->chunks[count], batch->slots[count]);
-        if (transfer->call->direction == HR_WRITE && batch->slots[count] != NULL) {
+        if (transfer->call->direction == HR_WRITE && batch->slots[count] != NULL && !is_composed) {
             rc = hr_slot_fill(transfer, batch->chunks[count], batch->slots[count], NULL, 0);
         }
     } while (++count < batch->count && rc == 0);
+    if (is_composed) {
+        rc = compose(transfer, batch, operations);
+    }
     if (rc == 0 && first->is_in_long_read) {
         hr_page_cache_fault_in(&first->source->file->local, first->offset, first->length);
     }

@@ -7,7 +7,7 @@
 #include "remote/stores/s3/multipart.h"
 #include "remote/stores/stores.h"
 #include "routes/upload/upload.h"
-#include "save/job.h"
+#include "save/assembly.h"
 #include "source/mirrors.h"
 
 /* Upkeep is every request of a save but its uploads. It soon gives up on a failing server. */
@@ -115,9 +115,9 @@ static int look(struct hr_store *store, const char *name, struct hr_entry_status
     return rc;
 }
 
-static int upload_as(struct bucket *bucket, struct hr_call *call, const char *name,
-                     struct hr_upload upload)
+static int upload_empty(struct bucket *bucket, struct hr_call *call, const char *name)
 {
+    struct hr_upload upload = {0};
     int rc = object_named(bucket, name, &upload.object);
     rc = rc < 0 ? rc : hr_upload_run(call, &upload);
     hr_object_free(upload.object);
@@ -143,7 +143,7 @@ static int renew(struct bucket *bucket, const char *name, const struct hr_latch 
     call.settings = bucket->upkeep.settings;
     rc = rc < 0 ? rc : url_of(bucket, name, &url);
     rc = rc != 0 ? rc : hr_file_open_in(&call, url.data, "r", bucket->object->access, &file);
-    rc = rc < 0 ? rc : upload_as(bucket, &call, name, (struct hr_upload){0});
+    rc = rc < 0 ? rc : upload_empty(bucket, &call, name);
     hr_close(file);
     free(url.data);
     return hr_call_end(&call, rc, NULL);
@@ -157,7 +157,7 @@ static int touch(struct hr_store *store, const char *name, const struct hr_latch
     }
     struct hr_call *call =
         store->call->outcome == HR_OUTCOME_SUCCEEDED ? &bucket->upkeep : store->call;
-    return upload_as(bucket, call, name, (struct hr_upload){0});
+    return upload_empty(bucket, call, name);
 }
 
 static int remove_object(struct hr_store *store, const char *name, const char *upload)
@@ -188,29 +188,25 @@ static void close_bucket(struct hr_store *store)
     free(bucket);
 }
 
-/* `whole` is room for the one item that a snapshot makes of the output's. */
-static struct hr_upload upload_of(const struct hr_save_job *job, const struct hr_output *output,
-                                  struct hr_snapshot_item *whole)
+static int upload_output(struct hr_save_job *job, const struct hr_output *output,
+                         struct hr_upload *upload)
 {
-    struct hr_upload upload = {.header = output->header.data, .header_size = output->header.length};
-    if (output->data_size > 0) {
-        upload.items = job->layout.items + output->first_item;
-        upload.item_count = output->end_item - output->first_item;
-    }
-    if (output->data_size > 0 && job->snapshot != NULL) {
-        *whole = (struct hr_snapshot_item){.data = job->snapshot + upload.items->position,
-                                           .nbytes = output->data_size};
-        upload.items = whole;
-        upload.item_count = 1;
-    }
-    return upload;
+    struct hr_snapshot_item *stretches;
+    int rc = hr_assembly_list(job, output, &stretches, &upload->item_count);
+    upload->items = stretches;
+    upload->uncounted = output->frame.length;
+    rc = rc < 0 ? rc : hr_upload_run(job->store->call, upload);
+    free(stretches);
+    return rc;
 }
 
 static int add(struct hr_save_job *job, const struct hr_output *output)
 {
-    struct hr_snapshot_item whole;
-    return upload_as(bucket_of(job->store), job->store->call, output->name,
-                     upload_of(job, output, &whole));
+    struct hr_upload upload = {0};
+    int rc = object_named(bucket_of(job->store), output->name, &upload.object);
+    rc = rc < 0 ? rc : upload_output(job, output, &upload);
+    hr_object_free(upload.object);
+    return rc;
 }
 
 static int may_commit(void *job)
@@ -221,13 +217,11 @@ static int may_commit(void *job)
 
 static int commit(struct hr_save_job *job, const struct hr_output *output)
 {
-    struct hr_snapshot_item whole;
-    struct hr_upload upload = upload_of(job, output, &whole);
-    upload.object = bucket_of(job->store)->object;
-    upload.commits = true;
-    upload.may_commit = may_commit;
-    upload.argument = job;
-    int rc = hr_upload_run(job->store->call, &upload);
+    struct hr_upload upload = {.object = bucket_of(job->store)->object,
+                               .may_commit = may_commit,
+                               .argument = job,
+                               .commits = true};
+    int rc = upload_output(job, output, &upload);
     job->may_be_committed = upload.may_be_done;
     return rc == -EALREADY ? HR_OVERTAKEN : rc;
 }

@@ -28,8 +28,7 @@ struct hr_commit {
 static bool is_large_upload(const struct hr_save_job *job)
 {
     const struct hr_output *output = hr_layout_outputs(&job->layout);
-    return job->store->folder == NULL &&
-           output->header.length + output->data_size > LARGEST_SINGLE_UPLOAD;
+    return job->store->folder == NULL && hr_output_size(output) > LARGEST_SINGLE_UPLOAD;
 }
 
 static bool has_abandoned(const struct hr_marks *marks)
@@ -138,7 +137,7 @@ static int list_replaced_shards(struct hr_save_job *job, struct hr_commit *commi
     }
     struct hr_mark mark = hr_mark_new(HR_MARK_REPLACED, job->target.name, commit->token);
     hr_mark_name(&mark, commit->list.name);
-    int rc = hr_index_write(&commit->list.header, placements->items, placements->count, 0);
+    int rc = hr_index_write(&commit->list.frame, placements->items, placements->count, 0);
     return rc < 0 ? rc : job->store->writer->add(job, &commit->list);
 }
 
@@ -264,6 +263,6 @@ int hr_commit_run(struct hr_save_job *job)
     hr_marks_free(&commit.earlier);
     hr_predecessor_free(&commit.at_start);
     hr_predecessor_free(&commit.at_end);
-    free(commit.list.header.data);
+    free(commit.list.frame.data);
     return rc < 0 ? hr_error_restore(&error) : 0;
 }

@@ -9,7 +9,7 @@
 #include "base/text.h"
 #include "base/thread.h"
 #include "engine/extent_batch.h"
-#include "save/job.h"
+#include "save/assembly.h"
 #include "save/mark.h"
 #include "source/file.h"
 #include "storage/draft.h"
@@ -271,7 +271,7 @@ static int write_data(struct hr_call *call, const struct hr_save_job *job,
                       const struct hr_output *output, hr_file *file)
 {
     const struct hr_snapshot_item *items = job->layout.items;
-    uint64_t offset = output->header.length;
+    uint64_t offset = output->frame.length;
     if (job->snapshot != NULL) {
         const char *data = job->snapshot + items[output->first_item].position;
         return hr_step_on_host(hr_step_move, call, file, data, output->data_size, offset);
@@ -288,20 +288,34 @@ static int write_data(struct hr_call *call, const struct hr_save_job *job,
     return hr_extent_batch_finish(&batch, rc);
 }
 
+/* Only cuFile needs each tensor as an extent of its own, and it can compute no CRC. */
+static bool is_assembled(const struct hr_save_job *job, const struct hr_output *output)
+{
+    return job->layout.archive != NULL || (job->layout.is_unaligned && output->data_size > 0 &&
+                                           !hr_cufile_is_demanded(&job->store->call->settings));
+}
+
+static int write_header_and_data(struct hr_call *call, const struct hr_save_job *job,
+                                 const struct hr_output *output, hr_file *file)
+{
+    const struct hr_text *header = &output->frame;
+    struct hr_operation operation = {
+        .memory = header->data, .length = header->length, .needed = header->length};
+    int rc = header->length > 0 ? hr_local_run(&file->local, HR_WRITE, false, &operation, 1) : 0;
+    return rc == 0 && output->data_size > 0 ? write_data(call, job, output, file) : rc;
+}
+
 static int write_output(const struct hr_save_job *job, const struct hr_output *output,
                         hr_file *file)
 {
     struct hr_call *call = job->store->call;
-    const struct hr_text *header = &output->header;
     bool is_sequential = disk_of(job->store)->is_sequential;
     /* In memory, reserving would only be a second pass over the pages. */
     int rc = is_sequential || hr_local_is_in_memory(&file->local)
                  ? 0
-                 : hr_local_reserve(&file->local, 0, header->length + output->data_size);
-    if (rc == 0 && header->length > 0) {
-        struct hr_operation operation = {
-            .memory = header->data, .length = header->length, .needed = header->length};
-        rc = hr_local_run(&file->local, HR_WRITE, false, &operation, 1);
+                 : hr_local_reserve(&file->local, 0, hr_output_size(output));
+    if (rc < 0) {
+        return rc;
     }
     struct hr_settings settings = call->settings;
     if (is_sequential) {
@@ -311,7 +325,8 @@ static int write_output(const struct hr_save_job *job, const struct hr_output *o
     if (is_sequential && settings.compat_mode != HR_COMPAT_OFF && !settings.require_gds) {
         call->settings.compat_mode = HR_COMPAT_ON;
     }
-    rc = rc == 0 && output->data_size > 0 ? write_data(call, job, output, file) : rc;
+    rc = is_assembled(job, output) ? hr_assembly_write(job, output, file)
+                                   : write_header_and_data(call, job, output, file);
     call->settings = settings;
     return rc;
 }

@@ -106,7 +106,7 @@ static int accept_save(struct hr_call *call, const char *path, const hr_contents
         rc = settle_whether_folder(call, path, contents, job);
     }
     /* Before any folder is made, so that bad contents change nothing. */
-    rc = rc != 0 ? rc : hr_layout_make(call, contents, job->target.is_sharded, &job->layout);
+    rc = rc != 0 ? rc : hr_layout_make(call, path, contents, job->target.is_sharded, &job->layout);
     if (rc != 0 || job->store != NULL) {
         return rc;
     }

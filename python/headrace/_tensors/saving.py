@@ -112,7 +112,7 @@ class Save:
         self.path = _native.redact(self._target)
         self.tensors: tuple[_native._Tensor, ...] = ()
         self.permissions_like: Path | None = None
-        self._metadata: tuple[tuple[bytes, bytes], ...] | None = None
+        self.metadata: tuple[tuple[bytes, bytes], ...] | None = None
         self._format = file_format
         self._flags = flags
         self._max_shard_size = max_shard_size
@@ -134,7 +134,7 @@ class Save:
             if not isinstance(metadata, Mapping | None):
                 raise TypeError(f"the metadata must be a dict, not a {type(metadata).__name__}")
             if metadata is not None:
-                save._metadata = tuple(
+                save.metadata = tuple(
                     (_encode(key, "a metadata key"), _encode(value, f"the metadata for {key!r}"))
                     for key, value in metadata.items()
                 )
@@ -154,7 +154,7 @@ class Save:
             self._target,
             self._format,
             self.tensors,
-            self._metadata,
+            self.metadata,
             self._max_shard_size,
             self._flags,
             None if self.permissions_like is None else os.fsencode(self.permissions_like),

@@ -17,9 +17,14 @@ struct hr_tensor_format {
     bool has_one_tensor;
     /* A path may also name an index of such files, or a folder; see names.h. */
     bool has_index;
+    /* Each tensor has a header of its own, and torch_writer.h checks and frames them. */
+    bool is_archive;
 };
 
 /* NULL if there is no such format. */
 const struct hr_tensor_format *hr_tensor_format(hr_format format);
+
+/* For a format's check: sorts the names, and fails if a `what` has the name of another. */
+int hr_check_distinct(const char **names, size_t count, const char *what);
 
 #endif

@@ -69,6 +69,7 @@ static int check_tensor(const hr_tensor *tensor)
 
 /* The state that is needed only while a layout is made. */
 struct builder {
+    const char *path;
     const hr_contents *contents;
     const struct hr_tensor_format *format;
     struct hr_layout *layout;
@@ -150,18 +151,41 @@ static void add_items(const struct builder *builder, struct hr_output *output,
 {
     struct hr_layout *layout = builder->layout;
     size_t page_size = hr_page_size();
-    layout->snapshot_size =
-        hr_align_up(layout->snapshot_size, page_size) + (output->header.length % page_size);
+    uint64_t offset = output->frame.length;
     output->first_item = layout->item_count;
     for (size_t i = 0; i < count; i++) {
         const hr_tensor *tensor = order[i];
+        if (layout->archive != NULL) {
+            offset = hr_zip_writer_entry(&layout->archive->zip, i)->data_offset;
+        }
         if (tensor->nbytes > 0) {
+            uint64_t position =
+                layout->snapshot_size + ((offset - layout->snapshot_size) % page_size);
+            layout->places[layout->item_count] = (struct hr_item_place){offset, i};
             layout->items[layout->item_count++] = (struct hr_snapshot_item){
-                tensor->data, tensor->nbytes, context_of(builder, tensor), layout->snapshot_size};
-            layout->snapshot_size += tensor->nbytes;
+                tensor->data, tensor->nbytes, context_of(builder, tensor), position};
+            layout->snapshot_size = position + tensor->nbytes;
+            offset += tensor->nbytes;
         }
     }
     output->end_item = layout->item_count;
+}
+
+/* Also puts the tensors in the order of the file. */
+static int write_frame(struct builder *builder, struct hr_output *output, const hr_tensor **order,
+                       size_t count)
+{
+    const struct hr_tensor_format *format = builder->format;
+    if (format->is_archive) {
+        return hr_torch_writer_make(builder->path, builder->contents, &output->frame,
+                                    &builder->layout->archive);
+    }
+    qsort_r((void *)order, count, sizeof(hr_tensor *), compare_tensors, builder);
+    bool starts_on_block =
+        output->data_size >= MIN_BLOCK_ALIGNED_DATA && !has_least_padding(builder);
+    return format->write != NULL ? format->write(&output->frame, builder->contents, order, count,
+                                                 starts_on_block ? BLOCK : format->alignment)
+                                 : 0;
 }
 
 static int add_output(struct builder *builder, size_t first, size_t end, uint64_t data_size)
@@ -178,14 +202,10 @@ static int add_output(struct builder *builder, size_t first, size_t end, uint64_
     for (size_t i = 0; i < count; i++) {
         order[i] = &builder->contents->tensors[first + i];
     }
-    qsort_r((void *)order, count, sizeof(hr_tensor *), compare_tensors, builder);
-    const struct hr_tensor_format *format = builder->format;
-    bool starts_on_block = data_size >= MIN_BLOCK_ALIGNED_DATA && !has_least_padding(builder);
-    size_t alignment = starts_on_block ? BLOCK : format->alignment;
-    int rc = format->write != NULL
-                 ? format->write(&output->header, builder->contents, order, count, alignment)
-                 : 0;
-    add_items(builder, output, order, count);
+    int rc = write_frame(builder, output, order, count);
+    if (rc == 0) {
+        add_items(builder, output, order, count);
+    }
     free((void *)order);
     return rc;
 }
@@ -218,7 +238,7 @@ int hr_layout_name_shards(struct hr_layout *layout, const char *prefix, uint64_t
         shard += i == shard->end_tensor;
         placements[i] = (struct hr_placement){tensor, shard->name};
     }
-    int rc = hr_index_write(&layout->index.header, placements, count, layout->total_size);
+    int rc = hr_index_write(&layout->index.frame, placements, count, layout->total_size);
     free(placements);
     return rc;
 }
@@ -255,20 +275,24 @@ static int make(struct hr_call *call, struct builder *builder, bool is_sharded)
                : add_output(builder, 0, builder->contents->count, builder->layout->total_size);
 }
 
-int hr_layout_make(struct hr_call *call, const hr_contents *contents, bool is_sharded,
-                   struct hr_layout *layout)
+int hr_layout_make(struct hr_call *call, const char *path, const hr_contents *contents,
+                   bool is_sharded, struct hr_layout *layout)
 {
     size_t room = hr_max(contents->count, 1);
     hr_tensor *tensors = calloc(room, sizeof *tensors);
     hr_contents copy = *contents;
     copy.tensors = tensors;
-    struct builder builder = {.contents = &copy,
+    struct builder builder = {.path = path,
+                              .contents = &copy,
                               .format = hr_tensor_format(contents->format),
                               .layout = layout,
                               .contexts =
                                   (struct hr_context **)calloc(room, sizeof(struct hr_context *))};
     layout->items = calloc(room, sizeof *layout->items);
-    bool has_room = tensors != NULL && builder.contexts != NULL && layout->items != NULL;
+    layout->places = calloc(room, sizeof *layout->places);
+    layout->is_unaligned = builder.format->is_archive || has_least_padding(&builder);
+    bool has_room = layout->places != NULL && tensors != NULL && builder.contexts != NULL &&
+                    layout->items != NULL;
     int rc = has_room ? 0 : hr_fail_no_memory();
     for (size_t i = 0; rc == 0 && i < contents->count; i++) {
         rc = hr_sized_read_at(&hr_sized_tensor, contents->tensors, i, &tensors[i]);
@@ -282,11 +306,13 @@ int hr_layout_make(struct hr_call *call, const hr_contents *contents, bool is_sh
 void hr_layout_free(struct hr_layout *layout)
 {
     for (size_t i = 0; i < layout->outputs.count; i++) {
-        free(hr_layout_outputs(layout)[i].header.data);
+        free(hr_layout_outputs(layout)[i].frame.data);
     }
     free(layout->outputs.items);
     free(layout->items);
+    free(layout->places);
+    hr_torch_writer_free(layout->archive);
     free(layout->names.data);
-    free(layout->index.header.data);
+    free(layout->index.frame.data);
     *layout = (struct hr_layout){0};
 }

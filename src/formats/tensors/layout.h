@@ -6,11 +6,13 @@
 
 #include "base/array.h"
 #include "base/text.h"
+#include "formats/tensors/torch_writer.h"
 #include "headrace/tensors.h"
 #include "staging/snapshot.h"
 
 struct hr_output {
-    struct hr_text header;
+    struct hr_text
+        frame; /* all of the file but the tensors; only an archive's is more than a header */
     size_t end_tensor; /* in the caller's order */
     size_t first_item;
     size_t end_item;
@@ -18,20 +20,35 @@ struct hr_output {
     char name[NAME_MAX + 1]; /* a shard's */
 };
 
+static inline uint64_t hr_output_size(const struct hr_output *output)
+{
+    return output->frame.length + output->data_size;
+}
+
+/* Where a tensor lies in its file. */
+struct hr_item_place {
+    uint64_t offset;
+    size_t index; /* among the file's tensors, the empty ones included */
+};
+
 /* Zero at first. It refers to the caller's bytes, and to nothing else of the caller's. */
 struct hr_layout {
     struct hr_array outputs;
     struct hr_snapshot_item *items; /* the tensors that are not empty, in file order */
+    struct hr_item_place *places;   /* one for each item */
     size_t item_count;
     uint64_t snapshot_size;
     uint64_t total_size;  /* of the tensors */
     struct hr_text names; /* of the tensors, each with its final zero, if there are shards */
     struct hr_output index;
+    struct hr_torch_writer *archive; /* NULL unless the one file is such */
+    bool is_unaligned; /* even large data need not start on a block, nor keep to one device for long
+                        */
 };
 
 /* Checks the contents, and makes the call follow their streams. Free it after a failure too. */
-int hr_layout_make(struct hr_call *call, const hr_contents *contents, bool is_sharded,
-                   struct hr_layout *layout);
+int hr_layout_make(struct hr_call *call, const char *path, const hr_contents *contents,
+                   bool is_sharded, struct hr_layout *layout);
 
 /* Names the shards as hr_shard_name does, and writes the index. */
 int hr_layout_name_shards(struct hr_layout *layout, const char *prefix, uint64_t token);

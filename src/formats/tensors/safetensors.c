@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/arith.h"
+#include "formats/tensors/format.h"
 #include "formats/tensors/json.h"
 #include "input/head.h"
 
@@ -255,17 +256,6 @@ int hr_safetensors_read(hr_checkpoint *checkpoint, hr_file *file)
     return rc < 0 ? rc : place(checkpoint, first, data_start, head.file_size - data_start);
 }
 
-static int check_distinct(const char **names, size_t count, const char *what)
-{
-    qsort((void *)names, count, sizeof *names, hr_compare_strings);
-    for (size_t i = 1; i < count; i++) {
-        if (strcmp(names[i - 1], names[i]) == 0) {
-            return hr_fail_argument("the %s '%.200s' is given twice", what, names[i]);
-        }
-    }
-    return 0;
-}
-
 static bool is_text(const char *text)
 {
     return text != NULL && hr_utf8_is_valid(text, true);
@@ -290,7 +280,7 @@ static int check_tensors(const hr_contents *contents, const char **names)
         }
         names[i] = tensor->name;
     }
-    return check_distinct(names, contents->count, "tensor");
+    return hr_check_distinct(names, contents->count, "tensor");
 }
 
 static int check_metadata(const hr_contents *contents, const char **keys)
@@ -301,7 +291,7 @@ static int check_metadata(const hr_contents *contents, const char **keys)
         }
         keys[i] = contents->metadata[i].key;
     }
-    return check_distinct(keys, contents->metadata_count, "metadata key");
+    return hr_check_distinct(keys, contents->metadata_count, "metadata key");
 }
 
 int hr_safetensors_check(const hr_contents *contents)

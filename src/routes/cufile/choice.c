@@ -7,6 +7,7 @@
 #include "cufile/session.h"
 
 #define COMPAT_MODE_ON "the setting compat_mode is on"
+#define COMPOSED "the file's blocks are put together on the host"
 #define HOST_MEMORY "the buffer is not in GPU memory"
 
 void hr_gds_add_obstacle(struct hr_gds_choice *choice, const char *clause)
@@ -52,6 +53,7 @@ int hr_gds_check(const struct hr_transfer *transfer)
         struct hr_gds_choice choice = {0};
         bar(&choice, settings->compat_mode == HR_COMPAT_ON ? COMPAT_MODE_ON : NULL);
         bar(&choice, is_on_host ? HOST_MEMORY : NULL);
+        bar(&choice, extents->composer != NULL ? COMPOSED : NULL);
         bar(&choice, file->mirrors != NULL ? "the file is remote or has replicas" : NULL);
         bar(&choice, hr_gds_platform()->ban);
         bar_by_file_system(&choice, hr_file_system_of(file->local.fd));
@@ -106,6 +108,9 @@ int hr_gds_choose(const struct hr_transfer *transfer, const struct hr_source *so
     }
     if (!is_demanded) {
         bar(choice, settings->compat_mode == HR_COMPAT_ON ? COMPAT_MODE_ON : platform_obstacle());
+    }
+    if (transfer->extents->composer != NULL && !hr_gds_has_obstacle(choice)) {
+        bar(choice, COMPOSED);
     }
     if (hr_gds_has_obstacle(choice)) {
         return 0;

@@ -8,10 +8,8 @@
 int hr_payload_init(struct hr_payload *payload, struct hr_call *call,
                     const struct hr_upload *upload)
 {
-    *payload = (struct hr_payload){.size = upload->header_size,
-                                   .call = call,
-                                   .upload = upload,
-                                   .starts = calloc(upload->item_count + 1, sizeof(uint64_t))};
+    *payload = (struct hr_payload){
+        .call = call, .upload = upload, .starts = calloc(upload->item_count + 1, sizeof(uint64_t))};
     if (payload->starts == NULL) {
         return hr_fail_no_memory();
     }
@@ -51,11 +49,6 @@ static int fetch_from_gpu(struct hr_payload *payload, const struct hr_snapshot_i
 static int copy_some(struct hr_payload *payload, uint64_t offset, char *bytes, size_t *count)
 {
     const struct hr_upload *upload = payload->upload;
-    if (offset < upload->header_size) {
-        *count = hr_min(*count, upload->header_size - offset);
-        memcpy(bytes, upload->header + offset, *count);
-        return 0;
-    }
     size_t index = 0;
     for (size_t end = upload->item_count; end - index > 1;) {
         size_t middle = index + ((end - index) / 2);

@@ -1,4 +1,4 @@
-/* The bytes of an upload as one run, wherever its header and its items lie. */
+/* The bytes of an upload as one run, wherever its items lie. */
 #ifndef HR_ROUTES_UPLOAD_PAYLOAD_H
 #define HR_ROUTES_UPLOAD_PAYLOAD_H
 

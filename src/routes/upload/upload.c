@@ -66,7 +66,7 @@ static int end_part(struct sender *sender, struct part *part)
     part->sender = NULL;
     sender->sent += part->exchange.body_size;
     hr_call_show_progress(sender->call,
-                          sender->sent - hr_min(sender->sent, sender->upload->header_size));
+                          sender->sent - hr_min(sender->sent, sender->upload->uncounted));
     return hr_multipart_note(&sender->multipart, part->number, &part->exchange);
 }
 
@@ -170,6 +170,7 @@ static void account(const struct sender *sender, int rc, uint64_t elapsed)
         device = item->context != NULL ? hr_context_device(item->context) : device;
     }
     if (rc == 0) {
+        report.nbytes -= upload->uncounted;
         report.routes[HR_ROUTE_REMOTE] = report.nbytes;
         hr_tally_add_report(&sender->call->tally, &report);
         sender->call->tally.reasons |=

@@ -6,10 +6,9 @@
 
 struct hr_upload {
     struct hr_object *object;
-    const char *header; /* it comes first, and the report does not count it */
-    size_t header_size;
     const struct hr_snapshot_item *items; /* with no gaps, whatever their positions */
     size_t item_count;
+    uint64_t uncounted; /* of their bytes, those that the report leaves out, such as a header's */
     /* NULL, or asked just before the last step of one that commits. A failure aborts it. */
     int (*may_commit)(void *argument);
     void *argument;
