@@ -2,6 +2,7 @@
 
 A folder holds a safetensors file for each rank, and a manifest that says where every shard is.
 Replacing the manifest is the only commit, so the folder always holds one whole checkpoint.
+The reader also takes the checkpoints of PyTorch's own writer.
 """
 
 from headrace._dcp.reader import StorageReader

@@ -41,6 +41,18 @@ def local_bytes(saved):
     return sum(tensor.to_local().nbytes for tensor in saved["model"].values())
 
 
+def resume(folder, mesh):
+    reader = headrace.dcp.StorageReader(folder)
+    mine = state(3, mesh, [1, 1, 0, None])
+    dcp.load(mine, storage_reader=reader)
+    expected = state(2, mesh, [1, 1, 0, None])
+    assert (mine["step"], mine["scalar"].item()) == (2, 2.5)
+    for name, tensor in mine["model"].items():
+        assert isinstance(tensor, DTensor)
+        assert torch.equal(tensor.to_local(), expected["model"][name].to_local()), name
+    assert abs(reader.report.nbytes - local_bytes(mine)) < 5000
+
+
 def load_beside_saves(folder, mesh):
     """The ranks read different manifests, whose checkpoints are cut up in different ways."""
     copy = f"{folder}-{dist.get_world_size()}"
@@ -86,19 +98,13 @@ def run_rank(rank, ranks, meeting_place, action, folder):
         dcp.save(state(1, mesh, [0, 1, 2, None]), storage_writer=storage)
         mine = state(2, mesh, [0, 1, 2, None])
         dcp.async_save(mine, storage_writer=storage).result()
+        dcp.save(mine, checkpoint_id=f"{folder}-stock")
+        assert abs(storage.report.nbytes - local_bytes(mine)) < 5000
         if dist.get_rank() == 1:  # alone, so it must not wait for the other
             assert len(safetensors.load_file(f"{folder}/manifest.headrace", "cpu")) == 2
     else:
-        storage = headrace.dcp.StorageReader(folder)
-        mine = state(3, mesh, [1, 1, 0, None])
-        dcp.load(mine, storage_reader=storage)
-        expected = state(2, mesh, [1, 1, 0, None])
-        assert (mine["step"], mine["scalar"].item()) == (2, 2.5)
-        for name, tensor in mine["model"].items():
-            assert isinstance(tensor, DTensor)
-            assert torch.equal(tensor.to_local(), expected["model"][name].to_local()), name
-    assert abs(storage.report.nbytes - local_bytes(mine)) < 5000
-    if action == "load":
+        resume(folder, mesh)
+        resume(f"{folder}-stock", mesh)
         load_beside_saves(folder, mesh)
         fail_to_load_on_one_rank(folder)
     dist.barrier()

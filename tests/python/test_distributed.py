@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 import torch
 import torch.distributed.checkpoint as dcp
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import headrace.dcp
 from driver import environment, has_real_gpu
@@ -17,6 +19,7 @@ from headrace import safetensors
 from headrace._dcp import manifest
 from headrace._dcp.folder import lock_for_committing
 from saves import move_to_another_machine
+from torch_states import DEVICES, DTYPES, Wrapper, bits_of, random_tensor
 
 pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is", "ignore:TypedStorage")
 
@@ -268,9 +271,6 @@ def test_a_mount_that_cannot_rename_takes_saves(mount):
 def test_what_is_not_a_manifest_of_ours_is_named(tmp_path):
     reader = headrace.dcp.StorageReader(tmp_path)
     dcp.save({"x": torch.ones(3)}, checkpoint_id=tmp_path)
-    with pytest.raises(ValueError, match="FileSystemReader") as raised:
-        reader.read_metadata()
-    assert "delete" not in str(raised.value)
     with pytest.raises(dcp.CheckpointException, match="use another folder"):
         save({"x": torch.ones(3)}, tmp_path)
     for url in "https://me:secret@host/a?secret", Path("https://me:secret@host/a?secret"):
@@ -285,3 +285,110 @@ def test_what_is_not_a_manifest_of_ours_is_named(tmp_path):
         safetensors.save_file(tensors, tmp_path / "manifest.headrace", header)
         with pytest.raises(ValueError, match=words):
             reader.read_metadata()
+
+
+def test_a_folder_with_both_kinds_of_checkpoint_is_refused(tmp_path):
+    save(state_of(1), tmp_path)
+    dcp.save(state_of(2), checkpoint_id=tmp_path)
+    for name in ".metadata", "__0.metadata":
+        next(tmp_path.glob("*.metadata")).rename(tmp_path / name)
+        with pytest.raises(headrace.FormatError, match="has two checkpoints"):
+            headrace.dcp.StorageReader(tmp_path).read_metadata()
+    (tmp_path / manifest.NAME).unlink()
+    assert step_at(tmp_path) == 2
+
+
+class PartPlanner(dcp.DefaultLoadPlanner):
+    """Reads a box of the tensor "x", as a rank of a job that is sharded in another way does."""
+
+    def __init__(self, starts):
+        super().__init__()
+        self.starts = torch.Size(starts)
+
+    def create_local_plan(self):
+        chunk = dcp.ChunkStorageMetadata(self.starts, self.state_dict["x"].shape)
+        stored = self.metadata.state_dict_metadata["x"]
+        return dcp.LoadPlan(
+            dcp.planner_helpers.create_read_items_for_chunk_list("x", stored, [chunk])
+        )
+
+    def resolve_tensor(self, item):
+        return self.state_dict["x"]
+
+
+@pytest.mark.parametrize("place", DEVICES)
+@settings(max_examples=60)
+@given(data=st.data())
+def test_only_the_needed_part_of_a_stock_chunk_is_read(tmp_path_factory, place, data):
+    folder = tmp_path_factory.mktemp("stock")
+    shape = data.draw(st.lists(st.integers(1, 6), max_size=4))
+    orders = st.permutations(range(len(shape)))
+    saved = random_tensor(shape, data.draw(st.sampled_from(DTYPES))).permute(data.draw(orders))
+    dcp.save({"before": torch.ones(3), "x": saved}, checkpoint_id=folder)
+    starts = [data.draw(st.integers(0, size - 1)) for size in saved.shape]
+    ends = [
+        data.draw(st.integers(a + 1, size)) for a, size in zip(starts, saved.shape, strict=True)
+    ]
+    expected = saved[tuple(map(slice, starts, ends))]
+    target = torch.empty_permuted(
+        expected.shape, data.draw(orders), dtype=saved.dtype, device=place
+    )
+    reader = headrace.dcp.StorageReader(folder)
+    dcp.load({"x": target}, storage_reader=reader, planner=PartPlanner(starts))
+    assert bits_of(target) == bits_of(expected)
+    assert reader.report.nbytes == expected.nbytes
+
+
+@pytest.mark.parametrize("place", DEVICES)
+@pytest.mark.filterwarnings("ignore:ComplexHalf")
+def test_odd_stock_chunks_load_as_with_pytorchs_reader(tmp_path, place):
+    saved = {
+        "cast": torch.rand(4, 5).T,
+        "empty": torch.empty(2, 0),
+        "conjugated": torch.rand(3, dtype=torch.complex64).conj(),
+        "overlapping": torch.rand(4).as_strided((2, 2), (1, 1)),
+        "rare": random_tensor([3], torch.complex32),
+        "wrapped": Wrapper(torch.rand(3)),
+        "objects": [{"lr": 0.1}, "text"],
+    }
+    dcp.save(saved, storage_writer=dcp.FileSystemWriter(tmp_path, thread_count=2))
+    results = []
+    for reader in dcp.FileSystemReader(tmp_path), headrace.dcp.StorageReader(tmp_path):
+        state = {
+            name: torch.zeros(tensor.shape, dtype=tensor.dtype, device=place)
+            for name, tensor in saved.items()
+            if name != "objects"
+        }
+        state |= {"cast": state["cast"].half(), "objects": [{"lr": 0}, ""]}
+        with torch.serialization.safe_globals([Wrapper]):
+            dcp.load(state, storage_reader=reader)
+        assert state.pop("objects") == saved["objects"]
+        results.append({name: bits_of(tensor) for name, tensor in state.items()})
+    assert results[0] == results[1]
+    assert reader.report.nbytes == saved["cast"].nbytes
+    assert "PyTorch's own reader took 4 of the chunks" in str(reader.report.reasons)
+
+
+@pytest.mark.parametrize("place", DEVICES)
+@pytest.mark.parametrize("writer", [dcp.FileSystemWriter, headrace.dcp.StorageWriter])
+def test_a_subclass_is_filled_by_its_own_copy(tmp_path, place, writer):
+    saved = {"x": torch.rand(3, 4), "y": torch.rand(2, dtype=torch.complex128)}
+    dcp.save(saved, storage_writer=writer(tmp_path))
+    state = {name: Wrapper(torch.zeros_like(each, device=place)) for name, each in saved.items()}
+    load(state, tmp_path)
+    assert all(torch.equal(state[name].inner.cpu(), saved[name]) for name in saved)
+
+
+@pytest.mark.parametrize(
+    ("damage", "words"),
+    [
+        (lambda data: data[:-1], "it is truncated: its archives need"),
+        (lambda data: data[:-30] + bytes(30), "the archive at offset .*no end record"),
+    ],
+)
+def test_a_damaged_stock_file_is_named(tmp_path, damage, words):
+    dcp.save({"x": torch.ones(3), "y": torch.ones(3)}, checkpoint_id=tmp_path)
+    file = tmp_path / "__0_0.distcp"
+    file.write_bytes(damage(file.read_bytes()))
+    with pytest.raises(dcp.CheckpointException, match=f"__0_0.distcp.*{words}"):
+        load({"x": torch.empty(3), "y": torch.empty(3)}, tmp_path)

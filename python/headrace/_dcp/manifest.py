@@ -91,12 +91,17 @@ def _load_planner_data(data: bytes) -> Any:
     return torch.load(io.BytesIO(data), weights_only=True)
 
 
+def has_stock_checkpoint(folder: Path) -> bool:
+    """A save without collectives writes a metadata file for each rank."""
+    return (folder / ".metadata").exists() or (folder / "__0.metadata").exists()
+
+
 def refuse_stock_checkpoint(folder: Path) -> None:
-    """With both kinds in a folder, each reader would resume from its own, however old."""
-    if (folder / ".metadata").exists():
+    """With both kinds in a folder, PyTorch's reader would resume from its own, however old."""
+    if has_stock_checkpoint(folder):
         raise FormatError(
-            f"'{folder}' has a .metadata from PyTorch's own writer, which FileSystemReader reads; "
-            "to save with Headrace, use another folder"
+            f"'{folder}' has a .metadata from PyTorch's own writer; to save with Headrace, use "
+            "another folder"
         )
 
 
@@ -150,8 +155,12 @@ def _parse(file: Checkpoint, folder: Path) -> dcp.Metadata:
 
 def read(folder: Path) -> tuple[dcp.Metadata, str | None]:
     """The metadata, and what stamp_of would give."""
-    refuse_stock_checkpoint(folder)
     file = _open(folder / NAME)
+    if has_stock_checkpoint(folder):
+        raise FormatError(
+            f"'{folder}' has two checkpoints, Headrace's {NAME} and PyTorch's .metadata, and "
+            "nothing tells which was saved last; move the one that is out of date elsewhere"
+        )
     metadata = _parse(file, folder)
     metadata.planner_data = _load_planner_data(_part(file, "planner_data"))
     return metadata, (file.metadata or {}).get("started")

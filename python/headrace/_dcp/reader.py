@@ -17,6 +17,8 @@ from torch.futures import Future
 
 from headrace import _native
 from headrace._dcp import folder, manifest
+from headrace._dcp.stock import StockReader
+from headrace._dcp.target import Target
 from headrace._dcp.version import Piece, Version
 from headrace._errors import FormatError
 from headrace._folders import is_local, local_folder
@@ -36,7 +38,11 @@ def _is_single_rank() -> bool:
 
 
 class StorageReader(storage.StorageReader):
-    """For `dcp.load`, on any number of ranks. `report` says how this rank's bytes came."""
+    """For `dcp.load`, on any number of ranks. `report` says how this rank's bytes came.
+
+    It also reads the checkpoints of PyTorch's own writer. Their .metadata is a pickle, which can
+    run any code, and they must not be saved over during a load.
+    """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = local_folder(path)
@@ -44,14 +50,22 @@ class StorageReader(storage.StorageReader):
         self._planned = Metadata({})
         self._version: Version | None = None
         self._leases: list[_native.LeaseHandle | None] = []
+        self._stock: StockReader | None = None
 
     def reset(self, checkpoint_id: str | os.PathLike[str] | None = None) -> None:
         self.path = local_folder(checkpoint_id or self.path)
+        self._stock = None
 
     def _newest(self) -> Version:
         return Version(self.path, *manifest.read(self.path))
 
     def read_metadata(self, *args: Any, **kwargs: Any) -> Metadata:
+        is_ours = (self.path / manifest.NAME).exists() or not manifest.has_stock_checkpoint(
+            self.path
+        )
+        self._stock = None if is_ours else StockReader(self.path)
+        if self._stock is not None:
+            return self._stock.read_metadata(*args, **kwargs)
         for _ in range(_MAX_ATTEMPTS):
             version = self._newest()
             names = manifest.files_of(version.metadata)
@@ -66,6 +80,9 @@ class StorageReader(storage.StorageReader):
     def set_up_storage_reader(
         self, metadata: Metadata, is_coordinator: bool, *args: Any, **kwargs: Any
     ) -> None:
+        if self._stock is not None:
+            self._stock.set_up_storage_reader(metadata, is_coordinator, *args, **kwargs)
+            return
         if (
             self._version is None
             or self._version.metadata.storage_data is not metadata.storage_data
@@ -77,6 +94,8 @@ class StorageReader(storage.StorageReader):
         weakref.finalize(metadata, self._leases.clear)
 
     def prepare_local_plan(self, plan: LoadPlan) -> LoadPlan:
+        if self._stock is not None:
+            return plan
         self._leases.append(folder.lease_for_loading(self.path, _is_single_rank()))
         try:
             self._version = self._settle(self._version or self._newest(), plan)
@@ -112,6 +131,12 @@ class StorageReader(storage.StorageReader):
         return plans
 
     def read_data(self, plan: LoadPlan, planner: LoadPlanner) -> Future[None]:
+        self.report = self._stock.read(plan, planner) if self._stock else self._read(plan, planner)
+        future: Future[None] = Future()
+        future.set_result(None)
+        return future
+
+    def _read(self, plan: LoadPlan, planner: LoadPlanner) -> Report:
         version = self._version or self._newest()
         if isinstance(plan.storage_data, Metadata):
             agreed = Version(self.path, plan.storage_data, None)
@@ -121,10 +146,7 @@ class StorageReader(storage.StorageReader):
         finally:
             self._version = None
             self._leases.clear()
-        self.report = combine(reports, sum(report.seconds for report in reports))
-        future: Future[None] = Future()
-        future.set_result(None)
-        return future
+        return combine(reports, sum(report.seconds for report in reports))
 
     @classmethod
     def validate_checkpoint_id(cls, checkpoint_id: str | os.PathLike[str]) -> bool:
@@ -138,7 +160,7 @@ class _Load:
         self._version = version
         self._planner = planner
         # These two are by the id of a read.
-        self._targets: dict[int, torch.Tensor] = {}
+        self._targets: dict[int, Target] = {}
         self._unread: Counter[int] = Counter()
 
     def run(self, pieces: list[Piece]) -> list[Report]:
@@ -148,10 +170,16 @@ class _Load:
             by_file[piece.file].append(piece)
         return [self._read_file(name, its_pieces) for name, its_pieces in by_file.items()]
 
+    def _stored_dtype(self, piece: Piece) -> torch.dtype:
+        stored: Any = self._version.metadata.state_dict_metadata[piece.item.storage_index.fqn]
+        dtype: torch.dtype = stored.properties.dtype
+        return dtype
+
     def _part_of_target(self, piece: Piece) -> torch.Tensor:
-        if id(piece.item) not in self._targets:
-            self._targets[id(piece.item)] = self._planner.resolve_tensor(piece.item).detach()
-        target = self._targets[id(piece.item)]
+        key = id(piece.item)
+        if key not in self._targets:
+            self._targets[key] = Target(self._planner, piece.item, self._stored_dtype(piece))
+        target = self._targets[key].tensor
         if piece.counts == tuple(piece.item.lengths):
             return target
         bounds = zip(piece.in_target, piece.counts, strict=True)
@@ -159,7 +187,6 @@ class _Load:
 
     def _read_file(self, name: str, pieces: list[Piece]) -> Report:
         file = self._version.take(name)
-        items = self._version.metadata.state_dict_metadata
         fillings = []
         parts: list[tuple[torch.Tensor, torch.Tensor]] = []
         for piece in pieces:
@@ -172,9 +199,8 @@ class _Load:
                 part = filled = self._part_of_target(piece)
                 fillings.append(Filling(index, part, box(starts, counts)))
             else:
-                stored: Any = items[piece.item.storage_index.fqn]
                 part = self._part_of_target(piece)
-                filled = part.new_empty(counts, dtype=stored.properties.dtype)
+                filled = part.new_empty(counts, dtype=self._stored_dtype(piece))
                 selection = box((*starts, 0), (*counts, file.shapes[index][-1]))
                 fillings.append(Filling(index, manifest.as_bytes(filled), selection))
             parts.append((part, filled))
@@ -186,5 +212,5 @@ class _Load:
             if piece.item.type == LoadItemType.BYTE_IO:
                 self._planner.load_bytes(piece.item, io.BytesIO(manifest.bytes_of_tensor(filled)))
             elif self._unread[id(piece.item)] == 0:
-                self._planner.commit_tensor(piece.item, self._targets.pop(id(piece.item)))
+                self._targets.pop(id(piece.item)).commit()
         return report

@@ -1,0 +1,108 @@
+"""Reads the checkpoints of PyTorch's own writer, in which each chunk is a torch.save archive."""
+
+from __future__ import annotations
+
+import dataclasses
+import errno
+import functools
+import sys
+import time
+from collections import defaultdict
+from pathlib import Path
+
+from torch.distributed.checkpoint.filesystem import FileSystemReader
+from torch.distributed.checkpoint.planner import LoadItemType, LoadPlan, LoadPlanner, ReadItem
+
+from headrace._dcp.chunk import Chunk, parse_chunk
+from headrace._dcp.target import Target
+from headrace._report import Report, combine
+from headrace._tensors.checkpoint import TORCH, Checkpoint, View
+from headrace._tensors.filling import Filling, fill
+from headrace._tensors.indexing import box
+
+
+def _chunks_of(file: Checkpoint, count: int) -> list[Chunk | None]:
+    """One for each archive, with its record's name in the file, or None if it is not plain."""
+    names = [name for name in file.names if name.endswith(("/data.pkl", "/byteorder"))]
+    contents = dict(zip(names, file.read_bytes(list(map(file.index_of, names)))[0], strict=True))
+    # Chunks of one shape have the same pickle.
+    parse = functools.cache(parse_chunk)
+    chunks: list[Chunk | None] = [None] * count
+    for number in range(count):
+        chunk = parse(contents.get(f"{number}/data.pkl", b""))
+        if chunk is None or contents.get(f"{number}/byteorder") != sys.byteorder.encode():
+            continue
+        record = f"{number}/{chunk.record}"
+        if record in file.indices and file.sizes[file.indices[record]] == chunk.record_size:
+            chunks[number] = chunk._replace(record=record)
+    return chunks
+
+
+def _view_of(chunk: Chunk) -> View:
+    return chunk.record, chunk.format_dtype or "", chunk.in_order(chunk.shape), chunk.offset
+
+
+class StockReader(FileSystemReader):
+    """Reads the needed parts of plain tensors in place, and leaves the rest to its base class."""
+
+    def read(self, plan: LoadPlan, planner: LoadPlanner) -> Report:
+        started = time.perf_counter()
+        by_file = defaultdict(list)
+        for item in plan.items:
+            place = self.storage_data[item.storage_index]
+            is_transformed = getattr(place, "transform_descriptors", None)
+            if item.type != LoadItemType.BYTE_IO and not is_transformed:
+                by_file[place.relative_path].append(item)
+        reports = []
+        done: set[int] = set()
+        for name, items in by_file.items():
+            if found := self._locate(Path(self.path, name), items):
+                reports.append(_fill_targets(*found, planner))
+                done.update(id(item) for item, _ in found[1])
+        rest = [item for item in plan.items if id(item) not in done]
+        self.read_data(dataclasses.replace(plan, items=rest), planner).wait()
+        report = combine(reports, time.perf_counter() - started)
+        if count := sum(item.type != LoadItemType.BYTE_IO and all(item.lengths) for item in rest):
+            report.reasons.append(
+                f"PyTorch's own reader took {count} of the chunks, which are not plain tensors."
+            )
+        return report
+
+    def _locate(
+        self, path: Path, items: list[ReadItem]
+    ) -> tuple[Checkpoint, list[tuple[ReadItem, Chunk]]] | None:
+        """The file's plain chunks as tensors, and the items that read from them."""
+        places = [self.storage_data[item.storage_index] for item in items]
+        archives = sorted({(place.offset, place.length) for place in places})
+        try:
+            file = Checkpoint(path, TORCH, archives)
+        except OSError as error:
+            if error.errno != errno.ENOTSUP:
+                raise
+            return None
+        chunks = dict(zip(archives, _chunks_of(file, len(archives)), strict=True))
+        reads = [
+            (item, chunk)
+            for item, place in zip(items, places, strict=True)
+            if (chunk := chunks[place.offset, place.length])
+            and len(chunk.shape) == len(item.lengths)
+        ]
+        return file.view([_view_of(chunk) for chunk in chunks.values() if chunk]), reads
+
+
+def _fill_targets(
+    file: Checkpoint, reads: list[tuple[ReadItem, Chunk]], planner: LoadPlanner
+) -> Report:
+    targets = [Target(planner, item, chunk.dtype) for item, chunk in reads]
+    fillings = [
+        Filling(
+            file.index_of(chunk.record),
+            target.tensor.permute(chunk.order),
+            box(chunk.in_order(item.storage_offsets), chunk.in_order(item.lengths)),
+        )
+        for (item, chunk), target in zip(reads, targets, strict=True)
+    ]
+    report = fill(file, fillings, may_cast=True)
+    for target in targets:
+        target.commit()
+    return report
