@@ -17,6 +17,7 @@ STORAGE_PREFIX = "data/"
 PICKLE = "data.pkl"
 _ID = ".data/serialization_id"
 _SMALL_RECORDS = (PICKLE, _ID, "version", "byteorder", ".format_version", ".storage_alignment")
+_LEAST_AHEAD = 4 << 30
 
 _Source = Generator[tuple[str, Any], None, None]
 
@@ -57,7 +58,10 @@ class Records:
             by_device[devices[name]].append(name)
         for device, names in by_device.items():
             indices = [self._file.indices[name] for name in names]
-            reader = BatchReader(self._file, indices, allocator_for("torch", device), False, cap)
+            # One batch could hold nearly all, and would then be unpickled with nothing being read.
+            ahead = max(sum(self._file.sizes[index] for index in indices) / 2, _LEAST_AHEAD)
+            allocator = allocator_for("torch", device)
+            reader = BatchReader(self._file, indices, allocator, False, min(cap, ahead))
             self._readers[reader] = iter(reader)
             self._sources |= dict.fromkeys(names, self._readers[reader])
 
