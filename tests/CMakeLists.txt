@@ -85,7 +85,7 @@ add_custom_target(c_tests)
 foreach(name archive_saves cache contexts csv cufile_buffers cufile_evidence cufile_probe cufile_route cufile_shards
         driver_failures files file_lists front_batches front_calls front_streams headers in_memory io_failures loads observing
         ordering pins plan process ranges remote replicas requests resources round_trip routes s3
-        save_names saves settings soak staging stalls stream_order stress tensors)
+        save_names saves settings soak staging stalls stream_order stress tensors zip_read)
   add_executable(test_${name} c/test_${name}.c)
   target_link_libraries(test_${name} PRIVATE test_support)
   add_dependencies(c_tests test_${name})
@@ -121,6 +121,7 @@ foreach(name front_batches front_calls front_streams)
   target_link_libraries(test_${name} PRIVATE cufile_calls)
 endforeach()
 target_sources(test_headers PRIVATE fuzz/headers.c)
+target_sources(test_zip_read PRIVATE fuzz/headers.c)
 target_sources(test_csv PRIVATE fuzz/csv.c)
 
 add_executable(test_released c/test_released.c)
@@ -133,6 +134,7 @@ set_tests_properties(released PROPERTIES TIMEOUT 300 ENVIRONMENT HEADRACE_SYSTEM
 if(HEADRACE_SANITIZE MATCHES fuzzer)
   foreach(name csv headers)
     add_executable(fuzz_${name} fuzz/${name}.c)
+    target_include_directories(fuzz_${name} PRIVATE ${PROJECT_SOURCE_DIR}/src)
     target_link_libraries(fuzz_${name} PRIVATE headrace_static)
     target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
   endforeach()

@@ -5,9 +5,14 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/* A first byte from FUZZ_ZIP on makes the rest a torch.save archive, and has these flags. */
+#define FUZZ_ZIP 0xF8U
+#define FUZZ_ZIP_ADDS_END 0x1U
+#define FUZZ_ZIP_EMBEDDED 0x2U
+
 /*
- * The first byte picks the format and the size of the data; the rest is the header's text. Aborts
- * unless the file is refused as malformed, or describes tensors that can be read. Returns 0.
+ * Any other picks the format and the size of the data; the rest is the header's text. Aborts
+ * unless the file is refused for what it holds, or describes tensors that can be read. Returns 0.
  */
 int LLVMFuzzerTestOneInput(const uint8_t *input, size_t size);
 
