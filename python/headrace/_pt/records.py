@@ -6,6 +6,7 @@ from collections.abc import Generator, Mapping
 from typing import Any, Self
 
 import torch
+from torch.utils import dlpack
 
 from headrace._errors import FormatError
 from headrace._report import Report, combine
@@ -24,7 +25,9 @@ _Source = Generator[tuple[str, Any], None, None]
 
 def _fix_size(storage: torch.Tensor) -> torch.Tensor:
     """The storages that torch loads to the host cannot be resized, and nor can borrowed memory."""
-    return torch.from_dlpack(torch.to_dlpack(storage)) if storage.is_cpu else storage
+    if not storage.is_cpu:
+        return storage
+    return dlpack.from_dlpack(dlpack.to_dlpack(storage))  # type: ignore[attr-defined]
 
 
 class Records:
