@@ -8,8 +8,9 @@ import torch
 
 from headrace._errors import Declined
 from headrace._pt.loading import serve_load
+from headrace._pt.saving import save, submit_save
 
-__all__ = ["load"]
+__all__ = ["load", "save", "submit_save"]
 
 
 def load(

@@ -23,7 +23,7 @@ import headrace.torch
 from headrace._errors import Declined
 from headrace._pt import loading, records
 from headrace._pt.locations import find_locations
-from headrace._tensors import batches
+from headrace._tensors import read_ahead
 from headrace._tensors.checkpoint import TORCH, Checkpoint
 from torch_states import DEVICES, DTYPES, Wrapper, needs_gpu, random_tensor
 
@@ -92,7 +92,7 @@ def saved(tmp_path):
 @pytest.fixture
 def small_batches(monkeypatch):
     """Two storages are allocated at a time, so that a small file is read as a large one is."""
-    monkeypatch.setattr(batches, "_MOST_TENSORS", 2)
+    monkeypatch.setattr(read_ahead, "_MOST_TENSORS", 2)
 
 
 @st.composite
@@ -286,6 +286,12 @@ def test_torchs_rules_for_the_unpickler_apply(tmp_path, monkeypatch, variable):
         {"weights_only": False, "unknown": 1},
     ):
         assert outcome(serve, path, **options) == outcome(torch.load, path, **options)
+
+
+def test_what_headrace_saves_loads_here_too(saved):
+    state = torch.load(saved)
+    headrace.torch.save(state, saved)
+    assert describe(serve(saved)) == describe(state)
 
 
 def test_the_signature_is_torchs():

@@ -2,25 +2,23 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Generator, Mapping
-from typing import Any, Self
+from collections.abc import Mapping
+from typing import Self
 
 import torch
 from torch.utils import dlpack
 
 from headrace._errors import FormatError
 from headrace._report import Report, combine
-from headrace._tensors.batches import BatchReader
 from headrace._tensors.checkpoint import Checkpoint
 from headrace._tensors.frameworks import allocator_for
+from headrace._tensors.read_ahead import ReadAhead, Wanted
 
 STORAGE_PREFIX = "data/"
 PICKLE = "data.pkl"
 _ID = ".data/serialization_id"
 _SMALL_RECORDS = (PICKLE, _ID, "version", "byteorder", ".format_version", ".storage_alignment")
 _LEAST_AHEAD = 4 << 30
-
-_Source = Generator[tuple[str, Any], None, None]
 
 
 def _fix_size(storage: torch.Tensor) -> torch.Tensor:
@@ -43,10 +41,8 @@ class Records:
         contents, report = file.read_bytes([file.indices[name] for name in names])
         self._contents = dict(zip(names, contents, strict=True))
         self._reports = [report]
-        self._readers: dict[BatchReader, _Source] = {}
-        # Both are by the name of a storage that has not been given out.
-        self._sources: dict[str, _Source] = {}
-        self._filled: dict[str, torch.Tensor] = {}
+        self._readers: list[ReadAhead] = []
+        self._planned: dict[str, tuple[ReadAhead, Wanted]] = {}
 
     def storage_sizes(self) -> dict[str, int]:
         """Of those that have any bytes."""
@@ -64,12 +60,12 @@ class Records:
             # One batch could hold nearly all, and would then be unpickled with nothing being read.
             ahead = max(sum(self._file.sizes[index] for index in indices) / 2, _LEAST_AHEAD)
             allocator = allocator_for("torch", device)
-            reader = BatchReader(self._file, indices, allocator, False, min(cap, ahead))
-            self._readers[reader] = iter(reader)
-            self._sources |= dict.fromkeys(names, self._readers[reader])
+            self._readers.append(reader := ReadAhead(min(cap, ahead)))
+            for name, index in zip(names, indices, strict=True):
+                self._planned[name] = reader, reader.add(Wanted(self._file, index, allocator))
 
     def report(self) -> Report:
-        reports = self._reports + [reader.report() for reader in self._readers]
+        reports = self._reports + [report for reader in self._readers for report in reader.reports]
         return combine(reports, time.perf_counter() - self._started)
 
     def __enter__(self) -> Self:
@@ -77,9 +73,8 @@ class Records:
 
     def __exit__(self, *exception: object) -> None:
         """Stops the reads, and frees what a traceback would otherwise keep."""
-        for source in self._readers.values():
-            source.close()
-        self._filled.clear()
+        for reader in self._readers:
+            reader.close()
 
     def _index_of(self, name: str) -> int:
         if name not in self._file.indices:
@@ -108,12 +103,10 @@ class Records:
                 f"cannot load {self._file.path!r}: it is damaged: record {name!r} has "
                 f"{self._file.sizes[index]} bytes, and its pickle says {nbytes}"
             )
-        source = self._sources.pop(name, None)
-        if source is None:
-            # It is empty, or is wanted a second time. torch moves it from the host if it must.
-            storage, report = self._file.read_new(allocator_for("torch", "cpu"), index)
-            self._reports.append(report)
-            return _fix_size(storage)
-        while name not in self._filled:
-            self._filled.update([next(source)])
-        return _fix_size(self._filled.pop(name))
+        if name in self._planned:
+            reader, wanted = self._planned.pop(name)
+            return _fix_size(reader.take(wanted))
+        # It is empty, or is wanted a second time. torch moves it from the host if it must.
+        storage, report = self._file.read_new(allocator_for("torch", "cpu"), index)
+        self._reports.append(report)
+        return _fix_size(storage)
