@@ -329,6 +329,8 @@ def test_what_torch_does_as_well_is_left_to_it(saved, tmp_path, monkeypatch):
     with pytest.raises(FileNotFoundError):
         headrace.torch.load(tmp_path / "absent")
     assert_declined("named as a safetensors file", tmp_path / "x.safetensors")
+    torch.save([torch.ones(9) for _ in range(300)], tmp_path / "many.pt")
+    assert_declined("many small storages", tmp_path / "many.pt")
     monkeypatch.setenv("TORCH_SERIALIZATION_DEBUG", "1")
     assert_declined("TORCH_SERIALIZATION_DEBUG", saved)
 

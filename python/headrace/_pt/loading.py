@@ -32,6 +32,9 @@ _OPENER = "_open_zipfile_reader"
 _UNNEEDED_METHODS = {"get_record_offset", "get_record_header_offset", "get_record_offset_no_read"}
 # A function may move each storage off the host, and then the stock code holds only one there.
 _CAP_FOR_FUNCTIONS = 256 << 20
+# A storage costs microseconds more than in torch, which a small one on the host does not repay.
+_MANY_STORAGES = 256
+_SMALL_STORAGE = 32 << 10
 
 
 def _names_in(code: CodeType) -> set[str]:
@@ -187,6 +190,9 @@ def serve_load(
     devices = _devices(records, map_location)
     if _wants_mmap(mmap) and (not devices or "cpu" in devices.values()):
         raise Declined("torch maps the storages that stay on the CPU")
+    is_small = sum(records.storage_sizes().values()) < len(devices) * _SMALL_STORAGE
+    if is_small and len(devices) >= _MANY_STORAGES and set(devices.values()) == {"cpu"}:
+        raise Declined("torch is as fast with many small storages on the CPU")
     try:
         records.plan(devices, _CAP_FOR_FUNCTIONS if callable(map_location) else math.inf)
     except (Error, ValueError) as error:
