@@ -341,38 +341,35 @@ static int rehearse(struct assembly *assembly, struct hr_call *call)
     return rc;
 }
 
-static size_t list_stretches(const struct assembly *assembly, struct hr_snapshot_item *stretches)
+static int add_stretch(struct hr_array *stretches, struct hr_snapshot_item stretch)
 {
-    size_t count = 0;
-    for (const struct piece *piece = assembly->pieces; piece <= assembly->last; piece++) {
-        struct hr_range gap = gap_of(assembly, piece);
-        if (gap.length > 0) {
-            stretches[count++] = (struct hr_snapshot_item){.data = assembly->frame + gap.position,
-                                                           .nbytes = gap.length};
-        }
-        if (piece->nbytes > 0) {
-            stretches[count++] = (struct hr_snapshot_item){
-                .data = piece->data, .nbytes = piece->nbytes, .context = piece->context};
-        }
+    if (stretch.nbytes == 0) {
+        return 0;
     }
-    return count;
+    struct hr_snapshot_item *added = hr_array_add(stretches, sizeof *added);
+    if (added == NULL) {
+        return hr_fail_no_memory();
+    }
+    *added = stretch;
+    return 0;
 }
 
 int hr_assembly_list(const struct hr_save_job *job, const struct hr_output *output,
-                     struct hr_snapshot_item **stretches, size_t *count)
+                     struct hr_array *stretches)
 {
-    *stretches = NULL;
     struct assembly assembly;
     int rc = begin(&assembly, job, output);
     if (rc != 0) {
         return rc;
     }
     rc = assembly.archive != NULL ? rehearse(&assembly, job->store->call) : 0;
-    if (rc == 0) {
-        *stretches = calloc(2 * (output->end_item - output->first_item + 1), sizeof **stretches);
-        rc = *stretches != NULL ? 0 : hr_fail_no_memory();
+    for (const struct piece *piece = assembly.pieces; rc == 0 && piece <= assembly.last; piece++) {
+        struct hr_range gap = gap_of(&assembly, piece);
+        const char *frame = gap.length > 0 ? assembly.frame + gap.position : NULL;
+        struct hr_snapshot_item data = {piece->data, piece->nbytes, piece->context, 0};
+        rc = add_stretch(stretches, (struct hr_snapshot_item){.data = frame, .nbytes = gap.length});
+        rc = rc < 0 ? rc : add_stretch(stretches, data);
     }
-    *count = *stretches != NULL ? list_stretches(&assembly, *stretches) : 0;
     free(assembly.pieces);
     return rc;
 }

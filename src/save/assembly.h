@@ -11,10 +11,10 @@
 int hr_assembly_write(const struct hr_save_job *job, const struct hr_output *output, hr_file *file);
 
 /*
- * For a writer that needs the frame first: reads the tensors for their CRCs, and lists all the
- * stretches of the file in order. The caller frees the list, which is NULL after a failure.
+ * For a writer that needs the frame first: reads the tensors for their CRCs, and adds all the
+ * stretches of the file in order, each an hr_snapshot_item. Free the array after a failure too.
  */
 int hr_assembly_list(const struct hr_save_job *job, const struct hr_output *output,
-                     struct hr_snapshot_item **stretches, size_t *count);
+                     struct hr_array *stretches);
 
 #endif

@@ -191,12 +191,13 @@ static void close_bucket(struct hr_store *store)
 static int upload_output(struct hr_save_job *job, const struct hr_output *output,
                          struct hr_upload *upload)
 {
-    struct hr_snapshot_item *stretches;
-    int rc = hr_assembly_list(job, output, &stretches, &upload->item_count);
-    upload->items = stretches;
+    struct hr_array stretches = {0};
+    int rc = hr_assembly_list(job, output, &stretches);
+    upload->items = stretches.items;
+    upload->item_count = stretches.count;
     upload->uncounted = output->frame.length;
     rc = rc < 0 ? rc : hr_upload_run(job->store->call, upload);
-    free(stretches);
+    free(stretches.items);
     return rc;
 }
 

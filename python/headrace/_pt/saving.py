@@ -5,8 +5,9 @@ import inspect
 import os
 import pickle
 import re
+from collections import OrderedDict
 from collections.abc import Callable
-from types import SimpleNamespace
+from types import FunctionType, SimpleNamespace
 from typing import Any
 
 import torch
@@ -33,6 +34,9 @@ _SAVE_PARAMETERS = (
     "_disable_byteorder_record",
 )
 _KNOWN_OPTIONS = {"save.compute_crc32", "save.storage_alignment", "save.use_pinned_memory_for_d2h"}
+
+# Most of what is pickled, about which it saves time not to ask torch.
+_NEVER_STORAGES = frozenset({bool, int, str, tuple, type, FunctionType, OrderedDict})
 
 
 def serve_save(
@@ -191,6 +195,8 @@ def _pickle(obj: object, pickle_module: Any, protocol: int) -> tuple[bytes, dict
             name_storage = cls.persistent_id
 
             def persistent_id(self: object, item: object) -> object:
+                if type(item) in _NEVER_STORAGES:
+                    return None
                 named = name_storage(self, item)
                 if named is not None:
                     storages[named[2]] = getattr(item, "_untyped_storage", item)

@@ -163,8 +163,8 @@ static void account(const struct sender *sender, int rc, uint64_t elapsed)
     hr_report report = {.requests = sender->multipart.requests,
                         .retries = sender->multipart.retries};
     int device = HR_DEVICE_HOST;
-    for (const struct hr_snapshot_item *item = upload->items;
-         item < upload->items + upload->item_count; item++) {
+    for (size_t i = 0; i < upload->item_count; i++) {
+        const struct hr_snapshot_item *item = &upload->items[i];
         report.nbytes += item->nbytes;
         report.staged_bytes += item->context != NULL ? item->nbytes : 0;
         device = item->context != NULL ? hr_context_device(item->context) : device;
