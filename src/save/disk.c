@@ -14,6 +14,7 @@
 #include "source/file.h"
 #include "storage/draft.h"
 #include "storage/local_io.h"
+#include "storage/replaced.h"
 
 /* What a save may spend on looking for leftovers, on average. */
 #define NAMES_PER_SAVE 256
@@ -414,7 +415,11 @@ static int commit_draft(struct hr_save_job *job, struct disk *disk, const struct
     rc = rc < 0 ? rc : seal_target(job, disk);
     rc = rc < 0 ? rc : pass_point_of_no_return(job);
     disk->draft.cannot_wait = hr_turn_is_nested(&job->turn);
-    rc = rc != 0 ? rc : hr_draft_publish(&disk->draft, job->target.name, job->target.replaces);
+    if (rc == 0) {
+        struct hr_replaced *old = hr_replaced_hold(&disk->folder, job->target.name);
+        rc = hr_draft_publish(&disk->draft, job->target.name, job->target.replaces);
+        hr_replaced_drop(old);
+    }
     job->may_be_committed = disk->draft.may_be_published;
     if (disk->draft.was_copied) {
         hr_store_warn(&disk->store,

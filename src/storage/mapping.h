@@ -2,7 +2,8 @@
  * Reads and writes through a mapping, where that beats a system call for each operation. The kernel
  * does the copying, so that a full or shortened file gives an error and not SIGBUS.
  *
- * - Linux runs one pwrite at a time on a file that is in memory, but many page faults.
+ * - Linux runs one pwrite at a time on a file that is in memory, but many page faults. Where
+ *   userfaultfd is allowed, new pages are made with their bytes: no fault, and no zeroing first.
  * - One call gathers hundreds of small spans.
  */
 #ifndef HR_STORAGE_MAPPING_H
@@ -17,6 +18,7 @@ struct hr_mapping {
     char *pages;
     uint64_t start;
     uint64_t end;
+    int filler; /* a userfaultfd for its missing pages, or -1 */
 };
 
 /*

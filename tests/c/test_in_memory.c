@@ -1,6 +1,8 @@
 /* Writes to a file that is in memory, as on tmpfs. */
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
 
 #include "headrace/ranges.h"
 #include "storage/mapping.h"
@@ -84,6 +86,52 @@ static void a_refused_copy_is_made_up_for(void **state)
     assert_int_equal(fault_hits(CALL_MAPPED_COPY), 2);
 }
 
+static bool has_userfaultfd(void)
+{
+    int fd = (int)syscall(SYS_userfaultfd, O_CLOEXEC | 1); /* for faults in user mode only */
+    return fd >= 0 && close(fd) == 0;
+}
+
+/* Writes from that offset of a file that ends there or before. Returns whether it was mapped. */
+static bool extend_and_check(struct sample sample, enum memory_kind kind, size_t offset)
+{
+    struct memory memory = memory_create(kind, SIZE);
+    char *fresh = memory_snapshot(&memory);
+    memcpy(sample.bytes + offset, fresh, SIZE);
+    hr_report report = HR_REPORT_INIT;
+    assert_ok(hr_write(sample.file, memory.data, SIZE, offset, NULL, &report));
+    check_and_destroy(&sample, offset + SIZE);
+    memory_destroy(&memory);
+    free(fresh);
+    return report_mentions(&report, "through a mapping");
+}
+
+static void new_pages_are_made_with_their_bytes(void **state)
+{
+    (void)state;
+    SKIP_UNLESS(has_userfaultfd(), "userfaultfd is not allowed here");
+    struct sample sample = create_in_memory(O_RDWR);
+    struct stat status;
+    assert_int_equal(fstat(sample.fd, &status), 0);
+    sample_destroy(&sample);
+    SKIP_UNLESS(status.st_blksize == getpagesize(), "files in memory have huge pages here");
+    int descriptors = count_entries("/proc/self/fd");
+    fault_fail(CALL_MAPPED_COPY, 0, ALWAYS, EPERM);
+    assert_true(extend_and_check(create_in_memory(O_RDWR), PAGEABLE, OLD_SIZE));
+    assert_true(extend_and_check(create_in_memory(O_RDWR), PLAIN, OLD_SIZE + 1));
+    assert_true(extend_and_check(create_in_memory(O_WRONLY), PAGEABLE, OLD_SIZE + 8191));
+    assert_int_equal(fault_hits(CALL_MAPPED_COPY), 0);
+    assert_int_equal(count_entries("/proc/self/fd"), descriptors);
+}
+
+static void pages_that_exist_past_the_end_are_written_too(void **state)
+{
+    (void)state;
+    struct sample sample = create_in_memory(O_RDWR);
+    assert_int_equal(fallocate(sample.fd, FALLOC_FL_KEEP_SIZE, OLD_SIZE + (5 * HR_MIB), 1), 0);
+    assert_true(extend_and_check(sample, PAGEABLE, OLD_SIZE));
+}
+
 static void ranges_leave_the_bytes_between_them_alone(void **state)
 {
     (void)state;
@@ -161,6 +209,8 @@ int main(void)
         TEST(a_large_write_goes_through_a_mapping),
         TEST(few_threads_or_low_cpu_leave_it_to_pwrite),
         TEST(a_refused_copy_is_made_up_for),
+        TEST(new_pages_are_made_with_their_bytes),
+        TEST(pages_that_exist_past_the_end_are_written_too),
         TEST(ranges_leave_the_bytes_between_them_alone),
         TEST(a_process_that_locks_its_memory_fills_no_holes),
         TEST(a_callers_lease_is_kept),

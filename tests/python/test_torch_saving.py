@@ -8,6 +8,7 @@ import io
 import os
 import pickle
 import resource
+import shutil
 import signal
 import subprocess
 import sys
@@ -314,8 +315,8 @@ def test_a_failure_leaves_the_old_file(tmp_path):
 
 
 @pytest.fixture
-def small_tmpfs(tmp_path):
-    command = ["mount", "-t", "tmpfs", "-o", "size=40m", "tmpfs", tmp_path]
+def tmpfs(request, tmp_path):
+    command = ["mount", "-t", "tmpfs", "-o", request.param, "tmpfs", tmp_path]
     if subprocess.run(command, capture_output=True, check=False).returncode != 0:
         pytest.skip("tmpfs cannot be mounted here")
     yield tmp_path
@@ -323,14 +324,28 @@ def small_tmpfs(tmp_path):
 
 
 @ON_EACH_DEVICE
-def test_a_full_tmpfs_is_an_error_and_no_signal(small_tmpfs, place):
+@pytest.mark.parametrize("tmpfs", ["size=40m", "size=40m,huge=within_size"], indirect=True)
+def test_a_full_tmpfs_is_an_error_and_no_signal(tmpfs, place):
     state = [noise(12_000_001, place), noise(12_000_002)]
     with headrace.override(threads=4):
-        assert "mapping" in str(assert_is_stock(state, small_tmpfs / "a.pt"))
+        assert "mapping" in str(assert_is_stock(state, tmpfs / "a.pt"))
         with pytest.raises(OSError, match="No space"):
-            serve(state, small_tmpfs / "a.pt")
-    assert files_in(small_tmpfs) == ["a.pt"]
-    assert torch.equal(torch.load(small_tmpfs / "a.pt")[1], state[1])
+            serve(state, tmpfs / "a.pt")
+    assert files_in(tmpfs) == ["a.pt"]
+    assert torch.equal(torch.load(tmpfs / "a.pt")[1], state[1])
+
+
+@pytest.mark.parametrize(
+    ("tmpfs", "wait"), [("size=80m", 0), ("size=200m", 10)], indirect=["tmpfs"]
+)
+def test_the_old_files_room_comes_back_and_at_once_if_it_is_scarce(tmpfs, wait):
+    for step in range(4):
+        save(torch.full((34 << 20,), step, dtype=torch.uint8), tmpfs / "a.pt")
+        deadline = time.monotonic() + wait
+        while shutil.disk_usage(tmpfs).used > 35 << 20:
+            assert time.monotonic() < deadline
+            time.sleep(0.001)
+    assert (torch.load(tmpfs / "a.pt") == 3).all()
 
 
 def test_a_kill_leaves_one_whole_file(tmp_path):
