@@ -82,10 +82,11 @@ if(NOT HEADRACE_TEST_REAL_GPU)
   string(APPEND search_path :$<TARGET_FILE_DIR:cuda_double>)
 endif()
 add_custom_target(c_tests)
-foreach(name archive_saves cache contexts csv cufile_buffers cufile_evidence cufile_probe cufile_route cufile_shards
-        driver_failures files file_lists front_batches front_calls front_streams headers in_memory io_failures loads observing
-        ordering pins plan process ranges remote replicas requests resources round_trip routes s3
-        save_names saves settings soak staging stalls stream_order stress tensors zip_read)
+foreach(name archive_saves cache contexts csv cufile_buffers cufile_evidence cufile_probe
+        cufile_route cufile_shards driver_failures files file_lists front_batches front_calls
+        front_streams headers in_memory io_failures loads observing ordering pins plan process
+        ranges remote replicas requests resources round_trip routes s3 save_names saves settings
+        soak staging stalls stream_order stress tensors zip_read)
   add_executable(test_${name} c/test_${name}.c)
   target_link_libraries(test_${name} PRIVATE test_support)
   add_dependencies(c_tests test_${name})

@@ -289,7 +289,7 @@ static int write_data(struct hr_call *call, const struct hr_save_job *job,
     return hr_extent_batch_finish(&batch, rc);
 }
 
-/* Only cuFile needs each tensor as an extent of its own, and it can compute no CRC. */
+/* cuFile needs each tensor as an extent of its own, and cannot give an archive's CRCs. */
 static bool is_assembled(const struct hr_save_job *job, const struct hr_output *output)
 {
     return job->layout.archive != NULL || (job->layout.is_unaligned && output->data_size > 0 &&

@@ -11,8 +11,8 @@
 #include "staging/snapshot.h"
 
 struct hr_output {
-    struct hr_text
-        frame; /* all of the file but the tensors; only an archive's is more than a header */
+    /* All of the file but the tensors. Only an archive's is more than a header. */
+    struct hr_text frame;
     size_t end_tensor; /* in the caller's order */
     size_t first_item;
     size_t end_item;
@@ -42,11 +42,13 @@ struct hr_layout {
     struct hr_text names; /* of the tensors, each with its final zero, if there are shards */
     struct hr_output index;
     struct hr_torch_writer *archive; /* NULL unless the one file is such */
-    bool is_unaligned; /* even large data need not start on a block, nor keep to one device for long
-                        */
+    bool is_unaligned;               /* data need not start on a block, and devices may alternate */
 };
 
-/* Checks the contents, and makes the call follow their streams. Free it after a failure too. */
+/*
+ * Checks the contents, and makes the call follow their streams. An archive is named after `path`.
+ * Free it after a failure too.
+ */
 int hr_layout_make(struct hr_call *call, const char *path, const hr_contents *contents,
                    bool is_sharded, struct hr_layout *layout);
 
