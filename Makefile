@@ -80,8 +80,9 @@ test-python: $(VENV)/has-wheel $(VENV)/has-tools examples
 test-kvikio: $(VENV)/has-wheel $(VENV)/has-tools plain build/kvikio/.installed
 	HEADRACE_TEST_KVIKIO=build/kvikio $(PYTEST) $(KVIKIO_TESTS) $(PYTEST_FLAGS)
 
-test-outside: $(VENV)/has-wheel $(VENV)/has-tools examples
-	$(PYTEST) -m outside --ignore-glob='$(KVIKIO_TESTS)' $(PYTEST_FLAGS)
+test-outside: $(VENV)/has-wheel $(VENV)/has-tools examples build/vllm/.installed
+	HEADRACE_TEST_VLLM=build/vllm \
+	    $(PYTEST) -m outside --ignore-glob='$(KVIKIO_TESTS)' $(PYTEST_FLAGS)
 
 fuzz: fuzz-headers fuzz-csv
 
@@ -195,8 +196,10 @@ build/toolchain/.installed: scripts/install_toolchain.py | $(VENV)/has-pip
 # Packages that must stay out of .venv.
 build/kvikio/.installed: PACKAGES := --no-deps -r tests/requirements-kvikio.txt
 build/kvikio/.installed: tests/requirements-kvikio.txt
+build/vllm/.installed: PACKAGES := --no-deps -r tests/requirements-vllm.txt
+build/vllm/.installed: tests/requirements-vllm.txt
 build/toolkit/.installed: PACKAGES := 'cuda-toolkit[cccl,crt,cudart,nvcc,nvvm]==13.0.*'
-build/kvikio/.installed build/toolkit/.installed: | $(VENV)/has-pip
+build/kvikio/.installed build/vllm/.installed build/toolkit/.installed: | $(VENV)/has-pip
 	rm -rf $(@D)
 	$(BIN)/pip install --quiet --no-warn-conflicts --target $(@D) $(PACKAGES)
 	touch $@

@@ -1,0 +1,180 @@
+"""vLLM's load format "headrace". vLLM calls `register` in each of its processes.
+
+The stock loader still finds, filters, orders and maps the tensors. This one makes them lazy.
+"""
+
+import contextlib
+import copy
+import importlib
+import inspect
+import logging
+import re
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from types import ModuleType
+from typing import Any
+
+from headrace._errors import Declined
+from headrace._stats import stats
+
+_LOADERS = "vllm.model_executor.model_loader"
+# The methods of DefaultModelLoader that are extended, and the parameters that they must start with.
+_TARGETS = {
+    "load_weights": ("self", "model"),
+    "_get_weights_iterator": ("self", "source"),
+    "_prepare_weights": ("self",),
+}
+# The values of safetensors_load_strategy under which the stock loader maps the files.
+_MAPPING_STRATEGIES = (None, "lazy", "prefetch")
+
+# Under vLLM's own, whose messages its users see.
+_logger = logging.getLogger("vllm.headrace")
+
+Weights = Iterable[tuple[str, Any]]
+
+
+def register() -> None:
+    """Importing vLLM's loaders takes seconds, so this waits for a process that does."""
+    if _LOADERS in sys.modules:
+        _add_format(importlib.import_module(_LOADERS))
+    elif not any(isinstance(finder, _Finder) for finder in sys.meta_path):
+        sys.meta_path.insert(0, _Finder())
+
+
+class _Finder:
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path) if name == _LOADERS else None
+        if spec is not None and isinstance(spec.loader, SourceFileLoader):
+            spec.loader = _AddingFormat(name, spec.loader.path)
+        return spec
+
+
+class _AddingFormat(SourceFileLoader):
+    def exec_module(self, module: ModuleType) -> None:
+        super().exec_module(module)
+        _add_format(module)
+
+
+def _add_format(loaders: ModuleType) -> None:
+    try:
+        loaders.register_model_loader("headrace")(_derive(loaders.DefaultModelLoader))
+    except Exception as error:  # the other formats must work, whatever became of vLLM
+        _logger.warning("The load format headrace is not available with this vLLM: %r", error)
+
+
+def _derive(stock: Any) -> type:
+    members = {"__module__": __name__}
+    for name, leading in _TARGETS.items():
+        method = getattr(stock, name, None)
+        if method is None or tuple(inspect.signature(method).parameters)[: len(leading)] != leading:
+            reason = f"{stock.__name__} no longer has {name}({', '.join(leading)}, ...)"
+            return type("StockModelLoader", (_Declining, stock), members | {"reason": reason})
+    return type("HeadraceModelLoader", (_Serving, stock), members)
+
+
+def _as_auto(load_config: Any) -> Any:
+    """The stock loader refuses a format that it does not know."""
+    config = copy.copy(load_config)
+    config.load_format = "auto"
+    return config
+
+
+def _leave(reason: object) -> None:
+    _logger.warning("Headrace leaves these weights to vLLM's own loader: %s", reason)
+
+
+class _Declining:
+    """Goes ahead of a DefaultModelLoader that has changed."""
+
+    reason: str
+
+    def __init__(self, load_config: Any) -> None:
+        _leave(self.reason)
+        super().__init__(_as_auto(load_config))  # type: ignore[call-arg]
+
+
+class _Serving:
+    """Goes ahead of DefaultModelLoader."""
+
+    load_config: Any
+
+    def __init__(self, load_config: Any) -> None:
+        super().__init__(_as_auto(load_config))  # type: ignore[call-arg]
+        # Or on NFS the stock loader would read the files into the page cache as well.
+        if getattr(self.load_config, "safetensors_load_strategy", "") is None:
+            self.load_config.safetensors_load_strategy = "lazy"
+        self._prepared: Any = None
+        self._load: _Load | None = None
+
+    @property
+    def _stock(self) -> Any:
+        return super()
+
+    def load_weights(self, model: Any, *args: Any, **kwargs: Any) -> Any:
+        with contextlib.closing(_Load(model)) as self._load:
+            try:
+                return self._stock.load_weights(model, *args, **kwargs)
+            finally:
+                self._load = None
+
+    def _prepare_weights(self, *args: Any, **kwargs: Any) -> Any:
+        self._prepared = self._stock._prepare_weights(*args, **kwargs)
+        return self._prepared
+
+    def _get_weights_iterator(self, source: Any, *args: Any, **kwargs: Any) -> Weights:
+        self._prepared = None
+        weights: Weights = self._stock._get_weights_iterator(source, *args, **kwargs)
+        # Outside load_weights, nothing would say when the tensors are done with.
+        if self._load is None:
+            return weights
+        try:
+            return self._load.serve(weights, self._files(), source.prefix)
+        except Exception as error:  # if a file is at fault, the stock loader says so
+            _leave(error)
+            return weights
+
+    def _files(self) -> list[str]:
+        strategy = getattr(self.load_config, "safetensors_load_strategy", None)
+        if strategy not in _MAPPING_STRATEGIES:
+            raise Declined(f"the safetensors load strategy is {strategy}")
+        match self._prepared:
+            case (_, list(files), True, *_):
+                return sorted(files, key=_in_natural_order)
+            case (_, _, False, *_):
+                raise Declined("they are not in safetensors files")
+        raise Declined("_prepare_weights no longer gives a list of files")
+
+
+def _in_natural_order(path: str) -> list[str]:
+    return [piece.zfill(20) for piece in re.split(r"(\d+)", path.rpartition("/")[2])]
+
+
+class _Load:
+    """The readers of one call of load_weights: one for each source of weights."""
+
+    def __init__(self, model: Any) -> None:
+        self._model = model
+        self._readers = contextlib.ExitStack()
+        self._bytes_before = stats()["nbytes"]
+
+    def serve(self, weights: Weights, files: list[str], prefix: str) -> Iterator[tuple[str, Any]]:
+        # Here, so that registering stays cheap and a failure leaves the load to the stock code.
+        import torch
+
+        from headrace._tensors.lazy_reader import LazyReader
+
+        gpus = (each.device for each in self._model.parameters() if each.is_cuda)
+        ranks = torch.distributed.get_world_size() if torch.distributed.is_initialized() else 1
+        reader = LazyReader(files, next(gpus, torch.device("cpu")), ranks)
+        self._readers.callback(reader.close)
+        return (
+            (name, reader.make_lazy(name.removeprefix(prefix), tensor)) for name, tensor in weights
+        )
+
+    def close(self) -> None:
+        self._readers.close()
+        nbytes = stats()["nbytes"] - self._bytes_before
+        _logger.info("Headrace read %s bytes of weights", f"{nbytes:,}")
