@@ -7,8 +7,9 @@ import importlib
 import importlib.util
 import sys
 from importlib.machinery import ModuleSpec
-from pathlib import Path
 from types import ModuleType
+
+from _headrace_run import import_headrace
 
 _PREFIX = "headrace.compat."
 
@@ -37,20 +38,6 @@ class _Aliases:
         _replace(module)
 
 
-def _borrow_headrace() -> None:
-    """The program's interpreter need not be the one that has Headrace installed."""
-    start = Path(__file__).resolve().parents[2] / "__init__.py"
-    spec = importlib.util.spec_from_file_location("headrace", start)
-    if spec is None or spec.loader is None or not start.exists():
-        raise ImportError(f"`headrace run` needs the package headrace in {sys.executable}")
-    sys.modules["headrace"] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(sys.modules["headrace"])
-
-
-if sys.version_info < (3, 11):  # noqa: UP036
-    raise ImportError("KvikIO under `headrace run` needs Python 3.11 or later")
-# A mere folder of that name has a spec too, but no origin.
-if getattr(importlib.util.find_spec("headrace"), "origin", None) is None:
-    _borrow_headrace()
+import_headrace()
 sys.meta_path.insert(0, _Aliases())
 _replace(sys.modules[__name__])

@@ -200,12 +200,22 @@ HR_API int hr_submit_read_tensors(hr_checkpoint *checkpoint, const hr_tensor_rea
 /* For a submit: return at once, and read the tensors in place. They must not change until it ends.
  */
 #define HR_NO_SNAPSHOT 0x8U
-/* For a save: `path` is one file whatever its name, and no index or shard beside it is deleted. */
+/*
+ * For a save: `path` is one file whatever its name, and no index or shard beside it is deleted.
+ * With a max_shard_size it gives -EINVAL.
+ */
 #define HR_ONE_FILE 0x10U
-/* For a save: pad a header only as its format demands, and not to a disk's block. */
+/* For a save: write the stock writer's bytes, in its order and with no padding to a disk's block.
+ */
 #define HR_LEAST_PADDING 0x20U
 
-/* What a save writes. The caller owns it and its arrays, and starts it with HR_CONTENTS_INIT. */
+/*
+ * What a save writes. The caller owns it and its arrays, and starts it with HR_CONTENTS_INIT.
+ *
+ * HR_FORMAT_TORCH stores no metadata, and takes these keys as options: "named_after", a path whose
+ * stem names the archive's folder; "storage_alignment", from 1 to 32768; and "compute_crc32", 0 or
+ * 1. It adds the records "version", "byteorder" and ".data/serialization_id" if they are missing.
+ */
 typedef struct hr_contents {
     size_t size; /* sizeof(hr_contents) */
     hr_format format;

@@ -11,6 +11,7 @@ from headrace._explain import CuFileSplit, Explanation, explain
 from headrace._file import File, Pin, open
 from headrace._file_list import read_files
 from headrace._gds import Registration, register
+from headrace._hooks.install import install
 from headrace._load import load
 from headrace._native import VERSION as _VERSION
 from headrace._remote import RemoteOptions, remote
@@ -48,6 +49,7 @@ __all__ = [
     "Table",
     "configure",
     "explain",
+    "install",
     "load",
     "open",
     "override",
@@ -64,6 +66,6 @@ __all__ = [
 
 def __getattr__(name: str) -> _ModuleType:
     # On demand, so that importing the package stays quick and needs no framework.
-    if name in ("compat", "dask", "dcp", "npy", "safetensors", "zarr"):
+    if name in ("compat", "dask", "dcp", "npy", "safetensors", "torch", "zarr"):
         return _importlib.import_module(f"headrace.{name}")
     raise AttributeError(f"module 'headrace' has no attribute {name!r}")

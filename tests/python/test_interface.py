@@ -14,7 +14,8 @@ import pytest
 
 from driver import BUILD, ROOT
 
-MODULES = ("", ".dask", ".dcp", ".npy", ".safetensors", ".safetensors.numpy", ".safetensors.torch")
+MODULES = ("", ".dask", ".dcp", ".npy", ".torch")
+MODULES += (".safetensors", ".safetensors.numpy", ".safetensors.torch")
 HEADERS = sorted(set(ROOT.glob("include/headrace/*.h")) - {ROOT / "include/headrace/arrow.h"})
 
 

@@ -5,17 +5,17 @@ The stock loader still finds, filters, orders and maps the tensors. This one mak
 
 import contextlib
 import copy
+import functools
 import importlib
 import inspect
 import logging
 import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
-from types import ModuleType
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from headrace._errors import Declined
+from headrace._hooks.watcher import watch
 from headrace._stats import stats
 
 _LOADERS = "vllm.model_executor.model_loader"
@@ -37,29 +37,19 @@ Weights = Iterable[tuple[str, Any]]
 def register() -> None:
     """Importing vLLM's loaders takes seconds, so this waits for a process that does."""
     if _LOADERS in sys.modules:
-        _add_format(importlib.import_module(_LOADERS))
-    elif not any(isinstance(finder, _Finder) for finder in sys.meta_path):
-        sys.meta_path.insert(0, _Finder())
+        _add_format(_LOADERS)
+    else:
+        _wait_for_loaders()
 
 
-class _Finder:
-    def find_spec(
-        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, path) if name == _LOADERS else None
-        if spec is not None and isinstance(spec.loader, SourceFileLoader):
-            spec.loader = _AddingFormat(name, spec.loader.path)
-        return spec
+@functools.cache
+def _wait_for_loaders() -> None:
+    watch({_LOADERS}, _add_format)
 
 
-class _AddingFormat(SourceFileLoader):
-    def exec_module(self, module: ModuleType) -> None:
-        super().exec_module(module)
-        _add_format(module)
-
-
-def _add_format(loaders: ModuleType) -> None:
+def _add_format(name: str) -> None:
     try:
+        loaders = importlib.import_module(name)
         loaders.register_model_loader("headrace")(_derive(loaders.DefaultModelLoader))
     except Exception as error:  # the other formats must work, whatever became of vLLM
         _logger.warning("The load format headrace is not available with this vLLM: %r", error)

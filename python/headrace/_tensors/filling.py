@@ -55,12 +55,15 @@ def _check(checkpoint: Checkpoint, filling: Filling, may_cast: bool) -> bool:
     return is_in_place
 
 
-def cut_into_pieces(shape: Shape, nbytes: int) -> Iterator[tuple[Shape, Shape]]:
+def cut_into_pieces(
+    shape: Shape, nbytes: int, piece_size: int | None = None
+) -> Iterator[tuple[Shape, Shape]]:
     """The starts and the counts of boxes that make up such a tensor."""
+    piece_size = piece_size or _PIECE_SIZE
     # The first dimension that is long enough, whose pieces are the fewest stretches of the file.
-    axis = next((axis for axis, size in enumerate(shape) if size * _PIECE_SIZE >= nbytes), 0)
+    axis = next((axis for axis, size in enumerate(shape) if size * piece_size >= nbytes), 0)
     length = shape[axis] if shape else 1
-    step = max(1, length * _PIECE_SIZE // max(nbytes, 1))
+    step = max(1, length * piece_size // max(nbytes, 1))
     for first in range(0, length if math.prod(shape) else 0, step):
         count = min(step, length - first)
         yield (

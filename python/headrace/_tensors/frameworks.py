@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib
 from collections.abc import Callable
 from typing import Any
@@ -109,10 +110,19 @@ class _Caching(Allocator):
         raise NotImplementedError
 
 
+@functools.lru_cache
+def torch_form(torch: Any, dtype: str, shape: Shape) -> tuple[Any, Shape]:
+    """PyTorch's dtype and shape for such a tensor. A model has many tensors in few forms."""
+    name, shape = framework_form(dtype, shape, hasattr(torch, F4_PAIRS))
+    kind = getattr(torch, name, None)
+    if kind is None:
+        raise ValueError(f"this PyTorch has no dtype for {dtype}")
+    return kind, shape
+
+
 class TorchAllocator(_Caching):
     def __init__(self, device: str | None) -> None:
         self._torch = torch = _import("torch", "the framework torch")
-        self._has_f4_pairs = hasattr(torch, F4_PAIRS)
         self._out_of_memory = torch.cuda.OutOfMemoryError
         try:
             self._wanted = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
@@ -152,15 +162,8 @@ class TorchAllocator(_Caching):
     def finish(self, array: Any) -> Any:
         return array if self._wanted.type in ("cpu", "cuda") else array.to(self._wanted)
 
-    def _form(self, dtype: str, shape: Shape) -> tuple[Any, Shape]:
-        name, shape = framework_form(dtype, shape, self._has_f4_pairs)
-        kind = getattr(self._torch, name, None)
-        if kind is None:
-            raise ValueError(f"this PyTorch has no dtype for {dtype}")
-        return kind, shape
-
     def _empty(self, dtype: str, shape: Shape, nbytes: int) -> Any:
-        kind, shape = self._form(dtype, shape)
+        kind, shape = torch_form(self._torch, dtype, shape)
         return self._torch.empty(shape, dtype=kind, device=self._device)
 
 

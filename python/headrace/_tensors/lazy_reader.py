@@ -11,6 +11,7 @@ from torch import Tensor
 from headrace._file_list import Path
 from headrace._memory import locate_memory
 from headrace._tensors.arrays import form_of, is_packed, is_plain
+from headrace._tensors.casts import casts_alike, has_nan
 from headrace._tensors.checkpoint import Checkpoint
 from headrace._tensors.dtypes import FRAMEWORK_NAMES
 from headrace._tensors.guessing import Guesser
@@ -19,8 +20,6 @@ from headrace._tensors.strides import Part, place_view
 
 # The most that is set aside for a copy which a read cannot make in place.
 _PIECE_SIZE = 64 << 20
-# Among these, a GPU rounds each number as the CPU does.
-_CAST_ALIKE = {torch.float16, torch.bfloat16, torch.float32}
 
 
 def _can_fill(target: Tensor, view: Tensor) -> bool:
@@ -29,7 +28,7 @@ def _can_fill(target: Tensor, view: Tensor) -> bool:
         (target.is_cpu or (target.is_cuda and not torch.version.hip))
         and is_plain(target)
         and target.shape == view.shape
-        and (target.dtype == view.dtype or {target.dtype, view.dtype} <= _CAST_ALIKE)
+        and casts_alike(view.dtype, target.dtype)
         and not (target.requires_grad and torch.is_grad_enabled())
     )
 
@@ -107,7 +106,7 @@ class LazyReader:
             self._read(place, part, packed)
         values = packed.view(view.dtype).as_strided(view.shape, strides)
         # The bits of a NaN after a cast depend on the device and the layout.
-        if target.dtype != view.dtype and values.amax().isnan():
+        if target.dtype != view.dtype and has_nan(values):
             return False
         target.copy_(values)
         if target.is_cuda:

@@ -61,6 +61,7 @@ class LoopReader:
         if not self._expected:
             return None
         wanted = self._expected.popleft()
+        self._reader.exempt(wanted)  # it is no longer a guess
         try:
             array = self._reader.take(wanted)
         except BaseException as error:

@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Iterable
 from typing import Any
 
-from headrace._tensors.frameworks import Spec, TorchAllocator, rounded
+from headrace._tensors.frameworks import Spec, TorchAllocator, rounded, torch_form
 
 _SMALL = 1 << 20
 _BLOCK = 8 << 20
@@ -63,6 +63,6 @@ class PackingAllocator(TorchAllocator):
         return storage
 
     def _cut(self, block: Any, start: int, dtype: str, shape: tuple[int, ...], nbytes: int) -> Any:
-        kind, shape = self._form(dtype, shape)
+        kind, shape = torch_form(self._torch, dtype, shape)
         tensor = self._torch.empty(0, dtype=kind, device=self._device)
         return tensor.set_(block[start : start + nbytes], 0, shape)

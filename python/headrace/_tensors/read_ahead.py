@@ -1,12 +1,14 @@
 """Reads tensors into new arrays before they are taken, and allocates the next ones meanwhile.
 
-One batch is read at a time, and holds all that was allocated meanwhile. Two at once are slower, and
-so are many small ones.
+A batch holds all that was allocated while the one before it was being read. Large ones are read in
+turn, which is fastest and keeps a slow file's reads in order. Those that a cap keeps small overlap,
+since the link idles for a few milliseconds as each starts and ends.
 """
 
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
 from collections import OrderedDict, deque
 from collections.abc import Callable
@@ -24,7 +26,7 @@ _FIRST_GROUP = 256 << 20
 _LARGEST_GROUP = 1 << 30
 _MOST_TENSORS = 1024
 _LOOK_INTERVAL = 0.1
-_DEPTH = 1
+_SHORT_READ = 0.025
 
 
 class Wanted:
@@ -109,7 +111,7 @@ class ReadAhead:
         while True:
             while self._batches and (first := self._batches[0].request) and first.done():
                 self._complete_first()
-            self._submit(0)
+            self._submit()
             if not self._allocate_group():
                 return
 
@@ -129,6 +131,12 @@ class ReadAhead:
         if self._batches or self._waiting:
             self.advance()
         return array
+
+    def exempt(self, wanted: Wanted) -> None:
+        """Stop counting its bytes against the cap."""
+        if wanted in self._allocated:
+            self._held -= wanted.cost
+        wanted.cost = 0
 
     def close(self) -> None:
         """Stop, and free the arrays that were not taken, although a traceback may hold this."""
@@ -171,8 +179,8 @@ class ReadAhead:
         stream = allocator.stream()
         cost = sum(wanted.cost for wanted in group)
         last = self._batches[-1] if self._batches else None
-        can_grow = last and not last.request and last.cost + cost <= self._cap / 2
-        if last is None or not can_grow or last.checkpoint is not checkpoint:
+        is_open = last is not None and last.request is None and last.checkpoint is checkpoint
+        if last is None or not is_open or last.cost + cost > self._cap / 2:
             self._batches.append(last := _Batch(checkpoint))
         for wanted, array in zip(group, arrays, strict=True):
             del self._waiting[wanted]
@@ -186,10 +194,10 @@ class ReadAhead:
         last.cost += cost
         self._held += cost
 
-    def _submit(self, first: int) -> None:
-        for place in range(first, min(first + _DEPTH, len(self._batches))):
-            batch = self._batches[place]
-            if batch.request is None:
+    def _submit(self) -> None:
+        is_quick = self._cap < math.inf and self.reports and self.reports[-1].seconds < _SHORT_READ
+        for place, batch in enumerate(itertools.islice(self._batches, 2)):
+            if batch.request is None and (place == 0 or (is_quick and batch.cost)):
                 arrays = [wanted.array for wanted in batch.members]
                 batch.request = batch.checkpoint.submit(batch.reads, arrays)
 
@@ -205,15 +213,14 @@ class ReadAhead:
             report = batch.request.result()
         self.reports.append(report)
         self._batches.popleft()
-        self._submit(0)
+        self._submit()
         for wanted in batch.members:
             wanted.report = report
             wanted.array = wanted.allocator.finish(wanted.array)
             if wanted.convert is not None:
                 wanted.array = wanted.convert(wanted.array)
             if wanted.will_stay:
-                self._held -= wanted.cost
-                wanted.cost = 0
+                self.exempt(wanted)
 
     def _show(self, nbytes: int) -> None:
         if self._on_progress:

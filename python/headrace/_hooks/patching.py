@@ -1,0 +1,41 @@
+"""Checks a hook's target, and puts the hook in its place."""
+
+import contextlib
+import inspect
+import sys
+from collections.abc import Iterator
+from types import ModuleType
+from typing import Any
+
+from headrace._errors import Declined, Error
+
+
+def target(module: ModuleType, name: str, *parameters: str) -> Any:
+    """The module's function of that name. Declines unless it has these parameters, in order."""
+    function = getattr(module, name, None)
+    if not callable(function):
+        raise Declined(f"{module.__name__} no longer has {name}")
+    found = tuple(each for each in inspect.signature(function).parameters if each in parameters)
+    if found != parameters:
+        raise Declined(f"{module.__name__}.{name} no longer takes {', '.join(parameters)}")
+    return function
+
+
+def replace_everywhere(*pairs: tuple[object, object]) -> None:
+    """Put the second of each pair for the first, also in modules that have imported it by name."""
+    hooks = {id(stock): hook for stock, hook in pairs}
+    for module in list(sys.modules.values()):
+        if issubclass(type(module), ModuleType):
+            # Any other way in would make a lazy module load itself.
+            names = object.__getattribute__(module, "__dict__")
+            if not hooks.keys().isdisjoint(map(id, list(names.values()))):
+                names.update({k: hooks[id(v)] for k, v in list(names.items()) if id(v) in hooks})
+
+
+@contextlib.contextmanager
+def failing_as(stock_error: type[Exception]) -> Iterator[None]:
+    """Give a failed transfer the type that the library's users catch."""
+    try:
+        yield
+    except (Error, OSError) as error:
+        raise stock_error(str(error)) from error

@@ -1,0 +1,195 @@
+"""The safetensors package: PyTorch's loads into a GPU, and its saves."""
+
+import functools
+import inspect
+import os
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import Any, Self
+
+from headrace._errors import Declined
+from headrace._hooks import notes
+from headrace._hooks.patching import failing_as, replace_everywhere, target
+from headrace._hooks.weights import gpu_of, open_beside
+from headrace._report import Report, combine
+from headrace._tensors import indexing
+from headrace._tensors.batches import BatchReader
+from headrace._tensors.checkpoint import Checkpoint
+from headrace._tensors.dtypes import PACKED_BITS
+from headrace._tensors.frameworks import Allocator, allocator_for, is_torch
+from headrace._tensors.loops import LoopReader
+from headrace._tensors.saving import LEAST_PADDING, ONE_FILE, Save, stock_destination
+
+
+class _File:
+    """An open file that reads into a GPU. The stock one answers all else, and raises the errors."""
+
+    def __init__(self, stock: Any, what: str, checkpoint: Checkpoint, allocator: Allocator) -> None:
+        self._stock = stock
+        self._what = what
+        self._allocator = allocator
+        self._reader: LoopReader | None = LoopReader(checkpoint, allocator)
+        self._total = combine([], 0)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_stock"), name)
+
+    def __enter__(self) -> Self:
+        self._stock.__enter__()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        reader, self._reader = self._reader, None
+        if reader is not None:
+            reader.close()
+        self._stock.__exit__(*exception)
+        self.__del__()
+
+    def __del__(self) -> None:
+        if self._total.nbytes:
+            notes.served(self._what, self._total)
+            self._total = combine([], 0)
+
+    def get_tensor(self, name: str) -> Any:
+        return self.serve(
+            lambda reader: reader.read(reader.checkpoint.index_of(name)),
+            lambda: self._stock.get_tensor(name),
+        )
+
+    def get_tensors(self, *args: Any, **kwargs: Any) -> Any:
+        def read(reader: LoopReader) -> tuple[Any, Report]:
+            if args or kwargs:
+                raise Declined("get_tensors has arguments that Headrace does not know")
+            indices = list(map(reader.checkpoint.index_of, self._stock.offset_keys()))
+            batches = BatchReader(reader.checkpoint, indices, self._allocator, False)
+            return dict(iter(batches)), batches.report()
+
+        return self.serve(read, lambda: self._stock.get_tensors(*args, **kwargs))
+
+    def get_slice(self, name: str) -> Any:
+        return _Slice(self._stock.get_slice(name), self, name)
+
+    def read_part(self, reader: LoopReader, name: str, key: object) -> tuple[Any, Report]:
+        checkpoint = reader.checkpoint
+        index = checkpoint.index_of(name)
+        items = key if isinstance(key, tuple) else (key,)
+        if key is ...:
+            return reader.read(index)
+        is_forward = all(item.step in (None, 1) for item in items if isinstance(item, slice))
+        if not indexing.is_basic(key) or not is_forward or checkpoint.dtypes[index] in PACKED_BITS:
+            raise Declined("an index has steps, lists or parts of bytes")
+        selection = indexing.select(key, checkpoint.shapes[index])
+        return checkpoint.read_new(self._allocator, index, selection)
+
+    def serve(self, ours: Callable[[LoopReader], tuple[Any, Report]], stock: Any) -> Any:
+        reader = self._reader
+        if reader is not None:
+            try:
+                result, report = ours(reader)
+            except Exception as error:
+                notes.left(f"a read of {self._what}", error)
+            else:
+                self._total.nbytes += report.nbytes
+                self._total.routes |= report.routes
+                return result
+        return stock()
+
+
+class _Slice:
+    def __init__(self, stock: Any, file: _File, name: str) -> None:
+        self._stock = stock
+        self._file = file
+        self._name = name
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "_stock"), name)
+
+    def __getitem__(self, key: object) -> Any:
+        return self._file.serve(
+            lambda reader: self._file.read_part(reader, self._name, key), lambda: self._stock[key]
+        )
+
+
+def hook_reading(module: ModuleType) -> None:
+    stock = target(module, "safe_open", "filename", "framework", "device")
+    signature = inspect.signature(stock)
+
+    def open_file(*args: Any, **kwargs: Any) -> Any:
+        handle = stock(*args, **kwargs)
+        given = dict(signature.bind(*args, **kwargs).arguments)
+        path, device = given.pop("filename"), given.pop("device", None)
+        what = notes.call_on("safetensors.safe_open", path)
+        try:
+            if not is_torch(given.pop("framework")):
+                raise Declined("the tensors are not PyTorch's")
+            if unknown := given.keys() - {"backend"}:
+                raise Declined(f"Headrace does not know the argument {min(unknown)}")
+            # To the stock reader, "cuda" is the first GPU and not the current one.
+            allocator = allocator_for("torch", gpu_of(0 if device == "cuda" else device))
+            return _File(handle, what, open_beside(path, handle), allocator)
+        except Exception as error:
+            notes.left(what, error)
+            return handle
+
+    # The stock class cannot be subclassed, but programs use it as a type.
+    class Kind(type):
+        def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+            return open_file(*args, **kwargs)
+
+        def __instancecheck__(cls, instance: object) -> bool:
+            return isinstance(instance, (stock, _File))
+
+        def __getattr__(cls, name: str) -> Any:
+            return getattr(stock, name)
+
+    members = {"__doc__": stock.__doc__, "__module__": module.__name__, "__signature__": signature}
+    replace_everywhere((stock, Kind("safe_open", (), members)))
+
+
+def hook_saving(module: ModuleType) -> None:
+    stock = target(module, "save_file", "tensors", "filename", "metadata")
+    stock_error = sys.modules["safetensors"].SafetensorError
+
+    @functools.cache
+    def replaces_links() -> bool:
+        """Some releases write through a symbolic link, and some rename a new file over it."""
+        with tempfile.TemporaryDirectory() as folder:
+            link = Path(folder, "link")
+            link.symlink_to("file")
+            stock({}, link)
+            return not link.is_symlink()
+
+    def prepare(tensors: Any, filename: Any, metadata: Any = None) -> Save:
+        # Late, since it imports the package that is being hooked.
+        from headrace.safetensors.torch import refuse_as_stock_does
+
+        if not isinstance(os.fspath(filename), str) or not isinstance(metadata, dict | None):
+            raise Declined("an argument has an unusual type")
+        refuse_as_stock_does(tensors)
+        if any(tensor.is_conj() or tensor.is_neg() for tensor in tensors.values()):
+            raise Declined("a tensor is a conjugated or negated view")
+        path = stock_destination(filename)
+        if Path(filename).is_symlink() and replaces_links():
+            path = filename
+        return Save.of_safetensors(tensors, path, metadata, ONE_FILE | LEAST_PADDING)
+
+    @functools.wraps(stock)
+    def save_file(*args: Any, **kwargs: Any) -> Any:
+        filename = args[1] if len(args) > 1 else kwargs.get("filename")
+        what = notes.call_on("safetensors.torch.save_file", filename)
+        try:
+            save = prepare(*args, **kwargs)
+        except Exception as error:
+            notes.left(what, error)
+        else:
+            try:
+                with failing_as(stock_error):
+                    return notes.served(what, save.run())
+            except ValueError as error:  # what the format cannot hold, so nothing was written
+                notes.left(what, error)
+        return stock(*args, **kwargs)
+
+    replace_everywhere((stock, save_file))

@@ -1,0 +1,169 @@
+"""The safetensors package, torch.load and torch.save under the hooks, beside the stock calls."""
+
+import io
+import os
+import pickle
+
+import numpy as np
+import pytest
+import safetensors.numpy
+import safetensors.torch
+import torch
+
+from checkpoints import BITS, write_safetensors
+from driver import run_on_own_mount
+from hooks import DEVICE, describe, files_in, hooked
+
+
+def outcome(call):
+    try:
+        result = call()
+    except Exception as error:
+        return type(error), str(error)
+    return describe({"": result}) if isinstance(result, torch.Tensor) else result
+
+
+def test_every_way_of_reading_gives_the_stock_result(tmp_path):
+    forms = {name: (name, [3, 8]) for name in BITS if not name.startswith("F6")}
+    forms |= {"scalar": ("I64", []), "none": ("F16", [2, 0]), "é": ("U8", [5, 6, 7])}
+    write_safetensors(tmp_path / "f", forms)
+    keys = [..., 1, -1, 9, np.s_[1:99], np.s_[:, 2:4], np.s_[..., ::2], np.s_[::-1], [0, 2], None]
+
+    def read():
+        results = [describe(safetensors.torch.load_file(tmp_path / "f", device=DEVICE))]
+        with safetensors.safe_open(tmp_path / "f", "pt", device=DEVICE) as file:
+            assert isinstance(file, safetensors.safe_open)
+            results += [file.keys(), file.offset_keys(), file.metadata()]
+            results += [outcome(lambda n=name: file.get_tensor(n)) for name in [*forms, "absent"]]
+            part = file.get_slice("é")
+            results += [part.get_shape(), part.get_dtype()]
+            results += [outcome(lambda k=key: part[k].contiguous()) for key in keys]
+        results.append(outcome(lambda: file.get_tensor("é")))
+        return [*results, outcome(lambda: part[1:].clone())]
+
+    expected = read()
+    with hooked("safetensors") as said:
+        assert read() == expected
+        assert pickle.loads(pickle.dumps(safetensors.torch.save_file)).__name__ == "save_file"
+    assert said().count("served safetensors.safe_open") == 2
+
+
+@pytest.mark.parametrize("contents", [None, b"", b"\xff" * 40, b"\x02" + bytes(7) + b"{}x"])
+def test_a_bad_file_gives_the_stock_error(tmp_path, contents):
+    if contents is not None:
+        (tmp_path / "f").write_bytes(contents)
+    expected = outcome(lambda: safetensors.torch.load_file(tmp_path / "f", DEVICE))
+    with hooked("safetensors"):
+        assert outcome(lambda: safetensors.torch.load_file(tmp_path / "f", DEVICE)) == expected
+    assert issubclass(expected[0], Exception)
+
+
+def test_the_cpu_and_numpy_get_the_stock_reader(tmp_path):
+    write_safetensors(tmp_path / "f", {"a": ("U8", [4])})
+    stock = safetensors.safe_open
+    with hooked("safetensors", serves_host=False) as said:
+        assert type(safetensors.safe_open(tmp_path / "f", "pt")) is stock
+        assert type(safetensors.safe_open(tmp_path / "f", framework="np")) is stock
+    assert "the target is the CPU" in said()
+    assert "not PyTorch's" in said()
+
+
+def tensors():
+    return {"b": torch.arange(5 << 20, device=DEVICE).byte(), "a": torch.ones(3, 3).double()}
+
+
+SAVES = {
+    "safetensors": lambda *arguments: safetensors.torch.save_file(*arguments),
+    "torch": lambda *arguments: torch.save(*arguments),
+}
+
+
+@pytest.mark.parametrize("library", SAVES)
+@pytest.mark.parametrize("target", ["old", "missing"])
+def test_a_save_ends_up_where_the_stock_one_does(tmp_path, library, target):
+    def save(folder):
+        (folder / "real").mkdir(parents=True)
+        (folder / "real/old").write_text("old")
+        (folder / "link").symlink_to(f"real/{target}")
+        (folder / "way").symlink_to("real")
+        (folder / "model.safetensors.index.json").write_text('{"weight_map": {"a": "real/old"}}')
+        for name in ("link", "way/new", "model.safetensors", "index.json"):
+            SAVES[library](tensors(), folder / name)
+        return files_in(folder), (folder / "link").is_symlink()
+
+    expected = save(tmp_path / "stock")
+    with hooked(library) as said:
+        assert save(tmp_path / "ours") == expected
+    assert said().count("served") == 4
+
+
+@pytest.mark.parametrize("library", SAVES)
+def test_a_reader_of_the_old_file_keeps_it(tmp_path, library):
+    (tmp_path / "f").write_text("old")
+    with (tmp_path / "f").open() as old, hooked(library):
+        SAVES[library](tensors(), tmp_path / "f")
+        assert old.read() == "old"
+
+
+def test_what_safetensors_refuses_gives_its_own_error(tmp_path):
+    one = torch.ones(4, 4, device=DEVICE)
+    calls = [
+        ({"a": one, "b": one[1]}, tmp_path / "f"),
+        ({"a": one.T}, tmp_path / "f"),
+        ({"a": 1}, tmp_path / "f"),
+        ({"a": one.to(torch.complex128)}, tmp_path / "f"),
+        ({"a": one}, tmp_path / "f", {"step": 1}),
+        ({"a": one}, tmp_path / "no/f"),
+        ({"a": one}, tmp_path),
+        ({"a": one},),
+    ]
+
+    def errors():
+        return [outcome(lambda c=call: safetensors.torch.save_file(*c))[0] for call in calls]
+
+    expected = errors()
+    with hooked("safetensors"):
+        assert errors() == expected
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_full_disk_gives_the_stock_type_of_error_and_keeps_the_old_file(tmp_path):
+    script = """
+        import headrace, safetensors.torch, torch
+        headrace.install()
+        for save in (safetensors.torch.save_file, torch.save):
+            open("mounted/f", "w").write("old")
+            try:
+                save({"a": torch.ones(1 << 20)}, "mounted/f")
+            except (RuntimeError, safetensors.SafetensorError) as error:
+                print(type(error).__name__, "No space" in str(error), open("mounted/f").read())
+    """
+    output = run_on_own_mount(script, tmp_path, "tmpfs", "size=1m")
+    assert output == "SafetensorError True old\nRuntimeError True old\n"
+
+
+def test_torch_keeps_file_objects_devices_and_legacy_files(tmp_path):
+    state = tensors()
+    with hooked("torch") as said:
+        torch.save(obj=state, f=(buffer := io.BytesIO()))
+        buffer.seek(0)
+        assert describe(torch.load(f=buffer)) == describe(state)
+        torch.save(state, os.devnull)
+        torch.save(state, tmp_path / "legacy", _use_new_zipfile_serialization=False)
+        assert describe(torch.load(tmp_path / "legacy", weights_only=False)) == describe(state)
+        assert said().count("left torch.") == 5
+        torch.save(state, tmp_path / "f")
+        assert describe(torch.load(tmp_path / "f")) == describe(state)
+        with pytest.raises(FileNotFoundError):
+            torch.load(tmp_path / "absent")
+    assert said().count("served torch.") == 2
+
+
+@pytest.mark.parametrize("length", [0, 3, 200_000])
+def test_a_cut_torch_file_gives_the_stock_type_of_error(tmp_path, length):
+    torch.save(tensors(), tmp_path / "f")
+    os.truncate(tmp_path / "f", length)
+    kind, _ = outcome(lambda: torch.load(tmp_path / "f"))
+    with hooked("torch"), pytest.raises(kind) as error:
+        torch.load(tmp_path / "f")
+    assert (str(tmp_path / "f") in str(error.value)) == (length > 3)
