@@ -392,3 +392,34 @@ def test_a_damaged_stock_file_is_named(tmp_path, damage, words):
     file.write_bytes(damage(file.read_bytes()))
     with pytest.raises(dcp.CheckpointException, match=f"__0_0.distcp.*{words}"):
         load({"x": torch.empty(3), "y": torch.empty(3)}, tmp_path)
+
+
+class ScratchPlanner(dcp.DefaultLoadPlanner):
+    """Has every tensor read into the same buffer."""
+
+    scratch = torch.empty(5)
+
+    def resolve_tensor(self, item):
+        return self.scratch
+
+    def commit_tensor(self, item, tensor):
+        super().resolve_tensor(item).copy_(tensor)
+
+
+@pytest.mark.parametrize("writer", [dcp.FileSystemWriter, headrace.dcp.StorageWriter])
+def test_a_planner_with_its_own_buffer_gets_one_tensor_at_a_time(tmp_path, writer):
+    saved = {name: torch.rand(5) for name in "abc"}
+    dcp.save(saved, storage_writer=writer(tmp_path))
+    state = {name: torch.zeros(5) for name in saved}
+    dcp.load(state, storage_reader=headrace.dcp.StorageReader(tmp_path), planner=ScratchPlanner())
+    assert all(torch.equal(state[name], saved[name]) for name in saved)
+
+
+@pytest.mark.parametrize("writer", [dcp.FileSystemWriter, headrace.dcp.StorageWriter])
+def test_tied_weights_get_the_last_of_their_tensors(tmp_path, writer):
+    saved = {"a": torch.rand(4, 5).T, "b": torch.rand(5, 4)}
+    dcp.save(saved, storage_writer=writer(tmp_path))
+    tied, reader = torch.zeros(5, 4), headrace.dcp.StorageReader(tmp_path)
+    dcp.load({"a": tied, "b": tied}, storage_reader=reader)
+    assert torch.equal(tied, saved["b"])
+    assert reader.report.nbytes == tied.nbytes

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import io
+import itertools
 import os
 import weakref
 from collections import Counter, defaultdict
@@ -18,12 +19,13 @@ from torch.futures import Future
 from headrace import _native
 from headrace._dcp import folder, manifest
 from headrace._dcp.stock import StockReader
-from headrace._dcp.target import Target
+from headrace._dcp.target import Target, allows_batches, fill_targets
 from headrace._dcp.version import Piece, Version
 from headrace._errors import FormatError
 from headrace._folders import is_local, local_folder
 from headrace._report import Report, combine
-from headrace._tensors.filling import Filling, fill
+from headrace._tensors.checkpoint import Checkpoint
+from headrace._tensors.filling import Filling
 from headrace._tensors.indexing import box
 
 # A checkpoint of no more files is opened whole, before the plan says which are needed.
@@ -165,10 +167,30 @@ class _Load:
 
     def run(self, pieces: list[Piece]) -> list[Report]:
         self._unread.update(id(piece.item) for piece in pieces)
+        batches = self._batches(pieces)
+        last_of = {batch[0].file: batch for batch in batches}
+        files: dict[str, Checkpoint] = {}
+        reports = []
+        for batch in batches:
+            name = batch[0].file
+            if name not in files:
+                files[name] = self._version.take(name)
+            reports.append(self._read_batch(files[name], batch))
+            if batch is last_of[name]:
+                del files[name]
+        return reports
+
+    def _batches(self, pieces: list[Piece]) -> list[list[Piece]]:
+        """The pieces that are read together, which lie in one file."""
         by_file = defaultdict(list)
-        for piece in pieces:
-            by_file[piece.file].append(piece)
-        return [self._read_file(name, its_pieces) for name, its_pieces in by_file.items()]
+        if allows_batches(self._planner):
+            for piece in pieces:
+                by_file[piece.file].append(piece)
+            return list(by_file.values())
+        # A target's pieces stay together, even if they lie in several files.
+        for _, (first, *rest) in itertools.groupby(pieces, lambda piece: id(piece.item)):
+            by_file[first.file] += [first, *rest]
+        return [[piece] for group in by_file.values() for piece in group]
 
     def _stored_dtype(self, piece: Piece) -> torch.dtype:
         stored: Any = self._version.metadata.state_dict_metadata[piece.item.storage_index.fqn]
@@ -185,8 +207,7 @@ class _Load:
         bounds = zip(piece.in_target, piece.counts, strict=True)
         return target[tuple(slice(start, start + count) for start, count in bounds)]
 
-    def _read_file(self, name: str, pieces: list[Piece]) -> Report:
-        file = self._version.take(name)
+    def _read_batch(self, file: Checkpoint, pieces: list[Piece]) -> Report:
         fillings = []
         parts: list[tuple[torch.Tensor, torch.Tensor]] = []
         for piece in pieces:
@@ -204,7 +225,7 @@ class _Load:
                 selection = box((*starts, 0), (*counts, file.shapes[index][-1]))
                 fillings.append(Filling(index, manifest.as_bytes(filled), selection))
             parts.append((part, filled))
-        report = fill(file, fillings, may_cast=True)
+        report = fill_targets(file, fillings)
         for piece, (part, filled) in zip(pieces, parts, strict=True):
             if filled is not part:
                 part.copy_(filled)

@@ -14,10 +14,10 @@ from torch.distributed.checkpoint.filesystem import FileSystemReader
 from torch.distributed.checkpoint.planner import LoadItemType, LoadPlan, LoadPlanner, ReadItem
 
 from headrace._dcp.chunk import Chunk, parse_chunk
-from headrace._dcp.target import Target
+from headrace._dcp.target import Target, allows_batches, fill_targets
 from headrace._report import Report, combine
 from headrace._tensors.checkpoint import TORCH, Checkpoint, View
-from headrace._tensors.filling import Filling, fill
+from headrace._tensors.filling import Filling
 from headrace._tensors.indexing import box
 
 
@@ -57,8 +57,10 @@ class StockReader(FileSystemReader):
         done: set[int] = set()
         for name, items in by_file.items():
             if found := self._locate(Path(self.path, name), items):
-                reports.append(_fill_targets(*found, planner))
-                done.update(id(item) for item, _ in found[1])
+                file, reads = found
+                batches = [reads] if allows_batches(planner) else [[each] for each in reads]
+                reports += [_read_batch(file, batch, planner) for batch in batches]
+                done.update(id(item) for item, _ in reads)
         rest = [item for item in plan.items if id(item) not in done]
         self.read_data(dataclasses.replace(plan, items=rest), planner).wait()
         report = combine(reports, time.perf_counter() - started)
@@ -90,7 +92,7 @@ class StockReader(FileSystemReader):
         return file.view([_view_of(chunk) for chunk in chunks.values() if chunk]), reads
 
 
-def _fill_targets(
+def _read_batch(
     file: Checkpoint, reads: list[tuple[ReadItem, Chunk]], planner: LoadPlanner
 ) -> Report:
     targets = [Target(planner, item, chunk.dtype) for item, chunk in reads]
@@ -102,7 +104,7 @@ def _fill_targets(
         )
         for (item, chunk), target in zip(reads, targets, strict=True)
     ]
-    report = fill(file, fillings, may_cast=True)
+    report = fill_targets(file, fillings)
     for target in targets:
         target.commit()
     return report

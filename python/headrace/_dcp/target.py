@@ -1,9 +1,34 @@
 """The tensor that a planner wants one read to fill."""
 
 import torch
+from torch.distributed.checkpoint.default_planner import DefaultLoadPlanner
 from torch.distributed.checkpoint.planner import LoadPlanner, ReadItem
 
+from headrace._report import Report
 from headrace._tensors.arrays import is_plain
+from headrace._tensors.checkpoint import Checkpoint
+from headrace._tensors.filling import Filling, fill
+
+
+def allows_batches(planner: LoadPlanner) -> bool:
+    """Whether several targets may exist at once. Another planner may give one buffer for all."""
+    # Older releases have no such flag.
+    is_default = all(
+        getattr(type(planner), name) is getattr(DefaultLoadPlanner, name)
+        for name in ("resolve_tensor", "commit_tensor")
+    )
+    return getattr(planner, "supports_batched_resolve", is_default)
+
+
+def _memory_of(tensor: torch.Tensor) -> object:
+    runs = sorted(zip(tensor.stride(), tensor.shape, strict=True))
+    return tensor.device, tensor.data_ptr(), tensor.itemsize, *runs
+
+
+def fill_targets(file: Checkpoint, fillings: list[Filling]) -> Report:
+    """Of tied weights only the last is read, since reads that run at once would mix their bytes."""
+    last = {_memory_of(filling.array): filling for filling in fillings}
+    return fill(file, list(last.values()), may_cast=True)
 
 
 class Target:
