@@ -434,3 +434,22 @@ def test_a_file_that_shrinks_is_an_error(tmp_path, device):
         path.write_bytes(b"")
         with pytest.raises((OSError, headrace.FormatError), match=r"cut\.safetensors"):
             copied(lazy, device)
+
+
+def test_a_file_that_is_replaced_before_it_is_mapped_is_not_read(tmp_path, device):
+    path, newer = tmp_path / "model.safetensors", tmp_path / "newer.safetensors"
+    save_file({"weight": torch.zeros(4096)}, path)
+    save_file({"weight": torch.ones(4096)}, newer)
+    with contextlib.closing(LazyReader([path], device)) as reader:
+        newer.replace(path)
+        assert copied(reader.make_lazy("weight", mapped(path, "weight")), device).all()
+
+
+def test_a_guess_that_fails_is_read_again(shards, device, monkeypatch):
+    def fail(self):
+        wait(self)
+        raise OSError("a part that nobody wants cannot be read")
+
+    wait = headrace.Request.result
+    monkeypatch.setattr(headrace.Request, "result", fail)
+    load(shards, device, 1, own_layers)

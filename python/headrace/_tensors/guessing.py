@@ -140,9 +140,11 @@ class Guesser:
             found = None
             for batch in self._batches:
                 if (start := batch.starts.pop(key, None)) is not None:
-                    batch.request.result()
-                    self._may_waste += part.nbytes
-                    found = batch.block[start : start + part.nbytes]
+                    # The error may be that of a part which nobody will ask for.
+                    with contextlib.suppress(Exception):
+                        batch.request.result()
+                        self._may_waste += part.nbytes
+                        found = batch.block[start : start + part.nbytes]
                     break
             # Two reads at once are slower than one after the other.
             if len(self._batches) < 2 and all(each.request.done() for each in self._batches):

@@ -1,6 +1,7 @@
 """Makes the mapped tensors of some safetensors files lazy, and does their reads."""
 
 import functools
+import os
 import weakref
 from collections import Counter
 from collections.abc import Iterable
@@ -33,6 +34,14 @@ def _can_fill(target: Tensor, view: Tensor) -> bool:
     )
 
 
+def _identify(path: Path) -> tuple[int, int] | None:
+    try:
+        status = os.stat(path)  # noqa: PTH116
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
+
+
 class LazyReader:
     """For one of `ranks` processes that each load a share of the files. Thread-safe.
 
@@ -41,9 +50,10 @@ class LazyReader:
     """
 
     def __init__(self, paths: Iterable[Path], device: torch.device, ranks: int = 1) -> None:
-        files = [Checkpoint(path) for path in paths]
+        identities = [(path, _identify(path)) for path in paths]
+        self._files = {Checkpoint(path): (path, identity) for path, identity in identities}
         self._tensors = [
-            (file, file.indices[name]) for file in files for name in sorted(file.names)
+            (file, file.indices[name]) for file in self._files for name in sorted(file.names)
         ]
         names = [file.names[index] for file, index in self._tensors]
         counts = Counter(names)
@@ -66,7 +76,9 @@ class LazyReader:
         # Memory that PyTorch can resize is its own, so those values were computed and not mapped.
         if form_of(mapped) != stored_form or mapped.untyped_storage().resizable():
             return mapped
-        if not is_packed(mapped):
+        # A file that has since been replaced is not the one that was mapped.
+        path, identity = self._files[file]
+        if not is_packed(mapped) or identity is None or _identify(path) != identity:
             return mapped
         origin = Origin(mapped, functools.partial(self._copy, place, mapped))
         self._origins.add(origin)
