@@ -238,3 +238,18 @@ def test_settings_made_through_our_package_reach_a_library_that_is_loaded_later(
 def test_a_variable_that_only_our_package_takes_keeps_settings_from_the_library(size, path):
     script = "kvikio.defaults.set('num_threads', 5); print(kvikio.defaults.get('num_threads'))"
     assert evaluate(OURS, script, path, KVIKIO_TASK_SIZE=size) == 5
+
+
+def test_threads_and_forked_children_may_set_the_number_of_threads(path):
+    script = """
+        import signal
+        from concurrent.futures import ThreadPoolExecutor
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(kvikio.defaults.set, ["num_threads"] * 800, [2, 3, 4, 5] * 200))
+        if os.fork() == 0:
+            signal.alarm(20)
+            kvikio.defaults.set("num_threads", 6)
+            os._exit(0)
+        print(os.wait()[1])
+    """
+    assert evaluate(OURS, script, path) == 0

@@ -6,6 +6,7 @@ import functools
 import importlib
 import os
 import sys
+import threading
 from typing import Any
 
 _SONAME = "libkvikio.so"
@@ -25,6 +26,20 @@ _TYPES: dict[str, tuple[Any, str]] = {
     "http_timeout": (ctypes.c_long, "l"),
     "remote_io_backend": (ctypes.c_uint8, "NS_15RemoteIOBackendE"),
 }
+
+
+# The library ends the process if two threads set its threads at once.
+_lock = threading.RLock()
+_has_lost_threads = False
+
+
+def _after_fork() -> None:
+    global _lock, _has_lost_threads
+    _lock = threading.RLock()
+    _has_lost_threads = _load.cache_info().currsize > 0
+
+
+os.register_at_fork(after_in_child=_after_fork)
 
 
 def _refuses(variable: str, text: str) -> bool:
@@ -64,14 +79,18 @@ def exchange(values: dict[str, Any]) -> dict[str, Any]:
     for name, value in values.items():
         if name not in _TYPES or (library := _load()) is None:
             continue
+        # It would wait for ever for the parent's threads to end.
+        if name == "num_threads" and _has_lost_threads:
+            continue
         kind, code = _TYPES[name]
         try:
             read, write = _find(library, name, "v", kind), _find(library, f"set_{name}", code, None)
         except AttributeError:
             continue
-        previous[name] = read()
         wanted = min(value, _MOST_THREADS) if name == "num_threads" else value
-        # Setting the threads waits for their tasks and starts them anew.
-        if wanted != previous[name]:
-            write(kind(wanted))
+        with _lock:
+            previous[name] = read()
+            # Setting the threads waits for their tasks and starts them anew.
+            if wanted != previous[name]:
+                write(kind(wanted))
     return previous
