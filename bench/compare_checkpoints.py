@@ -185,7 +185,7 @@ class Bench:
         safetensors.release_snapshot()
 
     def memory(
-        self, title: str, model: Model, saves: bool = False, pack_small: bool = False
+        self, title: str, model: Model, saves: bool = False, pack_small: bool | None = None
     ) -> None:
         gc.collect()
         torch.cuda.empty_cache()
@@ -243,14 +243,14 @@ def _run(bench: Bench, arguments: argparse.Namespace, folder: Path) -> None:
         ours: dict[str, Loader] = dict.fromkeys(
             ("headrace", "headrace, memory reused"), loaders.with_headrace
         )
-        ours["headrace pack_small"] = functools.partial(loaders.with_headrace, pack_small=True)
+        ours["headrace, unpacked"] = functools.partial(loaders.with_headrace, pack_small=False)
         bench.compare(
             f"Warm load, 20,000 tensors, {title}", model, {**ours, "link": None, **tuned}, "warm"
         )
         if "memory" in parts:
             bench.memory(title, model, saves=title == "matrices and biases")
     if "memory" in parts:
-        bench.memory("0.8 MB each, pack_small", model, pack_small=True)
+        bench.memory("0.8 MB each, unpacked", model, pack_small=False)
 
 
 def main() -> None:

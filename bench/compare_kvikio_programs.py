@@ -1,7 +1,8 @@
 """Times cuDF, cuPhoton's xDataReader and cuCIM, warm, alone and under `headrace run`.
 
-It needs a GPU, those packages, astropy and tpchgen-cli. Prints Markdown tables, and writes the raw
-timings to --out. A program that fails stops no other, and makes the exit status 1.
+It needs a GPU, those packages, astropy and tpchgen-cli. cuPhoton and cuDF each need the release of
+KvikIO that they were built for, so choose --programs for each environment. Prints Markdown tables,
+and writes the raw timings to --out. A program that fails stops no other, and the exit status is 1.
 """
 
 import argparse
@@ -59,6 +60,7 @@ _CASES = {
     "cudf-pool": _cudf("cuDF read_parquet, RMM pool", "whole", _POOL),
     "cudf-threads": _cudf(f"cuDF read_parquet, {_THREADS}", "whole", variables=(_THREADS,)),
     "cudf-tuned": _cudf("cuDF read_parquet, both", "whole", _POOL, variables=(_THREADS,)),
+    "cudf-resident": _cudf("cuDF read_parquet, from GPU memory", "whole", "--resident"),
     "cudf-small": _cudf("cuDF read_parquet, 100,000 rows", "small"),
     "cudf-write": _cudf("cuDF write_parquet, a tenth of the rows", "tenth", "--write"),
     "xdr-gzip": Case(

@@ -14,7 +14,9 @@ from rig import KIB, MIB
 Loader = Callable[[str, str], Tensors]
 
 
-def with_headrace(path: str, device: str, pack_small: bool = False, **settings: str) -> Tensors:
+def with_headrace(
+    path: str, device: str, pack_small: bool | None = None, **settings: str
+) -> Tensors:
     with headrace.override(**settings):
         return safetensors.load_file(path, device, pack_small=pack_small)
 

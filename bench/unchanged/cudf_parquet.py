@@ -15,7 +15,7 @@ import rmm.mr
 PIECE = 1 << 25  # words that are summed at a time, so that the check needs little memory
 
 
-def read(source: Path | io.BytesIO) -> Any:
+def read(source: object) -> Any:
     options = plc.io.parquet.ParquetReaderOptions.builder(plc.io.SourceInfo([source])).build()
     return plc.io.parquet.read_parquet(options).tbl
 
@@ -47,10 +47,10 @@ def checksum(table: Any) -> int:
     return hash(tuple(sums))
 
 
-def time_read(path: Path) -> tuple[float, int]:
+def time_read(source: object) -> tuple[float, int]:
     cupy.cuda.Device().synchronize()
     start = time.perf_counter()
-    table = read(path)
+    table = read(source)
     cupy.cuda.Device().synchronize()
     return time.perf_counter() - start, checksum(table)
 
@@ -71,10 +71,13 @@ parser = argparse.ArgumentParser()
 parser.add_argument("path", type=Path)
 parser.add_argument("--pool", type=int, help="the first size of an RMM pool, in GiB")
 parser.add_argument("--write", action="store_true", help="time writing the file's table")
+parser.add_argument("--resident", action="store_true", help="copy the file to the GPU beforehand")
 arguments = parser.parse_args()
 if arguments.pool:
     pool = rmm.mr.PoolMemoryResource(rmm.mr.CudaMemoryResource(), arguments.pool << 30)
     rmm.mr.set_current_device_resource(pool)
-source = read(arguments.path) if arguments.write else None
+source = read(arguments.path) if arguments.write else arguments.path
+if arguments.resident:
+    source = rmm.DeviceBuffer.to_device(arguments.path.read_bytes())
 for _ in sys.stdin:
-    print(*(time_write(source) if arguments.write else time_read(arguments.path)), flush=True)
+    print(*(time_write(source) if arguments.write else time_read(source)), flush=True)

@@ -98,12 +98,11 @@ class Weights:
         if dtype is not None and not casts_alike(stored, dtype):
             raise Declined(f"a GPU might convert {stored} to {dtype} otherwise")
         read: Callable[[], Any]
+        wanted = Wanted(checkpoint, index, allocator, will_stay=self._is_eager)
         if dtype in (None, stored):
-            wanted = Wanted(checkpoint, index, allocator, will_stay=self._is_eager)
             read = functools.partial(self._reader.take, self._reader.add(wanted))
         elif casts:
-            self._casts.append(cast := Cast(self._reader, dtype))
-            cast.add(checkpoint, index, allocator, int(self._spare / 2), self._is_eager)
+            self._casts.append(cast := Cast(self._reader, wanted, dtype, int(self._spare / 2)))
             read = cast.take
         elif checkpoint.sizes[index] <= self._spare:
             wanted = Wanted(checkpoint, index, allocator, convert=unless_nan)

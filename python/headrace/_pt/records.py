@@ -18,7 +18,8 @@ STORAGE_PREFIX = "data/"
 PICKLE = "data.pkl"
 _ID = ".data/serialization_id"
 _SMALL_RECORDS = (PICKLE, _ID, "version", "byteorder", ".format_version", ".storage_alignment")
-_LEAST_AHEAD = 4 << 30
+# Or one batch could hold nearly all, and would then be unpickled with nothing being read.
+_MOST_AHEAD = 2 << 30
 
 
 def _fix_size(storage: torch.Tensor) -> torch.Tensor:
@@ -57,10 +58,8 @@ class Records:
             by_device[devices[name]].append(name)
         for device, names in by_device.items():
             indices = [self._file.indices[name] for name in names]
-            # One batch could hold nearly all, and would then be unpickled with nothing being read.
-            ahead = max(sum(self._file.sizes[index] for index in indices) / 2, _LEAST_AHEAD)
             allocator = allocator_for("torch", device)
-            self._readers.append(reader := ReadAhead(min(cap, ahead)))
+            self._readers.append(reader := ReadAhead(min(cap, _MOST_AHEAD)))
             for name, index in zip(names, indices, strict=True):
                 self._planned[name] = reader, reader.add(Wanted(self._file, index, allocator))
 

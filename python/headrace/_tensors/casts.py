@@ -4,13 +4,12 @@ Both round to the nearest even number, but each has its own bits for a NaN.
 """
 
 import functools
+import math
 import operator
 from typing import Any
 
-from headrace._tensors.checkpoint import Checkpoint
-from headrace._tensors.dtypes import Shape
+from headrace._tensors.dtypes import FORMAT_NAMES, Shape
 from headrace._tensors.filling import cut_into_pieces
-from headrace._tensors.frameworks import Allocator
 from headrace._tensors.indexing import box
 from headrace._tensors.read_ahead import ReadAhead, Wanted
 
@@ -32,29 +31,28 @@ def unless_nan(tensor: Any) -> Any:
 
 
 class Cast:
-    """A tensor that is read in pieces, each of which is cast and dropped as it arrives."""
+    """A tensor that `reader` reads about `piece_size` bytes at a time, each cast as it arrives."""
 
-    def __init__(self, reader: ReadAhead, dtype: Any) -> None:
+    def __init__(self, reader: ReadAhead, whole: Wanted, dtype: Any, piece_size: int) -> None:
         self._reader = reader
-        self._dtype = dtype
-        self._pieces: list[Wanted] = []
-        self._result: Any = None
-
-    def add(
-        self, checkpoint: Checkpoint, index: int, allocator: Allocator, size: int, will_stay: bool
-    ) -> None:
-        """Have the reader read it, about `size` bytes at a time."""
-        _, shape, nbytes = checkpoint.spec(index)
-        wanted = functools.partial(Wanted, checkpoint, index, allocator, will_stay=will_stay)
-        if nbytes <= size:
-            self._pieces = [wanted(convert=self._cast_whole)]
+        _, shape, nbytes = whole.spec
+        stored_name = FORMAT_NAMES[str(dtype).removeprefix("torch.")]
+        spec = stored_name, shape, math.prod(shape) * dtype.itemsize
+        self._allocate = functools.partial(whole.allocator.allocate, [spec])
+        # Now, since later it would land in the holes that the library's fusing of weights leaves.
+        self._result: Any = self._allocate()[0] if whole.will_stay else None
+        piece = functools.partial(
+            Wanted, whole.checkpoint, whole.index, whole.allocator, will_stay=whole.will_stay
+        )
+        if nbytes <= piece_size:
+            self._pieces = [piece(convert=functools.partial(self._place, ()))]
         else:
             self._pieces = [
-                wanted(box(starts, counts), convert=functools.partial(self._place, shape, starts))
-                for starts, counts in cut_into_pieces(shape, nbytes, size)
+                piece(box(starts, counts), convert=functools.partial(self._place, starts))
+                for starts, counts in cut_into_pieces(shape, nbytes, piece_size)
             ]
-        for piece in self._pieces:
-            self._reader.add(piece)
+        for each in self._pieces:
+            reader.add(each)
 
     def take(self) -> Any:
         """None if it has a NaN."""
@@ -68,10 +66,8 @@ class Cast:
         self._result = None
         self._pieces = []
 
-    def _cast_whole(self, tensor: Any) -> None:
-        self._result = tensor.to(self._dtype)
-
-    def _place(self, shape: Shape, starts: Shape, piece: Any) -> None:
+    def _place(self, starts: Shape, piece: Any) -> None:
         if self._result is None:
-            self._result = piece.new_empty(shape, dtype=self._dtype)
-        self._result[tuple(map(slice, starts, map(operator.add, starts, piece.shape)))] = piece
+            (self._result,) = self._allocate()
+        ends = map(operator.add, starts, piece.shape)
+        (self._result[tuple(map(slice, starts, ends))] if starts else self._result).copy_(piece)
