@@ -3,6 +3,8 @@
 import io
 import os
 import pickle
+import tempfile
+import warnings
 
 import numpy as np
 import pytest
@@ -33,7 +35,7 @@ def test_every_way_of_reading_gives_the_stock_result(tmp_path):
         results = [describe(safetensors.torch.load_file(tmp_path / "f", device=DEVICE))]
         with safetensors.safe_open(tmp_path / "f", "pt", device=DEVICE) as file:
             assert isinstance(file, safetensors.safe_open)
-            results += [file.keys(), file.offset_keys(), file.metadata()]
+            results += [file.keys(), file.offset_keys(), file.metadata(), dir(file)]
             results += [outcome(lambda n=name: file.get_tensor(n)) for name in [*forms, "absent"]]
             part = file.get_slice("é")
             results += [part.get_shape(), part.get_dtype()]
@@ -103,6 +105,58 @@ def test_a_reader_of_the_old_file_keeps_it(tmp_path, library):
     with (tmp_path / "f").open() as old, hooked(library):
         SAVES[library](tensors(), tmp_path / "f")
         assert old.read() == "old"
+
+
+@pytest.mark.parametrize("library", SAVES)
+def test_a_descriptor_open_for_writing_sees_what_it_would_have(tmp_path, library):
+    def save_twice():
+        with tempfile.NamedTemporaryFile(dir=tmp_path) as file:
+            for state in (tensors(), {}):
+                SAVES[library](state, file.name)
+                file.seek(0)
+                yield len(file.read())
+
+    expected = list(save_twice())
+    with hooked(library):
+        assert list(save_twice()) == expected
+
+
+@pytest.mark.parametrize("library", SAVES)
+def test_a_saved_file_has_the_stock_mode(tmp_path, library):
+    def modes(folder):
+        folder.mkdir()
+        (folder / "old").touch(0o640)
+        for name in ("old", "new"):
+            SAVES[library](tensors(), folder / name)
+        return {path.name: path.stat().st_mode for path in folder.iterdir()}
+
+    expected = modes(tmp_path / "stock")
+    with hooked(library) as said:
+        assert modes(tmp_path / "ours") == expected
+    assert said().count("served") == 2
+
+
+def test_an_objects_own_error_keeps_its_type(tmp_path):
+    class Lazy:
+        def __reduce__(self):
+            return bytes, ((tmp_path / "absent").read_bytes(),)
+
+    with hooked("torch"), pytest.raises(FileNotFoundError):
+        torch.save(Lazy(), tmp_path / "f")
+
+
+def test_torch_compile_does_not_trace_into_headrace(tmp_path):
+    path = str(tmp_path / "f")
+
+    @torch.compile(backend="eager")
+    def step(tensor):
+        torch.save(tensor + 1, path)
+        return torch.load(path) * 2
+
+    with hooked("torch"), warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        assert step(torch.ones(1)).item() == 4
+    assert not [each for each in caught if "Dynamo" in str(each.message)]
 
 
 def test_what_safetensors_refuses_gives_its_own_error(tmp_path):

@@ -28,7 +28,7 @@ from torch.utils.serialization import config
 import headrace
 from driver import environment
 from headrace._errors import Declined
-from headrace._pt.saving import save, serve_save, submit_save
+from headrace._pt.saving import prepare_save, save, submit_save
 from saves import files_in
 
 NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="torch has no GPU")
@@ -36,7 +36,9 @@ ON_EACH_DEVICE = pytest.mark.parametrize("place", ["cpu", pytest.param("cuda", m
 
 DTYPES = (torch.uint8, torch.float8_e4m3fn, torch.bfloat16, torch.float32, torch.complex128)
 
-serve = functools.partial(serve_save, torch.save)
+
+def serve(*args, **kwargs):
+    return prepare_save(torch.save, *args, **kwargs)()
 
 
 @pytest.fixture(autouse=True)
@@ -270,7 +272,7 @@ def test_what_only_torch_can_do_is_declined_before_any_change(tmp_path, monkeypa
     with config.patch({"save.storage_alignment": 1 << 16}), pytest.raises(Declined, match="align"):
         serve(1, "a.pt")
     with pytest.raises(Declined, match="not the function"):
-        serve_save(functools.wraps(torch.save)(lambda *arguments: None), 1, "a.pt")
+        prepare_save(functools.wraps(torch.save)(lambda *arguments: None), 1, "a.pt")
     assert files_in(tmp_path) == []
 
 

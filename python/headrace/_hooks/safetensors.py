@@ -1,18 +1,20 @@
 """The safetensors package: PyTorch's loads into a GPU, and its saves."""
 
+import contextlib
 import functools
 import inspect
 import os
+import stat
 import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from headrace._errors import Declined
 from headrace._hooks import notes
-from headrace._hooks.patching import failing_as, replace_everywhere, target
+from headrace._hooks.patching import check_not_held, failing_as, replace_everywhere, target
 from headrace._hooks.weights import gpu_of, open_beside
 from headrace._report import Report, combine
 from headrace._tensors import indexing
@@ -22,6 +24,8 @@ from headrace._tensors.dtypes import PACKED_BITS
 from headrace._tensors.frameworks import Allocator, allocator_for, is_torch
 from headrace._tensors.loops import LoopReader
 from headrace._tensors.saving import LEAST_PADDING, ONE_FILE, Save, stock_destination
+
+_PRIVATE = 0o600
 
 
 class _File:
@@ -36,6 +40,9 @@ class _File:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_stock"), name)
+
+    def __dir__(self) -> list[str]:
+        return dir(self._stock)
 
     def __enter__(self) -> Self:
         self._stock.__enter__()
@@ -149,18 +156,27 @@ def hook_reading(module: ModuleType) -> None:
     replace_everywhere((stock, Kind("safe_open", (), members)))
 
 
+class _Habits(NamedTuple):
+    """Some releases write into a file, and some rename a new one over it, or over a link to it."""
+
+    replaces: bool
+    is_private: bool  # The new file is its owner's alone, whatever the old one was.
+
+
+def _habits_of(save_file: Any) -> _Habits:
+    with tempfile.TemporaryDirectory() as folder:
+        file, link = Path(folder, "file"), Path(folder, "link")
+        file.touch()
+        file.chmod(0o644)
+        link.symlink_to(file)
+        save_file({}, link)
+        return _Habits(not link.is_symlink(), stat.S_IMODE(link.stat().st_mode) == _PRIVATE)
+
+
 def hook_saving(module: ModuleType) -> None:
     stock = target(module, "save_file", "tensors", "filename", "metadata")
     stock_error = sys.modules["safetensors"].SafetensorError
-
-    @functools.cache
-    def replaces_links() -> bool:
-        """Some releases write through a symbolic link, and some rename a new file over it."""
-        with tempfile.TemporaryDirectory() as folder:
-            link = Path(folder, "link")
-            link.symlink_to("file")
-            stock({}, link)
-            return not link.is_symlink()
+    habits = functools.cache(functools.partial(_habits_of, stock))
 
     def prepare(tensors: Any, filename: Any, metadata: Any = None) -> Save:
         # Late, since it imports the package that is being hooked.
@@ -172,13 +188,15 @@ def hook_saving(module: ModuleType) -> None:
         if any(tensor.is_conj() or tensor.is_neg() for tensor in tensors.values()):
             raise Declined("a tensor is a conjugated or negated view")
         path = stock_destination(filename)
-        if Path(filename).is_symlink() and replaces_links():
+        if habits().replaces:
             path = filename
+        else:
+            check_not_held(path)
         return Save.of_safetensors(tensors, path, metadata, ONE_FILE | LEAST_PADDING)
 
     @functools.wraps(stock)
     def save_file(*args: Any, **kwargs: Any) -> Any:
-        filename = args[1] if len(args) > 1 else kwargs.get("filename")
+        filename: Any = args[1] if len(args) > 1 else kwargs.get("filename")
         what = notes.call_on("safetensors.torch.save_file", filename)
         try:
             save = prepare(*args, **kwargs)
@@ -187,9 +205,14 @@ def hook_saving(module: ModuleType) -> None:
         else:
             try:
                 with failing_as(stock_error):
-                    return notes.served(what, save.run())
+                    report = save.run()
             except ValueError as error:  # what the format cannot hold, so nothing was written
                 notes.left(what, error)
+            else:
+                if habits().is_private:
+                    with contextlib.suppress(OSError):  # not every file system has modes
+                        Path(filename).chmod(_PRIVATE)
+                return notes.served(what, report)
         return stock(*args, **kwargs)
 
     replace_everywhere((stock, save_file))

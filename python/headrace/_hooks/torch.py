@@ -1,13 +1,15 @@
 """PyTorch: torch.load and torch.save."""
 
 import functools
+import sys
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from headrace._errors import Declined, FormatError
 from headrace._hooks import notes
-from headrace._hooks.patching import failing_as, replace_everywhere, target
+from headrace._hooks.patching import check_not_held, failing_as, replace_everywhere, target
 
 
 class DamagedArchiveError(FormatError, RuntimeError):
@@ -19,11 +21,21 @@ def _starts_as_zip(path: Any) -> bool:
         return file.read(4) == b"PK\x03\x04"
 
 
+def _untraced(ours: Callable[..., Any], stock: Any) -> Callable[..., Any]:
+    """torch.compile steps around the stock calls, but would trace its way through Headrace."""
+
+    @functools.wraps(stock)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        disable = getattr(sys.modules.get("torch._dynamo"), "disable", None)
+        return (ours if disable is None else disable(ours))(*args, **kwargs)
+
+    return call
+
+
 def hook(module: ModuleType) -> None:
     stock_load = target(module.serialization, "load", "f", "map_location", "pickle_module")
     stock_save = target(module.serialization, "save", "obj", "f", "pickle_module")
 
-    @functools.wraps(stock_load)
     def load(f: Any, *args: Any, **kwargs: Any) -> Any:
         from headrace._pt.loading import serve_load
 
@@ -41,16 +53,19 @@ def hook(module: ModuleType) -> None:
             return result
         return stock_load(f, *args, **kwargs)
 
-    @functools.wraps(stock_save)
     def save(obj: Any, f: Any, *args: Any, **kwargs: Any) -> Any:
-        from headrace._pt.saving import serve_save
+        from headrace._pt.saving import prepare_save
 
         what = notes.call_on("torch.save", f)
         try:
+            check_not_held(f)
+            write = prepare_save(stock_save, obj, f, *args, **kwargs)
             with failing_as(RuntimeError):
-                return notes.served(what, serve_save(stock_save, obj, f, *args, **kwargs))
+                return notes.served(what, write())
         except Declined as reason:
             notes.left(what, reason)
         return stock_save(obj, f, *args, **kwargs)
 
-    replace_everywhere((stock_load, load), (stock_save, save))
+    replace_everywhere(
+        (stock_load, _untraced(load, stock_load)), (stock_save, _untraced(save, stock_save))
+    )

@@ -1,12 +1,13 @@
 """torch.save, with torch's own pickling and the C library's writer."""
 
+import contextlib
 import errno
 import inspect
 import os
 import pickle
 import re
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import FunctionType, SimpleNamespace
 from typing import Any
 
@@ -39,12 +40,12 @@ _KNOWN_OPTIONS = {"save.compute_crc32", "save.storage_alignment", "save.use_pinn
 _NEVER_STORAGES = frozenset({bool, int, str, tuple, type, FunctionType, OrderedDict})
 
 
-def serve_save(
+def prepare_save(
     stock_save: Callable[..., None], obj: object, f: object, *args: Any, **kwargs: Any
-) -> Report:
-    """Do what `stock_save`, the unhooked torch.save, would do with these arguments.
+) -> Callable[[], Report]:
+    """Pickle as `stock_save`, the unhooked torch.save, would, and give a function that writes.
 
-    Raises Declined, with no file touched, for a call that is better left to it.
+    Both raise Declined, with no file touched, for a call that is better left to it.
     """
     if not _is_known_save(stock_save):
         raise Declined("torch.save is not the function that Headrace knows")
@@ -53,7 +54,7 @@ def serve_save(
     except TypeError as error:
         raise Declined(f"the arguments do not fit: {error}") from None
     call.apply_defaults()
-    return _save(*call.args, may_be_url=False)
+    return _writer(*call.args, may_be_url=False)
 
 
 def save(
@@ -74,7 +75,7 @@ def save(
     """
     form = _use_new_zipfile_serialization, _disable_byteorder_record
     try:
-        return _save(obj, f, pickle_module, pickle_protocol, *form, may_be_url=True)
+        return _writer(obj, f, pickle_module, pickle_protocol, *form, may_be_url=True)()
     except Declined as reason:
         if isinstance(f, str) and _native.is_url(f):
             raise _refusal(f, reason) from None
@@ -114,7 +115,18 @@ def _is_known_save(stock_save: Any) -> bool:
     )
 
 
-def _save(
+@contextlib.contextmanager
+def _declining_without_a_driver() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno == errno.ELIBACC:
+            raise Declined(error.strerror) from None
+        raise
+
+
+@_declining_without_a_driver()
+def _writer(
     obj: object,
     f: object,
     pickle_module: Any,
@@ -123,18 +135,14 @@ def _save(
     omits_byte_order: bool,
     *,
     may_be_url: bool,
-) -> Report:
+) -> Callable[[], Report]:
     name = os.fspath(f) if isinstance(f, os.PathLike) else f
     if not isinstance(name, str):
         raise Declined("the target is not a path")
     if not is_zip:
         raise Declined("the legacy format is asked for")
-    try:
-        return _prepare(obj, name, pickle_module, protocol, omits_byte_order, may_be_url).run()
-    except OSError as error:
-        if error.errno == errno.ELIBACC:
-            raise Declined(error.strerror) from None
-        raise
+    job = _prepare(obj, name, pickle_module, protocol, omits_byte_order, may_be_url)
+    return _declining_without_a_driver()(job.run)
 
 
 def _prepare(
