@@ -8,7 +8,6 @@ add_library(cufile_calls OBJECT
   cufile/errors.c
   cufile/files.c
   cufile/handles.c
-  cufile/lanes.c
   cufile/parameters.c
   cufile/registry.c
   cufile/streams.c

@@ -4,7 +4,6 @@
 #include <sys/uio.h>
 
 #include "front.h"
-#include "lanes.h"
 
 static void *_Atomic module_failing_short_reads;
 
@@ -97,10 +96,8 @@ ssize_t submit_operation(const struct operation *operation, const hr_ranges *ran
 ssize_t cuFileRead(CUfileHandle_t fh, void *bufPtr_base, size_t size, off_t file_offset,
                    off_t bufPtr_offset)
 {
-    struct lane_pass pass = enter_lane(size);
     ssize_t count = run_operation(
         &(struct operation){fh, CUFILE_READ, bufPtr_base, size, file_offset, bufPtr_offset});
-    leave_lane(pass);
     if (count >= 0 && (size_t)count < size && fails_short_reads(__builtin_return_address(0))) {
         refuse(CU_FILE_INVALID_VALUE, "KvikIO's read runs past the end of the file");
         errno = ENODATA;
