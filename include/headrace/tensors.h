@@ -208,6 +208,8 @@ HR_API int hr_submit_read_tensors(hr_checkpoint *checkpoint, const hr_tensor_rea
 /* For a save: write the stock writer's bytes, in its order and with no padding to a disk's block.
  */
 #define HR_LEAST_PADDING 0x20U
+/* For a save to a disk: only the owner may use the new files, whatever the old ones allowed. */
+#define HR_OWNER_ONLY 0x40U
 
 /*
  * What a save writes. The caller owns it and its arrays, and starts it with HR_CONTENTS_INIT.

@@ -27,7 +27,8 @@ struct disk {
     /* For writing. */
     struct hr_draft draft;             /* of the target's file or index */
     struct hr_permissions permissions; /* of the old checkpoint's data */
-    bool is_sequential;                /* the mount takes writes only in order */
+    bool is_owner_only;
+    bool is_sequential; /* the mount takes writes only in order */
 };
 
 static struct disk *disk_of(struct hr_store *store)
@@ -204,9 +205,18 @@ static void close_disk(struct hr_store *store)
 
 /* A save's files are written as drafts, and the last is committed with a rename. */
 
+/* Whether drafts are their owner's alone, until any permissions are applied. */
+static bool starts_private(const struct disk *disk)
+{
+    return disk->is_owner_only || disk->permissions.is_known;
+}
+
 static void add_permissions_of(const struct disk *disk, const char *name,
                                struct hr_permissions *permissions)
 {
+    if (disk->is_owner_only) {
+        return;
+    }
     char path[PATH_MAX];
     hr_folder_path_of(&disk->folder, name, path);
     hr_permissions_add(permissions, path);
@@ -229,7 +239,7 @@ static void find_permissions(const struct hr_save_job *job, struct disk *disk)
         add_permissions_of(disk, index_name, permissions);
     }
     hr_index_free(&index);
-    if (!permissions->is_known && job->like != NULL) {
+    if (!permissions->is_known && !disk->is_owner_only && job->like != NULL) {
         hr_permissions_add(permissions, job->like);
     }
 }
@@ -263,7 +273,7 @@ static int begin(struct hr_save_job *job)
     }
     char name[NAME_MAX + 1];
     draft_name(job->store, job->target.name, name);
-    rc = hr_draft_create(&disk->draft, &disk->folder, name, disk->permissions.is_known);
+    rc = hr_draft_create(&disk->draft, &disk->folder, name, starts_private(disk));
     job->began = rc == 0 ? creation_time(disk->draft.fd, "") : 0;
     return rc;
 }
@@ -368,7 +378,7 @@ static int write_draft(const struct hr_save_job *job, const struct hr_output *ou
         memcpy(name, draft->name, sizeof name);
         hr_draft_discard(draft);
         disk->is_sequential = true;
-        rc = hr_draft_create(draft, &disk->folder, name, disk->permissions.is_known);
+        rc = hr_draft_create(draft, &disk->folder, name, starts_private(disk));
         rc = rc < 0 ? rc : write_draft_once(job, output, draft);
     }
     if (rc == 0 && disk->is_sequential) {
@@ -382,7 +392,7 @@ static int add(struct hr_save_job *job, const struct hr_output *output)
 {
     struct disk *disk = disk_of(job->store);
     struct hr_draft draft;
-    int rc = hr_draft_create(&draft, &disk->folder, output->name, disk->permissions.is_known);
+    int rc = hr_draft_create(&draft, &disk->folder, output->name, starts_private(disk));
     rc = rc < 0 ? rc : write_draft(job, output, &draft);
     rc = rc < 0 ? rc : hr_draft_seal(&draft, &disk->permissions);
     /* The caller deletes it by its name if the save fails. */
@@ -460,7 +470,7 @@ static int commit_in_place(struct hr_save_job *job, struct disk *disk,
 static int commit_without_rename(struct hr_save_job *job, struct disk *disk,
                                  const struct hr_output *output)
 {
-    bool is_private = disk->permissions.is_known;
+    bool is_private = starts_private(disk);
     struct stat status;
     if (fstatat(disk->folder.fd, job->target.name, &status, AT_SYMLINK_NOFOLLOW) < 0) {
         int rc = job->target.is_sharded ? hr_folder_sync(&disk->folder) : 0;
@@ -504,6 +514,7 @@ int hr_disk_open(const char *path, uint64_t flags, struct hr_store **store)
     *store = &disk->store;
     disk->store = (struct hr_store){.calls = &calls, .writer = &writer, .folder = &disk->folder};
     disk->fork_generation = hr_fork_generation();
+    disk->is_owner_only = (flags & HR_OWNER_ONLY) != 0;
     int rc = hr_folder_open(&disk->folder, path, (flags & HR_MAKE_FOLDERS) != 0,
                             (flags & HR_NO_SYNC) == 0);
     struct stat status = {0};

@@ -65,7 +65,7 @@ def describe(tensors):
     return [
         (
             (name, tensor.dtype, tensor.shape, tensor.stride(), tensor.device),
-            tensor.requires_grad,
+            (tensor.requires_grad, tensor.is_inference()),
             None if tensor.is_meta else bytes_of(tensor.detach().contiguous()),
             first.setdefault(tensor.data_ptr() or name, name),
         )

@@ -108,6 +108,15 @@ def test_a_device_map_may_mix_a_gpu_the_cpu_and_the_disk(tmp_path):
     assert bytes_served(said()) > 0
 
 
+@pytest.mark.parametrize("is_async", [True, False])
+def test_inference_mode_marks_the_tensors_that_it_does_alone(tmp_path, monkeypatch, is_async):
+    save_random("mixtral", tmp_path)
+    monkeypatch.setenv("HF_DEACTIVATE_ASYNC_LOAD", str(int(not is_async)))
+    load = torch.inference_mode()(AutoModelForCausalLM.from_pretrained)
+    said = compare(lambda: load(tmp_path, dtype=torch.bfloat16, device_map=DEVICE))
+    assert bytes_served(said) == bytes_stored(tmp_path)
+
+
 def test_a_model_for_the_cpu_stays_mapped(tmp_path):
     save_random("mixtral", tmp_path)
     expected = describe_model(AutoModelForCausalLM.from_pretrained(tmp_path))
@@ -258,24 +267,48 @@ def test_diffusers_saves_and_loads_as_it_does_alone(tmp_path, monkeypatch, shard
     assert bytes_served(said) == bytes_stored(tmp_path / "ours")
 
 
-def test_diffusers_keeps_a_tensor_that_was_changed_after_mapping_or_has_nans(tmp_path):
+def test_diffusers_casts_nans_as_it_does_alone(tmp_path):
+    kind = type(model := small_unet())
+    model.save_pretrained(tmp_path)
+    spoil_with_odd_numbers(tmp_path / "diffusion_pytorch_model.safetensors", ["conv_out.weight"])
+    said = compare(
+        lambda: kind.from_pretrained(tmp_path, torch_dtype=torch.bfloat16, device_map=DEVICE),
+        ["diffusers"],
+    )
+    assert "bits of a NaN" in said
+
+
+def test_diffusers_keeps_what_a_program_changed_in_a_mapped_tensor(tmp_path):
     small_unet().save_pretrained(tmp_path)
-    path = tmp_path / "diffusion_pytorch_model.safetensors"
-    spoil_with_odd_numbers(path, ["conv_out.weight"])
 
     def load():
         utilities = diffusers.models.model_loading_utils
-        tensors = utilities.load_state_dict(path)
-        tensors["conv_in.weight"][0] *= 2
-        tensors["conv_in.bias"], tensors["conv_norm_out.bias"] = (
-            tensors["conv_norm_out.bias"],
-            tensors["conv_in.bias"],
-        )
+        tensors = utilities.load_state_dict(tmp_path / "diffusion_pytorch_model.safetensors")
+        tensors["conv_in.weight"].data.add_(1)
         model = small_unet().to("meta")
-        utilities.load_model_dict_into_meta(model, tensors, torch.bfloat16, device_map={"": DEVICE})
+        utilities.load_model_dict_into_meta(model, tensors, device_map={"": DEVICE})
         return model
 
-    said = compare(load, ["diffusers"])
-    assert "not as a safetensors file has them" in said
-    assert "bits of a NaN" in said
-    assert bytes_served(said) > 0
+    assert "not straight from a safetensors file" in compare(load, ["diffusers"])
+
+
+def test_a_file_that_is_replaced_once_it_is_mapped_gives_only_its_old_weights(
+    tmp_path, monkeypatch
+):
+    save_random("llama", tmp_path / "old")
+    save_random("llama", tmp_path / "new", torch.bfloat16)
+
+    def load():
+        return AutoModelForCausalLM.from_pretrained(tmp_path / "old", device_map=DEVICE)
+
+    def open_and_replace(filename, framework, **options):
+        opened = safetensors.safe_open(filename, framework, **options)
+        if options:
+            (tmp_path / "new/model.safetensors").rename(filename)
+        return opened
+
+    expected = describe_model(load())
+    monkeypatch.setattr(transformers.modeling_utils, "safe_open", open_and_replace)
+    with hooked("transformers") as said:
+        assert describe_model(load()) == expected
+    assert "has been replaced" in said()

@@ -379,3 +379,12 @@ def test_a_kill_leaves_one_whole_file(tmp_path):
             assert len(torch.cat(torch.load(tmp_path / "a.pt")).unique()) == 1
     save(None, tmp_path / "a.pt")
     assert files_in(tmp_path) == ["a.pt"]
+
+
+def test_a_file_that_another_process_has_made_and_holds_gets_the_save(tmp_path):
+    with (tmp_path / "f").open("w+b") as held:
+        reader = subprocess.Popen(
+            ["sh", "-c", "read go; wc -c <&2"], stdin=-1, stdout=-1, stderr=held
+        )
+    headrace.torch.save(torch.ones(3), tmp_path / "f")
+    assert int(reader.communicate(b"\n")[0]) == (tmp_path / "f").stat().st_size > 0

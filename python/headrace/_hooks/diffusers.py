@@ -6,7 +6,7 @@ given tensors that are already there.
 
 import functools
 import inspect
-import os
+import sys
 import weakref
 from collections.abc import Callable, Iterator
 from types import ModuleType
@@ -17,14 +17,16 @@ from headrace._hooks import notes
 from headrace._hooks.patching import replace_everywhere, target
 from headrace._hooks.weights import Weights, gpu_of
 from headrace._tensors.casts import casts_alike
-from headrace._tensors.checkpoint import Checkpoint
+from headrace._tensors.mapped import Sighting, sight
+
+_LOADING_MODULES = "diffusers.models.modeling_utils", "diffusers.models.model_loading_utils"
 
 
 class _Origin(NamedTuple):
     """Where a mapped tensor is from. It holds no file open, since a CPU model keeps its tensors."""
 
     tensor: weakref.ref[Any]
-    file: tuple[str, tuple[int, ...]]
+    file: Sighting
     name: str
     address: int
     version: int
@@ -34,16 +36,11 @@ class _Origin(NamedTuple):
 _origins: dict[int, _Origin] = {}
 
 
-def _identify(path: str) -> tuple[str, tuple[int, ...]]:
-    status = os.stat(path)  # noqa: PTH116
-    return path, (status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns)
-
-
 def _version_of(tensor: Any) -> int:
     return 0 if tensor.is_inference() else int(tensor._version)
 
 
-def _remember(file: tuple[str, tuple[int, ...]], tensors: dict[str, Any]) -> None:
+def _remember(file: Sighting, tensors: dict[str, Any]) -> None:
     for name, tensor in tensors.items():
         alive = weakref.ref(tensor, functools.partial(_origins.pop, id(tensor)))
         _origins[id(tensor)] = _Origin(alive, file, name, tensor.data_ptr(), _version_of(tensor))
@@ -55,15 +52,8 @@ def _origin_of(tensor: Any) -> _Origin:
         tensor.data_ptr(),
         _version_of(tensor),
     ):
-        raise Declined("they are not as a safetensors file has them")
+        raise Declined("they are not straight from a safetensors file")
     return origin
-
-
-def _open(file: tuple[str, tuple[int, ...]]) -> Checkpoint:
-    checkpoint = Checkpoint(file[0])
-    if _identify(file[0]) != file:
-        raise Declined("the file has changed since it was mapped")
-    return checkpoint
 
 
 class _Served(dict[str, Any]):
@@ -89,19 +79,18 @@ def hook(module: ModuleType) -> None:
 
     @functools.wraps(stock_map)
     def map_file(checkpoint_file: Any, *args: Any, **kwargs: Any) -> Any:
-        try:
-            file = _identify(os.path.abspath(checkpoint_file))  # noqa: PTH100
-        except (OSError, TypeError, ValueError):
-            return stock_map(checkpoint_file, *args, **kwargs)
+        seen = sight(checkpoint_file)
         tensors = stock_map(checkpoint_file, *args, **kwargs)
-        if str(file[0]).endswith(".safetensors"):
-            _remember(file, tensors)
+        # Any other caller could change the tensors in ways that leave no trace, as through `.data`.
+        is_for_loading = sys._getframe(1).f_globals.get("__name__") in _LOADING_MODULES
+        if is_for_loading and seen.path.endswith(".safetensors"):
+            _remember(seen, tensors)
         return tensors
 
     def promise(weights: Weights, given: dict[str, Any]) -> dict[str, Callable[[], Any] | None]:
         if given.get("hf_quantizer") is not None:
             raise Declined("its quantizer works on the host's tensors")
-        open_once = functools.cache(_open)
+        open_once = functools.cache(Sighting.open)
         own = given["model"].state_dict()
         takes = {}
         for name, tensor in given["state_dict"].items():
@@ -126,7 +115,8 @@ def hook(module: ModuleType) -> None:
         call = signature.bind(*args, **kwargs)
         model, tensors = call.arguments["model"], call.arguments["state_dict"]
         what = f"{type(model).__name__}.from_pretrained"
-        nbytes = sum(each.nbytes for each in model.parameters())
+        # Not the model's, since several shards may be loaded at once.
+        nbytes = sum(each.nbytes for each in tensors.values() if id(each) in _origins)
         weights = Weights(what, nbytes, is_eager=True)
         try:
             try:

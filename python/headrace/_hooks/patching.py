@@ -1,9 +1,7 @@
 """Checks a hook's target, and puts the hook in its place."""
 
 import contextlib
-import fcntl
 import inspect
-import os
 import sys
 from collections.abc import Iterator
 from types import ModuleType
@@ -32,23 +30,6 @@ def replace_everywhere(*pairs: tuple[object, object]) -> None:
             names = object.__getattribute__(module, "__dict__")
             if not hooks.keys().isdisjoint(map(id, list(names.values()))):
                 names.update({k: hooks[id(v)] for k, v in list(names.items()) if id(v) in hooks})
-
-
-def check_not_held(path: Any) -> None:
-    """Declines if this process has the file open for writing, as with a NamedTemporaryFile.
-
-    It expects a save by name to show through that descriptor, which a replacement would not.
-    """
-    try:
-        status = os.stat(os.fspath(path))  # noqa: PTH116
-        descriptors = map(int, os.listdir("/proc/self/fd"))  # noqa: PTH208
-    except (OSError, TypeError, ValueError):
-        return
-    for each in descriptors:
-        with contextlib.suppress(OSError):  # it has been closed since
-            is_same = os.path.samestat(status, os.fstat(each))
-            if is_same and fcntl.fcntl(each, fcntl.F_GETFL) & os.O_ACCMODE != os.O_RDONLY:
-                raise Declined("the program has the file open for writing")
 
 
 @contextlib.contextmanager

@@ -1,6 +1,5 @@
 """The safetensors package: PyTorch's loads into a GPU, and its saves."""
 
-import contextlib
 import functools
 import inspect
 import os
@@ -14,8 +13,8 @@ from typing import Any, NamedTuple, Self
 
 from headrace._errors import Declined
 from headrace._hooks import notes
-from headrace._hooks.patching import check_not_held, failing_as, replace_everywhere, target
-from headrace._hooks.weights import gpu_of, open_beside
+from headrace._hooks.patching import failing_as, replace_everywhere, target
+from headrace._hooks.weights import gpu_of
 from headrace._report import Report, combine
 from headrace._tensors import indexing
 from headrace._tensors.batches import BatchReader
@@ -23,9 +22,15 @@ from headrace._tensors.checkpoint import Checkpoint
 from headrace._tensors.dtypes import PACKED_BITS
 from headrace._tensors.frameworks import Allocator, allocator_for, is_torch
 from headrace._tensors.loops import LoopReader
-from headrace._tensors.saving import LEAST_PADDING, ONE_FILE, Save, stock_destination
-
-_PRIVATE = 0o600
+from headrace._tensors.mapped import sight
+from headrace._tensors.saving import (
+    LEAST_PADDING,
+    ONE_FILE,
+    OWNER_ONLY,
+    Save,
+    check_not_held,
+    stock_destination,
+)
 
 
 class _File:
@@ -125,6 +130,7 @@ def hook_reading(module: ModuleType) -> None:
     signature = inspect.signature(stock)
 
     def open_file(*args: Any, **kwargs: Any) -> Any:
+        seen = sight(args[0] if args else kwargs.get("filename"))
         handle = stock(*args, **kwargs)
         given = dict(signature.bind(*args, **kwargs).arguments)
         path, device = given.pop("filename"), given.pop("device", None)
@@ -136,7 +142,7 @@ def hook_reading(module: ModuleType) -> None:
                 raise Declined(f"Headrace does not know the argument {min(unknown)}")
             # To the stock reader, "cuda" is the first GPU and not the current one.
             allocator = allocator_for("torch", gpu_of(0 if device == "cuda" else device))
-            return _File(handle, what, open_beside(path, handle), allocator)
+            return _File(handle, what, seen.open(), allocator)
         except Exception as error:
             notes.left(what, error)
             return handle
@@ -170,7 +176,7 @@ def _habits_of(save_file: Any) -> _Habits:
         file.chmod(0o644)
         link.symlink_to(file)
         save_file({}, link)
-        return _Habits(not link.is_symlink(), stat.S_IMODE(link.stat().st_mode) == _PRIVATE)
+        return _Habits(not link.is_symlink(), stat.S_IMODE(link.stat().st_mode) == 0o600)
 
 
 def hook_saving(module: ModuleType) -> None:
@@ -192,7 +198,8 @@ def hook_saving(module: ModuleType) -> None:
             path = filename
         else:
             check_not_held(path)
-        return Save.of_safetensors(tensors, path, metadata, ONE_FILE | LEAST_PADDING)
+        flags = ONE_FILE | LEAST_PADDING | (OWNER_ONLY if habits().is_private else 0)
+        return Save.of_safetensors(tensors, path, metadata, flags)
 
     @functools.wraps(stock)
     def save_file(*args: Any, **kwargs: Any) -> Any:
@@ -205,14 +212,9 @@ def hook_saving(module: ModuleType) -> None:
         else:
             try:
                 with failing_as(stock_error):
-                    report = save.run()
+                    return notes.served(what, save.run())
             except ValueError as error:  # what the format cannot hold, so nothing was written
                 notes.left(what, error)
-            else:
-                if habits().is_private:
-                    with contextlib.suppress(OSError):  # not every file system has modes
-                        Path(filename).chmod(_PRIVATE)
-                return notes.served(what, report)
         return stock(*args, **kwargs)
 
     replace_everywhere((stock, save_file))

@@ -9,7 +9,7 @@ from typing import Any
 
 from headrace._errors import Declined, FormatError
 from headrace._hooks import notes
-from headrace._hooks.patching import check_not_held, failing_as, replace_everywhere, target
+from headrace._hooks.patching import failing_as, replace_everywhere, target
 
 
 class DamagedArchiveError(FormatError, RuntimeError):
@@ -58,7 +58,6 @@ def hook(module: ModuleType) -> None:
 
         what = notes.call_on("torch.save", f)
         try:
-            check_not_held(f)
             write = prepare_save(stock_save, obj, f, *args, **kwargs)
             with failing_as(RuntimeError):
                 return notes.served(what, write())

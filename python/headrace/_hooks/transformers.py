@@ -14,8 +14,9 @@ from typing import Any
 from headrace._errors import Declined
 from headrace._hooks import notes
 from headrace._hooks.patching import replace_everywhere, target
-from headrace._hooks.weights import Weights, open_beside
+from headrace._hooks.weights import Weights
 from headrace._tensors.checkpoint import Checkpoint
+from headrace._tensors.mapped import Sighting, sight
 
 _KNOWN_OPTIONS = {"sharding_op", "tensor_idx"}
 
@@ -23,9 +24,9 @@ _KNOWN_OPTIONS = {"sharding_op", "tensor_idx"}
 class _File:
     """The stock reader's file, whose slices know where they are from."""
 
-    def __init__(self, stock: Any, path: Any) -> None:
+    def __init__(self, stock: Any, seen: Sighting) -> None:
         self._stock = stock
-        self._path = path
+        self._seen = seen
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_stock"), name)
@@ -39,9 +40,9 @@ class _File:
     @functools.cached_property
     def checkpoint(self) -> Checkpoint | None:
         try:
-            return open_beside(self._path, self._stock)
+            return self._seen.open()
         except Exception as error:
-            notes.left(notes.call_on("from_pretrained", self._path), error)
+            notes.left(notes.call_on("from_pretrained", self._seen.path), error)
             return None
 
     def get_slice(self, name: str) -> Any:
@@ -86,6 +87,14 @@ class _Load:
 _current: contextvars.ContextVar[_Load | None] = contextvars.ContextVar("load", default=None)
 
 
+def _outside_inference_mode(thread_pool: object) -> Any:
+    """A decorator, since the pool's threads make ordinary tensors whatever the caller's mode."""
+    torch = sys.modules["torch"]
+    if thread_pool is not None and torch.is_inference_mode_enabled():
+        return torch.inference_mode(False)
+    return lambda function: function
+
+
 def hook(module: ModuleType) -> None:
     loading = sys.modules.get("transformers.core_model_loading")
     if loading is None:
@@ -97,7 +106,8 @@ def hook(module: ModuleType) -> None:
         raise Declined("spawn_materialize no longer gives a function when it has no pool")
 
     def safe_open(filename: Any, *args: Any, **kwargs: Any) -> Any:
-        return _File(stock_open(filename, *args, **kwargs), filename)
+        seen = sight(filename)
+        return _File(stock_open(filename, *args, **kwargs), seen)
 
     @functools.wraps(stock_load)
     def load(model: Any, state_dict: Any, *args: Any, **kwargs: Any) -> Any:
@@ -126,10 +136,12 @@ def hook(module: ModuleType) -> None:
             return stock_spawn(thread_pool, tensor, device, dtype, *args, **more)
         if type(tensor) is _Slice:
             weights = current.weights(thread_pool)
+            as_the_pool = _outside_inference_mode(thread_pool)
+            promise = as_the_pool(weights.promise)
             if args or more.get("sharding_op") is not None or not more.keys() <= _KNOWN_OPTIONS:
                 weights.leave("they are sharded over ranks, or loaded in an unknown way")
-            elif take := weights.promise(tensor.checkpoint, tensor.name, device, dtype):
-                tensor.take = take
+            elif take := promise(tensor.checkpoint, tensor.name, device, dtype):
+                tensor.take = as_the_pool(take)
                 return stock_spawn(None, tensor, device, dtype, **more)
             tensor = tensor.stock
         job = stock_spawn(thread_pool, tensor, device, dtype, *args, **more)

@@ -1,7 +1,6 @@
 """What the hooks share that put a file's weights on a GPU in the place of mapped ones."""
 
 import functools
-import os
 import sys
 from collections import Counter
 from collections.abc import Callable
@@ -31,15 +30,6 @@ def gpu_of(device: object) -> str:
     if name.partition(":")[0] != "cuda" or sys.modules["torch"].version.cuda is None:
         raise Declined(f"the target is {name}, which is not an NVIDIA GPU")
     return name
-
-
-def open_beside(path: Any, stock_file: Any) -> Checkpoint:
-    """The file that the stock reader has open."""
-    # So that no name is taken for a URL.
-    checkpoint = Checkpoint(os.path.join(os.curdir, path))  # noqa: PTH118
-    if checkpoint.indices.keys() != set(stock_file.keys()):
-        raise Declined("the file was replaced while it was being opened")
-    return checkpoint
 
 
 class Weights:

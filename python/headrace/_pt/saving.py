@@ -21,7 +21,7 @@ from headrace._memory import Region, locate_memory, torch_stream
 from headrace._report import Report
 from headrace._request import Request
 from headrace._tensors.checkpoint import TORCH
-from headrace._tensors.saving import Save, stock_destination
+from headrace._tensors.saving import Save, check_not_held, stock_destination
 
 _PICKLE = "data.pkl"
 _MAX_ALIGNMENT = 32768
@@ -116,7 +116,7 @@ def _is_known_save(stock_save: Any) -> bool:
 
 
 @contextlib.contextmanager
-def _declining_without_a_driver() -> Iterator[None]:
+def _declining_without_crcs() -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -125,7 +125,7 @@ def _declining_without_a_driver() -> Iterator[None]:
         raise
 
 
-@_declining_without_a_driver()
+@_declining_without_crcs()
 def _writer(
     obj: object,
     f: object,
@@ -141,8 +141,9 @@ def _writer(
         raise Declined("the target is not a path")
     if not is_zip:
         raise Declined("the legacy format is asked for")
+    check_not_held(name)
     job = _prepare(obj, name, pickle_module, protocol, omits_byte_order, may_be_url)
-    return _declining_without_a_driver()(job.run)
+    return _declining_without_crcs()(job.run)
 
 
 def _prepare(
@@ -179,6 +180,7 @@ def _locate(storage: torch.UntypedStorage) -> Region:
     elif torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
         # It may be pinned, with a copy to it still queued.
         stream = 0 if torch.version.hip else torch_stream(torch, torch.cuda.current_device())
+        stream = stream if stream and storage.is_pinned() else 0
     else:
         stream = 0
     return storage, storage.data_ptr(), storage.nbytes(), stream

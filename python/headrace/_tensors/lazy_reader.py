@@ -1,7 +1,6 @@
 """Makes the mapped tensors of some safetensors files lazy, and does their reads."""
 
 import functools
-import os
 import weakref
 from collections import Counter
 from collections.abc import Iterable
@@ -13,10 +12,10 @@ from headrace._file_list import Path
 from headrace._memory import locate_memory
 from headrace._tensors.arrays import form_of, is_packed, is_plain
 from headrace._tensors.casts import casts_alike, has_nan
-from headrace._tensors.checkpoint import Checkpoint
 from headrace._tensors.dtypes import FRAMEWORK_NAMES
 from headrace._tensors.guessing import Guesser
 from headrace._tensors.lazy import Origin
+from headrace._tensors.mapped import sight
 from headrace._tensors.strides import Part, place_view
 
 # The most that is set aside for a copy which a read cannot make in place.
@@ -34,14 +33,6 @@ def _can_fill(target: Tensor, view: Tensor) -> bool:
     )
 
 
-def _identify(path: Path) -> tuple[int, int] | None:
-    try:
-        status = os.stat(path)  # noqa: PTH116
-    except OSError:
-        return None
-    return status.st_dev, status.st_ino
-
-
 class LazyReader:
     """For one of `ranks` processes that each load a share of the files. Thread-safe.
 
@@ -50,8 +41,7 @@ class LazyReader:
     """
 
     def __init__(self, paths: Iterable[Path], device: torch.device, ranks: int = 1) -> None:
-        identities = [(path, _identify(path)) for path in paths]
-        self._files = {Checkpoint(path): (path, identity) for path, identity in identities}
+        self._files = {seen.open(): seen for seen in map(sight, paths)}
         self._tensors = [
             (file, file.indices[name]) for file in self._files for name in sorted(file.names)
         ]
@@ -77,8 +67,7 @@ class LazyReader:
         if form_of(mapped) != stored_form or mapped.untyped_storage().resizable():
             return mapped
         # A file that has since been replaced is not the one that was mapped.
-        path, identity = self._files[file]
-        if not is_packed(mapped) or identity is None or _identify(path) != identity:
+        if not is_packed(mapped) or not self._files[file].is_current():
             return mapped
         origin = Origin(mapped, functools.partial(self._copy, place, mapped))
         self._origins.add(origin)

@@ -4,6 +4,7 @@ PyTorch gets 2 MiB at a time from CUDA for tensors of up to 1 MiB. That takes lo
 them does, and wastes up to a third of the memory.
 """
 
+import contextlib
 import weakref
 from collections.abc import Iterable
 from typing import Any
@@ -28,9 +29,10 @@ def _release(torch: Any, block: Any) -> None:
     if not block.is_cuda or not torch.cuda.is_initialized():
         return
     _unreleased.append(block)
-    while _unreleased and not torch.cuda.is_current_stream_capturing():
-        dropped = _unreleased.pop()
-        torch.cuda.synchronize(dropped.device)
+    with contextlib.suppress(IndexError):
+        while not torch.cuda.is_current_stream_capturing():
+            dropped = _unreleased.pop()
+            torch.cuda.synchronize(dropped.device)
 
 
 class PackingAllocator(TorchAllocator):

@@ -5,7 +5,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import fcntl
 import os
+import signal
 import stat
 from collections.abc import Mapping
 from typing import Any
@@ -31,6 +34,7 @@ NO_REPLACE = 4
 NO_SNAPSHOT = 8
 ONE_FILE = 16
 LEAST_PADDING = 32
+OWNER_ONLY = 64
 
 _MAX_LINKS = 40  # as in Linux
 
@@ -57,6 +61,38 @@ def stock_destination(path: Path) -> str:
     if not os.access(folder or ".", os.W_OK | os.X_OK, effective_ids=True):
         raise Declined("no file may be created in the folder")
     return name
+
+
+def check_not_held(path: str) -> None:
+    """Declines if a descriptor seems to await the save, as a NamedTemporaryFile's does.
+
+    A save by name must show through that, which a replacement would not.
+    """
+    try:
+        status = os.stat(path)
+        descriptors = map(int, os.listdir("/proc/self/fd"))
+    except (OSError, ValueError):
+        return
+    # Where a mount cannot tell, an empty file at least has nothing to lose.
+    if stat.S_ISREG(status.st_mode) and status.st_size == 0 and not _has_no_writer(path):
+        raise Declined("the file is empty, and some process may have it open for writing")
+    for each in descriptors:
+        with contextlib.suppress(OSError):  # it has been closed since
+            is_same = os.path.samestat(status, os.fstat(each))
+            if is_same and fcntl.fcntl(each, fcntl.F_GETFL) & os.O_ACCMODE != os.O_RDONLY:
+                raise Declined("the program has the file open for writing")
+
+
+def _has_no_writer(path: str) -> bool:
+    """Linux grants a read lease only if no process has the file open for writing."""
+    try:
+        with open(path, "rb") as file:
+            # The usual signal for a broken lease would end the process.
+            fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
+            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+    except OSError:
+        return False
+    return True
 
 
 def _check_replaceable(name: str) -> None:

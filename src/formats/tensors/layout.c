@@ -18,7 +18,8 @@
 #define MIN_BLOCK_ALIGNED_DATA (4 * HR_MIB)
 
 #define CONTENTS_FLAGS                                                                             \
-    (HR_NO_SYNC | HR_MAKE_FOLDERS | HR_NO_REPLACE | HR_NO_SNAPSHOT | HR_ONE_FILE | HR_LEAST_PADDING)
+    (HR_NO_SYNC | HR_MAKE_FOLDERS | HR_NO_REPLACE | HR_NO_SNAPSHOT | HR_ONE_FILE |                 \
+     HR_LEAST_PADDING | HR_OWNER_ONLY)
 #define TENSOR_FLAGS (HR_FORTRAN_ORDER | HR_BIG_ENDIAN)
 
 int hr_contents_copy(const hr_contents *given, hr_contents *contents)
