@@ -191,23 +191,8 @@ static bool parse_view(PyObject *view, hr_tensor *tensor)
     if (!PyArg_ParseTuple(view, "ssO!K", &tensor->name, &dtype, &PyTuple_Type, &sizes, &offset)) {
         return false;
     }
-    int number = 0;
-    while (number < HR_DTYPE_OTHER && strcmp(hr_dtype_name(number), dtype) != 0) {
-        number++;
-    }
-    tensor->dtype = (hr_dtype)number;
     tensor->offset = offset;
-    tensor->rank = (size_t)PyTuple_Size(sizes);
-    int64_t *shape = PyMem_Calloc(tensor->rank + 1, sizeof *shape);
-    tensor->shape = shape;
-    if (shape == NULL) {
-        PyErr_NoMemory();
-        return false;
-    }
-    for (size_t i = 0; i < tensor->rank && !PyErr_Occurred(); i++) {
-        shape[i] = PyLong_AsLongLong(PyTuple_GetItem(sizes, (Py_ssize_t)i));
-    }
-    return !PyErr_Occurred();
+    return parse_form(dtype, sizes, tensor);
 }
 
 static PyObject *view_checkpoint(PyObject *module, PyObject *arguments)

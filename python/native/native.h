@@ -96,6 +96,9 @@ struct call {
 
 bool parse_region(PyObject *region, struct call *call);
 
+/* Sets the dtype, and the shape from a tuple. The caller frees that, also after a failure. */
+bool parse_form(const char *dtype, PyObject *tuple, hr_tensor *tensor);
+
 /* Whether this is the thread that runs signal handlers and the exit. It needs no GIL. */
 bool is_main_thread(void);
 

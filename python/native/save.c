@@ -12,8 +12,14 @@ static void free_contents(const hr_contents *contents)
     PyMem_Free((void *)contents->metadata);
 }
 
-static bool parse_shape(PyObject *tuple, hr_tensor *tensor)
+bool parse_form(const char *dtype, PyObject *tuple, hr_tensor *tensor)
 {
+    /* Past the last if there is none of that name, which the library then refuses. */
+    int number = 0;
+    while (hr_dtype_name(number) != NULL && strcmp(hr_dtype_name(number), dtype) != 0) {
+        number++;
+    }
+    tensor->dtype = (hr_dtype)number;
     tensor->rank = (size_t)PyTuple_Size(tuple);
     int64_t *shape = PyMem_Calloc(tensor->rank + 1, sizeof *shape);
     tensor->shape = shape;
@@ -25,16 +31,6 @@ static bool parse_shape(PyObject *tuple, hr_tensor *tensor)
         shape[i] = PyLong_AsLongLong(PyTuple_GetItem(tuple, (Py_ssize_t)i));
     }
     return !PyErr_Occurred();
-}
-
-/* Past the last if there is none of that name, which the save then refuses. */
-static hr_dtype dtype_named(const char *name)
-{
-    int dtype = 0;
-    while (hr_dtype_name(dtype) != NULL && strcmp(hr_dtype_name(dtype), name) != 0) {
-        dtype++;
-    }
-    return (hr_dtype)dtype;
 }
 
 /* Its strings stay the tuple's. */
@@ -51,12 +47,11 @@ static bool parse_tensor(PyObject *tuple, hr_tensor *tensor)
         return false;
     }
     tensor->size = sizeof *tensor;
-    tensor->dtype = dtype_named(dtype);
     tensor->flags = flags;
     tensor->data = place.address;
     tensor->nbytes = place.size;
     tensor->stream = place.options.stream;
-    return parse_shape(shape, tensor);
+    return parse_form(dtype, shape, tensor);
 }
 
 /* `pairs` is None or a tuple. */

@@ -90,6 +90,7 @@ def _has_no_writer(path: str) -> bool:
             # The usual signal for a broken lease would end the process.
             fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
             fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_UNLCK)
     except OSError:
         return False
     return True
