@@ -2,7 +2,7 @@
  * Checkpoints: safetensors files, their sharded indexes, .npy and .pt. Ordering and completion are
  * as in io.h, but nothing here can be stream-ordered. With four threads or fewer, a safetensors
  * load of 64 MiB or more pins on the fly, and so waits for all work on its GPU. That work must not
- * wait for the load, unless pin_limit is set to 1MiB, which makes every load copy.
+ * wait for the load, unless it has HR_NO_PINNING or pin_limit is 1MiB, which make it copy.
  *
  * Names and metadata are UTF-8, in which the bytes C0 80 stand for U+0000.
  */
@@ -162,6 +162,8 @@ typedef struct hr_selection {
 
 /* For a read: leave HR_BIG_ENDIAN data as it is. Otherwise it arrives little-endian. */
 #define HR_KEEP_BYTE_ORDER 0x1U
+/* For a read: its call copies on few threads too, unless the setting `prefer` is low_cpu. */
+#define HR_NO_PINNING 0x2U
 
 /* The caller owns it, and starts it with HR_TENSOR_READ_INIT. */
 typedef struct hr_tensor_read {
@@ -205,8 +207,7 @@ HR_API int hr_submit_read_tensors(hr_checkpoint *checkpoint, const hr_tensor_rea
  * With a max_shard_size it gives -EINVAL.
  */
 #define HR_ONE_FILE 0x10U
-/* For a save: write the stock writer's bytes, in its order and with no padding to a disk's block.
- */
+/* For a save: write the stock writer's bytes, in its order and not padded to a disk's block. */
 #define HR_LEAST_PADDING 0x20U
 /* For a save to a disk: only the owner may use the new files, whatever the old ones allowed. */
 #define HR_OWNER_ONLY 0x40U

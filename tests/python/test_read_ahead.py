@@ -14,7 +14,7 @@ import headrace
 from checkpoints import bytes_of, write_safetensors
 from driver import has_real_gpu
 from headrace import safetensors
-from headrace._tensors import loops, packing
+from headrace._tensors import loops, mapped, packing
 from headrace._tensors.checkpoint import Checkpoint
 from headrace._tensors.frameworks import Allocator
 from headrace._tensors.read_ahead import ReadAhead, Wanted
@@ -190,3 +190,17 @@ def test_many_small_tensors_are_packed_and_outlast_another_streams_work(tmp_path
 
     own = safetensors.load_file(tmp_path / "f", pack_small=False)["t7"]
     assert own.untyped_storage().resizable()
+
+
+def test_a_load_that_stands_in_for_a_mapping_does_not_pin_on_few_cores(tmp_path, cuda):
+    size = 96 * MIB
+    contents = write_safetensors(tmp_path / "f", {"a": ("U8", [size])})
+    array = cuda.array(bytes(size))
+    reads = [(0, array.address, size, 0, None)]
+    with headrace.override(threads=1):
+        ours = mapped.sight(tmp_path / "f").open()
+        assert (
+            ours.read(reads).routes == ours.submit(reads, []).result().routes == {"buffered": size}
+        )
+        assert array.tobytes() == contents["a"]
+        assert "resident" in Checkpoint(tmp_path / "f").read(reads).routes

@@ -32,6 +32,7 @@ TORCH = 3
 FORTRAN_ORDER = 1
 BIG_ENDIAN = 2
 KEEP_BYTE_ORDER = 1
+NO_PINNING = 2
 
 # The tensor's index, the address, the capacity, the stream and the selection.
 Read = tuple[int, int, int, int, tuple[Axis, ...] | None]
@@ -47,6 +48,9 @@ class NoSuchTensorError(FormatError, KeyError):
 
 class Checkpoint:
     """Its files stay open until the last reference to it is gone. Thread-safe."""
+
+    read_flags = 0
+    """Every read has these."""
 
     def __init__(
         self,
@@ -107,16 +111,16 @@ class Checkpoint:
     def read(
         self, reads: list[Read], progress: Callable[[int], object] | None = None, flags: int = 0
     ) -> Report:
-        override = current_override.get()
+        override, flags = current_override.get(), flags | self.read_flags
         return Report(
             *_native.read_tensors(self._handle, self.path, reads, flags, override, progress, None)
         )
 
     def submit(self, reads: list[Read], arrays: list[Any]) -> Request:
         """The request keeps the arrays alive."""
-        override = current_override.get()
+        override, flags, memory = current_override.get(), self.read_flags, tuple(arrays)
         return Request(
-            _native.read_tensors(self._handle, self.path, reads, 0, override, None, tuple(arrays))
+            _native.read_tensors(self._handle, self.path, reads, flags, override, None, memory)
         )
 
     def read_bytes(self, indices: Sequence[int]) -> tuple[list[bytes], Report]:

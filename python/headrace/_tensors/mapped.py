@@ -4,7 +4,7 @@ import os
 from typing import Any, NamedTuple
 
 from headrace._errors import Declined
-from headrace._tensors.checkpoint import Checkpoint
+from headrace._tensors.checkpoint import NO_PINNING, Checkpoint
 
 
 class Sighting(NamedTuple):
@@ -20,6 +20,8 @@ class Sighting(NamedTuple):
         checkpoint = Checkpoint(self.path)
         if not self.is_current():
             raise Declined("the file has been replaced since it was mapped")
+        # Unpinning waits for all work on the GPU, which the other library's loads never do.
+        checkpoint.read_flags = NO_PINNING
         return checkpoint
 
 

@@ -176,7 +176,7 @@ static int read_headers(struct hr_candidate *candidate, const char *path)
     }
     candidate->modified = hr_file_modified(file);
     candidate->is_index = candidate->format->has_index && hr_is_index_name(file->path);
-    checkpoint->is_model = !candidate->format->has_one_tensor;
+    checkpoint->is_model = candidate->format->has_index;
     checkpoint->is_sharded = candidate->is_index;
     if (!candidate->is_index) {
         rc = candidate->format->read(checkpoint, file);

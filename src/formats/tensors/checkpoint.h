@@ -20,7 +20,7 @@ struct hr_checkpoint {
     bool has_metadata;
     struct hr_entry **by_name;
     uint64_t size; /* of all its files */
-    bool is_model; /* as opposed to one array, which is usually data for a running GPU */
+    bool is_model; /* a .npy or .pt file may well be data for a running GPU */
     bool is_sharded;
     bool lacks_shards;
     char warning[640];

@@ -19,6 +19,7 @@ struct read {
 
 struct load {
     hr_checkpoint *checkpoint;
+    bool may_pin;
     size_t count;
     struct read reads[];
 };
@@ -103,19 +104,21 @@ static int accept_load(struct hr_call *call, hr_checkpoint *checkpoint, const hr
     }
     *accepted = load;
     load->checkpoint = hr_checkpoint_retain(checkpoint);
+    load->may_pin = checkpoint->is_model;
     while (load->count < count) {
         hr_tensor_read given;
         int rc = hr_sized_read_at(&hr_sized_tensor_read, reads, load->count, &given);
         if (rc < 0) {
             return rc;
         }
-        if ((given.flags & ~(uint64_t)HR_KEEP_BYTE_ORDER) != 0) {
+        if ((given.flags & ~(uint64_t)(HR_KEEP_BYTE_ORDER | HR_NO_PINNING)) != 0) {
             return hr_fail_argument("a read has an unknown flag");
         }
         if (given.index >= checkpoint->entries.count) {
             return hr_fail_argument("there is no tensor %zu; it has %zu", given.index,
                                     checkpoint->entries.count);
         }
+        load->may_pin = load->may_pin && (given.flags & HR_NO_PINNING) == 0;
         struct read *read = &load->reads[load->count++];
         read->entry = &hr_checkpoint_entries(checkpoint)[given.index];
         rc = accept_read(call, &given, is_submit, read);
@@ -148,7 +151,7 @@ static int move_all(struct hr_call *call, const struct load *load)
     struct hr_extent_batch batch = {.call = call,
                                     .extents = {.path = load->checkpoint->path,
                                                 .has_tensors = true,
-                                                .is_model = load->checkpoint->is_model,
+                                                .is_model = load->may_pin,
                                                 .working_set = load->checkpoint->size}};
     int rc = 0;
     for (const struct read *read = load->reads; rc == 0 && read < load->reads + load->count;

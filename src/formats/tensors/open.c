@@ -283,7 +283,6 @@ int hr_checkpoint_open_archives(const char *path, const int64_t *offsets, const 
     }
     struct hr_call call;
     hr_file *file = NULL;
-    checkpoint->is_model = true;
     checkpoint->opening = &call;
     int rc = hr_call_begin(&call, HR_READ, options);
     rc = rc != 0 ? rc : hr_checkpoint_add_file(checkpoint, path, &file);
