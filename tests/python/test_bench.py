@@ -105,6 +105,14 @@ def test_the_loads_on_few_cores_in_shards_and_in_slices_run_on_the_host(tmp_path
     }
 
 
+def test_the_comparison_of_a_pytorch_program_runs_on_the_host(tmp_path):
+    out = tmp_path / "out.json"
+    options = ["--device=cpu", "--shrink=32", "--repeats=1", f"--dir={tmp_path}", f"--out={out}"]
+    command = [sys.executable, ROOT / "bench/compare_frameworks.py", *options, "--parts=torch.load"]
+    subprocess.run(command, check=True)
+    assert json.loads(out.read_text())["torch.load"].keys() == {"Stock", "headrace run"}
+
+
 def test_the_comparison_of_csv_readers_runs_on_the_host(tmp_path):
     out = tmp_path / "out.json"
     options = ["--device=cpu", "--shrink=3000", "--repeats=1", f"--dir={tmp_path}", f"--out={out}"]
