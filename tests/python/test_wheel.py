@@ -180,8 +180,9 @@ def test_an_extra_brings_each_package_that_a_module_imports(target):
     (installed,) = importlib.metadata.distributions(path=[str(target)])
     assert [each for each in installed.requires if "extra ==" not in each] == ["tqdm>=4.60"]
     offered = {re.match(r"[\w-]+", requirement)[0] for requirement in installed.requires}
+    for_run = {source.stem for source in target.glob("headrace/_run/*.py")}
     # Zarr brings numcodecs.
-    assert imported - sys.stdlib_module_names - offered == {"headrace", "numcodecs"}
+    assert imported - sys.stdlib_module_names - offered - for_run == {"headrace", "numcodecs"}
     page = (ROOT / "docs/install.md").read_text()
     for extra in installed.metadata.get_all("Provides-Extra"):
         assert f"| `{extra}` |" in page

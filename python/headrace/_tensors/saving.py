@@ -1,7 +1,7 @@
 """Describes arrays to the C library, and has it save them."""
 
 # pathlib drops a final slash and spoils URLs, which changes what a path means.
-# ruff: noqa: PTH112, PTH114, PTH115, PTH116, PTH118, PTH120
+# ruff: noqa: PTH112, PTH114, PTH115, PTH116, PTH118, PTH120, PTH123, PTH208
 
 from __future__ import annotations
 
