@@ -9,6 +9,7 @@ import torch
 
 from checkpoints import bytes_of
 from headrace._hooks import diffusers, notes, patching, safetensors, watcher, weights
+from headrace._hooks import torch as torch_hooks
 
 HAS_GPU = torch.cuda.is_available()
 DEVICE = "cuda:0" if HAS_GPU else "cpu"
@@ -35,11 +36,12 @@ def _find(target):
 
 
 @contextlib.contextmanager
-def hooked(*libraries, serves_host=not HAS_GPU):
+def hooked(*libraries, serves_host=not HAS_GPU, smallest_load=0):
     """Gives a function for what they have said. Without a GPU, the host stands in for one."""
     with contextlib.ExitStack() as stack:
         said = io.StringIO()
         stack.enter_context(mock.patch.object(notes, "_say", lambda text: print(text, file=said)))
+        stack.enter_context(mock.patch.object(torch_hooks, "_SMALLEST_LOAD", smallest_load))
         for module in (diffusers, safetensors, weights) if serves_host else ():
             stack.enter_context(mock.patch.object(module, "gpu_of", _any_device))
         for name, (library, function) in watcher.HOOKS.items():

@@ -1,8 +1,10 @@
 """The safetensors package, torch.load and torch.save under the hooks, beside the stock calls."""
 
+import inspect
 import io
 import os
 import pickle
+import re
 import tempfile
 import warnings
 
@@ -12,6 +14,7 @@ import safetensors.numpy
 import safetensors.torch
 import torch
 
+import headrace
 from checkpoints import BITS, write_safetensors
 from driver import run_on_own_mount
 from hooks import DEVICE, describe, files_in, hooked
@@ -218,6 +221,30 @@ def test_a_cut_torch_file_gives_the_stock_type_of_error(tmp_path, length):
     torch.save(tensors(), tmp_path / "f")
     os.truncate(tmp_path / "f", length)
     kind, _ = outcome(lambda: torch.load(tmp_path / "f"))
-    with hooked("torch"), pytest.raises(kind) as error:
-        torch.load(tmp_path / "f")
-    assert (str(tmp_path / "f") in str(error.value)) == (length > 3)
+    for smallest_load in (0, 1 << 20):
+        # The pattern is matched against the error's notes too.
+        match = re.escape(f"cannot open '{tmp_path}/f'")
+        with hooked("torch", smallest_load=smallest_load), pytest.raises(kind, match=match):
+            torch.load(tmp_path / "f")
+
+
+def test_hooks_have_the_stock_parameters_however_a_program_looks():
+    def parameters():
+        functions = torch.load, torch.save, safetensors.torch.save_file
+        specs = [inspect.getfullargspec(function) for function in functions]
+        return specs, "weights_only" in torch.load.__code__.co_varnames, outcome(torch.load)
+
+    expected = parameters()
+    with hooked("torch", "safetensors"):
+        assert parameters() == expected
+
+
+@pytest.mark.parametrize("is_hooked", [False, True])
+def test_a_save_that_is_left_to_torch_follows_a_submitted_one(tmp_path, is_hooked):
+    torch.save(0, tmp_path / "f")
+    request = headrace.torch.submit_save(torch.ones(1 << 24), tmp_path / "f")
+    with hooked("torch"):
+        save = torch.save if is_hooked else headrace.torch.save
+        save(2, tmp_path / "f", _use_new_zipfile_serialization=False)
+    request.result()
+    assert torch.load(tmp_path / "f", weights_only=False) == 2

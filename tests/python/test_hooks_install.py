@@ -103,7 +103,7 @@ def test_the_real_libraries_are_all_served_under_run(tmp_path):
     script = """
         import torch
         from transformers import AutoModel, BertConfig
-        model = AutoModel.from_config(BertConfig(hidden_size=24, num_hidden_layers=1))
+        model = AutoModel.from_config(BertConfig(hidden_size=48, num_hidden_layers=1))
         model.save_pretrained("model")
         torch.save(model.state_dict(), "state.pt")
         torch.load("state.pt")

@@ -119,12 +119,15 @@ def test_what_the_user_may_not_write_is_declined(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     tmp_path.chmod(0o777)
     (tmp_path / "closed").mkdir(0o555)
+    (tmp_path / "box").mkdir()
+    (tmp_path / "box").chmod(0o333)
     (tmp_path / "kept").touch(0o444)
     user = os.geteuid()
     os.seteuid(user or 65534)
     try:
         assert stock_destination("new") == "new"
-        for name, reason in (("closed/new", "be created"), ("kept", "be written")):
+        reasons = {"closed/new": "be created", "box/new": "be listed", "kept": "be written"}
+        for name, reason in reasons.items():
             with pytest.raises(Declined, match=reason):
                 stock_destination(name)
     finally:

@@ -1,9 +1,10 @@
 """Checks a hook's target, and puts the hook in its place."""
 
 import contextlib
+import functools
 import inspect
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
 
@@ -19,6 +20,20 @@ def target(module: ModuleType, name: str, *parameters: str) -> Any:
     if found != parameters:
         raise Declined(f"{module.__name__}.{name} no longer takes {', '.join(parameters)}")
     return function
+
+
+def posing_as(stock: Any, function: Callable[..., Any]) -> Any:
+    """A function with the very parameters of `stock`, which passes them all to `function`.
+
+    functools.wraps would not do: programs look for an option in `torch.load.__code__.co_varnames`.
+    """
+    parameters = inspect.signature(stock, follow_wrapped=False).parameters.values()
+    bare = [inspect.Parameter(each.name, each.kind) for each in parameters]
+    passed = [f"{p}={p}" if p.kind is p.KEYWORD_ONLY else str(p) for p in bare]
+    source = f"lambda {str(inspect.Signature(bare))[1:-1]}: _function({', '.join(passed)})"
+    poser = eval(source, {"_function": function})
+    poser.__defaults__, poser.__kwdefaults__ = stock.__defaults__, stock.__kwdefaults__
+    return functools.update_wrapper(poser, stock)
 
 
 def replace_everywhere(*pairs: tuple[object, object]) -> None:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Self
 
 from headrace._errors import Declined
 from headrace._hooks import notes
-from headrace._hooks.patching import failing_as, replace_everywhere, target
+from headrace._hooks.patching import failing_as, posing_as, replace_everywhere, target
 from headrace._hooks.weights import gpu_of
 from headrace._report import Report, combine
 from headrace._tensors import indexing
@@ -201,7 +201,6 @@ def hook_saving(module: ModuleType) -> None:
         flags = ONE_FILE | LEAST_PADDING | (OWNER_ONLY if habits().is_private else 0)
         return Save.of_safetensors(tensors, path, metadata, flags)
 
-    @functools.wraps(stock)
     def save_file(*args: Any, **kwargs: Any) -> Any:
         filename: Any = args[1] if len(args) > 1 else kwargs.get("filename")
         what = notes.call_on("safetensors.torch.save_file", filename)
@@ -217,4 +216,4 @@ def hook_saving(module: ModuleType) -> None:
                 notes.left(what, error)
         return stock(*args, **kwargs)
 
-    replace_everywhere((stock, save_file))
+    replace_everywhere((stock, posing_as(stock, save_file)))

@@ -32,7 +32,8 @@ _OPENER = "_open_zipfile_reader"
 _UNNEEDED_METHODS = {"get_record_offset", "get_record_header_offset", "get_record_offset_no_read"}
 # A function may move each storage off the host, and then the stock code holds only one there.
 _CAP_FOR_FUNCTIONS = 256 << 20
-# A storage costs microseconds more than in torch, which a small one on the host does not repay.
+# A storage costs microseconds more than in torch, which a small one repays only if it goes to a
+# GPU that need not be looked up in the pickle.
 _MANY_STORAGES = 256
 _SMALL_STORAGE = 32 << 10
 
@@ -187,12 +188,13 @@ def serve_load(
     _check_torch(stock_load)
     records = _open(f)
     _check_archive(records)
+    sizes = records.storage_sizes()
+    is_small = len(sizes) >= _MANY_STORAGES and sum(sizes.values()) < len(sizes) * _SMALL_STORAGE
+    if is_small and not str(map_location).startswith("cuda"):
+        raise Declined("torch is as fast with many small storages")
     devices = _devices(records, map_location)
     if _wants_mmap(mmap) and (not devices or "cpu" in devices.values()):
         raise Declined("torch maps the storages that stay on the CPU")
-    is_small = sum(records.storage_sizes().values()) < len(devices) * _SMALL_STORAGE
-    if is_small and len(devices) >= _MANY_STORAGES and set(devices.values()) == {"cpu"}:
-        raise Declined("torch is as fast with many small storages on the CPU")
     try:
         records.plan(devices, _CAP_FOR_FUNCTIONS if callable(map_location) else math.inf)
     except (Error, ValueError) as error:

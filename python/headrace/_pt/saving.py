@@ -39,6 +39,20 @@ _KNOWN_OPTIONS = {"save.compute_crc32", "save.storage_alignment", "save.use_pinn
 # Most of what is pickled, about which it saves time not to ask torch.
 _NEVER_STORAGES = frozenset({bool, int, str, tuple, type, FunctionType, OrderedDict})
 
+# The latest submitted save to each file. It ends after the earlier ones.
+_submitted: dict[str, Request] = {}
+os.register_at_fork(after_in_child=_submitted.clear)
+
+
+def wait_for_submitted(f: Any) -> None:
+    """Before torch writes to a path itself, or an older submitted save would replace its file."""
+    if _submitted and isinstance(f, str | os.PathLike):
+        request = _submitted.get(os.path.realpath(f))
+        # Its error is its submitter's.
+        with contextlib.suppress(Exception):
+            if request is not None:
+                request.result()
+
 
 def prepare_save(
     stock_save: Callable[..., None], obj: object, f: object, *args: Any, **kwargs: Any
@@ -79,6 +93,7 @@ def save(
     except Declined as reason:
         if isinstance(f, str) and _native.is_url(f):
             raise _refusal(f, reason) from None
+    wait_for_submitted(f)
     inspect.unwrap(torch.save)(obj, f, pickle_module, pickle_protocol, *form)
     return None
 
@@ -93,13 +108,21 @@ def submit_save(
 
     The object may then change at once. The snapshot is as for safetensors.submit_save. Thread-safe.
 
-    Raises what save does, and ValueError for what that would leave to torch.
+    Raises what save does, FileNotFoundError for a missing folder, and ValueError for what else save
+    would leave to torch.
     """
     name = os.fsdecode(path)
     try:
-        return _prepare(obj, name, pickle_module, pickle_protocol, False, True).submit()
+        request = _prepare(obj, name, pickle_module, pickle_protocol, False, True).submit()
     except Declined as reason:
+        if not _native.is_url(name):
+            os.stat(os.path.dirname(name) or os.curdir)  # noqa: PTH116, PTH120
         raise _refusal(name, reason) from None
+    for file, earlier in list(_submitted.items()):
+        if earlier.done() and _submitted.get(file) is earlier:
+            _submitted.pop(file, None)
+    _submitted[os.path.realpath(name)] = request
+    return request
 
 
 def _refusal(name: str, reason: Declined) -> ValueError:

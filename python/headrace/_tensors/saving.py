@@ -58,8 +58,8 @@ def stock_destination(path: Path) -> str:
     folder, file = os.path.split(name)
     if not file or not os.path.isdir(folder or "."):
         raise Declined("the path names no file in a folder that exists")
-    if not os.access(folder or ".", os.W_OK | os.X_OK, effective_ids=True):
-        raise Declined("no file may be created in the folder")
+    if not os.access(folder or ".", os.R_OK | os.W_OK | os.X_OK, effective_ids=True):
+        raise Declined("no file may be created in the folder, or it may not be listed")
     return name
 
 
