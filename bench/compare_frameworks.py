@@ -24,10 +24,9 @@ import torch
 import contestants
 import framework_inputs
 from measure import Results, interleave, print_table, time_move
-from rig import MIB, scratch_folder
+from rig import MIB, UNDER_HEADRACE, scratch_folder
 
 _PROGRAM = Path(__file__).with_name("unchanged") / "frameworks.py"
-_UNDER_HEADRACE = sys.executable, "-m", "headrace", "run", "--"
 
 # The program's call, and the file that it is given.
 _LOADS = {
@@ -57,7 +56,7 @@ class Comparison:
                     text=True,
                 )
             )
-            for name, prefix in {"Stock": (), "headrace run": _UNDER_HEADRACE}.items()
+            for name, prefix in {"Stock": (), "headrace run": UNDER_HEADRACE}.items()
         }
 
     def ask(self, who: str, call: str, source: Path, target: Path = Path()) -> Any:

@@ -12,7 +12,6 @@ import json
 import os
 import select
 import shlex
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -26,11 +25,9 @@ from typing import NamedTuple
 import program_inputs
 from measure import Result, interleave
 from program_inputs import Input
-from rig import Device, scratch_folder
+from rig import HEADRACE, UNDER_HEADRACE, Device, scratch_folder
 
 _PROGRAMS = Path(__file__).with_name("unchanged").absolute()
-_SEARCH_PATH = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-_HEADRACE = shutil.which("headrace", path=_SEARCH_PATH) or "headrace"
 _THREADS = "KVIKIO_NTHREADS=16"
 _POOL = "--pool=24"
 _PATIENCE_SECONDS = 25
@@ -116,7 +113,7 @@ class Program:
 
     def bytes_through_headrace(self) -> int:
         """A process that has moved none has no counters."""
-        command = [_HEADRACE, "stats", str(self.process.pid), "--json"]
+        command = [HEADRACE, "stats", str(self.process.pid), "--json"]
         done = subprocess.run(command, capture_output=True, check=False)
         rows = json.loads(done.stdout)["rows"] if done.returncode == 0 else []
         return sum(row["nbytes"] for row in rows)
@@ -132,7 +129,7 @@ class Outcome:
 
 
 def _compare(case: Case, given: Input, variants: list[str], repeats: int) -> dict[str, Outcome]:
-    under = [_HEADRACE, "run", "--"]
+    under = list(UNDER_HEADRACE)
     prefixes = {"Alone": [], "headrace run": under}
     if case.takes_variants:
         prefixes |= {f"headrace run, {text}": [*shlex.split(text), *under] for text in variants}

@@ -8,7 +8,6 @@ import contextlib
 import dataclasses
 import json
 import os
-import shutil
 import subprocess
 import sys
 import time
@@ -17,20 +16,17 @@ from pathlib import Path
 
 import contestants
 from measure import interleave, print_table, time_move
-from rig import MIB, Device, scratch_folder, write_random_file
+from rig import HEADRACE, MIB, UNDER_HEADRACE, Device, scratch_folder, write_random_file
 
 _PROGRAMS = Path(__file__).with_name("unchanged")
-_SEARCH_PATH = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-_HEADRACE = shutil.which("headrace", path=_SEARCH_PATH) or "headrace"
-_UNDER_HEADRACE = (_HEADRACE, "run", "--")
 _THREADS = f"KVIKIO_NTHREADS={len(os.sched_getaffinity(0))}"
 
 _FIELD = {
     "KvikIO script": ((), "kvikio_read.py"),
     f"KvikIO script, {_THREADS}": (("env", _THREADS), "kvikio_read.py"),
-    "KvikIO script, headrace run": (_UNDER_HEADRACE, "kvikio_read.py"),
+    "KvikIO script, headrace run": (UNDER_HEADRACE, "kvikio_read.py"),
     "torch.cuda.gds": ((), "torch_gds.py"),
-    "torch.cuda.gds, headrace run": (_UNDER_HEADRACE, "torch_gds.py"),
+    "torch.cuda.gds, headrace run": (UNDER_HEADRACE, "torch_gds.py"),
 }
 
 
@@ -87,9 +83,9 @@ def _compare(device: Device, path: Path, repeats: int, stack: contextlib.ExitSta
     results = interleave(expected.size, timers, lambda _, timer: (timer(), 0), repeats)
     print_table(f"Open, read {expected.size // MIB} MiB from the page cache, and close", results)
     for name, program in programs.items():
-        if _FIELD[name][0] == _UNDER_HEADRACE:
+        if _FIELD[name][0] == UNDER_HEADRACE:
             print(f"\n### headrace stats: {name}\n", flush=True)
-            subprocess.run([_HEADRACE, "stats", str(program.process.pid)], check=True)
+            subprocess.run([HEADRACE, "stats", str(program.process.pid)], check=True)
     return {"Machine": device.name, "First reads": firsts, "Reads": results}
 
 

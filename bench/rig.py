@@ -4,6 +4,8 @@ import contextlib
 import ctypes
 import mmap
 import os
+import shutil
+import sys
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +18,10 @@ KIB = 1 << 10
 MIB = 1 << 20
 GIB = 1 << 30
 _PIECE = 64 * MIB
+
+_SEARCH_PATH = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+HEADRACE = shutil.which("headrace", path=_SEARCH_PATH) or "headrace"
+UNDER_HEADRACE = (HEADRACE, "run", "--")
 
 
 class Device:

@@ -66,6 +66,13 @@ class Request:
         return _native.request_result(self._handle, math.inf if timeout is None else timeout)
 
 
+def abandon(request: Request) -> None:
+    """Stop a read that nobody will ask for, wait for it, and ignore any error."""
+    request.cancel()
+    with contextlib.suppress(Exception):
+        request.result()
+
+
 class RangesRequest(Request):
     """A submitted transfer of ranges."""
 

@@ -11,6 +11,19 @@ from typing import Any
 from headrace._errors import Declined, Error
 
 
+class StandIn:
+    """Takes the place of a library's object, which answers whatever a subclass does not."""
+
+    __slots__ = ("stock",)
+
+    def __init__(self, stock: Any) -> None:
+        self.stock = stock
+
+    def __getattr__(self, name: str) -> Any:
+        # A copy that is still being made has no `stock`, and must not ask for it without end.
+        return getattr(object.__getattribute__(self, "stock"), name)
+
+
 def target(module: ModuleType, name: str, *parameters: str) -> Any:
     """The module's function of that name. Declines unless it has these parameters, in order."""
     function = getattr(module, name, None)

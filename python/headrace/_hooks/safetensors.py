@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Self
 
 from headrace._errors import Declined
 from headrace._hooks import notes
-from headrace._hooks.patching import failing_as, posing_as, replace_everywhere, target
+from headrace._hooks.patching import StandIn, failing_as, posing_as, replace_everywhere, target
 from headrace._hooks.weights import gpu_of
 from headrace._report import Report, combine
 from headrace._tensors import indexing
@@ -33,31 +33,28 @@ from headrace._tensors.saving import (
 )
 
 
-class _File:
+class _File(StandIn):
     """An open file that reads into a GPU. The stock one answers all else, and raises the errors."""
 
     def __init__(self, stock: Any, what: str, checkpoint: Checkpoint, allocator: Allocator) -> None:
-        self._stock = stock
+        super().__init__(stock)
         self._what = what
         self._allocator = allocator
         self._reader: LoopReader | None = LoopReader(checkpoint, allocator)
         self._total = combine([], 0)
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(object.__getattribute__(self, "_stock"), name)
-
     def __dir__(self) -> list[str]:
-        return dir(self._stock)
+        return dir(self.stock)
 
     def __enter__(self) -> Self:
-        self._stock.__enter__()
+        self.stock.__enter__()
         return self
 
     def __exit__(self, *exception: object) -> None:
         reader, self._reader = self._reader, None
         if reader is not None:
             reader.close()
-        self._stock.__exit__(*exception)
+        self.stock.__exit__(*exception)
         self.__del__()
 
     def __del__(self) -> None:
@@ -68,21 +65,21 @@ class _File:
     def get_tensor(self, name: str) -> Any:
         return self.serve(
             lambda reader: reader.read(reader.checkpoint.index_of(name)),
-            lambda: self._stock.get_tensor(name),
+            lambda: self.stock.get_tensor(name),
         )
 
     def get_tensors(self, *args: Any, **kwargs: Any) -> Any:
         def read(reader: LoopReader) -> tuple[Any, Report]:
             if args or kwargs:
                 raise Declined("get_tensors has arguments that Headrace does not know")
-            indices = list(map(reader.checkpoint.index_of, self._stock.offset_keys()))
+            indices = list(map(reader.checkpoint.index_of, self.stock.offset_keys()))
             batches = BatchReader(reader.checkpoint, indices, self._allocator, False)
             return dict(iter(batches)), batches.report()
 
-        return self.serve(read, lambda: self._stock.get_tensors(*args, **kwargs))
+        return self.serve(read, lambda: self.stock.get_tensors(*args, **kwargs))
 
     def get_slice(self, name: str) -> Any:
-        return _Slice(self._stock.get_slice(name), self, name)
+        return _Slice(self.stock.get_slice(name), self, name)
 
     def read_part(self, reader: LoopReader, name: str, key: object) -> tuple[Any, Report]:
         checkpoint = reader.checkpoint
@@ -110,18 +107,15 @@ class _File:
         return stock()
 
 
-class _Slice:
+class _Slice(StandIn):
     def __init__(self, stock: Any, file: _File, name: str) -> None:
-        self._stock = stock
+        super().__init__(stock)
         self._file = file
         self._name = name
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(object.__getattribute__(self, "_stock"), name)
-
     def __getitem__(self, key: object) -> Any:
         return self._file.serve(
-            lambda reader: self._file.read_part(reader, self._name, key), lambda: self._stock[key]
+            lambda reader: self._file.read_part(reader, self._name, key), lambda: self.stock[key]
         )
 
 

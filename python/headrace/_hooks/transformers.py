@@ -13,7 +13,7 @@ from typing import Any
 
 from headrace._errors import Declined
 from headrace._hooks import notes
-from headrace._hooks.patching import replace_everywhere, target
+from headrace._hooks.patching import StandIn, replace_everywhere, target
 from headrace._hooks.weights import Weights
 from headrace._tensors.checkpoint import Checkpoint
 from headrace._tensors.mapped import Sighting, sight
@@ -21,21 +21,18 @@ from headrace._tensors.mapped import Sighting, sight
 _KNOWN_OPTIONS = {"sharding_op", "tensor_idx"}
 
 
-class _File:
+class _File(StandIn):
     """The stock reader's file, whose slices know where they are from."""
 
     def __init__(self, stock: Any, seen: Sighting) -> None:
-        self._stock = stock
+        super().__init__(stock)
         self._seen = seen
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(object.__getattribute__(self, "_stock"), name)
-
     def __enter__(self) -> Any:
-        return self._stock.__enter__()
+        return self.stock.__enter__()
 
     def __exit__(self, *exception: object) -> Any:
-        return self._stock.__exit__(*exception)
+        return self.stock.__exit__(*exception)
 
     @functools.cached_property
     def checkpoint(self) -> Checkpoint | None:
@@ -46,21 +43,18 @@ class _File:
             return None
 
     def get_slice(self, name: str) -> Any:
-        stock = self._stock.get_slice(name)
+        stock = self.stock.get_slice(name)
         return stock if self.checkpoint is None else _Slice(stock, self.checkpoint, name)
 
 
-class _Slice:
-    __slots__ = ("checkpoint", "name", "stock", "take")
+class _Slice(StandIn):
+    __slots__ = ("checkpoint", "name", "take")
 
     def __init__(self, stock: Any, checkpoint: Checkpoint, name: str) -> None:
-        self.stock = stock
+        super().__init__(stock)
         self.checkpoint = checkpoint
         self.name = name
         self.take: Callable[[], Any] | None = None
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(object.__getattribute__(self, "stock"), name)
 
     def __getitem__(self, key: object) -> Any:
         tensor = self.take() if self.take is not None and key is ... else None

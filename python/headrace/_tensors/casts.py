@@ -36,8 +36,8 @@ class Cast:
     def __init__(self, reader: ReadAhead, whole: Wanted, dtype: Any, piece_size: int) -> None:
         self._reader = reader
         _, shape, nbytes = whole.spec
-        stored_name = FORMAT_NAMES[str(dtype).removeprefix("torch.")]
-        spec = stored_name, shape, math.prod(shape) * dtype.itemsize
+        target_name = FORMAT_NAMES[str(dtype).removeprefix("torch.")]
+        spec = target_name, shape, math.prod(shape) * dtype.itemsize
         self._allocate = functools.partial(whole.allocator.allocate, [spec])
         # Now, since later it would land in the holes that the library's fusing of weights leaves.
         self._result: Any = self._allocate()[0] if whole.will_stay else None

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import torch
 
 from headrace._memory import locate_memory
-from headrace._request import Request
+from headrace._request import Request, abandon
 from headrace._tensors.checkpoint import Checkpoint, Read
 from headrace._tensors.dtypes import Shape
 from headrace._tensors.strides import Part, whole
@@ -109,12 +109,6 @@ class _Batch:
     last_place: int
     request: Request
 
-    def stop(self) -> None:
-        self.request.cancel()
-        # Nobody asked for what is left, so an error in reading it is nobody's.
-        with contextlib.suppress(Exception):
-            self.request.result()
-
 
 class Guesser:
     """Reads ahead to one device, for one of `ranks` that go through `tensors`. Thread-safe."""
@@ -154,7 +148,7 @@ class Guesser:
     def close(self) -> None:
         with self._lock:
             while self._batches:
-                self._batches.pop().stop()
+                abandon(self._batches.pop().request)
 
     def _drop_spent(self) -> None:
         kept = []
@@ -162,7 +156,7 @@ class Guesser:
             if batch.starts and batch.last_place >= self._habits.place:
                 kept.append(batch)
             else:
-                batch.stop()
+                abandon(batch.request)
         self._batches = kept
 
     def _choose(self) -> dict[_Key, int]:

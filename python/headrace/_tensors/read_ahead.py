@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from headrace._report import Report
-from headrace._request import Request
+from headrace._request import Request, abandon
 from headrace._tensors.checkpoint import Checkpoint, Read
 from headrace._tensors.frameworks import Allocator
 from headrace._tensors.indexing import Selection
@@ -147,9 +147,7 @@ class ReadAhead:
         while self._batches:
             # The request keeps its own arrays until it is done.
             if request := self._batches.popleft().request:
-                request.cancel()
-                with contextlib.suppress(Exception):
-                    request.result()
+                abandon(request)
 
     def _allocate_group(self) -> bool:
         # Half of the cap is read while the other half is taken.
