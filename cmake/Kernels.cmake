@@ -46,7 +46,7 @@ function(embed_kernels source host_source)
   if(NOT compile_kernels)
     return()
   endif()
-  get_filename_component(name ${source} NAME_WE)
+  string(MAKE_C_IDENTIFIER ${source} name)
   set(fatbin ${CMAKE_CURRENT_BINARY_DIR}/${name}.fatbin)
   add_custom_command(OUTPUT ${fatbin} DEPENDS ${kernel_compiler} ${source} ${ARGN} VERBATIM
     COMMAND ${compile_kernels} -I${PROJECT_SOURCE_DIR}/src -I${PROJECT_SOURCE_DIR}/include

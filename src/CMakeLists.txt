@@ -24,14 +24,24 @@ embed_kernels(gpu/gather.cu gpu/scatter.c gpu/gather.h)
 file(GLOB parsers CONFIGURE_DEPENDS formats/csv/parse/*.h)
 embed_kernels(formats/csv/kernels.cu formats/csv/gpu_engine.c formats/csv/kernels.h base/portable.h base/utf8.h
               table/type.h ${parsers})
-embed_kernels(decode/copies.cu decode/on_gpu.c decode/copies.h base/portable.h gpu/block.cuh)
+embed_kernels(decode/copies.cu decode/on_gpu.c decode/copies.h base/portable.h gpu/bits.cuh gpu/block.cuh)
 # A codec's kernels are in a .cu file, and what launches them in the .c file of that name.
 file(GLOB codec_kernels CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} codec/*/*.cu)
 foreach(kernels ${codec_kernels})
   cmake_path(REPLACE_EXTENSION kernels .c OUTPUT_VARIABLE launcher)
   cmake_path(GET kernels PARENT_PATH folder)
   file(GLOB headers CONFIGURE_DEPENDS ${folder}/*.h ${folder}/*.cuh codec/gpu/*.cuh)
-  embed_kernels(${kernels} ${launcher} ${headers} base/portable.h codec/coded.h gpu/block.cuh)
+  embed_kernels(${kernels} ${launcher} ${headers} base/portable.h codec/coded.h gpu/bits.cuh
+                gpu/block.cuh)
+endforeach()
+# The same for task kernels, but that .c file also compiles them for the host.
+file(GLOB task_kernels CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} columnar/*.cu
+     filter/*.cu formats/orc/*.cu formats/parquet/*.cu)
+foreach(kernels ${task_kernels})
+  cmake_path(REPLACE_EXTENSION kernels .c OUTPUT_VARIABLE launcher)
+  cmake_path(GET kernels PARENT_PATH folder)
+  file(GLOB headers CONFIGURE_DEPENDS ${folder}/*.h ${folder}/*.cuh compute/*.cuh gpu/*.cuh)
+  embed_kernels(${kernels} ${launcher} ${headers} base/portable.h columnar/segment.h compute/task.h)
 endforeach()
 
 add_library(headrace SHARED $<TARGET_OBJECTS:headrace_objects>)

@@ -5,7 +5,9 @@ find_library(URING_LIBRARY uring REQUIRED)
 
 # These kernels are valid C, given threads.h.
 file(GLOB kernel_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/codec/*/*.cu
-     ${PROJECT_SOURCE_DIR}/src/decode/*.cu)
+     ${PROJECT_SOURCE_DIR}/src/columnar/*.cu ${PROJECT_SOURCE_DIR}/src/decode/*.cu
+     ${PROJECT_SOURCE_DIR}/src/filter/*.cu ${PROJECT_SOURCE_DIR}/src/formats/orc/*.cu
+     ${PROJECT_SOURCE_DIR}/src/formats/parquet/*.cu)
 set_source_files_properties(${kernel_sources} PROPERTIES LANGUAGE C
                             COMPILE_OPTIONS "-include;${CMAKE_CURRENT_SOURCE_DIR}/double/threads.h")
 add_library(kernels_on_host OBJECT ${kernel_sources} double/threads.c)

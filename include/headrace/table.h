@@ -16,11 +16,19 @@ typedef enum hr_column_kind {
     HR_COLUMN_INT = 2,
     HR_COLUMN_UINT = 3,
     HR_COLUMN_FLOAT = 4,         /* a missing one is NaN; in other kinds it is 0 */
-    HR_COLUMN_DECIMAL = 5,       /* an integer of 16 bytes, over 10^scale */
+    HR_COLUMN_DECIMAL = 5,       /* an integer of 16 or 32 bytes, over 10^scale */
     HR_COLUMN_DATE = 6,          /* days since 1970 */
     HR_COLUMN_TIMESTAMP = 7,     /* seconds since 1970 times 10^scale, on a clock with no zone */
     HR_COLUMN_TIMESTAMP_UTC = 8, /* the same in UTC */
     HR_COLUMN_STRING = 9,        /* offsets into `text`, one more than there are rows */
+    HR_COLUMN_BINARY = 10,       /* the same, for any bytes */
+    HR_COLUMN_FIXED_BINARY = 11, /* `width` bytes each */
+    HR_COLUMN_TIME = 12,         /* seconds since midnight times 10^scale */
+    HR_COLUMN_DURATION = 13,     /* seconds times 10^scale */
+    HR_COLUMN_LIST = 14,         /* offsets into its one child, one more than there are rows */
+    HR_COLUMN_MAP = 15,          /* a list whose child is a struct of a key and a value */
+    HR_COLUMN_STRUCT = 16,       /* no values; each child has as many rows as it has */
+    HR_COLUMN_UNION = 17,        /* the same, but a byte for each row says which child counts */
 } hr_column_kind;
 
 /* The table owns it, so later versions may add members. Its buffers are on the table's device. */
@@ -35,6 +43,9 @@ typedef struct hr_column {
     const void *values;
     const char *text; /* UTF-8 */
     uint64_t text_size;
+    uint64_t length; /* its rows: the table's, unless it lies within a list */
+    size_t child_count;
+    const struct hr_column *const *children;
 } hr_column;
 
 /* Another reference, which needs an hr_table_free of its own. Cannot fail. */

@@ -10,6 +10,14 @@
 /* NOLINTNEXTLINE(clang-analyzer-optin.core.EnumCastOutOfRange) */
 #define HR_CODEC_PACKED ((hr_codec)(HR_CODEC_GZIP + 1))
 
+/* Only Parquet and ORC have these. */
+/* NOLINTBEGIN(clang-analyzer-optin.core.EnumCastOutOfRange) */
+#define HR_CODEC_BROTLI ((hr_codec)(HR_CODEC_GZIP + 2))
+#define HR_CODEC_LZO ((hr_codec)(HR_CODEC_GZIP + 3))        /* a bare block of LZO1X */
+#define HR_CODEC_HADOOP_LZ4 ((hr_codec)(HR_CODEC_GZIP + 4)) /* in Hadoop's frames, or else bare */
+/* NOLINTEND(clang-analyzer-optin.core.EnumCastOutOfRange) */
+#define HR_CODEC_COUNT (HR_CODEC_GZIP + 5)
+
 /* The limit on both sizes of a stream. It leaves the kernels' 32-bit sums room to spare. */
 #define HR_MAX_CODED_SIZE (1U << 30)
 

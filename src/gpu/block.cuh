@@ -5,7 +5,7 @@
 #ifndef HR_GPU_BLOCK_CUH
 #define HR_GPU_BLOCK_CUH
 
-#include "base/portable.h"
+#include "gpu/bits.cuh"
 
 #define HR_WARP 32
 #define HR_ALL_LANES 0xFFFFFFFFU
@@ -35,22 +35,6 @@ HR_INLINE void *hr_reach(uint64_t address, uint64_t size)
     return pointer;
 }
 #endif
-
-HR_INLINE uint32_t hr_least(uint32_t a, uint32_t b)
-{
-    return a < b ? a : b;
-}
-
-HR_INLINE uint32_t hr_most(uint32_t a, uint32_t b)
-{
-    return a > b ? a : b;
-}
-
-/* For `count` up to 31. */
-HR_INLINE uint32_t hr_low_bits(uint32_t word, uint32_t count)
-{
-    return word & ((1U << count) - 1);
-}
 
 /* The sum over this lane and the earlier ones. Only the warp takes part. */
 HR_INLINE uint64_t hr_warp_sum(uint64_t value)

@@ -7,8 +7,8 @@
 #define HR_MAX_PRECISION 38
 
 struct hr_type {
-    uint8_t kind; /* an hr_column_kind */
-    uint8_t width;
+    uint8_t kind;   /* an hr_column_kind */
+    uint32_t width; /* of a value, or of an offset */
     uint8_t scale;
     uint8_t precision;
 };
@@ -28,6 +28,16 @@ struct hr_type_text hr_type_format(struct hr_type type);
 static inline bool hr_is_number_kind(unsigned kind)
 {
     return kind >= HR_COLUMN_INT && kind <= HR_COLUMN_DECIMAL;
+}
+
+static inline bool hr_kind_has_text(unsigned kind)
+{
+    return kind == HR_COLUMN_STRING || kind == HR_COLUMN_BINARY;
+}
+
+static inline bool hr_kind_has_offsets(unsigned kind)
+{
+    return hr_kind_has_text(kind) || kind == HR_COLUMN_LIST || kind == HR_COLUMN_MAP;
 }
 
 static inline bool hr_is_time_kind(unsigned kind)

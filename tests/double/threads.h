@@ -117,6 +117,11 @@ static inline void atomicXor(uint32_t *word, uint32_t value)
     *word ^= value;
 }
 
+static inline void atomicAnd(uint32_t *word, uint32_t value)
+{
+    *word &= value;
+}
+
 static inline void atomicOr(uint32_t *word, uint32_t value)
 {
     *word |= value;

@@ -1,0 +1,72 @@
+/* The names and types of columns that may be nested. Nothing here locks. */
+#ifndef HR_TABLE_SCHEMA_H
+#define HR_TABLE_SCHEMA_H
+
+#include "base/array.h"
+#include "table/block.h"
+#include "table/type.h"
+
+#define HR_NO_FIELD UINT32_MAX
+#define HR_MAX_NESTING 64
+
+/* Keys and values, encoded as in ArrowSchema. Zeroed, it is empty. */
+struct hr_metadata {
+    char *bytes;
+    size_t size;
+};
+
+struct hr_field {
+    char *name;
+    struct hr_type type;
+    char *zone; /* of HR_COLUMN_TIMESTAMP_UTC; NULL for UTC */
+    struct hr_metadata metadata;
+    bool is_nullable;
+    uint32_t parent; /* HR_NO_FIELD at the top */
+    uint32_t end;    /* after its last descendant, and so the index of its next sibling */
+};
+
+/* Zeroed, it is empty. Each field is followed by its descendants. */
+struct hr_schema {
+    struct hr_field *fields;
+    uint32_t count;
+    size_t capacity;
+    struct hr_metadata metadata;
+};
+
+int hr_metadata_add(struct hr_metadata *metadata, const char *key, size_t key_size,
+                    const char *value, size_t value_size);
+
+/*
+ * Appends a copy of `field` as the last child of its `parent`, which must be the latest field or
+ * one of that one's ancestors. It keeps every `end` right. Errors: -ENOMEM, and -EBADMSG past
+ * HR_MAX_NESTING.
+ */
+int hr_schema_add(struct hr_schema *schema, const struct hr_field *field);
+
+/* Likewise appends a field of another schema, with its descendants. */
+int hr_schema_add_tree(struct hr_schema *schema, uint32_t parent, const struct hr_schema *other,
+                       uint32_t field);
+
+/* As pyarrow spells it, such as "list<item: int64>". The caller frees it. NULL without memory. */
+char *hr_field_type_name(const struct hr_schema *schema, uint32_t field);
+
+void hr_schema_free(struct hr_schema *schema);
+
+/* One field's data, as in hr_column. */
+struct hr_field_data {
+    uint64_t length;
+    uint64_t null_count;
+    const void *validity;
+    const void *values;
+    const char *text;
+    uint64_t text_size;
+};
+
+/*
+ * Makes a table of buffers that are complete. It copies the schema. Unless it fails, it takes over
+ * `blocks`, of struct hr_block, and leaves that array empty.
+ */
+int hr_table_assemble(int device, const struct hr_schema *schema, uint64_t rows,
+                      const struct hr_field_data *data, struct hr_array *blocks, hr_table **table);
+
+#endif
