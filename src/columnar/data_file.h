@@ -2,12 +2,14 @@
 #ifndef HR_COLUMNAR_DATA_FILE_H
 #define HR_COLUMNAR_DATA_FILE_H
 
+#include "base/range.h"
 #include "input/origin.h"
 #include "table/schema.h"
 
 struct hr_data_file {
     struct hr_origin *origin; /* a file or memory; a pipe has been read into memory */
     uint64_t size;
+    bool rests; /* it is closed between uses, to spare descriptors */
 
     /* From its format's `open`. */
     struct hr_schema schema;
