@@ -36,6 +36,9 @@ struct hr_schema {
 int hr_metadata_add(struct hr_metadata *metadata, const char *key, size_t key_size,
                     const char *value, size_t value_size);
 
+/* The caller frees the copy's bytes. */
+int hr_metadata_copy(struct hr_metadata *copy, struct hr_metadata metadata);
+
 /*
  * Appends a copy of `field` as the last child of its `parent`, which must be the latest field or
  * one of that one's ancestors. It keeps every `end` right. Errors: -ENOMEM, and -EBADMSG past
@@ -47,12 +50,18 @@ int hr_schema_add(struct hr_schema *schema, const struct hr_field *field);
 int hr_schema_add_tree(struct hr_schema *schema, uint32_t parent, const struct hr_schema *other,
                        uint32_t field);
 
+/* With its metadata. After a failure the copy is empty. */
+int hr_schema_copy(struct hr_schema *copy, const struct hr_schema *schema);
+
 /* As pyarrow spells it, such as "list<item: int64>". The caller frees it. NULL without memory. */
 char *hr_field_type_name(const struct hr_schema *schema, uint32_t field);
 
+/* Likewise, as Arrow's C data interface spells it, such as "+l". */
+char *hr_field_format(const struct hr_schema *schema, uint32_t index);
+
 void hr_schema_free(struct hr_schema *schema);
 
-/* One field's data, as in hr_column. */
+/* One field's data, as in hr_column. A buffer with nothing in it may be NULL. */
 struct hr_field_data {
     uint64_t length;
     uint64_t null_count;

@@ -1,14 +1,14 @@
 /*
- * A table as its maker sees it. All columns share one block for their values and one for their
- * text, since a GPU's allocations are slow.
+ * A table as its maker sees it. It is either assembled from finished buffers, or flat and grown in
+ * place. Then all columns share one block for their values and one for their text, since a GPU's
+ * allocations are slow.
  */
 #ifndef HR_TABLE_TABLE_H
 #define HR_TABLE_TABLE_H
 
 #include <stdatomic.h>
 
-#include "table/block.h"
-#include "table/type.h"
+#include "table/schema.h"
 
 /* Copies that are queued in order with a reader's kernels, between any kinds of memory. */
 struct hr_copier {
@@ -18,8 +18,6 @@ struct hr_copier {
 
 struct hr_table_column {
     hr_column shown; /* its validity is set only when the table is sealed */
-    struct hr_type type;
-    struct hr_type_text type_name;
     uint32_t *validity;
     uint64_t text_capacity;
 };
@@ -31,15 +29,27 @@ struct hr_table {
     uint64_t capacity;
     struct hr_block values;
     struct hr_block text;
-    char *notes; /* NULL for none, as are the warnings */
+    struct hr_array blocks; /* of struct hr_block, if it was assembled */
+    char *notes;            /* NULL for none, as are the warnings */
     char *warnings;
-    size_t count;
-    struct hr_table_column columns[];
+    struct hr_schema schema;
+    size_t count; /* of the columns at the top */
+    /* Those columns, and then the children of each field in turn. */
+    const hr_column **listed;
+    struct hr_table_column columns[]; /* one for each field of the schema */
 };
 
-/* Each column must then be described. NULL if there is no memory. */
-hr_table *hr_table_new(int device, size_t count);
-int hr_table_describe(hr_table *table, size_t index, const char *name, struct hr_type type);
+/* It copies the schema, and has no rows or buffers. */
+int hr_table_new(int device, const struct hr_schema *schema, hr_table **table);
+
+/* The index in the schema of one of the table's columns. */
+static inline uint32_t hr_table_field_of(const hr_table *table, const hr_column *column)
+{
+    return (uint32_t)((const struct hr_table_column *)column - table->columns);
+}
+
+/* Makes a column show the name and type that its field now has. */
+int hr_table_show_type(hr_table *table, uint32_t index);
 
 /* Either may be NULL. */
 int hr_table_annotate(hr_table *table, const char *notes, const char *warnings);

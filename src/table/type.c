@@ -39,6 +39,23 @@ static const struct entry {
     {"timestamp[ns, tz=UTC]", "tsn:UTC", HR_COLUMN_TIMESTAMP_UTC, 8, 9},
     {"string", "u", HR_COLUMN_STRING, 4, 0},
     {"large_string", "U", HR_COLUMN_STRING, 8, 0},
+    {"float16", "e", HR_COLUMN_FLOAT, 2, 0},
+    {"binary", "z", HR_COLUMN_BINARY, 4, 0},
+    {"large_binary", "Z", HR_COLUMN_BINARY, 8, 0},
+    {"time32[s]", "tts", HR_COLUMN_TIME, 4, 0},
+    {"time32[ms]", "ttm", HR_COLUMN_TIME, 4, 3},
+    {"time64[us]", "ttu", HR_COLUMN_TIME, 8, 6},
+    {"time64[ns]", "ttn", HR_COLUMN_TIME, 8, 9},
+    {"duration[s]", "tDs", HR_COLUMN_DURATION, 8, 0},
+    {"duration[ms]", "tDm", HR_COLUMN_DURATION, 8, 3},
+    {"duration[us]", "tDu", HR_COLUMN_DURATION, 8, 6},
+    {"duration[ns]", "tDn", HR_COLUMN_DURATION, 8, 9},
+    {"list", "+l", HR_COLUMN_LIST, 4, 0},
+    {"large_list", "+L", HR_COLUMN_LIST, 8, 0},
+    {"map", "+m", HR_COLUMN_MAP, 4, 0},
+    {"large_list", "+L", HR_COLUMN_MAP, 8, 0},
+    {"struct", "+s", HR_COLUMN_STRUCT, 0, 0},
+    {"sparse_union", "+us:", HR_COLUMN_UNION, 1, 0},
     {"boolean", NULL, HR_COLUMN_BOOL, 0, 0},
     {"float", NULL, HR_COLUMN_FLOAT, 4, 0},
     {"double", NULL, HR_COLUMN_FLOAT, 8, 0},
@@ -78,10 +95,15 @@ static bool parse_decimal(const char *name, struct hr_type *type)
            type->scale <= type->precision;
 }
 
+static bool suits_csv(const struct entry *entry)
+{
+    return entry->kind <= HR_COLUMN_STRING && (entry->kind != HR_COLUMN_FLOAT || entry->width > 2);
+}
+
 int hr_type_parse(const char *name, struct hr_type *type)
 {
     for (const struct entry *entry = entries; entry < entries + HR_COUNT_OF(entries); entry++) {
-        if (is_same_but_for_spaces(name, entry->name)) {
+        if (suits_csv(entry) && is_same_but_for_spaces(name, entry->name)) {
             *type = (struct hr_type){entry->kind, entry->width, entry->scale, 0};
             return 0;
         }
@@ -99,9 +121,15 @@ int hr_type_parse(const char *name, struct hr_type *type)
 static struct hr_type_text describe(struct hr_type type, bool as_format)
 {
     struct hr_type_text result = {""};
-    if (type.kind == HR_COLUMN_DECIMAL) {
-        snprintf(result.text, sizeof result.text, as_format ? "d:%u,%u" : "decimal128(%u, %u)",
+    if (type.kind == HR_COLUMN_DECIMAL && !as_format) {
+        snprintf(result.text, sizeof result.text, "decimal%u(%u, %u)", 8 * type.width,
                  type.precision, type.scale);
+    } else if (type.kind == HR_COLUMN_DECIMAL) {
+        snprintf(result.text, sizeof result.text, "d:%u,%u%s", type.precision, type.scale,
+                 type.width > 16 ? ",256" : "");
+    } else if (type.kind == HR_COLUMN_FIXED_BINARY) {
+        snprintf(result.text, sizeof result.text, as_format ? "w:%u" : "fixed_size_binary[%u]",
+                 type.width);
     }
     for (size_t i = 0; result.text[0] == '\0' && i < HR_COUNT_OF(entries); i++) {
         const struct entry *entry = &entries[i];

@@ -17,9 +17,10 @@ struct hr_type_text {
     char text[32];
 };
 
+/* Takes only the types that CSV can be read as. */
 int hr_type_parse(const char *name, struct hr_type *type);
 
-/* Such as "timestamp[us]". */
+/* Such as "timestamp[us]", or "list" without its child. */
 struct hr_type_text hr_type_name(struct hr_type type);
 
 /* The C data interface's spelling, such as "tsu:". */
@@ -38,6 +39,17 @@ static inline bool hr_kind_has_text(unsigned kind)
 static inline bool hr_kind_has_offsets(unsigned kind)
 {
     return hr_kind_has_text(kind) || kind == HR_COLUMN_LIST || kind == HR_COLUMN_MAP;
+}
+
+static inline bool hr_kind_has_children(unsigned kind)
+{
+    return kind >= HR_COLUMN_LIST && kind <= HR_COLUMN_UNION;
+}
+
+/* Arrow has no map with offsets of 64 bits, so such a one is shown as a large_list. */
+static inline bool hr_is_arrow_map(struct hr_type type)
+{
+    return type.kind == HR_COLUMN_MAP && type.width == sizeof(int32_t);
 }
 
 static inline bool hr_is_time_kind(unsigned kind)

@@ -11,15 +11,19 @@
 
 static int new_table(const struct hr_csv_layout *layout, int device, hr_table **table)
 {
-    *table = hr_table_new(device, layout->columns.wanted.count);
-    if (*table == NULL) {
-        return hr_fail_no_memory();
-    }
+    struct hr_schema schema = {0};
     int rc = 0;
     for (size_t i = 0; rc == 0 && i < layout->columns.wanted.count; i++) {
         const struct hr_csv_column_state *column = hr_csv_column_at(&layout->columns.wanted, i);
-        rc = hr_table_describe(*table, i, column->name, column->type);
+        struct hr_field field = {(char *)column->name, column->type, .is_nullable = true,
+                                 .parent = HR_NO_FIELD};
+        rc = hr_schema_add(&schema, &field);
     }
+    *table = NULL;
+    if (rc == 0) {
+        rc = hr_table_new(device, &schema, table);
+    }
+    hr_schema_free(&schema);
     return rc;
 }
 
@@ -116,7 +120,7 @@ int hr_csv_filling_convert(struct hr_csv_filling *filling, double share)
         filling->outputs[i] = (struct hr_csv_output){.validity = column->validity,
                                                      .values = (void *)column->shown.values,
                                                      .text_size = column->shown.text_size,
-                                                     .type = column->type,
+                                                     .type = table->schema.fields[i].type,
                                                      .notation = state->notation,
                                                      .position = state->position,
                                                      .traits = state->traits};
@@ -164,11 +168,11 @@ static int make_room_for_text(struct hr_csv_filling *filling, double share)
     bool has_room = true;
     for (size_t i = 0; i < table->count; i++) {
         const struct hr_table_column *column = &table->columns[i];
-        if (column->type.width == sizeof(int32_t) && text_needed(filling, i) > INT32_MAX) {
+        if (column->shown.width == sizeof(int32_t) && text_needed(filling, i) > INT32_MAX) {
             return widen_offsets(filling, i);
         }
         has_room &=
-            column->type.kind != HR_COLUMN_STRING ||
+            column->shown.kind != HR_COLUMN_STRING ||
             (column->shown.text != NULL && text_needed(filling, i) <= column->text_capacity);
     }
     filling->regrowths += !has_room && table->rows > 0;
