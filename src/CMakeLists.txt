@@ -31,8 +31,8 @@ foreach(kernels ${codec_kernels})
   cmake_path(REPLACE_EXTENSION kernels .c OUTPUT_VARIABLE launcher)
   cmake_path(GET kernels PARENT_PATH folder)
   file(GLOB headers CONFIGURE_DEPENDS ${folder}/*.h ${folder}/*.cuh codec/gpu/*.cuh)
-  embed_kernels(${kernels} ${launcher} ${headers} base/portable.h codec/coded.h gpu/bits.cuh
-                gpu/block.cuh)
+  embed_kernels(${kernels} ${launcher} ${headers} base/portable.h codec/coded.h codec/hadoop.h
+                gpu/bits.cuh gpu/block.cuh)
 endforeach()
 # The same for task kernels, but that .c file also compiles them for the host.
 file(GLOB task_kernels CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} columnar/*.cu

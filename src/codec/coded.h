@@ -2,8 +2,7 @@
 #ifndef HR_CODEC_CODED_H
 #define HR_CODEC_CODED_H
 
-#include <stdint.h>
-
+#include "base/portable.h"
 #include "headrace/codec.h"
 
 /* A block of a packed checkpoint. It is no public codec, since only that format has such blocks. */
@@ -20,6 +19,9 @@
 
 /* The limit on both sizes of a stream. It leaves the kernels' 32-bit sums room to spare. */
 #define HR_MAX_CODED_SIZE (1U << 30)
+
+/* The host's decoders alone go further. */
+#define HR_MAX_HOST_CODED_SIZE 0x7FFFFFFFU
 
 enum hr_fault {
     HR_FAULT_NONE,
@@ -44,6 +46,25 @@ struct hr_coded {
     uint32_t decoded_size;
     uint32_t checksum; /* for HR_CODEC_PACKED: the CRC-32 of the decoded bytes */
     uint32_t fault;    /* an hr_fault. It starts as none, and the decoder sets it. */
+
+    /*
+     * Whether `decoded_size` is only the room at the destination, all of which may be written. If
+     * the decoder finds no fault, it then puts the true size there. Not for HR_CODEC_PACKED.
+     */
+    bool is_bound;
 };
+
+/* Ends the decoding of a stream that gave `size` bytes, or that has a fault. */
+HR_INLINE void hr_conclude_stream(struct hr_coded *stream, enum hr_fault fault, uint64_t size)
+{
+    if (fault == HR_FAULT_NONE && size > stream->decoded_size) {
+        fault = HR_FAULT_TOO_LONG;
+    } else if (fault == HR_FAULT_NONE && stream->is_bound) {
+        stream->decoded_size = (uint32_t)size;
+    } else if (fault == HR_FAULT_NONE && size < stream->decoded_size) {
+        fault = HR_FAULT_TOO_SHORT;
+    }
+    stream->fault = fault;
+}
 
 #endif

@@ -11,7 +11,8 @@
 #include <cmocka.h>
 
 #define FOR_EACH_CODEC(codec)                                                                      \
-    for (hr_codec codec = HR_CODEC_SNAPPY; (codec) <= HR_CODEC_GZIP; (codec)++)
+    for (hr_codec codec = HR_CODEC_SNAPPY; (codec) <= HR_CODEC_HADOOP_LZ4;                         \
+         (codec) = (codec) == HR_CODEC_GZIP ? HR_CODEC_HADOOP_LZ4 : (codec) + 1)
 #define LITERAL(text) ((struct bytes){(uint8_t *)(text), sizeof(text) - 1})
 
 /* Long enough to be decoded in pieces, and in slices. */
@@ -80,7 +81,10 @@ static void check_round_trip(hr_codec codec, enum kind kind, size_t size, unsign
     struct bytes plain = make_data(kind, size, seed);
     unsigned style = below(seed, 1000);
     struct bytes stream = compress_with_library(codec, plain, style);
-    enum hr_fault fault = compare_with_library(codec, stream, size, below(seed, 16));
+    enum hr_fault fault =
+        below(seed, 3) > 0
+            ? compare_with_library(codec, stream, size, below(seed, 16))
+            : compare_within_bound(codec, stream, size + below(seed, 1U << below(seed, 18)), style);
     if (fault != HR_FAULT_NONE) {
         fail_msg("fault %d: codec %d, kind %d, %zu bytes, style %u", fault, codec, kind, size,
                  style);
@@ -116,11 +120,14 @@ static void damage_is_found_or_gives_the_same_as_the_library(void **state)
             struct bytes stream = compress_with_library(codec, plain, below(&seed, 1000));
             size_t place = below(&seed, stream.size) >> (round % 2 * below(&seed, 8));
             stream.data[place] ^= round % 3 == 0 ? 1 + below(&seed, 255) : 1U << below(&seed, 8);
-            found += compare_with_library(codec, stream, plain.size, round) != HR_FAULT_NONE;
+            enum hr_fault fault =
+                round % 5 > 0 ? compare_with_library(codec, stream, plain.size, round)
+                              : compare_within_bound(codec, stream, plain.size + round, round);
+            found += fault != HR_FAULT_NONE;
             free(stream.data);
             free(plain.data);
         }
-        assert_in_range(found, codec >= HR_CODEC_ZLIB ? 170 : 50, 200);
+        assert_in_range(found, codec == HR_CODEC_ZLIB || codec == HR_CODEC_GZIP ? 170 : 40, 200);
     }
 }
 
@@ -134,11 +141,19 @@ static void a_wrong_size_or_end_is_named(void **state)
         struct bytes stream = compress_with_library(codec, plain, 0);
         assert_int_equal(compare_with_library(codec, stream, 299, 0), HR_FAULT_TOO_LONG);
         assert_int_equal(compare_with_library(codec, stream, 301, 0), HR_FAULT_TOO_SHORT);
+        assert_int_equal(compare_within_bound(codec, stream, 299, 0), HR_FAULT_TOO_LONG);
+        assert_int_equal(compare_within_bound(codec, stream, 300, 0), HR_FAULT_NONE);
+        assert_int_equal(compare_within_bound(codec, stream, 301, 0), HR_FAULT_NONE);
         stream.data[stream.size++] = 1;
         assert_int_not_equal(compare_with_library(codec, stream, 300, 0), HR_FAULT_NONE);
         for (stream.size -= 2; stream.size > 0; stream.size--) {
             assert_int_not_equal(compare_with_library(codec, stream, 300, 0), HR_FAULT_NONE);
+            /* Only a bare block of LZ4 can look whole when it is cut. */
+            assert_true(compare_within_bound(codec, stream, 400, 0) != HR_FAULT_NONE ||
+                        codec == HR_CODEC_LZ4 ||
+                        (codec == HR_CODEC_HADOOP_LZ4 && stream.size == 1));
         }
+        assert_int_equal(compare_within_bound(codec, stream, 400, 0), HR_FAULT_NONE);
         assert_int_equal(compare_with_library(codec, stream, 0, 0), HR_FAULT_NONE);
         free(stream.data);
     }
@@ -186,6 +201,12 @@ static void streams_of_many_tiny_blocks_are_left_to_the_host(void **state)
 {
     (void)state;
     const hr_codec codecs[] = {HR_CODEC_ZSTD, HR_CODEC_GZIP};
+    struct bytes hadoop = {0};
+    for (int i = 0; i < 100; i++) {
+        append(&hadoop, LITERAL("\0\0\0\1\0\0\0\2\x10x"));
+    }
+    assert_int_equal(compare_with_library(HR_CODEC_HADOOP_LZ4, hadoop, 100, 0), HR_FAULT_DECLINED);
+    free(hadoop.data);
     for (int i = 0; i < 2; i++) {
         struct bytes stream = join_frames(codecs[i], 300, 2);
         assert_int_equal(compare_with_library(codecs[i], stream, 600, 0), HR_FAULT_DECLINED);
@@ -209,7 +230,28 @@ static void long_snappy_streams_are_decoded_in_pieces(void **state)
 {
     (void)state;
     unsigned seed = 5;
-    check_round_trip(HR_CODEC_SNAPPY, MIXED, LONG_SNAPPY, &seed);
+    struct bytes plain = make_data(MIXED, LONG_SNAPPY, &seed);
+    struct bytes stream = compress_with_library(HR_CODEC_SNAPPY, plain, 0);
+    assert_int_equal(compare_with_library(HR_CODEC_SNAPPY, stream, plain.size, 6), HR_FAULT_NONE);
+    free(stream.data);
+    free(plain.data);
+}
+
+static void a_bound_may_make_a_short_stream_look_long(void **state)
+{
+    (void)state;
+    unsigned seed = 8;
+    for (size_t size = 0; size <= 196608; size += 98304) {
+        struct bytes plain = make_data(MIXED, size, &seed);
+        struct bytes snappy = compress_with_library(HR_CODEC_SNAPPY, plain, 0);
+        struct bytes zstd = compress_with_library(HR_CODEC_ZSTD, plain, 1);
+        assert_int_equal(compare_within_bound(HR_CODEC_SNAPPY, snappy, LONG_SNAPPY, 1),
+                         HR_FAULT_NONE);
+        assert_int_equal(compare_within_bound(HR_CODEC_ZSTD, zstd, LONG_ZSTD, 1), HR_FAULT_NONE);
+        free(snappy.data);
+        free(zstd.data);
+        free(plain.data);
+    }
 }
 
 static void long_zstd_streams_are_written_in_slices(void **state)
@@ -265,6 +307,7 @@ int main(void)
         cmocka_unit_test(streams_of_many_tiny_blocks_are_left_to_the_host),
         cmocka_unit_test(snappy_with_padded_lengths_is_left_to_the_host),
         cmocka_unit_test(long_snappy_streams_are_decoded_in_pieces),
+        cmocka_unit_test(a_bound_may_make_a_short_stream_look_long),
         cmocka_unit_test(long_zstd_streams_are_written_in_slices),
         cmocka_unit_test(snappy_pieces_may_depend_on_each_other),
     };

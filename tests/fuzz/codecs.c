@@ -146,10 +146,41 @@ static size_t compress_into(hr_codec codec, struct bytes plain, unsigned style, 
                                   : deflate_with_zlib(codec, plain, style, out);
 }
 
+static void put_big_endian(uint8_t *to, size_t number)
+{
+    uint32_t swapped = __builtin_bswap32((uint32_t)number);
+    memcpy(to, &swapped, sizeof swapped);
+}
+
+/* One to three blocks, in one frame or in a frame each, and maybe an empty frame at the end. */
+static size_t compress_as_hadoop(struct bytes plain, unsigned style, struct bytes out)
+{
+    size_t blocks = plain.size < 3 ? 1 : 1 + (style % 3);
+    bool is_one_frame = style % 5 == 1;
+    size_t at = 0;
+    for (size_t i = 0; i < blocks; i++) {
+        size_t start = plain.size * i / blocks;
+        struct bytes part = {plain.data + start, (plain.size * (i + 1) / blocks) - start};
+        if (i == 0 || !is_one_frame) {
+            put_big_endian(out.data + at, is_one_frame ? plain.size : part.size);
+            at += 4;
+        }
+        struct bytes rest = {out.data + at + 4, out.size - at - 4};
+        size_t size = compress_into(HR_CODEC_LZ4, part, style, rest);
+        put_big_endian(out.data + at, size);
+        at += 4 + size;
+    }
+    put_big_endian(out.data + at, 0);
+    return at + (style % 7 == 1 ? 4 : 0);
+}
+
 struct bytes compress_with_library(hr_codec codec, struct bytes plain, unsigned style)
 {
     struct bytes out = {allocate((2 * plain.size) + 256), (2 * plain.size) + 256};
-    return (struct bytes){out.data, compress_into(codec, plain, style, out)};
+    codec = codec == HR_CODEC_HADOOP_LZ4 && style % 4 == 3 ? HR_CODEC_LZ4 : codec;
+    out.size = codec == HR_CODEC_HADOOP_LZ4 ? compress_as_hadoop(plain, style, out)
+                                            : compress_into(codec, plain, style, out);
+    return out;
 }
 
 static bool is_padding(const z_stream *stream)
@@ -177,6 +208,49 @@ static size_t inflate_with_zlib(hr_codec codec, struct bytes in, struct bytes ou
                : REFUSED;
 }
 
+static size_t decode_lz4(struct bytes in, struct bytes out)
+{
+    /* liblz4 ignores the last token's match length, except where there is no output. */
+    if (in.size == 0 || (in.size == 1 && in.data[0] < 16)) {
+        return 0;
+    }
+    int size =
+        LZ4_decompress_safe((const char *)in.data, (char *)out.data, (int)in.size, (int)out.size);
+    return size >= 0 ? (size_t)size : REFUSED;
+}
+
+static size_t take_big_endian(struct bytes *in)
+{
+    uint32_t swapped;
+    if (in->size < sizeof swapped) {
+        return REFUSED;
+    }
+    memcpy(&swapped, in->data, sizeof swapped);
+    *in = (struct bytes){in->data + sizeof swapped, in->size - sizeof swapped};
+    return __builtin_bswap32(swapped);
+}
+
+static size_t decode_hadoop_frames(struct bytes in, struct bytes out)
+{
+    size_t done = 0;
+    while (in.size > 0) {
+        size_t left = take_big_endian(&in);
+        for (bool goes_on = left > 0 || in.size > 0; goes_on; goes_on = left > 0) {
+            size_t size = take_big_endian(&in);
+            struct bytes rest = {out.data + done, out.size - done};
+            size_t found =
+                size <= in.size ? decode_lz4((struct bytes){in.data, size}, rest) : REFUSED;
+            if (found == REFUSED || found > left) {
+                return REFUSED;
+            }
+            in = (struct bytes){in.data + size, in.size - size};
+            done += found;
+            left -= found;
+        }
+    }
+    return done;
+}
+
 static size_t decode_with_library(hr_codec codec, struct bytes in, struct bytes out)
 {
     const char *from = (const char *)in.data;
@@ -187,13 +261,12 @@ static size_t decode_with_library(hr_codec codec, struct bytes in, struct bytes 
     if (codec == HR_CODEC_SNAPPY) {
         return snappy_uncompress(from, in.size, to, &out.size) == SNAPPY_OK ? out.size : REFUSED;
     }
-    /* liblz4 ignores the last token's match length, except where there is no output. */
-    if (codec == HR_CODEC_LZ4 && in.size == 1 && in.data[0] < 16) {
-        return 0;
-    }
     if (codec == HR_CODEC_LZ4) {
-        int size = LZ4_decompress_safe(from, to, (int)in.size, (int)out.size);
-        return size >= 0 ? (size_t)size : REFUSED;
+        return decode_lz4(in, out);
+    }
+    if (codec == HR_CODEC_HADOOP_LZ4) {
+        size_t size = decode_hadoop_frames(in, out);
+        return size != REFUSED || (in.size > 1 && in.data[0] < 16) ? size : decode_lz4(in, out);
     }
     if (codec == HR_CODEC_ZSTD) {
         size_t size = ZSTD_decompress(to, out.size, from, in.size);
@@ -205,42 +278,56 @@ static size_t decode_with_library(hr_codec codec, struct bytes in, struct bytes 
 /* libzstd and liblz4 take some streams that their formats forbid, such as a distance of 0. */
 static bool may_be_stricter(hr_codec codec, enum hr_fault fault)
 {
-    return fault == HR_FAULT_DECLINED || codec == HR_CODEC_ZSTD || codec == HR_CODEC_LZ4;
+    return fault == HR_FAULT_DECLINED || codec == HR_CODEC_ZSTD || codec == HR_CODEC_LZ4 ||
+           codec == HR_CODEC_HADOOP_LZ4;
 }
 
-enum hr_fault compare_with_library(hr_codec codec, struct bytes stream, size_t decoded_size,
-                                   unsigned misalignment)
+static bool gave(const struct hr_coded *coded, struct bytes expected)
+{
+    return coded->fault == HR_FAULT_NONE && coded->decoded_size == expected.size &&
+           memcmp((const void *)coded->destination, expected.data, expected.size) == 0;
+}
+
+static void run_on_host(hr_codec codec, struct hr_coded *coded)
+{
+    if (hr_host_decoder_load(codec) < 0 || hr_host_decode(codec, coded) < 0) {
+        misuse("the host's decoder cannot run");
+    }
+}
+
+static enum hr_fault compare(hr_codec codec, struct bytes stream, size_t room, bool is_bound,
+                             unsigned misalignment)
 {
     unsigned in_start = misalignment % 4;
     unsigned out_start = misalignment / 4 % 4;
     uint8_t *in = allocate(in_start + stream.size);
-    uint8_t *out = allocate(out_start + decoded_size);
+    uint8_t *out = allocate(out_start + room);
     memcpy(in + in_start, stream.data, stream.size);
     struct hr_coded coded = {.source = (uintptr_t)(in + in_start),
                              .destination = (uintptr_t)(out + out_start),
                              .size = (uint32_t)stream.size,
-                             .decoded_size = (uint32_t)decoded_size};
+                             .decoded_size = (uint32_t)room,
+                             .is_bound = is_bound};
+    struct hr_coded on_host = coded;
     run_kernels(codec, &coded);
 
-    struct bytes expected = {allocate(decoded_size), decoded_size};
-    bool is_sound = decode_with_library(codec, stream, expected) == decoded_size;
-    if (coded.fault == HR_FAULT_NONE &&
-        (!is_sound || memcmp(out + out_start, expected.data, decoded_size) != 0)) {
+    struct bytes expected = {allocate(room), room};
+    expected.size = decode_with_library(codec, stream, expected);
+    bool is_sound = is_bound ? expected.size != REFUSED : expected.size == room;
+    if (coded.fault == HR_FAULT_NONE && (!is_sound || !gave(&coded, expected))) {
         misuse(is_sound ? "the kernels gave wrong bytes" : "the kernels took a damaged stream");
     }
     if (coded.fault != HR_FAULT_NONE && is_sound && !may_be_stricter(codec, coded.fault)) {
         misuse("the kernels refused a sound stream");
     }
-    if (memcmp(out, "\xA5\xA5\xA5", out_start) != 0) {
-        misuse("the kernels wrote before their output");
+    if (memcmp(out, "\xA5\xA5\xA5", out_start) != 0 ||
+        (coded.fault != HR_FAULT_NONE && coded.decoded_size != room)) {
+        misuse("the kernels wrote where they should not");
     }
     /* ISA-L also takes incomplete codes, which zlib refuses. So only sound streams are compared. */
-    struct hr_coded on_host = coded;
-    on_host.fault = HR_FAULT_NONE;
-    if (decoded_size > 0 && stream.size > 0 &&
-        (hr_host_decoder_load(codec) < 0 || hr_host_decode(codec, &on_host) < 0 ||
-         (is_sound && (on_host.fault != HR_FAULT_NONE ||
-                       memcmp(out + out_start, expected.data, decoded_size) != 0)))) {
+    memset(out + out_start, 0xA5, room);
+    run_on_host(codec, &on_host);
+    if (is_sound && expected.size > 0 && !gave(&on_host, expected)) {
         misuse("the host's decoder differs from the library");
     }
     free(expected.data);
@@ -249,16 +336,47 @@ enum hr_fault compare_with_library(hr_codec codec, struct bytes stream, size_t d
     return coded.fault;
 }
 
+enum hr_fault compare_with_library(hr_codec codec, struct bytes stream, size_t decoded_size,
+                                   unsigned misalignment)
+{
+    return compare(codec, stream, decoded_size, false, misalignment);
+}
+
+enum hr_fault compare_within_bound(hr_codec codec, struct bytes stream, size_t bound,
+                                   unsigned misalignment)
+{
+    return compare(codec, stream, bound, true, misalignment);
+}
+
+enum hr_fault decode_on_host(hr_codec codec, struct bytes stream, struct bytes *out)
+{
+    void *in = memcpy(allocate(stream.size), stream.data, stream.size);
+    struct hr_coded coded = {.source = (uintptr_t)in,
+                             .destination = (uintptr_t)out->data,
+                             .size = (uint32_t)stream.size,
+                             .decoded_size = (uint32_t)out->size,
+                             .is_bound = true};
+    run_on_host(codec, &coded);
+    if (coded.decoded_size > out->size) {
+        misuse("the host's decoder passed its bound");
+    }
+    out->size = coded.decoded_size;
+    free(in);
+    return coded.fault;
+}
+
 /* The rest of the input is both compressed, and then the damage to that. */
 static void compress_and_compare(hr_codec codec, struct bytes plain, unsigned style)
 {
     struct bytes stream = compress_with_library(codec, plain, style);
-    if (compare_with_library(codec, stream, plain.size, style) != HR_FAULT_NONE) {
+    bool is_bound = style >= 128;
+    size_t room = plain.size + (is_bound ? style - 128 : 0);
+    if (compare(codec, stream, room, is_bound, style) != HR_FAULT_NONE) {
         misuse("the kernels refused what the library wrote");
     }
     if (plain.size >= 3) {
         stream.data[(plain.data[0] | plain.data[1] << 8) % stream.size] ^= plain.data[2];
-        compare_with_library(codec, stream, plain.size, style);
+        compare(codec, stream, room, is_bound, style);
     }
     free(stream.data);
 }
@@ -268,15 +386,25 @@ int LLVMFuzzerTestOneInput(const uint8_t *input, size_t size)
     if (size < 2) {
         return 0;
     }
-    hr_codec codec = HR_CODEC_SNAPPY + (input[0] % 128 % HR_CODEC_GZIP);
+    const hr_codec codecs[] = {HR_CODEC_SNAPPY,     HR_CODEC_LZ4,    HR_CODEC_ZSTD,
+                               HR_CODEC_DEFLATE,    HR_CODEC_ZLIB,   HR_CODEC_GZIP,
+                               HR_CODEC_HADOOP_LZ4, HR_CODEC_BROTLI, HR_CODEC_LZO};
+    hr_codec codec = codecs[input[0] % 128 % (sizeof codecs / sizeof *codecs)];
     struct bytes rest = {(uint8_t *)input + 2, size - 2};
+    if (hr_gpu_decoder_of(codec) == NULL) {
+        struct bytes out = {allocate((size_t)input[1] * input[1]), (size_t)input[1] * input[1]};
+        decode_on_host(codec, rest, &out);
+        free(out.data);
+        return 0;
+    }
     if (input[0] >= 128) {
         compress_and_compare(codec, rest, input[1]);
         return 0;
     }
     static uint8_t room[MAX_DECODED];
     size_t decoded_size = decode_with_library(codec, rest, (struct bytes){room, sizeof room});
-    compare_with_library(codec, rest, decoded_size != REFUSED ? decoded_size : 16U * input[1],
-                         input[1]);
+    bool is_bound = input[1] >= 128;
+    decoded_size = decoded_size != REFUSED ? decoded_size : 16U * input[1];
+    compare(codec, rest, decoded_size + (is_bound ? input[1] - 128 : 0), is_bound, input[1]);
     return 0;
 }

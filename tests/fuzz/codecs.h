@@ -22,6 +22,13 @@ struct bytes compress_with_library(hr_codec codec, struct bytes plain, unsigned 
 enum hr_fault compare_with_library(hr_codec codec, struct bytes stream, size_t decoded_size,
                                    unsigned misalignment);
 
+/* The same for a size that is only a bound. */
+enum hr_fault compare_within_bound(hr_codec codec, struct bytes stream, size_t bound,
+                                   unsigned misalignment);
+
+/* With the host's decoder alone. `out` gives the room, and gets the true size. */
+enum hr_fault decode_on_host(hr_codec codec, struct bytes stream, struct bytes *out);
+
 /* The first two bytes pick a codec and options. The rest is a stream, or is made into one. */
 int LLVMFuzzerTestOneInput(const uint8_t *input, size_t size);
 

@@ -22,6 +22,15 @@ HR_INLINE struct hr_coded *hr_coded_at(uint64_t table, uint32_t index)
                                        sizeof(struct hr_coded));
 }
 
+/* For all threads of the stream's block, since none may still read the size that this replaces. */
+HR_INLINE void hr_conclude_together(struct hr_coded *coded, enum hr_fault fault, uint32_t size)
+{
+    __syncthreads();
+    if (threadIdx.x == 0) {
+        hr_conclude_stream(coded, fault, size);
+    }
+}
+
 /* Whatever lies outside the stream reads as zeros, here and below. `at` may have wrapped round. */
 HR_INLINE uint32_t hr_byte(struct hr_bytes in, uint32_t at)
 {

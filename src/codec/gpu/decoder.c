@@ -12,13 +12,14 @@ int hr_launch_for_each_stream(const struct hr_kernels *kernels, const struct hr_
 
 const struct hr_gpu_decoder *hr_gpu_decoder_of(hr_codec codec)
 {
-    static const struct hr_gpu_decoder *const decoders[HR_CODEC_PACKED + 1] = {
+    static const struct hr_gpu_decoder *const decoders[HR_CODEC_COUNT] = {
         [HR_CODEC_SNAPPY] = &hr_gpu_snappy,
         [HR_CODEC_LZ4] = &hr_gpu_lz4,
         [HR_CODEC_ZSTD] = &hr_gpu_zstd,
         [HR_CODEC_DEFLATE] = &hr_gpu_deflate,
         [HR_CODEC_ZLIB] = &hr_gpu_deflate,
         [HR_CODEC_GZIP] = &hr_gpu_deflate,
-        [HR_CODEC_PACKED] = &hr_packed_gpu_decoder};
+        [HR_CODEC_PACKED] = &hr_packed_gpu_decoder,
+        [HR_CODEC_HADOOP_LZ4] = &hr_gpu_lz4};
     return decoders[codec];
 }

@@ -12,7 +12,7 @@ struct hr_coded_batch {
     hr_codec codec;
     const struct hr_coded *streams; /* on the host; read only during the launch */
     uint32_t count;                 /* at least 1 */
-    uint64_t table;   /* their copy on the GPU, in the stream's order. It gets the faults. */
+    uint64_t table;   /* their copy on the GPU, in the stream's order. It gets the results. */
     uint64_t scratch; /* on the GPU, aligned to 256 bytes, with any contents */
 };
 

@@ -155,9 +155,5 @@ HR_KERNEL(hr_decode_deflate, HR_DECODE_THREADS, 4, struct hr_stream_job, job)
                     ? decode_member(&room, &state, job.codec)
                     : HR_FAULT_TRAILING;
     }
-    if (threadIdx.x == 0) {
-        coded->fault = fault == HR_FAULT_NONE && state.position < state.decoded_size
-                           ? HR_FAULT_TOO_SHORT
-                           : fault;
-    }
+    hr_conclude_together(coded, fault, state.position);
 }

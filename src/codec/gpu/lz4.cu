@@ -1,5 +1,6 @@
-/* LZ4's bare blocks. A block of threads decodes each. */
+/* LZ4's blocks, bare or in Hadoop's frames. A block of threads decodes each stream. */
 #include "codec/gpu/tokens.cuh"
+#include "codec/hadoop.h"
 
 #define MIN_MATCH 4
 #define GOES_ON 15
@@ -10,6 +11,10 @@
 
 /* A run of 255s could otherwise make each of its bytes read all the rest. */
 #define QUICK_LENGTH (32 * 255)
+
+/* A stream of many tiny frames would take long, and is left to the host. */
+#define FEW_BLOCKS 8
+#define SMALL_BLOCK 1024
 
 /* Adds the bytes that extend a length, but stops once that is over `limit`. */
 HR_INLINE uint32_t read_length(struct hr_bytes in, uint32_t *at, uint32_t length, uint32_t limit)
@@ -79,18 +84,48 @@ HR_INLINE void measure_tokens(struct hr_bytes in, uint32_t at, const uint32_t *h
     }
 }
 
-HR_INLINE bool may_match(uint32_t start, uint32_t length, uint32_t decoded_size)
+/* The last literals are looked for in the input, since the output's size may be only a bound. */
+HR_INLINE bool may_match(uint32_t input_left, uint32_t room_left)
 {
-    return start + hr_most(length + LAST_LITERALS, LAST_MATCH_START) <= decoded_size;
+    return input_left > LAST_LITERALS && room_left >= LAST_MATCH_START;
+}
+
+/* It writes from `*position` on, and moves that past the block's bytes. */
+HR_INLINE enum hr_fault decode_block(struct hr_token_room *room, struct hr_bytes in,
+                                     const struct hr_coded *coded, uint32_t *position)
+{
+    struct hr_output_part out =
+        hr_whole_output(coded->destination + *position, coded->decoded_size - *position);
+    uint32_t size = 0;
+    enum hr_fault fault = hr_decode_tokens(room, in, 0, out, &size);
+    *position += size;
+    return fault;
 }
 
 HR_KERNEL(hr_decode_lz4, HR_DECODE_THREADS, HR_RESIDENT_DECODERS, struct hr_stream_job, job)
 {
     __shared__ struct hr_token_room room;
     struct hr_coded *coded = hr_coded_at(job.table, blockIdx.x);
-    enum hr_fault fault =
-        hr_decode_tokens(&room, hr_source_of(coded), 0, hr_whole_output(coded), 0);
-    if (threadIdx.x == 0) {
-        coded->fault = fault;
+    uint32_t position = 0;
+    enum hr_fault fault = decode_block(&room, hr_source_of(coded), coded, &position);
+    hr_conclude_together(coded, fault, position);
+}
+
+HR_KERNEL(hr_decode_hadoop_lz4, HR_DECODE_THREADS, HR_RESIDENT_DECODERS, struct hr_stream_job, job)
+{
+    __shared__ struct hr_token_room room;
+    struct hr_coded *coded = hr_coded_at(job.table, blockIdx.x);
+    struct hr_bytes in = hr_source_of(coded);
+    struct hr_hadoop_walk walk = {in.data, in.size, 0, 0, 0, 0, HR_FAULT_NONE};
+    for (uint32_t blocks = 0; hr_next_hadoop_block(&walk); blocks++) {
+        struct hr_bytes block = {in.data + walk.at - walk.block_size, walk.block_size};
+        walk.fault = blocks > FEW_BLOCKS + (walk.position / SMALL_BLOCK)
+                         ? HR_FAULT_DECLINED
+                         : decode_block(&room, block, coded, &walk.position);
     }
+    if (hr_may_be_bare_lz4(&walk)) {
+        walk.position = 0;
+        walk.fault = decode_block(&room, in, coded, &walk.position);
+    }
+    hr_conclude_together(coded, walk.fault, walk.position);
 }

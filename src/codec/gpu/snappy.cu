@@ -56,44 +56,59 @@ HR_INLINE void measure_tokens(struct hr_bytes in, uint32_t at, const uint32_t *h
     }
 }
 
-HR_INLINE bool may_match(uint32_t start, uint32_t length, uint32_t decoded_size)
+HR_INLINE bool may_match(uint32_t input_left, uint32_t room_left)
 {
-    return start + length <= decoded_size;
+    (void)input_left, (void)room_left;
+    return true;
 }
 
-/* Checks the size that the stream starts with, and sets `*at` to its first token. */
-HR_INLINE enum hr_fault read_header(struct hr_bytes in, uint32_t decoded_size, uint32_t *at)
+/* Checks the size that the stream starts with, gives it, and sets `*at` to the first token. */
+HR_INLINE enum hr_fault read_header(const struct hr_coded *coded, uint32_t *size, uint32_t *at)
 {
+    struct hr_bytes in = hr_source_of(coded);
     uint64_t claimed = 0;
     uint32_t byte = 0x80;
     for (*at = 0; byte >= 0x80 && *at < 5; ++*at) {
         byte = hr_byte(in, *at);
         claimed |= (uint64_t)(byte & 0x7F) << (7 * *at);
     }
-    if (*at > in.size && in.size + decoded_size > 0) {
+    *size =
+        coded->is_bound && claimed < coded->decoded_size ? (uint32_t)claimed : coded->decoded_size;
+    if (*at > in.size && in.size + *size > 0) {
         return HR_FAULT_TRUNCATED;
     }
     if (byte >= 0x80) {
         return HR_FAULT_HEADER;
     }
-    return claimed == decoded_size  ? HR_FAULT_NONE
-           : claimed > decoded_size ? HR_FAULT_TOO_LONG
-                                    : HR_FAULT_TOO_SHORT;
+    return claimed == *size  ? HR_FAULT_NONE
+           : claimed > *size ? HR_FAULT_TOO_LONG
+                             : HR_FAULT_TOO_SHORT;
+}
+
+HR_INLINE uint32_t output_size(const struct hr_coded *coded)
+{
+    uint32_t size = coded->decoded_size;
+    uint32_t at;
+    if (coded->is_bound) {
+        read_header(coded, &size, &at);
+    }
+    return size;
 }
 
 HR_KERNEL(hr_decode_snappy, HR_DECODE_THREADS, HR_RESIDENT_DECODERS, struct hr_stream_job, job)
 {
     __shared__ struct hr_token_room room;
     struct hr_coded *coded = hr_coded_at(job.table, blockIdx.x);
-    struct hr_bytes in = hr_source_of(coded);
+    uint32_t size;
     uint32_t at;
-    enum hr_fault fault = read_header(in, coded->decoded_size, &at);
+    enum hr_fault fault = read_header(coded, &size, &at);
     if (!__syncthreads_or(coded->fault == IN_PIECES) && fault == HR_FAULT_NONE) {
-        fault = hr_decode_tokens(&room, in, at, hr_whole_output(coded), 0);
+        uint32_t position = 0;
+        fault = hr_decode_tokens(&room, hr_source_of(coded), at,
+                                 hr_whole_output(coded->destination, size), &position);
+        fault = fault == HR_FAULT_NONE && position < size ? HR_FAULT_TOO_SHORT : fault;
     }
-    if (threadIdx.x == 0) {
-        coded->fault = fault;
-    }
+    hr_conclude_together(coded, fault, size);
 }
 
 struct long_stream {
@@ -147,8 +162,9 @@ HR_KERNEL(hr_join_snappy, HR_DECODE_THREADS, 1, struct hr_snappy_job, job)
 {
     __shared__ struct hr_token_room room;
     struct long_stream stream = long_stream_at(&job, blockIdx.x);
+    uint32_t size;
     uint32_t at;
-    bool is_sound = read_header(stream.in, stream.coded->decoded_size, &at) == HR_FAULT_NONE;
+    bool is_sound = read_header(stream.coded, &size, &at) == HR_FAULT_NONE;
     for (uint32_t window = 0; window < stream.window_count; window++) {
         if (threadIdx.x == 0) {
             stream.windows[window].start = at;
@@ -204,7 +220,7 @@ HR_KERNEL(hr_place_snappy, HR_DECODE_THREADS, 1, struct hr_snappy_job, job)
         }
         position += total;
     }
-    if (threadIdx.x == 0 && position != stream.coded->decoded_size) {
+    if (threadIdx.x == 0 && position != output_size(stream.coded)) {
         stream.coded->fault = HR_FAULT_NONE;
     }
 }
@@ -219,14 +235,19 @@ HR_KERNEL(hr_decode_snappy_pieces, HR_DECODE_THREADS, HR_RESIDENT_DECODERS, stru
     if (__syncthreads_or(*fault != IN_PIECES)) {
         return;
     }
-    struct hr_output_part out = hr_whole_output(stream.coded);
+    struct hr_output_part out =
+        hr_whole_output(stream.coded->destination, output_size(stream.coded));
     out.low = (blockIdx.x - job.piece_sums[index]) * HR_SNAPPY_PIECE;
     out.high = hr_least(out.low + HR_SNAPPY_PIECE, out.size);
+    if (out.low >= out.size) {
+        return;
+    }
     const struct hr_snappy_window *window = stream.windows;
     for (uint32_t count = stream.window_count; count > 1; count -= count / 2) {
         window += window[count / 2].position <= out.low ? count / 2 : 0;
     }
-    if (hr_decode_tokens(&room, stream.in, window->start, out, window->position) != HR_FAULT_NONE) {
+    uint32_t position = window->position;
+    if (hr_decode_tokens(&room, stream.in, window->start, out, &position) != HR_FAULT_NONE) {
         *fault = HR_FAULT_NONE;
     }
 }

@@ -37,7 +37,8 @@ HR_INLINE struct hr_token read_token(struct hr_bytes in, uint32_t at);
 /* The sizes, or HR_FAR, of tokens at each byte of a segment, given the first four bytes of each. */
 HR_INLINE void measure_tokens(struct hr_bytes in, uint32_t at, const uint32_t *heads,
                               uint32_t *sizes);
-HR_INLINE bool may_match(uint32_t start, uint32_t length, uint32_t decoded_size);
+/* Whether a match may have so much input after its token, and so much room from its start on. */
+HR_INLINE bool may_match(uint32_t input_left, uint32_t room_left);
 
 /* For shared memory. */
 struct hr_token_room {
@@ -198,7 +199,7 @@ HR_INLINE bool hr_list_runs(struct hr_run *runs, struct hr_bytes in, struct hr_w
             *runs++ = hr_match_run(position, token.distance);
             bool is_outside = position >= out.high || position + token.match_length <= out.low;
             is_sound &= is_outside || token.distance - 1 < hr_most(position, out.low) - out.low;
-            is_sound &= may_match(position, token.match_length, out.size);
+            is_sound &= may_match(in.size - token.end, out.size - position);
             position += token.match_length;
         }
         at = token.end;
@@ -206,10 +207,14 @@ HR_INLINE bool hr_list_runs(struct hr_run *runs, struct hr_bytes in, struct hr_w
     return is_sound;
 }
 
-/* Decodes from the token at `at`, whose output starts at `position`, which is not past `low`. */
+/*
+ * Decodes from the token at `at`, whose output starts at `*reached`, which is not past `low`. It
+ * moves that on to the end of the last token, which falls short of `high` if the stream does.
+ */
 HR_INLINE enum hr_fault hr_decode_tokens(struct hr_token_room *room, struct hr_bytes in,
-                                         uint32_t at, struct hr_output_part out, uint32_t position)
+                                         uint32_t at, struct hr_output_part out, uint32_t *reached)
 {
+    uint32_t position = *reached;
     for (uint32_t windows = 0; at < in.size && (position < out.high || out.high == out.size);
          windows++) {
         if (windows > HR_MOST_PARSES + ((at + position) / (HR_TOKEN_WINDOW / HR_MOST_PARSES))) {
@@ -232,13 +237,13 @@ HR_INLINE enum hr_fault hr_decode_tokens(struct hr_token_room *room, struct hr_b
         at = window.end;
         position = end;
     }
-    return position < out.high ? HR_FAULT_TOO_SHORT : HR_FAULT_NONE;
+    *reached = position;
+    return HR_FAULT_NONE;
 }
 
-HR_INLINE struct hr_output_part hr_whole_output(const struct hr_coded *coded)
+HR_INLINE struct hr_output_part hr_whole_output(uint64_t address, uint32_t size)
 {
-    struct hr_output_part out = {(uint8_t *)hr_reach(coded->destination, coded->decoded_size),
-                                 coded->decoded_size, 0, coded->decoded_size};
+    struct hr_output_part out = {(uint8_t *)hr_reach(address, size), size, 0, size};
     return out;
 }
 

@@ -213,8 +213,8 @@ HR_KERNEL(hr_place_zstd, HR_ZSTD_PLAN_THREADS, 1, struct hr_zstd_job, job)
         }
         next = block->next;
     }
-    if (coded->fault == HR_FAULT_NONE && state.position != state.decoded_size) {
-        coded->fault = state.position > state.decoded_size ? HR_FAULT_TOO_LONG : HR_FAULT_TOO_SHORT;
+    if (coded->fault == HR_FAULT_NONE && state.position > state.decoded_size) {
+        coded->fault = HR_FAULT_TOO_LONG;
     }
 }
 
@@ -306,9 +306,5 @@ HR_KERNEL(hr_write_zstd, HR_DECODE_THREADS, 4, struct hr_zstd_job, job)
         }
         next = block->next;
     }
-    if (threadIdx.x == 0) {
-        coded->fault = fault == HR_FAULT_NONE && state.position < state.decoded_size
-                           ? HR_FAULT_TOO_SHORT
-                           : fault;
-    }
+    hr_conclude_together(coded, fault, state.position);
 }

@@ -10,10 +10,10 @@
 
 static const struct {
     const char *title;
-    int (*load)(void);
+    int (*load)(void); /* NULL if it needs no library */
     /* It gets at least one byte, and declines a stream only for lack of memory. */
     void (*decode)(struct hr_coded *stream);
-} decoders[HR_CODEC_PACKED + 1] = {
+} decoders[HR_CODEC_COUNT] = {
     [HR_CODEC_SNAPPY] = {"Snappy", hr_snappy_load, hr_snappy_decode},
     [HR_CODEC_LZ4] = {"LZ4", hr_lz4_load, hr_lz4_decode},
     [HR_CODEC_ZSTD] = {"Zstd", hr_zstd_load, hr_zstd_decode},
@@ -21,17 +21,21 @@ static const struct {
     [HR_CODEC_ZLIB] = {"zlib", hr_deflate_load, hr_zlib_decode},
     [HR_CODEC_GZIP] = {"gzip", hr_deflate_load, hr_gzip_decode},
     [HR_CODEC_PACKED] = {"packed", hr_crc32_load, hr_packed_decode},
+    [HR_CODEC_BROTLI] = {"Brotli", hr_brotli_load, hr_brotli_decode},
+    [HR_CODEC_LZO] = {"LZO", NULL, hr_lzo_decode},
+    [HR_CODEC_HADOOP_LZ4] = {"LZ4", hr_lz4_load, hr_hadoop_lz4_decode},
 };
 
 int hr_host_decoder_load(hr_codec codec)
 {
-    return decoders[codec].load();
+    return decoders[codec].load != NULL ? decoders[codec].load() : 0;
 }
 
 int hr_host_decode(hr_codec codec, struct hr_coded *stream)
 {
     if (stream->size == 0) {
-        stream->fault = stream->decoded_size == 0 ? HR_FAULT_NONE : HR_FAULT_TRUNCATED;
+        bool may_be_empty = stream->decoded_size == 0 || stream->is_bound;
+        hr_conclude_stream(stream, may_be_empty ? HR_FAULT_NONE : HR_FAULT_TRUNCATED, 0);
         return 0;
     }
     stream->fault = HR_FAULT_NONE;

@@ -7,7 +7,10 @@
 /* Loads the codec's library, or gives -ELIBACC. */
 int hr_host_decoder_load(hr_codec codec);
 
-/* Only after that has succeeded. Damage is no error, but sets the fault. Errors: -ENOMEM. */
+/*
+ * Only after that has succeeded, and for sizes up to HR_MAX_HOST_CODED_SIZE. Damage is no error,
+ * but sets the fault. Errors: -ENOMEM.
+ */
 int hr_host_decode(hr_codec codec, struct hr_coded *stream);
 
 /* Such as "Zstd"; static. */

@@ -171,12 +171,13 @@ static enum hr_fault read_gzip(struct reader *reader)
     return fault;
 }
 
-static enum hr_fault decode(const struct hr_coded *stream, enum hr_fault (*read)(struct reader *))
+static void decode(struct hr_coded *stream, enum hr_fault (*read)(struct reader *))
 {
     /* It is too large for the stack of a program's own thread. */
     struct reader *reader = malloc(sizeof *reader);
     if (reader == NULL) {
-        return HR_FAULT_DECLINED;
+        stream->fault = HR_FAULT_DECLINED;
+        return;
     }
     struct inflate_state *state = &reader->state;
     reader->isal = library.functions;
@@ -186,26 +187,22 @@ static enum hr_fault decode(const struct hr_coded *stream, enum hr_fault (*read)
     state->next_out = (uint8_t *)stream->destination;
     state->avail_out = stream->decoded_size;
     enum hr_fault fault = read(reader);
-    if (fault == HR_FAULT_NONE) {
-        fault = state->avail_in > 0
-                    ? HR_FAULT_TRAILING
-                    : hr_fault_of_size(stream, stream->decoded_size - state->avail_out);
-    }
+    fault = fault == HR_FAULT_NONE && state->avail_in > 0 ? HR_FAULT_TRAILING : fault;
+    hr_conclude_stream(stream, fault, stream->decoded_size - state->avail_out);
     free(reader);
-    return fault;
 }
 
 void hr_deflate_decode(struct hr_coded *stream)
 {
-    stream->fault = decode(stream, read_blocks);
+    decode(stream, read_blocks);
 }
 
 void hr_zlib_decode(struct hr_coded *stream)
 {
-    stream->fault = decode(stream, read_zlib);
+    decode(stream, read_zlib);
 }
 
 void hr_gzip_decode(struct hr_coded *stream)
 {
-    stream->fault = decode(stream, read_gzip);
+    decode(stream, read_gzip);
 }

@@ -21,19 +21,12 @@ struct hr_library {
 /* Thread-safe. Errors: -ELIBACC and -ENOMEM. */
 int hr_library_load(struct hr_library *library);
 
-static inline enum hr_fault hr_fault_of_size(const struct hr_coded *stream, size_t found)
-{
-    if (found == stream->decoded_size) {
-        return HR_FAULT_NONE;
-    }
-    return found > stream->decoded_size ? HR_FAULT_TOO_LONG : HR_FAULT_TOO_SHORT;
-}
-
 int hr_snappy_load(void);
 void hr_snappy_decode(struct hr_coded *stream);
 
 int hr_lz4_load(void);
 void hr_lz4_decode(struct hr_coded *stream);
+void hr_hadoop_lz4_decode(struct hr_coded *stream);
 
 int hr_zstd_load(void);
 void hr_zstd_decode(struct hr_coded *stream);
@@ -42,5 +35,10 @@ int hr_deflate_load(void);
 void hr_deflate_decode(struct hr_coded *stream);
 void hr_zlib_decode(struct hr_coded *stream);
 void hr_gzip_decode(struct hr_coded *stream);
+
+int hr_brotli_load(void);
+void hr_brotli_decode(struct hr_coded *stream);
+
+void hr_lzo_decode(struct hr_coded *stream);
 
 #endif

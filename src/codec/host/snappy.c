@@ -22,13 +22,14 @@ void hr_snappy_decode(struct hr_coded *stream)
 {
     const struct functions *snappy = library.functions;
     const char *source = (const char *)stream->source;
-    size_t length;
-    stream->fault = snappy->snappy_uncompressed_length(source, stream->size, &length) == SNAPPY_OK
-                        ? hr_fault_of_size(stream, length)
-                        : HR_FAULT_HEADER;
-    if (stream->fault == HR_FAULT_NONE &&
-        snappy->snappy_uncompress(source, stream->size, (char *)stream->destination, &length) !=
-            SNAPPY_OK) {
-        stream->fault = HR_FAULT_DATA;
+    size_t length = 0;
+    enum hr_fault fault = HR_FAULT_NONE;
+    if (snappy->snappy_uncompressed_length(source, stream->size, &length) != SNAPPY_OK) {
+        fault = HR_FAULT_HEADER;
+    } else if (length <= stream->decoded_size &&
+               snappy->snappy_uncompress(source, stream->size, (char *)stream->destination,
+                                         &length) != SNAPPY_OK) {
+        fault = HR_FAULT_DATA;
     }
+    hr_conclude_stream(stream, fault, length);
 }

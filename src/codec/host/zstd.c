@@ -97,9 +97,8 @@ static bool starts_frame(const uint8_t *bytes, size_t count)
 }
 
 static enum hr_fault decode_frames(const struct functions *zstd, ZSTD_DCtx *context,
-                                   const struct hr_coded *stream)
+                                   const struct hr_coded *stream, size_t *decoded)
 {
-    size_t decoded = 0;
     for (size_t taken = 0, size; taken < stream->size; taken += size) {
         const uint8_t *frame = (const uint8_t *)stream->source + taken;
         if (!starts_frame(frame, stream->size - taken)) {
@@ -109,20 +108,23 @@ static enum hr_fault decode_frames(const struct functions *zstd, ZSTD_DCtx *cont
         size_t result =
             zstd->ZSTD_getErrorCode(size) != ZSTD_error_no_error
                 ? size
-                : zstd->ZSTD_decompressDCtx(context, (void *)(stream->destination + decoded),
-                                            stream->decoded_size - decoded, frame, size);
+                : zstd->ZSTD_decompressDCtx(context, (void *)(stream->destination + *decoded),
+                                            stream->decoded_size - *decoded, frame, size);
         enum hr_fault fault = fault_of(zstd->ZSTD_getErrorCode(result));
         if (fault != HR_FAULT_NONE) {
             return fault;
         }
-        decoded += result;
+        *decoded += result;
     }
-    return hr_fault_of_size(stream, decoded);
+    return HR_FAULT_NONE;
 }
 
 void hr_zstd_decode(struct hr_coded *stream)
 {
     const struct functions *zstd = library.functions;
     ZSTD_DCtx *context = own_context(zstd);
-    stream->fault = context != NULL ? decode_frames(zstd, context, stream) : HR_FAULT_DECLINED;
+    size_t decoded = 0;
+    enum hr_fault fault =
+        context != NULL ? decode_frames(zstd, context, stream, &decoded) : HR_FAULT_DECLINED;
+    hr_conclude_stream(stream, fault, decoded);
 }
