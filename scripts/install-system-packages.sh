@@ -28,6 +28,7 @@ if [ "$1" != venv ]; then
     need gcc command -v cc
     need libc6-dev has_header stdio.h
     need python3-dev "$python" -c 'import sysconfig; open(sysconfig.get_path("include") + "/Python.h")'
+    need libbrotli-dev has_header brotli/decode.h
     need libbz2-dev has_header bzlib.h
     need libcurl4-openssl-dev has_header curl/curl.h
     need libisal-dev has_header isa-l/igzip_lib.h

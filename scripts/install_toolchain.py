@@ -20,7 +20,8 @@ PACKAGES = [
     "cmake",
     "ninja",
     "patchelf",
-    # THIRD-PARTY-NOTICES has the licences of these four releases.
+    # THIRD-PARTY-NOTICES has the licences of these five releases.
+    "brotli 1.2.*",
     "isa-l 2.32.*",
     "json-c 0.18.*",
     "liburing 2.14.*",

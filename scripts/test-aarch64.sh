@@ -23,9 +23,9 @@ arm_apt() {
 if [ ! -e "$root/.unpacked" ]; then
     mkdir -p "$build/apt/lists/partial" "$build/apt/archives/partial"
     arm_apt update
-    arm_apt install --download-only --no-install-recommends libc6-dev libbz2-dev libcmocka-dev \
-        libcurl4-openssl-dev libfuse3-dev libisal-dev libjson-c-dev liblz4-dev libsnappy-dev \
-        liburing-dev libzstd-dev
+    arm_apt install --download-only --no-install-recommends libc6-dev libbrotli-dev libbz2-dev \
+        libcmocka-dev libcurl4-openssl-dev libfuse3-dev libisal-dev libjson-c-dev liblz4-dev \
+        libsnappy-dev liburing-dev libzstd-dev
     for package in "$build"/apt/archives/*.deb; do
         dpkg -x "$package" "$root"
     done

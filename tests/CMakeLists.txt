@@ -147,7 +147,7 @@ set_tests_properties(released PROPERTIES TIMEOUT 300 ENVIRONMENT HEADRACE_SYSTEM
 
 # The kernels are compared with these libraries.
 add_library(codec_libraries INTERFACE)
-target_link_libraries(codec_libraries INTERFACE lz4 snappy z zstd)
+target_link_libraries(codec_libraries INTERFACE brotlienc lz4 snappy z zstd)
 target_include_directories(codec_libraries SYSTEM INTERFACE ${HEADRACE_CUDA_INCLUDE_DIR})
 add_executable(test_kernels c/test_kernels.c fuzz/codecs.c)
 add_executable(test_rare_streams c/test_rare_streams.c fuzz/codecs.c fuzz/rare.c fuzz/rare_deflate.c

@@ -297,6 +297,29 @@ static void snappy_pieces_may_depend_on_each_other(void **state)
     free(noise.data);
 }
 
+static void the_host_decodes_brotli_and_names_its_faults(void **state)
+{
+    (void)state;
+    unsigned seed = 9;
+    uint8_t room[5001];
+    struct bytes plain = make_data(WORDS, 5000, &seed);
+    struct bytes stream = compress_with_library(HR_CODEC_BROTLI, plain, 5);
+    struct bytes out = {room, 5001};
+    assert_int_equal(decode_on_host(HR_CODEC_BROTLI, stream, &out), HR_FAULT_NONE);
+    assert_int_equal(out.size, 5000);
+    assert_memory_equal(room, plain.data, 5000);
+    stream.size++;
+    assert_int_equal(decode_on_host(HR_CODEC_BROTLI, stream, &out), HR_FAULT_TRAILING);
+    stream.size -= 2;
+    assert_int_equal(decode_on_host(HR_CODEC_BROTLI, stream, &out), HR_FAULT_TRUNCATED);
+    stream.size++;
+    out.size--;
+    assert_int_equal(decode_on_host(HR_CODEC_BROTLI, stream, &out), HR_FAULT_TOO_LONG);
+    assert_int_equal(decode_on_host(HR_CODEC_BROTLI, LITERAL("\x11\xFF\xFF"), &out), HR_FAULT_DATA);
+    free(stream.data);
+    free(plain.data);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -310,6 +333,7 @@ int main(void)
         cmocka_unit_test(a_bound_may_make_a_short_stream_look_long),
         cmocka_unit_test(long_zstd_streams_are_written_in_slices),
         cmocka_unit_test(snappy_pieces_may_depend_on_each_other),
+        cmocka_unit_test(the_host_decodes_brotli_and_names_its_faults),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

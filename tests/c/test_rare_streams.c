@@ -1,5 +1,4 @@
-/* The decoding kernels on valid streams that the libraries do not write, and on those at a limit.
- */
+/* The decoders on valid streams that the libraries do not write, and on those at a limit. */
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdlib.h>
@@ -149,6 +148,44 @@ static void a_zstd_match_stays_in_its_frame(void **state)
     }
 }
 
+static enum hr_fault decode_lzo(struct writer *writer, size_t size, size_t room,
+                                const uint8_t *plain)
+{
+    struct bytes out = {malloc(room), room};
+    enum hr_fault fault = decode_on_host(HR_CODEC_LZO, (struct bytes){writer->data, size}, &out);
+    if (fault == HR_FAULT_NONE && plain != NULL) {
+        assert_int_equal(out.size, writer->position);
+        assert_memory_equal(out.data, plain, out.size);
+    }
+    free(out.data);
+    return fault;
+}
+
+static void every_instruction_of_lzo_is_decoded_within_bounds(void **state)
+{
+    (void)state;
+    static uint8_t plain[200000];
+    for (unsigned seed = 0; seed < 200; seed++) {
+        struct writer writer = {.seed = seed};
+        write_lzo(&writer, 1 + draw_size(&writer, 99999), plain);
+        uint32_t size = writer.bits / 8;
+        uint32_t room = writer.position;
+        put(&writer, 0, 8);
+        assert_int_equal(decode_lzo(&writer, size, room + (seed % 3), plain), HR_FAULT_NONE);
+        assert_int_equal(decode_lzo(&writer, size, room - 1, NULL), HR_FAULT_TOO_LONG);
+        assert_int_equal(decode_lzo(&writer, size + 1, room, NULL), HR_FAULT_TRAILING);
+        assert_int_equal(decode_lzo(&writer, 1 + draw(&writer, size - 1), room, NULL),
+                         HR_FAULT_TRUNCATED);
+        writer.data[draw_size(&writer, size - 1)] ^= 1 + draw(&writer, 255);
+        decode_lzo(&writer, size, room, NULL);
+        free(writer.data);
+    }
+    struct writer early = {0};
+    put(&early, 0x1100447812, 56); /* one literal, and a match two bytes back */
+    assert_int_equal(decode_lzo(&early, 7, 100, NULL), HR_FAULT_DISTANCE);
+    free(early.data);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -158,6 +195,7 @@ int main(void)
         cmocka_unit_test(zstd_offsets_may_count_down_to_1),
         cmocka_unit_test(zstd_offsets_cross_slices),
         cmocka_unit_test(a_zstd_match_stays_in_its_frame),
+        cmocka_unit_test(every_instruction_of_lzo_is_decoded_within_bounds),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

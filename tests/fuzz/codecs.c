@@ -1,5 +1,6 @@
 #include "codecs.h"
 
+#include <brotli/encode.h>
 #include <lz4.h>
 #include <lz4hc.h>
 #include <snappy-c.h>
@@ -135,6 +136,11 @@ static size_t compress_into(hr_codec codec, struct bytes plain, unsigned style, 
     char *to = (char *)out.data;
     if (codec == HR_CODEC_SNAPPY) {
         snappy_compress(from, plain.size, to, &out.size);
+        return out.size;
+    }
+    if (codec == HR_CODEC_BROTLI) {
+        BrotliEncoderCompress((int)(style % 10), BROTLI_DEFAULT_WINDOW, BROTLI_MODE_GENERIC,
+                              plain.size, plain.data, &out.size, out.data);
         return out.size;
     }
     if (codec == HR_CODEC_LZ4) {

@@ -25,7 +25,10 @@ void write_lz4(struct writer *writer, uint32_t size);
 void write_deflate(struct writer *writer, uint32_t size);
 void write_zstd_frame(struct writer *writer, uint32_t size);
 
-/* The rest is for those four. */
+/* No library tells what this one holds, so it writes that to `plain`, which has twice the room. */
+void write_lzo(struct writer *writer, uint32_t size, uint8_t *plain);
+
+/* The rest is for those five. */
 
 uint32_t draw(struct writer *writer, uint32_t limit);
 

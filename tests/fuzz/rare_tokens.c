@@ -1,4 +1,4 @@
-/* Snappy and LZ4. */
+/* Snappy, LZ4 and LZO. */
 #include "rare.h"
 
 /* Mostly short, or a window would hold few tokens. */
@@ -87,4 +87,65 @@ void write_lz4(struct writer *writer, uint32_t size)
         writer->position += 4 + match;
     }
     put_lz4_literals(writer, 8 - least(match, 3) + (draw(writer, 2) * draw_length(writer)), 0);
+}
+
+static void put_lzo_opcode(struct writer *writer, uint32_t opcode, uint32_t length, uint32_t mask)
+{
+    put(writer, opcode | (length <= mask ? length : 0), 8);
+    for (uint32_t done = mask; done < length; done += 255) {
+        put(writer, length - done <= 255 ? length - done : 0, 8);
+    }
+}
+
+static void put_lzo_literals(struct writer *writer, uint32_t count, uint8_t *plain)
+{
+    put_noise(writer, count);
+    for (uint32_t i = 0; i < count; i++) {
+        plain[writer->position++] = writer->data[(writer->bits / 8) - count + i];
+    }
+}
+
+/* `before` and `after` count the literals on either side. */
+static void put_lzo_match(struct writer *writer, uint32_t before, uint32_t after, uint8_t *plain)
+{
+    uint32_t distance = 1 + draw_size(writer, least(writer->position, 49151) - 1);
+    uint32_t length = 3 + draw_size(writer, 600);
+    uint32_t near = distance - (before > 3 ? 2049 : 1);
+    if (before > 0 && near < 1024 && draw(writer, 2) == 0) {
+        length = before > 3 ? 3 : 2;
+        put(writer, after | near % 4 << 2 | near / 4 << 8, 16);
+    } else if (length <= 8 && distance <= 2048) {
+        put(writer, after | (distance - 1) % 8 << 2 | (length - 1) << 5 | (distance - 1) / 8 << 8,
+            16);
+    } else if (distance <= 16384) {
+        put_lzo_opcode(writer, 32, length - 2, 31);
+        put(writer, after | (distance - 1) << 2, 16);
+    } else {
+        put_lzo_opcode(writer, distance < 32768 ? 16 : 24, length - 2, 7);
+        put(writer, after | distance % 16384 << 2, 16);
+    }
+    for (; length > 0; length--, writer->position++) {
+        plain[writer->position] = plain[writer->position - distance];
+    }
+}
+
+void write_lzo(struct writer *writer, uint32_t size, uint8_t *plain)
+{
+    uint32_t literals = draw(writer, 2) * (1 + draw_size(writer, 237));
+    if (literals > 0) {
+        put(writer, 17 + literals, 8);
+        put_lzo_literals(writer, literals, plain);
+    }
+    while (writer->position < size) {
+        uint32_t before = literals;
+        if (before == 0 && (writer->position == 0 || draw(writer, 2) == 0)) {
+            literals = 4 + draw_size(writer, 600);
+            put_lzo_opcode(writer, 0, literals - 3, 15);
+        } else {
+            literals = draw(writer, 4);
+            put_lzo_match(writer, before, literals, plain);
+        }
+        put_lzo_literals(writer, literals, plain);
+    }
+    put(writer, 17, 24);
 }

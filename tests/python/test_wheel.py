@@ -12,6 +12,8 @@ import sys
 import tarfile
 import zipfile
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import headrace
@@ -62,7 +64,7 @@ def test_it_has_its_types_and_notices_and_no_test():
     assert not [name for name in names if "libcuda" in name or "tests" in name]
     (notices,) = (wheel.read(name).decode() for name in names if name.endswith("NOTICES"))
     carried = [name for name in names if re.match("headrace/_libs/.", name)]
-    assert len(carried) == 3
+    assert len(carried) == 5
     for name in (*carried, "json-c", "DLPack", "NVTX"):
         assert name in notices
 
@@ -87,8 +89,12 @@ def test_it_needs_only_the_c_library_and_looks_nowhere_on_the_builders_machine(t
 def test_it_runs_on_glibc_2_28_with_the_libraries_that_it_carries(target, tmp_path):
     (loader,) = TOOLCHAIN.glob("*/sysroot/lib64/ld-2.28.so")
     (tmp_path / "table.csv.gz").write_bytes(gzip.compress(b"a,b\n1,x\n2,y\n"))
+    pq.write_table(
+        pa.table({"a": ["x" * 999, "y"]}), tmp_path / "brotli.parquet", compression="brotli"
+    )
     script = """if True:
         import os, headrace
+        assert len(headrace.read_parquet("brotli.parquet", device="cpu")) == 2
         table = headrace.read_csv("table.csv.gz", device="cpu")
         headrace.decompress(b"\\1\\0a", bytearray(1), [0], 3, codec="snappy", decoded_sizes=1)
         print(os.confstr("CS_GNU_LIBC_VERSION"), len(table))
@@ -98,8 +104,8 @@ def test_it_runs_on_glibc_2_28_with_the_libraries_that_it_carries(target, tmp_pa
     options = {"cwd": tmp_path, "env": {"PYTHONPATH": str(target)}}
     output = run(*old, TOOLCHAIN / "bin/python", "-c", script, **options)
     assert output.startswith("glibc 2.28 2\n")
-    for name in ("libheadrace-isal.so.2", "libheadrace-snappy.so.1", "libheadrace-uring.so.2"):
-        assert f"{target}/headrace/_libs/{name}" in output
+    for name in ("brotlicommon", "brotlidec", "isal", "snappy", "uring"):
+        assert f"{target}/headrace/_libs/libheadrace-{name}.so" in output
     command = target / "headrace/_bin/headrace"
     assert "verified" in run(*old, command, "read", "table.csv.gz", "--verify", **options)
 
