@@ -131,6 +131,8 @@ bench: $(VENV)/has-wheel build/peers/.installed examples
 	$(BENCH_PYTHON) bench/compare_analytics.py --device $(DEVICE) --dir build --out build/bench/analytics.json
 	$(BENCH_PYTHON) bench/compare_csv.py --device $(DEVICE) --file build/bench/mixed.csv --out build/bench/csv.json
 	rm build/bench/mixed.csv
+	$(BENCH_PYTHON) bench/compare_columnar.py --device $(DEVICE) --dir build/bench/columnar --out build/bench/columnar.json
+	rm -r build/bench/columnar
 	$(BENCH_PYTHON) bench/compare_remote.py --device $(DEVICE) --dir build --out build/bench/remote.json
 	$(BENCH_PYTHON) bench/compare_zarr.py --device $(DEVICE) --dir build --out build/bench/zarr.json
 ifeq ($(DEVICE),cuda)

@@ -25,11 +25,11 @@ class CsvFile:
     has_header: bool
 
 
-def generate_tpch(folder: Path, scale: float, tables: str) -> None:
+def generate_tpch(folder: Path, scale: float, tables: str, kind: str = "tbl") -> None:
     search_path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
     generator = shutil.which("tpchgen-cli", path=search_path) or "tpchgen-cli"
     options = ["-s", str(scale), f"--tables={tables}", f"--output-dir={folder}"]
-    subprocess.run([generator, "tbl", *options], check=True)
+    subprocess.run([generator, kind, *options], check=True)
 
 
 def lineitem(folder: Path, scale: float) -> CsvFile:

@@ -2,9 +2,6 @@
 
 import functools
 import multiprocessing
-import shutil
-import subprocess
-import sys
 from collections.abc import Iterable
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
@@ -46,16 +43,11 @@ def _frame_count(scale: float) -> int:
 
 def tables(folder: Path, scale: float) -> dict[str, Input]:
     """TPC-H's lineitem at scale factor 10 and two parts of it, as pyarrow writes by default."""
-    import pyarrow as pa
     from pyarrow import parquet
 
-    generator = shutil.which("tpchgen-cli") or Path(sys.executable).with_name("tpchgen-cli")
-    options = ["-s", str(10 * scale), "--tables=lineitem", f"--output-dir={folder}"]
-    subprocess.run([generator, "parquet", *options], check=True)
-    table = parquet.read_table(folder / "lineitem.parquet")
-    (folder / "lineitem.parquet").unlink()
-    fields = [(f.name, pa.string() if f.type == pa.string_view() else f.type) for f in table.schema]
-    table = table.cast(pa.schema(fields))
+    import columnar_files
+
+    table = columnar_files.lineitem(folder, 10 * scale)
 
     def write(name: str, rows: int) -> Input:
         path = folder / f"{name}.parquet"

@@ -13,6 +13,7 @@ SMALL = {
     "compare_checkpoints.py": ["--shrink=64", "--repeats=1"],
     "compare_codecs.py": ["--mib=4", "--repeats=1"],
     "compare_cold.py": ["--mib=9", "--fuse-mib=1", "--repeats=1"],
+    "compare_columnar.py": ["--scale=0.01", "--repeats=1"],
     "compare_csv.py": ["--size=0.008", "--repeats=1"],
     "compare_frameworks.py": ["--shrink=32", "--repeats=1"],
     "compare_loads.py": ["--shrink=16", "--repeats=1", "--cores=1"],

@@ -137,6 +137,17 @@ def test_the_comparison_of_csv_readers_runs_on_the_host(tmp_path):
         assert {"headrace cpu", "pyarrow", "polars", "duckdb"} < results.keys()
 
 
+def test_the_comparison_of_columnar_readers_runs_on_the_host(tmp_path):
+    out = tmp_path / "out.json"
+    options = ["--device=cpu", "--scale=0.002", "--repeats=1", f"--dir={tmp_path}", f"--out={out}"]
+    subprocess.run([sys.executable, ROOT / "bench/compare_columnar.py", *options], check=True)
+    found = json.loads(out.read_text())["cases"]
+    assert len(found) == 11
+    for outcome in found.values():
+        assert outcome["timings"].keys() == {"Headrace", "Bytes alone", "pyarrow"}
+        assert outcome["checks"] == {"Values equal pyarrow's": ""}
+
+
 def test_the_comparison_of_remote_reads_runs_on_the_host(cold_path):
     out = cold_path.with_name("out.json")
     options = ["--device=cpu", "--size=8", "--repeats=1", f"--dir={out.parent}", f"--out={out}"]
