@@ -3,6 +3,7 @@ Python_add_library(_native MODULE
   native/buffer.c
   native/checkpoint.c
   native/chunks.c
+  native/columnar.c
   native/csv.c
   native/dlpack.c
   native/file.c
@@ -18,6 +19,7 @@ Python_add_library(_native MODULE
   native/report.c
   native/request.c
   native/save.c
+  native/scan.c
   native/settings.c
   native/stats.c
   native/table.c

@@ -62,7 +62,7 @@ typedef struct hr_columnar_options {
     uint64_t flags;
 } hr_columnar_options;
 
-#define HR_COLUMNAR_OPTIONS_INIT {sizeof(hr_columnar_options)}
+#define HR_COLUMNAR_OPTIONS_INIT {sizeof(hr_columnar_options), NULL, 0, NULL, 0, 0, NULL, 0}
 
 /* Folders with names such as year=2024 give no columns. */
 #define HR_COLUMNAR_NO_PARTITIONS 1U

@@ -4,6 +4,7 @@ import importlib as _importlib
 from types import ModuleType as _ModuleType
 
 from headrace._buffer import Buffer, Chunk
+from headrace._columnar import read_orc, read_parquet, scan_orc, scan_parquet
 from headrace._csv import read_csv, scan_csv
 from headrace._csv_options import CsvOptions
 from headrace._decompress import decompress
@@ -18,7 +19,7 @@ from headrace._native import VERSION as _VERSION
 from headrace._remote import RemoteOptions, remote
 from headrace._report import FilesReport, RangesReport, Report
 from headrace._request import RangesRequest, Request
-from headrace._scan import CsvScan
+from headrace._scan import CsvScan, Scan
 from headrace._settings import configure, override, settings, staging_in_use
 from headrace._stats import Stats, StatsRow, stats
 from headrace._table import Column, Table
@@ -45,6 +46,7 @@ __all__ = [
     "RemoteOptions",
     "Report",
     "Request",
+    "Scan",
     "Stats",
     "StatsRow",
     "Table",
@@ -57,9 +59,13 @@ __all__ = [
     "override",
     "read_csv",
     "read_files",
+    "read_orc",
+    "read_parquet",
     "register",
     "remote",
     "scan_csv",
+    "scan_orc",
+    "scan_parquet",
     "settings",
     "staging_in_use",
     "stats",

@@ -2,38 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator
 from typing import Unpack
 
 from headrace import _native
 from headrace._csv_options import CsvOptions, Part, to_native
-from headrace._inputs import to_inputs
-from headrace._log import follow_level
-from headrace._remote import current_remote
+from headrace._inputs import to_request
 from headrace._report import Report
-from headrace._scan import CsvScan
-from headrace._settings import current_override
+from headrace._scan import Scan
 from headrace._table import Table, warn_of
-
-
-def _arguments(
-    source: object, device: object, options: CsvOptions, part: Part | None = None
-) -> _native._CsvArguments:
-    follow_level()
-    device_text = None if device is None else str(device)
-    return (
-        to_inputs(source),
-        device_text,
-        to_native(options, part),
-        current_override.get(),
-        current_remote.get(),
-    )
 
 
 def read_table(
     source: object, device: object, options: CsvOptions, part: Part | None = None
 ) -> Table:
-    handle, report = _native.read_csv(*_arguments(source, device, options, part))
+    handle, report = _native.start_csv(to_request(source, device), to_native(options, part), False)
     return Table(handle, Report(*report))
 
 
@@ -41,7 +23,7 @@ def open_scan(
     source: object, device: object, options: CsvOptions
 ) -> tuple[_native.ScanHandle, Table, int]:
     """Also gives its schema and its device."""
-    scan, schema, ordinal = _native.open_csv(*_arguments(source, device, options))
+    scan, schema, ordinal = _native.start_csv(to_request(source, device), to_native(options), True)
     return scan, Table(schema, None), ordinal
 
 
@@ -59,18 +41,12 @@ def read_csv(source: object, device: object = None, **options: Unpack[CsvOptions
     return table
 
 
-def _batches(scan: _native.ScanHandle) -> Generator[Table, None, None]:
-    while found := _native.next_csv(scan):
-        yield Table(found[0], Report(*found[1]))
-        del found  # or the batch would stay in memory while the next is made
-
-
-def scan_csv(source: object, device: object = None, **options: Unpack[CsvOptions]) -> CsvScan:
+def scan_csv(source: object, device: object = None, **options: Unpack[CsvOptions]) -> Scan:
     """Read CSV of any size as tables, each from about `batch_bytes` of text.
 
     It is like read_csv, but all batches have the types that the starts of the files suggest. A
     value that does not fit raises FormatError, with its line and column.
     """
-    scan, schema, ordinal = open_scan(source, device, options)
-    warn_of(schema.warnings)
-    return CsvScan(_batches(scan), schema, ordinal)
+    scan = Scan(*_native.start_csv(to_request(source, device), to_native(options), True))
+    warn_of(scan.schema.warnings)
+    return scan

@@ -1,12 +1,18 @@
 """What a table can be read from, and its translation into hr_input."""
 
+from __future__ import annotations
+
 import io
 import os
 import re
 from typing import Any
 
+from headrace import _native
 from headrace._file import File
+from headrace._log import follow_level
 from headrace._memory import locate_memory
+from headrace._remote import current_remote
+from headrace._settings import current_override
 
 # A name, and then None for a path, or a descriptor, a file's handle, a region or a read function.
 Input = tuple[bytes, object]
@@ -69,3 +75,9 @@ def _to_input(source: Any) -> Input:
 
 def to_inputs(sources: object) -> tuple[Input, ...]:
     return tuple(map(_to_input, sources if isinstance(sources, list | tuple) else [sources]))
+
+
+def to_request(sources: object, device: object) -> _native._TableRequest:
+    follow_level()
+    device_text = None if device is None else str(device)
+    return to_inputs(sources), device_text, current_override.get(), current_remote.get()

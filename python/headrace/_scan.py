@@ -7,10 +7,17 @@ from collections.abc import Generator
 from typing import Self
 
 from headrace import _native
+from headrace._report import Report
 from headrace._table import Table, refuse_unknown_options, warn_of
 
 
-class CsvScan:
+def _batches(scan: _native.ScanHandle) -> Generator[Table, None, None]:
+    while found := _native.next_batch(scan):
+        yield Table(found[0], Report(*found[1]))
+        del found  # or the batch would stay in memory while the next is made
+
+
+class Scan:
     """An iterator of tables, for one thread at a time. Closing it frees its buffers early.
 
     It is also an Arrow stream of the batches that it has not given yet, which can be read once.
@@ -19,9 +26,9 @@ class CsvScan:
     schema: Table
     """The columns and the notes, with no rows."""
 
-    def __init__(self, batches: Generator[Table, None, None], schema: Table, ordinal: int) -> None:
-        self.schema = schema
-        self._batches = batches
+    def __init__(self, scan: _native.ScanHandle, schema: _native.TableHandle, ordinal: int) -> None:
+        self.schema = Table(schema, None)
+        self._batches = _batches(scan)
         self._ordinal = ordinal
         self._consumer: object = None
         self._is_open = True
@@ -84,3 +91,6 @@ class CsvScan:
     ) -> object:
         refuse_unknown_options(options)
         return self._export(with_device=True)
+
+
+CsvScan = Scan

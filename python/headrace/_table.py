@@ -11,7 +11,6 @@ from headrace._memory import device_name
 from headrace._report import Report
 from headrace._sharing import cuda_array_interface, dlpack_device, wants_versioned_dlpack
 
-_ALL_COLUMNS = -1
 # By DLPack's type code.
 _NUMPY_KINDS = {0: "i", 1: "u", 2: "f"}
 # Up to here a double holds every integer.
@@ -39,12 +38,22 @@ def _is_too_long_for_floats(column: Any) -> bool:
     return any(abs(value or 0) > _MAX_EXACT_INTEGER for value in extremes)
 
 
-class _ArrowData:
-    """Arrow's Python protocol. Those of its methods that imply the host refuse a GPU's data."""
+def _frame_columns(table: Any, frame: Any) -> list[str]:
+    """The names of those of a pyarrow table's columns that did not become the frame's index."""
+    names: list[str] = table.column_names
+    if len(names) == len(frame.columns):
+        return names
+    return [name for name in names if name not in table.schema.pandas_metadata["index_columns"]]
 
-    def __init__(self, handle: _native.TableHandle, index: int, ordinal: int, rows: int) -> None:
+
+class _Data:
+    """A table or a part of one. `path` has the index of a column, then of its child, and so on."""
+
+    def __init__(
+        self, handle: _native.TableHandle, path: tuple[int, ...], ordinal: int, rows: int
+    ) -> None:
         self._handle = handle
-        self._index = index
+        self._path = path
         self._ordinal = ordinal
         self._rows = rows
 
@@ -56,43 +65,36 @@ class _ArrowData:
     def __len__(self) -> int:
         return self._rows
 
+
+class _ArrowData(_Data):
+    """Arrow's Python protocol. Those of its methods that imply the host refuse a GPU's data."""
+
     def __arrow_c_schema__(self) -> object:
-        return _native.export_schema(self._handle, self._index)
+        return _native.export_schema(self._handle, self._path)
 
     def __arrow_c_device_array__(
         self, requested_schema: object = None, **options: object
     ) -> tuple[object, object]:
         refuse_unknown_options(options)
-        return self.__arrow_c_schema__(), _native.export_array(self._handle, self._index, True)
+        return self.__arrow_c_schema__(), _native.export_array(self._handle, self._path, True)
 
     def __arrow_c_array__(self, requested_schema: object = None) -> tuple[object, object]:
         self._require_host()
-        return self.__arrow_c_schema__(), _native.export_array(self._handle, self._index, False)
+        return self.__arrow_c_schema__(), _native.export_array(self._handle, self._path, False)
 
     def _require_host(self) -> None:
         if self._ordinal >= 0:
             raise ValueError(f"the data is on {self.device}; call the table's to_host() first")
 
 
-class Column(_ArrowData):
-    """One column of a Table. Thread-safe.
+class _PlainArray(_Data):
+    """DLPack and the CUDA array interface."""
 
-    Integers and floats also offer DLPack and the CUDA array interface. There a missing float is
-    NaN, and integers with nulls are refused.
-    """
-
-    def __init__(self, table: Table, index: int, fields: _native._ColumnFields) -> None:
-        super().__init__(table._handle, index, table._ordinal, table._rows)
-        self.name, self.type, self._code, self._width, self.null_count, self._address = fields
-
-    def __repr__(self) -> str:
-        return f"<headrace.Column {self.name!r}: {len(self)} of {self.type} on {self.device}>"
+    _code: int
+    _width: int
+    _address: int
 
     def _obstacle_to_plain_array(self) -> str | None:
-        if self._code not in _NUMPY_KINDS:
-            return f"column {self.name!r} is {self.type}, which only Arrow can share"
-        if self.null_count and _NUMPY_KINDS[self._code] != "f":
-            return f"column {self.name!r} has nulls; read it as float64 to get NaN for them"
         return None
 
     @property
@@ -116,7 +118,50 @@ class Column(_ArrowData):
         if obstacle := self._obstacle_to_plain_array():
             raise BufferError(obstacle)
         is_versioned = wants_versioned_dlpack(self._ordinal, max_version, dl_device, copy)
-        return _native.export_column(self._handle, self._index, is_versioned)
+        return _native.export_column(self._handle, self._path, is_versioned)
+
+
+class _Offsets(_PlainArray):
+    def __init__(self, column: Column) -> None:
+        super().__init__(column._handle, column._path, column._ordinal, len(column) + 1)
+        self._code, self._width, self._address = column._code, column._width, column._address
+
+
+class Column(_ArrowData, _PlainArray):
+    """One column of a Table, or a child of one. Thread-safe.
+
+    Integers and floats also offer DLPack and the CUDA array interface. There a missing float is
+    NaN, and integers with nulls are refused.
+    """
+
+    children: list[Column]
+    """A list's flat values, a map's entries, or the fields of a struct or a union."""
+
+    def __init__(self, parent: _Data, index: int, fields: _native._ColumnFields) -> None:
+        self.name, self.type, rows, self.null_count = fields[:4]
+        self._code, self._width, self._address, self._is_list, children = fields[4:]
+        super().__init__(parent._handle, (*parent._path, index), parent._ordinal, rows)
+        self.children = [Column(self, *child) for child in enumerate(children)]
+
+    @property
+    def offsets(self) -> _PlainArray | None:
+        """For a list or a map, where each row starts in its child, and where the last ends."""
+        return _Offsets(self) if self._is_list else None
+
+    def __repr__(self) -> str:
+        return f"<headrace.Column {self.name!r}: {len(self)} of {self.type} on {self.device}>"
+
+    def _obstacle_to_plain_array(self) -> str | None:
+        if self.children:
+            return f"column {self.name!r} is {self.type}; share it through Arrow, or its children"
+        if self._code not in _NUMPY_KINDS:
+            return f"column {self.name!r} is {self.type}, which only Arrow can share"
+        if self.null_count and _NUMPY_KINDS[self._code] != "f":
+            return (
+                f"column {self.name!r} has nulls; share it through Arrow, or if it is CSV, read it "
+                "as float64 to get NaN for them"
+            )
+        return None
 
 
 class Table(_ArrowData):
@@ -126,7 +171,7 @@ class Table(_ArrowData):
     """
 
     report: Report | None
-    """How its text was read. None for a scan's schema."""
+    """How its files were read. None for a scan's schema."""
     notes: list[str]
     """Sentences that say what was assumed about the file."""
     warnings: list[str]
@@ -134,7 +179,7 @@ class Table(_ArrowData):
 
     def __init__(self, handle: _native.TableHandle, report: Report | None) -> None:
         ordinal, rows, columns, notes, warnings = _native.describe_table(handle)
-        super().__init__(handle, _ALL_COLUMNS, ordinal, rows)
+        super().__init__(handle, (), ordinal, rows)
         self.report = report
         self.notes = notes.split("\n")[:-1]
         self.warnings = warnings.split("\n")[:-1]
@@ -151,7 +196,7 @@ class Table(_ArrowData):
 
     @property
     def column_names(self) -> list[str]:
-        return list(self._by_name)
+        return [column.name for column in self.columns]
 
     @property
     def dtypes(self) -> dict[str, str]:
@@ -177,7 +222,8 @@ class Table(_ArrowData):
     def to_pandas(self, **options: Any) -> Any:
         """A pandas DataFrame. It needs pyarrow, whose to_pandas gets the options.
 
-        Integers with nulls become floats, or Int64 or UInt64 if floats would round any.
+        It follows the metadata of a file that pandas wrote. Otherwise integers with nulls become
+        floats, or Int64 or UInt64 if floats would round any.
         """
         import pandas
         import pyarrow
@@ -187,9 +233,9 @@ class Table(_ArrowData):
         long = {name: column for name, column in columns if _is_too_long_for_floats(column)}
         frame = table.to_pandas(**options)
         nullable = {pyarrow.int64(): pandas.Int64Dtype(), pyarrow.uint64(): pandas.UInt64Dtype()}
-        for name, column in long.items():
-            if frame[name].dtype.kind == "f":
-                frame[name] = column.to_pandas(types_mapper=nullable.get)
+        for position, name in enumerate(_frame_columns(table, frame) if long else []):
+            if name in long and frame.dtypes.iloc[position].kind == "f":
+                frame.isetitem(position, long[name].to_pandas(types_mapper=nullable.get).array)
         return frame
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:

@@ -6,6 +6,7 @@
 #include <Python.h>
 #include <dlpack/dlpack.h>
 
+#include <headrace/columnar.h>
 #include <headrace/csv.h>
 #include <headrace/explain.h>
 #include <headrace/ranges.h>
@@ -18,6 +19,7 @@
 extern PyMethodDef borrow_methods[];
 extern PyMethodDef checkpoint_methods[];
 extern PyMethodDef chunks_methods[];
+extern PyMethodDef columnar_methods[];
 extern PyMethodDef csv_methods[];
 extern PyMethodDef file_list_methods[];
 extern PyMethodDef pin_methods[];
@@ -31,6 +33,7 @@ extern PyMethodDef registration_methods[];
 extern PyMethodDef remote_methods[];
 extern PyMethodDef request_methods[];
 extern PyMethodDef save_methods[];
+extern PyMethodDef scan_methods[];
 extern PyMethodDef settings_methods[];
 extern PyMethodDef stats_methods[];
 extern PyMethodDef table_methods[];
@@ -168,6 +171,36 @@ struct inputs {
 
 bool parse_inputs(PyObject *tuple, struct inputs *inputs);
 void free_inputs(const struct inputs *inputs);
+
+/* Zeroed room for each item of a tuple, for PyMem_Free. NULL with an exception. */
+void *allocate_items(PyObject *tuple, size_t item_size, size_t *count);
+
+/* From None or a tuple, which owns the texts. The caller frees the array, also after a failure. */
+bool parse_texts(PyObject *tuple, const char *const **texts, size_t *count);
+
+/* It has one kind of scan. */
+struct scanner {
+    hr_csv_scan *csv;
+    hr_scan *columnar;
+    PyObject *request; /* keeps what the scan reads from */
+};
+
+/* An "O&" converter from a capsule to a `struct scanner *`. */
+int convert_scanner(PyObject *capsule, void *scanner);
+
+struct table_start {
+    struct inputs inputs;
+    int device;
+    const void *format;      /* its options */
+    struct scanner *scanner; /* to be opened; if NULL, `table` is to be read */
+    hr_table *table;
+};
+
+/* Calls the library, without the GIL. */
+typedef int table_starter(struct table_start *job, const hr_options *options, hr_report *report);
+
+/* Gives a table and its report, or a scan with its schema and its device. */
+PyObject *start_table(PyObject *request, bool is_scan, table_starter *starter, const void *format);
 
 /* Whether this thread is fetching a batch for an Arrow stream, and Python has begun to exit. */
 bool is_abandoned_stream(void);

@@ -78,10 +78,18 @@ static int convert_table(PyObject *capsule, void *table)
     return (*(hr_table **)table = PyCapsule_GetPointer(capsule, TABLE_CAPSULE)) != NULL;
 }
 
+static bool is_list(const hr_column *column)
+{
+    return column->kind == HR_COLUMN_LIST || column->kind == HR_COLUMN_MAP;
+}
+
+/* Of its values, which for a list are its offsets. */
 static int vector_type_of(const hr_column *column)
 {
     switch (column->kind) {
     case HR_COLUMN_INT:
+    case HR_COLUMN_LIST:
+    case HR_COLUMN_MAP:
         return kDLInt;
     case HR_COLUMN_UINT:
         return kDLUInt;
@@ -92,6 +100,33 @@ static int vector_type_of(const hr_column *column)
     }
 }
 
+/* Those of the table if `parent` is NULL. NULL past the last. */
+static const hr_column *child_of(const hr_table *table, const hr_column *parent, size_t index)
+{
+    if (parent == NULL) {
+        return hr_table_column(table, index);
+    }
+    return index < parent->child_count ? parent->children[index] : NULL;
+}
+
+static PyObject *describe_children(const hr_table *table, const hr_column *parent)
+{
+    size_t count = parent != NULL ? parent->child_count : hr_table_column_count(table);
+    PyObject *columns = PyList_New((Py_ssize_t)count);
+    for (size_t i = 0; columns != NULL && i < count; i++) {
+        const hr_column *column = child_of(table, parent, i);
+        PyObject *fields = Py_BuildValue(
+            "ssKKiIKON", column->name, column->type, (unsigned long long)column->length,
+            (unsigned long long)column->null_count, vector_type_of(column), column->width,
+            (unsigned long long)(uintptr_t)column->values, is_list(column) ? Py_True : Py_False,
+            describe_children(table, column));
+        if (fields == NULL || PyList_SetItem(columns, (Py_ssize_t)i, fields) < 0) {
+            Py_CLEAR(columns);
+        }
+    }
+    return columns;
+}
+
 static PyObject *describe_table(PyObject *module, PyObject *capsule)
 {
     (void)module;
@@ -99,19 +134,28 @@ static PyObject *describe_table(PyObject *module, PyObject *capsule)
     if (!convert_table(capsule, (void *)&table)) {
         return NULL;
     }
-    PyObject *columns = PyList_New((Py_ssize_t)hr_table_column_count(table));
-    for (size_t i = 0; columns != NULL && i < hr_table_column_count(table); i++) {
-        const hr_column *column = hr_table_column(table, i);
-        PyObject *fields = Py_BuildValue(
-            "ssiIKK", column->name, column->type, vector_type_of(column), column->width,
-            (unsigned long long)column->null_count, (unsigned long long)(uintptr_t)column->values);
-        if (fields == NULL || PyList_SetItem(columns, (Py_ssize_t)i, fields) < 0) {
-            Py_CLEAR(columns);
+    return Py_BuildValue(
+        "iKNss", hr_table_device(table), (unsigned long long)hr_table_row_count(table),
+        describe_children(table, NULL), hr_table_notes(table), hr_table_warnings(table));
+}
+
+static size_t step_of(PyObject *path, Py_ssize_t depth)
+{
+    return PyLong_AsSize_t(PyTuple_GetItem(path, depth));
+}
+
+/* A path is a tuple of indices from the top. For an empty one, the column is NULL. */
+static bool follow_path(const hr_table *table, PyObject *path, const hr_column **column)
+{
+    *column = NULL;
+    for (Py_ssize_t depth = 0; depth < PyTuple_Size(path); depth++) {
+        *column = child_of(table, *column, step_of(path, depth));
+        if (*column == NULL) {
+            PyErr_SetString(PyExc_IndexError, "there is no such column");
+            return false;
         }
     }
-    return Py_BuildValue("iKNss", hr_table_device(table),
-                         (unsigned long long)hr_table_row_count(table), columns,
-                         hr_table_notes(table), hr_table_warnings(table));
+    return true;
 }
 
 static PyObject *table_to_host(PyObject *module, PyObject *capsule)
@@ -141,16 +185,39 @@ static PyObject *wrap_loan(struct loan *loan, int rc, const char *name)
     return capsule;
 }
 
-static PyObject *lend(hr_table *table, Py_ssize_t column, enum exported_kind kind, const char *name)
+/* Keeps only one child of what is lent, by moving it out as Arrow allows. */
+static void descend(struct loan *loan, size_t index)
 {
+    if (loan->kind == SCHEMA) {
+        struct ArrowSchema parent = loan->exported.schema;
+        loan->exported.schema = *parent.children[index];
+        parent.children[index]->release = NULL;
+        parent.release(&parent);
+    } else {
+        struct ArrowArray parent = loan->exported.array.array;
+        loan->exported.array.array = *parent.children[index];
+        parent.children[index]->release = NULL;
+        parent.release(&parent);
+    }
+}
+
+static PyObject *lend(hr_table *table, PyObject *path, enum exported_kind kind, const char *name)
+{
+    const hr_column *column;
+    if (!follow_path(table, path, &column)) {
+        return NULL;
+    }
     struct loan *loan = malloc(sizeof *loan);
     if (loan == NULL) {
         return PyErr_NoMemory();
     }
     loan->kind = kind;
-    int rc = hr_table_export(table, column < 0 ? HR_ALL_COLUMNS : (size_t)column,
+    int rc = hr_table_export(table, column != NULL ? step_of(path, 0) : HR_ALL_COLUMNS,
                              kind == SCHEMA ? &loan->exported.schema : NULL,
                              kind == ARRAY ? &loan->exported.array : NULL);
+    for (Py_ssize_t depth = 1; rc == 0 && depth < PyTuple_Size(path); depth++) {
+        descend(loan, step_of(path, depth));
+    }
     return wrap_loan(loan, rc, name);
 }
 
@@ -158,9 +225,9 @@ static PyObject *export_schema(PyObject *module, PyObject *arguments)
 {
     (void)module;
     hr_table *table;
-    Py_ssize_t column;
-    return PyArg_ParseTuple(arguments, "O&n", convert_table, &table, &column)
-               ? lend(table, column, SCHEMA, "arrow_schema")
+    PyObject *path;
+    return PyArg_ParseTuple(arguments, "O&O!", convert_table, &table, &PyTuple_Type, &path)
+               ? lend(table, path, SCHEMA, "arrow_schema")
                : NULL;
 }
 
@@ -168,10 +235,11 @@ static PyObject *export_array(PyObject *module, PyObject *arguments)
 {
     (void)module;
     hr_table *table;
-    Py_ssize_t column;
+    PyObject *path;
     int with_device;
-    return PyArg_ParseTuple(arguments, "O&np", convert_table, &table, &column, &with_device)
-               ? lend(table, column, ARRAY, with_device ? "arrow_device_array" : "arrow_array")
+    return PyArg_ParseTuple(arguments, "O&O!p", convert_table, &table, &PyTuple_Type, &path,
+                            &with_device)
+               ? lend(table, path, ARRAY, with_device ? "arrow_device_array" : "arrow_array")
                : NULL;
 }
 
@@ -296,20 +364,22 @@ static PyObject *export_column(PyObject *module, PyObject *arguments)
 {
     (void)module;
     hr_table *table;
-    Py_ssize_t index;
+    PyObject *path;
     int is_versioned;
-    if (!PyArg_ParseTuple(arguments, "O&np", convert_table, &table, &index, &is_versioned)) {
+    const hr_column *column;
+    if (!PyArg_ParseTuple(arguments, "O&O!p", convert_table, &table, &PyTuple_Type, &path,
+                          &is_versioned) ||
+        !follow_path(table, path, &column)) {
         return NULL;
     }
-    const hr_column *column = hr_table_column(table, (size_t)index);
     if (column == NULL || vector_type_of(column) == NO_VECTOR) {
-        return PyErr_Format(PyExc_BufferError, "there is no column of numbers at %zd", index);
+        return PyErr_Format(PyExc_BufferError, "there is no column of numbers at %R", path);
     }
-    return lend_vector((struct vector){(void *)column->values, (int64_t)hr_table_row_count(table),
-                                       vector_type_of(column), column->width,
-                                       hr_table_device(table), hr_table_retain(table),
-                                       release_table},
-                       is_versioned);
+    return lend_vector(
+        (struct vector){(void *)column->values, (int64_t)column->length + is_list(column),
+                        vector_type_of(column), column->width, hr_table_device(table),
+                        hr_table_retain(table), release_table},
+        is_versioned);
 }
 
 PyMethodDef table_methods[] = {

@@ -1,0 +1,114 @@
+/* The options of Parquet and ORC. Their text belongs to the call's tuples, which cannot change. */
+#include "native.h"
+
+/* TEMPORARY, until both formats' entry points have landed. */
+#pragma weak hr_read_parquet
+#pragma weak hr_scan_parquet
+#pragma weak hr_read_orc
+#pragma weak hr_scan_orc
+
+static bool parse_values(PyObject *tuple, hr_condition *condition)
+{
+    hr_literal *values = allocate_items(tuple, sizeof *values, &condition->value_count);
+    condition->values = values;
+    bool is_good = values != NULL;
+    for (size_t i = 0; is_good && i < condition->value_count; i++) {
+        int kind = 0;
+        Py_ssize_t length = 0;
+        is_good = PyArg_ParseTuple(PyTuple_GetItem(tuple, (Py_ssize_t)i), "iy#", &kind,
+                                   &values[i].text, &length);
+        values[i].kind = (hr_literal_kind)kind;
+        values[i].length = (size_t)length;
+    }
+    return is_good;
+}
+
+static bool parse_filters(PyObject *tuple, hr_columnar_options *columnar)
+{
+    hr_condition *filters = allocate_items(tuple, sizeof *filters, &columnar->filter_count);
+    columnar->filters = filters;
+    bool is_good = filters != NULL;
+    for (size_t i = 0; is_good && i < columnar->filter_count; i++) {
+        int comparison = 0;
+        PyObject *values;
+        is_good =
+            PyArg_ParseTuple(PyTuple_GetItem(tuple, (Py_ssize_t)i), "siIO", &filters[i].column,
+                             &comparison, &filters[i].alternative, &values) &&
+            parse_values(values, &filters[i]);
+        filters[i].comparison = (hr_comparison)comparison;
+    }
+    return is_good;
+}
+
+static bool parse_options(PyObject *tuple, hr_columnar_options *columnar)
+{
+    PyObject *columns;
+    PyObject *filters;
+    return PyArg_ParseTuple(tuple, "OOKzK", &columns, &filters, &columnar->batch_bytes,
+                            &columnar->timestamp_unit, &columnar->flags) &&
+           parse_texts(columns, &columnar->columns, &columnar->column_count) &&
+           parse_filters(filters, columnar);
+}
+
+static void free_options(const hr_columnar_options *columnar)
+{
+    for (size_t i = 0; i < columnar->filter_count; i++) {
+        PyMem_Free((void *)columnar->filters[i].values);
+    }
+    PyMem_Free((void *)columnar->filters);
+    PyMem_Free((void *)columnar->columns);
+}
+
+static int start_parquet(struct table_start *job, const hr_options *options, hr_report *report)
+{
+    return job->scanner != NULL ? hr_scan_parquet(job->inputs.items, job->inputs.count, job->device,
+                                                  job->format, options, &job->scanner->columnar)
+                                : hr_read_parquet(job->inputs.items, job->inputs.count, job->device,
+                                                  job->format, options, &job->table, report);
+}
+
+static int start_orc(struct table_start *job, const hr_options *options, hr_report *report)
+{
+    return job->scanner != NULL ? hr_scan_orc(job->inputs.items, job->inputs.count, job->device,
+                                              job->format, options, &job->scanner->columnar)
+                                : hr_read_orc(job->inputs.items, job->inputs.count, job->device,
+                                              job->format, options, &job->table, report);
+}
+
+static PyObject *start(PyObject *arguments, table_starter *starter)
+{
+    hr_columnar_options columnar = HR_COLUMNAR_OPTIONS_INIT;
+    PyObject *request;
+    PyObject *options;
+    int is_scan;
+    PyObject *result = PyArg_ParseTuple(arguments, "OOp", &request, &options, &is_scan) &&
+                               parse_options(options, &columnar)
+                           ? start_table(request, is_scan, starter, &columnar)
+                           : NULL;
+    free_options(&columnar);
+    return result;
+}
+
+static PyObject *parquet(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    if (hr_read_parquet == NULL) { /* TEMPORARY */
+        return PyErr_Format(PyExc_NotImplementedError, "the library has no hr_read_parquet");
+    }
+    return start(arguments, start_parquet);
+}
+
+static PyObject *orc(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    if (hr_read_orc == NULL) { /* TEMPORARY */
+        return PyErr_Format(PyExc_NotImplementedError, "the library has no hr_read_orc");
+    }
+    return start(arguments, start_orc);
+}
+
+PyMethodDef columnar_methods[] = {
+    {"start_parquet", parquet, METH_VARARGS, NULL},
+    {"start_orc", orc, METH_VARARGS, NULL},
+    {0},
+};
