@@ -42,6 +42,7 @@ foreach(kernels ${task_kernels})
   cmake_path(GET kernels PARENT_PATH folder)
   file(GLOB headers CONFIGURE_DEPENDS ${folder}/*.h ${folder}/*.cuh compute/*.cuh gpu/*.cuh)
   embed_kernels(${kernels} ${launcher} ${headers} base/portable.h columnar/segment.h compute/task.h)
+  set_source_files_properties(${launcher} PROPERTIES COMPILE_OPTIONS -O3)
 endforeach()
 
 add_library(headrace SHARED $<TARGET_OBJECTS:headrace_objects>)

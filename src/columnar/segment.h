@@ -17,6 +17,9 @@
 
 #define HR_MAX_POSITIONS (1U << 31)
 
+/* The positions that one team places. */
+#define HR_TILE 2048U
+
 /* What the source holds. Numbers are made as wide as the field, and brought to its unit. */
 enum hr_form {
     HR_FORM_NONE,       /* nothing, as for a struct */
@@ -35,6 +38,7 @@ enum hr_segment_flags {
     HR_SEGMENT_SPARSE = 1,      /* every position has a value, which a null just passes over */
     HR_SEGMENT_WIDE_BOUNDS = 2, /* they have 64 bits */
     HR_SEGMENT_CONSTANT = 4,    /* every entry takes the first value */
+    HR_SEGMENT_LAST = 8,        /* for segments.c: it also writes the offset after its entries */
 };
 
 struct hr_segment {
@@ -63,7 +67,7 @@ struct hr_segment {
 
     /* The rest is for segments.c. */
     uint64_t tiles;
-    uint32_t factor;
+    uint32_t factor; /* that brings a time to its unit; INT96 is divided by it */
     uint32_t target_width;
     uint64_t target_validity;
     uint64_t target_values;
@@ -72,6 +76,13 @@ struct hr_segment {
     uint64_t first_item;
     uint32_t spread; /* the teams that share a tile's text */
     uint32_t target_kind;
+};
+
+/* What comes before a tile, in its segment. One more of these follows the last. */
+struct hr_tile {
+    uint32_t entries;
+    uint32_t values;
+    uint64_t items;
 };
 
 #endif

@@ -91,6 +91,13 @@ HR_INLINE void *hr_find_task(struct hr_task_job job, uint32_t size, uint32_t *pa
 #define HR_ARRAY(Type, address, count)                                                             \
     ((Type *)hr_reach(address, ((uint64_t)(count) * sizeof(Type)) + HR_SLACK))
 
+/* For a loop whose loads should overlap. */
+#ifdef __CUDACC__
+#define HR_UNROLL_BY_4 _Pragma("unroll 4")
+#else
+#define HR_UNROLL_BY_4
+#endif
+
 /* Little-endian numbers at any address. They may read the aligned words around them. */
 #ifdef __CUDACC__
 HR_INLINE uint32_t hr_load32(const uint8_t *bytes)
@@ -106,6 +113,14 @@ HR_INLINE uint64_t hr_load64(const uint8_t *bytes)
     const uint32_t *words = (const uint32_t *)(bytes - skew);
     return __funnelshift_r(words[0], words[1], 8 * skew) |
            (uint64_t)__funnelshift_r(words[1], words[2], 8 * skew) << 32;
+}
+
+/* The 32 bits from that one on. */
+HR_INLINE uint32_t hr_load_bits(const uint8_t *bytes, uint32_t bit)
+{
+    uint32_t skew = (uint32_t)(uintptr_t)bytes % 4;
+    const uint32_t *words = (const uint32_t *)(bytes - skew) + ((bit + (8 * skew)) / 32);
+    return __funnelshift_r(words[0], words[1], bit + (8 * skew));
 }
 
 HR_INLINE uint64_t hr_swap64(uint64_t value)
@@ -128,6 +143,11 @@ HR_INLINE uint64_t hr_load64(const uint8_t *bytes)
     uint64_t value;
     memcpy(&value, bytes, sizeof value);
     return value;
+}
+
+HR_INLINE uint32_t hr_load_bits(const uint8_t *bytes, uint32_t bit)
+{
+    return (uint32_t)(hr_load64(bytes + (bit / 8)) >> (bit % 8));
 }
 
 HR_INLINE uint64_t hr_swap64(uint64_t value)

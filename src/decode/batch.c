@@ -1,22 +1,7 @@
 #include "decode/batch.h"
 
-#include "base/resources.h"
 #include "codec/host/decoder.h"
-#include "remote/http/client.h"
-
-/*
- * A batch's first extent is aligned alike to this in its file and in the window, so that O_DIRECT
- * and cuFile can read a long stretch in place. The rest abut, so that one copy places many. The
- * kernel that would scatter them has to wait for room on a GPU that is busy decoding.
- */
-#define BLOCK 4096
-
-/* One long read beats many, so it takes in what lies between two extents, such as a page's header.
- */
-static uint64_t longest_gap(const struct hr_coded_extent *extent)
-{
-    return hr_min(extent->size / 16, BLOCK);
-}
+#include "decode/reading.h"
 
 uint64_t hr_batch_memory(const struct hr_batch *batch, bool on_gpu)
 {
@@ -38,38 +23,12 @@ static uint64_t scratch_for(const struct hr_batch_common *common,
 uint64_t hr_batch_memory_for(const struct hr_batch_common *common,
                              const struct hr_coded_extent *extent, bool has_parts)
 {
-    uint64_t size = extent->file != NULL ? extent->size + longest_gap(extent) : 0;
+    uint64_t size = extent->file != NULL ? extent->size + hr_longest_gap(extent->size) : 0;
     if (common->decoder != NULL) {
         size += scratch_for(common, extent) + (has_parts ? extent->decoded_size : 0) +
                 ((uint64_t)4 * HR_SECTION_ALIGNMENT);
     }
     return size;
-}
-
-/* Gives the extent a place in the window. One that follows the last in its file lengthens that. */
-static int add_to_read(struct hr_batch *batch, const struct hr_coded_extent *extent,
-                       uint64_t *position)
-{
-    struct hr_extents *extents = &batch->extents;
-    struct hr_source *source =
-        extents->count > 0 ? &extents->sources[extents->source_count - 1] : NULL;
-    bool has_source = source != NULL && source->file == extent->file;
-    struct hr_range *last = has_source ? &extents->items[extents->count - 1] : NULL;
-    uint64_t gap = last != NULL ? extent->offset - (last->offset + last->length) : UINT64_MAX;
-    if (last != NULL && gap <= longest_gap(extent)) {
-        *position = batch->sections.window + gap;
-        batch->sections.window = *position + extent->size;
-        extents->filler += gap;
-        last->length += gap + extent->size;
-        hr_source_include(source, (struct hr_range){extent->offset - gap, gap + extent->size, 0});
-        source->longest = hr_max(source->longest, last->length);
-        return 0;
-    }
-    *position = extents->count > 0 ? batch->sections.window : extent->offset % BLOCK;
-    batch->sections.window = *position + extent->size;
-    struct hr_range range = {extent->offset, extent->size, *position};
-    int rc = has_source ? 0 : hr_extents_add_source(extents, extent->file);
-    return rc < 0 ? rc : hr_extents_add(extents, range);
 }
 
 int hr_batch_add(struct hr_batch *batch, const struct hr_coded_extent *extent,
@@ -95,7 +54,13 @@ int hr_batch_add(struct hr_batch *batch, const struct hr_coded_extent *extent,
         stream->destination = batch->sections.decoded;
         batch->sections.decoded += hr_section_size(extent->decoded_size);
     }
-    return extent->file != NULL ? add_to_read(batch, extent, &stream->source) : 0;
+    if (extent->file == NULL) {
+        return 0;
+    }
+    struct hr_range range = {.offset = extent->offset, .length = extent->size};
+    int rc = hr_window_add(&batch->extents, extent->file, &range, &batch->sections.window);
+    stream->source = range.position;
+    return rc;
 }
 
 int hr_batch_add_part(struct hr_batch *batch, struct hr_rows rows, const char *destination)
@@ -130,40 +95,12 @@ static void describe_read(struct hr_batch *batch)
 {
     const struct hr_decoding_job *job = &batch->common->job;
     struct hr_extents *extents = &batch->extents;
-    extents->buffer = batch->workspace->memory;
-    extents->buffer_size = batch->sections.window;
-    extents->memory = hr_memory_of_context(batch->workspace->context);
-    extents->is_scattered = extents->count > 1;
-    extents->has_tensors = true;
+    hr_window_locate(extents, batch->workspace->memory, batch->sections.window,
+                     batch->workspace->context);
     extents->is_model = job->is_model;
     extents->working_set = job->working_set;
     extents->whole_size = batch->has_workers ? job->size : 0;
     extents->path = job->path != NULL ? job->path : extents->path;
-}
-
-/* With a worker on every core, the caller would wake milliseconds late and let the link run dry. */
-static uint64_t threads_beside_caller(const struct hr_settings *settings)
-{
-    unsigned threads = hr_settings_threads(settings);
-    return settings->threads != HR_AUTO || threads <= HR_THREADS_FOR_LINK
-               ? threads
-               : hr_clamp(hr_usable_cores() - HR_SPARED_CORES, HR_THREADS_FOR_LINK, threads);
-}
-
-static void start_read(struct hr_batch *batch, unsigned sharers)
-{
-    struct hr_call *step = &batch->read.call;
-    hr_call_begin_step(step, batch->common->call, false);
-    if (sharers > 1) {
-        struct hr_settings *settings = &step->settings;
-        uint64_t connections = hr_connection_limit(settings) / sharers;
-        settings->threads = hr_divide_up(hr_settings_threads(settings), sharers);
-        settings->remote_connections = hr_max(connections, 1);
-    } else if (batch->is_on_gpu && batch->extents.sources->file->mirrors == NULL) {
-        step->settings.threads = threads_beside_caller(&step->settings);
-    }
-    batch->is_reading = true;
-    hr_step_start(&batch->read, &batch->extents, decode, batch);
 }
 
 void hr_batch_start(struct hr_batch *batch, struct hr_workspace *workspace, bool has_workers,
@@ -185,7 +122,9 @@ void hr_batch_start(struct hr_batch *batch, struct hr_workspace *workspace, bool
     }
     describe_read(batch);
     if (has_workers) {
-        start_read(batch, sharers);
+        hr_window_begin_read(&batch->read.call, batch->common->call, &batch->extents, sharers);
+        batch->is_reading = true;
+        hr_step_start(&batch->read, &batch->extents, decode, batch);
     } else if (hr_step_move(batch->common->call, &batch->extents) == 0) {
         decode(batch);
     } else {

@@ -118,6 +118,13 @@ void hr_batch_free(struct hr_batch *batch);
 const struct hr_kernels *hr_copy_kernels_for(const struct hr_context *context,
                                              const char **obstacle);
 
+/*
+ * Copies a pinned table by one of those kernels, since a copy that waits for this stream would hold
+ * up the reads' copies behind it. Without `kernels` it is a plain copy, of any memory.
+ */
+int hr_queue_table_copy(const struct hr_kernels *kernels, void *host, uint64_t device, size_t size,
+                        bool to_host, CUstream stream);
+
 /* Queues the decoding and sets the fence, after which the workspace's table has the faults. */
 int hr_batch_queue_on_gpu(struct hr_batch *batch);
 

@@ -4,9 +4,7 @@
 #include "base/thread.h"
 #include "codec/host/decoder.h"
 #include "decode/batch.h"
-#include "remote/http/client.h"
-#include "remote/http/object.h"
-#include "source/mirrors.h"
+#include "decode/reading.h"
 
 /* The last batches are the call's latency, so it stays awake for them. */
 #define FINAL_SPIN (2 * HR_MILLISECOND)
@@ -139,30 +137,10 @@ static int end_oldest(struct hr_decoding *decoding, uint64_t spin)
     return rc;
 }
 
-/* A server that ignores ranges sends each batch from the file's start, so they had best be few. */
-static bool restarts_each_read(const hr_file *file)
-{
-    const struct hr_mirrors *mirrors = file != NULL ? file->mirrors : NULL;
-    return mirrors != NULL && !mirrors->are_replicas && mirrors->items[0].object != NULL &&
-           mirrors->items[0].object->ignores_ranges;
-}
-
-static unsigned reads_in_flight(const struct hr_decoding *decoding, hr_file *file)
-{
-    if (file->mirrors != NULL) {
-        unsigned connections = hr_connection_limit(&decoding->common.call->settings);
-        return restarts_each_read(file) ? 1
-                                        : (unsigned)hr_min(HR_MIRROR_READS_IN_FLIGHT, connections);
-    }
-    bool is_streamed =
-        hr_local_mount(&file->local) == HR_MOUNT_FUSE && hr_local_is_streamed_object(&file->local);
-    return is_streamed ? 1 : HR_READS_IN_FLIGHT;
-}
-
 /* What one batch may take, unless its only stream needs more. */
 static uint64_t share_of_memory(const struct hr_decoding *decoding, const hr_file *file)
 {
-    if (restarts_each_read(file)) {
+    if (hr_restarts_each_read(file)) {
         return decoding->memory;
     }
     return decoding->memory / (file != NULL ? HR_MEMORY_SHARES : HR_IN_MEMORY_SHARES);
@@ -178,7 +156,7 @@ static bool is_large_enough(const struct hr_decoding *decoding, const struct hr_
 {
     const struct hr_batch_common *common = &decoding->common;
     const hr_file *file = decoding->last.file;
-    if (restarts_each_read(file) ||
+    if (hr_restarts_each_read(file) ||
         (common->decoder != NULL &&
          (file == NULL || batch->streams.count < HR_MIN_BATCH_STREAMS))) {
         return false;
@@ -302,7 +280,7 @@ static int start_newest(struct hr_decoding *decoding, bool is_last)
         return 0;
     }
     hr_file *file = decoding->last.file;
-    unsigned reads = file != NULL ? reads_in_flight(decoding, file) : 0;
+    unsigned reads = file != NULL ? hr_reads_in_flight(decoding->common.call, file) : 0;
     struct hr_workspace *workspace = NULL;
     int rc =
         wait_for_room(decoding, reads, hr_batch_memory(batch, decoding->common.decoder != NULL));

@@ -56,12 +56,10 @@ static void write_tables(const struct hr_batch *batch)
     }
 }
 
-/* By a kernel, since a copy that waits for this stream would hold up the reads' copies behind it.
- */
-static int copy_table(const struct hr_batch *batch, void *host, uint64_t device, size_t size,
-                      bool to_host, CUstream stream)
+int hr_queue_table_copy(const struct hr_kernels *kernels, void *host, uint64_t device, size_t size,
+                        bool to_host, CUstream stream)
 {
-    if (!batch->workspace->is_pinned) {
+    if (kernels == NULL) {
         return to_host ? HR_CUDA(cuMemcpyDtoHAsync, host, device, size, stream)
                        : HR_CUDA(cuMemcpyHtoDAsync, device, host, size, stream);
     }
@@ -69,9 +67,16 @@ static int copy_table(const struct hr_batch *batch, void *host, uint64_t device,
     int rc = hr_mapped_address(host, &mapped);
     struct hr_table_copy copy = {to_host ? mapped : device, to_host ? device : mapped, size};
     return rc < 0 ? rc
-                  : hr_launch(batch->common->copy_kernels->functions[COPY_TABLE],
+                  : hr_launch(kernels->functions[COPY_TABLE],
                               hr_divide_up(size, HR_COPY_THREADS * sizeof(uint64_t)),
                               HR_COPY_THREADS, &copy, stream);
+}
+
+static int copy_table(const struct hr_batch *batch, void *host, uint64_t device, size_t size,
+                      bool to_host, CUstream stream)
+{
+    return hr_queue_table_copy(batch->workspace->is_pinned ? batch->common->copy_kernels : NULL,
+                               host, device, size, to_host, stream);
 }
 
 static int queue(const void *argument, CUstream stream)

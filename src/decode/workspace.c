@@ -178,6 +178,12 @@ static int allocate(struct hr_workspace *workspace)
     return workspace->memory != NULL ? 0 : hr_fail_no_memory();
 }
 
+struct hr_workspace *hr_workspace_take_bare(struct hr_context *context)
+{
+    struct hr_workspace *workspace = find(&stock.bare, context, 0, UINT64_MAX);
+    return workspace != NULL ? workspace : create(context);
+}
+
 int hr_workspace_take(struct hr_workspace_request request, struct hr_workspace **taken)
 {
     struct hr_context *context = request.context;
@@ -189,8 +195,7 @@ int hr_workspace_take(struct hr_workspace_request request, struct hr_workspace *
     uint64_t size = hr_min(hr_align_up(request.least, step), request.most);
     while (evict(context, request.ceiling - hr_min(request.ceiling, size))) {
     }
-    struct hr_workspace *workspace = find(&stock.bare, context, 0, UINT64_MAX);
-    workspace = workspace != NULL ? workspace : create(context);
+    struct hr_workspace *workspace = hr_workspace_take_bare(context);
     if (workspace == NULL) {
         return hr_fail_no_memory();
     }
@@ -268,7 +273,8 @@ void hr_workspace_return(struct hr_workspace *workspace)
     if (workspace == NULL) {
         return;
     }
-    bool is_worth_keeping = workspace->context != NULL || workspace->size >= MIN_KEPT_ON_HOST;
+    bool is_worth_keeping = workspace->context != NULL ? workspace->memory != NULL
+                                                       : workspace->size >= MIN_KEPT_ON_HOST;
     if (!is_worth_keeping || !keep(workspace)) {
         free_memory(workspace);
     }

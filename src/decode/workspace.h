@@ -40,6 +40,9 @@ struct hr_workspace_request {
 /* Errors: -ENOMEM if there is no room, and those of CUDA. */
 int hr_workspace_take(struct hr_workspace_request request, struct hr_workspace **workspace);
 
+/* One for a GPU that has only its tables. NULL if there is no memory. */
+struct hr_workspace *hr_workspace_take_bare(struct hr_context *context);
+
 /* Nothing may be using it. Ignores NULL. */
 void hr_workspace_return(struct hr_workspace *workspace);
 

@@ -12,8 +12,10 @@ typedef unsigned uint32_t;
 typedef unsigned long uint64_t;
 typedef unsigned long uintptr_t;
 
+#define INT32_MAX 0x7FFFFFFF
 #define INT64_MAX 0x7FFFFFFFFFFFFFFFL
 #define INT64_MIN (-INT64_MAX - 1)
+#define UINT8_MAX 0xFF
 #define UINT32_MAX 0xFFFFFFFFU
 #define UINT64_MAX 0xFFFFFFFFFFFFFFFFUL
 

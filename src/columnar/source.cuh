@@ -1,0 +1,127 @@
+/* Reads a segment's levels and values. */
+#ifndef HR_COLUMNAR_SOURCE_CUH
+#define HR_COLUMNAR_SOURCE_CUH
+
+#include "columnar/segment.h"
+#include "compute/team.cuh"
+
+#define HR_JULIAN_DAY_OF_1970 2440588
+#define HR_NANOSECONDS_A_DAY 86400000000000LL
+
+/* A segment whose addresses have become pointers. */
+struct hr_source_view {
+    struct hr_segment segment;
+    const uint8_t *definitions;
+    const uint8_t *repetitions;
+    const uint8_t *values;
+    const uint8_t *bounds;
+    const uint8_t *indexes;
+};
+
+struct hr_position {
+    bool is_entry;
+    bool has_value;
+    bool is_item;
+};
+
+struct hr_span {
+    uint64_t start;
+    uint64_t size;
+};
+
+HR_INLINE const uint8_t *hr_optional_array(uint64_t address, uint64_t size)
+{
+    return address != 0 ? HR_ARRAY(const uint8_t, address, size) : (const uint8_t *)0;
+}
+
+HR_INLINE struct hr_source_view hr_view_source(const struct hr_segment *segment)
+{
+    struct hr_source_view source = {*segment,
+                                    hr_optional_array(segment->definitions, segment->end),
+                                    hr_optional_array(segment->repetitions, segment->end),
+                                    hr_optional_array(segment->values, 0),
+                                    hr_optional_array(segment->bounds, 0),
+                                    hr_optional_array(segment->indexes, 0)};
+    return source;
+}
+
+HR_INLINE bool hr_has_levels(const struct hr_source_view *source)
+{
+    return (source->segment.definitions | source->segment.repetitions) != 0;
+}
+
+HR_INLINE struct hr_position hr_position_at(const struct hr_source_view *source, uint32_t at)
+{
+    const struct hr_segment *segment = &source->segment;
+    uint32_t definition = segment->definitions != 0 ? source->definitions[at] : segment->definition;
+    uint32_t repetition = segment->repetitions != 0 ? source->repetitions[at] : 0;
+    bool is_entry = definition >= segment->entry_level && repetition <= segment->depth;
+    struct hr_position position = {is_entry, is_entry && definition >= segment->value_level,
+                                   segment->form == HR_FORM_ITEMS &&
+                                       definition > segment->value_level &&
+                                       repetition <= segment->depth + 1U};
+    return position;
+}
+
+/* Which of the source's values the entry of that rank takes. */
+HR_INLINE uint32_t hr_value_index(const struct hr_source_view *source, uint32_t rank)
+{
+    if (source->segment.indexes == 0) {
+        return (source->segment.flags & HR_SEGMENT_CONSTANT) != 0 ? 0 : rank;
+    }
+    const void *indexes = source->indexes;
+    return source->segment.index_width == 1   ? ((const uint8_t *)indexes)[rank]
+           : source->segment.index_width == 2 ? ((const uint16_t *)indexes)[rank]
+                                              : ((const uint32_t *)indexes)[rank];
+}
+
+HR_INLINE uint64_t hr_bound_at(const struct hr_source_view *source, uint32_t index)
+{
+    const void *bounds = source->bounds;
+    return (source->segment.flags & HR_SEGMENT_WIDE_BOUNDS) != 0
+               ? ((const uint64_t *)bounds)[index]
+               : ((const uint32_t *)bounds)[index];
+}
+
+HR_INLINE struct hr_span hr_span_at(const struct hr_source_view *source, uint32_t index)
+{
+    uint64_t start = hr_bound_at(source, index) + source->segment.gap;
+    struct hr_span span = {start, hr_bound_at(source, index + 1) - start};
+    return span;
+}
+
+/* Where a value of any form but bits lies. */
+HR_INLINE struct hr_span hr_value_at(const struct hr_source_view *source, uint32_t index)
+{
+    struct hr_span span = {(uint64_t)index * source->segment.width, source->segment.width};
+    return source->segment.bounds != 0 ? hr_span_at(source, index) : span;
+}
+
+/* The 64 bits from byte `at` on, of an integer of `size` bytes that is extended without end. */
+HR_INLINE uint64_t hr_integer_word(uint32_t form, const uint8_t *bytes, uint32_t size, uint32_t at)
+{
+    if (at >= size) {
+        bool is_negative = form != HR_FORM_UNSIGNED && size > 0 &&
+                           bytes[form == HR_FORM_BIG_ENDIAN ? 0 : size - 1] >= 0x80;
+        return is_negative ? UINT64_MAX : 0;
+    }
+    uint32_t left = size - at;
+    uint32_t unused = left < 8 ? 64 - (8 * left) : 0;
+    uint64_t high = form == HR_FORM_BIG_ENDIAN
+                        ? hr_swap64(hr_load64(bytes + (left < 8 ? 0 : left - 8)))
+                        : (left <= 4 ? hr_load32(bytes + at) : hr_load64(bytes + at)) << unused;
+    return form == HR_FORM_UNSIGNED ? high >> unused : (uint64_t)((int64_t)high >> unused);
+}
+
+/* Day 0 stands for no time, as in Arrow. */
+HR_INLINE __int128 hr_int96_time(const uint8_t *bytes, uint32_t divisor)
+{
+    int64_t day = (int32_t)hr_load32(bytes + 8);
+    int64_t nanoseconds = (int64_t)hr_load64(bytes);
+    int64_t day_length = divisor == 1 ? HR_NANOSECONDS_A_DAY : HR_NANOSECONDS_A_DAY / divisor;
+    return day == 0 ? 0
+                    : ((__int128)(day - HR_JULIAN_DAY_OF_1970) * day_length) +
+                          (divisor == 1 ? nanoseconds : nanoseconds / divisor);
+}
+
+#endif
