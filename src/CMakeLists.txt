@@ -21,7 +21,7 @@ set_source_files_properties(codec/packed/decode.c codec/packed/encode.c codec/pa
 
 include(${PROJECT_SOURCE_DIR}/cmake/Kernels.cmake)
 embed_kernels(gpu/gather.cu gpu/scatter.c gpu/gather.h)
-file(GLOB parsers CONFIGURE_DEPENDS formats/csv/parse/*.h)
+file(GLOB parsers CONFIGURE_DEPENDS formats/csv/parse/*.h parse/*.h)
 embed_kernels(formats/csv/kernels.cu formats/csv/gpu_engine.c formats/csv/kernels.h base/portable.h base/utf8.h
               table/type.h ${parsers})
 embed_kernels(decode/copies.cu decode/on_gpu.c decode/copies.h base/portable.h gpu/bits.cuh gpu/block.cuh)

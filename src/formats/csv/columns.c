@@ -65,7 +65,7 @@ static int resolve(const struct hr_csv_columns *columns, const hr_csv_column *pi
 /* The notation follows a #, as one number. */
 struct hr_csv_reading_text hr_csv_column_reading(const struct hr_csv_column_state *column)
 {
-    struct hr_csv_notation own = column->notation;
+    struct hr_notation own = column->notation;
     struct hr_csv_reading_text result;
     snprintf(result.text, sizeof result.text, "%s#%x", hr_type_name(column->type).text,
              own.decimal | own.thousands << 8 | own.date_order << 16 | own.is_lax << 18 |
@@ -80,8 +80,8 @@ static int parse_reading(const char *text, struct hr_csv_column_state *column)
     if (column->is_shared) {
         unsigned long bits = strtoul(mark + 1, NULL, 16);
         column->notation =
-            (struct hr_csv_notation){(uint8_t)bits,  (uint8_t)(bits >> 8), bits >> 16 & 3,
-                                     bits >> 18 & 1, bits >> 19 & 1,       bits >> 20 & 1};
+            (struct hr_notation){(uint8_t)bits,  (uint8_t)(bits >> 8), bits >> 16 & 3,
+                                 bits >> 18 & 1, bits >> 19 & 1,       bits >> 20 & 1};
     }
     char name[80];
     snprintf(name, sizeof name, "%.*s", (int)(mark - text), text);
@@ -105,7 +105,7 @@ static int want(struct hr_csv_columns *columns, const hr_csv_column *pick,
     const char *type = typing != NULL ? typing->type : options->default_type;
     column->is_wanted = true;
     column->is_guessed = type == NULL;
-    column->notation = (struct hr_csv_notation){
+    column->notation = (struct hr_notation){
         .decimal = HR_NO_DECIMAL, .is_guess = type == NULL || (typing != NULL && typing->is_guess)};
     rc = type != NULL ? parse_reading(type, column) : 0;
     return rc < 0 || hr_array_add_pointer(&columns->wanted, column) ? rc : hr_fail_no_memory();

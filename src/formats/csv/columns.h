@@ -24,7 +24,7 @@ struct hr_csv_column_state {
     bool is_shared;    /* other processes read other rows of it, and must read them alike */
     bool is_unsettled; /* a value that fits may still change its reading */
     struct hr_type type;
-    struct hr_csv_notation notation;
+    struct hr_notation notation;
     const hr_csv_column *typing; /* only while the options are being applied */
 };
 

@@ -2,7 +2,7 @@
 #ifndef HR_FORMATS_CSV_DECODER_H
 #define HR_FORMATS_CSV_DECODER_H
 
-#include "formats/csv/parse/cursor.h"
+#include "parse/cursor.h"
 
 /* No byte gives more. */
 #define HR_MAX_EXPANSION 4

@@ -3,7 +3,7 @@
 #ifndef HR_FORMATS_CSV_EXCERPT_H
 #define HR_FORMATS_CSV_EXCERPT_H
 
-#include "formats/csv/parse/cursor.h"
+#include "parse/cursor.h"
 
 struct hr_excerpt {
     char text[80];

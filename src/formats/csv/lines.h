@@ -4,7 +4,7 @@
 
 #include <stddef.h>
 
-#include "formats/csv/parse/cursor.h"
+#include "parse/cursor.h"
 
 /* Zero at first. */
 struct hr_lines {

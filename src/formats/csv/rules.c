@@ -80,12 +80,12 @@ static void set_styles(struct hr_csv_rules *rules, const hr_csv_options *options
     for (size_t i = 0; i < rules->style_count; i++) {
         int decimal = given == HR_CSV_GUESS ? ".,"[i] : given;
         int other = decimal == '.' ? ',' : decimal == ',' ? '.' : 0;
-        rules->styles[i] = (struct hr_csv_notation){
-            .decimal = (uint8_t)decimal,
-            .thousands = (uint8_t)(options->thousands > 0    ? options->thousands
-                                   : options->thousands == 0 ? other
-                                                             : 0),
-            .is_lax = options->thousands > 0};
+        rules->styles[i] =
+            (struct hr_notation){.decimal = (uint8_t)decimal,
+                                 .thousands = (uint8_t)(options->thousands > 0 ? options->thousands
+                                                        : options->thousands == 0 ? other
+                                                                                  : 0),
+                                 .is_lax = options->thousands > 0};
     }
 }
 

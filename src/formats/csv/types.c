@@ -24,7 +24,7 @@ static const char no_type[] =
 
 struct choice {
     struct hr_type type;
-    struct hr_csv_notation notation;
+    struct hr_notation notation;
     const char *doubt; /* why it is text, if that needs saying */
     bool is_unsettled;
 };
@@ -92,7 +92,7 @@ static uint32_t shown_by_all(const struct hr_csv_layout *layout)
 static void choose_style(const struct hr_csv_rules *rules, uint32_t flags, uint32_t shown,
                          struct choice *choice)
 {
-    struct hr_csv_notation style = rules->styles[0];
+    struct hr_notation style = rules->styles[0];
     bool is_sure = !has(flags, STYLES);
     bool takes_commas = has(shown, NO_COMMA_FILE) && !has(shown, HR_POINT_STYLE);
     if (rules->style_count == 1) {
@@ -210,7 +210,7 @@ static struct choice guess(const struct hr_csv_layout *layout,
 }
 
 /* Whether all that `old` reads is read alike by `new`. */
-static bool extends(struct hr_csv_notation new, struct hr_csv_notation old)
+static bool extends(struct hr_notation new, struct hr_notation old)
 {
     return (old.decimal == new.decimal || old.decimal == HR_NO_DECIMAL) &&
            (old.thousands == new.thousands || old.thousands == 0) &&
@@ -286,7 +286,7 @@ enum hr_csv_change hr_csv_types_update(struct hr_csv_layout *layout)
 bool hr_csv_types_learn(const struct hr_csv_layout *layout, struct hr_csv_column_state *column,
                         struct hr_csv_field value)
 {
-    struct hr_csv_notation before = column->notation;
+    struct hr_notation before = column->notation;
     hr_add_traits(&column->traits, hr_csv_examine(value, &layout->rules));
     extend_notation(layout, column);
     return memcmp(&before, &column->notation, sizeof before) != 0;

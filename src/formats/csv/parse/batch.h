@@ -22,7 +22,7 @@ struct hr_csv_output {
     uint8_t *text;
     uint64_t text_size; /* before this batch */
     struct hr_type type;
-    struct hr_csv_notation notation;
+    struct hr_notation notation;
     uint32_t position;    /* of its field in a row; past the last if the file lacks it */
     bool is_examined;     /* by the step of that name */
     uint32_t known_sorts; /* those among its traits before that step */

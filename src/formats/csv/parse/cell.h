@@ -2,8 +2,8 @@
 #ifndef HR_FORMATS_CSV_PARSE_CELL_H
 #define HR_FORMATS_CSV_PARSE_CELL_H
 
-#include "calendar.h"
 #include "characters.h"
+#include "parse/calendar.h"
 #include "real.h"
 #include "traits.h"
 
@@ -17,7 +17,7 @@ enum hr_csv_verdict {
 struct hr_csv_reading {
     const struct hr_csv_rules *rules;
     struct hr_type type;
-    struct hr_csv_notation notation;
+    struct hr_notation notation;
     uint8_t quote;
     uint8_t escape;
     bool has_given_nulls;
@@ -25,8 +25,8 @@ struct hr_csv_reading {
 };
 
 HR_INLINE struct hr_csv_reading hr_csv_reading_of(const struct hr_csv_rules *rules,
-                                                  struct hr_type type,
-                                                  struct hr_csv_notation notation, bool is_ascii)
+                                                  struct hr_type type, struct hr_notation notation,
+                                                  bool is_ascii)
 {
     struct hr_csv_reading reading = {
         rules, type, notation, rules->quote, rules->escape, rules->has_given_nulls, is_ascii};
@@ -61,7 +61,7 @@ HR_INLINE bool hr_parse_bool(struct hr_cursor text, bool is_guess, uint64_t *val
 }
 
 /* Whether a guess would lose something by taking it for a number. */
-HR_INLINE bool hr_is_code(const struct hr_number *number, struct hr_csv_notation notation)
+HR_INLINE bool hr_is_code(const struct hr_number *number, struct hr_notation notation)
 {
     return (number->is_code | number->has_plus) && notation.is_guess &&
            (number->is_code || (number->is_integer && !notation.takes_plus));

@@ -7,7 +7,7 @@
 #ifndef HR_FORMATS_CSV_PARSE_REAL_H
 #define HR_FORMATS_CSV_PARSE_REAL_H
 
-#include "number.h"
+#include "rules.h"
 
 #define HR_LIMB_BASE 1000000000U
 #define HR_LIMB_DIGITS 9

@@ -5,7 +5,7 @@
 #ifndef HR_FORMATS_CSV_PARSE_TRAITS_H
 #define HR_FORMATS_CSV_PARSE_TRAITS_H
 
-#include "number.h"
+#include "rules.h"
 
 enum hr_csv_trait {
     /* The sorts of value. A column that has two is text. */

@@ -1,6 +1,6 @@
 /* Reads text byte by byte. */
-#ifndef HR_FORMATS_CSV_PARSE_CURSOR_H
-#define HR_FORMATS_CSV_PARSE_CURSOR_H
+#ifndef HR_PARSE_CURSOR_H
+#define HR_PARSE_CURSOR_H
 
 #include "base/portable.h"
 
@@ -25,8 +25,8 @@ HR_INLINE bool hr_is_digit(uint8_t byte)
     return (uint8_t)(byte - '0') < 10;
 }
 
-/* Text is read in blocks and words, so this much must be readable after its end. */
-#define HR_CSV_BLOCK 64
+/* Text is read in words, so this much must be readable after its end. */
+#define HR_CURSOR_SLACK 16
 
 #define HR_EACH_BYTE(byte) (0x0101010101010101U * (byte))
 

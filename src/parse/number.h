@@ -1,14 +1,28 @@
 /* The spelling of numbers, and their exact values as integers and decimals. */
-#ifndef HR_FORMATS_CSV_PARSE_NUMBER_H
-#define HR_FORMATS_CSV_PARSE_NUMBER_H
+#ifndef HR_PARSE_NUMBER_H
+#define HR_PARSE_NUMBER_H
 
-#include "rules.h"
+#include "cursor.h"
+#include "table/type.h"
 
 /* As many as always fit in 64 bits. */
 #define HR_KEPT_DIGITS 19
 
 /* Far beyond what a row's digits could make up for, and far from overflow. */
 #define HR_MAX_EXPONENT 200000000
+
+/* As a decimal mark it matches nothing, since marks are looked for only after the digits. */
+#define HR_NO_DECIMAL '0'
+
+/* How a column's values are spelled. It has only the marks that they have shown. */
+struct hr_notation {
+    uint8_t decimal;
+    uint8_t thousands; /* or 0 */
+    uint8_t date_order;
+    bool is_lax;     /* `thousands` was given, so 12,34,567 and 1,234e5 are numbers too */
+    bool is_guess;   /* so it refuses what its type could hold only by losing something, as 007 */
+    bool takes_plus; /* a guess takes +7 for a number, and not for a code */
+};
 
 /* Its value is 0.DIGITS times 10^(count + exponent), whose first digits are `leading`. */
 struct hr_number {
@@ -73,7 +87,7 @@ HR_INLINE bool hr_take_separator(struct hr_cursor *text, uint8_t mark)
 
 /* The groups after the first, from after its separator. The last has three digits; in India the
  * others have two. */
-HR_INLINE bool hr_take_groups(struct hr_cursor *text, struct hr_csv_notation notation,
+HR_INLINE bool hr_take_groups(struct hr_cursor *text, struct hr_notation notation,
                               struct hr_number *number)
 {
     int32_t length = number->count;
@@ -165,7 +179,7 @@ HR_INLINE bool hr_scan_short_number(uint8_t decimal, struct hr_number *number)
     return true;
 }
 
-HR_INLINE bool hr_scan_number(struct hr_cursor text, struct hr_csv_notation notation,
+HR_INLINE bool hr_scan_number(struct hr_cursor text, struct hr_notation notation,
                               struct hr_number *number)
 {
     number->has_plus = hr_peek(text) == '+';

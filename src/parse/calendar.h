@@ -1,11 +1,17 @@
 /* Dates and times, in the Gregorian calendar. A year has four digits, so none is ever guessed. */
-#ifndef HR_FORMATS_CSV_PARSE_CALENDAR_H
-#define HR_FORMATS_CSV_PARSE_CALENDAR_H
+#ifndef HR_PARSE_CALENDAR_H
+#define HR_PARSE_CALENDAR_H
 
-#include "rules.h"
+#include "cursor.h"
 
 #define HR_SECONDS_A_DAY 86400
 #define HR_FRACTION_DIGITS 9
+
+enum hr_date_order {
+    HR_ORDER_UNKNOWN,
+    HR_DAY_FIRST,
+    HR_MONTH_FIRST
+};
 
 /* The parsers return a part as -1 if it is not there, which no later check lets through. */
 struct hr_date {
