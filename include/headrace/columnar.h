@@ -43,6 +43,15 @@ typedef struct hr_condition {
     size_t value_count;
 } hr_condition;
 
+/* Row groups or stripes of one file, which any process can read by themselves. */
+typedef struct hr_part {
+    const char *path;    /* NULL for an input that has none */
+    const char *folders; /* those of its path that give columns */
+    uint64_t file_size;
+    uint64_t first_group;
+    uint64_t group_count;
+} hr_part;
+
 /* The caller owns it and all that it points to, and starts it with HR_COLUMNAR_OPTIONS_INIT. */
 typedef struct hr_columnar_options {
     size_t size; /* sizeof(hr_columnar_options) */
@@ -60,12 +69,22 @@ typedef struct hr_columnar_options {
      */
     const char *timestamp_unit;
     uint64_t flags;
+
+    /* NULL, or from hr_scan_next_parts: one for each input, which stands for the part's path. */
+    const hr_part *parts;
+    /* NULL, or from hr_scan_layout. It gives the types of `columns` and of the filters' columns. */
+    const void *layout;
+    size_t layout_size;
 } hr_columnar_options;
 
-#define HR_COLUMNAR_OPTIONS_INIT {sizeof(hr_columnar_options), NULL, 0, NULL, 0, 0, NULL, 0}
+#define HR_COLUMNAR_OPTIONS_INIT                                                                   \
+    {sizeof(hr_columnar_options), NULL, 0, NULL, 0, 0, NULL, 0, NULL, NULL, 0}
 
 /* Folders with names such as year=2024 give no columns. */
 #define HR_COLUMNAR_NO_PARTITIONS 1U
+/* One path is a list of one. The folders of a list's files give columns, and a lone file's do not.
+ */
+#define HR_COLUMNAR_IS_LIST 2U
 
 /*
  * Read all inputs into one table on `device`, which the caller frees. `columnar`, `options` and
@@ -107,6 +126,20 @@ HR_API hr_table *hr_scan_schema(const hr_scan *scan);
  */
 HR_API int hr_scan_next(hr_scan *scan, const hr_options *options, hr_table **table,
                         hr_report *report);
+
+/*
+ * In place of hr_scan_next: tells which whole groups would make the next batch, and reads none of
+ * their rows. The parts are the scan's until its next call. Returns HR_END after the last. One
+ * thread at a time. Errors: those of hr_scan_next.
+ */
+HR_API int hr_scan_next_parts(hr_scan *scan, const hr_options *options, const hr_part **parts,
+                              size_t *count);
+
+/*
+ * The types of its columns, as bytes with which another process of this version reads its parts
+ * alike. The scan owns them. Thread-safe; cannot fail.
+ */
+HR_API const void *hr_scan_layout(const hr_scan *scan, size_t *size);
 
 /*
  * Makes the rest of the scan an Arrow stream, as hr_batches_export does. The stream takes the scan

@@ -4,6 +4,7 @@
 
 #include "base/arith.h"
 #include "base/error.h"
+#include "headrace/columnar.h"
 #include "headrace/csv.h"
 #include "headrace/explain.h"
 #include "headrace/pack.h"
@@ -21,6 +22,8 @@
 #define OUTPUT(type, init, last) {#type, #init, END_OF(type, last), sizeof(type), NULL}
 
 const struct hr_sized_type hr_sized_batches = INPUT(hr_batches, HR_BATCHES_INIT, device);
+const struct hr_sized_type hr_sized_columnar_options =
+    INPUT(hr_columnar_options, HR_COLUMNAR_OPTIONS_INIT, layout_size);
 const struct hr_sized_type hr_sized_contents = INPUT(hr_contents, HR_CONTENTS_INIT, flags);
 const struct hr_sized_type hr_sized_csv_options = INPUT(hr_csv_options, HR_CSV_OPTIONS_INIT, end);
 const struct hr_sized_type hr_sized_explanation =

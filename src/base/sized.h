@@ -19,6 +19,7 @@ struct hr_sized_type {
 };
 
 extern const struct hr_sized_type hr_sized_batches;
+extern const struct hr_sized_type hr_sized_columnar_options;
 extern const struct hr_sized_type hr_sized_contents;
 extern const struct hr_sized_type hr_sized_csv_options;
 extern const struct hr_sized_type hr_sized_explanation;

@@ -37,7 +37,7 @@ static int copy_ranges(const struct hr_origin *origin, struct hr_call *call,
         } else if (range.length > 0) {
             memcpy(buffer + range.position, origin->data + range.offset, range.length);
         }
-        call->tally.nbytes += range.length;
+        hr_tally_count(&call->tally, HR_ROUTE_MEMORY, range.length);
     }
     return rc;
 }

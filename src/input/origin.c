@@ -8,8 +8,11 @@
 
 #include "base/arith.h"
 #include "base/error.h"
+#include "base/location.h"
+#include "base/resources.h"
 #include "base/sized.h"
-#include "headrace/remote.h"
+#include "base/text.h"
+#include "input/bucket.h"
 #include "source/file.h"
 
 static int add(struct hr_array *origins, const char *name, struct hr_origin **origin)
@@ -75,7 +78,18 @@ static int take_memory(struct hr_origin *origin, const hr_input *input, struct h
     return rc;
 }
 
-static int add_paths(struct hr_array *origins, const char *path, struct hr_paths *paths)
+/* Only a request tells an object from a folder, so a list's likely files are taken as they are. */
+static int expand(struct hr_paths *paths, const char *path, struct hr_call *call, bool is_alone,
+                  hr_file **file)
+{
+    bool may_be_many =
+        is_alone || !hr_paths_is_usual(paths, path) || hr_pattern_root_length(path) != SIZE_MAX;
+    return hr_locate(path).is_bucket && may_be_many ? hr_bucket_expand(paths, path, call, file)
+                                                    : hr_paths_expand(paths, path);
+}
+
+static int add_paths(struct hr_array *origins, const char *path, struct hr_call *call,
+                     struct hr_paths *paths, bool is_alone)
 {
     struct hr_origin *origin;
     if (strcmp(path, "-") == 0 && access(path, F_OK) < 0) {
@@ -83,18 +97,23 @@ static int add_paths(struct hr_array *origins, const char *path, struct hr_paths
         return rc != 0 ? rc : take_descriptor(origin, STDIN_FILENO, true);
     }
     size_t first = paths->found.count;
-    int rc = hr_paths_expand(paths, path);
+    hr_file *file = NULL;
+    int rc = expand(paths, path, call, is_alone, &file);
     for (size_t i = first; rc == 0 && i < paths->found.count; i++) {
         rc = add(origins, ((char **)paths->found.items)[i], &origin);
         if (rc == 0) {
             origin->is_path = true;
+            origin->was_found = strcmp(origin->name, path) != 0;
+            origin->root_length = origin->was_found ? strnlen(origin->name, paths->root_length) : 0;
+            origin->file = file != NULL ? hr_file_retain(file) : NULL;
         }
     }
+    hr_close(file);
     return rc;
 }
 
 static int add_input(struct hr_array *origins, const hr_input *input, struct hr_call *call,
-                     struct hr_paths *paths)
+                     struct hr_paths *paths, bool is_alone)
 {
     if ((input->path != NULL) + (input->file != NULL) + (input->fd >= 0) + (input->read != NULL) +
             (input->data != NULL) >
@@ -104,8 +123,8 @@ static int add_input(struct hr_array *origins, const hr_input *input, struct hr_
     const char *name = input->read != NULL || input->fd >= 0 ? "<stream>" : "<memory>";
     name = input->name != NULL ? input->name : input->file != NULL ? input->file->path : name;
     struct hr_origin *origin;
-    int rc =
-        input->path != NULL ? add_paths(origins, input->path, paths) : add(origins, name, &origin);
+    int rc = input->path != NULL ? add_paths(origins, input->path, call, paths, is_alone)
+                                 : add(origins, name, &origin);
     if (rc != 0 || input->path != NULL) {
         return rc != 0 ? hr_fail_during("open", input->path != NULL ? input->path : name) : 0;
     }
@@ -129,7 +148,7 @@ int hr_origins_list(const hr_input *inputs, size_t count, struct hr_call *call,
         hr_input input;
         rc = hr_sized_read_at(&hr_sized_input, inputs, i, &input);
         if (rc == 0) {
-            rc = add_input(origins, &input, call, paths);
+            rc = add_input(origins, &input, call, paths, count == 1);
         }
     }
     return rc < 0 ? rc : hr_call_await_streams(call);
@@ -175,6 +194,32 @@ int hr_origin_open(struct hr_origin *origin, struct hr_call *call)
     return was_closed || !origin->is_measured ? measure(origin) : 0;
 }
 
+int hr_origin_hold(struct hr_origin *origin, struct hr_call *call)
+{
+    if (origin->pipe == NULL) {
+        return 0;
+    }
+    origin->pipe->forgets = true;
+    struct hr_text held = {0};
+    struct hr_bytes bytes;
+    int rc;
+    while ((rc = hr_pipe_at(origin->pipe, call, held.length, HR_MIB, &bytes)) == 0 &&
+           bytes.size > 0) {
+        hr_text_append(&held, bytes.data, bytes.size);
+        if (held.has_failed || held.length / 2 > hr_available_memory()) {
+            rc = hr_fail(HR_ERROR_SYSTEM, ENOMEM,
+                         "a pipe is kept in memory to reach its footer, and this one does not fit");
+            break;
+        }
+    }
+    hr_pipe_close(origin->pipe);
+    origin->pipe = NULL;
+    origin->held = held.data;
+    origin->data = (const uint8_t *)held.data;
+    origin->size = held.length;
+    return rc;
+}
+
 void hr_origin_rest(struct hr_origin *origin)
 {
     if (origin->is_path && origin->real_path == NULL && !hr_is_url(origin->name)) {
@@ -190,6 +235,7 @@ void hr_origin_free(struct hr_origin *origin)
 {
     hr_close(origin->file);
     hr_pipe_close(origin->pipe);
+    free(origin->held);
     free(origin->name);
     free(origin->real_path);
 }

@@ -7,11 +7,14 @@
 
 struct hr_origin {
     char *name;
-    bool is_path;    /* it is opened by name, when it is needed */
-    char *real_path; /* the absolute path, once hr_origin_rest has found it */
+    bool is_path;       /* it is opened by name, when it is needed */
+    bool was_found;     /* in a folder, or by a pattern */
+    size_t root_length; /* the start of its name that this folder or pattern has fixed */
+    char *real_path;    /* the absolute path, once hr_origin_rest has found it */
     hr_file *file;
     struct hr_pipe *pipe;
     const uint8_t *data;
+    char *held;        /* `data`, if that came from a pipe */
     bool is_on_gpu;    /* `data` is GPU memory */
     bool is_measured;  /* `size` and `modified` are known */
     uint64_t size;     /* 0 for a pipe */
@@ -27,6 +30,9 @@ int hr_origins_list(const hr_input *inputs, size_t count, struct hr_call *call,
 
 /* Call before reading, in each call. It fails if a file is not what it was when it was closed. */
 int hr_origin_open(struct hr_origin *origin, struct hr_call *call);
+
+/* Reads a pipe to its end, which makes it memory. It ignores any other origin. */
+int hr_origin_hold(struct hr_origin *origin, struct hr_call *call);
 
 /* Closes a local file that can be opened again, since a list may outnumber the descriptors. */
 void hr_origin_rest(struct hr_origin *origin);

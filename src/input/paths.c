@@ -53,6 +53,28 @@ static bool ends_as(const char *path, const char *pattern, int flags)
     return true;
 }
 
+static bool is_marker(const struct hr_paths *paths, const char *name)
+{
+    return name[0] == '_' && !(paths->are_tables && name[strcspn(name, "=/")] == '=');
+}
+
+/* Whether any of its names starts with a dot, or is a marker such as _SUCCESS. */
+static bool has_hidden_name(const struct hr_paths *paths, const char *path, bool dots, bool markers)
+{
+    for (const char *name = path; name != NULL; name = strchr(name, '/')) {
+        name += *name == '/';
+        if ((dots && *name == '.') || (markers && is_marker(paths, name))) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool hides_markers(const struct hr_paths *paths, const char *pattern)
+{
+    return paths->are_tables && !has_hidden_name(paths, pattern, false, true);
+}
+
 /* Adds the files below `root` whose paths end as `tail`, or a folder's files if that is NULL. */
 static int walk(struct hr_paths *paths, const char *root, const char *tail)
 {
@@ -61,7 +83,8 @@ static int walk(struct hr_paths *paths, const char *root, const char *tail)
     for (FTSENT *entry; rc == 0 && (entry = fts_read(tree)) != NULL;) {
         int info = entry->fts_info;
         bool is_file = info == FTS_F || info == FTS_SLNONE; /* a broken link fails when opened */
-        if (entry->fts_level > 0 && strchr(tail != NULL ? "." : "._", entry->fts_name[0]) != NULL) {
+        const char *name = entry->fts_name;
+        if (entry->fts_level > 0 && (*name == '.' || (tail == NULL && is_marker(paths, name)))) {
             fts_set(tree, entry, FTS_SKIP);
         } else if (info == FTS_DNR || info == FTS_ERR || info == FTS_NS) {
             (void)hr_fail_errno(entry->fts_errno);
@@ -76,22 +99,21 @@ static int walk(struct hr_paths *paths, const char *root, const char *tail)
     return rc;
 }
 
-static bool is_usual(const struct hr_paths *paths, const char *path)
+bool hr_paths_is_usual(const struct hr_paths *paths, const char *path)
 {
     return ends_as(path, paths->usual, FNM_EXTMATCH | FNM_CASEFOLD);
 }
 
-static int add_folder(struct hr_paths *paths, const char *folder)
+/* Of a folder's files, which are those from `kept` on. */
+static void keep_usual(struct hr_paths *paths, size_t kept)
 {
-    size_t kept = paths->found.count;
-    int rc = walk(paths, folder, NULL);
     bool has_usual = false;
     for (size_t i = kept; i < paths->found.count; i++) {
-        has_usual |= is_usual(paths, *path_at(paths, i));
+        has_usual |= hr_paths_is_usual(paths, *path_at(paths, i));
     }
     for (size_t i = kept; i < paths->found.count; i++) {
         char *path = *path_at(paths, i);
-        if (!has_usual || is_usual(paths, path)) {
+        if (!has_usual || hr_paths_is_usual(paths, path)) {
             *path_at(paths, kept++) = path;
         } else if (paths->left_out == NULL) {
             paths->left_out = path;
@@ -100,6 +122,13 @@ static int add_folder(struct hr_paths *paths, const char *folder)
         }
     }
     paths->found.count = kept;
+}
+
+static int add_folder(struct hr_paths *paths, const char *folder)
+{
+    size_t first = paths->found.count;
+    int rc = walk(paths, folder, NULL);
+    keep_usual(paths, first);
     return rc;
 }
 
@@ -143,6 +172,76 @@ static int add_matches(struct hr_paths *paths, const char *pattern)
     return rc;
 }
 
+size_t hr_pattern_root_length(const char *pattern)
+{
+    const char *wildcard = strpbrk(pattern, "*?[");
+    if (wildcard == NULL) {
+        return SIZE_MAX;
+    }
+    const char *slash = memrchr(pattern, '/', (size_t)(wildcard - pattern));
+    return slash != NULL ? (size_t)(slash + 1 - pattern) : 0;
+}
+
+static void drop_markers(struct hr_paths *paths, size_t kept)
+{
+    for (size_t i = kept; i < paths->found.count; i++) {
+        char *path = *path_at(paths, i);
+        if (has_hidden_name(paths, path + strnlen(path, paths->root_length), false, true)) {
+            free(path);
+        } else {
+            *path_at(paths, kept++) = path;
+        }
+    }
+    paths->found.count = kept;
+}
+
+static int conclude(struct hr_paths *paths, size_t first, bool is_pattern)
+{
+    hr_array_sort(&paths->found, first, sizeof(char *), hr_compare_strings);
+    return paths->found.count > first
+               ? 0
+               : hr_fail(HR_ERROR_SYSTEM, ENOENT,
+                         is_pattern ? "no file matches" : "the folder has no files");
+}
+
+static int add_listed(struct hr_paths *paths, const struct hr_array *listed, const char *pattern,
+                      bool markers)
+{
+    bool dots = !has_hidden_name(paths, pattern, true, false);
+    int rc = 0;
+    for (size_t i = 0; rc == 0 && i < listed->count; i++) {
+        const char *path = ((char **)listed->items)[i];
+        const char *rest = path + paths->root_length;
+        if (matches(rest, pattern, FNM_PATHNAME | FNM_NOESCAPE) &&
+            !has_hidden_name(paths, rest, dots, markers)) {
+            rc = add(paths, path);
+        }
+    }
+    return rc;
+}
+
+int hr_paths_choose(struct hr_paths *paths, const char *path, size_t root_length,
+                    const struct hr_array *listed)
+{
+    const char *pattern = path + strnlen(path, root_length);
+    bool is_pattern = *pattern != '\0';
+    bool is_deep = strstr(pattern, "**") != NULL;
+    size_t first = paths->found.count;
+    paths->root_length = root_length;
+    int rc = 0;
+    if (!is_deep) {
+        char below[PATH_MAX];
+        bool has_slash = !is_pattern || hr_ends_with(pattern, "/");
+        snprintf(below, sizeof below, "%s%s**", pattern, has_slash ? "" : "/");
+        rc = add_listed(paths, listed, below, true);
+        keep_usual(paths, first);
+    }
+    if (rc == 0 && is_pattern) {
+        rc = add_listed(paths, listed, pattern, hides_markers(paths, pattern));
+    }
+    return rc < 0 ? rc : conclude(paths, first, is_pattern);
+}
+
 int hr_paths_expand(struct hr_paths *paths, const char *path)
 {
     if (hr_is_url(path)) {
@@ -152,17 +251,16 @@ int hr_paths_expand(struct hr_paths *paths, const char *path)
     size_t first = paths->found.count;
     bool is_pattern = strpbrk(path, "*?[") != NULL && lstat(path, &status) < 0;
     int rc = is_pattern ? add_matches(paths, path) : add_file_or_folder(paths, path);
-    if (rc == 0 && paths->found.count == first) {
-        return hr_fail(HR_ERROR_SYSTEM, ENOENT,
-                       is_pattern ? "no file matches" : "the folder has no files");
+    paths->root_length = is_pattern ? hr_pattern_root_length(path) : strlen(path);
+    if (is_pattern && hides_markers(paths, path + paths->root_length)) {
+        drop_markers(paths, first);
     }
-    hr_array_sort(&paths->found, first, sizeof(char *), hr_compare_strings);
-    return rc;
+    return rc < 0 ? rc : conclude(paths, first, is_pattern);
 }
 
 void hr_paths_free(struct hr_paths *paths)
 {
     hr_array_free_kept(&paths->found);
     free(paths->left_out);
-    *paths = (struct hr_paths){.usual = paths->usual};
+    *paths = (struct hr_paths){.usual = paths->usual, .are_tables = paths->are_tables};
 }

@@ -135,7 +135,7 @@ static int write_parameters(const struct hr_bucket_query *query, const char *mar
         const char *value;
     } all[] = {
         {"continuation-token", query->lists_uploads ? NULL : marker},
-        {"delimiter", query->wants_any ? NULL : "/"},
+        {"delimiter", query->wants_any || query->is_deep ? NULL : "/"},
         {"key-marker", query->lists_uploads ? marker : NULL},
         {"list-type", query->lists_uploads ? NULL : "2"},
         {"max-keys", query->wants_any ? "1" : NULL},

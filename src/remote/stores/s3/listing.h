@@ -1,4 +1,4 @@
-/* Lists one folder of an S3 bucket, without those below it. Errors give the cause alone. */
+/* Lists a folder of an S3 bucket. Errors give the cause alone. */
 #ifndef HR_REMOTE_STORES_S3_LISTING_H
 #define HR_REMOTE_STORES_S3_LISTING_H
 
@@ -17,6 +17,7 @@ struct hr_bucket_query {
     bool wants_any;     /* one entry is enough, and it may lie in a folder below */
     int (*visit)(void *argument, const struct hr_bucket_entry *entry);
     void *argument;
+    bool is_deep; /* it includes the folders below */
 };
 
 /* `object` is any object in the bucket. The listing stops at the first visit that fails. */
