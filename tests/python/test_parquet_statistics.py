@@ -161,7 +161,7 @@ def test_a_page_index_spares_bytes_and_takes_few_requests(server, tmp_path):
         found = headrace.read_parquet(source, "cpu", filters=filters)
         assert to_arrow(found).to_pylist() == table[50_500:51_500].to_pylist()
         assert found.report.nbytes < path.stat().st_size / 15
-    assert len(server.requests) <= 5 + len(columns)
+    assert len(server.log) <= 5 + len(columns)
 
 
 VALUES = {
