@@ -53,17 +53,17 @@ enum {
 static const uint8_t body[] = {'P',      'A',     'R',          '1',         A_FIRST,
                                A_SECOND, B_PAGES, OFFSET_INDEX, COLUMN_INDEX};
 
-static const uint8_t footer[] = {ITEM(
-    LIST(2, 12, 3, ITEM(BINARY(4, 'r'), INT(5, 2)), ITEM(INT(1, 1), INT(3, 1), BINARY(4, 'a')),
-         ITEM(INT(1, 6), INT(3, 2), BINARY(4, 'b'), INT(6, 0))),
-    LIST(4, 12, 1,
-         ITEM(LIST(1, 12, 2,
-                   ITEM(STRUCT(3, METADATA(1, 4, 4, A_SIZE),
-                               STRUCT(12, INT(3, 1), BINARY(5, WORD(4)), BINARY(6, WORD(1)))),
-                        INT(4, INDEXES), INT(5, OFFSETS_SIZE), INT(6, INDEXES + OFFSETS_SIZE),
-                        INT(7, SIZE(COLUMN_INDEX))),
-                   ITEM(STRUCT(3, METADATA(6, 5, 4 + A_SIZE, B_SIZE)))),
-              INT(3, 4))))};
+static const uint8_t footer[] = {
+    ITEM(LIST(2, 12, 3, ITEM(BINARY(4, 'r'), INT(5, 2)), ITEM(INT(1, 1), INT(3, 1), BINARY(4, 'a')),
+              ITEM(INT(1, 6), INT(3, 2), BINARY(4, 'b'), INT(6, 0))),
+         LIST(4, 12, 1,
+              ITEM(LIST(1, 12, 2,
+                        ITEM(STRUCT(3, METADATA(1, 4, 4, A_SIZE),
+                                    STRUCT(12, INT(3, 1), BINARY(5, WORD(4)), BINARY(6, WORD(1)))),
+                             INT(4, INDEXES), INT(5, OFFSETS_SIZE), INT(6, INDEXES + OFFSETS_SIZE),
+                             INT(7, SIZE(COLUMN_INDEX))),
+                        ITEM(STRUCT(3, METADATA(6, 5, 4 + A_SIZE, B_SIZE)))),
+                   INT(3, 4))))};
 
 /* Chance would never make a sound file, so the corpus starts from that one. */
 size_t LLVMFuzzerCustomMutator(uint8_t *input, size_t size, size_t max_size, unsigned seed)

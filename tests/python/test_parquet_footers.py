@@ -281,7 +281,11 @@ def test_an_arrow_schema_that_is_damaged_or_does_not_fit_is_passed_over():
 
     sound = message(a=pa.duration("ms"))
     assert read(with_arrow_schema(sound))["a"].type == pa.duration("ms")
-    for other in [message(b=pa.duration("s")), message(a=pa.duration("s"), b=pa.int8()), sound[:40]]:
+    for other in [
+        message(b=pa.duration("s")),
+        message(a=pa.duration("s"), b=pa.int8()),
+        sound[:40],
+    ]:
         assert read(with_arrow_schema(other))["a"].type == pa.int64()
     rng = random.Random(0)
     for _ in range(300):
@@ -362,7 +366,9 @@ def test_unknown_fields_of_every_type_are_skipped():
 
 def test_groups_with_no_rows_and_files_with_no_columns():
     nothing = Chunk([], meta={"data_page_offset": 0})
-    assert read(w.file([COLUMN], [nothing], [Chunk([numbers(5)])], [nothing]))["a"].to_pylist() == [5]
+    assert read(w.file([COLUMN], [nothing], [Chunk([numbers(5)])], [nothing]))["a"].to_pylist() == [
+        5
+    ]
     assert read(written(pa.table({}))).shape == (0, 0)
 
 

@@ -70,11 +70,13 @@ static int count_page(const struct hr_chunk *chunk, struct hr_mapped_page *page,
         rc = decompress(chunk, page, stored, &decoded);
     }
     uint32_t rows = 0;
-    if (rc == 0 &&
-        hr_page_count_rows(&chunk->column->leaf, &header, decoded != NULL ? decoded : stored, &rows,
-                           &page->starts_within_row) < 0) {
-        rc = hr_chunk_fail(chunk, "the levels of the page at offset %" PRIu64 " are damaged",
-                           page->offset);
+    if (rc == 0) {
+        rc = hr_page_count_rows(&chunk->column->leaf, &header, decoded != NULL ? decoded : stored,
+                                &rows, &page->starts_within_row);
+        if (rc == -EBADMSG) {
+            rc = hr_chunk_fail(chunk, "the levels of the page at offset %" PRIu64 " are invalid",
+                               page->offset);
+        }
     }
     page->first_row = rows;
     free(decoded);

@@ -81,7 +81,7 @@ static bool parse_int96(const uint8_t *bytes, unsigned scale, bool is_max, __int
     }
     *integer = (((__int128)day - JULIAN_DAY_OF_1970) * (NANOSECONDS_PER_DAY / unit)) +
                (is_max ? hr_divide_up(nanoseconds, unit) : nanoseconds / unit);
-    return day >= 0 && nanoseconds < NANOSECONDS_PER_DAY;
+    return day > 0 && nanoseconds < NANOSECONDS_PER_DAY;
 }
 
 static double parse_half(uint16_t bits)
