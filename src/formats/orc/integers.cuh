@@ -10,10 +10,6 @@
 
 #include "formats/orc/runs.cuh"
 
-#define LISTED_RUNS (HR_TEAM == 1 ? 1 : 4 * HR_TEAM)
-#define SHORT_RUN 24
-#define SECTOR_SIZE 32
-
 /* Values are counted from the start of the piece's first run. */
 struct stretch {
     const uint8_t *bytes;
@@ -32,12 +28,12 @@ struct walk {
     uint32_t fault;
 };
 
-struct run_list {
-    struct walk walk;
-    uint32_t count;
-    uint32_t starts[LISTED_RUNS];
-    uint32_t values[LISTED_RUNS + 1];
-};
+HR_INLINE void pass_run(struct stretch stretch, struct walk *walk, uint32_t size, uint32_t count)
+{
+    walk->at += size;
+    walk->value += count;
+    walk->met = walk->value == stretch.next_value ? walk->at : walk->met;
+}
 
 /* Passes one run, unless there is a fault. */
 HR_INLINE bool take_run(struct stretch stretch, struct walk *walk)
@@ -52,9 +48,7 @@ HR_INLINE bool take_run(struct stretch stretch, struct walk *walk)
         walk->fault = run.size > left ? HR_ORC_CUT_SHORT : HR_ORC_INVALID_RUN;
         return false;
     }
-    walk->at += run.size;
-    walk->value += run.count;
-    walk->met = walk->value == stretch.next_value ? walk->at : walk->met;
+    pass_run(stretch, walk, run.size, run.count);
     return true;
 }
 
@@ -96,16 +90,69 @@ HR_INLINE bool expand_all(struct stretch stretch, struct walk *walk, struct sink
 
 #else
 
+/* A run of no more values is not worth a warp. */
+#define SHORT_RUN 24
+
+/*
+ * One member takes hundreds of cycles to measure a run. So where they are dense, the team first
+ * measures one at every byte of a window, and that member only follows the sizes.
+ */
+#define DENSE_RUN_SIZE 32
+#define RUNS_TO_JUDGE 16
+#define SURVEYED_BYTES (8 * HR_TEAM)
+#define LISTED_RUNS (SURVEYED_BYTES / 2)
+
+struct run_list {
+    struct walk walk;
+    uint32_t count;
+    uint32_t starts[LISTED_RUNS];
+    uint32_t values[LISTED_RUNS + 1];
+    uint32_t survey[SURVEYED_BYTES]; /* count << 16 | size, or 0 if no sound run starts there */
+};
+
+HR_INLINE bool are_dense(uint32_t runs, uint32_t size)
+{
+    return runs >= RUNS_TO_JUDGE && size <= runs * DENSE_RUN_SIZE;
+}
+
 HR_INLINE void list_runs(struct stretch stretch, struct walk walk, struct run_list *list)
 {
+    uint32_t start = walk.at;
     uint32_t count = 0;
     list->values[0] = walk.value;
-    while (count < LISTED_RUNS && walk.value < stretch.to) {
+    while (count < LISTED_RUNS && walk.value < stretch.to && !are_dense(count, walk.at - start)) {
         list->starts[count] = walk.at;
         if (!take_run(stretch, &walk)) {
             break;
         }
         list->values[++count] = walk.value;
+    }
+    list->count = count;
+    list->walk = walk;
+}
+
+HR_INLINE void survey_runs(struct stretch stretch, uint32_t start, struct run_list *list)
+{
+    HR_NO_UNROLL
+    for (uint32_t i = HR_MEMBER; i < SURVEYED_BYTES; i += HR_TEAM) {
+        struct walk walk = {start + i, 0, 0, HR_ORC_SOUND};
+        bool is_sound = walk.at < stretch.size && take_run(stretch, &walk);
+        list->survey[i] = is_sound ? walk.value << 16 | (walk.at - start - i) : 0;
+    }
+    hr_team_sync();
+}
+
+/* It stops before a run that has a fault, and leaves that to list_runs. */
+HR_INLINE void list_surveyed(struct stretch stretch, struct walk walk, struct run_list *list)
+{
+    uint32_t start = walk.at;
+    uint32_t count = 0;
+    list->values[0] = walk.value;
+    for (uint32_t run = list->survey[0]; run != 0 && walk.value < stretch.to;) {
+        list->starts[count] = walk.at;
+        pass_run(stretch, &walk, run & 0xFFFF, run >> 16);
+        list->values[++count] = walk.value;
+        run = walk.at - start < SURVEYED_BYTES ? list->survey[walk.at - start] : 0;
     }
     list->count = count;
     list->walk = walk;
@@ -140,15 +187,18 @@ HR_INLINE bool expand_all(struct stretch stretch, struct walk *walk, struct sink
 {
     HR_SHARED struct run_list list;
     bool is_bad = false;
+    bool is_dense = false;
     while (walk->value < stretch.to && walk->fault == HR_ORC_SOUND) {
-        /* These loads only fill the cache, for the member that would wait for each miss. */
-        uint32_t ahead = walk->at + (HR_MEMBER * SECTOR_SIZE);
-        list.starts[HR_MEMBER] = ahead < stretch.size ? stretch.bytes[ahead] : 0;
-        hr_team_sync();
-        if (HR_MEMBER == 0) {
+        if (is_dense) {
+            survey_runs(stretch, walk->at, &list);
+        }
+        if (HR_MEMBER == 0 && is_dense) {
+            list_surveyed(stretch, *walk, &list);
+        } else if (HR_MEMBER == 0) {
             list_runs(stretch, *walk, &list);
         }
         hr_team_sync();
+        is_dense = are_dense(list.count, list.walk.at - walk->at);
         *walk = list.walk;
         is_bad |= expand_listed(stretch, &list, sink);
         hr_team_sync();
@@ -224,39 +274,6 @@ HR_INLINE uint32_t check_plain(const struct hr_orc_cursor *cursor, uint64_t size
         return HR_ORC_CUT_SHORT;
     }
     return cursor->next == HR_ORC_NO_NEXT || cursor->next == size ? HR_ORC_SOUND : HR_ORC_MISPLACED;
-}
-
-#define SUMMED_LENGTHS (HR_TEAM == 1 ? 1 : 8)
-
-/* Turns the lengths that follow bounds[0] into bounds, and returns their true sum. */
-HR_INLINE uint64_t sum_lengths(uint32_t *bounds, uint32_t count)
-{
-    uint64_t before = 0;
-    if (HR_MEMBER == 0) {
-        bounds[0] = 0;
-    }
-    for (uint32_t tile = 0; tile < count; tile += HR_TEAM * SUMMED_LENGTHS) {
-        uint32_t first = tile + (HR_MEMBER * SUMMED_LENGTHS);
-        uint32_t lengths[SUMMED_LENGTHS];
-        uint64_t sum = 0;
-        HR_UNROLL
-        for (uint32_t i = 0; i < SUMMED_LENGTHS; i++) {
-            lengths[i] = first + i < count ? bounds[1 + first + i] : 0;
-            sum += lengths[i];
-        }
-        uint64_t total;
-        uint32_t bound = (uint32_t)(before + hr_team_sum(sum, &total));
-        HR_UNROLL
-        for (uint32_t i = 0; i < SUMMED_LENGTHS; i++) {
-            bound += lengths[i];
-            if (first + i < count) {
-                bounds[1 + first + i] = bound;
-            }
-        }
-        before += total;
-    }
-    hr_team_sync();
-    return before;
 }
 
 #endif

@@ -98,6 +98,7 @@ HR_INLINE uint32_t pass_varints(const uint8_t *run, uint32_t at, uint32_t count,
         uint64_t ends = ~hr_load64(run + at) & HIGH_BITS;
         uint32_t found = (uint32_t)((ends >> 7) * 0x0101010101010101ULL >> 56);
         if (found >= count) {
+            HR_NO_UNROLL
             for (; count > 1; count--) {
                 ends &= ends - 1;
             }

@@ -27,7 +27,8 @@ static int take_stage(struct state *state, struct hr_unit_batch *batch)
         batch->stage = rc == 0 ? START_ROUND : DECOMPRESS;
         return rc;
     case START_ROUND:
-        rc = hr_orc_round_start(round, batch);
+        rc = hr_orc_round_plan(round, batch);
+        rc = rc != 0 ? rc : hr_orc_round_queue(round, batch);
         batch->stage = rc == 0 ? FINISH_ROUND : START_ROUND;
         return rc == 0 ? HR_ADVANCE_AGAIN : rc;
     default:

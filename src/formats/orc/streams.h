@@ -95,7 +95,7 @@ struct hr_orc_blocks {
 int hr_orc_blocks_advance(struct hr_orc_blocks *blocks, struct hr_unit_batch *batch);
 void hr_orc_blocks_free(struct hr_orc_blocks *blocks);
 
-/* values.c. Decodes the columns that lie within equally many lists. It is zero at first. */
+/* round.c. Decodes the columns that lie within equally many lists. It is zero at first. */
 struct hr_orc_round {
     uint32_t lists;
     bool is_last;
@@ -104,14 +104,38 @@ struct hr_orc_round {
     struct hr_orc_outcome *outcomes;
 };
 
+#define HR_ORC_NO_SEGMENT SIZE_MAX
+
+struct hr_orc_owner {
+    struct hr_orc_unit *unit;
+    struct hr_orc_column *column;
+    size_t piece;
+    size_t segment;
+};
+
+static inline struct hr_orc_task *hr_orc_task_at(const struct hr_orc_round *round, size_t index)
+{
+    return (struct hr_orc_task *)round->tasks.items + index;
+}
+
+static inline struct hr_orc_owner *hr_orc_owner_at(const struct hr_orc_round *round, size_t index)
+{
+    return (struct hr_orc_owner *)round->owners.items + index;
+}
+
 /* What the next two return if a unit has dropped its index, and all rounds must start again. */
 #define HR_ORC_AGAIN_WITHOUT_INDEX 4
 
-/* Adds their segments and queues their tasks; the last round also measures. Or HR_NO_ROOM. */
-int hr_orc_round_start(struct hr_orc_round *round, struct hr_unit_batch *batch);
+/* Lists its tasks. A dictionary's comes before those that use it, and a parent's before its
+ * children's. */
+int hr_orc_round_plan(struct hr_orc_round *round, struct hr_unit_batch *batch);
 
 /* After the wait: reports their faults, and gives the lists' children their pieces. */
 int hr_orc_round_finish(struct hr_orc_round *round, struct hr_unit_batch *batch);
 void hr_orc_round_free(struct hr_orc_round *round);
+
+/* values.c. Adds a planned round's segments and queues its tasks; the last also measures. Or
+ * HR_NO_ROOM. */
+int hr_orc_round_queue(struct hr_orc_round *round, struct hr_unit_batch *batch);
 
 #endif

@@ -92,6 +92,39 @@ HR_INLINE uint32_t decode_numbers(const struct hr_orc_task *task, uint32_t count
     }
 }
 
+#define SUMMED_LENGTHS (HR_TEAM == 1 ? 1 : 8)
+
+/* Turns the lengths that follow bounds[0] into bounds, and returns their true sum. */
+HR_INLINE uint64_t sum_lengths(uint32_t *bounds, uint32_t count)
+{
+    uint64_t before = 0;
+    if (HR_MEMBER == 0) {
+        bounds[0] = 0;
+    }
+    for (uint32_t tile = 0; tile < count; tile += HR_TEAM * SUMMED_LENGTHS) {
+        uint32_t first = tile + (HR_MEMBER * SUMMED_LENGTHS);
+        uint32_t lengths[SUMMED_LENGTHS];
+        uint64_t sum = 0;
+        HR_UNROLL
+        for (uint32_t i = 0; i < SUMMED_LENGTHS; i++) {
+            lengths[i] = first + i < count ? bounds[1 + first + i] : 0;
+            sum += lengths[i];
+        }
+        uint64_t total;
+        uint32_t bound = (uint32_t)(before + hr_team_sum(sum, &total));
+        HR_UNROLL
+        for (uint32_t i = 0; i < SUMMED_LENGTHS; i++) {
+            bound += lengths[i];
+            if (first + i < count) {
+                bounds[1 + first + i] = bound;
+            }
+        }
+        before += total;
+    }
+    hr_team_sync();
+    return before;
+}
+
 /* Of strings, of lists, or of a dictionary's words. */
 HR_INLINE void decode_bounds(const struct hr_orc_task *task, uint32_t count,
                              struct hr_orc_outcome *outcome)
