@@ -39,7 +39,7 @@ HR_INLINE bool may_be_out_of_range(const struct hr_segment *segment)
                : segment->factor > 1;
 }
 
-HR_OUTLINE bool is_out_of_range(const uint8_t *bytes, uint32_t size, uint32_t form, uint32_t factor,
+HR_INLINE bool is_out_of_range(const uint8_t *bytes, uint32_t size, uint32_t form, uint32_t factor,
                                 uint32_t target_width)
 {
     if (form == HR_FORM_BIG_ENDIAN) {
@@ -89,7 +89,8 @@ HR_INLINE uint64_t examine_values(const struct hr_source_view *source, uint32_t 
 HR_INLINE void measure_segment(struct hr_segment *segment, uint32_t part)
 {
     (void)part;
-    const struct hr_source_view source = hr_view_source(segment);
+    HR_SHARED struct hr_source_view source;
+    hr_view_source(segment, &source);
     uint32_t first = source.segment.first;
     uint32_t end = source.segment.end;
     bool is_sparse = (source.segment.flags & HR_SEGMENT_SPARSE) != 0;

@@ -3,7 +3,7 @@
 #include "columnar/text.cuh"
 #include "headrace/table.h"
 
-HR_TASK_KERNEL(hr_measure_segments, 6, struct hr_segment, measure_segment)
+HR_TASK_KERNEL(hr_measure_segments, 5, struct hr_segment, measure_segment)
 
 #define BITMAP_WORDS ((HR_TILE / 32) + 1)
 
@@ -321,7 +321,8 @@ HR_INLINE bool has_offsets(uint32_t kind)
 HR_INLINE void place_tile(const struct hr_segment *given, uint32_t part)
 {
     HR_SHARED struct bitmaps bitmaps;
-    const struct hr_source_view source = hr_view_source(given);
+    HR_SHARED struct hr_source_view source;
+    hr_view_source(given, &source);
     const struct hr_segment *segment = &source.segment;
     uint32_t kind = segment->target_kind;
     if (part == 0 && HR_MEMBER == 0 && (segment->flags & HR_SEGMENT_LAST) != 0 &&

@@ -34,15 +34,19 @@ HR_INLINE const uint8_t *hr_optional_array(uint64_t address, uint64_t size)
     return address != 0 ? HR_ARRAY(const uint8_t, address, size) : (const uint8_t *)0;
 }
 
-HR_INLINE struct hr_source_view hr_view_source(const struct hr_segment *segment)
+/* Into shared memory, since registers could not hold it all. It ends with a barrier. */
+HR_INLINE void hr_view_source(const struct hr_segment *segment, struct hr_source_view *source)
 {
-    struct hr_source_view source = {*segment,
-                                    hr_optional_array(segment->definitions, segment->end),
-                                    hr_optional_array(segment->repetitions, segment->end),
-                                    hr_optional_array(segment->values, 0),
-                                    hr_optional_array(segment->bounds, 0),
-                                    hr_optional_array(segment->indexes, 0)};
-    return source;
+    if (HR_MEMBER == 0) {
+        const struct hr_segment copy = *segment;
+        source->segment = copy;
+        source->definitions = hr_optional_array(copy.definitions, copy.end);
+        source->repetitions = hr_optional_array(copy.repetitions, copy.end);
+        source->values = hr_optional_array(copy.values, 0);
+        source->bounds = hr_optional_array(copy.bounds, 0);
+        source->indexes = hr_optional_array(copy.indexes, 0);
+    }
+    hr_team_sync();
 }
 
 HR_INLINE bool hr_has_levels(const struct hr_source_view *source)
