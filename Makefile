@@ -37,9 +37,10 @@ OPTIONS_address := $(SANITIZED) -DHEADRACE_WERROR=ON -DHEADRACE_SANITIZE=address
 OPTIONS_thread := $(SANITIZED) -DHEADRACE_WERROR=ON -DHEADRACE_SANITIZE=thread \
      -DCMAKE_PROJECT_INCLUDE=tests/interface/grown.cmake
 OPTIONS_fuzz := $(SANITIZED) -DCMAKE_C_COMPILER=clang -DHEADRACE_SANITIZE=fuzzer-no-link,address,undefined
+FUZZERS := $(patsubst tests/fuzz/%.dict,fuzz-%,$(wildcard tests/fuzz/*.dict))
 
 .PHONY: demo wheel examples test $(C_BUILDS:%=test-%) test-python test-kvikio test-outside fuzz \
-     fuzz-headers fuzz-csv fuzz-codecs lint lint-c lint-python lint-scripts format bench bench-counters clean \
+     $(FUZZERS) lint lint-c lint-python lint-scripts format bench bench-counters clean \
      tools plain needs-venv needs-build needs-test needs-fuzz
 
 demo: $(VENV)/has-checkout build/demo.bin
@@ -84,10 +85,10 @@ test-outside: $(VENV)/has-wheel $(VENV)/has-tools examples build/vllm/.installed
 	HEADRACE_TEST_VLLM=build/vllm \
 	    $(PYTEST) -m outside --ignore-glob='$(KVIKIO_TESTS)' $(PYTEST_FLAGS)
 
-fuzz: fuzz-headers fuzz-csv fuzz-codecs
+fuzz: $(FUZZERS)
 
 build/fuzz/build.ninja: | needs-fuzz
-fuzz-headers fuzz-csv fuzz-codecs: fuzz-%: build/fuzz/build.ninja
+$(FUZZERS): fuzz-%: build/fuzz/build.ninja
 	cmake --build build/fuzz -j $(JOBS) --target fuzz_$*
 	mkdir -p build/fuzz/corpus/$*
 	build/fuzz/tests/fuzz_$* -max_total_time=$(FUZZ_SECONDS) -max_len=1024 -len_control=0 \

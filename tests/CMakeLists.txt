@@ -164,7 +164,7 @@ foreach(name kernels rare_streams)
 endforeach()
 
 if(HEADRACE_SANITIZE MATCHES fuzzer)
-  foreach(name codecs csv headers)
+  foreach(name codecs csv headers parquet)
     add_executable(fuzz_${name} fuzz/${name}.c)
     target_include_directories(fuzz_${name} PRIVATE ${PROJECT_SOURCE_DIR}/src)
     target_link_libraries(fuzz_${name} PRIVATE headrace_static)

@@ -281,10 +281,6 @@ int hr_builder_check(const struct hr_builder *builder, uint64_t rows)
                                   (unsigned long long)builder->columns[i].length,
                                   (unsigned long long)length);
         }
-        if (fields[i].type.kind == HR_COLUMN_MAP && builder->columns[i + 2].null_count > 0) {
-            return hr_fail_format("column '%.100s' has a map with a null key",
-                                  fields[builder->columns[i].root].name);
-        }
     }
     return 0;
 }

@@ -39,6 +39,21 @@ int hr_metadata_add(struct hr_metadata *metadata, const char *key, size_t key_si
     return 0;
 }
 
+bool hr_metadata_has(const struct hr_metadata *metadata, const char *key, size_t key_size)
+{
+    bool is_key = true;
+    for (size_t at = sizeof(uint32_t); at < metadata->size; is_key = !is_key) {
+        uint32_t size;
+        memcpy(&size, metadata->bytes + at, sizeof size);
+        at += sizeof size;
+        if (is_key && size == key_size && memcmp(metadata->bytes + at, key, size) == 0) {
+            return true;
+        }
+        at += size;
+    }
+    return false;
+}
+
 int hr_metadata_copy(struct hr_metadata *copy, struct hr_metadata metadata)
 {
     *copy = (struct hr_metadata){0};

@@ -36,6 +36,8 @@ struct hr_schema {
 int hr_metadata_add(struct hr_metadata *metadata, const char *key, size_t key_size,
                     const char *value, size_t value_size);
 
+bool hr_metadata_has(const struct hr_metadata *metadata, const char *key, size_t key_size);
+
 /* The caller frees the copy's bytes. */
 int hr_metadata_copy(struct hr_metadata *copy, struct hr_metadata metadata);
 

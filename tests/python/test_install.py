@@ -113,7 +113,8 @@ def test_a_toolkits_nvcc_builds_the_kernels_where_there_is_no_nvrtc(clone):
 @pytest.mark.outside
 @pytest.mark.timeout(900)
 def test_the_fuzzers_run_in_a_clean_clone(clone):
-    assert shell("make fuzz FUZZ_SECONDS=5 2>&1", clone).count("\nDone ") == 3
+    fuzzers = list((clone / "tests/fuzz").glob("*.dict"))
+    assert shell("make fuzz FUZZ_SECONDS=5 2>&1", clone).count("\nDone ") == len(fuzzers) > 0
 
 
 def test_make_bench_counters_gives_a_time():

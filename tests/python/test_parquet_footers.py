@@ -13,7 +13,7 @@ import pytest
 
 import headrace
 import parquet_writer as w
-from parquet_encodings import hybrid
+from parquet_encodings import hybrid, varint
 from parquet_writer import INT32, OPTIONAL, REPEATED, REQUIRED, Chunk, Page, group, leaf
 from tables import to_arrow
 
@@ -237,7 +237,7 @@ def test_a_list_of_lists_in_two_levels():
 def test_a_map_with_a_null_key_is_refused():
     keys = Page(b"", definitions=[2], repetitions=[0])
     data = w.file([mapped(leaf("x", INT32, OPTIONAL), Y)], [Chunk([keys]), Chunk([keys])])
-    assert "key" in refusal(data)
+    assert "'x' has nulls" in refusal(data)
 
 
 def test_metadata_and_extension_types_come_through():
@@ -273,6 +273,11 @@ def test_types_that_tables_lack_come_as_plain_ones(kind, plain):
 def with_arrow_schema(message):
     pair = {1: "ARROW:schema", 2: base64.b64encode(message)}
     return w.file([leaf("a", w.INT64)], key_value_metadata=[pair])
+
+
+def test_metadata_that_only_the_arrow_schema_has():
+    message = pa.schema({"a": pa.int64()}, {"origin": "rust"}).serialize().to_pybytes()
+    assert read(with_arrow_schema(message)).schema.metadata == {b"origin": b"rust"}
 
 
 def test_an_arrow_schema_that_is_damaged_or_does_not_fit_is_passed_over():
@@ -446,17 +451,30 @@ def test_a_slice_finds_pages_behind_long_headers():
     assert scan(data, 8)["a"].to_pylist() == [0, 0, 0, 1, 1, 1, 2, 2, 2]
 
 
-@pytest.mark.parametrize("has_index", [False, True])
 @pytest.mark.parametrize("repetition", [REQUIRED, REPEATED])
-def test_a_chunk_too_large_for_one_unit_is_cut(repetition, has_index):
-    """It only claims to be so large, and with an index each page gets its share of that."""
+def test_a_chunk_too_large_for_one_unit_is_cut_by_its_index(repetition):
+    """It only claims to be so large, and each page gets its share of that."""
     levels = {"repetitions": [0, 1]} if repetition == REPEATED else {}
-    chunk = Chunk([numbers(i, -i, **levels) for i in range(9)])
+    chunk = Chunk([numbers(i, -i, **levels) for i in range(9)], offset_index=list)
     chunk.meta = {"total_uncompressed_size": 250 << 20}
-    chunk.offset_index = list if has_index else None
     rows = [[i, -i] for i in range(9)]
     expected = rows if levels else [value for row in rows for value in row]
     assert read(w.file([leaf("a", INT32, repetition)], [chunk]))["a"].to_pylist() == expected
+
+
+def test_a_chunk_too_large_for_one_unit_is_cut_within_rows():
+    def run(level, count):
+        return varint(2 * count) + bytes([level])
+
+    count = 4_000_000
+    nulls = {"values": b"", "count": count, "definitions": run(2, count)}
+    start = Page(**nulls, repetitions=run(0, 1) + run(1, count - 1))
+    rest = Page(**nulls, repetitions=run(1, count))
+    node = listed(group("list", REPEATED, leaf("x", w.BOOLEAN, OPTIONAL)))
+    data = w.file([node], [Chunk([start, rest, rest] * 3)], group_fields={"num_rows": 3})
+    lists = read(data)["a"].chunk(0)
+    assert lists.value_lengths().to_pylist() == [3 * count] * 3
+    assert lists.values.null_count == 9 * count
 
 
 def test_a_footer_longer_than_the_first_read(server):

@@ -5,12 +5,14 @@
 #include "formats/parquet/schema.h"
 
 #define MAX_ZONE_SIZE 128
+#define MAX_SCHEMA_KEYS 256 /* each takes a search */
 
 /* The members of the tables in Arrow's Message.fbs and Schema.fbs. */
 enum {
     MESSAGE_KIND = 1,
     MESSAGE_HEADER = 2,
     SCHEMA_FIELDS = 1,
+    SCHEMA_METADATA = 2,
     FIELD_NAME = 0,
     FIELD_KIND = 2,
     FIELD_TYPE = 3,
@@ -136,11 +138,26 @@ static void adopt_type(struct hr_type *type, struct hr_type original, bool is_di
     }
 }
 
-/* Consumers refuse an extension type on any storage but its own, so it needs `is_exact`. */
-static int adopt_metadata(struct walk *walk, struct hr_field *field, uint64_t pairs, bool is_exact)
+enum keys {
+    ALL_KEYS,
+    NO_EXTENSION, /* consumers refuse an extension type on any storage but its own */
+    NEW_KEYS,
+};
+
+static bool is_wanted(const struct hr_metadata *metadata, struct hr_flat_string key, enum keys keys)
+{
+    if (keys == NEW_KEYS) {
+        return !hr_metadata_has(metadata, key.text, key.size);
+    }
+    return keys == ALL_KEYS || !(is(key, HR_EXTENSION_NAME) || is(key, HR_EXTENSION_METADATA));
+}
+
+static int adopt_metadata(struct walk *walk, struct hr_metadata *metadata, uint64_t pairs,
+                          enum keys keys)
 {
     struct hr_flatbuffer *buffer = &walk->buffer;
-    uint32_t count = hr_flat_count(buffer, pairs, 4);
+    uint32_t count =
+        hr_min(hr_flat_count(buffer, pairs, 4), keys == NEW_KEYS ? MAX_SCHEMA_KEYS : UINT32_MAX);
     int rc = 0;
     for (uint32_t i = 0; rc == 0 && i < count && !buffer->is_damaged; i++) {
         uint64_t pair = hr_flat_item(buffer, pairs, i);
@@ -149,8 +166,8 @@ static int adopt_metadata(struct walk *walk, struct hr_field *field, uint64_t pa
         if (!walk->may_change) {
             walk->allowance -= 8 + (int64_t)key.size + value.size;
             buffer->is_damaged |= walk->allowance < 0;
-        } else if (is_exact || !(is(key, HR_EXTENSION_NAME) || is(key, HR_EXTENSION_METADATA))) {
-            rc = hr_metadata_add(&field->metadata, key.text, key.size, value.text, value.size);
+        } else if (is_wanted(metadata, key, keys)) {
+            rc = hr_metadata_add(metadata, key.text, key.size, value.text, value.size);
         }
     }
     return rc;
@@ -181,7 +198,9 @@ static int walk_field(struct walk *walk, uint32_t index, uint64_t original, bool
     }
     *is_exact &= is_same;
     uint64_t pairs = hr_flat_child(buffer, original, FIELD_METADATA);
-    return rc < 0 ? rc : adopt_metadata(walk, field, pairs, is_same);
+    return rc < 0
+               ? rc
+               : adopt_metadata(walk, &field->metadata, pairs, is_same ? ALL_KEYS : NO_EXTENSION);
 }
 
 /* Writers rename the items of lists, and the entries, keys and values of maps. */
@@ -220,6 +239,16 @@ static int walk_children(struct walk *walk, uint32_t parent, uint64_t originals,
         rc = walk_field(walk, child, hr_flat_item(buffer, originals, i), are_exact);
     }
     return rc;
+}
+
+/* Arrow's writer in Rust keeps the schema's metadata only here, and others also in the footer. */
+static int walk_schema(struct walk *walk, uint64_t original)
+{
+    uint64_t fields = hr_flat_child(&walk->buffer, original, SCHEMA_FIELDS);
+    uint64_t pairs = hr_flat_child(&walk->buffer, original, SCHEMA_METADATA);
+    bool is_exact = true;
+    int rc = walk_children(walk, HR_NO_FIELD, fields, &is_exact);
+    return rc < 0 ? rc : adopt_metadata(walk, &walk->schema->metadata, pairs, NEW_KEYS);
 }
 
 static int base64_digit(uint8_t character)
@@ -266,14 +295,12 @@ int hr_arrow_schema_apply(struct hr_schema *schema, struct hr_thrift_binary base
     struct hr_flatbuffer *buffer = &walk.buffer;
     /* Its size comes first, and since Arrow 0.15 a marker before that. */
     uint64_t message = hr_flat_follow(buffer, hr_flat_number(buffer, 0, 4) == UINT32_MAX ? 8 : 4);
-    uint64_t fields =
-        hr_flat_child(buffer, hr_flat_child(buffer, message, MESSAGE_HEADER), SCHEMA_FIELDS);
+    uint64_t original = hr_flat_child(buffer, message, MESSAGE_HEADER);
     buffer->is_damaged |= hr_flat_scalar(buffer, message, MESSAGE_KIND, 1, 0) != KIND_OF_SCHEMA;
-    bool is_exact = true;
-    int rc = walk_children(&walk, HR_NO_FIELD, fields, &is_exact);
+    int rc = walk_schema(&walk, original);
     if (rc == 0 && !buffer->is_damaged) {
         walk.may_change = true;
-        rc = walk_children(&walk, HR_NO_FIELD, fields, &is_exact);
+        rc = walk_schema(&walk, original);
     }
     free(bytes);
     return rc;

@@ -271,24 +271,9 @@ static int add_value(struct build *build, const struct hr_parquet_element *eleme
                : add_list(build, element, is_optional, spot);
 }
 
-static bool has_key(const struct hr_metadata *metadata, const char *key)
-{
-    bool is_key = true;
-    for (size_t at = sizeof(uint32_t); at < metadata->size; is_key = !is_key) {
-        uint32_t size;
-        memcpy(&size, metadata->bytes + at, sizeof size);
-        at += sizeof size;
-        if (is_key && size == strlen(key) && memcmp(metadata->bytes + at, key, size) == 0) {
-            return true;
-        }
-        at += size;
-    }
-    return false;
-}
-
 static int add_default(struct hr_metadata *metadata, const char *key, const char *value)
 {
-    return has_key(metadata, key)
+    return hr_metadata_has(metadata, key, strlen(key))
                ? 0
                : hr_metadata_add(metadata, key, strlen(key), value, strlen(value));
 }
