@@ -6,7 +6,11 @@
 /* A guess at how much text shrinks, for files without statistics. */
 #define TEXT_RATIO 4
 
-enum { STRINGS_SUM = 3, BINARIES_SUM = 1, LISTS_SUM = 3 };
+enum {
+    STRINGS_SUM = 3,
+    BINARIES_SUM = 1,
+    LISTS_SUM = 3
+};
 
 /* What the statistics give as the sum of a column's lengths. False if they give none. */
 static bool find_total(const struct hr_data_file *file, size_t stripe, uint32_t column,
@@ -55,7 +59,8 @@ static struct hr_orc_node make_node(const struct hr_data_file *file, size_t stri
                                .parent = HR_NO_FIELD,
                                .target = HR_NO_FIELD,
                                .layout = chunk->layout,
-                               .has_rle_v2 = chunk->encoding >= HR_ORC_DIRECT_V2 || is_plain_decimal,
+                               .has_rle_v2 =
+                                   chunk->encoding >= HR_ORC_DIRECT_V2 || is_plain_decimal,
                                .tag = about->tag,
                                .dictionary_size = chunk->dictionary_size,
                                .entries = count_entries(file, stripe, column)};
@@ -93,7 +98,8 @@ static struct hr_field_size size_field(const struct hr_data_file *file, size_t s
     uint32_t column = footer->field_columns[field];
     uint64_t rows = file->group_rows[stripe];
     if (rows == 0 || column == HR_NO_FIELD) {
-        uint64_t keys = rows > 0 ? count_entries(file, stripe, footer->field_columns[field + 1]) : 0;
+        uint64_t keys =
+            rows > 0 ? count_entries(file, stripe, footer->field_columns[field + 1]) : 0;
         return (struct hr_field_size){.entries = keys, .is_text_bound = true};
     }
     const struct hr_orc_stripe *sample = &footer->stripes[footer->sample];

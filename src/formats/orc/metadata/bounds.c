@@ -3,15 +3,33 @@
 
 #include "formats/orc/metadata/statistics.h"
 #include "formats/orc/metadata/stripe.h"
+#include "parse/number.h"
 
 /* The versions of the Java writer that mended its bounds. Other writers count from 6. */
-enum { SOUND_MAXIMA = 1, SOUND_TIMESTAMPS = 6, SOUND_SHORT_DECIMALS = 7 };
+enum {
+    SOUND_MAXIMA = 1,
+    SOUND_TIMESTAMPS = 6,
+    SOUND_SHORT_DECIMALS = 7
+};
 
-enum { MINIMUM = 1, MAXIMUM = 2, SUM = 3 };
-enum { STRING_LOWER_BOUND = 4, STRING_UPPER_BOUND = 5 };
-enum { TIMESTAMP_UTC_MINIMUM = 3, TIMESTAMP_UTC_MAXIMUM = 4 };
-enum { BOOLEAN_COUNTS = 1 };
+enum {
+    MINIMUM = 1,
+    MAXIMUM = 2,
+    SUM = 3
+};
+enum {
+    STRING_LOWER_BOUND = 4,
+    STRING_UPPER_BOUND = 5
+};
+enum {
+    TIMESTAMP_UTC_MINIMUM = 3,
+    TIMESTAMP_UTC_MAXIMUM = 4
+};
+enum {
+    BOOLEAN_COUNTS = 1
+};
 
+#define MAX_DECIMAL_SIZE 48
 #define MILLISECONDS_A_DAY 86400000
 
 static void set_integers(struct hr_zone *zone, __int128 min, __int128 max)
@@ -88,45 +106,25 @@ static void bound_strings(const struct hr_proto_record *bounds, struct hr_zone *
     zone->max = (struct hr_scalar){.bytes = max.at, .size = max.size};
 }
 
-/* False past 38 digits. */
-static bool append_digit(__int128 *value, unsigned digit)
+static bool parse_decimal(struct hr_proto text, struct hr_type type, __int128 *value)
 {
-    const __int128 limit = (__int128)10000000000000000000U * 1000000000000000000U;
-    if (digit > 9 || *value >= limit) {
+    uint8_t copy[MAX_DECIMAL_SIZE + HR_CURSOR_SLACK] = {0};
+    if (text.size == 0 || text.size > MAX_DECIMAL_SIZE) {
         return false;
     }
-    *value = (*value * 10) + digit;
-    return true;
-}
-
-/* Takes such as -12.50. It fails for an exponent, and for more digits than the scale. */
-static bool parse_decimal(struct hr_proto text, unsigned scale, __int128 *value)
-{
-    bool is_negative = text.size > 0 && text.at[0] == '-';
-    bool is_past_point = false;
-    *value = 0;
-    for (size_t i = is_negative; i < text.size; i++) {
-        if (text.at[i] == '.' && !is_past_point) {
-            is_past_point = true;
-        } else if ((is_past_point && scale-- == 0) || !append_digit(value, text.at[i] - '0')) {
-            return false;
-        }
-    }
-    for (; scale > 0; scale--) {
-        if (!append_digit(value, 0)) {
-            return false;
-        }
-    }
-    *value = is_negative ? -*value : *value;
-    return text.size > (size_t)is_negative + is_past_point;
+    memcpy(copy, text.at, text.size);
+    struct hr_number number;
+    return hr_scan_number((struct hr_cursor){copy, copy + text.size},
+                          (struct hr_notation){.decimal = '.'}, &number) &&
+           hr_number_to_decimal(&number, type, (hr_uint128 *)value);
 }
 
 static void bound_decimals(const struct hr_proto_record *bounds, struct hr_zone *zone)
 {
     __int128 min = 0;
     __int128 max = 0;
-    if (parse_decimal(bounds->bytes[MINIMUM], zone->type.scale, &min) &&
-        parse_decimal(bounds->bytes[MAXIMUM], zone->type.scale, &max)) {
+    if (parse_decimal(bounds->bytes[MINIMUM], zone->type, &min) &&
+        parse_decimal(bounds->bytes[MAXIMUM], zone->type, &max)) {
         set_integers(zone, min, max);
     }
 }

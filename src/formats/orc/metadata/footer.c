@@ -24,8 +24,17 @@ enum {
     FOOTER_WRITER = 9,
     FOOTER_ENCRYPTION = 10,
 };
-enum { STRIPE_OFFSET = 1, STRIPE_INDEX_SIZE, STRIPE_DATA_SIZE, STRIPE_FOOTER_SIZE, STRIPE_ROWS };
-enum { ENCRYPTION_VARIANTS = 3, VARIANT_ROOT = 1 };
+enum {
+    STRIPE_OFFSET = 1,
+    STRIPE_INDEX_SIZE,
+    STRIPE_DATA_SIZE,
+    STRIPE_FOOTER_SIZE,
+    STRIPE_ROWS
+};
+enum {
+    ENCRYPTION_VARIANTS = 3,
+    VARIANT_ROOT = 1
+};
 
 /* Each section must start at `*next` or later, and end by `end`. */
 static bool place_stripe(const uint64_t *values, uint64_t *next, uint64_t end,
@@ -50,8 +59,9 @@ static hr_uint128 most_rows_a_byte(const struct hr_orc_footer *footer)
 {
     for (uint32_t i = 0; i < footer->column_count; i++) {
         if (footer->columns[i].kind != HR_ORC_STRUCT) {
-            return VALUES_A_BYTE *
-                   (footer->compression.is_on ? hr_divide_up(footer->compression.block_size, 4) : 1);
+            return VALUES_A_BYTE * (footer->compression.is_on
+                                        ? hr_divide_up(footer->compression.block_size, 4)
+                                        : 1);
         }
     }
     return MAX_ROWS;

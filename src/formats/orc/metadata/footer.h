@@ -38,7 +38,12 @@ enum hr_orc_kind {
     HR_ORC_KIND_COUNT,
 };
 
-enum hr_orc_writer { HR_ORC_JAVA = 0, HR_ORC_CPP = 1, HR_ORC_PRESTO = 2, HR_ORC_TRINO = 4 };
+enum hr_orc_writer {
+    HR_ORC_JAVA = 0,
+    HR_ORC_CPP = 1,
+    HR_ORC_PRESTO = 2,
+    HR_ORC_TRINO = 4
+};
 
 struct hr_orc_column {
     char *path;      /* for messages */

@@ -6,7 +6,12 @@
 #define RATIO_LIMIT 256
 
 /* An entry has a stream's block and byte, and then so many numbers. */
-enum seek { NO_STREAM, SEEK_BYTE, SEEK_RUN, SEEK_BIT };
+enum seek {
+    NO_STREAM,
+    SEEK_BYTE,
+    SEEK_RUN,
+    SEEK_BIT
+};
 
 #define SEEK_COUNT 3
 #define MOST_NUMBERS 12

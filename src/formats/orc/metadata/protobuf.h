@@ -12,7 +12,12 @@ struct hr_proto {
     size_t size;
 };
 
-enum hr_wire_type { HR_WIRE_VARINT = 0, HR_WIRE_64 = 1, HR_WIRE_BYTES = 2, HR_WIRE_32 = 5 };
+enum hr_wire_type {
+    HR_WIRE_VARINT = 0,
+    HR_WIRE_64 = 1,
+    HR_WIRE_BYTES = 2,
+    HR_WIRE_32 = 5
+};
 
 struct hr_proto_field {
     uint64_t number;

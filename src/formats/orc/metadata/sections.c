@@ -14,8 +14,8 @@
 struct hr_orc_section hr_orc_section_within(struct hr_orc_section known, uint64_t offset,
                                             uint64_t size)
 {
-    bool is_within = known.bytes != NULL && offset >= known.offset &&
-                     offset + size <= known.offset + known.size;
+    bool is_within =
+        known.bytes != NULL && offset >= known.offset && offset + size <= known.offset + known.size;
     return (struct hr_orc_section){offset, size,
                                    is_within ? known.bytes + (offset - known.offset) : NULL};
 }

@@ -2,7 +2,10 @@
 
 #include "formats/orc/metadata/stripe.h"
 
-enum { METADATA_STRIPES = 1, STRIPE_COLUMNS = 1 };
+enum {
+    METADATA_STRIPES = 1,
+    STRIPE_COLUMNS = 1
+};
 
 /* False unless there are some for each column of each stripe. */
 static bool list_statistics(const struct hr_data_file *file, struct hr_proto message,

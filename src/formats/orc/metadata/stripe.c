@@ -11,10 +11,28 @@
 #define FOOTER_BASE_LIMIT (64 * HR_KIB)
 #define FOOTER_COLUMN_LIMIT 512
 
-enum { FOOTER_STREAMS = 1, FOOTER_ENCODINGS = 2, FOOTER_TIME_ZONE = 3 };
-enum { STREAM_KIND = 1, STREAM_COLUMN = 2, STREAM_SIZE = 3 };
-enum { ENCODING_KIND = 1, ENCODING_DICTIONARY_SIZE = 2 };
-enum { PRESENT, DATA, LENGTH, DICTIONARY_DATA, SECONDARY = 5, ROW_INDEX };
+enum {
+    FOOTER_STREAMS = 1,
+    FOOTER_ENCODINGS = 2,
+    FOOTER_TIME_ZONE = 3
+};
+enum {
+    STREAM_KIND = 1,
+    STREAM_COLUMN = 2,
+    STREAM_SIZE = 3
+};
+enum {
+    ENCODING_KIND = 1,
+    ENCODING_DICTIONARY_SIZE = 2
+};
+enum {
+    PRESENT,
+    DATA,
+    LENGTH,
+    DICTIONARY_DATA,
+    SECONDARY = 5,
+    ROW_INDEX
+};
 
 /* NULL for a kind that holds no values. */
 static struct hr_orc_stream *stream_of(struct hr_orc_chunk *chunk, uint64_t kind)

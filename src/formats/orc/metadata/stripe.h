@@ -59,7 +59,12 @@ void hr_orc_unload_index(struct hr_orc_chunk *chunk);
 /* Whether any of its streams is read from a stride's start. */
 bool hr_orc_needs_positions(const struct hr_orc_chunk *chunk);
 
-enum { HR_ORC_INDEX_ENTRIES = 1 };
-enum { HR_ORC_ENTRY_POSITIONS = 1, HR_ORC_ENTRY_STATISTICS = 2 };
+enum {
+    HR_ORC_INDEX_ENTRIES = 1
+};
+enum {
+    HR_ORC_ENTRY_POSITIONS = 1,
+    HR_ORC_ENTRY_STATISTICS = 2
+};
 
 #endif

@@ -79,8 +79,8 @@ static bool has_magic(struct hr_proto postscript)
 static int choose_compression(const struct hr_proto_record *postscript,
                               struct hr_orc_compression *compression)
 {
-    static const hr_codec codecs[] = {HR_CODEC_NONE, HR_CODEC_DEFLATE, HR_CODEC_SNAPPY,
-                                      HR_CODEC_LZO,  HR_CODEC_LZ4,     HR_CODEC_ZSTD,
+    static const hr_codec codecs[] = {HR_CODEC_NONE,  HR_CODEC_DEFLATE, HR_CODEC_SNAPPY,
+                                      HR_CODEC_LZO,   HR_CODEC_LZ4,     HR_CODEC_ZSTD,
                                       HR_CODEC_BROTLI};
     uint64_t kind = postscript->values[POSTSCRIPT_COMPRESSION];
     uint64_t block_size = postscript->values[POSTSCRIPT_BLOCK_SIZE];

@@ -12,7 +12,9 @@
 /* Hive 0.11 gave each decimal its own scale, and the column none. */
 #define OLD_DECIMAL_SCALE 6
 
-enum { FOOTER_TYPES = 4 };
+enum {
+    FOOTER_TYPES = 4
+};
 enum {
     TYPE_KIND = 1,
     TYPE_CHILDREN = 2,
@@ -21,7 +23,10 @@ enum {
     TYPE_SCALE = 6,
     TYPE_ATTRIBUTES = 7,
 };
-enum { PAIR_KEY = 1, PAIR_VALUE = 2 };
+enum {
+    PAIR_KEY = 1,
+    PAIR_VALUE = 2
+};
 
 static const struct {
     uint8_t kind;
@@ -92,9 +97,9 @@ static char *make_path(const struct hr_orc_footer *footer, struct place place)
 {
     char path[MAX_PATH_SIZE];
     bool is_nested = place.parent_field != HR_NO_FIELD;
-    int length = snprintf(path, sizeof path, "%s%s%s",
-                          is_nested ? footer->columns[place.parent].path : "", is_nested ? "." : "",
-                          place.name);
+    int length =
+        snprintf(path, sizeof path, "%s%s%s", is_nested ? footer->columns[place.parent].path : "",
+                 is_nested ? "." : "", place.name);
     if (length >= MAX_PATH_SIZE) {
         size_t end = MAX_PATH_SIZE - 2;
         while (end > 0 && (path[end] & 0xC0) == 0x80) {

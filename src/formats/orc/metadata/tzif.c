@@ -52,7 +52,15 @@ static int64_t big_endian(const uint8_t *bytes, size_t size)
 
 static bool find_block(const uint8_t *at, const uint8_t *end, size_t time_size, struct block *block)
 {
-    enum { UTC_FLAGS, STANDARD_FLAGS, LEAPS, TIMES, TYPES, CHARACTERS, COUNT };
+    enum {
+        UTC_FLAGS,
+        STANDARD_FLAGS,
+        LEAPS,
+        TIMES,
+        TYPES,
+        CHARACTERS,
+        COUNT
+    };
     if (end - at < HEADER_SIZE || memcmp(at, "TZif", 4) != 0) {
         return false;
     }
