@@ -34,6 +34,7 @@ static void add_cut(struct cutter *cutter, const uint8_t *key, size_t size)
         }
     }
     hr_text_append(cutter->keys, key, size);
+    /* NOLINTNEXTLINE(clang-analyzer-security.ArrayBound): a value gives at most two cuts. */
     end[1] = end[0] + (uint32_t)size;
     predicate->cut_count++;
 }

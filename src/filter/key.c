@@ -147,7 +147,8 @@ static struct narrowed narrow(double value, uint32_t width)
     }
     uint64_t hidden = (uint64_t)1 << 52;
     uint64_t significand = (size % hidden) | hidden;
-    uint64_t shift = hr_min((uint64_t)(52 - fraction_bits + (exponent < 0 ? -exponent : 0)), 63);
+    int dropped = 52 - fraction_bits + (exponent < 0 ? -exponent : 0);
+    int shift = dropped < 63 ? dropped : 63;
     uint64_t half = (uint64_t)1 << (shift - 1);
     uint64_t rest = significand % (2 * half);
     result.size =

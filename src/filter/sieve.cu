@@ -76,6 +76,7 @@ HR_INLINE void check_words(struct hr_check check, struct tile tile, uint8_t *hol
     }
     uint64_t low = hr_swap64(cuts[0]);
     uint64_t span = (check.cut_count == 2 ? hr_swap64(cuts[1]) : 0) - 1 - low;
+    HR_UNROLL_BY_4
     FOR_OWN (i, tile.count) {
         uint64_t bits = load_number(values, tile.first + i, width);
         uint64_t key = is_float ? hr_float_key(bits, width) : bits ^ sign;
@@ -186,6 +187,7 @@ HR_INLINE void check_bytes(struct hr_check check, struct tile tile, const uint8_
 HR_INLINE void check_validity(struct hr_check check, struct tile tile, uint8_t *holds)
 {
     const uint8_t *bits = HR_ARRAY(const uint8_t, check.values, check.values_size);
+    HR_UNROLL_BY_4
     FOR_OWN (i, tile.count) {
         uint8_t is_valid = (uint8_t)load_number(bits, tile.first + i, 0);
         holds[i] = (holds[i] & is_valid) | (check.takes_null & (is_valid ^ 1));
