@@ -7,6 +7,9 @@
 /* The rows or items in one part of a task. */
 #define HR_SIEVE_TILE 4096U
 
+/* The rows or items that one segment chooses from, by indexes of 16 bits. */
+#define HR_SIEVE_BLOCK 65536U
+
 #define HR_NAN_KEY UINT64_MAX
 
 HR_INLINE uint64_t hr_infinity_bits(uint32_t width)
@@ -59,7 +62,6 @@ struct hr_match_task {
     uint64_t check_count;
     uint64_t rows;
     uint64_t marks;
-    uint64_t counts; /* the matches in each tile, as uint32_t */
 };
 
 /* Gives each item the mark of its list. */
@@ -72,17 +74,22 @@ struct hr_spread_task {
     uint32_t width;
 };
 
-enum hr_sieve_level {
-    HR_LEVEL_DROPPED,
-    HR_LEVEL_NULL,
-    HR_LEVEL_VALUE,
+/* Lists the marked places of each block, which is one part. */
+struct hr_index_task {
+    uint64_t marks;
+    uint64_t length;
+    uint64_t indexes; /* uint16_t; a block's start where its marks do */
+    uint64_t counts;  /* uint32_t for each block */
 };
 
-struct hr_level_task {
-    uint64_t marks;
-    uint64_t validity;
-    uint64_t length;
-    uint64_t levels;
+/* Narrows a segment to its block's indexes, and fills any definitions that it has. */
+struct hr_narrow_task {
+    uint64_t segment;
+    uint64_t count; /* the address of the block's */
+    uint64_t indexes;
+    uint64_t validity;    /* from the block's start */
+    uint64_t definitions; /* or 0 */
+    uint32_t length;
 };
 
 #endif
