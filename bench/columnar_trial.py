@@ -180,7 +180,7 @@ def run(name: str, folder: Path, device: str, on_host_too: bool, repeats: int) -
     ours = functools.partial(with_headrace, case, folder)
     pyarrow = functools.partial(with_pyarrow, case, folder)
     timers = timers_of({"Headrace": functools.partial(ours, device), "Bytes alone": read_bytes})
-    if program:
+    if cudf and program:
         timers |= timers_of({TUNED: functools.partial(cudf.read, case, folder)})
         timers[DEFAULTS] = functools.partial(_ask, program, name)
     if not machine.on_gpu:

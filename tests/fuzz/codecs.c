@@ -183,9 +183,12 @@ static size_t compress_as_hadoop(struct bytes plain, unsigned style, struct byte
 struct bytes compress_with_library(hr_codec codec, struct bytes plain, unsigned style)
 {
     struct bytes out = {allocate((2 * plain.size) + 256), (2 * plain.size) + 256};
-    codec = codec == HR_CODEC_HADOOP_LZ4 && style % 4 == 3 ? HR_CODEC_LZ4 : codec;
-    out.size = codec == HR_CODEC_HADOOP_LZ4 ? compress_as_hadoop(plain, style, out)
-                                            : compress_into(codec, plain, style, out);
+    if (codec != HR_CODEC_HADOOP_LZ4) {
+        out.size = compress_into(codec, plain, style, out);
+    } else {
+        out.size = style % 4 == 3 ? compress_into(HR_CODEC_LZ4, plain, style, out)
+                                  : compress_as_hadoop(plain, style, out);
+    }
     return out;
 }
 

@@ -48,7 +48,8 @@ def pyarrow_options(rng, rows):
     return {
         "compression": pick(rng, *CODECS),
         "data_page_version": pick(rng, "1.0", "2.0"),
-        "data_page_size": pick(rng, 1, 2000, 1 << 20),
+        # pyarrow itself misreads a single row that it has written with the first.
+        "data_page_size": pick(rng, 1, 2000, 1 << 20) if rows > 1 else None,
         "write_batch_size": page_rows,
         "dictionary_pagesize_limit": pick(rng, 100, 3000, 1 << 20),
         "row_group_size": max(1, rows // pick(rng, 1, 1, 3)),

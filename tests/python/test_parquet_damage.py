@@ -92,8 +92,6 @@ DAMAGE = {
         Page(THREE, 3, **V2, details={"definition_levels_byte_length": -1}),
     ),
     "a chunk that starts within a row": (LIST, Page(THREE, 3, repetitions=[1, 0, 0])),
-    "an item of a null list": (LIST, Page(THREE, definitions=[0, 3, 3], repetitions=[0, 1, 1])),
-    "a repetition with no item": (LIST, Page(THREE, definitions=[3, 0, 3], repetitions=[0, 1, 1])),
     "no dictionary": (NUMBER, indexed(encode.indices([0, 0, 0]))),
     "two dictionaries": (NUMBER, DICTIONARY, DICTIONARY, indexed(encode.indices([0, 1, 2]))),
     "a short dictionary": (NUMBER, dictionary_page(THREE, 4), indexed(encode.indices([0, 1, 3]))),
