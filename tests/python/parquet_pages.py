@@ -185,9 +185,9 @@ def assert_equal(table, expected):
             assert part.equals(other), f"{name}: {theirs.type}\n{other.diff(part)[:500]}"
 
 
-def check_against_pyarrow(path, is_sampled=True, batch_bytes=None):
-    """With `batch_bytes` it is scanned too."""
-    expected = pq.read_table(path)
+def check_file(path, is_sampled=True, batch_bytes=None, expected=None):
+    """It expects what pyarrow reads, unless told. With `batch_bytes` the file is scanned too."""
+    expected = pq.read_table(path) if expected is None else expected
     for device in devices(is_sampled):
         assert_equal(to_arrow(headrace.read_parquet(path, device)), expected)
         if batch_bytes is not None:

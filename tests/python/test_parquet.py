@@ -1,5 +1,7 @@
 """What pyarrow, DuckDB and Polars write, from seeded random tables, beside pyarrow's reading."""
 
+import contextlib
+
 import duckdb
 import numpy as np
 import polars
@@ -11,7 +13,7 @@ from driver import has_real_gpu
 from parquet_pages import (
     ALL_TYPES,
     COMMON_TYPES,
-    check_against_pyarrow,
+    check_file,
     random_table,
     random_type,
 )
@@ -52,15 +54,15 @@ def pyarrow_options(rng, rows):
         "data_page_size": pick(rng, 1, 2000, 1 << 20) if rows > 1 else None,
         "write_batch_size": page_rows,
         "dictionary_pagesize_limit": pick(rng, 100, 3000, 1 << 20),
-        "row_group_size": max(1, rows // pick(rng, 1, 1, 3)),
+        "row_group_size": 1 + rows // pick(rng, 1, 1, 3),
         "write_page_checksum": pick(rng, False, True),
         "write_page_index": pick(rng, False, True),
         "store_decimal_as_integer": pick(rng, False, True),
     }
 
 
-def check(file, rng, seed):
-    check_against_pyarrow(file, seed % 8 == 0, pick(rng, None, 20_000, 300_000))
+def check(file, rng, seed, expected=None):
+    check_file(file, seed % 8 == 0, pick(rng, None, 20_000, 300_000), expected)
 
 
 @seeds(16)
@@ -101,7 +103,7 @@ def test_a_dictionary_that_ends_in_mid_chunk(file, codec, version):
     table = pa.table({"number": numbers, "text": numbers.cast("string")})
     options = {"dictionary_pagesize_limit": 1000, "data_page_size": 1, "write_batch_size": 150}
     pq.write_table(table, file, compression=codec, data_page_version=version, **options)
-    check_against_pyarrow(file, version == "2.0")
+    check_file(file, version == "2.0")
 
 
 @seeds(4)
@@ -118,7 +120,7 @@ def test_pages_of_the_default_sizes(file):
     rng = np.random.default_rng(5)
     kinds = [pa.int64(), pa.float32(), pa.bool_(), pa.string(), pa.list_(pa.int32())]
     pq.write_table(random_table(rng, kinds, 2_000_000 if has_real_gpu() else 150_000), file)
-    check_against_pyarrow(file, False, 1 << 20)
+    check_file(file, False, 1 << 20)
 
 
 def common_table(rng, seed):
@@ -134,19 +136,25 @@ def test_what_duckdb_writes(file, version, seed):
     codec = pick(rng, "uncompressed", *CODECS[1:])
     options = f"PARQUET_VERSION {version}, COMPRESSION {codec}"
     options += pick(rng, "", ", ROW_GROUP_SIZE 4096")
+    table = common_table(rng, seed)
     with duckdb.connect(config={"threads": 1}) as connection:
-        connection.register("source", common_table(rng, seed))
+        connection.register("source", table)
         connection.execute(f"COPY source TO '{file}' (FORMAT parquet, {options})")
-    check(file, rng, seed)
+    with contextlib.suppress(OSError):  # pyarrow refuses its pages of deltas that have only nulls
+        table = pq.read_table(file)
+    check(file, rng, seed, table)
 
 
 @seeds(9)
 def test_what_polars_writes(file, seed):
     rng = np.random.default_rng([7, seed])
-    polars.DataFrame(common_table(rng, seed)).write_parquet(
-        file,
-        compression=pick(rng, "uncompressed", *CODECS[1:]),
-        data_page_size=pick(rng, None, 5000),
-        row_group_size=pick(rng, None, 4000),
-    )
+    try:
+        polars.DataFrame(common_table(rng, seed)).write_parquet(
+            file,
+            compression=pick(rng, "uncompressed", *CODECS[1:]),
+            data_page_size=pick(rng, None, 5000),
+            row_group_size=pick(rng, None, 4000),
+        )
+    except polars.exceptions.ComputeError as error:
+        pytest.skip(f"Polars cannot write this table: {error}")
     check(file, rng, seed)

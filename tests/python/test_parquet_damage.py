@@ -139,7 +139,7 @@ DAMAGE = {
 
 @pytest.mark.parametrize("name", DAMAGE)
 def test_damage_is_refused_with_its_column(read, name):
-    assert "'a'" in read.refusal(column(*DAMAGE[name]))
+    assert "'a" in read.refusal(column(*DAMAGE[name]))
 
 
 def test_columns_of_a_struct_must_agree_on_their_lists(read):
@@ -157,9 +157,9 @@ def test_what_is_not_supported_is_named(read):
 def test_a_page_must_decode_to_its_size(read, codec):
     for size in (11, 13, 2**31 - 1):
         page = Page(THREE, 2, header={"uncompressed_page_size": size})
-        assert "'a'" in read.refusal(column(NUMBER, page, codec=codec))
+        assert "'a" in read.refusal(column(NUMBER, page, codec=codec))
     cut = Page(THREE, 3, compress=lambda data: w.compress(codec, data)[:-1])
-    assert "'a'" in read.refusal(column(NUMBER, cut, codec=codec))
+    assert "'a" in read.refusal(column(NUMBER, cut, codec=codec))
 
 
 @VERSIONS

@@ -275,7 +275,8 @@ def test_decimals_in_byte_arrays_of_any_length(read):
 
 def test_int96_beyond_the_range_of_nanoseconds(read):
     data = struct.pack("<qiqi", 1000, 2440588, 86_399_999_999_000, 5373484)
-    first, last = read(column(leaf("a", w.INT96), Page(data, 2)))
+    with pytest.warns(UserWarning, match="microseconds"):
+        first, last = read(column(leaf("a", w.INT96), Page(data, 2)))
     assert (str(first), str(last)) == ("1970-01-01 00:00:00.000001", "9999-12-31 23:59:59.999999")
 
 
