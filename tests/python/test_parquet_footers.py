@@ -445,6 +445,12 @@ def test_a_damaged_offset_index_is_passed_over(spoil):
     assert scan(w.file([COLUMN], [chunk]), 8)["a"].to_pylist() == [7, 9, 9] * 4 + [1, 2]
 
 
+def test_a_remote_scan_finds_pages_with_no_index(server):
+    table = random_table(random.Random(1), STORED)
+    server.objects["/a.parquet"] = written(table, data_page_size=1, write_batch_size=5)
+    assert scan(f"{server.url}/a.parquet", table.nbytes // 4).to_pylist() == table.to_pylist()
+
+
 def test_a_slice_finds_pages_behind_long_headers():
     long = {"statistics": w.statistics(max_value=bytes(20_000))}
     data = w.file([COLUMN], [Chunk([numbers(i, i, i, details=long) for i in range(3)])])

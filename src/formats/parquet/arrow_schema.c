@@ -121,10 +121,8 @@ static int adopt_zone(struct hr_field *field, struct hr_flat_string zone)
     for (uint32_t i = 0; is_fit && i < zone.size; i++) {
         is_fit = zone.text[i] >= ' ' && zone.text[i] <= '~';
     }
-    if (is_fit && (field->zone = strndup(zone.text, zone.size)) == NULL) {
-        return hr_fail_no_memory();
-    }
-    return 0;
+    field->zone = is_fit ? strndup(zone.text, zone.size) : NULL;
+    return is_fit && field->zone == NULL ? hr_fail_no_memory() : 0;
 }
 
 static void adopt_type(struct hr_type *type, struct hr_type original, bool is_dictionary)

@@ -168,8 +168,10 @@ int hr_chunks_map(const struct hr_chunk *const *chunks, size_t count, struct hr_
         return 0;
     }
     struct hr_parquet_footer *footer = hr_footer_of(chunks[0]->file);
-    if (footer->maps == NULL &&
-        (footer->maps = calloc(footer->column_count, sizeof *footer->maps)) == NULL) {
+    if (footer->maps == NULL) {
+        footer->maps = calloc(footer->column_count, sizeof *footer->maps);
+    }
+    if (footer->maps == NULL) {
         return hr_fail_no_memory();
     }
     struct hr_array walkers = {0};

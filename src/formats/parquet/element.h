@@ -59,8 +59,8 @@ struct hr_leaf_type {
     struct hr_type type;
     uint32_t width; /* this and the next are as in hr_parquet_leaf */
     enum hr_form form;
-    const char *extension; /* Arrow's name for it, or NULL; static */
     bool has_order;        /* its values sort as those of `type` do */
+    const char *extension; /* Arrow's name for it, or NULL; static */
 };
 
 /* An annotation that is unknown, or does not suit the physical type, is passed over. */

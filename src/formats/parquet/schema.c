@@ -312,10 +312,11 @@ int hr_parquet_schema_build(struct hr_data_file *file, struct hr_parquet_element
              : add_children(&build, elements, (struct spot){.parent = HR_NO_FIELD});
     rc = rc < 0 ? rc : hr_arrow_schema_apply(&file->schema, arrow_schema);
     for (uint32_t i = 0; rc == 0 && i < file->schema.count; i++) {
-        rc = add_tags(&file->schema.fields[i].metadata, build.tags[i]);
-    }
-    for (uint32_t i = 0; rc == 0 && i < footer->column_count; i++) {
-        footer->columns[i].leaf.scale = file->schema.fields[footer->columns[i].field].type.scale;
+        struct hr_field *field = &file->schema.fields[i];
+        if (!hr_kind_has_children(field->type.kind)) {
+            footer->columns[footer->places[i].column].leaf.scale = field->type.scale;
+        }
+        rc = add_tags(&field->metadata, build.tags[i]);
     }
     free(build.tags);
     return rc;
