@@ -17,6 +17,7 @@ TimestampUnit: TypeAlias = Literal["s", "ms", "us", "ns"] | None
 Partitioning: TypeAlias = Literal["hive"] | None
 
 _NO_PARTITIONS = 0x1
+_IS_LIST = 0x2
 
 
 def _names(columns: Iterable[str]) -> tuple[str, ...]:
@@ -27,7 +28,8 @@ def _names(columns: Iterable[str]) -> tuple[str, ...]:
     raise TypeError(f"columns must be a list of names, not {columns!r}")
 
 
-def _options(
+def to_options(
+    source: object,
     columns: Iterable[str] | None,
     filters: Filters | None,
     timestamp_unit: TimestampUnit,
@@ -43,7 +45,7 @@ def _options(
         to_conditions(filters),
         0 if batch_bytes is None else parse_size(batch_bytes, "batch_bytes", least=1),
         timestamp_unit,
-        0 if partitioning else _NO_PARTITIONS,
+        (0 if partitioning else _NO_PARTITIONS) | _IS_LIST * isinstance(source, list | tuple),
     )
 
 
@@ -65,7 +67,7 @@ def read_parquet(
     damaged file, ValueError for a column or a filter that does not suit the files, and otherwise
     what File and File.read_into do.
     """
-    options = _options(columns, filters, timestamp_unit, partitioning)
+    options = to_options(source, columns, filters, timestamp_unit, partitioning)
     handle, report = _native.start_parquet(to_request(source, device), options, False)
     table = Table(handle, Report(*report))
     warn_of(table.warnings)
@@ -83,7 +85,7 @@ def scan_parquet(
     batch_bytes: int | str | None = None,
 ) -> Scan:
     """Read Parquet of any size as tables of about `batch_bytes`. Otherwise as read_parquet."""
-    options = _options(columns, filters, timestamp_unit, partitioning, batch_bytes)
+    options = to_options(source, columns, filters, timestamp_unit, partitioning, batch_bytes)
     scan = Scan(*_native.start_parquet(to_request(source, device), options, True))
     warn_of(scan.schema.warnings)
     return scan
@@ -99,7 +101,7 @@ def read_orc(
     partitioning: Partitioning = "hive",
 ) -> Table:
     """Read ORC as read_parquet reads Parquet. `timestamp_unit` is for all of its timestamps."""
-    options = _options(columns, filters, timestamp_unit, partitioning)
+    options = to_options(source, columns, filters, timestamp_unit, partitioning)
     handle, report = _native.start_orc(to_request(source, device), options, False)
     table = Table(handle, Report(*report))
     warn_of(table.warnings)
@@ -117,7 +119,7 @@ def scan_orc(
     batch_bytes: int | str | None = None,
 ) -> Scan:
     """Read ORC of any size as tables of about `batch_bytes`. Otherwise as read_orc."""
-    options = _options(columns, filters, timestamp_unit, partitioning, batch_bytes)
+    options = to_options(source, columns, filters, timestamp_unit, partitioning, batch_bytes)
     scan = Scan(*_native.start_orc(to_request(source, device), options, True))
     warn_of(scan.schema.warnings)
     return scan

@@ -1,6 +1,6 @@
-"""CSV files as Dask partitions. Every worker must see them at the same paths.
+"""CSV, Parquet and ORC files as Dask partitions. Every worker must see them at the same paths.
 
-No byte of a file shows by itself whether it is inside quotes. So each block of a large file is
+No byte of a CSV file shows by itself whether it is inside quotes. So each block of a large file is
 first probed for both cases, in parallel, and one small task then picks the true cuts.
 """
 
@@ -8,22 +8,41 @@ import itertools
 import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any, Literal, TypedDict, Unpack
 
 from dask import delayed
 
 from headrace import _native
+from headrace._columnar import Partitioning, TimestampUnit, to_options
 from headrace._csv import open_scan, read_table
 from headrace._csv_options import CsvOptions, Part
+from headrace._filters import Filters
+from headrace._inputs import to_request
+from headrace._report import Report
 from headrace._sizes import LARGEST_SIZE, parse_size
 from headrace._table import Table, warn_of
 
-__all__ = ["map_csv", "read_csv"]
+__all__ = ["map_csv", "map_orc", "map_parquet", "read_csv", "read_orc", "read_parquet"]
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 # For a block that starts outside quotes, and inside: its last cut or 0, and whether it ends inside.
 _Probe = tuple[tuple[int, int], tuple[int, int]]
+
+
+def _for_workers(path: str | bytes | None) -> str:
+    if path is None:
+        raise ValueError("Dask's workers can read only files that have a path or a URL")
+    path = os.fsdecode(path)
+    return path if _native.is_url(path) else str(Path(path).absolute())
+
+
+def _to_source(paths: Paths) -> object:
+    if isinstance(paths, str | os.PathLike):
+        return paths
+    if listed := list(paths):
+        return listed
+    raise FileNotFoundError("the list of files is empty")
 
 
 def _choose_cuts(*probes: _Probe) -> list[int]:
@@ -37,8 +56,8 @@ def _choose_cuts(*probes: _Probe) -> list[int]:
 class _File:
     """What the tasks of one file share. It is no dataclass, which Dask would search."""
 
-    def __init__(self, name: str, has_column: bytes, has_header: bool, options: CsvOptions) -> None:
-        self.path = name if _native.is_url(name) else str(Path(name).absolute())
+    def __init__(self, path: str, has_column: bytes, has_header: bool, options: CsvOptions) -> None:
+        self.path = path
         self.has_column = has_column
         # The other files may have shown the header, unless `names` stands for theirs.
         self.options: CsvOptions = (
@@ -78,19 +97,14 @@ def _partitions(
         raise ValueError(
             "partitions cannot share nrows; use headrace.read_csv, or the frame's head"
         )
-    listed = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
-    if not listed:
-        raise FileNotFoundError("the list of files is empty")
-    scan, schema, _ = open_scan(listed, "cpu", options)
+    scan, schema, _ = open_scan(_to_source(paths), "cpu", options)
     files, readings = _native.describe_csv(scan)
     reading = _Reading(
         dict(zip(schema.column_names, readings, strict=True)), schema.warnings, device
     )
     partitions = []
     for name, size, has_column, has_header in files:
-        if name is None:
-            raise ValueError("Dask's workers can read only files that have a path or a URL")
-        file = _File(name, has_column, has_header, options)
+        file = _File(_for_workers(name), has_column, has_header, options)
         starts = range(0, max(size, 1), step)
         probes = [delayed(reading.probe)(file, *block) for block in itertools.pairwise(starts)]
         cuts = delayed(_choose_cuts)(*probes)
@@ -119,7 +133,7 @@ def _to_frame(table: Table) -> Any:
     import pandas
 
     # NumPy's types would differ between partitions with nulls and those without.
-    return table.to_pandas(types_mapper=pandas.ArrowDtype)
+    return table.to_pandas(types_mapper=pandas.ArrowDtype, ignore_metadata=True)
 
 
 def read_csv(
@@ -134,3 +148,131 @@ def read_csv(
     partitions, schema = _partitions(_to_frame, paths, device, blocksize, options)
     warn_of(schema.warnings)
     return dask.dataframe.from_delayed(partitions, meta=_to_frame(schema))
+
+
+class ColumnarOptions(TypedDict, total=False):
+    """As for headrace.scan_parquet."""
+
+    columns: Iterable[str] | None
+    filters: Filters | None
+    timestamp_unit: TimestampUnit
+    partitioning: Partitioning
+
+
+class _Parts:
+    """The row groups or stripes of one partition. It is no list, which Dask would search."""
+
+    def __init__(self, found: list[tuple[bytes | None, tuple[bytes, int, int, int]]]) -> None:
+        self.paths = [_for_workers(path) for path, _ in found]
+        self.fields = tuple(fields for _, fields in found)
+
+
+class _Dataset:
+    """What all tasks share. With its layout, each reads only the footers of its own files."""
+
+    def __init__(self, starter: str, device: object, options: tuple[object, ...]) -> None:
+        self.starter = starter
+        self.device = device
+        self.options = options
+        self.layout = b""
+        self.columns: list[str] = []
+
+    def plan(self, source: object) -> tuple[list[_Parts], Table]:
+        start = getattr(_native, self.starter)
+        scan, handle, _ = start(to_request(source, "cpu"), self.options, True)
+        schema = Table(handle, None)
+        warn_of(schema.warnings)
+        self.layout, self.columns = _native.scan_layout(scan), schema.column_names
+        return [_Parts(found) for found in iter(lambda: _native.next_parts(scan), [])], schema
+
+    def read(self, parts: _Parts, columns: Iterable[str]) -> Table:
+        options = tuple(columns), *self.options[1:], parts.fields, self.layout
+        start = getattr(_native, self.starter)
+        handle, report = start(to_request(parts.paths, self.device), options, False)
+        return Table(handle, Report(*report))
+
+    def apply(self, function: Callable[[Table], Any], parts: _Parts) -> Any:
+        return function(self.read(parts, self.columns))
+
+    def read_frame(self, parts: _Parts, columns: Iterable[str] | None = None) -> Any:
+        """Dask passes the columns that its query needs."""
+        return _to_frame(self.read(parts, self.columns if columns is None else columns))
+
+
+def _plan(
+    kind: Literal["parquet", "orc"],
+    paths: Paths,
+    device: object,
+    blocksize: int | str,
+    *,
+    columns: Iterable[str] | None = None,
+    filters: Filters | None = None,
+    timestamp_unit: TimestampUnit = None,
+    partitioning: Partitioning = "hive",
+) -> tuple[_Dataset, list[_Parts], Table]:
+    source = _to_source(paths)
+    size = parse_size(blocksize, "block size", least=1)
+    options = to_options(source, columns, filters, timestamp_unit, partitioning, size)
+    dataset = _Dataset(f"start_{kind}", device, options)
+    return dataset, *dataset.plan(source)
+
+
+def _map(function: Callable[[Table], Any], plan: tuple[_Dataset, list[_Parts], Table]) -> list[Any]:
+    dataset, partitions, _ = plan
+    return [delayed(dataset.apply)(function, parts) for parts in partitions]
+
+
+def _to_dask_frame(plan: tuple[_Dataset, list[_Parts], Table]) -> Any:
+    import dask.dataframe
+
+    dataset, partitions, schema = plan
+    meta = _to_frame(schema)
+    if not partitions:
+        return dask.dataframe.from_delayed([delayed(meta)], meta=meta)
+    return dask.dataframe.from_map(dataset.read_frame, partitions, meta=meta)
+
+
+def map_parquet(
+    function: Callable[[Table], Any],
+    paths: Paths,
+    device: object = None,
+    blocksize: int | str = "256MiB",
+    **options: Unpack[ColumnarOptions],
+) -> list[Any]:
+    """As map_csv, with the columns and types of scan_parquet.
+
+    A partition is a run of whole row groups, of about `blocksize` once decoded. Row groups that
+    the filters rule out are in none.
+    """
+    return _map(function, _plan("parquet", paths, device, blocksize, **options))
+
+
+def map_orc(
+    function: Callable[[Table], Any],
+    paths: Paths,
+    device: object = None,
+    blocksize: int | str = "256MiB",
+    **options: Unpack[ColumnarOptions],
+) -> list[Any]:
+    """As map_parquet, for ORC's stripes."""
+    return _map(function, _plan("orc", paths, device, blocksize, **options))
+
+
+def read_parquet(
+    paths: Paths,
+    device: object = None,
+    blocksize: int | str = "256MiB",
+    **options: Unpack[ColumnarOptions],
+) -> Any:
+    """As read_csv, with the partitions of map_parquet. A query reads only the columns it uses."""
+    return _to_dask_frame(_plan("parquet", paths, device, blocksize, **options))
+
+
+def read_orc(
+    paths: Paths,
+    device: object = None,
+    blocksize: int | str = "256MiB",
+    **options: Unpack[ColumnarOptions],
+) -> Any:
+    """As read_parquet, for ORC's stripes."""
+    return _to_dask_frame(_plan("orc", paths, device, blocksize, **options))

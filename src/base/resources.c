@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "base/arith.h"
@@ -168,4 +169,11 @@ uint64_t hr_available_memory(void)
         atomic_store(&available_memory_expiry, now + HR_SECOND);
     }
     return atomic_load(&available_memory);
+}
+
+uint64_t hr_descriptor_limit(void)
+{
+    struct rlimit files = {.rlim_cur = RLIM_INFINITY};
+    getrlimit(RLIMIT_NOFILE, &files);
+    return files.rlim_cur;
 }

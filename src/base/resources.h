@@ -10,8 +10,11 @@ unsigned hr_usable_cores(void);
 /* Bytes that the page cache could take, counting what it holds already. At most a second old. */
 uint64_t hr_available_memory(void);
 
+/* How many descriptors the process may have open now. */
+uint64_t hr_descriptor_limit(void);
+
 /*
- * The measurements behind the two, with /proc and /sys looked up under `root` ("" for the real
+ * The measurements behind the first two, with /proc and /sys looked up under `root` ("" for the real
  * ones). UINT64_MAX means no limit.
  */
 uint64_t hr_measure_cpu_quota(const char *root);

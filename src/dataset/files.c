@@ -1,9 +1,9 @@
 #include "dataset/files.h"
 
 #include <string.h>
-#include <sys/resource.h>
 
 #include "base/parallel.h"
+#include "base/resources.h"
 #include "dataset/names.h"
 #include "remote/http/client.h"
 
@@ -18,9 +18,7 @@
 
 static long descriptors_to_keep(void)
 {
-    struct rlimit limit = {.rlim_cur = 0};
-    getrlimit(RLIMIT_NOFILE, &limit);
-    return (long)hr_clamp(limit.rlim_cur / DESCRIPTOR_SHARE, 1, MAX_KEPT_OPEN);
+    return (long)hr_clamp(hr_descriptor_limit() / DESCRIPTOR_SHARE, 1, MAX_KEPT_OPEN);
 }
 
 /* A pipe's `read` may be called only on this thread. */
@@ -154,7 +152,7 @@ static int run_round(struct round *round, size_t count)
     unsigned threads =
         round->files->has_urls
             ? (unsigned)hr_clamp(hr_connection_limit(&call->settings) / 2, 1, MAX_REMOTE_THREADS)
-            : hr_settings_threads(&call->settings);
+            : (unsigned)hr_min(hr_settings_threads(&call->settings), (uint64_t)descriptors_to_keep());
     struct hr_job_group group;
     hr_job_group_init(&group);
     struct hr_exit_guard guard;

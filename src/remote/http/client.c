@@ -4,8 +4,8 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/resource.h>
 
+#include "base/resources.h"
 #include "base/arith.h"
 #include "base/clock.h"
 #include "base/location.h"
@@ -62,12 +62,10 @@ static void drop_sigpipe(const sigset_t *before)
 
 unsigned hr_connection_limit(const struct hr_settings *settings)
 {
-    struct rlimit files = {.rlim_cur = RLIM_INFINITY};
     if (settings->remote_connections != HR_AUTO) {
         return (unsigned)settings->remote_connections;
     }
-    getrlimit(RLIMIT_NOFILE, &files);
-    return (unsigned)hr_clamp(files.rlim_cur / 8, 1, MAX_AUTO_CONNECTIONS);
+    return (unsigned)hr_clamp(hr_descriptor_limit() / 8, 1, MAX_AUTO_CONNECTIONS);
 }
 
 static struct hr_client *client_of(struct hr_list *link)
