@@ -47,9 +47,9 @@ static bool parse_parts(PyObject *tuple, hr_columnar_options *columnar)
     columnar->parts = parts;
     bool is_good = parts != NULL;
     for (size_t i = 0; is_good && i < count; i++) {
-        is_good = PyArg_ParseTuple(PyTuple_GetItem(tuple, (Py_ssize_t)i), "yKKK", &parts[i].folders,
-                                   &parts[i].file_size, &parts[i].first_group,
-                                   &parts[i].group_count);
+        is_good =
+            PyArg_ParseTuple(PyTuple_GetItem(tuple, (Py_ssize_t)i), "yKKK", &parts[i].folders,
+                             &parts[i].file_size, &parts[i].first_group, &parts[i].group_count);
     }
     return is_good;
 }
@@ -129,9 +129,9 @@ static PyObject *describe_parts(const hr_part *parts, size_t count)
 {
     PyObject *list = PyList_New((Py_ssize_t)count);
     for (size_t i = 0; list != NULL && i < count; i++) {
-        PyObject *item = Py_BuildValue("y(yKKK)", parts[i].path, parts[i].folders,
-                                       parts[i].file_size, parts[i].first_group,
-                                       parts[i].group_count);
+        PyObject *item =
+            Py_BuildValue("y(yKKK)", parts[i].path, parts[i].folders, parts[i].file_size,
+                          parts[i].first_group, parts[i].group_count);
         if (item == NULL || PyList_SetItem(list, (Py_ssize_t)i, item) < 0) {
             Py_CLEAR(list);
         }

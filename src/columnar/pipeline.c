@@ -38,6 +38,7 @@ struct hr_pipeline {
     unsigned fork_generation;
     struct hr_exit_guard guard;
     bool may_spin;
+    size_t most_files; /* of a batch */
     const struct hr_data_file *blamed;
 
     struct batch *filling; /* or NULL */
@@ -80,6 +81,8 @@ int hr_pipeline_begin(struct hr_call *call, const struct hr_pipeline_job *job,
     hr_job_group_init(&device->jobs);
     pipeline->job = *job;
     pipeline->fork_generation = hr_fork_generation();
+    pipeline->most_files =
+        hr_min(hr_descriptor_limit() / HR_BATCH_DESCRIPTOR_SHARE, HR_MAX_BATCH_FILES);
     pipeline->may_spin =
         call->settings.prefer != HR_PREFER_LOW_CPU && hr_usable_cores() > HR_SPARED_CORES;
     hr_exit_guard_add(&pipeline->guard, &call->outcome, job->device >= 0);
@@ -424,7 +427,8 @@ static bool has_room(const struct hr_pipeline *pipeline, const struct batch *bat
 }
 
 /* The engine reads files with mirrors one after another, whereas batches run side by side. */
-static bool can_read_too(const struct batch *batch, const hr_file *handle)
+static bool can_read_too(const struct hr_pipeline *pipeline, const struct batch *batch,
+                         const hr_file *handle)
 {
     size_t count = batch->handles.count;
     if (count == 0 || handle == NULL) {
@@ -432,7 +436,7 @@ static bool can_read_too(const struct batch *batch, const hr_file *handle)
     }
     const hr_file *last = handle_at(batch, count - 1);
     return handle == last ||
-           (count < HR_MAX_BATCH_FILES && handle->mirrors == NULL && last->mirrors == NULL);
+           (count < pipeline->most_files && handle->mirrors == NULL && last->mirrors == NULL);
 }
 
 static int measure(const struct hr_unit *unit, uint64_t *size)
@@ -476,8 +480,9 @@ static int add_unit(struct hr_pipeline *pipeline, struct hr_unit *unit, uint64_t
                     hr_file *handle, bool *is_taken)
 {
     struct batch *batch = pipeline->filling;
-    bool is_full = batch != NULL && (!has_room(pipeline, batch, unit, size) ||
-                                     (unit->range_count > 0 && !can_read_too(batch, handle)));
+    bool is_full =
+        batch != NULL && (!has_room(pipeline, batch, unit, size) ||
+                          (unit->range_count > 0 && !can_read_too(pipeline, batch, handle)));
     int rc = is_full ? start_filling(pipeline) : 0;
     if (rc < 0) {
         return rc;

@@ -13,6 +13,7 @@
 
 /* Each file takes a descriptor until its batch has been read. */
 #define HR_MAX_BATCH_FILES 48
+#define HR_BATCH_DESCRIPTOR_SHARE 32
 #define HR_MAX_BATCH_UNITS 4096
 
 #define HR_UNIT_BATCHES_IN_FLIGHT 24

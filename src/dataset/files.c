@@ -152,7 +152,8 @@ static int run_round(struct round *round, size_t count)
     unsigned threads =
         round->files->has_urls
             ? (unsigned)hr_clamp(hr_connection_limit(&call->settings) / 2, 1, MAX_REMOTE_THREADS)
-            : (unsigned)hr_min(hr_settings_threads(&call->settings), (uint64_t)descriptors_to_keep());
+            : (unsigned)hr_min(hr_settings_threads(&call->settings),
+                               (uint64_t)descriptors_to_keep());
     struct hr_job_group group;
     hr_job_group_init(&group);
     struct hr_exit_guard guard;

@@ -9,6 +9,7 @@ from dask.distributed import Client, LocalCluster
 
 import headrace
 import headrace.dask
+from columnar_formats import FORMATS
 from tables import to_arrow
 
 pytestmark = pytest.mark.filterwarnings("ignore:Quotes join")
@@ -60,6 +61,11 @@ def test_a_cluster_of_processes_reads_many_files(tmp_path):
         assert frame["n"].sum().compute() == sum(range(350))
         tasks = headrace.dask.map_csv(lambda _: os.getpid(), tmp_path / "a.csv", "cpu", 1000)
         assert os.getpid() not in dask.compute(*tasks)
+        for kind in FORMATS:
+            write_lake(kind, tmp_path / kind.name)
+            read = getattr(headrace.dask, f"read_{kind}")
+            frame = read(tmp_path / kind.name, "cpu", 1000, filters=[("n", "<", 320)])
+            assert frame["n"].sum().compute() == sum(range(320))
 
 
 @pytest.mark.parametrize("size", [5, 10**6])
@@ -134,3 +140,55 @@ def test_what_workers_cannot_read_is_refused(tmp_path):
         headrace.dask.read_csv([b"a\n1\n"])
     with pytest.raises(ValueError, match="nrows"):
         headrace.dask.read_csv(tmp_path, nrows=1)
+
+
+def write_lake(kind, root):
+    kind.write(root / "k=1/a", {"n": pa.array(range(300), "int32"), "s": ["x"] * 300}, 100)
+    kind.write(root / "k=1/b", {"n": pa.array([], "int32")})
+    kind.write(root / "k=x/a", {"pair": [{"a": [1]}] * 50, "n": range(300, 350)})
+    kind.write(root / "z", {"n": [350]})
+
+
+@pytest.mark.parametrize("kind", FORMATS, ids=repr)
+def test_runs_of_groups_have_the_types_of_the_whole_dataset(tmp_path, kind, device):
+    write_lake(kind, tmp_path)
+    map_tables = getattr(headrace.dask, f"map_{kind}")
+    for size, count, options in [
+        (1, 5, {}),
+        (1700, 2, {"columns": ["n"]}),
+        (10**6, 1, {"columns": ["k", "pair.a"], "filters": [("n", "in", [5, 250, 310])]}),
+        (1, 2, {"filters": [("k", "=", "1"), ("n", ">", 150)]}),
+    ]:
+        parts = map_tables(to_arrow, tmp_path, device, size, **options)
+        assert len(parts) == count
+        tables = dask.compute(*parts, scheduler="sync")
+        assert pa.concat_tables(tables) == kind.read(tmp_path, **options)
+
+
+@pytest.mark.parametrize("kind", FORMATS, ids=repr)
+def test_a_task_reads_only_its_own_files_and_notices_a_change(tmp_path, kind):
+    write_lake(kind, tmp_path)
+    parts = getattr(headrace.dask, f"map_{kind}")(rows_of, tmp_path, "cpu", 1, columns=["n", "k"])
+    kind.write(tmp_path / "k=1/a", {"n": [1]})
+    assert compute_here(parts[-1:]) == [[350, None]]
+    with pytest.raises(OSError, match="has changed"):
+        compute_here(parts[:1])
+
+
+@pytest.mark.parametrize("kind", FORMATS, ids=repr)
+def test_a_frame_reads_the_columns_that_its_query_uses(tmp_path, kind, monkeypatch):
+    write_lake(kind, tmp_path)
+    read = getattr(headrace.dask, f"read_{kind}")
+    seen = set()
+    to_frame = headrace.dask._to_frame
+    with dask.config.set(scheduler="sync"):
+        assert read(tmp_path, "cpu", filters=[("n", "<", 0)]).compute().shape == (0, 4)
+        frame = read(tmp_path, "cpu", 1)
+        assert len(frame) == 351
+        monkeypatch.setattr(
+            headrace.dask,
+            "_to_frame",
+            lambda table: seen.update(table.column_names) or to_frame(table),
+        )
+        assert frame.groupby("k")["n"].max().compute().to_dict() == {"1": 299, "x": 349}
+    assert seen == {"k", "n"}

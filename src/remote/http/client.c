@@ -5,10 +5,10 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/resources.h"
 #include "base/arith.h"
 #include "base/clock.h"
 #include "base/location.h"
+#include "base/resources.h"
 #include "base/thread.h"
 
 /* At 100 MB/s each, which is what S3 gives, these fill a link of 200 Gbit/s. */
