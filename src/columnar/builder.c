@@ -34,6 +34,7 @@ struct hr_builder {
     int device;
     bool may_widen;
     uint64_t expected_rows;
+    uint64_t most_items;
     struct hr_schema schema;
     struct column columns[];
 };
@@ -49,6 +50,7 @@ int hr_builder_new(int device, const struct hr_schema *schema, bool may_widen,
     }
     builder->device = device;
     builder->may_widen = may_widen;
+    builder->most_items = UINT64_MAX;
     for (uint32_t i = 0; i < schema->count; i++) {
         uint32_t parent = schema->fields[i].parent;
         builder->columns[i].root = parent != HR_NO_FIELD ? builder->columns[parent].root : i;
@@ -73,6 +75,11 @@ void hr_builder_expect(struct hr_builder *builder, uint32_t field, uint64_t entr
 {
     builder->columns[field].expected_length = entries;
     builder->columns[field].expected_text = text;
+}
+
+void hr_builder_limit(struct hr_builder *builder, uint64_t items)
+{
+    builder->most_items = items;
 }
 
 const struct hr_schema *hr_builder_schema(const struct hr_builder *builder)
@@ -110,7 +117,9 @@ int hr_builder_claim(struct hr_builder *builder, uint32_t index, struct hr_segme
     column->null_count += segment->nulls;
     column->items += segment->items;
     column->is_fitted = false;
-    return 0;
+    return column->items <= builder->most_items
+               ? 0
+               : hr_fail(HR_ERROR_FORMAT, EOVERFLOW, "'%.100s' has outgrown its batch", field->name);
 }
 
 static uint64_t bitmap_size(uint64_t length)

@@ -18,6 +18,9 @@ void hr_builder_expect_rows(struct hr_builder *builder, uint64_t rows);
 /* No fewer than the field will have in all; 0 for unknown. */
 void hr_builder_expect(struct hr_builder *builder, uint32_t field, uint64_t entries, uint64_t text);
 
+/* Makes it fail with -EOVERFLOW before a field has more bytes of text, or more items, than this. */
+void hr_builder_limit(struct hr_builder *builder, uint64_t items);
+
 /* As it is now, with any offsets that have been widened. */
 const struct hr_schema *hr_builder_schema(const struct hr_builder *builder);
 

@@ -164,21 +164,30 @@ static int add_runs(struct decoding *decoding)
     return rc;
 }
 
-static int make_builders(struct decoding *decoding)
+static int make_builders(struct decoding *decoding, uint64_t most_items)
 {
     const struct hr_dataset *dataset = decoding->dataset;
+    bool sifts = decoding->unsifted_rows > 0;
     int rc = hr_builder_new(dataset->device, &dataset->columns.result, !dataset->is_scan,
                             &decoding->result);
-    if (rc == 0 && is_credible(decoding)) {
+    if (rc == 0 && sifts) {
+        rc = hr_builder_new(dataset->device, &dataset->columns.all, true, &decoding->window);
+    }
+    if (rc < 0) {
+        return rc;
+    }
+    hr_builder_limit(decoding->result, most_items);
+    if (sifts) {
+        hr_builder_limit(decoding->window, most_items);
+    }
+    if (is_credible(decoding)) {
         hr_builder_expect_rows(decoding->result, decoding->exact_rows);
     }
-    if (rc == 0 && is_credible(decoding) && decoding->unsifted_rows == 0) {
+    if (is_credible(decoding) && !sifts) {
         struct hr_filling filling = exact_filling(decoding, 0, decoding->count);
         hr_filling_foretell(&filling);
     }
-    return rc < 0 || decoding->unsifted_rows == 0
-               ? rc
-               : hr_builder_new(dataset->device, &dataset->columns.all, true, &decoding->window);
+    return 0;
 }
 
 /* A quarter more than the largest window, since the temporary builder grows in steps. */
@@ -212,7 +221,7 @@ int hr_dataset_empty_table(const struct hr_dataset *dataset, int device, hr_tabl
 }
 
 int hr_decode_portions(struct hr_dataset *dataset, const struct hr_array *portions,
-                       struct hr_call *call, hr_table **table)
+                       uint64_t most_items, struct hr_call *call, hr_table **table)
 {
     if (portions->count == 0) {
         return hr_dataset_empty_table(dataset, dataset->device, table);
@@ -221,7 +230,7 @@ int hr_decode_portions(struct hr_dataset *dataset, const struct hr_array *portio
         .dataset = dataset, .call = call, .portions = portions->items, .count = portions->count};
     sift_short_runs(&decoding);
     measure(&decoding);
-    int rc = make_builders(&decoding);
+    int rc = make_builders(&decoding, most_items);
     rc = rc < 0 ? rc : run_pipeline(&decoding);
     hr_builder_free(decoding.window);
     if (rc == 0) {

@@ -4,9 +4,12 @@
 
 #include "dataset/plan.h"
 
-/* It may take an exact portion for one that is not. Errors have their cause alone. */
+/*
+ * It may take an exact portion for one that is not. `most_items` is as for hr_builder_limit.
+ * Errors have their cause alone.
+ */
 int hr_decode_portions(struct hr_dataset *dataset, const struct hr_array *portions,
-                       struct hr_call *call, hr_table **table);
+                       uint64_t most_items, struct hr_call *call, hr_table **table);
 
 /* The result's columns with no rows. */
 int hr_dataset_empty_table(const struct hr_dataset *dataset, int device, hr_table **table);

@@ -4,6 +4,9 @@
 
 #include "dataset/pruning.h"
 
+/* Of one unit, so that the pipeline can refute a count of rows before it takes memory for all. */
+#define MAX_CONSTANT_ROWS (16 * HR_MIB)
+
 static struct hr_field_size size_of(const struct hr_filling *filling,
                                     const struct hr_portion *portion, size_t index, uint32_t member)
 {
@@ -76,8 +79,12 @@ static int add_constant(const struct progress *progress, const struct hr_dataset
         bytes = is_text ? (const void *)value->text : &value->integer;
         size = is_text ? value->size : type.width;
     }
-    return hr_pipeline_add_constant(progress->pipeline, progress->filling->builder, column->field,
-                                    rows, bytes, size);
+    int rc = 0;
+    for (uint64_t done = 0; rc == 0 && done < rows; done += MAX_CONSTANT_ROWS) {
+        rc = hr_pipeline_add_constant(progress->pipeline, progress->filling->builder, column->field,
+                                      hr_min(rows - done, MAX_CONSTANT_ROWS), bytes, size);
+    }
+    return rc;
 }
 
 static bool is_same(const struct hr_partition_value *one, const struct hr_partition_value *other)

@@ -9,7 +9,7 @@ static int read_once(struct hr_dataset *dataset, const hr_columnar_options *opti
     struct hr_array portions = {0};
     int rc = hr_dataset_survey(dataset, options, call);
     rc = rc < 0 ? rc : hr_plan_files(dataset, 0, dataset->files.count, true, call, &portions);
-    rc = rc < 0 ? rc : hr_decode_portions(dataset, &portions, call, table);
+    rc = rc < 0 ? rc : hr_decode_portions(dataset, &portions, UINT64_MAX, call, table);
     free(portions.items);
     return rc;
 }

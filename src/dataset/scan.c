@@ -12,6 +12,10 @@
 /* Cutting a group costs reads, so a batch may be this much larger to stay whole. */
 #define WHOLE_GROUP_SLACK 1.5
 
+/* One column may have this many times a batch's size, and in any case the second. */
+#define MOST_EXCESS 3
+#define LEAST_LIMIT (4 * HR_MIB)
+
 struct hr_scan {
     struct hr_dataset dataset;
     struct hr_settings settings;
@@ -115,6 +119,11 @@ static int find_rows(hr_scan *scan, bool cuts_groups, struct hr_call *call)
     return 0;
 }
 
+static double larger(double one, double other)
+{
+    return one > other ? one : other;
+}
+
 static double estimated_size(const struct hr_array *window)
 {
     double size = 0;
@@ -141,27 +150,35 @@ static bool can_shrink(const hr_scan *scan)
            (scan->dataset.files.format->cuts_groups && first->rows.count > 1);
 }
 
-/* Footers may not show how long a dictionary's strings are, so each batch corrects the next. */
+/*
+ * Footers may not show how long a dictionary's strings are, or which rows have the long ones. So
+ * each batch corrects the next, and one that outgrows its size or its offsets is made smaller.
+ */
 static int read_window(hr_scan *scan, struct hr_call *call, hr_table **table)
 {
-    bool cuts_groups = scan->dataset.files.format->cuts_groups;
-    for (struct hr_portion_cursor cursor = scan->cursor;; cursor = scan->cursor) {
+    double slack = scan->dataset.files.format->cuts_groups ? WHOLE_GROUP_SLACK : INFINITY;
+    uint64_t most_items = hr_max(hr_whole_size(scan->batch_bytes * MOST_EXCESS), LEAST_LIMIT);
+    for (;;) {
+        struct hr_portion_cursor cursor = scan->cursor;
         double usual = scan->batch_bytes / scan->excess;
-        struct hr_window_limits limits = {usual,
-                                          cuts_groups ? usual * WHOLE_GROUP_SLACK : INFINITY};
-        int rc = hr_take_window(&cursor, limits, &scan->window);
+        int rc = hr_take_window(&cursor, (struct hr_window_limits){usual, usual * slack},
+                                &scan->window);
+        if (rc < 0) {
+            return rc;
+        }
         double estimate = estimated_size(&scan->window) + 1;
-        rc = rc < 0 ? rc : hr_decode_portions(&scan->dataset, &scan->window, call, table);
+        rc = hr_decode_portions(&scan->dataset, &scan->window,
+                                can_shrink(scan) ? most_items : UINT64_MAX, call, table);
         if (rc == 0) {
-            double excess = true_size(*table) / estimate;
-            scan->excess = excess > 1 ? excess : 1;
+            /* It falls slowly, since a filter may have dropped the rows that would show it. */
+            scan->excess = larger(larger(true_size(*table) / estimate, scan->excess / 2), 1);
             scan->cursor = cursor;
         }
         if (rc != -EOVERFLOW || !can_shrink(scan)) {
             return rc;
         }
         scan->dataset.files.blamed = NULL;
-        scan->excess = 2 * scan->batch_bytes / (estimate < usual ? estimate : usual);
+        scan->excess = MOST_EXCESS * larger(scan->excess, scan->batch_bytes / estimate);
     }
 }
 

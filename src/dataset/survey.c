@@ -6,6 +6,7 @@
 #include "base/sized.h"
 #include "dataset/layout.h"
 #include "dataset/pruning.h"
+#include "gpu/context.h"
 #include "headrace/remote.h"
 
 /* The scale of its unit, or -1. */
@@ -65,7 +66,9 @@ int hr_dataset_list(struct hr_dataset *dataset, const hr_input *inputs, size_t c
         return hr_fail_argument("the device must be a GPU or HR_DEVICE_HOST");
     }
     struct hr_files *files = &dataset->files;
+    struct hr_context *context;
     int rc = hr_files_list(files, inputs, count, call);
+    rc = rc < 0 || dataset->device < 0 ? rc : hr_context_of_device(dataset->device, &context);
     for (size_t i = 0; rc == 0 && i < files->count; i++) {
         struct hr_dataset_file *file = &files->items[i];
         if (options->parts != NULL && file->data.origin->was_found) {
@@ -103,7 +106,8 @@ static int unite_file(struct hr_dataset *dataset, const struct hr_dataset_file *
     return rc;
 }
 
-static int unite_files(struct hr_dataset *dataset, const hr_columnar_options *options,
+/* A scan opens every file now, since only this call has the options for URLs. */
+static int open_files(struct hr_dataset *dataset, const hr_columnar_options *options,
                        struct hr_call *call)
 {
     struct hr_files *files = &dataset->files;
@@ -112,7 +116,7 @@ static int unite_files(struct hr_dataset *dataset, const hr_columnar_options *op
     for (size_t first = 0, end; rc == 0 && first < files->count; first = end) {
         end = dataset->is_scan ? hr_min(first + HR_SCAN_FILES, files->count) : files->count;
         rc = hr_files_open(files, first, end, call, (struct hr_file_visitor){0});
-        for (size_t i = first; rc == 0 && i < end; i++) {
+        for (size_t i = first; rc == 0 && options->layout == NULL && i < end; i++) {
             rc = files->items[i].is_ruled_out ? 0 : unite_file(dataset, &files->items[i]);
         }
         if (rc == 0 && first > 0) {
@@ -130,7 +134,7 @@ static int unite_likely_files(struct hr_dataset *dataset, const hr_columnar_opti
     int rc = hr_rule_out_files(files, &dataset->partitions, options, &left);
     /* Some file must give the columns. The filter rules its groups out later. */
     files->items->is_ruled_out &= left > 0;
-    rc = rc < 0 ? rc : unite_files(dataset, options, call);
+    rc = rc < 0 ? rc : open_files(dataset, options, call);
     if (rc < 0 || left == files->count ||
         !hr_columns_need_all_files(&dataset->columns, &dataset->partitions)) {
         return rc;
@@ -138,15 +142,15 @@ static int unite_likely_files(struct hr_dataset *dataset, const hr_columnar_opti
     for (size_t i = 0; i < files->count; i++) {
         files->items[i].is_ruled_out = false;
     }
-    return unite_files(dataset, options, call);
+    return open_files(dataset, options, call);
 }
 
-static int adopt_layout(struct hr_columns *columns, const hr_columnar_options *options)
+static int adopt_layout(struct hr_dataset *dataset, const hr_columnar_options *options, struct hr_call *call)
 {
     struct hr_schema layout = {0};
     int rc = hr_schema_from_layout(options->layout, options->layout_size, &layout);
-    rc = rc < 0 ? rc : hr_columns_begin(columns, options);
-    rc = rc < 0 ? rc : hr_columns_adopt(columns, &layout);
+    rc = rc < 0 ? rc : open_files(dataset, options, call);
+    rc = rc < 0 ? rc : hr_columns_adopt(&dataset->columns, &layout);
     hr_schema_free(&layout);
     return rc;
 }
@@ -184,7 +188,7 @@ int hr_dataset_survey(struct hr_dataset *dataset, const hr_columnar_options *opt
     hr_files_close(files, 0, files->count);
     files->blamed = NULL;
     files->timestamp_scale = (unsigned)timestamp_scale(options);
-    int rc = options->layout != NULL ? adopt_layout(&dataset->columns, options)
+    int rc = options->layout != NULL ? adopt_layout(dataset, options, call)
                                      : unite_likely_files(dataset, options, call);
     rc = rc < 0 ? rc : hr_columns_finish(&dataset->columns, &dataset->partitions);
     rc = rc < 0 || options->filter_count == 0 ? rc : bind_filter(dataset, options);

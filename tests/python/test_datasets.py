@@ -5,7 +5,9 @@ import errno
 import io
 import os
 import random
+import signal
 import threading
+import time
 from decimal import Decimal
 
 import numpy as np
@@ -106,7 +108,7 @@ def test_files_may_outnumber_the_descriptors(kind, tmp_path):
         os.chdir("/")
         assert pa.table(scan) == table
         assert table["k"].to_pylist() == sorted(2 * [i % 7 for i in range(600)])
-        assert len(os.listdir("/proc/self/fd")) == before
+        assert len(os.listdir("/proc/self/fd")) <= before + 1  # the statistics take one
     """
     run_script(script, tmp_path)
 
@@ -138,6 +140,21 @@ def test_footers_on_a_server_are_read_at_once(kind, tmp_path, server):
     with pytest.raises(headrace.FormatError, match="k=2") as caught:
         kind.read(urls)
     assert "secret" not in str(caught.value)
+
+
+def test_a_signal_ends_the_wait_for_footers(server):
+    release = threading.Event()
+    server.fault = lambda request, reply: release.wait(10)
+    previous = signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGUSR1]).start()
+    start = time.monotonic()
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            PARQUET.read([f"{server.url}/data.bin"] * 3)
+    finally:
+        release.set()
+        signal.signal(signal.SIGUSR1, previous)
+    assert time.monotonic() - start < 5
 
 
 def test_folders_and_patterns_in_a_bucket_are_listed(kind, tmp_path, server):
@@ -253,6 +270,9 @@ def test_types_widen_in_either_order(tmp_path, device, value, one, other, both):
     ]
     for source in (paths, paths[::-1]):
         assert PARQUET.read(source, device) == pa.table({"c": pa.array([value, None] * 2, both)})
+    if not pa.types.is_nested(both):
+        filters = [("c", "=", pa.scalar(value, both).as_py())]
+        assert PARQUET.table(paths, device, filters=filters).num_rows == 2
 
 
 @pytest.mark.parametrize(
@@ -300,6 +320,7 @@ def test_columns_and_members_come_as_they_are_asked_for(kind, tmp_path, device):
         ("s.a", [1, None, 3]),
     ]
     assert kind.read(path, device, filters=[("s.a", ">", 1)])["s"].to_pylist() == rows[2:]
+    assert kind.read(path, device, filters=[("s.a", ">", 0)])["n"].to_pylist() == [0, 2]
     assert kind.table(path, device, columns=[]).num_rows == 3
     assert kind.table(path, device, columns=[], filters=[("n", "!=", 1)]).num_rows == 2
     for options in ({"columns": ["s.b"]}, {"filters": [("s.b", "=", 1)]}):
@@ -448,11 +469,11 @@ def test_a_scan_of_one_huge_group_takes_little_memory(tmp_path):
     assert growth < rows * 8 / 2
 
 
-def test_batches_shrink_to_the_strings_that_a_dictionary_hides(tmp_path):
-    column = pa.DictionaryArray.from_arrays(np.zeros(20_000, "i4"), ["x" * 1000])
-    pq.write_table(
-        pa.table({"s": column}), tmp_path / "a", store_schema=False, write_statistics=False
-    )
-    sizes = [table.nbytes for table in batches(PARQUET.scan(tmp_path, batch_bytes=20_000))]
-    assert sum(sizes) > 20_000_000
-    assert max(sizes[1:]) < 40_000
+@pytest.mark.parametrize("filters", [None, [("s", "!=", "y")]])
+def test_batches_shrink_where_the_strings_are_long(tmp_path, filters):
+    indexes = np.repeat([0, 1, 0], [20_000, 500, 9]).astype("i4")
+    column = pa.DictionaryArray.from_arrays(indexes, ["", "x" * 100_000])
+    pq.write_table(pa.table({"s": column}), tmp_path / "a", store_schema=False)
+    tables = batches(PARQUET.scan(tmp_path, batch_bytes="1MiB", filters=filters))
+    assert pa.concat_tables(tables)["s"] == pa.chunked_array([column.cast(pa.string())])
+    assert max(table.nbytes for table in tables) < 5 << 20

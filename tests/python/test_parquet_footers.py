@@ -337,7 +337,6 @@ REFUSALS = {
     "a decimal of 77 digits": empty(leaf("a", w.BYTE_ARRAY, **annotated(5, _1=0, _2=77))),
     "field 1 of its schema is not UTF-8": empty(leaf(b"caf\xe9", INT32)),
     "or has a NUL": empty(leaf("a\0b", INT32)),
-    "two columns are named 'x'": empty(X, Y, X),
     "two fields of a struct are named 'y'": empty(group("a", OPTIONAL, Y, Y)),
 }
 

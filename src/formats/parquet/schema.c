@@ -176,9 +176,7 @@ static int refuse_equal_names(const struct hr_schema *schema, uint32_t parent)
     char **sorted = names.items;
     for (size_t i = 1; rc == 0 && i < names.count; i++) {
         if (strcmp(sorted[i - 1], sorted[i]) == 0) {
-            rc =
-                hr_fail_format("two %s are named '%s'",
-                               parent == HR_NO_FIELD ? "columns" : "fields of a struct", sorted[i]);
+            rc = hr_fail_format("two fields of a struct are named '%s'", sorted[i]);
         }
     }
     free(names.items);
@@ -195,14 +193,15 @@ static int add_children(struct build *build, const struct hr_parquet_element *gr
          child = &build->elements[child->end]) {
         rc = child->leaf_count > 0 ? add_field(build, child, spot) : 0;
     }
-    return rc < 0 ? rc : refuse_equal_names(&build->file->schema, spot.parent);
+    return rc;
 }
 
 static int add_struct(struct build *build, const struct hr_parquet_element *group, bool is_optional,
                       struct spot spot)
 {
     int rc = enter(build, group, (struct hr_type){.kind = HR_COLUMN_STRUCT}, is_optional, &spot);
-    return rc < 0 ? rc : add_children(build, group, spot);
+    rc = rc < 0 ? rc : add_children(build, group, spot);
+    return rc < 0 ? rc : refuse_equal_names(&build->file->schema, spot.parent);
 }
 
 static bool is_named(struct hr_thrift_binary name, struct hr_thrift_binary stem, const char *ending)
