@@ -130,7 +130,7 @@ HR_API int hr_scan_next(hr_scan *scan, const hr_options *options, hr_table **tab
 /*
  * In place of hr_scan_next: tells which whole groups would make the next batch, and reads none of
  * their rows. The parts are the scan's until its next call. Returns HR_END after the last. One
- * thread at a time. Errors: those of hr_scan_next.
+ * thread at a time. Errors: those of hr_scan_next, and -EINVAL once that has been called.
  */
 HR_API int hr_scan_next_parts(hr_scan *scan, const hr_options *options, const hr_part **parts,
                               size_t *count);

@@ -119,7 +119,8 @@ int hr_builder_claim(struct hr_builder *builder, uint32_t index, struct hr_segme
     column->is_fitted = false;
     return column->items <= builder->most_items
                ? 0
-               : hr_fail(HR_ERROR_FORMAT, EOVERFLOW, "'%.100s' has outgrown its batch", field->name);
+               : hr_fail(HR_ERROR_FORMAT, EOVERFLOW, "'%.100s' has outgrown its batch",
+                         field->name);
 }
 
 static uint64_t bitmap_size(uint64_t length)

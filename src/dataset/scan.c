@@ -161,8 +161,8 @@ static int read_window(hr_scan *scan, struct hr_call *call, hr_table **table)
     for (;;) {
         struct hr_portion_cursor cursor = scan->cursor;
         double usual = scan->batch_bytes / scan->excess;
-        int rc = hr_take_window(&cursor, (struct hr_window_limits){usual, usual * slack},
-                                &scan->window);
+        int rc =
+            hr_take_window(&cursor, (struct hr_window_limits){usual, usual * slack}, &scan->window);
         if (rc < 0) {
             return rc;
         }

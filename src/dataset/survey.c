@@ -108,7 +108,7 @@ static int unite_file(struct hr_dataset *dataset, const struct hr_dataset_file *
 
 /* A scan opens every file now, since only this call has the options for URLs. */
 static int open_files(struct hr_dataset *dataset, const hr_columnar_options *options,
-                       struct hr_call *call)
+                      struct hr_call *call)
 {
     struct hr_files *files = &dataset->files;
     hr_columns_free(&dataset->columns);
@@ -145,7 +145,8 @@ static int unite_likely_files(struct hr_dataset *dataset, const hr_columnar_opti
     return open_files(dataset, options, call);
 }
 
-static int adopt_layout(struct hr_dataset *dataset, const hr_columnar_options *options, struct hr_call *call)
+static int adopt_layout(struct hr_dataset *dataset, const hr_columnar_options *options,
+                        struct hr_call *call)
 {
     struct hr_schema layout = {0};
     int rc = hr_schema_from_layout(options->layout, options->layout_size, &layout);

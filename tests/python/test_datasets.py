@@ -430,7 +430,7 @@ def test_only_the_bytes_that_are_needed_are_read(kind, tmp_path):
     assert size() > path.stat().st_size * 0.95
     assert size(columns=["noise"]) < size() * 0.7
     assert 0 < size(columns=[]) < size(filters=[("n", "=", 77_777)]) < size() * 0.15
-    assert size(columns=["s"], filters=[("noise", "<", 2), ("n", ">=", 0)]) > size(columns=["s"])
+    assert size(columns=["s"], filters=[("noise", "<", 0.5)]) > size(columns=["s"])
     assert size(columns=["noise"], filters=[("n", ">=", 0)]) == size(columns=["noise"])
 
 
