@@ -154,6 +154,18 @@ def test_a_row_index_that_does_not_fit_is_passed_over(entries):
     assert values_of(w.write(w.table(column), 3, footer={8: 2})) == [1, 2, 3]
 
 
+@pytest.mark.parametrize("first", [(0,), None], ids=["whole", "without its first position"])
+def test_a_row_index_spares_the_strides_that_are_ruled_out(tmp_path, first):
+    column = Column(w.DOUBLE, {DATA: bytes(800_000) + struct.pack("<d", 1)})
+    bounds = [{1: 1, 3: dict.fromkeys([1, 2, 3], value)} for value in (0.0, 1.0)]
+    entries = [{1: first, 2: bounds[0]}, {1: (800_000,), 2: bounds[1]}]
+    column.streams[w.ROW_INDEX] = w.message({1: entries})
+    (tmp_path / "x.orc").write_bytes(w.write(w.table(column), 100_001, footer={8: 100_000}))
+    table = headrace.read_orc(tmp_path / "x.orc", "cpu", filters=[("x", ">", 0)])
+    assert pa.table(table).to_pydict() == {"x": [1.0]}
+    assert table.report.nbytes < 100_000
+
+
 def matches(column, comparison, value, version=9, writer=0, zone="UTC"):
     """Whether a filter finds the column's one row."""
     column.statistics = {1: 1} | column.statistics

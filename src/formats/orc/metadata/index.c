@@ -100,6 +100,7 @@ static struct entry_form choose_form(struct hr_orc_chunk *chunk, bool is_compres
         form_of(chunk, is_compressed, chunk->streams[HR_ORC_ROLE_PRESENT].size > 0);
     uint64_t numbers[MOST_NUMBERS];
     struct hr_proto entry;
+    hr_proto_next(&index, HR_ORC_INDEX_ENTRIES, &entry); /* the first may have none */
     bool has_more = hr_proto_next(&index, HR_ORC_INDEX_ENTRIES, &entry) &&
                     take_numbers(entry, numbers) > form.number_count;
     return has_more ? form_of(chunk, is_compressed, true) : form;
@@ -124,7 +125,9 @@ static bool parse_positions(const struct entry_form *form, struct hr_proto index
     struct hr_proto entry;
     for (uint64_t stride = 0; hr_proto_next(&index, HR_ORC_INDEX_ENTRIES, &entry); stride++) {
         uint64_t numbers[MOST_NUMBERS] = {0};
-        if (take_numbers(entry, numbers) != form->number_count) {
+        size_t count = take_numbers(entry, numbers);
+        /* Java writers have lost the first entry's zeros when they gave up a dictionary. */
+        if (count != form->number_count && (count > 0 || stride > 0)) {
             return false;
         }
         for (size_t i = 0; i < form->stream_count; i++) {
