@@ -1,12 +1,13 @@
 add_executable(headrace_cli
   bench.c
   ceilings.c
+  cells.c
   check.c
   check_probe.c
   check_text.c
+  columnar.c
+  conditions.c
   csv.c
-  csv_cells.c
-  csv_options.c
   explain.c
   json_output.c
   main.c
@@ -19,6 +20,7 @@ add_executable(headrace_cli
   stats.c
   stats_formats.c
   sweep.c
+  tables.c
   verify.c)
 set_target_properties(headrace_cli PROPERTIES OUTPUT_NAME headrace)
 target_include_directories(headrace_cli SYSTEM PRIVATE ${HEADRACE_JSON_INCLUDE_DIR})

@@ -27,6 +27,8 @@ enum status run_check(int argc, char **argv);
 enum status run_explain(int argc, char **argv);
 enum status run_stats(int argc, char **argv);
 enum status run_csv(int argc, char **argv);
+enum status run_parquet(int argc, char **argv);
+enum status run_orc(int argc, char **argv);
 enum status run_pack(int argc, char **argv);
 enum status run_unpack(int argc, char **argv);
 enum status run_program(int argc, char **argv);

@@ -1,124 +1,215 @@
 /* headrace csv */
-#include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
-#include "csv_cells.h"
-#include "csv_options.h"
+#include <headrace/csv.h>
 
-static json_object *sentences_to_json(const char *sentences)
-{
-    json_object *json = new_array();
-    for (const char *at = sentences, *end; (end = strchr(at, '\n')) != NULL; at = end + 1) {
-        append(json, new_string_of_size(at, (size_t)(end - at)));
-    }
-    return json;
-}
+#include "tables.h"
 
-static enum status print_as_json(const struct csv_request *request, const hr_table *table,
-                                 const hr_report *report)
-{
-    json_object *json = new_object();
-    put(json, "path", new_string(shown_path(request->inputs[0].path)));
-    put(json, "device", new_string(format_device(hr_table_device(table)).chars));
-    put(json, "num_rows", new_count(hr_table_row_count(table)));
-    json_object *columns = put(json, "columns", new_array());
-    for (size_t i = 0; i < hr_table_column_count(table); i++) {
-        const hr_column *column = hr_table_column(table, i);
-        json_object *entry = append(columns, new_object());
-        put(entry, "name", new_string(column->name));
-        put(entry, "type", new_string(column->type));
-        put(entry, "null_count", new_count(column->null_count));
-    }
-    json_object *rows = put(json, "rows", new_array());
-    enum status status = SUCCESS;
-    for (uint64_t row = 0; status == SUCCESS && row < request->rows; row++) {
-        json_object *cells = append(rows, new_array());
-        for (size_t i = 0; status == SUCCESS && i < hr_table_column_count(table); i++) {
-            append(cells, cell_to_json(hr_table_column(table, i), row, &status));
-        }
-    }
-    put(json, "notes", sentences_to_json(hr_table_notes(table)));
-    put(json, "warnings", sentences_to_json(hr_table_warnings(table)));
-    put_report(json, report);
-    print_json(json, "\n");
-    return status;
-}
+struct csv_request {
+    struct table_request table;
+    hr_csv_options options;
+    /* The options' lists, each with room for all arguments. */
+    hr_csv_column *columns;
+    hr_csv_column *types;
+    const char **names;
+    const char **nulls;
+};
 
-static void print_sentences(const char *label, const char *sentences)
-{
-    for (const char *at = sentences, *end; (end = strchr(at, '\n')) != NULL; at = end + 1) {
-        printf("%-10s%.*s\n", label, (int)(end - at), at);
-    }
-}
+static const char usage[] =
+    "usage: headrace csv FILE... [OPTIONS]\n\n"
+    "Reads the files into one table, and prints its schema, its row count, its first rows and the\n"
+    "rate. Each may be compressed, or be a URL, a pattern, a folder, or - for standard input.\n"
+    "What is not given is found from the files.\n\n"
+    "  --device DEVICE              cuda, cuda:N or cpu\n"
+    "  --rows N                     how many rows to print (5)\n"
+    "  --column NAME                read only this column; may be repeated\n"
+    "  --dtypes [NAME=]TYPE         a column's type, or that of all others; may be repeated\n"
+    "  --names NAME                 the next column's name, in place of the header's\n"
+    "  --null-values TEXT           a spelling of null, in place of the usual; may be repeated\n"
+    "  --delimiter CHARACTER        also the word tab\n"
+    "  --quote CHARACTER|none\n"
+    "  --escape CHARACTER\n"
+    "  --comment CHARACTER|none\n"
+    "  --decimal CHARACTER\n"
+    "  --thousands CHARACTER|none\n"
+    "  --header yes|no\n"
+    "  --trailing-separator yes|no\n"
+    "  --skip-spaces yes|no\n"
+    "  --keep-blank-lines yes|no    as nulls, in a file of one column\n"
+    "  --day-first yes|no\n"
+    "  --skip-rows N                lines above the header\n"
+    "  --skip-footer N              lines at the end of each file\n"
+    "  --nrows N                    the most rows to read\n"
+    "  --pad-short-rows             fill rows that have too few fields with nulls\n"
+    "  --encoding NAME\n"
+    "  --sample-bytes SIZE          how much of each file the guesses look at\n"
+    "  --batch-bytes SIZE           how much text is parsed at a time\n"
+    "  --set NAME=VALUE             a setting, such as threads=4\n"
+    "  --json                       print the result as JSON\n";
 
-static enum status print_text(const struct csv_request *request, const hr_table *table,
-                              const hr_report *report)
+static enum status parse_character(const char *name, const char *value, void *place)
 {
-    printf("table     %" PRIu64 " rows of %zu columns on %s (%s)\n", hr_table_row_count(table),
-           hr_table_column_count(table), format_device(hr_table_device(table)).chars,
-           describe_device(hr_table_device(table)).chars);
-    for (size_t i = 0; i < hr_table_column_count(table); i++) {
-        const hr_column *column = hr_table_column(table, i);
-        fputs("column    ", stdout);
-        print_json(new_string(column->name), "");
-        printf(column->null_count > 0 ? ": %s, %" PRIu64 " null\n" : ": %s\n", column->type,
-               column->null_count);
+    int *character = place;
+    if (strcmp(value, "tab") == 0 || strcmp(value, "\\t") == 0) {
+        *character = '\t';
+    } else if (strcmp(value, "none") == 0 || strlen(value) == 1) {
+        *character = value[1] == '\0' ? (unsigned char)*value : 0;
+    } else {
+        complain("%s takes one ASCII character, not '%s'", name, value);
+        return BAD_USAGE;
     }
-    enum status status = SUCCESS;
-    for (uint64_t row = 0; status == SUCCESS && row < request->rows; row++) {
-        fputs("row       [", stdout);
-        for (size_t i = 0; status == SUCCESS && i < hr_table_column_count(table); i++) {
-            fputs(i > 0 ? ", " : "", stdout);
-            print_json(cell_to_json(hr_table_column(table, i), row, &status), "");
-        }
-        puts("]");
-    }
-    print_sentences("note", hr_table_notes(table));
-    print_sentences("warning", hr_table_warnings(table));
-    printf("rate      %.2f GB/s: %s in %s\n", gigabytes_per(report->nbytes, report->seconds),
-           format_size(report->nbytes).chars, format_duration(report->seconds).chars);
-    print_routes_and_reasons(report->routes, report->reasons, report->reason_count);
-    return status;
-}
-
-/* An allocation makes CUDA's context, which takes longer than most files and is not the reading. */
-static enum status start_device(const char *text, int *device)
-{
-    hr_buffer *buffer;
-    if (hr_device_parse(text, device) < 0 || hr_buffer_alloc(*device, 1, &buffer) < 0) {
-        return library_failure("--device");
-    }
-    hr_buffer_free(buffer);
     return SUCCESS;
 }
 
-static enum status read_and_print(struct csv_request *request)
+static enum status parse_choice(const char *name, const char *value, void *place)
 {
-    int device;
-    enum status status = start_device(request->device_text, &device);
-    if (status != SUCCESS) {
-        return status;
+    int *choice = place;
+    *choice = strcmp(value, "yes") == 0;
+    if (*choice == 0 && strcmp(value, "no") != 0) {
+        complain("%s takes yes or no, not '%s'", name, value);
+        return BAD_USAGE;
     }
-    hr_table *table;
-    hr_report report = HR_REPORT_INIT;
-    if (hr_read_csv_inputs(request->inputs, request->input_count, device, &request->options, NULL,
-                           &table, &report) < 0) {
-        return library_failure(NULL);
-    }
-    request->rows = smaller(request->rows, hr_table_row_count(table));
-    status = request->json ? print_as_json(request, table, &report)
-                           : print_text(request, table, &report);
-    hr_table_free(table);
+    return SUCCESS;
+}
+
+static enum status parse_quote(const char *name, const char *value, void *place)
+{
+    hr_csv_options *csv = place;
+    csv->flags |= HR_CSV_TRUST_QUOTES;
+    return parse_character(name, value, &csv->quote);
+}
+
+static enum status parse_thousands(const char *name, const char *value, void *place)
+{
+    int *thousands = place;
+    enum status status = parse_character(name, value, thousands);
+    *thousands = *thousands != 0 ? *thousands : HR_CSV_NO_THOUSANDS;
     return status;
+}
+
+static enum status parse_nrows(const char *name, const char *value, void *place)
+{
+    hr_csv_options *csv = place;
+    csv->flags |= HR_CSV_LIMIT_ROWS;
+    return parse_count(name, value, &csv->nrows);
+}
+
+/* A name may have an equals sign in it. A type has one only within brackets. */
+static enum status add_type(const char *name, const char *value, void *place)
+{
+    (void)name;
+    struct csv_request *request = place;
+    char *equals = strrchr(value, '=');
+    if (equals != NULL && strcmp(equals, "=UTC]") == 0) {
+        equals = memrchr(value, '=', (size_t)(equals - value));
+    }
+    if (equals == NULL) {
+        request->options.default_type = value;
+        return SUCCESS;
+    }
+    *equals = '\0'; /* the value is part of argv, which may be written */
+    request->types[request->options.type_count++] =
+        (hr_csv_column){.name = value, .type = equals + 1};
+    request->options.types = request->types;
+    return SUCCESS;
+}
+
+static enum status add_column(const char *name, const char *value, void *place)
+{
+    (void)name;
+    struct csv_request *request = place;
+    request->columns[request->options.column_count++].name = value;
+    request->options.columns = request->columns;
+    return SUCCESS;
+}
+
+static enum status add_name(const char *name, const char *value, void *place)
+{
+    (void)name;
+    struct csv_request *request = place;
+    request->names[request->options.name_count++] = value;
+    request->options.names = request->names;
+    return SUCCESS;
+}
+
+static enum status add_null(const char *name, const char *value, void *place)
+{
+    (void)name;
+    struct csv_request *request = place;
+    request->nulls[request->options.null_value_count++] = value;
+    request->options.null_values = request->nulls;
+    return SUCCESS;
+}
+
+static enum status parse_csv_options(int argc, char **argv, struct csv_request *request)
+{
+    hr_csv_options *csv = &request->options;
+    uint64_t footer_lines = 0;
+    bool pads_rows = false;
+    const struct command_option options[] = {
+        {"--device", parse_text, (void *)&request->table.device_text},
+        {"--rows", parse_count, &request->table.rows},
+        {"--column", add_column, request},
+        {"--dtypes", add_type, request},
+        {"--names", add_name, request},
+        {"--null-values", add_null, request},
+        {"--delimiter", parse_character, &csv->delimiter},
+        {"--quote", parse_quote, csv},
+        {"--escape", parse_character, &csv->escape},
+        {"--comment", parse_character, &csv->comment},
+        {"--decimal", parse_character, &csv->decimal},
+        {"--thousands", parse_thousands, &csv->thousands},
+        {"--header", parse_choice, &csv->header},
+        {"--trailing-separator", parse_choice, &csv->trailing_separator},
+        {"--skip-spaces", parse_choice, &csv->skip_spaces},
+        {"--keep-blank-lines", parse_choice, &csv->keep_blank_lines},
+        {"--day-first", parse_choice, &csv->day_first},
+        {"--skip-rows", parse_count, &csv->skip_rows},
+        {"--skip-footer", parse_count, &footer_lines},
+        {"--nrows", parse_nrows, csv},
+        {"--sample-bytes", parse_size, &csv->sample_bytes},
+        {"--pad-short-rows", NULL, &pads_rows},
+        {"--encoding", parse_text, (void *)&csv->encoding},
+        {"--batch-bytes", parse_size, &csv->batch_bytes},
+        {"--set", parse_setting, NULL},
+        {"--json", NULL, &request->table.json},
+        {0},
+    };
+    enum status status = parse_options(argc, argv, usage, options);
+    csv->skip_footer = (uint32_t)smaller(footer_lines, UINT32_MAX);
+    csv->flags |= pads_rows ? HR_CSV_PAD_SHORT_ROWS : 0;
+    return status;
+}
+
+static int read_csv(const hr_input *inputs, size_t count, int device, const void *options,
+                    hr_table **table, hr_report *report)
+{
+    return hr_read_csv_inputs(inputs, count, device, options, NULL, table, report);
 }
 
 enum status run_csv(int argc, char **argv)
 {
-    struct csv_request request;
-    enum status status = parse_csv_request(argc, argv, &request);
-    if (status == SUCCESS) {
-        status = read_and_print(&request);
+    struct csv_request request = {
+        .table = {.rows = DEFAULT_ROWS, .read = read_csv, .options = &request.options},
+        .options = HR_CSV_OPTIONS_INIT,
+        .columns = calloc((size_t)argc, sizeof *request.columns),
+        .types = calloc((size_t)argc, sizeof *request.types),
+        .names = (const char **)calloc((size_t)argc, sizeof(char *)),
+        .nulls = (const char **)calloc((size_t)argc, sizeof(char *))};
+    enum status status = FAILURE;
+    if (request.columns != NULL && request.types != NULL && request.names != NULL &&
+        request.nulls != NULL) {
+        status = parse_csv_options(argc, argv, &request);
+    } else {
+        complain("out of memory");
     }
-    free_csv_request(&request);
+    if (status == SUCCESS) {
+        status = show_table(argc, argv, &request.table);
+    }
+    free(request.columns);
+    free(request.types);
+    free((void *)request.names);
+    free((void *)request.nulls);
     return status;
 }

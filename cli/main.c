@@ -16,6 +16,8 @@ static const struct {
     {"explain", run_explain, "print the route and the tasks that a read would have, and why"},
     {"stats", run_stats, "print what a running process has moved, by GPU and route"},
     {"csv", run_csv, "read a CSV file into columns, and print its schema, first rows and rate"},
+    {"parquet", run_parquet, "the same for Parquet, with chosen columns and filters"},
+    {"orc", run_orc, "the same for ORC"},
     {"pack", run_pack, "compress safetensors files without loss, so that they load faster"},
     {"unpack", run_unpack, "restore packed files to the very bytes that they were made from"},
     {"run", run_program,

@@ -1,5 +1,6 @@
 #include "options.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #define MAX_OPTIONS 32
@@ -17,6 +18,17 @@ enum status parse_text(const char *name, const char *value, void *place)
 enum status parse_size(const char *name, const char *value, void *place)
 {
     return hr_parse_size(value, place) < 0 ? library_failure(name) : SUCCESS;
+}
+
+enum status parse_count(const char *name, const char *value, void *place)
+{
+    size_t digits = strspn(value, "0123456789");
+    if (digits == 0 || digits > 18 || value[digits] != '\0') {
+        complain("%s takes a whole number, not '%s'", name, value);
+        return BAD_USAGE;
+    }
+    *(uint64_t *)place = strtoull(value, NULL, 10);
+    return SUCCESS;
 }
 
 enum status parse_setting(const char *name, const char *value, void *place)

@@ -17,6 +17,7 @@ struct command_option {
 
 option_parser parse_text;    /* to a `const char *` */
 option_parser parse_size;    /* to a uint64_t */
+option_parser parse_count;   /* to a uint64_t */
 option_parser parse_setting; /* applies NAME=VALUE, and needs no place */
 
 /*
