@@ -73,17 +73,28 @@ static uint64_t run_query(const struct form *form, struct plan plan, cudaStream_
     return bytes;
 }
 
+static const struct form *find_form(const char *name)
+{
+    if (strcmp(name, "parquet") == 0) {
+        return &parquet_form;
+    }
+    if (strcmp(name, "tbl") == 0) {
+        return &text_form;
+    }
+    return strcmp(name, "npy") == 0 ? &binary_form : NULL;
+}
+
 int main(int argc, char **argv)
 {
     struct plan plan = {.is_baseline =
                             argc > 4 && strcmp(argv[argc > 5 ? 5 : 4], "--baseline") == 0};
     argc -= plan.is_baseline;
-    if (argc < 4 || argc > 5 || (strcmp(argv[2], "tbl") != 0 && strcmp(argv[2], "npy") != 0)) {
-        die("usage: %s FOLDER tbl|npy GPU_MEMORY_CAP [REPEATS] [--baseline]", argv[0]);
+    const struct form *form = argc == 4 || argc == 5 ? find_form(argv[2]) : NULL;
+    if (form == NULL) {
+        die("usage: %s FOLDER parquet|tbl|npy GPU_MEMORY_CAP [REPEATS] [--baseline]", argv[0]);
     }
     plan.folder = argv[1];
     must(hr_parse_size(argv[3], &plan.memory));
-    const struct form *form = strcmp(argv[2], "tbl") == 0 ? &text_form : &binary_form;
 
     cudaStream_t stream = start_gpu();
     long repeats = argc > 4 ? strtol(argv[4], NULL, 10) : 1;

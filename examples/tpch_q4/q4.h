@@ -1,8 +1,9 @@
-/* The two forms of the data, each of which feeds a relation's three columns to the query. */
+/* The forms of the data, each of which feeds a relation's three columns to the query. */
 #ifndef EXAMPLES_Q4_H
 #define EXAMPLES_Q4_H
 
-#include <headrace/csv.h>
+#include <headrace/io.h>
+#include <headrace/table.h>
 
 #include "../common.h"
 #include "q4_kernels.h"
@@ -12,8 +13,8 @@
 struct relation {
     const char *name;
     struct {
-        const char *name; /* of its .npy file */
-        size_t width;     /* there */
+        const char *name; /* in Parquet, and of its .npy file */
+        size_t width;     /* in the .npy file */
         size_t position;  /* in the .tbl file */
         const char *type;
     } columns[COLUMNS];
@@ -38,5 +39,10 @@ struct form {
 
 extern const struct form text_form;
 extern const struct form binary_form;
+extern const struct form parquet_form;
+
+/* Returns once the query's stream is idle. */
+void consume_table(const hr_table *table, const struct relation *relation,
+                   const struct query *query);
 
 #endif
