@@ -95,7 +95,7 @@ if(NOT HEADRACE_TEST_REAL_GPU)
   string(APPEND search_path :$<TARGET_FILE_DIR:cuda_double>)
 endif()
 add_custom_target(c_tests)
-foreach(name archive_saves cache contexts csv cufile_buffers cufile_evidence cufile_probe
+foreach(name archive_saves cache columnar contexts csv cufile_buffers cufile_evidence cufile_probe
         cufile_route cufile_shards decoding driver_failures files file_lists front_batches front_calls
         front_streams headers in_memory io_failures loads observing ordering pins plan process
         packed packed_blocks ranges remote replicas requests resources round_trip routes s3 save_names saves settings

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 
 from driver import BUILD, ROOT, environment, has_real_gpu
@@ -46,13 +47,17 @@ def tpch(tmp_path_factory):
     generator = shutil.which(
         "tpchgen-cli", path=f"{Path(sys.executable).parent}:{os.environ['PATH']}"
     )
-    subprocess.run(
-        [generator, "tbl", "-s", SCALE, "--tables=lineitem,orders", f"--output-dir={folder}"],
-        check=True,
-    )
+    options = ["-s", SCALE, "--tables=lineitem,orders", f"--output-dir={folder}"]
+    for form in ("tbl", "parquet"):
+        subprocess.run([generator, form, *options], check=True)
     subprocess.run([sys.executable, ROOT / "examples/tpch_q4/to_npy.py", folder], check=True)
     yield folder
     shutil.rmtree(folder)
+
+
+def assert_known_answer(output):
+    expected = [f"{name}|{count}" for name, count in zip(PRIORITIES, ANSWERS[SCALE], strict=True)]
+    assert output.splitlines()[:-1] == expected
 
 
 @pytest.mark.parametrize("mode", [[], ["--baseline"]], ids=["headrace", "baseline"])
@@ -60,9 +65,20 @@ def tpch(tmp_path_factory):
 def test_query_4_gives_the_known_answer_within_its_cap(tpch, form, share, mode):
     cap = sum(path.stat().st_size for path in tpch.glob(f"*.{form}")) // share
     output = run("tpch_q4", tpch, form, cap, *mode)
-    expected = [f"{name}|{count}" for name, count in zip(PRIORITIES, ANSWERS[SCALE], strict=True)]
-    assert output.splitlines()[:-1] == expected
+    assert_known_answer(output)
     assert cap < int(re.search(r"(\d+) bytes in", output)[1])
+    assert_within_cap(output, cap)
+
+
+@pytest.mark.parametrize("mode", [[], ["--baseline"]], ids=["headrace", "baseline"])
+@pytest.mark.parametrize("writer", ["tpchgen", "pyarrow"])
+def test_query_4_gives_the_same_from_parquet(tpch, tmp_path, writer, mode):
+    if writer == "pyarrow":
+        for path in tpch.glob("*.parquet"):
+            pq.write_table(pq.read_table(path), tmp_path / path.name)
+    cap = sum(path.stat().st_size for path in tpch.glob("*.tbl")) // 2
+    output = run("tpch_q4", tmp_path if writer == "pyarrow" else tpch, "parquet", cap, *mode)
+    assert_known_answer(output)
     assert_within_cap(output, cap)
 
 
