@@ -141,6 +141,10 @@ class Column(_ArrowData, _PlainArray):
         self.name, self.type, rows, self.null_count = fields[:4]
         self._code, self._width, self._address, self._is_list, children = fields[4:]
         super().__init__(parent._handle, (*parent._path, index), parent._ordinal, rows)
+        # A field that cannot be null has no value where a struct around it is null.
+        self._missing: int = self.null_count
+        if isinstance(parent, Column) and not parent._is_list:
+            self._missing = max(self._missing, parent._missing)
         self.children = [Column(self, *child) for child in enumerate(children)]
 
     @property
@@ -156,6 +160,8 @@ class Column(_ArrowData, _PlainArray):
             return f"column {self.name!r} is {self.type}; share it through Arrow, or its children"
         if self._code not in _NUMPY_KINDS:
             return f"column {self.name!r} is {self.type}, which only Arrow can share"
+        if self._missing > self.null_count:
+            return f"column {self.name!r} is in a struct that has nulls, which only Arrow can share"
         if self.null_count and _NUMPY_KINDS[self._code] != "f":
             return (
                 f"column {self.name!r} has nulls; share it through Arrow, or if it is CSV, read it "
