@@ -115,10 +115,6 @@ static enum status run(int argc, char **argv, const char *usage, struct table_re
     return status;
 }
 
-/* TEMPORARY, until both formats' entry points have landed. */
-#pragma weak hr_read_parquet
-#pragma weak hr_read_orc
-
 static int read_parquet(const hr_input *inputs, size_t count, int device, const void *options,
                         hr_table **table, hr_report *report)
 {

@@ -1,4 +1,5 @@
 /* Feeds the query from Parquet. The baseline decodes on the host, and then copies. */
+#include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
 
@@ -6,8 +7,8 @@
 
 #include "q4.h"
 
-/* A scan also holds the compressed and the decompressed pages of the batches that follow. */
-#define BATCHES_IN_MEMORY 10
+/* Decoding gets half of the memory. A batch may be larger than was asked, to keep a group whole. */
+#define BATCHES_IN_MEMORY 6
 #define LARGEST_BATCH (256 << 20)
 
 /* Of the relation's first `count` columns. */
@@ -49,6 +50,9 @@ static uint64_t most_rows(const struct plan *plan, const struct relation *relati
 static uint64_t stream(const struct plan *plan, const struct relation *relation,
                        const struct query *query)
 {
+    char half[24];
+    snprintf(half, sizeof half, "%" PRIu64, plan->memory / 2);
+    must(hr_configure("decode_memory", half));
     hr_scan *scan = open_scan(plan, relation, COLUMNS, plan->is_baseline ? HR_DEVICE_HOST : 0);
     uint64_t bytes = 0;
     hr_report report = HR_REPORT_INIT;

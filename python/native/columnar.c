@@ -1,12 +1,6 @@
 /* The options of Parquet and ORC. Their text belongs to the call's tuples, which cannot change. */
 #include "native.h"
 
-/* TEMPORARY, until both formats' entry points have landed. */
-#pragma weak hr_read_parquet
-#pragma weak hr_scan_parquet
-#pragma weak hr_read_orc
-#pragma weak hr_scan_orc
-
 static bool parse_values(PyObject *tuple, hr_condition *condition)
 {
     hr_literal *values = allocate_items(tuple, sizeof *values, &condition->value_count);
@@ -110,18 +104,12 @@ static PyObject *start(PyObject *arguments, table_starter *starter)
 static PyObject *parquet(PyObject *module, PyObject *arguments)
 {
     (void)module;
-    if (hr_read_parquet == NULL) { /* TEMPORARY */
-        return PyErr_Format(PyExc_NotImplementedError, "the library has no hr_read_parquet");
-    }
     return start(arguments, start_parquet);
 }
 
 static PyObject *orc(PyObject *module, PyObject *arguments)
 {
     (void)module;
-    if (hr_read_orc == NULL) { /* TEMPORARY */
-        return PyErr_Format(PyExc_NotImplementedError, "the library has no hr_read_orc");
-    }
     return start(arguments, start_orc);
 }
 

@@ -1,12 +1,6 @@
 /* Reads and scans tables of any format. Only one generator, and so one thread, has each scan. */
 #include "native.h"
 
-/* TEMPORARY, until both formats' entry points have landed. */
-#pragma weak hr_scan_close
-#pragma weak hr_scan_next
-#pragma weak hr_scan_schema
-#pragma weak hr_scan_device
-
 #define SCAN_CAPSULE "headrace.scan"
 
 void *allocate_items(PyObject *tuple, size_t item_size, size_t *count)
@@ -69,9 +63,7 @@ static void destroy(struct scanner *scanner)
 {
     PyThreadState *thread = PyEval_SaveThread();
     hr_csv_close(scanner->csv);
-    if (scanner->columnar != NULL) {
-        hr_scan_close(scanner->columnar);
-    }
+    hr_scan_close(scanner->columnar);
     PyEval_RestoreThread(thread);
     Py_DECREF(scanner->request);
     PyMem_Free(scanner);

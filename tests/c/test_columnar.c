@@ -21,7 +21,7 @@ enum {
     INT64 = 2,
     REQUIRED = 0,
     REPEATED = 2,
-    PLAIN = 0,
+    PLAIN_VALUES = 0,
     RLE = 3,
     UNCOMPRESSED = 0,
     DATA_PAGE = 0
@@ -79,7 +79,7 @@ static void put_page(struct hr_text *out, unsigned group, bool is_list)
     put_number(out, 1, I32, size);
     put_field(out, 2, STRUCT);
     put_number(out, 1, I32, count);
-    put_number(out, 1, I32, PLAIN);
+    put_number(out, 1, I32, PLAIN_VALUES);
     put_number(out, 1, I32, RLE);
     put_number(out, 1, I32, RLE);
     end_struct(out);
@@ -103,7 +103,7 @@ static void put_chunk(struct hr_text *file, struct hr_text *footer, unsigned gro
     put_field(footer, 1, STRUCT);
     put_number(footer, 1, I32, INT64);
     put_list(footer, 1, 1, I32);
-    put_byte(footer, PLAIN);
+    put_byte(footer, PLAIN_VALUES);
     put_list(footer, 1, 1, BINARY);
     put_name(footer, names[is_list]);
     put_number(footer, 1, I32, UNCOMPRESSED);

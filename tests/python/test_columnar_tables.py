@@ -277,14 +277,14 @@ def test_csv_refuses_the_types_that_only_the_other_formats_have():
 
 def test_a_signal_ends_a_long_read(tmp_path):
     path = tmp_path / "k.parquet"
-    path.write_bytes(parquet_of({"k": np.arange(1 << 20) * 2}, compression="gzip"))
+    path.write_bytes(parquet_of({"k": np.arange(1 << 20) * 2}, compression="zstd"))
     script = """
         import signal, sys, time, headrace
         signal.signal(signal.SIGALRM, signal.default_int_handler)
         signal.setitimer(signal.ITIMER_REAL, 0.2)
         start = time.monotonic()
         try:
-            headrace.read_parquet([sys.argv[1]] * 2000, filters=[("k", "==", 1)])
+            headrace.read_parquet([sys.argv[1]] * 5000, filters=[("k", "==", 1)])
         except KeyboardInterrupt:
             print(time.monotonic() - start)
     """
