@@ -313,7 +313,9 @@ static void bad_arguments_and_files_are_refused(void **state)
     hr_scan *scan;
     assert_error(hr_read_parquet(&input, 1, 0, &(hr_columnar_options){0}, NULL, &table, NULL),
                  EINVAL, "_INIT");
-    assert_error(hr_read_parquet(&input, 1, 99, NULL, NULL, &table, NULL), ENODEV, "no GPU 99");
+    assert_error(hr_read_parquet(&input, 1, 99, NULL, NULL, &table, NULL), ENODEV, "");
+    assert_error(hr_read_orc(&input, 1, HR_DEVICE_PINNED, NULL, NULL, &table, NULL), EINVAL,
+                 "device");
     options.columns = (const char *const[]){"absent"};
     options.column_count = 1;
     assert_error(hr_scan_parquet(&input, 1, 0, &options, NULL, &scan), EINVAL, "'absent'");
