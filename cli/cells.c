@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #define MAX_DECIMAL_BYTES 32
+#define MAX_REMARK_SIZE 40
 
 static void fetch(void *to, const void *array, uint64_t offset, size_t size, enum status *status)
 {
@@ -35,20 +36,34 @@ static struct extent fetch_extent(const hr_column *column, uint64_t row, enum st
     return (struct extent){start, *status == SUCCESS ? end - start : 0};
 }
 
-static json_object *bytes_to_json(const void *array, struct extent extent, bool is_text,
-                                  enum status *status)
+/* From the end, so that no byte is overwritten before its turn. Returns the new size. */
+static size_t spell_in_hexadecimal(char *bytes, size_t size)
 {
-    size_t size = is_text ? extent.size : 2 * extent.size;
-    char *text = calloc(1, size + 1);
+    for (size_t i = 2 * size; i-- > 0;) {
+        bytes[i] = "0123456789abcdef"[(uint8_t)bytes[i / 2] >> (i % 2 == 0 ? 4 : 0) & 15];
+    }
+    return 2 * size;
+}
+
+static json_object *bytes_to_json(const void *array, struct extent extent, bool is_text,
+                                  uint64_t most, enum status *status)
+{
+    size_t size = smaller(extent.size, most);
+    bool is_cut = size < extent.size;
+    char *text = calloc(1, (2 * size) + MAX_REMARK_SIZE);
     if (text == NULL) {
         complain("out of memory");
         *status = FAILURE;
         return NULL;
     }
-    fetch(text, array, extent.start, extent.size, status);
-    /* From the end, so that no byte is overwritten before its turn. */
-    for (size_t i = is_text ? 0 : size; i-- > 0;) {
-        text[i] = "0123456789abcdef"[(uint8_t)text[i / 2] >> (i % 2 == 0 ? 4 : 0) & 15];
+    fetch(text, array, extent.start, size + is_cut, status);
+    while (is_text && size > 0 && (text[size] & 0xC0) == 0x80) {
+        size--; /* to the start of the character that was cut */
+    }
+    size = is_text ? size : spell_in_hexadecimal(text, size);
+    if (is_cut) {
+        size +=
+            (size_t)snprintf(text + size, MAX_REMARK_SIZE, "... (%" PRIu64 " bytes)", extent.size);
     }
     json_object *json = new_string_of_size(text, size);
     free(text);
@@ -179,33 +194,44 @@ static json_object *fixed_to_json(const hr_column *column, uint64_t row, enum st
     }
 }
 
-static json_object *list_to_json(const hr_column *column, uint64_t row, enum status *status)
+static json_object *list_to_json(const hr_column *column, uint64_t row, struct cell_limits limits,
+                                 enum status *status)
 {
     struct extent extent = fetch_extent(column, row, status);
     json_object *json = new_array();
-    for (uint64_t i = 0; *status == SUCCESS && i < extent.size; i++) {
-        append(json, cell_to_json(column->children[0], extent.start + i, status));
+    for (uint64_t i = 0; *status == SUCCESS && i < smaller(extent.size, limits.items); i++) {
+        append(json, cell_to_json(column->children[0], extent.start + i, limits, status));
+    }
+    if (extent.size > limits.items) {
+        char remark[MAX_REMARK_SIZE];
+        snprintf(remark, sizeof remark, "... (%" PRIu64 " items)", extent.size);
+        append(json, new_string(remark));
     }
     return json;
 }
 
-static json_object *struct_to_json(const hr_column *column, uint64_t row, enum status *status)
+static json_object *struct_to_json(const hr_column *column, uint64_t row, struct cell_limits limits,
+                                   enum status *status)
 {
     json_object *json = new_object();
     for (size_t i = 0; i < column->child_count; i++) {
-        put(json, column->children[i]->name, cell_to_json(column->children[i], row, status));
+        put(json, column->children[i]->name,
+            cell_to_json(column->children[i], row, limits, status));
     }
     return json;
 }
 
-static json_object *union_to_json(const hr_column *column, uint64_t row, enum status *status)
+static json_object *union_to_json(const hr_column *column, uint64_t row, struct cell_limits limits,
+                                  enum status *status)
 {
     uint8_t child = 0;
     fetch(&child, column->values, row, 1, status);
-    return child < column->child_count ? cell_to_json(column->children[child], row, status) : NULL;
+    return child < column->child_count ? cell_to_json(column->children[child], row, limits, status)
+                                       : NULL;
 }
 
-json_object *cell_to_json(const hr_column *column, uint64_t row, enum status *status)
+json_object *cell_to_json(const hr_column *column, uint64_t row, struct cell_limits limits,
+                          enum status *status)
 {
     if (column->validity != NULL ? !fetch_bit(column->validity, row, status)
                                  : column->kind == HR_COLUMN_NULL) {
@@ -217,17 +243,17 @@ json_object *cell_to_json(const hr_column *column, uint64_t row, enum status *st
     case HR_COLUMN_STRING:
     case HR_COLUMN_BINARY:
         return bytes_to_json(column->text, fetch_extent(column, row, status),
-                             column->kind == HR_COLUMN_STRING, status);
+                             column->kind == HR_COLUMN_STRING, limits.bytes, status);
     case HR_COLUMN_FIXED_BINARY:
         return bytes_to_json(column->values, (struct extent){row * column->width, column->width},
-                             false, status);
+                             false, limits.bytes, status);
     case HR_COLUMN_LIST:
     case HR_COLUMN_MAP:
-        return list_to_json(column, row, status);
+        return list_to_json(column, row, limits, status);
     case HR_COLUMN_STRUCT:
-        return struct_to_json(column, row, status);
+        return struct_to_json(column, row, limits, status);
     case HR_COLUMN_UNION:
-        return union_to_json(column, row, status);
+        return union_to_json(column, row, limits, status);
     default:
         return fixed_to_json(column, row, status);
     }

@@ -55,7 +55,7 @@ static bool parse_value(struct span span, hr_literal *value)
 {
     span = trim(span);
     const char *after = skip_quoted(span);
-    if (span.start == span.end || (after != span.start && after != span.end)) {
+    if (span.start == span.end || after == NULL || (after != span.start && after != span.end)) {
         return false;
     }
     bool is_quoted = after == span.end;
@@ -123,7 +123,7 @@ enum status parse_condition(const char *text, hr_condition *condition)
                &rest)) {
         return refuse(text);
     }
-    name = skip_quoted(name) == name.end ? inside(name) : name;
+    name = is_between(name, '"', '"') || is_between(name, '\'', '\'') ? inside(name) : name;
     hr_literal *values = calloc(strlen(text), sizeof *values);
     condition->values = values;
     condition->column = strndup(name.start, (size_t)(name.end - name.start));

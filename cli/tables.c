@@ -6,6 +6,9 @@
 
 #include "cells.h"
 
+static const struct cell_limits for_people = {.bytes = 1000, .items = 20};
+static const struct cell_limits for_programs = {.bytes = 64 * MIB, .items = 1 << 20};
+
 static json_object *sentences_to_json(const char *sentences)
 {
     json_object *json = new_array();
@@ -35,7 +38,7 @@ static enum status print_as_json(const struct table_request *request, const char
     for (uint64_t row = 0; status == SUCCESS && row < request->rows; row++) {
         json_object *cells = append(rows, new_array());
         for (size_t i = 0; status == SUCCESS && i < hr_table_column_count(table); i++) {
-            append(cells, cell_to_json(hr_table_column(table, i), row, &status));
+            append(cells, cell_to_json(hr_table_column(table, i), row, for_programs, &status));
         }
     }
     put(json, "notes", sentences_to_json(hr_table_notes(table)));
@@ -87,7 +90,7 @@ static enum status print_text(const struct table_request *request, const hr_tabl
         fputs("row       [", stdout);
         for (size_t i = 0; status == SUCCESS && i < hr_table_column_count(table); i++) {
             fputs(i > 0 ? ", " : "", stdout);
-            print_json(cell_to_json(hr_table_column(table, i), row, &status), "");
+            print_json(cell_to_json(hr_table_column(table, i), row, for_people, &status), "");
         }
         puts("]");
     }

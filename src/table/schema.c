@@ -92,7 +92,7 @@ static int copy_field(struct hr_field *copy, const struct hr_field *field)
 int hr_schema_add(struct hr_schema *schema, const struct hr_field *field)
 {
     unsigned depth = 0;
-    for (uint32_t i = field->parent; i != HR_NO_FIELD; i = schema->fields[i].parent) {
+    for (uint32_t i = field->parent; i < schema->count; i = schema->fields[i].parent) {
         depth++;
     }
     if (depth >= HR_MAX_NESTING) {

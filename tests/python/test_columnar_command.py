@@ -44,6 +44,21 @@ def test_cells_of_every_type_are_shown(tmp_path, gpu):
     assert (text.count("\nrow "), text.count("\x1b")) == (1, 0)
 
 
+def test_long_cells_are_cut_unless_a_program_reads_them(tmp_path):
+    row = {"text": "x" + "é" * 500, "bytes": bytes(1001), "list": list(range(21)), "s": "y" * 1000}
+    pq.write_table(pa.Table.from_pylist([row]), tmp_path / "t.parquet")
+    text = command.run("parquet", tmp_path / "t.parquet").stdout
+    assert json.loads(text.partition("\nrow")[2].splitlines()[0]) == [
+        "x" + "é" * 499 + "... (1001 bytes)",
+        "00" * 1000 + "... (1001 bytes)",
+        [*range(20), "... (21 items)"],
+        row["s"],
+    ]
+    assert rows_of("parquet", tmp_path / "t.parquet") == [
+        [*(row | {"bytes": "00" * 1001}).values()]
+    ]
+
+
 def test_a_union_shows_the_child_that_counts(tmp_path):
     children = [pa.array([1, None]), pa.array([None, "a"])]
     union = pa.UnionArray.from_sparse(pa.array([0, 1], pa.int8()), children)
