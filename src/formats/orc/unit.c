@@ -146,14 +146,26 @@ static bool are_in_order(const struct hr_orc_stream *stream, uint64_t first, uin
 static struct strides wanted_strides(const struct plan *plan)
 {
     struct hr_row_range rows = plan->tree->rows;
-    return (struct strides){rows.first / plan->stride,
-                            ((rows.first + rows.count - 1) / plan->stride) + 1};
+    struct strides strides = {rows.first / plan->stride,
+                              ((rows.first + rows.count - 1) / plan->stride) + 1};
+    /* Only the end of the piece before can show that a stripe's last starts in the wrong place. */
+    if (strides.end == plan->stride_count && strides.end - strides.first <= plan->piece_strides) {
+        strides.first -= hr_min(strides.first, plan->piece_strides);
+    }
+    return strides;
+}
+
+static void set_stride(struct plan *plan, uint64_t stride)
+{
+    plan->stride = stride;
+    plan->stride_count = ((plan->tree->stripe_rows - 1) / stride) + 1;
+    plan->piece_strides = ((LEAST_PIECE_ROWS - 1) / stride) + 1;
 }
 
 static struct plan make_plan(const struct hr_orc_tree *tree)
 {
-    struct plan plan = {tree, .stride = tree->stride > 0 ? tree->stride : tree->stripe_rows};
-    plan.stride_count = ((tree->stripe_rows - 1) / plan.stride) + 1;
+    struct plan plan = {.tree = tree};
+    set_stride(&plan, tree->stride > 0 ? tree->stride : tree->stripe_rows);
     struct strides wanted = wanted_strides(&plan);
     uint64_t last = hr_min(wanted.end, plan.stride_count - 1);
     bool is_usable = true;
@@ -165,9 +177,9 @@ static struct plan make_plan(const struct hr_orc_tree *tree)
                 !is_indexed(node, role) || are_in_order(&node->streams[role], wanted.first, last);
         }
     }
-    plan.stride = is_usable ? plan.stride : tree->stripe_rows;
-    plan.stride_count = is_usable ? plan.stride_count : 1;
-    plan.piece_strides = ((LEAST_PIECE_ROWS - 1) / plan.stride) + 1;
+    if (!is_usable) {
+        set_stride(&plan, tree->stripe_rows);
+    }
     return plan;
 }
 
@@ -310,9 +322,9 @@ static int add_unit(const struct plan *plan, struct strides strides, struct hr_p
     uint64_t first = strides.first * plan->stride;
     uint64_t end = unit->ends_stripe ? tree->stripe_rows : strides.end * plan->stride;
     unit->rows = end - first;
-    unit->wanted.first = hr_max(tree->rows.first, first) - first;
+    unit->wanted.first = hr_clamp(tree->rows.first, first, end) - first;
     unit->wanted.count =
-        hr_min(tree->rows.first + tree->rows.count, end) - first - unit->wanted.first;
+        hr_clamp(tree->rows.first + tree->rows.count, first, end) - first - unit->wanted.first;
     unit->piece_rows = plan->stride * plan->piece_strides;
     while (unit->column_count < tree->node_count) {
         add_column(plan, strides, unit, &tail);
@@ -322,11 +334,11 @@ static int add_unit(const struct plan *plan, struct strides strides, struct hr_p
 
 int hr_orc_add_units(const struct hr_orc_tree *tree, struct hr_pipeline *pipeline)
 {
-    struct plan plan = make_plan(tree);
-    if (hr_min(plan.stride, tree->stripe_rows) > HR_MAX_POSITIONS) {
+    if (tree->stripe_rows > HR_MAX_POSITIONS) {
         return hr_fail_format("stripe %zu claims %" PRIu64 " rows, which are too many to decode",
                               tree->stripe, tree->stripe_rows);
     }
+    struct plan plan = make_plan(tree);
     struct strides wanted = wanted_strides(&plan);
     uint64_t size = share_of(&plan, wanted, plan.needs.values + plan.needs.blocks);
     uint64_t unit_size = hr_max(UNIT_SIZE, plan.needs.dictionaries);
@@ -341,8 +353,7 @@ int hr_orc_add_units(const struct hr_orc_tree *tree, struct hr_pipeline *pipelin
 
 bool hr_orc_drop_index(struct hr_orc_unit *unit)
 {
-    if (unit->piece_count == 1 || !unit->starts_stripe || !unit->ends_stripe ||
-        unit->rows > HR_MAX_POSITIONS) {
+    if (unit->piece_count == 1 || !unit->starts_stripe || !unit->ends_stripe) {
         return false;
     }
     unit->piece_count = 1;
