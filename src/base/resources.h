@@ -14,8 +14,8 @@ uint64_t hr_available_memory(void);
 uint64_t hr_descriptor_limit(void);
 
 /*
- * The measurements behind the first two, with /proc and /sys looked up under `root` ("" for the real
- * ones). UINT64_MAX means no limit.
+ * The measurements behind the first two, with /proc and /sys looked up under `root` ("" for the
+ * real ones). UINT64_MAX means no limit.
  */
 uint64_t hr_measure_cpu_quota(const char *root);
 uint64_t hr_measure_available_memory(const char *root);

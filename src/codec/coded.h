@@ -52,6 +52,10 @@ struct hr_coded {
      * the decoder finds no fault, it then puts the true size there. Not for HR_CODEC_PACKED.
      */
     bool is_bound;
+
+    /* What a survey has found that it needs of a GPU's scratch memory. Without one they are 0. */
+    uint16_t block_count;
+    uint32_t pool_words;
 };
 
 /* Ends the decoding of a stream that gave `size` bytes, or that has a fault. */

@@ -40,7 +40,7 @@ HR_INLINE bool may_be_out_of_range(const struct hr_segment *segment)
 }
 
 HR_INLINE bool is_out_of_range(const uint8_t *bytes, uint32_t size, uint32_t form, uint32_t factor,
-                                uint32_t target_width)
+                               uint32_t target_width)
 {
     if (form == HR_FORM_BIG_ENDIAN) {
         bool is_too_long = false;
@@ -70,6 +70,13 @@ HR_INLINE uint64_t examine_values(const struct hr_source_view *source, uint32_t 
                ((uint64_t)segment->gap * (end - first));
     }
     uint64_t size = 0;
+    if (is_spans && !is_sparse) {
+        HR_UNROLL_BY_4
+        for (uint32_t rank = first + HR_MEMBER; rank < end; rank += HR_TEAM) {
+            size += hr_span_at(source, hr_value_index(source, rank)).size;
+        }
+        first = end;
+    }
     for (uint32_t rank = first + HR_MEMBER; rank < end; rank += HR_TEAM) {
         if (is_sparse && !hr_position_at(source, rank).has_value) {
             continue;

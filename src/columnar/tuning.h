@@ -9,7 +9,7 @@
 #define HR_UNIT_BATCH_SIZE_A_THREAD (2 * HR_MIB)
 
 /* One batch may take this fraction of the scratch memory, unless its only unit needs more. */
-#define HR_UNIT_BATCH_SHARES 4
+#define HR_UNIT_BATCH_SHARES 7
 
 /* Each file takes a descriptor until its batch has been read. */
 #define HR_MAX_BATCH_FILES 48

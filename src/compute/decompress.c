@@ -62,17 +62,22 @@ int hr_decompress_declined(struct hr_queue *queue, struct hr_decompression decom
     return rc < 0 ? rc : hr_first_error_status(&job.error);
 }
 
-uint64_t hr_queue_decompress_size(const struct hr_queue *queue, hr_codec codec, uint32_t size,
-                                  uint32_t decoded_size)
+static const struct hr_gpu_decoder *decoder_of(const struct hr_queue *queue, hr_codec codec)
 {
-    const struct hr_gpu_decoder *decoder =
-        hr_queue_is_on_gpu(queue) ? hr_gpu_decoder_of(codec) : NULL;
+    return hr_queue_is_on_gpu(queue) ? hr_gpu_decoder_of(codec) : NULL;
+}
+
+uint64_t hr_queue_decompress_size(const struct hr_queue *queue, hr_codec codec,
+                                  const struct hr_coded *stream)
+{
+    const struct hr_gpu_decoder *decoder = decoder_of(queue, codec);
     bool has_scratch = decoder != NULL && decoder->scratch_size != NULL;
-    return sizeof(struct hr_coded) + (has_scratch ? decoder->scratch_size(size, decoded_size) : 0);
+    return sizeof *stream + (has_scratch ? decoder->scratch_size(stream) : 0);
 }
 
 struct launch {
-    const struct hr_gpu_decoder *decoder;
+    int (*queue)(const struct hr_kernels *kernels, const struct hr_coded_batch *batch,
+                 CUstream stream);
     const struct hr_kernels *kernels;
     struct hr_coded_batch batch;
 };
@@ -80,18 +85,41 @@ struct launch {
 static int queue_launch(const void *argument, CUstream stream)
 {
     const struct launch *launch = argument;
-    return launch->decoder->launch(launch->kernels, &launch->batch, stream);
+    return launch->queue(launch->kernels, &launch->batch, stream);
+}
+
+/* Uploads the streams' table, runs the kernels and downloads it again. */
+static int run_on_table(struct hr_queue *queue, struct hr_decompression job, struct launch launch)
+{
+    size_t size = job.count * sizeof *job.streams;
+    launch.batch.codec = job.codec;
+    launch.batch.streams = job.streams;
+    launch.batch.count = (uint32_t)job.count;
+    int rc = hr_queue_load(queue, hr_gpu_decoder_of(job.codec)->module, &launch.kernels);
+    rc = rc != 0 ? rc : hr_queue_upload(queue, job.streams, size, &launch.batch.table);
+    rc = rc != 0 ? rc : hr_queue_on_stream(queue, queue_launch, &launch);
+    return rc != 0 ? rc : hr_queue_download(queue, job.streams, launch.batch.table, size);
+}
+
+int hr_queue_survey(struct hr_queue *queue, hr_codec codec, struct hr_coded *streams, size_t count,
+                    bool *is_queued)
+{
+    const struct hr_gpu_decoder *decoder = decoder_of(queue, codec);
+    if (count == 0 || decoder == NULL || decoder->survey == NULL) {
+        return 0;
+    }
+    *is_queued = true;
+    return run_on_table(queue, (struct hr_decompression){codec, streams, count},
+                        (struct launch){.queue = decoder->survey});
 }
 
 static int decompress_on_gpu(struct hr_queue *queue, struct hr_decompression job)
 {
-    struct launch launch = {hr_gpu_decoder_of(job.codec),
-                            .batch = {job.codec, job.streams, (uint32_t)job.count}};
-    size_t table_size = job.count * sizeof *job.streams;
+    struct launch launch = {.queue = hr_gpu_decoder_of(job.codec)->launch};
     uint64_t scratch_size = SCRATCH_ALIGNMENT + HR_BATCH_SCRATCH;
     for (size_t i = 0; i < job.count; i++) {
-        scratch_size += hr_queue_decompress_size(queue, job.codec, job.streams[i].size,
-                                                 job.streams[i].decoded_size);
+        scratch_size +=
+            hr_queue_decompress_size(queue, job.codec, &job.streams[i]) - sizeof *job.streams;
     }
     struct hr_decompression *kept = hr_array_add(&queue->decompressions, sizeof *kept);
     if (kept == NULL) {
@@ -99,12 +127,9 @@ static int decompress_on_gpu(struct hr_queue *queue, struct hr_decompression job
     }
     *kept = job;
     queue->device->call->tally.reasons |= HR_BECAUSE(DECODED_ON_GPU);
-    int rc = hr_queue_load(queue, launch.decoder->module, &launch.kernels);
-    rc = rc != 0 ? rc : hr_queue_alloc(queue, scratch_size - table_size, &launch.batch.scratch);
+    int rc = hr_queue_alloc(queue, scratch_size, &launch.batch.scratch);
     launch.batch.scratch = hr_align_up(launch.batch.scratch, SCRATCH_ALIGNMENT);
-    rc = rc != 0 ? rc : hr_queue_upload(queue, job.streams, table_size, &launch.batch.table);
-    rc = rc != 0 ? rc : hr_queue_on_stream(queue, queue_launch, &launch);
-    return rc != 0 ? rc : hr_queue_download(queue, job.streams, launch.batch.table, table_size);
+    return rc != 0 ? rc : run_on_table(queue, job, launch);
 }
 
 static bool suits_kernels(const struct hr_coded *stream)
@@ -130,7 +155,7 @@ int hr_queue_decompress(struct hr_queue *queue, hr_codec codec, struct hr_coded 
                         size_t count)
 {
     struct hr_tally *tally = &queue->device->call->tally;
-    bool has_kernels = hr_queue_is_on_gpu(queue) && hr_gpu_decoder_of(codec) != NULL;
+    bool has_kernels = decoder_of(queue, codec) != NULL;
     int rc = 0;
     for (size_t done = 0; rc == 0 && done < count;) {
         struct hr_decompression job = {codec, streams + done,

@@ -9,7 +9,7 @@
 #include "gpu/fence.h"
 
 /* The CUDA streams that queues choose from. One more is for those that run in order. */
-#define HR_COMPUTE_STREAMS 7
+#define HR_COMPUTE_STREAMS 12
 
 struct hr_compute_device {
     struct hr_call *call;

@@ -52,9 +52,16 @@ int hr_queue_download(struct hr_queue *queue, void *host, uint64_t address, size
 int hr_queue_run(struct hr_queue *queue, const struct hr_task_kernel *kernel, uint64_t tasks,
                  size_t task_size, size_t count, const uint32_t *parts);
 
-/* The scratch memory that hr_queue_decompress takes for such a stream. */
-uint64_t hr_queue_decompress_size(const struct hr_queue *queue, hr_codec codec, uint32_t size,
-                                  uint32_t decoded_size);
+/* The scratch memory that hr_queue_decompress takes for it. */
+uint64_t hr_queue_decompress_size(const struct hr_queue *queue, hr_codec codec,
+                                  const struct hr_coded *stream);
+
+/*
+ * May lessen that, by a look at the streams, which need no destinations yet. If it sets
+ * `*is_queued`, they must last until the wait.
+ */
+int hr_queue_survey(struct hr_queue *queue, hr_codec codec, struct hr_coded *streams, size_t count,
+                    bool *is_queued);
 
 /*
  * `streams` is on the host and must last until the wait, after which each has its fault. Then, if

@@ -6,7 +6,7 @@
 #include "dataset/layout.h"
 #include "table/table.h"
 
-#define GPU_BATCH_BYTES (256 * HR_MIB)
+#define GPU_BATCH_BYTES HR_GIB
 #define HOST_BATCH_BYTES (128 * HR_MIB)
 
 /* Cutting a group costs reads, so a batch may be this much larger to stay whole. */

@@ -16,7 +16,8 @@ static uint64_t scratch_for(const struct hr_batch_common *common,
 {
     const struct hr_gpu_decoder *decoder = common->decoder;
     return decoder != NULL && decoder->scratch_size != NULL
-               ? decoder->scratch_size(extent->size, extent->decoded_size)
+               ? decoder->scratch_size(
+                     &(struct hr_coded){.size = extent->size, .decoded_size = extent->decoded_size})
                : 0;
 }
 

@@ -71,12 +71,14 @@ static void run_kernels(hr_codec codec, struct hr_coded *coded)
             }
         }
     }
-    void *scratch =
-        allocate(HR_BATCH_SCRATCH + (decoder->scratch_size != NULL
-                                         ? decoder->scratch_size(coded->size, coded->decoded_size)
-                                         : 0));
-    struct hr_coded_batch batch = {codec, coded, 1, (uintptr_t)coded, (uintptr_t)scratch};
     hr_cuda.cuLaunchKernel = launch_now;
+    if (decoder->survey != NULL && coded->size % 2 == 0) {
+        decoder->survey(&kernels, &(struct hr_coded_batch){codec, coded, 1, (uintptr_t)coded, 0},
+                        NULL);
+    }
+    void *scratch = allocate(HR_BATCH_SCRATCH +
+                             (decoder->scratch_size != NULL ? decoder->scratch_size(coded) : 0));
+    struct hr_coded_batch batch = {codec, coded, 1, (uintptr_t)coded, (uintptr_t)scratch};
     decoder->launch(&kernels, &batch, NULL);
     free(scratch);
 }

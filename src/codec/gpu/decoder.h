@@ -19,9 +19,12 @@ struct hr_coded_batch {
 struct hr_gpu_decoder {
     const struct hr_module *module;
     /* The scratch memory for one stream. NULL if it needs none. */
-    uint64_t (*scratch_size)(uint32_t size, uint32_t decoded_size);
+    uint64_t (*scratch_size)(const struct hr_coded *stream);
     /* Queues the module's kernels, with the context entered. */
     int (*launch)(const struct hr_kernels *kernels, const struct hr_coded_batch *batch,
+                  CUstream stream);
+    /* Likewise, a look at the streams' headers that lessens their scratch memory. May be NULL. */
+    int (*survey)(const struct hr_kernels *kernels, const struct hr_coded_batch *batch,
                   CUstream stream);
 };
 

@@ -13,4 +13,4 @@ static int launch(const struct hr_kernels *kernels, const struct hr_coded_batch 
     return hr_launch(kernel, batch->count, HR_DECODE_THREADS, &job, stream);
 }
 
-const struct hr_gpu_decoder hr_gpu_lz4 = {&module, NULL, launch};
+const struct hr_gpu_decoder hr_gpu_lz4 = {&module, .launch = launch};

@@ -31,9 +31,9 @@ static uint32_t count_windows(uint32_t size, uint32_t decoded_size)
     return decoded_size >= LONG_STREAM ? (uint32_t)hr_divide_up(size, HR_TOKEN_WINDOW) : 0;
 }
 
-static uint64_t scratch_size(uint32_t size, uint32_t decoded_size)
+static uint64_t scratch_size(const struct hr_coded *stream)
 {
-    return count_windows(size, decoded_size) * sizeof(struct hr_snappy_window);
+    return count_windows(stream->size, stream->decoded_size) * sizeof(struct hr_snappy_window);
 }
 
 static int launch_long(const struct hr_kernels *kernels, const struct hr_snappy_job *job,
@@ -76,4 +76,4 @@ static int launch(const struct hr_kernels *kernels, const struct hr_coded_batch 
     return rc < 0 ? rc : hr_launch_for_each_stream(kernels, batch, stream);
 }
 
-const struct hr_gpu_decoder hr_gpu_snappy = {&module, scratch_size, launch};
+const struct hr_gpu_decoder hr_gpu_snappy = {&module, scratch_size, .launch = launch};

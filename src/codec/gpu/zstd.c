@@ -5,6 +5,7 @@
 HR_EMBED_KERNELS(zstd_image);
 
 enum {
+    SURVEY,
     RESET,
     PLAN,
     STATES,
@@ -18,7 +19,8 @@ enum {
 };
 
 static const struct hr_module module = {zstd_image,
-                                        {[RESET] = "hr_reset_zstd",
+                                        {[SURVEY] = "hr_survey_zstd",
+                                         [RESET] = "hr_reset_zstd",
                                          [PLAN] = "hr_plan_zstd",
                                          [STATES] = "hr_follow_zstd_states",
                                          [LITERALS] = "hr_decode_zstd_literals",
@@ -33,13 +35,19 @@ static uint32_t count_slices(uint32_t decoded_size)
     return decoded_size > HR_ZSTD_SLICE ? (uint32_t)hr_divide_up(decoded_size, HR_ZSTD_SLICE) : 0;
 }
 
-/* The pool has a word for each sequence, which gives three bytes or more, and the literals. */
-static uint64_t scratch_size(uint32_t size, uint32_t decoded_size)
+static uint64_t most_blocks_of(const struct hr_coded *stream)
 {
-    (void)size;
-    uint64_t blocks = HR_ZSTD_BLOCK_LIMIT(decoded_size);
-    uint64_t pool_words = hr_divide_up(decoded_size, 3) + blocks +
-                          (count_slices(decoded_size) > 0 ? HR_ZSTD_SLICE_CELLS : 0);
+    return stream->block_count > 0 ? stream->block_count
+                                   : HR_ZSTD_BLOCK_LIMIT(stream->decoded_size);
+}
+
+/* The pool has a word for each sequence, which gives three bytes or more, and the literals. */
+static uint64_t scratch_size(const struct hr_coded *stream)
+{
+    uint64_t blocks = most_blocks_of(stream);
+    uint64_t pool_words = stream->block_count > 0 ? stream->pool_words
+                                                  : hr_divide_up(stream->decoded_size, 3) + blocks;
+    pool_words += count_slices(stream->decoded_size) > 0 ? HR_ZSTD_SLICE_CELLS : 0;
     return (blocks * sizeof(struct hr_zstd_block)) + ((1 + pool_words) * sizeof(uint32_t));
 }
 
@@ -52,6 +60,7 @@ static int launch_steps(const struct hr_kernels *kernels, const struct hr_zstd_j
         uint64_t blocks;
         unsigned threads;
     } shapes[KERNEL_COUNT] = {
+        [SURVEY] = {planners, HR_ZSTD_PLAN_THREADS},
         [RESET] = {1, HR_ZSTD_PLAN_THREADS},
         [PLAN] = {planners, HR_ZSTD_PLAN_THREADS},
         [STATES] = {hr_divide_up(likely_blocks, HR_ZSTD_CHAINS), HR_ZSTD_CHAIN_THREADS},
@@ -76,8 +85,10 @@ static int launch(const struct hr_kernels *kernels, const struct hr_coded_batch 
     uint64_t slices = 0;
     for (uint32_t i = 0; i < batch->count; i++) {
         uint32_t decoded_size = batch->streams[i].decoded_size;
-        most_blocks += HR_ZSTD_BLOCK_LIMIT(decoded_size);
-        likely_blocks += 1 + (decoded_size / (HR_ZSTD_MAX_BLOCK / 2));
+        uint32_t known_blocks = batch->streams[i].block_count;
+        most_blocks += most_blocks_of(&batch->streams[i]);
+        likely_blocks +=
+            known_blocks > 0 ? known_blocks : 1 + (decoded_size / (HR_ZSTD_MAX_BLOCK / 2));
         slices = hr_max(slices, count_slices(decoded_size));
     }
     struct hr_zstd_job job = {.table = batch->table,
@@ -94,4 +105,11 @@ static int launch(const struct hr_kernels *kernels, const struct hr_coded_batch 
     return rc < 0 ? rc : launch_steps(kernels, &job, likely_blocks, WRITE, WRITE, stream);
 }
 
-const struct hr_gpu_decoder hr_gpu_zstd = {&module, scratch_size, launch};
+static int survey(const struct hr_kernels *kernels, const struct hr_coded_batch *batch,
+                  CUstream stream)
+{
+    struct hr_zstd_job job = {.table = batch->table, .count = batch->count};
+    return launch_steps(kernels, &job, 0, SURVEY, SURVEY, stream);
+}
+
+const struct hr_gpu_decoder hr_gpu_zstd = {&module, scratch_size, launch, survey};

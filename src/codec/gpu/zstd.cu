@@ -31,23 +31,27 @@ HR_KERNEL(hr_plan_zstd, HR_ZSTD_PLAN_THREADS, 1, struct hr_zstd_job, job)
         return;
     }
     struct hr_coded *coded = hr_coded_at(job.table, stream);
-    struct walker walker = {hr_source_of(coded),
-                            0,
-                            HR_ZSTD_BLOCK_LIMIT(coded->decoded_size),
-                            coded->decoded_size,
-                            first_block_of(&job, stream),
-                            {0}};
-    walker.block.stream = stream;
-    walker.block.next = NO_BLOCK;
+    struct walker walker = start_walk(coded, stream, first_block_of(&job, stream));
     if (has_slices(coded)) {
         walker.block.cells_start = atomicAdd(&totals_of(&job)->pool_words, HR_ZSTD_SLICE_CELLS);
     }
     *walker.link = NO_BLOCK;
-    enum hr_fault fault = HR_FAULT_NONE;
-    while (fault == HR_FAULT_NONE && walker.at < walker.in.size) {
-        fault = walk_frame(&job, &walker);
+    coded->fault = walk_frames(&job, &walker);
+}
+
+/* The plan will take the same steps, up to any fault, and so need just what this counts. */
+HR_KERNEL(hr_survey_zstd, HR_ZSTD_PLAN_THREADS, 1, struct hr_zstd_job, job)
+{
+    uint32_t stream = (blockIdx.x * HR_ZSTD_PLAN_THREADS) + threadIdx.x;
+    if (stream >= job.count) {
+        return;
     }
-    coded->fault = fault;
+    struct hr_coded *coded = hr_coded_at(job.table, stream);
+    struct walker walker = start_walk(coded, stream, (uint32_t *)0);
+    walk_frames(&job, &walker);
+    uint32_t blocks = HR_ZSTD_BLOCK_LIMIT(coded->decoded_size) - walker.blocks_left;
+    coded->block_count = (uint16_t)(blocks >> 16 == 0 ? blocks : 0);
+    coded->pool_words = walker.pool_words;
 }
 
 /* Of several faults in a stream, the same one stays whatever the order. */

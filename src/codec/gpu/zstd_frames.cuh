@@ -69,8 +69,9 @@ struct walker {
     struct hr_bytes in;
     uint32_t at;
     uint32_t blocks_left;
-    uint32_t bytes_left;        /* of the output, after the least that the blocks so far give */
-    uint32_t *link;             /* to the next block */
+    uint32_t bytes_left; /* of the output, after the least that the blocks so far give */
+    uint32_t pool_words;
+    uint32_t *link;             /* to the next block; NULL in a survey, which records none */
     struct hr_zstd_block block; /* what it inherits stays from one to the next */
 };
 
@@ -171,6 +172,10 @@ HR_INLINE enum hr_fault record_block(const struct hr_zstd_job *job, struct walke
     walker->bytes_left -= least;
     walker->blocks_left--;
     uint32_t literal_words = block->literal_type != RAW ? (block->literal_count + 3) / 4 : 0;
+    walker->pool_words += block->sequence_count + literal_words;
+    if (walker->link == (uint32_t *)0) {
+        return HR_FAULT_NONE;
+    }
     block->pool_start =
         atomicAdd(&totals_of(job)->pool_words, block->sequence_count + literal_words);
     uint32_t index = atomicAdd(&totals_of(job)->blocks, 1U);
@@ -233,6 +238,29 @@ HR_INLINE enum hr_fault walk_frame(const struct hr_zstd_job *job, struct walker 
     while (fault == HR_FAULT_NONE && (walker->block.flags & ENDS_FRAME) == 0) {
         fault = read_block(walker);
         fault = fault != HR_FAULT_NONE ? fault : record_block(job, walker);
+    }
+    return fault;
+}
+
+HR_INLINE struct walker start_walk(const struct hr_coded *coded, uint32_t stream, uint32_t *link)
+{
+    struct walker walker = {hr_source_of(coded),
+                            0,
+                            HR_ZSTD_BLOCK_LIMIT(coded->decoded_size),
+                            coded->decoded_size,
+                            0,
+                            link,
+                            {0}};
+    walker.block.stream = stream;
+    walker.block.next = NO_BLOCK;
+    return walker;
+}
+
+HR_INLINE enum hr_fault walk_frames(const struct hr_zstd_job *job, struct walker *walker)
+{
+    enum hr_fault fault = HR_FAULT_NONE;
+    while (fault == HR_FAULT_NONE && walker->at < walker->in.size) {
+        fault = walk_frame(job, walker);
     }
     return fault;
 }

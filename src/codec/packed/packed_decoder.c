@@ -10,4 +10,4 @@ static int launch(const struct hr_kernels *kernels, const struct hr_coded_batch 
     return hr_launch(kernels->functions[0], batch->count, HR_PACKED_THREADS, &batch->table, stream);
 }
 
-const struct hr_gpu_decoder hr_packed_gpu_decoder = {&module, NULL, launch};
+const struct hr_gpu_decoder hr_packed_gpu_decoder = {&module, .launch = launch};

@@ -168,8 +168,8 @@ static int measure_stream(struct stream *stream, struct hr_unit_batch *batch, ui
         struct hr_orc_block block = stream->blocks[i];
         stream->room += block.room;
         if (is_coded(block)) {
-            *size += hr_queue_decompress_size(batch->queue, stream->unit->codec, stored_size(block),
-                                              block.room);
+            struct hr_coded coded = {.size = stored_size(block), .decoded_size = block.room};
+            *size += hr_queue_decompress_size(batch->queue, stream->unit->codec, &coded);
             ++*count;
         }
     }

@@ -115,8 +115,8 @@ static uint64_t bounded(int64_t claim)
 /* Each value may need two levels and a bound, and Zstd needs room for its sequences. */
 uint64_t hr_chunk_scratch(const struct hr_chunk *chunk, uint64_t decoded_size, uint64_t values)
 {
-    uint64_t for_codec = chunk->claims->codec == PARQUET_ZSTD ? decoded_size * 7 / 5 : 0;
-    return decoded_size + for_codec + (6 * values);
+    uint64_t for_codec = chunk->claims->codec == PARQUET_ZSTD ? decoded_size / 2 : 0;
+    return decoded_size + for_codec + (4 * values);
 }
 
 uint64_t hr_chunk_whole_scratch(const struct hr_chunk *chunk)

@@ -132,47 +132,66 @@ static int check_dictionary(const struct hr_parquet_unit *unit, const struct hr_
                : hr_fail_format("its dictionary is too short for its values");
 }
 
-static uint64_t page_size(const struct hr_queue *queue, const struct hr_parquet_unit *unit,
-                          const struct hr_page_header *header, uint32_t dictionary_count)
+/* Returns room for the task, or NULL if there is no memory. */
+static void *add_task(struct hr_page_list *list, const struct hr_parquet_unit *unit, size_t size)
+{
+    return hr_array_add_pointer(&list->units, (void *)unit) ? hr_array_add(&list->tasks, size)
+                                                            : NULL;
+}
+
+static int measure_page(struct hr_page_plan *plan, const struct hr_parquet_unit *unit,
+                        const struct hr_found_page *found, uint32_t dictionary_count)
 {
     const struct hr_parquet_leaf *leaf = unit->leaf;
+    const struct hr_page_header *header = &found->header;
     struct data data = data_of(unit, header);
     uint64_t levels = (leaf->max_repetition > 0) + (leaf->max_definition > 0);
-    uint64_t size =
+    plan->scratch_size +=
         sizeof(struct hr_page) + sizeof(struct hr_page_checksum) +
         hr_scratch_size(values_size(leaf, header, data.decoded_size, dictionary_count)) +
         (levels * hr_scratch_size(header->value_count)) +
         (unit->node_count * hr_segment_scratch_size(header->value_count));
-    if (data.is_compressed) {
-        size += hr_scratch_size(data.decoded_size) +
-                hr_queue_decompress_size(queue, unit->codec, data.size, data.decoded_size);
+    if (!data.is_compressed) {
+        return 0;
     }
-    return size;
+    struct hr_coded *stream = add_task(&plan->streams[unit->codec], unit, sizeof *stream);
+    if (stream == NULL) {
+        return hr_fail_no_memory();
+    }
+    *stream = (struct hr_coded){
+        .source = found->body + data.start, .size = data.size, .decoded_size = data.decoded_size};
+    plan->scratch_size += hr_scratch_size(data.decoded_size);
+    return 0;
 }
 
-int hr_page_plan_measure(const struct hr_queue *queue, const struct hr_parquet_unit *unit,
-                         const struct hr_found_page *pages, size_t count, uint64_t *size)
+static bool has_values(const struct hr_found_page *page)
+{
+    return has_data(&page->header) && page->header.value_count > 0;
+}
+
+int hr_page_plan_measure(struct hr_page_plan *plan, const struct hr_parquet_unit *unit,
+                         const struct hr_found_page *pages, size_t count)
 {
     const struct hr_page_header *dictionary = NULL;
     bool is_first = true;
-    for (size_t i = 0; i < count; i++) {
+    int rc = 0;
+    for (size_t i = 0; rc == 0 && i < count; i++) {
         const struct hr_page_header *header = &pages[i].header;
-        int rc = 0;
         if (header->type == HR_DICTIONARY_PAGE) {
             rc = check_dictionary(unit, header, is_first);
             dictionary = header;
-        } else if (has_data(header) && header->value_count > 0) {
+        } else if (has_values(&pages[i])) {
             rc = check_data_page(unit->leaf, header, dictionary != NULL);
         } else {
             continue;
         }
-        if (rc < 0) {
-            return rc;
+        if (rc == 0) {
+            rc = measure_page(plan, unit, &pages[i],
+                              dictionary != NULL ? dictionary->value_count : 0);
         }
-        *size += page_size(queue, unit, header, dictionary != NULL ? dictionary->value_count : 0);
         is_first = false;
     }
-    return 0;
+    return rc;
 }
 
 /* The state of one unit's planning. */
@@ -183,17 +202,10 @@ struct planner {
     struct hr_page dictionary;
 };
 
-/* Returns room for the task, or NULL if there is no memory. */
-static void *add_task(const struct planner *planner, struct hr_page_list *list, size_t size)
-{
-    return hr_array_add_pointer(&list->units, (void *)planner->unit)
-               ? hr_array_add(&list->tasks, size)
-               : NULL;
-}
-
 static int add_checksum(const struct planner *planner, const struct hr_found_page *found)
 {
-    struct hr_page_checksum *task = add_task(planner, &planner->plan->checksums, sizeof *task);
+    struct hr_page_checksum *task =
+        add_task(&planner->plan->checksums, planner->unit, sizeof *task);
     if (task == NULL) {
         return hr_fail_no_memory();
     }
@@ -211,13 +223,9 @@ static int locate_data(const struct planner *planner, const struct hr_found_page
     if (!data.is_compressed) {
         return 0;
     }
-    struct hr_coded *stream =
-        add_task(planner, &planner->plan->streams[planner->unit->codec], sizeof *stream);
-    if (stream == NULL) {
-        return hr_fail_no_memory();
-    }
-    *stream =
-        (struct hr_coded){.source = page->data, .size = data.size, .decoded_size = page->size};
+    hr_codec codec = planner->unit->codec;
+    struct hr_coded *stream = (struct hr_coded *)planner->plan->streams[codec].tasks.items +
+                              planner->plan->placed_streams[codec]++;
     int rc = hr_queue_alloc(planner->batch->queue, page->size, &stream->destination);
     page->data = stream->destination;
     return rc;
@@ -333,7 +341,8 @@ static int add_page(struct planner *planner, const struct hr_found_page *found, 
     } else if (rc == 0) {
         rc = add_segments(planner, &page);
     }
-    struct hr_page *task = rc == 0 ? add_task(planner, &planner->plan->pages, sizeof *task) : NULL;
+    struct hr_page *task =
+        rc == 0 ? add_task(&planner->plan->pages, planner->unit, sizeof *task) : NULL;
     if (task == NULL) {
         return rc != 0 ? rc : hr_fail_no_memory();
     }
@@ -342,24 +351,20 @@ static int add_page(struct planner *planner, const struct hr_found_page *found, 
     return 0;
 }
 
-static bool has_values(const struct hr_found_page *page)
-{
-    return has_data(&page->header) && page->header.value_count > 0;
-}
-
 int hr_page_plan_add(struct hr_page_plan *plan, struct hr_unit_batch *batch,
                      const struct hr_parquet_unit *unit, const struct hr_found_page *pages,
                      size_t count)
 {
     struct planner planner = {.plan = plan, .batch = batch, .unit = unit};
-    while (count > 0 && !has_values(&pages[count - 1])) {
-        count--;
+    size_t end = count;
+    while (end > 0 && !has_values(&pages[end - 1])) {
+        end--;
     }
     bool is_first = true;
     int rc = 0;
     for (size_t i = 0; rc == 0 && i < count; i++) {
         if (has_values(&pages[i])) {
-            rc = add_page(&planner, &pages[i], is_first, i + 1 == count);
+            rc = add_page(&planner, &pages[i], is_first, i + 1 == end);
             is_first = false;
         } else if (pages[i].header.type == HR_DICTIONARY_PAGE) {
             rc = add_page(&planner, &pages[i], false, false);

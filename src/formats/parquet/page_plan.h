@@ -17,6 +17,8 @@ struct hr_page_plan {
     struct hr_page_list streams[HR_CODEC_COUNT];
     struct hr_page_list pages;
     bool has_prefixes;
+    uint64_t scratch_size;                 /* but for the codecs' own */
+    size_t placed_streams[HR_CODEC_COUNT]; /* those that have a destination */
 };
 
 static inline const struct hr_parquet_unit *hr_page_list_unit(const struct hr_page_list *list,
@@ -25,11 +27,11 @@ static inline const struct hr_parquet_unit *hr_page_list_unit(const struct hr_pa
     return ((const struct hr_parquet_unit *const *)list->units.items)[index];
 }
 
-/* Checks a unit's pages, and adds to `*size` the scratch memory that planning them takes. */
-int hr_page_plan_measure(const struct hr_queue *queue, const struct hr_parquet_unit *unit,
-                         const struct hr_found_page *pages, size_t count, uint64_t *size);
+/* Checks a unit's pages, lists their streams, and counts the scratch memory that they take. */
+int hr_page_plan_measure(struct hr_page_plan *plan, const struct hr_parquet_unit *unit,
+                         const struct hr_found_page *pages, size_t count);
 
-/* For pages that have been checked. Each page's `segments` is an offset among the batch's. */
+/* For the same units in the same order. Each page's `segments` is an offset among the batch's. */
 int hr_page_plan_add(struct hr_page_plan *plan, struct hr_unit_batch *batch,
                      const struct hr_parquet_unit *unit, const struct hr_found_page *pages,
                      size_t count);

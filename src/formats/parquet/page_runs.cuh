@@ -7,22 +7,24 @@
 
 #include "formats/parquet/page_cursor.cuh"
 
-#define LISTED_RUNS HR_TEAM
+/* The whole team expands a longer run. */
+#define LONG_RUN 2048U
 
-/* A longer run is listed in pieces, so that all warps have work. A multiple of 8. */
-#define RUN_PIECE 1024U
+/* The bits of so many values can be counted in 32 bits. A multiple of 8. */
+#define RUN_PIECE (1U << 24)
 
-struct listed_run {
+struct run {
     uint32_t first;
+    uint32_t count;
     uint32_t source; /* where its bits start, or its value */
-    uint16_t count;
-    uint16_t is_packed;
+    uint32_t is_packed;
 };
 
 struct hr_runs_room {
-    struct listed_run runs[LISTED_RUNS];
+    struct run runs[HR_TEAM];
+    uint32_t headers[HR_TEAM];
     uint32_t count;
-    uint32_t values; /* that have been listed in all */
+    uint32_t next; /* the header after those */
 };
 
 struct hr_runs_job {
@@ -32,52 +34,59 @@ struct hr_runs_job {
     uint32_t limit; /* that they must be below */
 };
 
-/* What is left of the run that is being listed. */
-struct open_run {
-    uint32_t left;
-    uint32_t source;
-    bool is_packed;
-};
-
-/* A last run may be padded, or lack its padding. */
-HR_INLINE struct open_run open_run(struct hr_runs_job *job, uint32_t wanted)
+/* This is the serial part, so it does no more than it must. */
+HR_INLINE void list_headers(struct hr_runs_room *room, struct hr_page_cursor in, uint32_t bits)
 {
-    uint64_t header = hr_next_varint(&job->in);
-    job->in.is_invalid |= header > UINT32_MAX;
-    bool is_packed = header % 2 != 0;
-    uint64_t length = (header / 2) << (is_packed ? 3 : 0);
-    struct open_run run = {length < wanted ? (uint32_t)length : wanted, job->in.at, is_packed};
-    if (is_packed) {
-        hr_skip_bytes(&job->in, (((uint64_t)run.left * job->bits) + 7) / 8);
-    } else {
-        uint32_t size = (job->bits + 7) / 8;
-        uint32_t word = hr_load32(hr_take_bytes(&job->in, size).bytes);
+    uint32_t value_size = (bits + 7) / 8;
+    uint32_t count = 0;
+    for (; count < HR_TEAM && in.at < in.size; count++) {
+        room->headers[count] = in.at;
+        uint32_t byte = in.bytes[in.at];
+        if (byte < 0x80) {
+            in.at += 1 + (byte % 2 != 0 ? byte / 2 * bits : value_size);
+        } else {
+            uint32_t header = (uint32_t)hr_next_varint(&in);
+            hr_skip_bytes(&in, header % 2 != 0 ? (uint64_t)(header / 2) * bits : value_size);
+        }
+    }
+    room->count = count;
+    room->next = in.at;
+}
+
+/* It has at most `most` values. The cursor is left at the bits of a packed one. */
+HR_INLINE struct run read_run(struct hr_page_cursor *in, uint32_t bits, uint32_t most)
+{
+    uint64_t header = hr_next_varint(in);
+    in->is_invalid |= header > UINT32_MAX;
+    uint64_t length = (header / 2) << (header % 2 != 0 ? 3 : 0);
+    struct run run = {0, length < most ? (uint32_t)length : most, in->at, (uint32_t)header % 2};
+    if (!run.is_packed) {
+        uint32_t size = (bits + 7) / 8;
+        uint32_t word = hr_load32(hr_take_bytes(in, size).bytes);
         run.source = size < 4 ? hr_low_bits(word, 8 * size) : word;
     }
     return run;
 }
 
-HR_INLINE void list_runs(struct hr_runs_room *room, struct hr_runs_job *job, struct open_run *run,
-                         uint32_t values)
+/*
+ * Each member reads a listed header, and `*values` passes them all. A last run may be padded or
+ * lack its padding, and anything may follow it.
+ */
+HR_INLINE bool read_runs(struct hr_runs_room *room, struct hr_runs_job job, uint32_t *values)
 {
-    uint32_t count = 0;
-    while (count < LISTED_RUNS && values < job->count) {
-        if (run->left == 0) {
-            *run = open_run(job, job->count - values);
-            if (!hr_cursor_is_sound(&job->in)) {
-                count = 0;
-                break;
-            }
-        }
-        uint32_t piece = hr_least(run->left, RUN_PIECE);
-        struct listed_run listed = {values, run->source, (uint16_t)piece, run->is_packed};
-        room->runs[count++] = listed;
-        run->source += run->is_packed ? RUN_PIECE / 8 * job->bits : 0;
-        run->left -= piece;
-        values += piece;
+    struct run run = {0, 0, 0, 0};
+    if (HR_MEMBER < room->count) {
+        job.in.at = room->headers[HR_MEMBER];
+        run = read_run(&job.in, job.bits, job.count);
     }
-    room->count = count;
-    room->values = values;
+    uint64_t total;
+    uint64_t first = *values + hr_team_sum(run.count, &total);
+    run.first = first < job.count ? (uint32_t)first : job.count;
+    run.count = hr_least(run.count, job.count - run.first);
+    hr_skip_bytes(&job.in, run.is_packed ? (((uint64_t)run.count * job.bits) + 7) / 8 : 0);
+    room->runs[HR_MEMBER] = run;
+    *values = *values + total < job.count ? *values + (uint32_t)total : job.count;
+    return !hr_team_any(first < job.count && !hr_cursor_is_sound(&job.in));
 }
 
 HR_INLINE void store_unpacked(void *out, uint32_t width, uint32_t index, uint32_t value)
@@ -91,26 +100,46 @@ HR_INLINE void store_unpacked(void *out, uint32_t width, uint32_t index, uint32_
     }
 }
 
-/* Returns the largest value that this member has seen. */
-HR_INLINE uint32_t expand_run(const struct hr_runs_job *job, struct listed_run run, void *out,
-                              uint32_t width)
+/* By `members`, of which this is number `own`. Returns the largest value that it has seen. */
+HR_INLINE uint32_t expand_run(const struct hr_runs_job *job, struct run run, uint32_t own,
+                              uint32_t members, void *out, uint32_t width)
 {
-    uint8_t *to = (uint8_t *)out + ((uint64_t)run.first * width);
     if (!run.is_packed) {
-        for (uint32_t i = HR_LANE; i < run.count; i += HR_LANES) {
+        uint8_t *to = (uint8_t *)out + ((uint64_t)run.first * width);
+        for (uint32_t i = own; i < run.count; i += members) {
             store_unpacked(to, width, i, run.source);
         }
         return run.count > 0 ? run.source : 0;
     }
-    const uint8_t *from = job->in.bytes + run.source;
     uint32_t bits = job->bits;
     uint32_t mask = (uint32_t)((1ULL << bits) - 1);
     uint32_t largest = 0;
-    HR_UNROLL_BY_4
-    for (uint32_t i = HR_LANE; i < run.count; i += HR_LANES) {
-        uint32_t value = hr_load_bits(from, i * bits) & mask;
-        largest = hr_most(largest, value);
-        store_unpacked(to, width, i, value);
+    for (uint32_t done = 0; done < run.count; done += RUN_PIECE) {
+        const uint8_t *from = job->in.bytes + run.source + ((uint64_t)done / 8 * bits);
+        uint8_t *to = (uint8_t *)out + ((uint64_t)(run.first + done) * width);
+        uint32_t count = hr_least(run.count - done, RUN_PIECE);
+        HR_UNROLL_BY_4
+        for (uint32_t i = own; i < count; i += members) {
+            uint32_t value = hr_load_bits(from, i * bits) & mask;
+            largest = hr_most(largest, value);
+            store_unpacked(to, width, i, value);
+        }
+    }
+    return largest;
+}
+
+HR_INLINE uint32_t expand_runs(const struct hr_runs_room *room, const struct hr_runs_job *job,
+                               uint32_t count, void *out, uint32_t width)
+{
+    bool has_long = HR_TEAM > 1 && hr_team_any(room->runs[HR_MEMBER].count > LONG_RUN);
+    uint32_t largest = 0;
+    for (uint32_t i = has_long ? 0 : HR_OWN_WARP; i < count; i += has_long ? 1 : HR_WARPS) {
+        struct run run = room->runs[i];
+        bool is_long = run.count > LONG_RUN;
+        if (is_long || i % HR_WARPS == HR_OWN_WARP) {
+            largest = hr_most(largest, expand_run(job, run, is_long ? HR_MEMBER : HR_LANE,
+                                                  is_long ? HR_TEAM : HR_LANES, out, width));
+        }
     }
     return largest;
 }
@@ -125,32 +154,29 @@ enum hr_runs_outcome {
 HR_INLINE enum hr_runs_outcome hr_expand_runs(struct hr_runs_room *room, struct hr_runs_job job,
                                               void *out, uint32_t width)
 {
-    struct open_run open = {0, 0, false};
-    bool is_past_limit = false;
-    for (uint32_t values = 0; values < job.count && !is_past_limit;) {
+    for (uint32_t values = 0; values < job.count;) {
         if (HR_MEMBER == 0) {
-            list_runs(room, &job, &open, values);
+            list_headers(room, job.in, job.bits);
         }
         hr_team_sync();
         uint32_t count = room->count;
-        uint32_t largest = 0;
-        values = room->values;
-        for (uint32_t i = HR_OWN_WARP; i < count; i += HR_WARPS) {
-            largest = hr_most(largest, expand_run(&job, room->runs[i], out, width));
-        }
-        is_past_limit = hr_team_any(largest >= job.limit);
-        if (count == 0) {
+        uint32_t next = room->next;
+        if (!read_runs(room, job, &values) || count == 0) {
             return HR_RUNS_INVALID;
         }
+        if (hr_team_any(expand_runs(room, &job, count, out, width) >= job.limit)) {
+            return HR_RUNS_PAST_LIMIT;
+        }
+        job.in.at = next;
     }
-    return is_past_limit ? HR_RUNS_PAST_LIMIT : HR_RUNS_SOUND;
+    return HR_RUNS_SOUND;
 }
 
 /* Whether one run gives every value as `value`. */
 HR_INLINE bool hr_is_one_run(struct hr_runs_job job, uint32_t value)
 {
-    struct open_run run = open_run(&job, job.count);
-    return hr_cursor_is_sound(&job.in) && !run.is_packed && run.left == job.count &&
+    struct run run = read_run(&job.in, job.bits, job.count);
+    return hr_cursor_is_sound(&job.in) && !run.is_packed && run.count == job.count &&
            run.source == value;
 }
 

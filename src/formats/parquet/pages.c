@@ -25,7 +25,6 @@ struct state {
     struct hr_page_walk *walks; /* one for each unit */
     struct hr_found_page *found;
     uint64_t found_address;
-    uint64_t scratch_size;
     struct hr_page_plan plan;
 };
 
@@ -125,7 +124,7 @@ static int check_walk(const struct hr_page_walk *walk)
     return 0;
 }
 
-/* Returns HR_ADVANCE_AGAIN if the pages must be found again. */
+/* Returns HR_ADVANCE_AGAIN if the pages must be found again, or their streams are surveyed. */
 static int measure_pages(struct hr_unit_batch *batch, struct state *state)
 {
     for (size_t i = 0; i < batch->count; i++) {
@@ -137,13 +136,31 @@ static int measure_pages(struct hr_unit_batch *batch, struct state *state)
         }
     }
     for (size_t i = 0; i < batch->count; i++) {
-        if (hr_page_plan_measure(batch->queue, unit_at(batch, i), pages_of(state, i),
-                                 state->walks[i].count, &state->scratch_size) < 0) {
+        if (hr_page_plan_measure(&state->plan, unit_at(batch, i), pages_of(state, i),
+                                 state->walks[i].count) < 0) {
             return blame(batch, unit_at(batch, i));
         }
     }
     batch->stage = PLANNED;
-    return 0;
+    bool is_queued = false;
+    int rc = 0;
+    for (unsigned codec = 0; rc == 0 && codec < HR_CODEC_COUNT; codec++) {
+        struct hr_array *streams = &state->plan.streams[codec].tasks;
+        rc = hr_queue_survey(batch->queue, codec, streams->items, streams->count, &is_queued);
+    }
+    return rc == 0 && is_queued ? HR_ADVANCE_AGAIN : rc;
+}
+
+static int reserve(struct hr_queue *queue, const struct hr_page_plan *plan)
+{
+    uint64_t size = plan->scratch_size;
+    for (unsigned codec = 0; codec < HR_CODEC_COUNT; codec++) {
+        const struct hr_coded *streams = plan->streams[codec].tasks.items;
+        for (size_t i = 0; i < plan->streams[codec].tasks.count; i++) {
+            size += hr_queue_decompress_size(queue, codec, &streams[i]);
+        }
+    }
+    return hr_queue_reserve(queue, size);
 }
 
 /* It may be done again, since the kernels set all that they have set before. */
@@ -162,7 +179,7 @@ static int decode_pages(struct hr_unit_batch *batch, const struct state *state)
 static int start_decoding(struct hr_unit_batch *batch, struct state *state)
 {
     struct hr_page_plan *plan = &state->plan;
-    int rc = hr_queue_reserve(batch->queue, state->scratch_size);
+    int rc = reserve(batch->queue, plan);
     for (size_t i = 0; rc == 0 && i < batch->count; i++) {
         rc = hr_page_plan_add(plan, batch, unit_at(batch, i), pages_of(state, i),
                               state->walks[i].count);

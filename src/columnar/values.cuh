@@ -1,0 +1,149 @@
+/* Places values of a fixed width, and converts them on the way. */
+#ifndef HR_COLUMNAR_VALUES_CUH
+#define HR_COLUMNAR_VALUES_CUH
+
+#include "columnar/tile.cuh"
+#include "headrace/table.h"
+
+struct __attribute__((aligned(16))) two_words {
+    uint64_t low;
+    uint64_t high;
+};
+
+/* The bits of the float that equals a half. */
+HR_INLINE uint32_t widen_half(uint32_t half)
+{
+    union {
+        float value;
+        uint32_t bits;
+    } subnormal = {(float)(half & 0x3FF) / (1 << 24)};
+    uint32_t exponent = half >> 10 & 0x1F;
+    uint32_t normal = (exponent == 0x1F ? 0xFF : exponent + 112) << 23 | (half & 0x3FF) << 13;
+    return (half & 0x8000) << 16 | (exponent == 0 ? subnormal.bits : normal);
+}
+
+HR_INLINE uint64_t widen_float(uint32_t bits, uint32_t width, uint32_t target_width)
+{
+    union {
+        uint32_t bits;
+        float value;
+    } narrow = {width == 2 ? widen_half(bits) : bits};
+    union {
+        double value;
+        uint64_t bits;
+    } wide = {narrow.value};
+    return target_width == sizeof(double) ? wide.bits : narrow.bits;
+}
+
+/* How values are converted. The usual ones are constants, so that each gets a loop of its own. */
+struct conversion {
+    uint32_t form;
+    uint32_t width; /* 0 if the source has bounds */
+    uint32_t target_width;
+    uint32_t factor;
+};
+
+HR_INLINE void store_value(const struct hr_source_view *source, struct conversion how,
+                           uint32_t rank, uint8_t *to)
+{
+    uint32_t index = hr_value_index(source, rank);
+    struct hr_span span = {(uint64_t)index * how.width, how.width};
+    span = how.width > 0 ? span : hr_span_at(source, index);
+    const uint8_t *bytes = source->values + span.start;
+    uint32_t size = (uint32_t)span.size;
+    if (how.form == HR_FORM_BYTES) {
+        for (uint32_t i = 0; i < size; i++) {
+            to[i] = bytes[i];
+        }
+    } else if (how.form == HR_FORM_FLOAT) {
+        store_word(to, how.target_width, widen_float(hr_load32(bytes), size, how.target_width));
+    } else if (how.form == HR_FORM_INT96) {
+        store_word(to, sizeof(uint64_t), (uint64_t)hr_int96_time(bytes, how.factor));
+    } else if (how.target_width <= sizeof(uint64_t)) {
+        store_word(to, how.target_width, hr_integer_word(how.form, bytes, size, 0) * how.factor);
+    } else {
+        for (uint32_t at = 0; at < how.target_width; at += sizeof(struct two_words)) {
+            struct two_words two = {hr_integer_word(how.form, bytes, size, at),
+                                    hr_integer_word(how.form, bytes, size, at + 8)};
+            *(struct two_words *)(void *)(to + at) = two;
+        }
+    }
+}
+
+HR_INLINE void store_null(const struct hr_segment *segment, struct conversion how, uint8_t *to)
+{
+    uint32_t width = how.target_width;
+    if (segment->target_kind == HR_COLUMN_FLOAT) {
+        store_word(to, width, width == 8 ? 0x7FF8ULL << 48 : width == 4 ? 0x7FC00000 : 0x7E00);
+        return;
+    }
+    uint32_t step = how.form == HR_FORM_BYTES ? 1 : hr_least(width, sizeof(uint64_t));
+    for (uint32_t at = 0; at < width; at += step) {
+        store_word(to + at, step, 0);
+    }
+}
+
+HR_INLINE void convert(const struct hr_source_view *source, const struct tile *tile,
+                       struct conversion how)
+{
+    uint64_t width = how.target_width;
+    uint8_t *to = tile_values(source, tile, width);
+    if (tile->is_full) {
+        HR_UNROLL_BY_4
+        for (uint32_t i = HR_MEMBER; i < tile->entries; i += HR_TEAM) {
+            store_value(source, how, tile->first_rank + i, to + (i * width));
+        }
+        return;
+    }
+    uint64_t counts = 0;
+    for (uint32_t round = tile->first; round < tile->end; round += HR_TEAM) {
+        struct slot slot = next_slot(source, tile, round, &counts);
+        if (slot.position.has_value) {
+            store_value(source, how, slot.rank, to + (slot.entry * width));
+        } else if (slot.position.is_entry) {
+            store_null(&source->segment, how, to + (slot.entry * width));
+        }
+    }
+}
+
+HR_INLINE bool convert_if(const struct hr_source_view *source, const struct tile *tile,
+                          struct conversion how, uint32_t form, uint32_t width,
+                          uint32_t target_width)
+{
+    struct conversion usual = {form, width, target_width, 1};
+    bool is_usual = how.form == form && how.width == width && how.target_width == target_width;
+    if (is_usual) {
+        convert(source, tile, usual);
+    }
+    return is_usual;
+}
+
+HR_INLINE void place_values(const struct hr_source_view *source, const struct tile *tile)
+{
+    const struct hr_segment *segment = &source->segment;
+    struct conversion how = {segment->form, segment->bounds != 0 ? 0 : segment->width,
+                             segment->target_width, segment->factor};
+    bool is_whole_words = how.width <= 32 && (how.width & (how.width - 1)) == 0;
+    if (how.form == HR_FORM_NONE) {
+        how.form = HR_FORM_BYTES;
+    } else if (how.form != HR_FORM_BIG_ENDIAN && how.width == how.target_width && is_whole_words &&
+               how.factor == 1) {
+        how.form = HR_FORM_SIGNED;
+    } else if (segment->target_kind == HR_COLUMN_FLOAT) {
+        how.form = HR_FORM_FLOAT;
+    }
+    if (how.factor == 1 && (convert_if(source, tile, how, HR_FORM_SIGNED, 4, 4) ||
+                            convert_if(source, tile, how, HR_FORM_SIGNED, 8, 8) ||
+                            convert_if(source, tile, how, HR_FORM_SIGNED, 8, 16))) {
+        return;
+    }
+    if (how.form == HR_FORM_BIG_ENDIAN && how.width > 0 && how.width < 8 &&
+        how.target_width == 16) {
+        struct conversion short_decimal = {HR_FORM_BIG_ENDIAN, 1 + ((how.width - 1) % 8), 16, 1};
+        convert(source, tile, short_decimal);
+    } else {
+        convert(source, tile, how);
+    }
+}
+
+#endif
