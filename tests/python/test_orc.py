@@ -35,6 +35,7 @@ COMPARISONS = {
 
 
 def random_file(seed, rows):
+    """With some seeds, pyarrow writes a null struct's grandchildren wrongly. None here is such."""
     random = Random(seed)
     kinds = [LEAVES[seed % len(LEAVES)], *(random_type(random) for _ in range(3))]
     content = written(random_table(random, random.choice(rows), kinds), **random_options(random))

@@ -156,14 +156,16 @@ def test_a_row_index_that_does_not_fit_is_passed_over(entries):
 
 @pytest.mark.parametrize("first", [(0,), None], ids=["whole", "without its first position"])
 def test_a_row_index_spares_the_strides_that_are_ruled_out(tmp_path, first):
-    column = Column(w.DOUBLE, {DATA: bytes(800_000) + struct.pack("<d", 1)})
-    bounds = [{1: 1, 3: dict.fromkeys([1, 2, 3], value)} for value in (0.0, 1.0)]
-    entries = [{1: first, 2: bounds[0]}, {1: (800_000,), 2: bounds[1]}]
+    column = Column(w.DOUBLE, {DATA: b"".join(struct.pack("<d", i) * 10_000 for i in range(10))})
+    entries = [
+        {1: (80_000 * i,) if i else first, 2: {1: 10_000, 3: dict.fromkeys([1, 2, 3], float(i))}}
+        for i in range(10)
+    ]
     column.streams[w.ROW_INDEX] = w.message({1: entries})
-    (tmp_path / "x.orc").write_bytes(w.write(w.table(column), 100_001, footer={8: 100_000}))
-    table = headrace.read_orc(tmp_path / "x.orc", "cpu", filters=[("x", ">", 0)])
-    assert pa.table(table).to_pydict() == {"x": [1.0]}
-    assert table.report.nbytes < 100_000
+    (tmp_path / "x.orc").write_bytes(w.write(w.table(column), 100_000, footer={8: 10_000}))
+    table = headrace.read_orc(tmp_path / "x.orc", "cpu", filters=[("x", "==", 4)])
+    assert pa.table(table).to_pydict() == {"x": [4.0] * 10_000}
+    assert table.report.nbytes < 200_000
 
 
 def matches(column, comparison, value, version=9, writer=0, zone="UTC"):
@@ -197,6 +199,15 @@ def test_bounds_count_from_the_version_that_mended_them(column, value, version):
     """They are false, so the row is lost just when they are believed."""
     assert matches(column, "==", value, version - 1)
     assert not matches(column, "==", value, version)
+
+
+def test_long_statistics_are_read_only_for_a_filter(tmp_path):
+    column = numbers(statistics={1: 3, 2: {1: 0, 2: 0}, 99: bytes(2 << 20)})
+    (tmp_path / "x.orc").write_bytes(w.write(w.table(column), 3))
+    whole = headrace.read_orc(tmp_path / "x.orc", "cpu")
+    assert whole.num_rows == 3
+    assert whole.report.nbytes < 100_000
+    assert headrace.read_orc(tmp_path / "x.orc", "cpu", filters=[("x", ">", 0)]).num_rows == 0
 
 
 def test_statistics_that_may_mislead_rule_nothing_out():

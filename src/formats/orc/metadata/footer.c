@@ -82,8 +82,10 @@ static int parse_stripes(struct hr_data_file *file, struct hr_proto message, uin
     }
     hr_uint128 density = most_rows_a_byte(footer);
     uint64_t next = 0;
-    for (struct hr_proto item; hr_proto_next(&message, FOOTER_STRIPES, &item);) {
-        size_t index = file->group_count++;
+    file->group_count = count;
+    struct hr_proto item;
+    for (size_t index = 0; index < count && hr_proto_next(&message, FOOTER_STRIPES, &item);
+         index++) {
         struct hr_orc_stripe *stripe = &footer->stripes[index];
         struct hr_proto_record record;
         if (!hr_proto_parse(item, &record) || !place_stripe(record.values, &next, end, stripe)) {

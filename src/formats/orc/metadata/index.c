@@ -151,7 +151,7 @@ static int keep_index(struct hr_orc_chunk *chunk, bool is_compressed, struct hr_
 {
     struct entry_form form = choose_form(chunk, is_compressed, index);
     size_t size = form.stream_count * strides * sizeof(struct hr_orc_position);
-    struct hr_orc_position *positions = malloc(size + index.size);
+    struct hr_orc_position *positions = malloc(size + index.size + 1);
     if (positions == NULL) {
         return hr_fail_no_memory();
     }

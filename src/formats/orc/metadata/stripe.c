@@ -71,14 +71,14 @@ static const char *parse_streams(const struct hr_orc_footer *footer,
         }
         struct hr_orc_chunk *chunk = &chunks[record.values[STREAM_COLUMN]];
         struct hr_orc_stream *stream = stream_of(chunk, record.values[STREAM_KIND]);
-        if (stream != NULL && size > 0) {
+        if (record.values[STREAM_KIND] == ROW_INDEX) {
+            chunk->index_offset = offset;
+            chunk->index_size = size;
+        } else if (stream != NULL && size > 0) {
             if (stream->size > 0) {
                 return "it names a stream twice";
             }
             *stream = (struct hr_orc_stream){.offset = offset, .size = size};
-        } else if (record.values[STREAM_KIND] == ROW_INDEX) {
-            chunk->index_offset = offset;
-            chunk->index_size = size;
         }
         offset += size;
     }

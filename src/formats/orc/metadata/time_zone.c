@@ -162,11 +162,11 @@ static int make_fixed(int32_t offset, struct hr_orc_time_zone *zone)
 
 static int32_t offset_at(const struct hr_orc_time_zone *zone, int64_t time)
 {
-    uint32_t i = zone->count - 1;
-    while (zone->times[i] > time) {
-        i--;
+    int32_t offset = 0;
+    for (uint32_t i = 0; i < zone->count && zone->times[i] <= time; i++) {
+        offset = zone->offsets[i];
     }
-    return zone->offsets[i];
+    return offset;
 }
 
 /* Takes the table over, unless it fails. */
