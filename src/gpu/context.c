@@ -116,7 +116,8 @@ int hr_context_of_device(int device, struct hr_context **context)
         return 0;
     }
     CUcontext handle;
-    int rc = HR_CUDA(cuDevicePrimaryCtxRetain, &handle, device);
+    int rc = hr_driver_start();
+    rc = rc < 0 ? rc : HR_CUDA(cuDevicePrimaryCtxRetain, &handle, device);
     if (rc == 0) {
         rc = hr_context_from_handle(handle, context);
     }
