@@ -110,7 +110,8 @@ static int queue_walks(struct hr_orc_blocks *blocks, struct hr_queue *queue)
     }
     size_t size = capacity * sizeof *blocks->blocks;
     free(blocks->blocks);
-    if ((blocks->blocks = calloc(1, size + 1)) == NULL) {
+    blocks->blocks = calloc(1, size + 1);
+    if (blocks->blocks == NULL) {
         return hr_fail_no_memory();
     }
     uint64_t list = 0;
@@ -140,7 +141,8 @@ static int start(struct hr_orc_blocks *blocks, struct hr_unit_batch *batch)
     if (rc < 0 || blocks->streams.count == 0) {
         return rc;
     }
-    if ((blocks->walks = calloc(blocks->streams.count, sizeof *blocks->walks)) == NULL) {
+    blocks->walks = calloc(blocks->streams.count, sizeof *blocks->walks);
+    if (blocks->walks == NULL) {
         return hr_fail_no_memory();
     }
     for (size_t i = 0; i < blocks->streams.count; i++) {
@@ -192,6 +194,7 @@ static int lay_out(struct stream *stream, struct hr_queue *queue, struct hr_code
     for (uint32_t i = 0; i < stream->walk->count; i++) {
         struct hr_orc_block block = stream->blocks[i];
         if (is_coded(block)) {
+            /* NOLINTNEXTLINE(clang-analyzer-security.ArrayBound): measure_stream counted them. */
             *(*next)++ =
                 (struct hr_coded){from, to, stored_size(block), block.room, .is_bound = true};
         }
@@ -242,7 +245,8 @@ static int decompress(struct hr_orc_blocks *blocks, struct hr_unit_batch *batch)
     if (rc != 0) {
         return rc;
     }
-    if ((blocks->coded = calloc(count + 1, sizeof *blocks->coded)) == NULL) {
+    blocks->coded = calloc(count + 1, sizeof *blocks->coded);
+    if (blocks->coded == NULL) {
         return hr_fail_no_memory();
     }
     blocks->stage = DECOMPRESSED;

@@ -41,10 +41,11 @@ static int take_stage(struct state *state, struct hr_unit_batch *batch)
 
 static int advance(struct hr_unit_batch *batch)
 {
-    if (batch->state == NULL && (batch->state = calloc(1, sizeof(struct state))) == NULL) {
+    struct state *state = batch->state != NULL ? batch->state : calloc(1, sizeof *state);
+    if (state == NULL) {
         return hr_fail_no_memory();
     }
-    struct state *state = batch->state;
+    batch->state = state;
     int rc = 0;
     while (rc == 0) {
         rc = take_stage(state, batch);

@@ -81,8 +81,8 @@ struct hr_orc_tree {
 };
 
 /*
- * Adds units that read only the strides of its rows, or all of a stripe that has no strides. They
- * do not refer to the tree, its nodes or their positions.
+ * Adds units that read little more than the strides of its rows, or all of a stripe that has no
+ * strides. They do not refer to the tree, its nodes or their positions.
  */
 int hr_orc_add_units(const struct hr_orc_tree *tree, struct hr_pipeline *pipeline);
 

@@ -180,7 +180,8 @@ static int queue_round(struct hr_orc_round *round, struct hr_unit_batch *batch)
 {
     size_t size = round->tasks.count * sizeof *round->outcomes;
     free(round->outcomes);
-    if ((round->outcomes = malloc(size + 1)) == NULL) {
+    round->outcomes = malloc(size + 1);
+    if (round->outcomes == NULL) {
         return hr_fail_no_memory();
     }
     uint64_t outcomes = 0;
