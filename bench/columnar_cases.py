@@ -49,14 +49,25 @@ CASES = {
 Job = Callable[[], Iterable[Any]]
 
 
-def time_job(job: Job, device: Device) -> tuple[float, int]:
+# The driver wipes freed GPU memory in the background, which would slow the next contestant's copies.
+_PAUSE_SECONDS = 0.1
+
+
+def time_job(job: Job, device: Device, pause: float = _PAUSE_SECONDS) -> tuple[float, int]:
     """The seconds until the device is idle, and the rows. The last table is freed afterwards."""
     device.wait()
+    time.sleep(pause if device.on_gpu else 0)
     start = time.perf_counter()
     tables = job()
     rows = sum(map(_count_rows, tables))
     device.wait()
     return time.perf_counter() - start, rows
+
+
+def time_second_job(job: Job, device: Device) -> tuple[float, int]:
+    """The same, just after an earlier table has been freed."""
+    time_job(job, device)
+    return time_job(job, device, 0)
 
 
 def _count_rows(table: Any) -> int:

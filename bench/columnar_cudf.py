@@ -116,11 +116,11 @@ def _joined(columns: list[Any]) -> Any:
 
 
 def check_values(case: Case, folder: Path, tables: list[headrace.Table]) -> None:
-    """cuDF reads a decimal into the narrowest type that holds it, so that is widened first."""
+    """cuDF reads decimals into narrower types, and ORC's dates as times, so those are cast."""
     sides = [plc.Table.from_arrow(table) for table in tables], list(read(case, folder))
     for at, name in enumerate(tables[0].column_names):
         ours, theirs = (_joined([table.columns()[at] for table in side]) for side in sides)
-        if plc.traits.is_fixed_point(ours.type()):
+        if plc.traits.is_fixed_point(ours.type()) or plc.traits.is_timestamp(ours.type()):
             theirs = plc.unary.cast(theirs, ours.type())
         if not plc.table_equality.tables_equal(plc.Table([ours]), plc.Table([theirs])):
             raise ValueError(f"{name} differs: {ours.type().id()!r}, {theirs.type().id()!r}")

@@ -14,7 +14,16 @@ from pathlib import Path
 from typing import Any
 
 import headrace
-from columnar_cases import CASES, Case, Job, bytes_alone, time_job, with_headrace, with_pyarrow
+from columnar_cases import (
+    CASES,
+    Case,
+    Job,
+    bytes_alone,
+    time_job,
+    time_second_job,
+    with_headrace,
+    with_pyarrow,
+)
 from measure import Results, interleave
 from program import Program
 from rig import Device
@@ -180,6 +189,9 @@ def run(name: str, folder: Path, device: str, on_host_too: bool, repeats: int) -
     ours = functools.partial(with_headrace, case, folder)
     pyarrow = functools.partial(with_pyarrow, case, folder)
     timers = timers_of({"Headrace": functools.partial(ours, device), "Bytes alone": read_bytes})
+    if machine.on_gpu:
+        again = functools.partial(ours, device)
+        timers["Headrace, just after a free"] = functools.partial(time_second_job, again, machine)
     if cudf and program:
         timers |= timers_of({TUNED: functools.partial(cudf.read, case, folder)})
         timers[DEFAULTS] = functools.partial(_ask, program, name)

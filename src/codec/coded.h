@@ -52,6 +52,7 @@ struct hr_coded {
      * the decoder finds no fault, it then puts the true size there. Not for HR_CODEC_PACKED.
      */
     bool is_bound;
+    bool is_urgent; /* a GPU should rather spend more work on it than more time */
 
     /* What a survey has found that it needs of a GPU's scratch memory. Without one they are 0. */
     uint16_t block_count;

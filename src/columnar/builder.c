@@ -10,11 +10,15 @@
 /* A GPU's buffer is moved at the end if it has more to spare than this, and than that growth. */
 #define MOST_WASTE HR_MIB
 
+/* A smaller column is allocated only once it is needed, and is never lent. */
+#define LARGE_COLUMN (16 * HR_MIB)
+
 struct column {
     uint64_t length;
     uint64_t null_count;
     uint64_t items;
     bool is_fitted;
+    bool is_lent;
 
     struct hr_block values;
     struct hr_block validity;
@@ -34,6 +38,8 @@ struct hr_builder {
     int device;
     bool may_widen;
     uint64_t expected_rows;
+    uint64_t allowed_rows;
+    uint32_t next_to_lend;
     uint64_t most_items;
     struct hr_schema schema;
     struct column columns[];
@@ -111,6 +117,9 @@ int hr_builder_claim(struct hr_builder *builder, uint32_t index, struct hr_segme
         }
         segment->nulls = 0;
     }
+    if (column->is_lent && column->length + segment->entries > builder->allowed_rows) {
+        return hr_fail_format("'%.100s' has more values than its row group has rows", field->name);
+    }
     segment->first_entry = column->length;
     segment->first_item = column->items;
     column->length += segment->entries;
@@ -132,6 +141,36 @@ static uint64_t values_size(struct hr_type type, uint64_t length)
 {
     return type.kind == HR_COLUMN_BOOL ? bitmap_size(length)
                                        : (length + hr_kind_has_offsets(type.kind)) * type.width;
+}
+
+void hr_builder_allow(struct hr_builder *builder, uint64_t rows)
+{
+    builder->allowed_rows = hr_min(rows, builder->expected_rows);
+}
+
+/* Offsets are not lent, since they move if they are widened. */
+int hr_builder_lend_next(struct hr_builder *builder, struct hr_loan *loan)
+{
+    uint64_t rows = builder->expected_rows;
+    *loan = (struct hr_loan){0};
+    while (builder->next_to_lend < builder->schema.count) {
+        struct hr_type type = builder->schema.fields[builder->next_to_lend].type;
+        struct column *column = &builder->columns[builder->next_to_lend++];
+        if (column->is_in_list || type.width == 0 || rows > HR_TIB / type.width ||
+            rows * type.width < LARGE_COLUMN) {
+            continue;
+        }
+        uint64_t size = values_size(type, rows) + HR_SLACK;
+        int rc = column->values.data == NULL
+                     ? hr_block_alloc(&column->values, builder->device, size)
+                     : 0;
+        column->is_lent = column->values.size >= size && !hr_kind_has_offsets(type.kind);
+        if (column->is_lent) {
+            *loan = (struct hr_loan){(uintptr_t)column->values.data, type.width, rows};
+        }
+        return rc == -ENOMEM ? 0 : rc;
+    }
+    return HR_END;
 }
 
 /* What `count` will have become by the last row. */

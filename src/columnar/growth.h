@@ -8,6 +8,16 @@
 #include "columnar/builder.h"
 #include "columnar/segment.h"
 #include "compute/queue.h"
+#include "compute/scratch.h"
+
+/*
+ * For a builder whose expected rows are exact: allocates its next large column, or returns HR_END.
+ * If that can serve as scratch memory, it fills `*loan`, and otherwise zeroes it.
+ */
+int hr_builder_lend_next(struct hr_builder *builder, struct hr_loan *loan);
+
+/* The rows of a lent column that may be claimed. More are damage. */
+void hr_builder_allow(struct hr_builder *builder, uint64_t rows);
 
 /* Counts a measured segment in, and sets its `first_entry` and `first_item`. */
 int hr_builder_claim(struct hr_builder *builder, uint32_t field, struct hr_segment *segment);

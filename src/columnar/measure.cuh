@@ -71,9 +71,13 @@ HR_INLINE uint64_t examine_values(const struct hr_source_view *source, uint32_t 
     }
     uint64_t size = 0;
     if (is_spans && !is_sparse) {
-        HR_UNROLL_BY_4
-        for (uint32_t rank = first + HR_MEMBER; rank < end; rank += HR_TEAM) {
-            size += hr_span_at(source, hr_value_index(source, rank)).size;
+        for (uint32_t i = HR_MEMBER; i < end - first; i += HR_AT_ONCE * HR_TEAM) {
+            struct hr_span spans[HR_AT_ONCE];
+            hr_value_spans(source, first, i, end - first, spans);
+            HR_UNROLL
+            for (uint32_t k = 0; k < HR_AT_ONCE; k++) {
+                size += i + (k * HR_TEAM) < end - first ? spans[k].size : 0;
+            }
         }
         first = end;
     }

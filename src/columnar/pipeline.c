@@ -2,6 +2,7 @@
 
 #include "base/resources.h"
 #include "base/thread.h"
+#include "columnar/growth.h"
 #include "columnar/tuning.h"
 #include "compute/device.h"
 #include "decode/reading.h"
@@ -46,6 +47,8 @@ struct hr_pipeline {
     size_t count;
     uint64_t size_so_far; /* of the batches that have started */
     uint64_t last_progress;
+    uint64_t rows;      /* that the units reach */
+    uint64_t next_loan; /* the time for it, or HR_NEVER */
 };
 
 /* In a child that on_progress forked, everything belongs to threads that do not exist. */
@@ -80,6 +83,7 @@ int hr_pipeline_begin(struct hr_call *call, const struct hr_pipeline_job *job,
     device->threads = is_small ? 1 : hr_settings_threads(&call->settings);
     hr_job_group_init(&device->jobs);
     pipeline->job = *job;
+    pipeline->next_loan = job->lender != NULL && job->device >= 0 ? 0 : HR_NEVER;
     pipeline->fork_generation = hr_fork_generation();
     pipeline->most_files =
         hr_min(hr_descriptor_limit() / HR_BATCH_DESCRIPTOR_SHARE, HR_MAX_BATCH_FILES);
@@ -88,6 +92,23 @@ int hr_pipeline_begin(struct hr_call *call, const struct hr_pipeline_job *job,
     hr_exit_guard_add(&pipeline->guard, &call->outcome, job->device >= 0);
     int rc = job->device >= 0 ? hr_context_of_device(job->device, &device->context) : 0;
     return rc < 0 ? rc : open_scratch(pipeline);
+}
+
+void hr_pipeline_reach(struct hr_pipeline *pipeline, uint64_t rows)
+{
+    pipeline->rows = rows;
+}
+
+/* CUDA queues no copy while it allocates, so the reads get a pause to catch up after each. */
+static int borrow(struct hr_pipeline *pipeline)
+{
+    struct hr_loan loan;
+    int rc = hr_builder_lend_next(pipeline->job.lender, &loan);
+    pipeline->next_loan = rc == HR_END ? HR_NEVER : hr_now() + HR_LOAN_INTERVAL;
+    if (rc == 0 && loan.address != 0) {
+        rc = hr_scratch_add_loan(&pipeline->device.scratch, loan);
+    }
+    return rc < 0 ? rc : 0;
 }
 
 static struct hr_unit *unit_at(const struct batch *batch, size_t index)
@@ -165,8 +186,11 @@ static int advance(struct batch *batch)
     return rc < 0 ? rc : 0;
 }
 
-static int place(struct batch *batch)
+static int place(const struct hr_pipeline *pipeline, struct batch *batch)
 {
+    if (pipeline->job.lender != NULL) {
+        hr_builder_allow(pipeline->job.lender, batch->queue.rows);
+    }
     const void *blamed = NULL;
     batch->queue.is_in_order = true;
     batch->phase = PLACING;
@@ -193,7 +217,7 @@ static int step(struct hr_pipeline *pipeline, struct batch *batch, bool has_turn
     case WAITING:
         return poll_queue(batch, batch->is_placed_next ? MEASURED : READY);
     case MEASURED:
-        return has_turn ? place(batch) : 0;
+        return has_turn ? place(pipeline, batch) : 0;
     case PLACING:
         return poll_queue(batch, DONE);
     default:
@@ -279,6 +303,10 @@ static int drive(struct hr_pipeline *pipeline, bool may_wait)
     bool has_moved = false;
     int rc = hr_call_check(pipeline->device.call);
     rc = rc < 0 ? rc : step_all(pipeline, &has_moved);
+    if (rc == 0 && may_wait && hr_now() >= pipeline->next_loan) {
+        rc = borrow(pipeline);
+        has_moved = true;
+    }
     if (has_moved || !may_wait) {
         pipeline->last_progress = hr_now();
     } else if (rc == 0) {
@@ -313,9 +341,10 @@ static int find_window(struct hr_pipeline *pipeline, struct batch *batch)
     int rc = 0;
     while (rc == 0) {
         if (may_start(pipeline, most_reads)) {
+            struct hr_scratch_request request = {batch->window_size + HR_SLACK, HR_SCRATCH_LOW,
+                                                 pipeline->count == 0, batch->queue.rows};
             rc = batch->window_size > 0
-                     ? hr_scratch_take(&pipeline->device.scratch, batch->window_size + HR_SLACK,
-                                       HR_SCRATCH_LOW, pipeline->count == 0, &batch->window)
+                     ? hr_scratch_take(&pipeline->device.scratch, request, &batch->window)
                      : 0;
             if (rc < 0 || batch->window_size == 0 || batch->window.size > 0) {
                 break;
@@ -385,6 +414,7 @@ static int start_filling(struct hr_pipeline *pipeline)
     pipeline->filling = NULL;
     pipeline->in_flight[pipeline->count++] = batch;
     pipeline->size_so_far += batch->size;
+    batch->queue.is_urgent = pipeline->job.size <= pipeline->size_so_far + HR_URGENT_SIZE;
     batch->shown.units = (struct hr_unit **)batch->units.items;
     batch->shown.count = batch->units.count;
     rc = fill_window(pipeline, batch);
@@ -414,16 +444,26 @@ static uint64_t wanted_size(const struct hr_pipeline *pipeline, const struct bat
                     : HR_UNIT_BATCH_SIZE;
 }
 
+/* What a batch may take, unless its only unit needs more. */
+static uint64_t share_of_memory(const struct hr_pipeline *pipeline)
+{
+    const struct hr_scratch *scratch = &pipeline->device.scratch;
+    uint64_t own = hr_max(scratch->size, 4 * HR_MIB);
+    if (pipeline->job.size + pipeline->job.scratch_size <= own / 2) {
+        return own / 2;
+    }
+    uint64_t room = hr_scratch_room(scratch, pipeline->rows, own / HR_UNIT_BATCH_SHARES);
+    return hr_clamp(room / HR_UNIT_BATCH_SHARES, own / HR_UNIT_BATCH_SHARES, own / 3);
+}
+
 static bool has_room(const struct hr_pipeline *pipeline, const struct batch *batch,
                      const struct hr_unit *unit, uint64_t size)
 {
     const struct hr_unit *last = unit_at(batch, batch->units.count - 1);
-    uint64_t memory = hr_max(pipeline->device.scratch.size, 4 * HR_MIB);
-    bool is_all = pipeline->job.size + pipeline->job.scratch_size <= memory / 2;
     return unit->kind == last->kind && batch->units.count < HR_MAX_BATCH_UNITS &&
            batch->size < wanted_size(pipeline, batch) &&
            batch->size + batch->scratch_size + size + unit->scratch_size <=
-               memory / (is_all ? 2 : HR_UNIT_BATCH_SHARES);
+               share_of_memory(pipeline);
 }
 
 /* The engine reads files with mirrors one after another, whereas batches run side by side. */
@@ -499,6 +539,7 @@ static int add_unit(struct hr_pipeline *pipeline, struct hr_unit *unit, uint64_t
     }
     *is_taken = hr_array_add_pointer(&batch->units, unit);
     batch->scratch_size += unit->scratch_size;
+    batch->queue.rows = pipeline->rows;
     rc = *is_taken ? add_ranges(batch, unit, handle) : hr_fail_no_memory();
     return rc == 0 && unit->kind->runs_in_turn ? start_filling(pipeline) : rc;
 }

@@ -57,10 +57,16 @@ struct hr_pipeline_job {
     uint64_t scratch_size; /* about the sum of the units' */
     uint64_t spared;       /* of the call's decode_memory, what the caller needs for itself */
     const char *path;      /* for traces */
+    /* NULL, or the only builder, if its expected rows are exact. It lends what it has yet to fill.
+     */
+    struct hr_builder *lender;
 };
 
 int hr_pipeline_begin(struct hr_call *call, const struct hr_pipeline_job *job,
                       struct hr_pipeline **pipeline);
+
+/* Says that the units from here on fill no field past so many of the lender's rows. */
+void hr_pipeline_reach(struct hr_pipeline *pipeline, uint64_t rows);
 
 /* Takes the unit over, also if it fails. It may wait for earlier ones. After a failure, finish. */
 int hr_pipeline_add(struct hr_pipeline *pipeline, struct hr_unit *unit);

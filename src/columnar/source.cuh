@@ -67,16 +67,38 @@ HR_INLINE struct hr_position hr_position_at(const struct hr_source_view *source,
     return position;
 }
 
+HR_INLINE uint32_t hr_index_at(const struct hr_source_view *source, uint32_t rank)
+{
+    uint32_t width = source->segment.index_width;
+    return hr_load32(source->indexes + ((uint64_t)rank * width)) & UINT32_MAX >> (32 - (8 * width));
+}
+
 /* Which of the source's values the entry of that rank takes. */
 HR_INLINE uint32_t hr_value_index(const struct hr_source_view *source, uint32_t rank)
 {
-    if (source->segment.indexes == 0) {
-        return (source->segment.flags & HR_SEGMENT_CONSTANT) != 0 ? 0 : rank;
+    return source->segment.indexes != 0                         ? hr_index_at(source, rank)
+           : (source->segment.flags & HR_SEGMENT_CONSTANT) != 0 ? 0
+                                                                : rank;
+}
+
+/* A member loads so many values before it uses any, so that the loads overlap. */
+#define HR_AT_ONCE (HR_TEAM > 1 ? 4 : 1)
+
+/* Those of the ranks `first + own`, then a team further on, and so on. Past `count`, the last. */
+HR_INLINE void hr_value_indexes(const struct hr_source_view *source, uint32_t first, uint32_t own,
+                                uint32_t count, uint32_t indexes[HR_AT_ONCE])
+{
+    uint32_t mask = (source->segment.flags & HR_SEGMENT_CONSTANT) != 0 ? 0 : UINT32_MAX;
+    HR_UNROLL
+    for (uint32_t k = 0; k < HR_AT_ONCE; k++) {
+        indexes[k] = (first + (k > 0 ? hr_least(own + (k * HR_TEAM), count - 1) : own)) & mask;
     }
-    const void *indexes = source->indexes;
-    return source->segment.index_width == 1   ? ((const uint8_t *)indexes)[rank]
-           : source->segment.index_width == 2 ? ((const uint16_t *)indexes)[rank]
-                                              : ((const uint32_t *)indexes)[rank];
+    if (source->segment.indexes != 0) {
+        HR_UNROLL
+        for (uint32_t k = 0; k < HR_AT_ONCE; k++) {
+            indexes[k] = hr_index_at(source, indexes[k]);
+        }
+    }
 }
 
 HR_INLINE uint64_t hr_bound_at(const struct hr_source_view *source, uint32_t index)
@@ -94,11 +116,42 @@ HR_INLINE struct hr_span hr_span_at(const struct hr_source_view *source, uint32_
     return span;
 }
 
+/* The spans of the ranks that hr_value_indexes takes. */
+HR_INLINE void hr_value_spans(const struct hr_source_view *source, uint32_t first, uint32_t own,
+                              uint32_t count, struct hr_span spans[HR_AT_ONCE])
+{
+    uint32_t indexes[HR_AT_ONCE];
+    hr_value_indexes(source, first, own, count, indexes);
+    const uint32_t *bounds = (const uint32_t *)(const void *)source->bounds;
+    uint32_t gap = source->segment.gap;
+    if ((source->segment.flags & HR_SEGMENT_WIDE_BOUNDS) == 0) {
+        HR_UNROLL
+        for (uint32_t k = 0; k < HR_AT_ONCE; k++) {
+            spans[k].start = bounds[indexes[k]] + gap;
+            spans[k].size = bounds[indexes[k] + 1] - spans[k].start;
+        }
+        return;
+    }
+    HR_UNROLL
+    for (uint32_t k = 0; k < HR_AT_ONCE; k++) {
+        spans[k] = hr_span_at(source, indexes[k]);
+    }
+}
+
 /* Where a value of any form but bits lies. */
 HR_INLINE struct hr_span hr_value_at(const struct hr_source_view *source, uint32_t index)
 {
     struct hr_span span = {(uint64_t)index * source->segment.width, source->segment.width};
     return source->segment.bounds != 0 ? hr_span_at(source, index) : span;
+}
+
+/* An integer of 1 to 8 bytes, extended to 8. */
+HR_INLINE uint64_t hr_first_word(uint32_t form, const uint8_t *bytes, uint32_t size)
+{
+    uint32_t unused = 64 - (8 * size);
+    uint64_t high =
+        form == HR_FORM_BIG_ENDIAN ? hr_swap64(hr_load64(bytes)) : hr_load64(bytes) << unused;
+    return form == HR_FORM_UNSIGNED ? high >> unused : (uint64_t)((int64_t)high >> unused);
 }
 
 /* The 64 bits from byte `at` on, of an integer of `size` bytes that is extended without end. */
@@ -109,12 +162,9 @@ HR_INLINE uint64_t hr_integer_word(uint32_t form, const uint8_t *bytes, uint32_t
                            bytes[form == HR_FORM_BIG_ENDIAN ? 0 : size - 1] >= 0x80;
         return is_negative ? UINT64_MAX : 0;
     }
-    uint32_t left = size - at;
-    uint32_t unused = left < 8 ? 64 - (8 * left) : 0;
-    uint64_t high = form == HR_FORM_BIG_ENDIAN
-                        ? hr_swap64(hr_load64(bytes + (left < 8 ? 0 : left - 8)))
-                        : (left <= 4 ? hr_load32(bytes + at) : hr_load64(bytes + at)) << unused;
-    return form == HR_FORM_UNSIGNED ? high >> unused : (uint64_t)((int64_t)high >> unused);
+    uint32_t count = hr_least(size - at, 8);
+    return hr_first_word(form, bytes + (form == HR_FORM_BIG_ENDIAN ? size - at - count : at),
+                         count);
 }
 
 /* Day 0 stands for no time, as in Arrow. */

@@ -87,11 +87,14 @@ HR_INLINE void list_spans(const struct hr_source_view *source, const struct tile
                           struct spans_room *room)
 {
     if (tile->is_full) {
-        HR_UNROLL_BY_4
-        for (uint32_t i = HR_MEMBER; i < tile->entries; i += HR_TEAM) {
-            struct hr_span span = hr_span_at(source, hr_value_index(source, tile->first_rank + i));
-            room->ends[i] = span.size;
-            room->shifts[i] = span.start;
+        for (uint32_t i = HR_MEMBER; i < tile->entries; i += HR_AT_ONCE * HR_TEAM) {
+            struct hr_span spans[HR_AT_ONCE];
+            hr_value_spans(source, tile->first_rank, i, tile->entries, spans);
+            HR_UNROLL
+            for (uint32_t k = 0; k < HR_AT_ONCE; k++) {
+                room->ends[i + (k * HR_TEAM)] = spans[k].size;
+                room->shifts[i + (k * HR_TEAM)] = spans[k].start;
+            }
         }
         return;
     }

@@ -21,6 +21,12 @@
 /* Batches that have no memory to decode in yet. More reads would only take it from them. */
 #define HR_UNIT_BATCHES_AHEAD 6
 
+/* Batches that have no more than this left to read after them are urgent. */
+#define HR_URGENT_SIZE (64 * HR_MIB)
+
+/* The pause after a large column is allocated. */
+#define HR_LOAN_INTERVAL (150 * HR_MICROSECOND)
+
 /* A smaller job is not worth waking a thread for. */
 #define HR_SMALL_JOB (256 * HR_KIB)
 

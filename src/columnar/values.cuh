@@ -35,7 +35,6 @@ HR_INLINE uint64_t widen_float(uint32_t bits, uint32_t width, uint32_t target_wi
     return target_width == sizeof(double) ? wide.bits : narrow.bits;
 }
 
-/* How values are converted. The usual ones are constants, so that each gets a loop of its own. */
 struct conversion {
     uint32_t form;
     uint32_t width; /* 0 if the source has bounds */
@@ -88,13 +87,6 @@ HR_INLINE void convert(const struct hr_source_view *source, const struct tile *t
 {
     uint64_t width = how.target_width;
     uint8_t *to = tile_values(source, tile, width);
-    if (tile->is_full) {
-        HR_UNROLL_BY_4
-        for (uint32_t i = HR_MEMBER; i < tile->entries; i += HR_TEAM) {
-            store_value(source, how, tile->first_rank + i, to + (i * width));
-        }
-        return;
-    }
     uint64_t counts = 0;
     for (uint32_t round = tile->first; round < tile->end; round += HR_TEAM) {
         struct slot slot = next_slot(source, tile, round, &counts);
@@ -106,16 +98,52 @@ HR_INLINE void convert(const struct hr_source_view *source, const struct tile *t
     }
 }
 
+/* For a full tile of integers that have up to 8 bytes and need no factor. */
+HR_INLINE void convert_words(const struct hr_source_view *source, const struct tile *tile,
+                             struct conversion how)
+{
+    uint64_t width = how.target_width;
+    uint8_t *to = tile_values(source, tile, width);
+    const uint8_t *from = source->values;
+    for (uint32_t i = HR_MEMBER; i < tile->entries; i += HR_AT_ONCE * HR_TEAM) {
+        uint32_t indexes[HR_AT_ONCE];
+        uint64_t words[HR_AT_ONCE];
+        hr_value_indexes(source, tile->first_rank, i, tile->entries, indexes);
+        HR_UNROLL
+        for (uint32_t k = 0; k < HR_AT_ONCE; k++) {
+            words[k] =
+                hr_first_word(how.form, from + ((uint64_t)indexes[k] * how.width), how.width);
+        }
+        HR_UNROLL
+        for (uint32_t k = 0; k < HR_AT_ONCE; k++) {
+            uint32_t entry = i + (k * HR_TEAM);
+            struct two_words two = {words[k], (uint64_t)((int64_t)words[k] >> 63)};
+            if (entry < tile->entries && width == sizeof two) {
+                *(struct two_words *)(void *)(to + (entry * width)) = two;
+            } else if (entry < tile->entries) {
+                store_word(to + (entry * width), how.target_width, words[k]);
+            }
+        }
+    }
+}
+
+/* With constants for its last three arguments, it is a loop of its own. A `width` of 0 takes any.
+ */
 HR_INLINE bool convert_if(const struct hr_source_view *source, const struct tile *tile,
                           struct conversion how, uint32_t form, uint32_t width,
                           uint32_t target_width)
 {
-    struct conversion usual = {form, width, target_width, 1};
-    bool is_usual = how.form == form && how.width == width && how.target_width == target_width;
-    if (is_usual) {
+    struct conversion usual = {form, width > 0 ? width : how.width, target_width, 1};
+    if (how.form != form || how.target_width != target_width || how.factor != 1 ||
+        how.width != usual.width || how.width == 0 || how.width > sizeof(uint64_t)) {
+        return false;
+    }
+    if (tile->is_full) {
+        convert_words(source, tile, usual);
+    } else {
         convert(source, tile, usual);
     }
-    return is_usual;
+    return true;
 }
 
 HR_INLINE void place_values(const struct hr_source_view *source, const struct tile *tile)
@@ -132,16 +160,10 @@ HR_INLINE void place_values(const struct hr_source_view *source, const struct ti
     } else if (segment->target_kind == HR_COLUMN_FLOAT) {
         how.form = HR_FORM_FLOAT;
     }
-    if (how.factor == 1 && (convert_if(source, tile, how, HR_FORM_SIGNED, 4, 4) ||
-                            convert_if(source, tile, how, HR_FORM_SIGNED, 8, 8) ||
-                            convert_if(source, tile, how, HR_FORM_SIGNED, 8, 16))) {
-        return;
-    }
-    if (how.form == HR_FORM_BIG_ENDIAN && how.width > 0 && how.width < 8 &&
-        how.target_width == 16) {
-        struct conversion short_decimal = {HR_FORM_BIG_ENDIAN, 1 + ((how.width - 1) % 8), 16, 1};
-        convert(source, tile, short_decimal);
-    } else {
+    if (!convert_if(source, tile, how, HR_FORM_SIGNED, 4, 4) &&
+        !convert_if(source, tile, how, HR_FORM_SIGNED, 8, 8) &&
+        !convert_if(source, tile, how, HR_FORM_SIGNED, 0, 16) &&
+        !convert_if(source, tile, how, HR_FORM_BIG_ENDIAN, 0, 16)) {
         convert(source, tile, how);
     }
 }

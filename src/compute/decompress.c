@@ -72,7 +72,9 @@ uint64_t hr_queue_decompress_size(const struct hr_queue *queue, hr_codec codec,
 {
     const struct hr_gpu_decoder *decoder = decoder_of(queue, codec);
     bool has_scratch = decoder != NULL && decoder->scratch_size != NULL;
-    return sizeof *stream + (has_scratch ? decoder->scratch_size(stream) : 0);
+    struct hr_coded queued = *stream;
+    queued.is_urgent = queue->is_urgent;
+    return sizeof queued + (has_scratch ? decoder->scratch_size(&queued) : 0);
 }
 
 struct launch {
@@ -163,6 +165,7 @@ int hr_queue_decompress(struct hr_queue *queue, hr_codec codec, struct hr_coded 
         bool is_on_gpu = has_kernels && suits_kernels(job.streams);
         for (size_t i = 0; i < job.count; i++) {
             job.streams[i].fault = is_on_gpu ? HR_FAULT_NONE : HR_FAULT_DECLINED;
+            job.streams[i].is_urgent = queue->is_urgent;
             tally->decoded_bytes += job.streams[i].decoded_size;
         }
         if (!is_on_gpu && hr_queue_is_on_gpu(queue) && job.streams->size > 0) {

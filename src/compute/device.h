@@ -28,6 +28,8 @@ struct hr_queue {
     bool is_in_order; /* its work follows that of earlier such queues; set it only when idle */
     bool may_reserve;
     bool must_reserve; /* nobody else will give memory back */
+    bool is_urgent;    /* little else is left to do, so its kernels should end soon at any cost */
+    uint64_t rows;     /* as in hr_scratch_request */
 
     bool has_reserved;
     bool was_late;

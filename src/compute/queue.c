@@ -34,7 +34,8 @@ static int take_region(struct hr_queue *queue, uint64_t size, bool must)
     if (region == NULL) {
         return hr_fail_no_memory();
     }
-    int rc = hr_scratch_take(&queue->device->scratch, size, HR_SCRATCH_HIGH, must, region);
+    struct hr_scratch_request request = {size, HR_SCRATCH_HIGH, must, queue->rows};
+    int rc = hr_scratch_take(&queue->device->scratch, request, region);
     if (region->size == 0) {
         queue->regions.count--;
         return rc < 0 ? rc : HR_NO_ROOM;

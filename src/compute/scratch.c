@@ -28,24 +28,71 @@ int hr_scratch_open(struct hr_scratch *scratch, struct hr_context *context, uint
     return 0;
 }
 
-/* Returns the index that a region at `*address` would have, or SIZE_MAX if there is no room. */
-static size_t find_hole(const struct hr_scratch *scratch, uint64_t size, enum hr_scratch_end end,
-                        uint64_t *address)
+int hr_scratch_add_loan(struct hr_scratch *scratch, struct hr_loan loan)
+{
+    struct hr_loan *added = hr_array_add(&scratch->loans, sizeof *added);
+    if (added == NULL) {
+        return hr_fail_no_memory();
+    }
+    *added = loan;
+    return 0;
+}
+
+/* Addresses from `low` up to `high`. */
+struct area {
+    uint64_t low;
+    uint64_t high;
+};
+
+static struct area lent_area(const struct hr_scratch *scratch, size_t index, uint64_t rows)
+{
+    const struct hr_loan *loan = (const struct hr_loan *)scratch->loans.items + index;
+    uint64_t high = hr_align_down(loan->address + (loan->rows * loan->width), GRAIN);
+    uint64_t low = hr_align_up(loan->address + (hr_min(rows, loan->rows) * loan->width), GRAIN);
+    return (struct area){hr_min(low, high), high};
+}
+
+uint64_t hr_scratch_room(const struct hr_scratch *scratch, uint64_t rows, uint64_t size)
+{
+    uint64_t room = scratch->size;
+    for (size_t i = 0; i < scratch->loans.count; i++) {
+        struct area area = lent_area(scratch, i, rows);
+        room += area.high - area.low >= 2 * size ? area.high - area.low : 0;
+    }
+    return room;
+}
+
+/* Sets the region's address, and returns its index among those taken. SIZE_MAX for no room. */
+static size_t find_hole(const struct hr_scratch *scratch, struct area area, enum hr_scratch_end end,
+                        struct hr_region *region)
 {
     const struct hr_region *taken = scratch->taken.items;
     size_t count = scratch->taken.count;
-    uint64_t start = hr_align_up((uintptr_t)scratch->workspace->memory, GRAIN);
-    for (size_t step = 0; step <= count; step++) {
+    for (size_t step = 0; step <= count && area.high - area.low >= region->size; step++) {
         size_t i = end == HR_SCRATCH_LOW ? step : count - step;
-        uint64_t low = i > 0 ? taken[i - 1].address + taken[i - 1].size : start;
-        uint64_t high = i < count ? taken[i].address : start + scratch->size;
-        high = end == HR_SCRATCH_LOW ? hr_min(high, start + (scratch->size / 2)) : high;
-        if (high >= low + size) {
-            *address = end == HR_SCRATCH_LOW ? low : high - size;
+        uint64_t low = hr_max(area.low, i > 0 ? taken[i - 1].address + taken[i - 1].size : 0);
+        uint64_t high = hr_min(area.high, i < count ? taken[i].address : UINT64_MAX);
+        if (high >= low + region->size) {
+            region->address = end == HR_SCRATCH_LOW ? low : high - region->size;
             return i;
         }
     }
     return SIZE_MAX;
+}
+
+static size_t find_room(const struct hr_scratch *scratch, struct hr_scratch_request request,
+                        struct hr_region *region)
+{
+    size_t index = SIZE_MAX;
+    if (scratch->size > 0) {
+        uint64_t start = hr_align_up((uintptr_t)scratch->workspace->memory, GRAIN);
+        uint64_t size = scratch->size / (request.end == HR_SCRATCH_LOW ? 2 : 1);
+        index = find_hole(scratch, (struct area){start, start + size}, request.end, region);
+    }
+    for (size_t i = 0; index == SIZE_MAX && i < scratch->loans.count; i++) {
+        index = find_hole(scratch, lent_area(scratch, i, request.rows), HR_SCRATCH_HIGH, region);
+    }
+    return index;
 }
 
 static int take_own(const struct hr_scratch *scratch, uint64_t size, struct hr_region *region)
@@ -61,15 +108,14 @@ static int take_own(const struct hr_scratch *scratch, uint64_t size, struct hr_r
     return rc;
 }
 
-int hr_scratch_take(struct hr_scratch *scratch, uint64_t size, enum hr_scratch_end end, bool must,
+int hr_scratch_take(struct hr_scratch *scratch, struct hr_scratch_request request,
                     struct hr_region *region)
 {
     *region = (struct hr_region){0};
-    struct hr_region found = {.size = hr_align_up(hr_max(size, 1), GRAIN)};
-    size_t index =
-        scratch->size > 0 ? find_hole(scratch, found.size, end, &found.address) : SIZE_MAX;
+    struct hr_region found = {.size = hr_align_up(hr_max(request.size, 1), GRAIN)};
+    size_t index = find_room(scratch, request, &found);
     if (index == SIZE_MAX) {
-        return must ? take_own(scratch, hr_max(size, 1), region) : 0;
+        return request.must ? take_own(scratch, hr_max(request.size, 1), region) : 0;
     }
     if (hr_array_add(&scratch->taken, sizeof found) == NULL) {
         return hr_fail_no_memory();
@@ -96,5 +142,6 @@ void hr_scratch_return(struct hr_scratch *scratch, struct hr_region *region)
 void hr_scratch_close(struct hr_scratch *scratch)
 {
     hr_workspace_return(scratch->workspace);
+    free(scratch->loans.items);
     free(scratch->taken.items);
 }

@@ -9,7 +9,15 @@ struct hr_scratch {
     struct hr_context *context;     /* NULL on the host */
     struct hr_workspace *workspace; /* NULL if the device had no room for it */
     uint64_t size;
+    struct hr_array loans;
     struct hr_array taken; /* of struct hr_region, by address */
+};
+
+/* A column that is filled from its start. What lies past its rows so far can serve as scratch. */
+struct hr_loan {
+    uint64_t address;
+    uint64_t width;
+    uint64_t rows;
 };
 
 /* Zeroed, it is empty. It starts at a multiple of 256 bytes. */
@@ -29,9 +37,20 @@ enum hr_scratch_end {
 int hr_scratch_open(struct hr_scratch *scratch, struct hr_context *context, uint64_t size,
                     uint64_t most);
 
-/* If there is no room, it allocates more if it `must`, and otherwise leaves the region empty. */
-int hr_scratch_take(struct hr_scratch *scratch, uint64_t size, enum hr_scratch_end end, bool must,
+int hr_scratch_add_loan(struct hr_scratch *scratch, struct hr_loan loan);
+
+struct hr_scratch_request {
+    uint64_t size;
+    enum hr_scratch_end end;
+    bool must;     /* if there is no room, allocate more rather than leave the region empty */
+    uint64_t rows; /* no loan is filled past these while the region is in use */
+};
+
+int hr_scratch_take(struct hr_scratch *scratch, struct hr_scratch_request request,
                     struct hr_region *region);
+
+/* Its size, and that of the loans past those rows that have room for two such regions. */
+uint64_t hr_scratch_room(const struct hr_scratch *scratch, uint64_t rows, uint64_t size);
 
 /* Nothing may be using it. */
 void hr_scratch_return(struct hr_scratch *scratch, struct hr_region *region);

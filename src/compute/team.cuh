@@ -98,6 +98,14 @@ HR_INLINE void *hr_find_task(struct hr_task_job job, uint32_t size, uint32_t *pa
 #define HR_UNROLL_BY_4
 #endif
 
+/* For a thread that reads on alone. The address need not be valid. The host sees to it by itself.
+ */
+#ifdef __CUDACC__
+#define hr_prefetch(address) asm volatile("prefetch.global.L1 [%0];" : : "l"(address))
+#else
+#define hr_prefetch(address) ((void)0)
+#endif
+
 /* Little-endian numbers at any address. They may read the aligned words around them. */
 #ifdef __CUDACC__
 HR_INLINE uint32_t hr_load32(const uint8_t *bytes)

@@ -203,9 +203,13 @@ static int run_pipeline(struct decoding *decoding)
 {
     char path[256];
     hr_redact(decoding->portions->file->data.origin->name, path, sizeof path);
-    struct hr_pipeline_job job = {decoding->dataset->device, hr_whole_size(decoding->cost.stored),
-                                  hr_whole_size(decoding->cost.scratch), spared_size(decoding),
-                                  path};
+    struct hr_pipeline_job job = {
+        decoding->dataset->device,
+        hr_whole_size(decoding->cost.stored),
+        hr_whole_size(decoding->cost.scratch),
+        spared_size(decoding),
+        path,
+        decoding->window == NULL && is_credible(decoding) ? decoding->result : NULL};
     int rc = hr_pipeline_begin(decoding->call, &job, &decoding->pipeline);
     rc = rc < 0 ? rc : add_runs(decoding);
     return hr_pipeline_finish(decoding->pipeline, rc, &decoding->dataset->files.blamed);

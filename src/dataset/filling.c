@@ -159,8 +159,11 @@ static int add_slice(const struct progress *progress, size_t at, bool *has_more)
 static int add_all(const struct progress *progress, const struct hr_data_file **blamed)
 {
     const struct hr_filling *filling = progress->filling;
+    uint64_t rows = 0;
     int rc = 0;
     for (size_t i = 0; rc == 0 && i < filling->count; i++) {
+        rows += filling->portions[i].rows.count;
+        hr_pipeline_reach(progress->pipeline, rows);
         for (bool has_more = true; rc == 0 && has_more;) {
             rc = add_slice(progress, i, &has_more);
         }

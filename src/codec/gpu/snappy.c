@@ -4,6 +4,7 @@
 
 /* Pieces cost half as much again, so a stream is cut only if one block would take too long. */
 #define LONG_STREAM (2 * HR_MIB)
+#define LONG_URGENT_STREAM (256 * HR_KIB)
 
 HR_EMBED_KERNELS(snappy_image);
 
@@ -26,14 +27,15 @@ static const struct hr_module module = {snappy_image,
                                          [DECODE_PIECES] = "hr_decode_snappy_pieces"}};
 
 /* 0 for a stream that is decoded whole. */
-static uint32_t count_windows(uint32_t size, uint32_t decoded_size)
+static uint32_t count_windows(const struct hr_coded *stream)
 {
-    return decoded_size >= LONG_STREAM ? (uint32_t)hr_divide_up(size, HR_TOKEN_WINDOW) : 0;
+    bool is_long = stream->decoded_size >= (stream->is_urgent ? LONG_URGENT_STREAM : LONG_STREAM);
+    return is_long ? (uint32_t)hr_divide_up(stream->size, HR_TOKEN_WINDOW) : 0;
 }
 
 static uint64_t scratch_size(const struct hr_coded *stream)
 {
-    return count_windows(stream->size, stream->decoded_size) * sizeof(struct hr_snappy_window);
+    return count_windows(stream) * sizeof(struct hr_snappy_window);
 }
 
 static int launch_long(const struct hr_kernels *kernels, const struct hr_snappy_job *job,
@@ -59,7 +61,7 @@ static int launch(const struct hr_kernels *kernels, const struct hr_coded_batch 
     int rc = 0;
     for (uint32_t i = 0; rc == 0 && i < batch->count; i++) {
         const struct hr_coded *coded = &batch->streams[i];
-        uint32_t windows = count_windows(coded->size, coded->decoded_size);
+        uint32_t windows = count_windows(coded);
         if (windows > 0) {
             job.streams[job.count] = i;
             job.window_sums[job.count + 1] = job.window_sums[job.count] + windows;

@@ -4,6 +4,8 @@
 
 #include "compute/team.cuh"
 
+#define HR_READ_AHEAD 192
+
 /* Past the end it reads zeros, and `at` stays one more than `size`, which is below 4 GiB. */
 struct hr_page_cursor {
     const uint8_t *bytes;

@@ -42,6 +42,7 @@ HR_INLINE void list_headers(struct hr_runs_room *room, struct hr_page_cursor in,
     for (; count < HR_TEAM && in.at < in.size; count++) {
         room->headers[count] = in.at;
         uint32_t byte = in.bytes[in.at];
+        hr_prefetch(in.bytes + in.at + HR_READ_AHEAD);
         if (byte < 0x80) {
             in.at += 1 + (byte % 2 != 0 ? byte / 2 * bits : value_size);
         } else {

@@ -37,6 +37,7 @@ HR_INLINE struct chain follow_chain(struct hr_page_cursor page, uint32_t start, 
 {
     struct chain chain = {start, start, 0};
     while (chain.end < limit && chain.count < most) {
+        hr_prefetch(page.bytes + chain.end + HR_READ_AHEAD);
         chain.end = after_string(page, chain.end);
         if (chain.end != NO_CHAIN && ends != (uint32_t *)0) {
             ends[chain.count] = chain.end;
