@@ -58,6 +58,16 @@ unsigned hr_reads_in_flight(const struct hr_call *call, hr_file *file)
     return is_streamed ? 1 : HR_READS_IN_FLIGHT;
 }
 
+unsigned hr_short_reads_in_flight(const struct hr_call *call, hr_file *file, uint64_t size)
+{
+    unsigned usual = hr_reads_in_flight(call, file);
+    if (file->mirrors == NULL || hr_restarts_each_read(file)) {
+        return usual;
+    }
+    uint64_t most = hr_min(hr_connection_limit(&call->settings) / 2, HR_MAX_READS_IN_FLIGHT);
+    return (unsigned)hr_max(usual, hr_min(usual * HR_GPU_BATCH_SIZE / hr_max(size, 1), most));
+}
+
 /* With a worker on every core, the caller would wake milliseconds late and let the link run dry. */
 static uint64_t threads_beside_caller(const struct hr_settings *settings)
 {
@@ -73,7 +83,8 @@ void hr_window_begin_read(struct hr_call *step, struct hr_call *call,
     struct hr_settings *settings = &step->settings;
     hr_call_begin_step(step, call, false);
     if (sharers > 1) {
-        uint64_t connections = hr_connection_limit(settings) / sharers;
+        uint64_t connections =
+            hr_connection_limit(settings) / hr_min(sharers, HR_MIRROR_READS_IN_FLIGHT);
         settings->threads = hr_divide_up(hr_settings_threads(settings), sharers);
         settings->remote_connections = hr_max(connections, 1);
     } else if (extents->memory.kind == HR_MEMORY_GPU && extents->sources->file->mirrors == NULL) {

@@ -30,6 +30,10 @@ bool hr_restarts_each_read(const hr_file *file);
 
 unsigned hr_reads_in_flight(const struct hr_call *call, hr_file *file);
 
+/* A server is slow to answer even a short read, so more of those run side by side. */
+#define HR_MAX_READS_IN_FLIGHT 64
+unsigned hr_short_reads_in_flight(const struct hr_call *call, hr_file *file, uint64_t size);
+
 /* Begins the step of a read that is one of `sharers`, which divide the connections. */
 void hr_window_begin_read(struct hr_call *step, struct hr_call *call,
                           const struct hr_extents *extents, unsigned sharers);

@@ -138,13 +138,22 @@ static bool review(struct fetch *fetch, uint64_t now)
     return true;
 }
 
+/* A step may have only a share of the connections, but a client counts the whole process's. */
+static const struct hr_settings *outermost_settings(const struct hr_call *call)
+{
+    while (call->parent != NULL) {
+        call = call->parent;
+    }
+    return &call->settings;
+}
+
 static int start_fetch(struct hr_connection_group *group, const struct hr_claim *claim)
 {
     struct hr_transfer *transfer = group->dispatch->transfer;
     struct hr_object *object = group->dispatch->mirrors->items[claim->mirror].object;
     const struct hr_chunk *last = &transfer->plan.chunks[claim->end - 1];
     if (group->client == NULL) {
-        int rc = hr_client_take(object, &transfer->call->settings, &group->client);
+        int rc = hr_client_take(object, outermost_settings(transfer->call), &group->client);
         if (rc != 0) {
             return rc;
         }
