@@ -16,6 +16,11 @@ enum phase {
     DONE
 };
 
+struct source {
+    hr_file *handle;
+    const struct hr_data_file *file;
+};
+
 struct batch {
     struct hr_unit_batch shown;
     struct hr_array units;
@@ -25,7 +30,7 @@ struct batch {
     uint64_t size;
     uint64_t scratch_size;
 
-    struct hr_array handles; /* of the files that it reads */
+    struct hr_array handles; /* of struct source, for the files that it reads */
     struct hr_extents extents;
     struct hr_background_step read;
     bool is_reading;
@@ -37,19 +42,22 @@ struct hr_pipeline {
     struct hr_compute_device device;
     struct hr_pipeline_job job;
     unsigned fork_generation;
-    struct hr_exit_guard guard;
     bool may_spin;
-    size_t most_files; /* of a batch */
-    const struct hr_data_file *blamed;
+    size_t file_share; /* of the descriptors, for one batch */
+    bool has_failed;
+    const struct hr_data_file *blamed; /* for that; NULL if it is no one file's fault */
 
     struct batch *filling; /* or NULL */
-    struct batch *in_flight[HR_UNIT_BATCHES_IN_FLIGHT];
+    struct batch *in_flight[HR_UNIT_BATCHES_IN_FLIGHT + HR_MAX_READS_IN_FLIGHT];
     size_t count;
     uint64_t size_so_far; /* of the batches that have started */
     uint64_t last_progress;
     uint64_t rows;      /* that the units reach */
     uint64_t next_loan; /* the time for it, or HR_NEVER */
 };
+
+/* By the batches of all calls. Past their share of the descriptors, a batch reads only one. */
+static atomic_size_t held_files;
 
 /* In a child that on_progress forked, everything belongs to threads that do not exist. */
 static bool is_stranded(const struct hr_pipeline *pipeline)
@@ -85,11 +93,9 @@ int hr_pipeline_begin(struct hr_call *call, const struct hr_pipeline_job *job,
     pipeline->job = *job;
     pipeline->next_loan = job->lender != NULL && job->device >= 0 ? 0 : HR_NEVER;
     pipeline->fork_generation = hr_fork_generation();
-    pipeline->most_files =
-        hr_min(hr_descriptor_limit() / HR_BATCH_DESCRIPTOR_SHARE, HR_MAX_BATCH_FILES);
+    pipeline->file_share = hr_descriptor_limit() / HR_BATCH_DESCRIPTOR_SHARE;
     pipeline->may_spin =
         call->settings.prefer != HR_PREFER_LOW_CPU && hr_usable_cores() > HR_SPARED_CORES;
-    hr_exit_guard_add(&pipeline->guard, &call->outcome, job->device >= 0);
     int rc = job->device >= 0 ? hr_context_of_device(job->device, &device->context) : 0;
     return rc < 0 ? rc : open_scratch(pipeline);
 }
@@ -118,13 +124,14 @@ static struct hr_unit *unit_at(const struct batch *batch, size_t index)
 
 static hr_file *handle_at(const struct batch *batch, size_t index)
 {
-    return ((hr_file **)batch->handles.items)[index];
+    return ((struct source *)batch->handles.items)[index].handle;
 }
 
 static void close_handles(struct batch *batch)
 {
     for (; batch->handles.count > 0; batch->handles.count--) {
         hr_close(handle_at(batch, batch->handles.count - 1));
+        held_files--;
     }
 }
 
@@ -146,22 +153,31 @@ static void free_batch(struct hr_pipeline *pipeline, struct batch *batch)
     free(batch);
 }
 
-static int blame_read(struct hr_pipeline *pipeline, const struct batch *batch, int rc)
+static int blame(struct hr_pipeline *pipeline, const struct hr_data_file *file, int rc)
 {
-    for (size_t i = 0, handle = 0; i < batch->units.count && handle < batch->handles.count; i++) {
-        const struct hr_unit *unit = unit_at(batch, i);
-        if (unit->range_count > 0 && (handle == 0 || unit->file != pipeline->blamed)) {
-            pipeline->blamed = unit->file;
-            if (handle_at(batch, handle++) == batch->extents.failed) {
-                return rc;
-            }
-        }
-    }
-    pipeline->blamed = batch->handles.count == 1 ? pipeline->blamed : NULL;
+    pipeline->has_failed = true;
+    pipeline->blamed = file;
     return rc;
 }
 
-static int end_read(struct hr_pipeline *pipeline, struct batch *batch)
+/* Blames the file that is known to be at fault, or the batch's only one, or none. */
+static int blame_batch(struct hr_pipeline *pipeline, const struct batch *batch, int rc)
+{
+    if (batch->shown.blamed != NULL) {
+        return blame(pipeline, batch->shown.blamed->file, rc);
+    }
+    const struct source *sources = batch->handles.items;
+    for (size_t i = 0; i < batch->handles.count; i++) {
+        if (sources[i].handle == batch->extents.failed) {
+            return blame(pipeline, sources[i].file, rc);
+        }
+    }
+    const struct hr_data_file *first = unit_at(batch, 0)->file;
+    return blame(pipeline, unit_at(batch, batch->units.count - 1)->file == first ? first : NULL,
+                 rc);
+}
+
+static int end_read(struct batch *batch)
 {
     if (!hr_latch_is_open(&batch->read.has_ended)) {
         return 0;
@@ -169,7 +185,7 @@ static int end_read(struct hr_pipeline *pipeline, struct batch *batch)
     batch->is_reading = false;
     int rc = hr_step_collect(&batch->read);
     if (rc < 0) {
-        return blame_read(pipeline, batch, rc);
+        return rc;
     }
     close_handles(batch);
     batch->phase = READY;
@@ -211,7 +227,7 @@ static int step(struct hr_pipeline *pipeline, struct batch *batch, bool has_turn
 {
     switch (batch->phase) {
     case READING:
-        return end_read(pipeline, batch);
+        return end_read(batch);
     case READY:
         return has_turn || !batch->queue.is_in_order ? advance(batch) : 0;
     case WAITING:
@@ -243,7 +259,8 @@ static int step_all(struct hr_pipeline *pipeline, bool *has_moved)
 {
     bool has_turn = true;
     bool may_reserve = true;
-    size_t count = pipeline->device.context != NULL ? pipeline->count : hr_min(pipeline->count, 1);
+    size_t count =
+        hr_min(pipeline->count, pipeline->device.context != NULL ? HR_UNIT_BATCHES_IN_FLIGHT : 1);
     for (size_t i = 0; i < count; i++) {
         struct batch *batch = pipeline->in_flight[i];
         batch->queue.may_reserve = may_reserve;
@@ -252,9 +269,7 @@ static int step_all(struct hr_pipeline *pipeline, bool *has_moved)
             before = batch->phase;
             int rc = step(pipeline, batch, has_turn);
             if (rc < 0) {
-                const struct hr_unit *unit = batch->shown.blamed;
-                pipeline->blamed = unit != NULL ? unit->file : pipeline->blamed;
-                return rc;
+                return blame_batch(pipeline, batch, rc);
             }
             *has_moved |= batch->phase != before;
         }
@@ -318,8 +333,10 @@ static int drive(struct hr_pipeline *pipeline, bool may_wait)
 /* How many such batches may be read at once. */
 static unsigned reads_for(const struct hr_pipeline *pipeline, const struct batch *batch)
 {
-    return batch->handles.count > 0 ? hr_reads_in_flight(pipeline->device.call, handle_at(batch, 0))
-                                    : HR_UNIT_BATCHES_IN_FLIGHT;
+    if (batch->handles.count == 0) {
+        return batch->window_size > 0 ? HR_UNIT_BATCHES_AHEAD : HR_MAX_READS_IN_FLIGHT;
+    }
+    return hr_short_reads_in_flight(pipeline->device.call, handle_at(batch, 0), batch->size);
 }
 
 static bool may_start(const struct hr_pipeline *pipeline, unsigned most_reads)
@@ -331,8 +348,8 @@ static bool may_start(const struct hr_pipeline *pipeline, unsigned most_reads)
         reads += batch->is_reading && !hr_latch_is_open(&batch->read.has_ended);
         ahead += batch->window_size > 0 && !batch->queue.has_reserved && batch->phase < MEASURED;
     }
-    return pipeline->count < HR_UNIT_BATCHES_IN_FLIGHT && reads < most_reads &&
-           ahead < HR_UNIT_BATCHES_AHEAD;
+    return pipeline->count < hr_max(HR_UNIT_BATCHES_IN_FLIGHT, most_reads) && reads < most_reads &&
+           ahead < hr_max(HR_UNIT_BATCHES_AHEAD, most_reads);
 }
 
 static int find_window(struct hr_pipeline *pipeline, struct batch *batch)
@@ -388,7 +405,7 @@ static int start_read(struct hr_pipeline *pipeline, struct batch *batch)
     if (pipeline->job.size <= batch->size || hr_pool_start() < 0) {
         int rc = hr_step_move(device->call, extents);
         if (rc < 0) {
-            return blame_read(pipeline, batch, rc);
+            return blame_batch(pipeline, batch, rc);
         }
         close_handles(batch);
         return 0;
@@ -475,8 +492,9 @@ static bool can_read_too(const struct hr_pipeline *pipeline, const struct batch 
         return count == 0 && (handle == NULL || batch->size == 0);
     }
     const hr_file *last = handle_at(batch, count - 1);
-    return handle == last ||
-           (count < pipeline->most_files && handle->mirrors == NULL && last->mirrors == NULL);
+    bool has_descriptor = count < hr_min(pipeline->file_share, HR_MAX_BATCH_FILES) &&
+                          held_files / HR_UNIT_BATCHES_AHEAD < pipeline->file_share;
+    return handle == last || (has_descriptor && handle->mirrors == NULL && last->mirrors == NULL);
 }
 
 static int measure(const struct hr_unit *unit, uint64_t *size)
@@ -496,10 +514,12 @@ static int add_ranges(struct batch *batch, struct hr_unit *unit, hr_file *handle
 {
     size_t count = batch->handles.count;
     if (handle != NULL && (count == 0 || handle_at(batch, count - 1) != handle)) {
-        if (!hr_array_add_pointer(&batch->handles, handle)) {
+        struct source *source = hr_array_add(&batch->handles, sizeof *source);
+        if (source == NULL) {
             return hr_fail_no_memory();
         }
-        hr_file_retain(handle);
+        *source = (struct source){hr_file_retain(handle), unit->file};
+        held_files++;
     }
     int rc = 0;
     for (size_t i = 0; rc == 0 && i < unit->range_count; i++) {
@@ -567,11 +587,8 @@ int hr_pipeline_add(struct hr_pipeline *pipeline, struct hr_unit *unit)
     if (rc == 0 && unit->range_count > 0) {
         rc = find_handle(pipeline, unit, &handle);
     }
-    if (rc < 0) {
-        pipeline->blamed = unit->file;
-    } else {
-        rc = add_unit(pipeline, unit, size, handle, &is_taken);
-    }
+    rc = rc < 0 ? blame(pipeline, unit->file, rc)
+                : add_unit(pipeline, unit, size, handle, &is_taken);
     if (!is_taken) {
         free(unit);
     }
@@ -588,7 +605,7 @@ int hr_pipeline_finish(struct hr_pipeline *pipeline, int rc, const struct hr_dat
     while (rc == 0 && pipeline->count > 0) {
         rc = drive(pipeline, true);
     }
-    if (rc < 0 && blamed != NULL && pipeline->blamed != NULL) {
+    if (rc < 0 && blamed != NULL && pipeline->has_failed) {
         *blamed = pipeline->blamed;
     }
     if (is_stranded(pipeline)) {
@@ -608,7 +625,6 @@ int hr_pipeline_finish(struct hr_pipeline *pipeline, int rc, const struct hr_dat
         free_batch(pipeline, pipeline->filling);
     }
     hr_scratch_close(&pipeline->device.scratch);
-    hr_exit_guard_remove(&pipeline->guard);
     free(pipeline);
     return rc < 0 ? hr_error_restore(&error) : 0;
 }

@@ -62,6 +62,7 @@ struct hr_pipeline_job {
     struct hr_builder *lender;
 };
 
+/* The caller has an exit guard for the call. */
 int hr_pipeline_begin(struct hr_call *call, const struct hr_pipeline_job *job,
                       struct hr_pipeline **pipeline);
 
@@ -80,7 +81,8 @@ int hr_pipeline_add_constant(struct hr_pipeline *pipeline, struct hr_builder *bu
 
 /*
  * Does the rest unless `rc` is an error, waits until nothing touches the builders, and frees the
- * pipeline, which may be NULL. Returns the first error, and sets `*blamed` if it knows the file.
+ * pipeline, which may be NULL. Returns the first error, and sets `*blamed` if a unit has failed: to
+ * its file, or to NULL if it is no one file's fault.
  */
 int hr_pipeline_finish(struct hr_pipeline *pipeline, int rc, const struct hr_data_file **blamed);
 

@@ -6,6 +6,7 @@
 
 #include <math.h>
 
+#include "base/thread.h"
 #include "dataset/filling.h"
 #include "headrace/remote.h"
 
@@ -20,6 +21,9 @@
  */
 #define CREDIBLE_SIZE (64.0 * HR_MIB)
 #define CREDIBLE_RATIO 256
+
+/* The decode_memory of a second try, once a GPU has run out. */
+#define FRUGAL_MEMORY (32 * HR_MIB)
 
 struct decoding {
     struct hr_dataset *dataset;
@@ -224,6 +228,33 @@ int hr_dataset_empty_table(const struct hr_dataset *dataset, int device, hr_tabl
     return rc;
 }
 
+static int decode(struct decoding decoding, uint64_t most_items, hr_table **table)
+{
+    int rc = make_builders(&decoding, most_items);
+    rc = rc < 0 ? rc : run_pipeline(&decoding);
+    hr_builder_free(decoding.window);
+    if (rc == 0) {
+        rc = hr_builder_finish(decoding.result, decoding.exact_rows + decoding.matches, table);
+    }
+    hr_builder_free(decoding.result);
+    return rc;
+}
+
+/* Scratch memory is taken first, and on a nearly full GPU may leave too little for the table. */
+static int decode_within_room(const struct decoding *decoding, uint64_t most_items,
+                              hr_table **table)
+{
+    struct hr_settings *settings = &decoding->call->settings;
+    int rc = decode(*decoding, most_items, table);
+    if (rc == -ENOMEM && hr_last_error()->kind == HR_ERROR_GPU &&
+        settings->decode_memory > FRUGAL_MEMORY) {
+        settings->decode_memory = FRUGAL_MEMORY;
+        decoding->dataset->files.blamed = NULL;
+        rc = decode(*decoding, most_items, table);
+    }
+    return rc;
+}
+
 int hr_decode_portions(struct hr_dataset *dataset, const struct hr_array *portions,
                        uint64_t most_items, struct hr_call *call, hr_table **table)
 {
@@ -234,12 +265,12 @@ int hr_decode_portions(struct hr_dataset *dataset, const struct hr_array *portio
         .dataset = dataset, .call = call, .portions = portions->items, .count = portions->count};
     sift_short_runs(&decoding);
     measure(&decoding);
-    int rc = make_builders(&decoding, most_items);
-    rc = rc < 0 ? rc : run_pipeline(&decoding);
-    hr_builder_free(decoding.window);
-    if (rc == 0) {
-        rc = hr_builder_finish(decoding.result, decoding.exact_rows + decoding.matches, table);
+    unsigned generation = hr_fork_generation();
+    struct hr_exit_guard guard;
+    hr_exit_guard_add(&guard, &call->outcome, dataset->device >= 0);
+    int rc = decode_within_room(&decoding, most_items, table);
+    if (generation == hr_fork_generation()) {
+        hr_exit_guard_remove(&guard);
     }
-    hr_builder_free(decoding.result);
     return rc;
 }

@@ -12,9 +12,12 @@
 #define MAX_KEPT_OPEN 4096
 
 /* Each has a connection, and mostly waits for it. */
-#define MAX_REMOTE_THREADS 32
+#define MAX_REMOTE_THREADS 64
 
 #define WORKERS_SPIN (100 * HR_MICROSECOND)
+
+/* By all calls and scans. */
+static atomic_long kept_open;
 
 static long descriptors_to_keep(void)
 {
@@ -48,13 +51,19 @@ int hr_files_list(struct hr_files *files, const hr_input *inputs, size_t count,
     files->left_out = paths.left_out;
     paths.left_out = NULL;
     hr_paths_free(&paths);
-    files->descriptors_left = descriptors_to_keep();
     return rc < 0 ? rc : take_origins(files, call);
 }
 
 static bool takes_descriptor(const struct hr_origin *origin)
 {
     return origin->is_path && !hr_is_url(origin->name);
+}
+
+static bool may_keep_open(struct hr_dataset_file *file)
+{
+    file->is_kept_open = atomic_fetch_add(&kept_open, 1) < descriptors_to_keep();
+    kept_open -= !file->is_kept_open;
+    return file->is_kept_open;
 }
 
 static int read_footer(struct hr_files *files, struct hr_dataset_file *file, struct hr_call *call)
@@ -86,8 +95,7 @@ static int open_and_visit(struct hr_files *files, struct hr_dataset_file *file,
     int rc = 0;
     if (!file->is_open) {
         rc = read_footer(files, file, call);
-        rests =
-            takes_descriptor(data->origin) && atomic_fetch_sub(&files->descriptors_left, 1) <= 0;
+        rests = takes_descriptor(data->origin) && (rc < 0 || !may_keep_open(file));
     }
     if (rc == 0 && visitor.visit != NULL) {
         rc = visitor.visit(visitor.argument, file, call);
@@ -192,6 +200,7 @@ int hr_files_open(struct hr_files *files, size_t first, size_t end, struct hr_ca
 static void close_footer(const struct hr_files *files, struct hr_dataset_file *file)
 {
     if (file->is_open) {
+        kept_open -= file->is_kept_open;
         files->format->close(&file->data);
         hr_schema_free(&file->data.schema);
         free(file->columns);
@@ -210,7 +219,6 @@ void hr_files_close(struct hr_files *files, size_t first, size_t end)
     for (struct hr_dataset_file *file = files->items + first; file < files->items + end; file++) {
         if (file->is_open && takes_descriptor(file->data.origin)) {
             hr_origin_rest(file->data.origin);
-            files->descriptors_left++;
         }
         close_footer(files, file);
     }

@@ -13,6 +13,7 @@ struct hr_dataset_file {
 
     /* While its footer is open. */
     bool is_open;
+    bool is_kept_open; /* it counts among the files that keep their descriptors */
     struct hr_named_field {
         char *name;
         uint32_t field;
@@ -36,7 +37,6 @@ struct hr_files {
     bool failed_to_open;
 
     struct hr_array origins;
-    atomic_long descriptors_left;
 };
 
 int hr_files_list(struct hr_files *files, const hr_input *inputs, size_t count,

@@ -45,14 +45,15 @@ int hr_dataset_read(const struct hr_columnar_format *format, const hr_input *inp
     rc = rc < 0 ? rc : hr_columnar_options_copy(columnar, &own);
     rc = rc < 0 ? rc : hr_dataset_list(&dataset, inputs, count, &own, &call);
     rc = rc < 0 ? rc : read_all(&dataset, &own, &call, table);
+    /* In a forked child, the parent's workers may have left the dataset in any state. */
+    bool is_stranded = rc == -ECHILD;
     rc = hr_call_end(&call, rc, report);
     if (rc < 0) {
         hr_table_free(*table);
         *table = NULL;
         rc = hr_dataset_blame(&dataset);
     }
-    /* In a forked child, the parent's workers may have left it in any state. */
-    if (rc != -ECHILD) {
+    if (!is_stranded) {
         hr_dataset_free(&dataset);
     }
     return rc;

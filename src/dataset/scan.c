@@ -34,6 +34,7 @@ struct hr_scan {
     struct hr_saved_error failure; /* its code is 0 until there is one */
     bool gives_tables;
     bool has_ended;
+    bool is_stranded; /* in a forked child, where the parent's workers may have left any state */
 };
 
 static int start(hr_scan *scan, const hr_input *inputs, size_t count,
@@ -69,8 +70,8 @@ int hr_dataset_scan(const struct hr_columnar_format *format, const hr_input *inp
     struct hr_call call;
     int rc = hr_call_begin(&call, HR_READ, options);
     rc = rc < 0 ? rc : start(scan, inputs, count, columnar, &call);
+    scan->is_stranded = rc == -ECHILD;
     if (hr_call_end(&call, rc, NULL) < 0) {
-        hr_error_save(&scan->failure);
         rc = hr_dataset_blame(&scan->dataset);
         hr_scan_close(scan);
         return rc;
@@ -207,6 +208,8 @@ static int begin_call(hr_scan *scan, struct hr_call *call, const hr_options *opt
 
 static int end_call(hr_scan *scan, struct hr_call *call, int rc, hr_report *report)
 {
+    scan->is_stranded |= rc == -ECHILD;
+    scan->settings.decode_memory = call->settings.decode_memory; /* a full GPU lessens it */
     rc = hr_call_end(call, rc, report);
     scan->has_ended = rc != 0;
     if (rc < 0) {
@@ -306,8 +309,7 @@ int hr_scan_export_stream(hr_scan *scan, struct ArrowArrayStream *stream,
 
 void hr_scan_close(hr_scan *scan)
 {
-    /* In a forked child, the parent's workers may have left it in any state. */
-    if (scan != NULL && scan->failure.code != -ECHILD) {
+    if (scan != NULL && !scan->is_stranded) {
         hr_dataset_free(&scan->dataset);
         hr_table_free(scan->schema);
         free(scan->layout.data);
