@@ -22,12 +22,26 @@ HR_INLINE uint64_t count_positions(const struct hr_source_view *source, uint32_t
     if (!hr_has_levels(source)) {
         return hr_counts_of(hr_position_at(source, 0)) * (end - first);
     }
+#ifdef HR_ON_HOST
+    struct hr_positions positions;
+    hr_list_positions(source, first, end - first, &positions);
+    uint16_t entries = 0;
+    uint16_t values = 0;
+    uint16_t items = 0;
+    for (size_t i = 0; i < end - first; i++) {
+        entries += positions.is_entry[i];
+        values += positions.has_value[i];
+        items += positions.is_item[i];
+    }
+    return entries | (uint64_t)values << HR_COUNT_BITS | (uint64_t)items << (2 * HR_COUNT_BITS);
+#else
     uint64_t counts = 0;
     for (uint32_t at = first + HR_MEMBER; at < end; at += HR_TEAM) {
         counts += hr_counts_of(hr_position_at(source, at));
     }
     hr_team_sum(counts, &counts);
     return counts;
+#endif
 }
 
 HR_INLINE bool may_be_out_of_range(const struct hr_segment *segment)
@@ -68,6 +82,13 @@ HR_INLINE uint64_t examine_values(const struct hr_source_view *source, uint32_t 
     if (is_spans && segment->indexes == 0 && (segment->flags & ~HR_SEGMENT_WIDE_BOUNDS) == 0) {
         return hr_bound_at(source, end) - hr_bound_at(source, first) -
                ((uint64_t)segment->gap * (end - first));
+    }
+    if (HR_TEAM == 1 && segment->form == HR_FORM_INT96 && !is_sparse) {
+        for (uint32_t rank = first; rank < end; rank++) {
+            const uint8_t *bytes = source->values + (12 * (uint64_t)hr_value_index(source, rank));
+            *has_misfit |= is_out_of_range(bytes, 12, HR_FORM_INT96, 1, sizeof(int64_t));
+        }
+        return 0;
     }
     uint64_t size = 0;
     if (is_spans && !is_sparse) {

@@ -2,6 +2,10 @@
 #include "columnar/spans.cuh"
 #include "columnar/values.cuh"
 
+#ifdef HR_ON_HOST
+#include "columnar/alone.cuh"
+#endif
+
 HR_TASK_KERNEL(hr_measure_segments, 5, struct hr_segment, measure_segment)
 
 /* For booleans, and for structs, which have only their nulls. */
@@ -11,13 +15,8 @@ HR_INLINE void place_bits(const struct hr_source_view *source, const struct tile
     uint64_t counts = 0;
     for (uint32_t round = tile->first; round < tile->end; round += HR_TEAM) {
         struct slot slot = next_slot(source, tile, round, &counts);
-        bool is_true = false;
-        if (slot.position.has_value && segment->target_kind == HR_COLUMN_BOOL) {
-            uint32_t index = hr_value_index(source, slot.rank);
-            is_true = segment->form == HR_FORM_BITS
-                          ? (source->values[index / 8] >> (index % 8) & 1) != 0
-                          : source->values[index] != 0;
-        }
+        bool is_true = slot.position.has_value && segment->target_kind == HR_COLUMN_BOOL &&
+                       hr_is_true(source, slot.rank);
         if (slot.position.is_entry && !is_true && segment->target_kind == HR_COLUMN_BOOL) {
             mark(tile, tile->bitmaps->falses, slot.entry);
         }
@@ -61,6 +60,7 @@ HR_INLINE struct tile find_tile(const struct hr_segment *segment, uint32_t index
                         segment->first_item + sums->items,
                         (segment->flags & HR_SEGMENT_SPARSE) != 0 ? first : sums->values,
                         sums[1].entries - sums->entries,
+                        sums[1].values - sums->values,
                         sums[1].items - sums->items,
                         sums[1].values - sums->values == end - first &&
                             segment->form != HR_FORM_ITEMS,
@@ -68,10 +68,26 @@ HR_INLINE struct tile find_tile(const struct hr_segment *segment, uint32_t index
     return tile;
 }
 
-HR_INLINE bool has_offsets(uint32_t kind)
+HR_INLINE void place_entries(const struct hr_source_view *source, const struct tile *tile,
+                             uint32_t share)
 {
-    return kind == HR_COLUMN_STRING || kind == HR_COLUMN_BINARY || kind == HR_COLUMN_LIST ||
-           kind == HR_COLUMN_MAP;
+    const struct hr_segment *segment = &source->segment;
+    uint32_t kind = segment->target_kind;
+#ifdef HR_ON_HOST
+    if (tile->is_full || (segment->flags & HR_SEGMENT_SPARSE) == 0) {
+        place_alone(source, tile, share);
+        return;
+    }
+#endif
+    if (segment->form == HR_FORM_SPANS) {
+        place_spans(source, tile, share);
+    } else if (has_offsets(kind)) {
+        place_items(source, tile);
+    } else if (kind == HR_COLUMN_BOOL || kind == HR_COLUMN_STRUCT || segment->target_width == 0) {
+        place_bits(source, tile);
+    } else {
+        place_values(source, tile);
+    }
 }
 
 HR_INLINE void place_tile(const struct hr_segment *given, uint32_t part)
@@ -101,15 +117,7 @@ HR_INLINE void place_tile(const struct hr_segment *given, uint32_t part)
         }
         hr_team_sync();
     }
-    if (segment->form == HR_FORM_SPANS) {
-        place_spans(&source, &tile, part % segment->spread);
-    } else if (has_offsets(kind)) {
-        place_items(&source, &tile);
-    } else if (kind == HR_COLUMN_BOOL || kind == HR_COLUMN_STRUCT || segment->target_width == 0) {
-        place_bits(&source, &tile);
-    } else {
-        place_values(&source, &tile);
-    }
+    place_entries(&source, &tile, part % segment->spread);
     if (has_bits) {
         hr_team_sync();
         if (segment->target_validity != 0) {

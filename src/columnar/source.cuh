@@ -67,6 +67,36 @@ HR_INLINE struct hr_position hr_position_at(const struct hr_source_view *source,
     return position;
 }
 
+#ifdef HR_ON_HOST
+/* Those of up to a tile, as bytes of 0 and 1. */
+struct hr_positions {
+    uint8_t is_entry[HR_TILE];
+    uint8_t has_value[HR_TILE];
+    uint8_t is_item[HR_TILE];
+};
+
+/* As hr_position_at, but without a branch, so that the compiler makes vectors of it. */
+HR_INLINE void hr_list_positions(const struct hr_source_view *source, uint32_t first,
+                                 uint32_t count, struct hr_positions *restrict positions)
+{
+    static const uint8_t zeros[HR_TILE];
+    const struct hr_segment segment = source->segment;
+    const uint8_t *definitions = segment.definitions != 0 ? source->definitions + first : zeros;
+    const uint8_t *repetitions = segment.repetitions != 0 ? source->repetitions + first : zeros;
+    uint8_t constant = segment.definitions != 0 ? 0 : segment.definition;
+    uint8_t item_depth = segment.depth + 1;
+    uint8_t has_items = segment.form == HR_FORM_ITEMS;
+    for (size_t i = 0; i < count; i++) {
+        uint8_t definition = definitions[i] | constant;
+        uint8_t is_entry = (definition >= segment.entry_level) & (repetitions[i] <= segment.depth);
+        positions->is_entry[i] = is_entry;
+        positions->has_value[i] = is_entry & (definition >= segment.value_level);
+        positions->is_item[i] =
+            has_items & (definition > segment.value_level) & (repetitions[i] <= item_depth);
+    }
+}
+#endif
+
 HR_INLINE uint32_t hr_index_at(const struct hr_source_view *source, uint32_t rank)
 {
     uint32_t width = source->segment.index_width;
@@ -79,6 +109,14 @@ HR_INLINE uint32_t hr_value_index(const struct hr_source_view *source, uint32_t 
     return source->segment.indexes != 0                         ? hr_index_at(source, rank)
            : (source->segment.flags & HR_SEGMENT_CONSTANT) != 0 ? 0
                                                                 : rank;
+}
+
+HR_INLINE bool hr_is_true(const struct hr_source_view *source, uint32_t rank)
+{
+    uint32_t index = hr_value_index(source, rank);
+    return source->segment.form == HR_FORM_BITS
+               ? (source->values[index / 8] >> (index % 8) & 1) != 0
+               : source->values[index] != 0;
 }
 
 /* A member loads so many values before it uses any, so that the loads overlap. */

@@ -3,6 +3,7 @@
 #define HR_COLUMNAR_TILE_CUH
 
 #include "columnar/measure.cuh"
+#include "headrace/table.h"
 
 #define BITMAP_WORDS ((HR_TILE / 32) + 1)
 
@@ -19,6 +20,7 @@ struct tile {
     uint64_t first_item;
     uint32_t first_rank;
     uint32_t entries;
+    uint32_t values;
     uint64_t items;
     bool is_full; /* each position is an entry that has a value */
     struct bitmaps *bitmaps;
@@ -31,6 +33,21 @@ struct slot {
     uint32_t rank;
     uint32_t item;
 };
+
+/* The full tile that has only this one's values. */
+HR_INLINE struct tile without_levels(struct tile tile)
+{
+    tile.end = tile.first + tile.values;
+    tile.entries = tile.values;
+    tile.is_full = true;
+    return tile;
+}
+
+HR_INLINE bool has_offsets(uint32_t kind)
+{
+    return kind == HR_COLUMN_STRING || kind == HR_COLUMN_BINARY || kind == HR_COLUMN_LIST ||
+           kind == HR_COLUMN_MAP;
+}
 
 HR_INLINE void mark(const struct tile *tile, uint32_t *bitmap, uint32_t entry)
 {

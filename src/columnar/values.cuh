@@ -3,7 +3,6 @@
 #define HR_COLUMNAR_VALUES_CUH
 
 #include "columnar/tile.cuh"
-#include "headrace/table.h"
 
 struct __attribute__((aligned(16))) two_words {
     uint64_t low;
@@ -69,11 +68,16 @@ HR_INLINE void store_value(const struct hr_source_view *source, struct conversio
     }
 }
 
+HR_INLINE uint64_t nan_bits(uint32_t width)
+{
+    return width == 8 ? 0x7FF8ULL << 48 : width == 4 ? 0x7FC00000 : 0x7E00;
+}
+
 HR_INLINE void store_null(const struct hr_segment *segment, struct conversion how, uint8_t *to)
 {
     uint32_t width = how.target_width;
     if (segment->target_kind == HR_COLUMN_FLOAT) {
-        store_word(to, width, width == 8 ? 0x7FF8ULL << 48 : width == 4 ? 0x7FC00000 : 0x7E00);
+        store_word(to, width, nan_bits(width));
         return;
     }
     uint32_t step = how.form == HR_FORM_BYTES ? 1 : hr_least(width, sizeof(uint64_t));
@@ -146,6 +150,63 @@ HR_INLINE bool convert_if(const struct hr_source_view *source, const struct tile
     return true;
 }
 
+#ifdef HR_ON_HOST
+/* For a full tile whose values come unchanged from a dictionary. `width` is a constant. */
+HR_INLINE void look_up(const struct hr_source_view *source, const struct tile *tile, size_t width)
+{
+    uint8_t *to = tile_values(source, tile, width);
+    uint64_t index_width = source->segment.index_width;
+    const uint8_t *indexes = source->indexes + (tile->first_rank * index_width);
+#pragma GCC unroll 4
+    for (size_t i = 0; i < tile->entries; i++) {
+        size_t index = index_width == 1   ? indexes[i]
+                       : index_width == 2 ? (uint16_t)hr_load32(indexes + (2 * i))
+                                          : hr_load32(indexes + (4 * i));
+        memcpy(to + (i * width), source->values + (index * width), width);
+    }
+}
+
+/* For a full tile whose values need no change. */
+HR_INLINE void copy_values(const struct hr_source_view *source, const struct tile *tile)
+{
+    uint64_t width = source->segment.target_width;
+    if (source->segment.indexes == 0) {
+        memcpy(tile_values(source, tile, width), source->values + (tile->first_rank * width),
+               tile->entries * width);
+    } else if (width == 4) {
+        look_up(source, tile, 4);
+    } else if (width == 8) {
+        look_up(source, tile, 8);
+    } else {
+        look_up(source, tile, width);
+    }
+}
+
+/* Further loops of their own, which on a GPU would only take registers. */
+HR_INLINE bool convert_on_host(const struct hr_source_view *source, const struct tile *tile,
+                               struct conversion how)
+{
+    uint64_t width = how.target_width;
+    bool is_same = how.width == width && how.factor == 1 &&
+                   (how.form == HR_FORM_SIGNED || how.form == HR_FORM_BYTES);
+    if (is_same && tile->is_full && tile->entries > 0 &&
+        (source->segment.flags & HR_SEGMENT_CONSTANT) == 0) {
+        copy_values(source, tile);
+        return true;
+    }
+    if (how.form == HR_FORM_INT96 && how.factor == 1) {
+        convert(source, tile, (struct conversion){HR_FORM_INT96, 12, 8, 1});
+        return true;
+    }
+    /* What is made narrower loses its sign anyway. */
+    how.form = how.form == HR_FORM_UNSIGNED && how.width > width ? HR_FORM_SIGNED : how.form;
+    return convert_if(source, tile, how, HR_FORM_SIGNED, 4, 1) ||
+           convert_if(source, tile, how, HR_FORM_SIGNED, 4, 2);
+}
+#else
+#define convert_on_host(source, tile, how) false
+#endif
+
 HR_INLINE void place_values(const struct hr_source_view *source, const struct tile *tile)
 {
     const struct hr_segment *segment = &source->segment;
@@ -160,7 +221,7 @@ HR_INLINE void place_values(const struct hr_source_view *source, const struct ti
     } else if (segment->target_kind == HR_COLUMN_FLOAT) {
         how.form = HR_FORM_FLOAT;
     }
-    if (!convert_if(source, tile, how, HR_FORM_SIGNED, 4, 4) &&
+    if (!convert_on_host(source, tile, how) && !convert_if(source, tile, how, HR_FORM_SIGNED, 4, 4) &&
         !convert_if(source, tile, how, HR_FORM_SIGNED, 8, 8) &&
         !convert_if(source, tile, how, HR_FORM_SIGNED, 0, 16) &&
         !convert_if(source, tile, how, HR_FORM_BIG_ENDIAN, 0, 16)) {

@@ -2,6 +2,7 @@
 #ifndef HR_PARQUET_PAGE_DELTAS_CUH
 #define HR_PARQUET_PAGE_DELTAS_CUH
 
+#include "formats/parquet/page_bits.cuh"
 #include "formats/parquet/page_cursor.cuh"
 
 #define DELTA_GROUP 32U
@@ -78,6 +79,17 @@ HR_INLINE void store_sum(void *out, uint32_t width, uint32_t index, uint64_t sum
 HR_INLINE uint64_t sum_groups(const uint8_t *bytes, struct delta_group group, uint64_t previous,
                               void *out, uint32_t width, uint32_t first, uint32_t count)
 {
+#ifdef HR_ON_HOST
+    if (count == DELTA_GROUP && group.bits <= 32) {
+        uint32_t deltas[DELTA_GROUP];
+        hr_unpack_words(bytes + group.at, group.bits, DELTA_GROUP / 8, deltas);
+        for (uint32_t i = 0; i < DELTA_GROUP; i++) {
+            previous += group.least + deltas[i];
+            store_sum((uint8_t *)out + ((uint64_t)first * width), width, i, previous);
+        }
+        return previous;
+    }
+#endif
     uint64_t own = 0;
     for (uint32_t i = 0; HR_TEAM > 1 && i < count; i++) {
         own += delta_at(bytes, group, i);

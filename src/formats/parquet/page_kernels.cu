@@ -200,8 +200,16 @@ HR_INLINE enum hr_page_fault decode_split(const struct hr_page *page, const stru
     if (in.size % width != 0 || in.size / width < found->value_count) {
         return HR_PAGE_CUT_SHORT;
     }
-    join_bytes(in.bytes, in.size / width, found->value_count, width,
-               HR_ARRAY(uint8_t, page->scratch, (uint64_t)found->value_count *width));
+    uint64_t count = found->value_count;
+    uint8_t *out = HR_ARRAY(uint8_t, page->scratch, count * width);
+    /* With a constant width, the host's compiler makes vectors of it. */
+    if (HR_TEAM == 1 && width == 4) {
+        join_bytes(in.bytes, in.size / 4, found->value_count, 4, out);
+    } else if (HR_TEAM == 1 && width == 8) {
+        join_bytes(in.bytes, in.size / 8, found->value_count, 8, out);
+    } else {
+        join_bytes(in.bytes, in.size / width, found->value_count, width, out);
+    }
     return HR_PAGE_SOUND;
 }
 

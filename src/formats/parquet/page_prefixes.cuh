@@ -66,6 +66,20 @@ HR_INLINE enum hr_page_fault hr_measure_prefixed(const struct hr_page *page, uin
     return size <= UINT32_MAX ? HR_PAGE_SOUND : HR_PAGE_TOO_LONG;
 }
 
+#ifdef HR_ON_HOST
+
+/* One move of a fixed size is faster. Its excess is overwritten, or else lies in the slack. */
+HR_INLINE void copy_with_excess(uint8_t *to, const uint8_t *from, uint32_t size)
+{
+    if (size <= HR_SLACK / 2) {
+        memmove(to, from, HR_SLACK / 2);
+    } else {
+        memcpy(to, from, size);
+    }
+}
+
+#else
+
 /*
  * Links each string to the last before it that has a shorter prefix, and so holds the end of this
  * one's in its suffix. A link that another member has not finished still skips only longer ones.
@@ -85,16 +99,26 @@ HR_INLINE void link_prefixes(const uint32_t *prefixes, volatile uint32_t *links,
     hr_team_sync();
 }
 
-/* Writes the strings of DELTA_BYTE_ARRAY, a warp for each. */
+#endif
+
+/* Writes the strings of DELTA_BYTE_ARRAY, a warp for each. The host writes them in turn. */
 HR_INLINE void hr_unfold_prefixed(const struct hr_page *page)
 {
     const uint32_t *bounds = hr_prefix_array(page, HR_PREFIX_BOUNDS);
     const uint32_t *suffix_bounds = hr_prefix_array(page, HR_PREFIX_SUFFIX_BOUNDS);
     const uint32_t *prefixes = hr_prefix_array(page, HR_PREFIX_LENGTHS);
-    uint32_t *links = hr_prefix_array(page, HR_PREFIX_LINKS);
     uint32_t count = page->value_count;
     const uint8_t *suffixes = HR_ARRAY(const uint8_t, page->suffixes, suffix_bounds[count]);
     uint8_t *text = HR_ARRAY(uint8_t, page->text, page->text_size);
+#ifdef HR_ON_HOST
+    for (uint32_t i = 0; i < count; i++) {
+        uint8_t *to = text + bounds[i];
+        copy_with_excess(to, text + bounds[i - (i > 0)], prefixes[i]);
+        copy_with_excess(to + prefixes[i], suffixes + suffix_bounds[i],
+                         suffix_bounds[i + 1] - suffix_bounds[i]);
+    }
+#else
+    uint32_t *links = hr_prefix_array(page, HR_PREFIX_LINKS);
     link_prefixes(prefixes, links, count);
     for (uint32_t i = HR_OWN_WARP; i < count; i += HR_WARPS) {
         uint8_t *to = text + bounds[i];
@@ -107,6 +131,7 @@ HR_INLINE void hr_unfold_prefixed(const struct hr_page *page)
             end = start;
         }
     }
+#endif
 }
 
 #endif

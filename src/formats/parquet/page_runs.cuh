@@ -5,6 +5,7 @@
 #ifndef HR_PARQUET_PAGE_RUNS_CUH
 #define HR_PARQUET_PAGE_RUNS_CUH
 
+#include "formats/parquet/page_bits.cuh"
 #include "formats/parquet/page_cursor.cuh"
 
 /* The whole team expands a longer run. */
@@ -101,6 +102,35 @@ HR_INLINE void store_unpacked(void *out, uint32_t width, uint32_t index, uint32_
     }
 }
 
+#ifdef HR_ON_HOST
+#define GROUPS_AT_ONCE 64U
+
+/* Expands the whole groups of a packed run, and returns their largest value. */
+HR_INLINE uint32_t expand_groups(const uint8_t *from, uint32_t bits, uint32_t groups, uint8_t *to,
+                                 uint32_t width)
+{
+    if (width == 1 && bits <= 8) {
+        hr_unpack_bytes(from, bits, groups, to);
+        uint8_t largest = 0;
+        for (size_t i = 0; i < 8 * (size_t)groups; i++) {
+            largest = to[i] > largest ? to[i] : largest;
+        }
+        return largest;
+    }
+    uint32_t largest = 0;
+    for (size_t done = 0; done < groups; done += GROUPS_AT_ONCE) {
+        uint32_t values[8 * GROUPS_AT_ONCE];
+        uint32_t count = hr_least(groups - (uint32_t)done, GROUPS_AT_ONCE);
+        hr_unpack_words(from + (done * bits), bits, count, values);
+        for (uint32_t i = 0; i < 8 * count; i++) {
+            largest = hr_most(largest, values[i]);
+            store_unpacked(to + (8 * done * width), width, i, values[i]);
+        }
+    }
+    return largest;
+}
+#endif
+
 /* By `members`, of which this is number `own`. Returns the largest value that it has seen. */
 HR_INLINE uint32_t expand_run(const struct hr_runs_job *job, struct run run, uint32_t own,
                               uint32_t members, void *out, uint32_t width)
@@ -115,7 +145,13 @@ HR_INLINE uint32_t expand_run(const struct hr_runs_job *job, struct run run, uin
     uint32_t bits = job->bits;
     uint32_t mask = (uint32_t)((1ULL << bits) - 1);
     uint32_t largest = 0;
-    for (uint32_t done = 0; done < run.count; done += RUN_PIECE) {
+    uint32_t done = 0;
+#ifdef HR_ON_HOST
+    done = run.count / 8 * 8;
+    largest = expand_groups(job->in.bytes + run.source, bits, done / 8,
+                            (uint8_t *)out + ((uint64_t)run.first * width), width);
+#endif
+    for (; done < run.count; done += RUN_PIECE) {
         const uint8_t *from = job->in.bytes + run.source + ((uint64_t)done / 8 * bits);
         uint8_t *to = (uint8_t *)out + ((uint64_t)(run.first + done) * width);
         uint32_t count = hr_least(run.count - done, RUN_PIECE);
