@@ -15,8 +15,9 @@ _Literal: TypeAlias = tuple[int, bytes]
 _Condition: TypeAlias = tuple[str, int, int, tuple[_Literal, ...]]
 
 _COMPARISONS = {"=": 0, "==": 0, "!=": 1, "<": 2, "<=": 3, ">": 4, ">=": 5, "in": 6, "not in": 7}
-_EPOCH = dt.datetime(1970, 1, 1)
+_EPOCH = dt.date(1970, 1, 1)
 _BILLION = 10**9
+_SECONDS_A_DAY = 86_400
 _FRACTION_DIGITS = {"s": 0, "ms": 3, "us": 6, "ns": 9, "ps": 12, "fs": 15, "as": 18}
 
 
@@ -48,7 +49,7 @@ def _duration(ticks: int, unit: str) -> _Literal:
 def _temporal(value: dt.date | dt.time | dt.timedelta) -> _Literal:
     """pandas' types are subclasses, which add nanoseconds."""
     if isinstance(value, dt.timedelta):
-        microseconds = (value.days * 86400 + value.seconds) * 10**6 + value.microseconds
+        microseconds = (value.days * _SECONDS_A_DAY + value.seconds) * 10**6 + value.microseconds
         return _duration(microseconds * 1000 + getattr(value, "nanoseconds", 0), "ns")
     if isinstance(value, dt.time):
         return _Kind.TIME, value.replace(tzinfo=None).isoformat().encode()
@@ -75,18 +76,32 @@ def _numpy_scalar(value: Any) -> _Literal:
     return _duration(int(value.astype(f"m8[{unit}]").astype("i8")), unit)
 
 
+def _date_text(days: int) -> str:
+    """For any day since 1970 or before it. The calendar repeats itself every 400 years."""
+    cycles, days = divmod(days, 146_097)
+    date = _EPOCH + dt.timedelta(days)
+    return f"{date.year + 400 * cycles:04}-{date:%m-%d}"
+
+
 def _arrow_scalar(value: Any) -> _Literal:
+    """Its times may be finer than Python's, and lie beyond them."""
     import pyarrow
 
-    if not value.is_valid or getattr(value.type, "unit", None) != "ns":
+    kind = value.type
+    if not value.is_valid or not (hasattr(kind, "unit") or pyarrow.types.is_date(kind)):
         return _literal(value.as_py())
-    if pyarrow.types.is_duration(value.type):
-        return _duration(value.value, "ns")
-    seconds, fraction = divmod(value.value, _BILLION)
-    text = f"{(_EPOCH + dt.timedelta(seconds=seconds)).isoformat()}.{fraction:09}"
-    if pyarrow.types.is_time(value.type):
-        return _Kind.TIME, text.partition("T")[2].encode()
-    return _Kind.MOMENT, (text + ("+00:00" if value.type.tz else "")).encode()
+    if pyarrow.types.is_duration(kind):
+        return _duration(value.value, kind.unit)
+    if pyarrow.types.is_date(kind):
+        days = value.value if kind == pyarrow.date32() else value.value // (_SECONDS_A_DAY * 1000)
+        return _Kind.MOMENT, _date_text(days).encode()
+    ticks = value.value * 10 ** (9 - _FRACTION_DIGITS[kind.unit])
+    seconds, fraction = divmod(ticks, _BILLION)
+    days, seconds = divmod(seconds, _SECONDS_A_DAY)
+    time = f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}.{fraction:09}"
+    if pyarrow.types.is_time(kind):
+        return _Kind.TIME, time.encode()
+    return _Kind.MOMENT, f"{_date_text(days)}T{time}{'+00:00' if kind.tz else ''}".encode()
 
 
 def _python_value(value: object) -> _Literal:

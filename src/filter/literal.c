@@ -17,6 +17,11 @@
 
 #define MAX_SHOWN_SIZE 64
 
+/* The calendar repeats itself after so long. */
+#define CYCLE_YEARS 400
+#define CYCLE_DAYS 146097
+#define MAX_YEAR_DIGITS 16
+
 struct reading {
     struct hr_cursor text; /* zeros follow it */
     hr_literal_kind kind;
@@ -134,15 +139,37 @@ static bool zones_agree(struct reading *reading, bool has_zone)
     return reading->remark[0] == '\0';
 }
 
+/* A year may have a sign and more than four digits, as in ISO 8601's expanded form. */
+static bool take_date(struct hr_cursor *text, int64_t *days)
+{
+    bool is_negative = hr_take_sign(text);
+    int64_t year = 0;
+    int digits = 0;
+    for (; digits < MAX_YEAR_DIGITS && hr_is_digit(hr_peek(*text)); digits++) {
+        year = (year * 10) + (*text->at++ - '0');
+    }
+    year = is_negative ? -year : year;
+    int64_t cycles = (year / CYCLE_YEARS) - is_negative;
+    struct hr_date date = {.year = (int32_t)(year - (cycles * CYCLE_YEARS))};
+    date.month = hr_take(text, '-') ? hr_take_part(text, 2, 2) : -1;
+    date.day = hr_take(text, '-') ? hr_take_part(text, 2, 2) : -1;
+    int32_t own;
+    /* NumPy counts the minus as one of the four. */
+    if (digits + is_negative < 4 || !hr_date_to_days(date, &own)) {
+        return false;
+    }
+    *days = (cycles * CYCLE_DAYS) + own;
+    return true;
+}
+
 /* A date alone is its midnight in UTC, as in pyarrow. */
 static bool read_moment(struct reading *reading)
 {
     struct hr_cursor text = reading->text;
-    struct hr_date date;
-    int32_t days;
+    int64_t days;
     int32_t seconds = 0;
     int64_t fraction = 0;
-    if (!hr_take_iso_date(&text, &date) || !hr_date_to_days(date, &days)) {
+    if (!take_date(&text, &days)) {
         return false;
     }
     if (text.at < text.end) {
@@ -226,6 +253,9 @@ static bool fill(struct reading *reading, size_t size)
         place->low = place->high = place->text;
         place->low_size = size;
         place->high_size = size + 1;
+        if (reading->kind == HR_LITERAL_NUMBER) {
+            reading->remark = "; give a string, such as '01' for a folder named month=01";
+        }
         return is_text(reading);
     }
     if (size > MAX_PARSED_SIZE || !read_keys(reading)) {

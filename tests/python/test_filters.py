@@ -291,6 +291,32 @@ def test_times_are_compared_across_units_and_kinds(column):
     assert select("<", dt.timedelta(seconds=-1.5)) == [0]
 
 
+@pytest.mark.parametrize(
+    "kind", [pa.timestamp("ms"), pa.timestamp("us", "Asia/Tokyo"), pa.date32(), pa.duration("s")]
+)
+def test_times_beyond_pythons_are_compared_exactly(tmp_path, kind):
+    most = 2 ** (kind.bit_width - 1) - 1
+    ticks = [-most, -most // 7, -719_529, -1, 0, 2_932_897, most // 7, most - 1, most]
+    values = pa.array(ticks, f"int{kind.bit_width}").view(kind)
+    pq.write_table(pa.table({"t": values, "at": range(len(ticks))}), tmp_path / "a")
+    scalars = list(enumerate(values))
+    if not getattr(kind, "tz", None):
+        scalars += list(enumerate(values.to_numpy(zero_copy_only=False)))[1:]
+    for at, value in scalars:
+        for comparison, expected in ("=", [at]), ("<", [*range(at)]):
+            filters = [("t", comparison, value)]
+            found = headrace.read_parquet(tmp_path / "a", "cpu", filters=filters)
+            assert to_arrow(found)["at"].to_pylist() == expected
+
+
+def test_a_number_for_a_key_with_leading_zeros_gets_advice(tmp_path):
+    (tmp_path / "month=01").mkdir()
+    pq.write_table(pa.table({"a": [1]}), tmp_path / "month=01" / "a.parquet")
+    with pytest.raises(ValueError, match="give a string, such as '01'"):
+        headrace.read_parquet(tmp_path, "cpu", filters=[("month", "=", 1)])
+    assert len(headrace.read_parquet(tmp_path, "cpu", filters=[("month", "=", "01")])) == 1
+
+
 def test_strings_and_bytes_are_alike(column):
     assert column(["a", "é"])(">", b"\x80") == [1]
     select = column([b"ab", b"cd"], pa.binary(2))
