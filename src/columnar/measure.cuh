@@ -4,6 +4,9 @@
 
 #include "columnar/source.cuh"
 
+/* With its padding. A dictionary could otherwise make each row as slow as a whole page. */
+#define LONGEST_DECIMAL 256U
+
 /* Three counts of one tile share a word. */
 #define HR_COUNT_BITS 20
 #define HR_COUNT(word, index)                                                                      \
@@ -57,8 +60,8 @@ HR_INLINE bool is_out_of_range(const uint8_t *bytes, uint32_t size, uint32_t for
                                uint32_t target_width)
 {
     if (form == HR_FORM_BIG_ENDIAN) {
-        bool is_too_long = false;
-        for (uint32_t i = 0; i + target_width < size; i++) {
+        bool is_too_long = size > LONGEST_DECIMAL;
+        for (uint32_t i = 0; !is_too_long && i + target_width < size; i++) {
             is_too_long |= bytes[i] != (bytes[size - target_width] >= 0x80 ? 0xFF : 0);
         }
         return is_too_long;

@@ -98,10 +98,13 @@ int hr_segments_measure(struct hr_segments *segments, struct hr_queue *queue)
 
 static int claim(const struct hr_target *owner, struct hr_segment *segment)
 {
-    if (!segment->is_out_of_range) {
-        return hr_builder_claim(owner->builder, owner->field, segment);
-    }
     const char *name = hr_builder_schema(owner->builder)->fields[owner->field].name;
+    if (!segment->is_out_of_range) {
+        int rc = hr_builder_claim(owner->builder, owner->field, segment);
+        return rc == 0 && segment->items > 0 && segment->first_entry + segment->entries == 0
+                   ? hr_fail_format("'%.100s' has items that are in no list", name)
+                   : rc;
+    }
     return segment->target_kind == HR_COLUMN_DECIMAL
                ? hr_fail_format("'%.100s' has a decimal that is too long for its type", name)
                : hr_fail(HR_ERROR_FORMAT, ERANGE, "'%.100s' has a time that its unit cannot hold",

@@ -221,7 +221,8 @@ HR_INLINE void place_values(const struct hr_source_view *source, const struct ti
     } else if (segment->target_kind == HR_COLUMN_FLOAT) {
         how.form = HR_FORM_FLOAT;
     }
-    if (!convert_on_host(source, tile, how) && !convert_if(source, tile, how, HR_FORM_SIGNED, 4, 4) &&
+    if (!convert_on_host(source, tile, how) &&
+        !convert_if(source, tile, how, HR_FORM_SIGNED, 4, 4) &&
         !convert_if(source, tile, how, HR_FORM_SIGNED, 8, 8) &&
         !convert_if(source, tile, how, HR_FORM_SIGNED, 0, 16) &&
         !convert_if(source, tile, how, HR_FORM_BIG_ENDIAN, 0, 16)) {

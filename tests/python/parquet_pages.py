@@ -209,12 +209,12 @@ class Reader:
         assert_equal(gpu, host)
         return host[0].to_pylist()
 
-    def refusal(self, content):
+    def refusal(self, content, **options):
         """The host's message. A GPU's may name another of the faults."""
         self.path.write_bytes(content)
         messages = []
         for device in devices():
             with pytest.raises(headrace.FormatError, match=str(self.path)) as caught:
-                headrace.read_parquet(self.path, device)
+                headrace.read_parquet(self.path, device, **options)
             messages.append(str(caught.value).replace(str(self.path), ""))
         return messages[0]

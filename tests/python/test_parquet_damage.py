@@ -230,3 +230,74 @@ def test_mutated_pages_give_an_error_or_a_valid_table(tmp_path, encoding, versio
             else:
                 pa.table(table.to_host()).validate(full=True)
     assert refusals > 5
+
+
+DECIMAL = leaf("a", w.BYTE_ARRAY, converted_type=w.DECIMAL, precision=9, scale=0)
+
+
+def test_decimals_are_not_looked_up_in_a_damaged_dictionary(read):
+    # The first read leaves large numbers in the scratch memory, which must not be taken for bounds.
+    filler = Page(encode.delta(range(2**30, 2**30 + 9000)), 9000, w.DELTA_BINARY_PACKED)
+    assert len(read(column(NUMBER, filler))) == 9000
+    pages = dictionary_page(b"\xff" * 400, 100), indexed(encode.indices(list(range(100))), 100)
+    assert "too short" in read.refusal(column(DECIMAL, *pages))
+
+
+def test_a_long_decimal_is_not_examined_for_each_row(read):
+    picks = indexed(b"\0" + encode.repeated_run(0, 10_000, 0), 10_000)
+    pages = dictionary_page(strings([bytes(2**22)]), 1), picks
+    assert "too long" in read.refusal(column(DECIMAL, *pages, codec=w.ZSTD))
+
+
+def test_an_item_must_follow_some_list(read):
+    node = w.group("a", w.REPEATED, leaf("b", w.INT32, w.REPEATED))
+    lists = Page(numbers([7]), definitions=[0, 2, 0], repetitions=[0, 2, 0])
+    content = file([node, leaf("k", w.INT32)], [Chunk([lists]), Chunk([Page(THREE[:8], 2)])])
+    assert "in no list" in read.refusal(content, filters=[("k", "=", 1)])
+    assert "in no list" in read.refusal(content)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_contradictory_levels_give_an_error_or_a_valid_table(tmp_path, seed):
+    rng, path = random.Random(seed), tmp_path / "table.parquet"
+    inner = w.group("c", w.REPEATED, leaf("d", w.INT32, w.OPTIONAL), leaf("e", w.INT32))
+    nodes = [w.group("a", w.REPEATED, w.group("b", w.OPTIONAL, inner)), leaf("k", w.INT32)]
+    outcomes = set()
+    for round in range(60):
+        repetitions = [0, *rng.choices(range(3), k=rng.randrange(7))]
+        chunks = []
+        for most in 4, 3:
+            if most == 4 or rng.random() < 0.3:
+                levels = rng.choices(range(5), k=len(repetitions))
+            definitions = [min(level, most) for level in levels]
+            values = numbers(range(definitions.count(most)))
+            chunks.append(Chunk([Page(values, definitions=definitions, repetitions=repetitions)]))
+        rows = repetitions.count(0)
+        path.write_bytes(file(nodes, [*chunks, Chunk([Page(numbers(range(rows)), rows)])]))
+        for device in devices(is_sampled=round % 15 == 0):
+            for filters in None, [("k", "!=", 1)]:
+                try:
+                    table = headrace.read_parquet(path, device, filters=filters)
+                except headrace.FormatError:
+                    outcomes.add("refused")
+                else:
+                    pa.table(table.to_host()).validate(full=True)
+                    outcomes.add("read")
+    assert outcomes == {"refused", "read"}
+
+
+@pytest.mark.parametrize("codec", [w.SNAPPY, w.ZSTD, w.BROTLI])
+def test_small_pages_cannot_claim_terabytes(read, codec):
+    page = Page(THREE, 3, header={"uncompressed_page_size": 2**31 - 1})
+    assert "claims" in read.refusal(column(NUMBER, *[page] * 900, codec=codec))
+
+
+def test_pages_found_by_an_index_cannot_claim_more_values_than_their_chunk(read):
+    huge = {"encoding": w.DELTA_BYTE_ARRAY, "details": {"num_values": 2**31 - 1}}
+    texts = Chunk([Page(b"", 1, **huge)] * 300, offset_index=list)
+    bounds = [numbers([0]), numbers([1])]
+    index = w.column_index(null_pages=[False] * 2, min_values=bounds, max_values=bounds)
+    keys = [Page(numbers([key] * 150), 150) for key in (0, 1)]
+    chunks = [texts, Chunk(keys, offset_index=list, column_index=index)]
+    content = file([list_of(w.BYTE_ARRAY), leaf("k", w.INT32)], chunks)
+    assert "footer says 300" in read.refusal(content, filters=[("k", "=", 1)])

@@ -1,4 +1,5 @@
-/* How the host unpacks values of a few bits each. They come in groups of 8, which fill whole bytes. */
+/* How the host unpacks values of a few bits each. They come in groups of 8, which fill whole bytes.
+ */
 #ifndef HR_PARQUET_PAGE_BITS_CUH
 #define HR_PARQUET_PAGE_BITS_CUH
 

@@ -145,13 +145,25 @@ HR_INLINE enum hr_page_fault decode_plain(union room *room, const struct hr_page
                                           const struct findings *found)
 {
     uint64_t count = found->value_count;
-    bool is_whole =
-        page->type == HR_PARQUET_BYTE_ARRAY
-            ? hr_find_strings(&room->strings, hr_rest_of(&found->in), (uint32_t)count,
-                              HR_ARRAY(uint32_t, page->scratch, count + 1))
-            : (page->type == HR_PARQUET_BOOLEAN ? (count + 7) / 8 : count * page->width) <=
-                  hr_bytes_left(&found->in);
-    return is_whole ? HR_PAGE_SOUND : HR_PAGE_CUT_SHORT;
+    bool is_text = page->type == HR_PARQUET_BYTE_ARRAY;
+    uint64_t least_size = page->type == HR_PARQUET_BOOLEAN
+                              ? (count + 7) / 8
+                              : count * (is_text ? LENGTH_SIZE : page->width);
+    if (least_size > hr_bytes_left(&found->in)) {
+        return HR_PAGE_CUT_SHORT;
+    }
+    if (!is_text) {
+        return HR_PAGE_SOUND;
+    }
+    uint32_t *bounds = HR_ARRAY(uint32_t, page->scratch, count + 1);
+    if (hr_find_strings(&room->strings, hr_rest_of(&found->in), (uint32_t)count, bounds)) {
+        return HR_PAGE_SOUND;
+    }
+    /* Other pages are measured by a dictionary before its fault is known, so it must be safe. */
+    for (uint32_t i = HR_MEMBER; i <= count; i += HR_TEAM) {
+        bounds[i] = i * LENGTH_SIZE;
+    }
+    return HR_PAGE_CUT_SHORT;
 }
 
 /* Dictionary indexes, and booleans in runs. */
@@ -201,7 +213,7 @@ HR_INLINE enum hr_page_fault decode_split(const struct hr_page *page, const stru
         return HR_PAGE_CUT_SHORT;
     }
     uint64_t count = found->value_count;
-    uint8_t *out = HR_ARRAY(uint8_t, page->scratch, count * width);
+    uint8_t *out = HR_ARRAY(uint8_t, page->scratch, count *width);
     /* With a constant width, the host's compiler makes vectors of it. */
     if (HR_TEAM == 1 && width == 4) {
         join_bytes(in.bytes, in.size / 4, found->value_count, 4, out);

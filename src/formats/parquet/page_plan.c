@@ -62,9 +62,12 @@ static uint64_t values_size(const struct hr_parquet_leaf *leaf, const struct hr_
 {
     uint64_t count = header->value_count;
     switch (has_data(header) ? header->encoding : HR_PLAIN) {
-    case HR_PLAIN:
+    case HR_PLAIN: /* where each string has a length of 4 bytes */
+        return leaf->type == HR_PARQUET_BYTE_ARRAY
+                   ? (hr_min(count, decoded_size / sizeof(uint32_t)) + 1) * sizeof(uint32_t)
+                   : 0;
     case HR_DELTA_LENGTH_BYTE_ARRAY:
-        return leaf->type == HR_PARQUET_BYTE_ARRAY ? (count + 1) * sizeof(uint32_t) : 0;
+        return (count + 1) * sizeof(uint32_t);
     case HR_RLE:
         return count;
     case HR_DELTA_BINARY_PACKED:
@@ -139,6 +142,12 @@ static void *add_task(struct hr_page_list *list, const struct hr_parquet_unit *u
                                                             : NULL;
 }
 
+/* No sound stream decodes to more than so many times its size. */
+static uint64_t greatest_ratio(hr_codec codec)
+{
+    return codec == HR_CODEC_BROTLI ? 1U << 24 : codec == HR_CODEC_ZSTD ? 1U << 19 : 1032;
+}
+
 static int measure_page(struct hr_page_plan *plan, const struct hr_parquet_unit *unit,
                         const struct hr_found_page *found, uint32_t dictionary_count)
 {
@@ -153,6 +162,10 @@ static int measure_page(struct hr_page_plan *plan, const struct hr_parquet_unit 
         (unit->node_count * hr_segment_scratch_size(header->value_count));
     if (!data.is_compressed) {
         return 0;
+    }
+    if (data.decoded_size > data.size * greatest_ratio(unit->codec)) {
+        return hr_fail_format("a page claims that its %u bytes decode to %u", data.size,
+                              data.decoded_size);
     }
     struct hr_coded *stream = add_task(&plan->streams[unit->codec], unit, sizeof *stream);
     if (stream == NULL) {

@@ -109,17 +109,17 @@ static const struct hr_found_page *pages_of(const struct state *state, size_t un
            ((state->walks[unit].pages - state->found_address) / sizeof *state->found);
 }
 
-static int check_walk(const struct hr_page_walk *walk)
+static int check_walk(const struct hr_parquet_unit *unit, const struct hr_page_walk *walk)
 {
     if (walk->outcome != HR_HEADER_SOUND) {
         return walk->outcome == HR_HEADER_INVALID
                    ? hr_fail_format("the header of its page %u is invalid", walk->count)
                    : hr_fail_format("its page %u passes the end of its chunk", walk->count);
     }
-    if (walk->wanted_values != 0 && walk->values != walk->wanted_values) {
+    uint64_t claimed = walk->wanted_values != 0 ? walk->wanted_values : unit->most_values;
+    if (walk->values > claimed || walk->values < walk->wanted_values) {
         return hr_fail_format("its pages have %llu values, but the footer says %llu",
-                              (unsigned long long)walk->values,
-                              (unsigned long long)walk->wanted_values);
+                              (unsigned long long)walk->values, (unsigned long long)claimed);
     }
     return 0;
 }
@@ -128,7 +128,7 @@ static int check_walk(const struct hr_page_walk *walk)
 static int measure_pages(struct hr_unit_batch *batch, struct state *state)
 {
     for (size_t i = 0; i < batch->count; i++) {
-        if (check_walk(&state->walks[i]) < 0) {
+        if (check_walk(unit_at(batch, i), &state->walks[i]) < 0) {
             return blame(batch, unit_at(batch, i));
         }
         if (state->walks[i].count > state->walks[i].capacity) {

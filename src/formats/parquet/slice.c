@@ -37,6 +37,7 @@ static struct hr_parquet_unit *new_unit(const struct cutter *cutter)
         .group = chunk->group,
         .codec = chunk->codec,
         .ignores_compressed_flag = footer->faults.clears_compressed_flag,
+        .most_values = (uint64_t)chunk->claims->value_count,
         .rows = HR_UNKNOWN_ROWS,
         .builder = cutter->slice->builder,
         .node_count = count,

@@ -41,6 +41,7 @@ struct hr_parquet_unit {
     bool ignores_compressed_flag; /* its writer marked compressed pages of version 2 as plain */
 
     uint64_t value_count; /* if not 0, the pages end once they have so many, and must have them */
+    uint64_t most_values; /* those of its whole chunk */
     uint32_t page_count;  /* a guess, or 0 */
     uint64_t rows;        /* that must start in what is kept, or HR_UNKNOWN_ROWS */
 
