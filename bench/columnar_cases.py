@@ -49,7 +49,7 @@ CASES = {
 Job = Callable[[], Iterable[Any]]
 
 
-# The driver wipes freed GPU memory in the background, which would slow the next contestant's copies.
+# The driver wipes freed GPU memory in the background, which slows the next contestant's copies.
 _PAUSE_SECONDS = 0.1
 
 

@@ -51,6 +51,7 @@ struct hr_pipeline {
     struct batch *in_flight[HR_UNIT_BATCHES_IN_FLIGHT + HR_MAX_READS_IN_FLIGHT];
     size_t count;
     uint64_t size_so_far; /* of the batches that have started */
+    struct hr_stretch stretch;
     uint64_t last_progress;
     uint64_t rows;      /* that the units reach */
     uint64_t next_loan; /* the time for it, or HR_NEVER */
@@ -401,6 +402,7 @@ static int start_read(struct hr_pipeline *pipeline, struct batch *batch)
     struct hr_compute_device *device = &pipeline->device;
     struct hr_extents *extents = &batch->extents;
     hr_window_locate(extents, (char *)batch->window.address, batch->window_size, device->context);
+    hr_follow_stretch(&pipeline->stretch, extents);
     extents->path = pipeline->job.path != NULL ? pipeline->job.path : extents->path;
     if (pipeline->job.size <= batch->size || hr_pool_start() < 0) {
         int rc = hr_step_move(device->call, extents);

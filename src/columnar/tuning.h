@@ -9,7 +9,7 @@
 #define HR_UNIT_BATCH_SIZE_A_THREAD (2 * HR_MIB)
 
 /* One batch may take this fraction of the scratch memory, unless its only unit needs more. */
-#define HR_UNIT_BATCH_SHARES 7
+#define HR_UNIT_BATCH_SHARES 6
 
 /* Each file takes a descriptor until its batch has been read. */
 #define HR_MAX_BATCH_FILES 48
@@ -19,7 +19,7 @@
 #define HR_UNIT_BATCHES_IN_FLIGHT 24
 
 /* Batches that have no memory to decode in yet. More reads would only take it from them. */
-#define HR_UNIT_BATCHES_AHEAD 6
+#define HR_UNIT_BATCHES_AHEAD 8
 
 /* Batches that have no more than this left to read after them are urgent. */
 #define HR_URGENT_SIZE (64 * HR_MIB)

@@ -34,9 +34,7 @@ struct hr_decoding {
     struct hr_coded_extent last; /* the latest to be added */
     bool last_has_parts;
 
-    /* The stretch of a file with which the last read ended. */
-    const hr_file *stretch_file;
-    struct hr_range stretch;
+    struct hr_stretch stretch;
 };
 
 static struct hr_batch *batch_at(const struct hr_decoding *decoding, size_t number)
@@ -248,19 +246,6 @@ static int find_workspace(struct hr_decoding *decoding, struct hr_workspace **wo
     return rc;
 }
 
-/* Tells the planner how much of the batch's first stretch the earlier ones have read. */
-static void follow_stretch(struct hr_decoding *decoding, struct hr_extents *extents)
-{
-    struct hr_range *stretch = &decoding->stretch;
-    bool continues = extents->sources->file == decoding->stretch_file &&
-                     extents->items->offset == stretch->offset + stretch->length;
-    extents->lead = continues ? stretch->length : 0;
-    uint64_t before = extents->count == 1 ? extents->lead : 0;
-    struct hr_range last = extents->items[extents->count - 1];
-    *stretch = (struct hr_range){.offset = last.offset - before, .length = last.length + before};
-    decoding->stretch_file = decoding->last.file;
-}
-
 /* How many reads divide the connections to the file's mirrors. */
 static unsigned count_sharers(const struct hr_decoding *decoding, const struct hr_batch *batch,
                               unsigned reads, bool is_last)
@@ -289,7 +274,7 @@ static int start_newest(struct hr_decoding *decoding, bool is_last)
         return rc;
     }
     if (file != NULL) {
-        follow_stretch(decoding, &batch->extents);
+        hr_follow_stretch(&decoding->stretch, &batch->extents);
     }
     /* Nothing overlaps a lone batch, but the caller must stay free to cancel a long decoding. */
     bool is_on_gpu = workspace != NULL && workspace->context != NULL;

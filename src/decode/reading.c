@@ -38,6 +38,18 @@ void hr_window_locate(struct hr_extents *extents, char *memory, uint64_t size,
     extents->has_tensors = true;
 }
 
+void hr_follow_stretch(struct hr_stretch *stretch, struct hr_extents *extents)
+{
+    struct hr_range *range = &stretch->range;
+    bool continues = extents->sources->file == stretch->file &&
+                     extents->items->offset == range->offset + range->length;
+    extents->lead = continues ? range->length : 0;
+    uint64_t before = extents->count == 1 ? extents->lead : 0;
+    struct hr_range last = extents->items[extents->count - 1];
+    *range = (struct hr_range){.offset = last.offset - before, .length = last.length + before};
+    stretch->file = extents->sources[extents->source_count - 1].file;
+}
+
 bool hr_restarts_each_read(const hr_file *file)
 {
     const struct hr_mirrors *mirrors = file != NULL ? file->mirrors : NULL;

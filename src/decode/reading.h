@@ -25,6 +25,15 @@ int hr_window_add(struct hr_extents *extents, hr_file *file, struct hr_range *ra
 void hr_window_locate(struct hr_extents *extents, char *memory, uint64_t size,
                       struct hr_context *context);
 
+/* Where the last window ended. Zero at first. */
+struct hr_stretch {
+    const hr_file *file;
+    struct hr_range range;
+};
+
+/* Tells the planner how much of the window's first stretch the earlier ones have read. */
+void hr_follow_stretch(struct hr_stretch *stretch, struct hr_extents *extents);
+
 /* A server that ignores ranges sends each window from the file's start, so they had best be few. */
 bool hr_restarts_each_read(const hr_file *file);
 
