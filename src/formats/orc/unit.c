@@ -4,7 +4,7 @@
 #include <inttypes.h>
 
 /* Shorter strides are joined, since each piece has a fixed cost. */
-#define LEAST_PIECE_ROWS 8192
+#define LEAST_PIECE_ROWS 32768
 
 /* Rows that need more scratch memory than the first are cut into units of about the second. */
 #define UNIT_LIMIT (192 * HR_MIB)
