@@ -38,6 +38,28 @@ def test_patched_runs_are_exact(device, base, width, outlier, gap_width):
     check(device, Column(w.LONG, {DATA: run + run}), values + values)
 
 
+def delta_run(count, first, step, steps=()):
+    head = (3 << 14 | (7 << 9 if steps else 0) | count - 1).to_bytes(2, "big")
+    return head + w.varint(w.zigzag(first)) + w.varint(w.zigzag(step)) + bytes(steps)
+
+
+@pytest.mark.parametrize(
+    ("run", "encoding"),
+    [
+        (w.integers([0] * 9 + [1 << 15] + [0] * 23), w.DIRECT_V2),
+        (w.integers([0] * 32 + [-(1 << 15) - 1]), w.DIRECT_V2),
+        (w.integers_v1([0] * 9 + [1 << 15] + [0] * 23), w.DIRECT),
+        (delta_run(33, 0, 1024), w.DIRECT_V2),
+        (delta_run(33, 0, 1 << 59), w.DIRECT_V2),
+        (delta_run(33, 32_000, 1, [30] * 31), w.DIRECT_V2),
+    ],
+    ids=["packed", "packed last", "varint", "line", "line that wraps round", "steps"],
+)
+def test_a_value_beyond_its_type_is_refused_in_any_run(device, run, encoding):
+    with pytest.raises(headrace.FormatError, match="out of range"):
+        read(w.write(w.table(Column(w.SHORT, {DATA: run}, encoding=encoding)), 33), device)
+
+
 def test_seconds_and_nanoseconds_stay_aligned_across_their_runs(device):
     seconds, nanoseconds = range(1, 2101), [1000 * i + i % 2 for i in range(2100)]
     expected = [

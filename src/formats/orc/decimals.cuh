@@ -4,27 +4,7 @@
 
 #include "formats/orc/integers.cuh"
 
-/* The bytes in which one member looks for the starts of varints. */
-#define SEARCHED_BYTES (HR_TEAM == 1 ? 64U : 16U)
-
 #define MAX_DECIMAL_SIZE 19
-
-/* A bit for each of those from `at` that starts one. */
-HR_INLINE uint64_t find_starts(const uint8_t *bytes, uint32_t at, uint32_t size)
-{
-    if (at >= size) {
-        return 0;
-    }
-    uint32_t left = hr_least(size - at, SEARCHED_BYTES);
-    uint64_t ends = 0;
-    HR_UNROLL
-    for (uint32_t i = 0; i < SEARCHED_BYTES; i += 8) {
-        if (i < left) {
-            ends |= (~hr_load64(bytes + at + i) & HIGH_BITS) * 0x0002040810204081ULL >> 56 << i;
-        }
-    }
-    return (ends << 1 | (at == 0 || bytes[at - 1] < 0x80)) & ~0ULL >> (64 - left);
-}
 
 /*
  * Puts one that may be long, or may need `digits` more digits after the point. Fewer cut it towards

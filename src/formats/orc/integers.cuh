@@ -61,30 +61,49 @@ HR_INLINE struct window window_of(struct stretch stretch, uint32_t first, uint32
 
 #ifdef HR_ON_HOST
 
+#include "formats/orc/host_runs.h"
+
 HR_INLINE bool expand_as(struct stretch stretch, struct walk *walk, struct sink sink,
-                         uint32_t width)
+                         uint32_t width, bool is_signed)
 {
     bool is_bad = false;
     sink.width = width;
-    for (struct walk run = *walk; run.value < stretch.to && take_run(stretch, walk); run = *walk) {
-        is_bad |= expand_run(parse_run(stretch.code, stretch.bytes + run.at, sink.is_signed),
-                             window_of(stretch, run.value, walk->value), sink);
+    sink.is_signed = is_signed;
+    for (struct walk start = *walk; start.value < stretch.to && take_run(stretch, walk);
+         start = *walk) {
+        struct run run = parse_run(stretch.code, stretch.bytes + start.at, is_signed);
+        struct window window = window_of(stretch, start.value, walk->value);
+        uint32_t count = walk->value - start.value;
+        if (count >= GROUP && window.from == 0 && window.to == count) {
+            struct sink rest = sink;
+            rest.values += (size_t)window.origin * width;
+            is_bad |= expand_whole(stretch.code, run, stretch.bytes + walk->at, count, rest);
+        } else {
+            is_bad |= expand_run(run, window, sink);
+        }
     }
     return is_bad;
 }
 
-/* Returns whether a value is out of range. Each width gets loops of its own. */
+HR_INLINE bool expand_to(struct stretch stretch, struct walk *walk, struct sink sink,
+                         uint32_t width)
+{
+    return sink.is_signed ? expand_as(stretch, walk, sink, width, true)
+                          : expand_as(stretch, walk, sink, width, false);
+}
+
+/* Returns whether a value is out of range. Each type gets loops of its own. */
 HR_INLINE bool expand_all(struct stretch stretch, struct walk *walk, struct sink sink)
 {
     switch (sink.width) {
     case 1:
-        return expand_as(stretch, walk, sink, 1);
+        return expand_to(stretch, walk, sink, 1);
     case 2:
-        return expand_as(stretch, walk, sink, 2);
+        return expand_to(stretch, walk, sink, 2);
     case 4:
-        return expand_as(stretch, walk, sink, 4);
+        return expand_to(stretch, walk, sink, 4);
     default:
-        return expand_as(stretch, walk, sink, 8);
+        return expand_to(stretch, walk, sink, 8);
     }
 }
 

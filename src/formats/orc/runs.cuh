@@ -44,21 +44,24 @@ struct sink {
     bool is_signed;
 };
 
-/* Returns whether the value is out of range. */
-HR_INLINE bool put(struct sink sink, uint32_t index, uint64_t value)
+HR_INLINE void store(struct sink sink, uint64_t index, uint64_t value)
 {
     if (sink.width == 8) {
         ((uint64_t *)sink.values)[index] = value;
-        return false;
-    }
-    if (sink.width == 4) {
+    } else if (sink.width == 4) {
         ((uint32_t *)sink.values)[index] = (uint32_t)value;
     } else if (sink.width == 2) {
         ((uint16_t *)sink.values)[index] = (uint16_t)value;
     } else {
         sink.values[index] = (uint8_t)value;
     }
-    return value - sink.least > sink.span;
+}
+
+/* Returns whether the value is out of range. */
+HR_INLINE bool put(struct sink sink, uint32_t index, uint64_t value)
+{
+    store(sink, index, value);
+    return sink.width != 8 && value - sink.least > sink.span;
 }
 
 HR_INLINE uint64_t unzigzag(uint64_t value, bool is_signed)
@@ -107,6 +110,26 @@ HR_INLINE uint32_t pass_varints(const uint8_t *run, uint32_t at, uint32_t count,
         count -= found;
     }
     return left + 1;
+}
+
+/* The bytes in which one member looks for the starts of varints. */
+#define SEARCHED_BYTES (HR_TEAM == 1 ? 64U : 16U)
+
+/* A bit for each of those from `at` that starts one. */
+HR_INLINE uint64_t find_starts(const uint8_t *bytes, uint32_t at, uint32_t size)
+{
+    if (at >= size) {
+        return 0;
+    }
+    uint32_t left = hr_least(size - at, SEARCHED_BYTES);
+    uint64_t ends = 0;
+    HR_UNROLL
+    for (uint32_t i = 0; i < SEARCHED_BYTES; i += 8) {
+        if (i < left) {
+            ends |= (~hr_load64(bytes + at + i) & HIGH_BITS) * 0x0002040810204081ULL >> 56 << i;
+        }
+    }
+    return (ends << 1 | (at == 0 || bytes[at - 1] < 0x80)) & ~0ULL >> (64 - left);
 }
 
 HR_INLINE uint32_t width_of_code(uint32_t code)

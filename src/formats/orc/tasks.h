@@ -9,6 +9,7 @@
 
 /* No run of any encoding is longer. */
 #define HR_ORC_MAX_RUN_SIZE 4400
+#define HR_ORC_MAX_RUN_VALUES 512
 
 /* The limit on a stream's stored bytes in one unit, and on its decoded bytes in one piece. */
 #define HR_ORC_MAX_STREAM_SIZE 0xF0000000U
