@@ -35,7 +35,7 @@ COMPARISONS = {
 
 
 def random_file(seed, rows):
-    """With some seeds, pyarrow writes a null struct's grandchildren wrongly. None here is such."""
+    """With some seeds, pyarrow cannot read back a null struct's members. None here is such."""
     random = Random(seed)
     kinds = [LEAVES[seed % len(LEAVES)], *(random_type(random) for _ in range(3))]
     content = written(random_table(random, random.choice(rows), kinds), **random_options(random))
@@ -75,6 +75,39 @@ def test_a_filter_gives_exactly_the_matching_rows(seed):
         assert_equal(read(content, filters=[("c0", name, value.as_py())]), expected)
     nulls = read(content, filters=[("c0", "in", [None])])
     assert_equal(nulls, whole.filter(pc.field("c0").is_null()))
+
+
+@pytest.mark.parametrize("stride", [100, 10_000])
+def test_surplus_values_under_a_null_struct_shift_every_read_alike(device, stride):
+    """pyarrow stores the member of an inner struct also where that struct is null."""
+    keys = np.arange(4 * stride)
+    inner = pa.StructArray.from_arrays([pa.array(keys)], ["v"], mask=pa.array(keys < 5))
+    table = pa.table({"key": keys, "x": pa.StructArray.from_arrays([inner], ["s"])})
+    content = written(table, row_index_stride=stride)
+    expected = by_pyarrow(content)
+    assert_equal(read(content, device), expected)
+    if stride == 100:
+        batches = scanned(content, device, batch_bytes=table.nbytes // 5)
+        assert_equal(pa.concat_tables(batches), expected)
+    for first in (stride - 1, 2 * stride - 1):
+        filters = [("key", ">", first), ("key", "<=", first + 9)]
+        assert_equal(read(content, device, filters=filters), expected.slice(first + 1, 9))
+    found = read(content, device, columns=["key", "x.s.v"], filters=[("x.s.v", "==", stride - 1)])
+    assert found["key"].to_pylist() == [
+        row["key"] for row in expected.to_pylist() if row["x"]["s"] == {"v": stride - 1}
+    ]
+
+
+@pytest.mark.parametrize("version", ["0.11", "0.12"])
+@pytest.mark.parametrize("kind", ["int8", "int16", "int32", "int64"])
+def test_integers_of_every_length_keep_their_places_among_nulls(kind, version):
+    random = np.random.default_rng(0)
+    parts = [random.integers(-(1 << bits), 1 << bits, 600) for bits in range(np.iinfo(kind).bits)]
+    values = np.concatenate([*parts, *map(np.sort, parts), np.arange(-99, 99)]).astype(kind)
+    nulls = random.random(len(values)) < np.arange(len(values)) // 700 % 3 / 2
+    columns = {"full": values, "gaps": pa.array(values, mask=nulls)}
+    table = pa.table(columns | {"odd": pa.array(values % 2 == 1, mask=nulls)})
+    assert_equal(read(written(table, file_version=version, row_index_stride=9001)), table)
 
 
 @pytest.fixture(scope="module")

@@ -176,6 +176,7 @@ static int add_node(struct selection *selection, uint32_t column, struct hr_orc_
     if (!chunk->has_positions && hr_orc_needs_positions(chunk)) {
         tree->stride = 0;
     }
+    tree->is_indivisible |= hr_orc_may_shift(slice->file, slice->group, column);
     struct hr_orc_node node = make_node(slice->file, slice->group, column, chunk);
     node.parent = selection->nodes.count > 0 ? selection->node_numbers[about->parent] : HR_NO_FIELD;
     node.target = about->field != HR_NO_FIELD ? slice->targets[about->field] : HR_NO_FIELD;

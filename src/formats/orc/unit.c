@@ -145,6 +145,9 @@ static bool are_in_order(const struct hr_orc_stream *stream, uint64_t first, uin
 
 static struct strides wanted_strides(const struct plan *plan)
 {
+    if (plan->tree->is_indivisible) {
+        return (struct strides){0, plan->stride_count};
+    }
     struct hr_row_range rows = plan->tree->rows;
     struct strides strides = {rows.first / plan->stride,
                               ((rows.first + rows.count - 1) / plan->stride) + 1};
@@ -342,7 +345,7 @@ int hr_orc_add_units(const struct hr_orc_tree *tree, struct hr_pipeline *pipelin
     struct strides wanted = wanted_strides(&plan);
     uint64_t size = share_of(&plan, wanted, plan.needs.values + plan.needs.blocks);
     uint64_t unit_size = hr_max(UNIT_SIZE, plan.needs.dictionaries);
-    uint64_t units = size > UNIT_LIMIT ? hr_divide_up(size, unit_size) : 1;
+    uint64_t units = size > UNIT_LIMIT && !tree->is_indivisible ? hr_divide_up(size, unit_size) : 1;
     uint64_t step = hr_divide_up(wanted.end - wanted.first, units);
     int rc = 0;
     for (uint64_t first = wanted.first; rc == 0 && first < wanted.end; first += step) {

@@ -72,7 +72,9 @@ struct hr_orc_tree {
     size_t stripe;
     uint64_t stripe_rows;
     struct hr_row_range rows; /* any that the stripe has, but at least one */
-    uint32_t stride; /* 0 unless every stream that needs positions has them for every stride */
+    uint32_t stride;     /* 0 unless every stream that needs positions has them for every stride */
+    bool is_indivisible; /* its strides are right only if all before them are: see hr_orc_may_shift
+                          */
     bool is_compressed;
     hr_codec codec;
     uint32_t block_size; /* from 1 to HR_ORC_MAX_BLOCK_SIZE, if it is compressed */
@@ -82,7 +84,7 @@ struct hr_orc_tree {
 
 /*
  * Adds units that read little more than the strides of its rows, or all of a stripe that has no
- * strides. They do not refer to the tree, its nodes or their positions.
+ * strides or is indivisible. They do not refer to the tree, its nodes or their positions.
  */
 int hr_orc_add_units(const struct hr_orc_tree *tree, struct hr_pipeline *pipeline);
 

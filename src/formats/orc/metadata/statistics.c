@@ -88,6 +88,24 @@ static bool counts_all_rows(const struct hr_proto_record *statistics, uint64_t r
            statistics->values[HR_STATISTIC_HAS_NULL] == 0;
 }
 
+bool hr_orc_may_shift(const struct hr_data_file *file, size_t stripe, uint32_t column)
+{
+    const struct hr_orc_footer *footer = file->footer;
+    const struct hr_orc_chunk *chunks = footer->stripes[stripe].directory->chunks;
+    for (uint32_t i = footer->columns[column].parent;
+         i != HR_NO_FIELD && footer->writer != HR_ORC_JAVA; i = footer->columns[i].parent) {
+        struct hr_proto_record statistics;
+        if (footer->columns[i].kind == HR_ORC_STRUCT &&
+            chunks[i].streams[HR_ORC_ROLE_PRESENT].size > 0 &&
+            (!hr_orc_stripe_statistics(file, stripe, i, &statistics) ||
+             !statistics.has_value[HR_STATISTIC_HAS_NULL] ||
+             statistics.values[HR_STATISTIC_HAS_NULL] != 0)) {
+            return true;
+        }
+    }
+    return false;
+}
+
 /* One leaf in one stripe. */
 struct subject {
     struct hr_data_file *file;
@@ -185,7 +203,7 @@ int hr_orc_zones(struct hr_data_file *file, struct hr_call *call, size_t stripe,
             return rc;
         }
         struct hr_proto index = footer->stripes[stripe].directory->chunks[subject.column].index;
-        if (index.size > 0) {
+        if (index.size > 0 && !hr_orc_may_shift(file, stripe, subject.column)) {
             return add_stride_zones(&subject, index, zones);
         }
     }

@@ -27,6 +27,13 @@ int hr_orc_load_statistics(struct hr_data_file *file, struct hr_call *call);
 bool hr_orc_stripe_statistics(const struct hr_data_file *file, size_t stripe, uint32_t column,
                               struct hr_proto_record *statistics);
 
+/*
+ * Whether a column's values may belong to other rows than its index says, in a loaded stripe. The
+ * C++ writer stores a member's value also where its struct is null, unless its caller has made the
+ * member null too, and pyarrow does not always. Readers give that surplus to the rows that follow.
+ */
+bool hr_orc_may_shift(const struct hr_data_file *file, size_t stripe, uint32_t column);
+
 /* The format's `zones`. */
 int hr_orc_zones(struct hr_data_file *file, struct hr_call *call, size_t stripe, uint32_t field,
                  bool is_fine, struct hr_array *zones);
