@@ -9,6 +9,7 @@ import pytest
 
 import headrace
 import orc_writer as w
+from driver import run_script
 from orc_tables import assert_equal, read, values_of, written
 from orc_writer import DATA, LENGTH, PRESENT, Column
 
@@ -98,3 +99,33 @@ def test_decimals_are_brought_to_their_types_scale(device, precision):
     for value, scale in [(nines, 0), (1 << 130, 2)]:
         with pytest.raises(headrace.FormatError, match="out of range"):
             read(content([value], [scale]), device)
+
+
+@pytest.mark.parametrize(
+    ("codec", "start"), [("snappy", w.varint(1 << 23)), ("zstd", b"\x28\xb5\x2f\xfd\0\0")]
+)
+def test_a_short_block_cannot_claim_much_memory(device, codec, start):
+    """If they were believed, these would need 5 GB, and be refused as too long."""
+    blocks = ((2 * len(start)).to_bytes(3, "little") + start) * 600
+    column = Column(w.INT, {DATA: w.Stored(blocks)})
+    with pytest.raises(headrace.FormatError, match="damaged block"):
+        read(w.write(w.table(column), 3, codec, block_size=1 << 23), device)
+
+
+def test_many_wrong_indexes_cost_one_more_pass(tmp_path):
+    def ones(kind, role, position, *children, **arguments):
+        index = w.message({1: [{1: (0, 0)}, {1: (position, 0)}]})
+        streams = {role: b"\xc1\xf3\x01\x00" * 132, w.ROW_INDEX: index}
+        return Column(kind, streams, list(children), **arguments)
+
+    lists = [ones(w.LIST, LENGTH, 264, ones(w.INT, DATA, 0), name=str(i)) for i in range(60)]
+    (tmp_path / "x.orc").write_bytes(w.write(w.table(*lists), 66_000, footer={8: 33_000}))
+    script = r"""
+        import re, sys, headrace
+        def peak(): return int(re.search(r"VmHWM:\s+(\d+)", open("/proc/self/status").read())[1])
+        before = peak()
+        print(headrace.read_orc(sys.argv[1], "cpu").num_rows, (peak() - before) // 1024)
+    """
+    rows, mebibytes = map(int, run_script(script, tmp_path / "x.orc").stdout.split())
+    assert rows == 66_000
+    assert mebibytes < 500

@@ -3,6 +3,8 @@
 #include "formats/orc/tasks.h"
 
 /* The most that a byte of these formats can stand for. */
+#define SNAPPY_RATIO 22
+#define ZSTD_RATIO 32768
 #define DEFLATE_RATIO 1032
 #define LZ_RATIO 256
 
@@ -43,13 +45,18 @@ HR_INLINE uint64_t zstd_size(const uint8_t *block)
     }
 }
 
+HR_INLINE uint64_t at_most(uint64_t size, uint64_t most)
+{
+    return size < most ? size : most;
+}
+
 HR_INLINE uint64_t decoded_bound(uint32_t size_rule, const uint8_t *block, uint64_t size)
 {
     switch (size_rule) {
     case HR_ORC_SIZE_OF_SNAPPY:
-        return snappy_size(block);
+        return at_most(snappy_size(block), size * SNAPPY_RATIO);
     case HR_ORC_SIZE_OF_ZSTD:
-        return zstd_size(block);
+        return at_most(zstd_size(block), size * ZSTD_RATIO);
     case HR_ORC_SIZE_OF_DEFLATE:
         return size * DEFLATE_RATIO;
     case HR_ORC_SIZE_OF_LZ:
@@ -79,7 +86,7 @@ HR_INLINE void walk_blocks(struct hr_orc_walk *task, uint32_t part)
         at += HR_ORC_HEADER_SIZE;
         if (count < walk.capacity) {
             uint64_t bound = decoded_bound(walk.size_rule, bytes + at, size);
-            uint32_t room = bound < walk.block_size ? (uint32_t)bound : walk.block_size;
+            uint32_t room = (uint32_t)at_most(bound, walk.block_size);
             blocks[count].header = header;
             blocks[count].room = header % 2 != 0 || size == 0 ? size : room;
         }

@@ -152,20 +152,32 @@ static int add_tasks(struct hr_orc_round *round, struct hr_unit_batch *batch,
     return rc;
 }
 
+static int plan_unit(struct hr_orc_round *round, struct hr_unit_batch *batch,
+                     struct hr_orc_unit *unit)
+{
+    int rc = 0;
+    for (size_t i = 0; rc == 0 && i < unit->column_count; i++) {
+        struct hr_orc_column *column = &unit->columns[i];
+        round->is_last &= column->lists <= round->lists;
+        rc = column->lists == round->lists ? add_tasks(round, batch, unit, column) : 0;
+    }
+    return rc;
+}
+
 int hr_orc_round_plan(struct hr_orc_round *round, struct hr_unit_batch *batch)
 {
     round->tasks.count = round->owners.count = 0;
     round->is_last = true;
-    int rc = 0;
+    /* Starting again takes memory anew, so all units that must drop their index do it at once. */
+    bool has_dropped = false;
     for (size_t i = 0; i < batch->count; i++) {
-        struct hr_orc_unit *unit = hr_orc_unit_at(batch, i);
-        for (size_t k = 0; rc == 0 && k < unit->column_count; k++) {
-            struct hr_orc_column *column = &unit->columns[k];
-            round->is_last &= column->lists <= round->lists;
-            rc = column->lists == round->lists ? add_tasks(round, batch, unit, column) : 0;
+        int rc = plan_unit(round, batch, hr_orc_unit_at(batch, i));
+        if (rc < 0) {
+            return rc;
         }
+        has_dropped |= rc == HR_ORC_AGAIN_WITHOUT_INDEX;
     }
-    return rc;
+    return has_dropped ? HR_ORC_AGAIN_WITHOUT_INDEX : 0;
 }
 
 int hr_orc_round_finish(struct hr_orc_round *round, struct hr_unit_batch *batch)
