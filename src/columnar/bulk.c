@@ -18,9 +18,7 @@ int hr_bulk_run(struct hr_queue *queue, const struct hr_bulk *tasks, size_t coun
     for (size_t i = 0; i < count; i++) {
         parts[i] = (uint32_t)hr_divide_up(tasks[i].words, HR_BULK_PART);
     }
-    uint64_t address;
-    int rc = hr_queue_upload(queue, tasks, count * sizeof *tasks, &address);
-    rc = rc != 0 ? rc : hr_queue_run(queue, &kernel, address, sizeof *tasks, count, parts);
+    int rc = hr_queue_submit(queue, &kernel, tasks, sizeof *tasks, count, parts);
     free(parts);
     return rc;
 }

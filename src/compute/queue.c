@@ -284,6 +284,29 @@ int hr_queue_run(struct hr_queue *queue, const struct hr_task_kernel *kernel, ui
     return rc;
 }
 
+int hr_queue_submit(struct hr_queue *queue, const struct hr_task_kernel *kernel, const void *tasks,
+                    size_t task_size, size_t count, const uint32_t *parts)
+{
+    if (count == 0) {
+        return 0;
+    }
+    uint64_t address;
+    int rc = hr_queue_upload(queue, tasks, count * task_size, &address);
+    return rc != 0 ? rc : hr_queue_run(queue, kernel, address, task_size, count, parts);
+}
+
+int hr_queue_exchange(struct hr_queue *queue, const struct hr_task_kernel *kernel, void *tasks,
+                      size_t task_size, size_t count)
+{
+    if (count == 0) {
+        return 0;
+    }
+    uint64_t address;
+    int rc = hr_queue_upload(queue, tasks, count * task_size, &address);
+    rc = rc != 0 ? rc : hr_queue_run(queue, kernel, address, task_size, count, NULL);
+    return rc != 0 ? rc : hr_queue_download(queue, tasks, address, count * task_size);
+}
+
 bool hr_queue_was_late(const struct hr_queue *queue)
 {
     return queue->was_late;

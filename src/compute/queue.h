@@ -52,6 +52,14 @@ int hr_queue_download(struct hr_queue *queue, void *host, uint64_t address, size
 int hr_queue_run(struct hr_queue *queue, const struct hr_task_kernel *kernel, uint64_t tasks,
                  size_t task_size, size_t count, const uint32_t *parts);
 
+/* Uploads the tasks first. They are free again on return. */
+int hr_queue_submit(struct hr_queue *queue, const struct hr_task_kernel *kernel, const void *tasks,
+                    size_t task_size, size_t count, const uint32_t *parts);
+
+/* Also downloads them again, with what the kernel has written. They must last until the wait. */
+int hr_queue_exchange(struct hr_queue *queue, const struct hr_task_kernel *kernel, void *tasks,
+                      size_t task_size, size_t count);
+
 /* The scratch memory that hr_queue_decompress takes for it. */
 uint64_t hr_queue_decompress_size(const struct hr_queue *queue, hr_codec codec,
                                   const struct hr_coded *stream);

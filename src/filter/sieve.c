@@ -170,13 +170,8 @@ static int add_task(struct sifting *sifting, const void *task, size_t size, uint
 static int launch(struct sifting *sifting, struct hr_queue *queue,
                   const struct hr_task_kernel *kernel, size_t size)
 {
-    size_t count = sifting->tasks.count;
-    if (count == 0) {
-        return 0;
-    }
-    uint64_t tasks;
-    int rc = hr_queue_upload(queue, sifting->tasks.items, count * size, &tasks);
-    rc = rc != 0 ? rc : hr_queue_run(queue, kernel, tasks, size, count, sifting->parts.items);
+    int rc = hr_queue_submit(queue, kernel, sifting->tasks.items, size, sifting->tasks.count,
+                             sifting->parts.items);
     free(sifting->tasks.items);
     sifting->tasks = (struct hr_array){0};
     sifting->parts.count = 0;

@@ -120,11 +120,9 @@ static int queue_walks(struct hr_orc_blocks *blocks, struct hr_queue *queue)
         blocks->walks[i].blocks = list + (first * sizeof *blocks->blocks);
         stream_at(blocks, i)->blocks = blocks->blocks + first;
     }
-    uint64_t tasks = 0;
-    size_t task_size = sizeof *blocks->walks;
-    rc = rc != 0 ? rc : hr_queue_upload(queue, blocks->walks, count * task_size, &tasks);
-    rc = rc != 0 ? rc : hr_queue_run(queue, &walk_kernel, tasks, task_size, count, NULL);
-    rc = rc != 0 ? rc : hr_queue_download(queue, blocks->walks, tasks, count * task_size);
+    rc = rc != 0
+             ? rc
+             : hr_queue_exchange(queue, &walk_kernel, blocks->walks, sizeof *blocks->walks, count);
     rc = rc != 0 ? rc : hr_queue_download(queue, blocks->blocks, list, size);
     return rc != 0 ? rc : HR_ADVANCE_AGAIN;
 }
@@ -330,10 +328,7 @@ static int queue_copies(const struct hr_array *copies, struct hr_queue *queue)
     for (size_t i = 0; i < copies->count; i++) {
         parts[i] = (uint32_t)hr_divide_up(items[i].size, HR_ORC_COPY_SIZE);
     }
-    uint64_t tasks;
-    int rc = hr_queue_upload(queue, items, copies->count * sizeof *items, &tasks);
-    rc = rc != 0 ? rc
-                 : hr_queue_run(queue, &copy_kernel, tasks, sizeof *items, copies->count, parts);
+    int rc = hr_queue_submit(queue, &copy_kernel, items, sizeof *items, copies->count, parts);
     free(parts);
     return rc;
 }

@@ -1,4 +1,5 @@
 /* Finds the compression blocks of ORC's streams, and moves those that need no decoding. */
+#include "base/varint.h"
 #include "compute/team.cuh"
 #include "formats/orc/tasks.h"
 
@@ -12,14 +13,8 @@
 
 HR_INLINE uint64_t snappy_size(const uint8_t *block)
 {
-    uint64_t size = 0;
-    for (uint32_t i = 0; i < 4; i++) {
-        size |= (uint64_t)(block[i] & 0x7F) << (7 * i);
-        if (block[i] < 0x80) {
-            return size;
-        }
-    }
-    return ~0ULL;
+    uint64_t size;
+    return hr_parse_varint(block, sizeof(uint32_t), &size) > 0 ? size : ~0ULL;
 }
 
 HR_INLINE uint64_t zstd_size(const uint8_t *block)

@@ -2,6 +2,12 @@
 #ifndef HR_ORC_ENCODING_H
 #define HR_ORC_ENCODING_H
 
+/* Of a compressed block. */
+#define HR_ORC_HEADER_SIZE 3
+
+/* Timestamps count from the start of 2015. */
+#define HR_ORC_EPOCH 1420070400
+
 /* The seconds in 400 years, after which the calendar repeats. */
 #define HR_ORC_CYCLE (146097LL * 86400)
 

@@ -5,6 +5,7 @@
 #ifndef HR_ORC_RUNS_CUH
 #define HR_ORC_RUNS_CUH
 
+#include "base/varint.h"
 #include "compute/team.cuh"
 #include "formats/orc/tasks.h"
 
@@ -15,7 +16,6 @@
 #endif
 
 #define HIGH_BITS 0x8080808080808080ULL
-#define MAX_VARINT_SIZE 10
 
 enum run_code {
     BYTE_RLE,
@@ -66,7 +66,7 @@ HR_INLINE bool put(struct sink sink, uint32_t index, uint64_t value)
 
 HR_INLINE uint64_t unzigzag(uint64_t value, bool is_signed)
 {
-    return is_signed ? value >> 1 ^ (0 - (value & 1)) : value;
+    return is_signed ? hr_unzigzag(value) : value;
 }
 
 /* The first `size` bytes of a word, up to 8, as one varint. */
@@ -78,7 +78,7 @@ HR_INLINE uint64_t join_varint(uint64_t word, uint32_t size)
     return (word & 0x0FFFFFFF) | (word >> 32) << 28;
 }
 
-/* It stops after MAX_VARINT_SIZE bytes. */
+/* It stops after HR_MAX_VARINT_SIZE bytes. */
 HR_INLINE uint64_t take_varint(const uint8_t **bytes)
 {
     const uint8_t *start = *bytes;
@@ -90,7 +90,7 @@ HR_INLINE uint64_t take_varint(const uint8_t **bytes)
         return join_varint(word, size);
     }
     uint64_t value = join_varint(word, 8) | (uint64_t)(start[8] & 0x7F) << 56;
-    *bytes += start[8] < 0x80 ? 9 : MAX_VARINT_SIZE;
+    *bytes += start[8] < 0x80 ? 9 : HR_MAX_VARINT_SIZE;
     return start[8] < 0x80 ? value : value | (uint64_t)start[9] << 63;
 }
 

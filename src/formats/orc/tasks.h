@@ -5,8 +5,6 @@
 #include "base/portable.h"
 #include "formats/orc/encoding.h"
 
-#define HR_ORC_HEADER_SIZE 3
-
 /* No run of any encoding is longer. */
 #define HR_ORC_MAX_RUN_SIZE 4400
 #define HR_ORC_MAX_RUN_VALUES 512

@@ -5,7 +5,6 @@
 #include "compute/team.cuh"
 #include "formats/orc/tasks.h"
 
-#define START_OF_2015 1420070400
 #define NANOSECONDS 1000000000
 
 /* Within this many seconds of 2015, no sum overflows. */
@@ -58,7 +57,7 @@ HR_INLINE uint32_t join_timestamps(const struct hr_orc_task *task, uint32_t coun
     int64_t *values = HR_ARRAY(int64_t, task->values, count);
     const int64_t *folded = HR_ARRAY(const int64_t, task->spare, count);
     const struct hr_orc_clock *clock = clock_of(task);
-    const int64_t epoch = clock != 0 ? clock->epoch : START_OF_2015;
+    const int64_t epoch = clock != 0 ? clock->epoch : HR_ORC_EPOCH;
     const int64_t per_second = powers_of_ten[task->scale];
     const int32_t tick = (int32_t)powers_of_ten[9 - task->scale];
     bool is_invalid = false;

@@ -165,9 +165,7 @@ static int queue_waves(const struct hr_orc_round *round, struct hr_queue *queue)
             }
         }
         if (turn > 0) {
-            uint64_t tasks;
-            rc = hr_queue_upload(queue, wave, size * sizeof *wave, &tasks);
-            rc = rc != 0 ? rc : hr_queue_run(queue, &kernel, tasks, sizeof *wave, size, NULL);
+            rc = hr_queue_submit(queue, &kernel, wave, sizeof *wave, size, NULL);
             done += size;
             size = 0;
         }

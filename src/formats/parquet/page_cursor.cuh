@@ -2,6 +2,7 @@
 #ifndef HR_PARQUET_PAGE_CURSOR_CUH
 #define HR_PARQUET_PAGE_CURSOR_CUH
 
+#include "base/varint.h"
 #include "compute/team.cuh"
 
 #define HR_READ_AHEAD 192
@@ -47,11 +48,6 @@ HR_INLINE uint64_t hr_next_varint(struct hr_page_cursor *in)
     }
     in->is_invalid |= byte >= 0x80;
     return number;
-}
-
-HR_INLINE uint64_t hr_unzigzag(uint64_t zigzag)
-{
-    return (zigzag >> 1) ^ (0 - (zigzag & 1));
 }
 
 /* What is left, as a cursor of its own. */

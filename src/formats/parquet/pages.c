@@ -50,19 +50,6 @@ static int fail_unit(struct hr_unit_batch *batch, const struct hr_parquet_unit *
     return blame(batch, unit);
 }
 
-/* Uploads the tasks, runs them and downloads them again. */
-static int run(struct hr_queue *queue, const struct hr_task_kernel *kernel, void *tasks,
-               size_t size, size_t count)
-{
-    if (count == 0) {
-        return 0;
-    }
-    uint64_t address;
-    int rc = hr_queue_upload(queue, tasks, count * size, &address);
-    rc = rc != 0 ? rc : hr_queue_run(queue, kernel, address, size, count, NULL);
-    return rc != 0 ? rc : hr_queue_download(queue, tasks, address, count * size);
-}
-
 static struct hr_page_walk walk_of(const struct hr_parquet_unit *unit, uint32_t known_pages)
 {
     struct hr_page_walk walk = {.wanted_values = unit->value_count};
@@ -95,8 +82,8 @@ static int find_pages(struct hr_unit_batch *batch, struct state *state)
         state->walks[i].pages += state->found_address;
     }
     if (rc == 0) {
-        rc = run(batch->queue, &hr_page_walk_kernel, state->walks, sizeof *state->walks,
-                 batch->count);
+        rc = hr_queue_exchange(batch->queue, &hr_page_walk_kernel, state->walks,
+                               sizeof *state->walks, batch->count);
     }
     rc = rc != 0 ? rc : hr_queue_download(batch->queue, state->found, state->found_address, size);
     batch->stage = FOUND;
@@ -167,8 +154,8 @@ static int reserve(struct hr_queue *queue, const struct hr_page_plan *plan)
 static int decode_pages(struct hr_unit_batch *batch, const struct state *state)
 {
     const struct hr_array *pages = &state->plan.pages.tasks;
-    int rc = run(batch->queue, &hr_page_decode_kernel, pages->items, sizeof(struct hr_page),
-                 pages->count);
+    int rc = hr_queue_exchange(batch->queue, &hr_page_decode_kernel, pages->items,
+                               sizeof(struct hr_page), pages->count);
     if (rc == 0 && !state->plan.has_prefixes) {
         rc = hr_segments_measure(&batch->segments, batch->queue);
     }
@@ -186,9 +173,11 @@ static int start_decoding(struct hr_unit_batch *batch, struct state *state)
     }
     if (rc == 0 && plan->checksums.tasks.count > 0) {
         rc = hr_queue_is_on_gpu(batch->queue) ? 0 : hr_crc32_load();
-        rc = rc != 0 ? rc
-                     : run(batch->queue, &hr_page_checksum_kernel, plan->checksums.tasks.items,
-                           sizeof(struct hr_page_checksum), plan->checksums.tasks.count);
+        rc = rc != 0
+                 ? rc
+                 : hr_queue_exchange(batch->queue, &hr_page_checksum_kernel,
+                                     plan->checksums.tasks.items, sizeof(struct hr_page_checksum),
+                                     plan->checksums.tasks.count);
     }
     for (unsigned codec = 0; rc == 0 && codec < HR_CODEC_COUNT; codec++) {
         struct hr_array *streams = &plan->streams[codec].tasks;
@@ -276,7 +265,8 @@ static int unfold_pages(struct hr_unit_batch *batch, const struct state *state)
         }
     }
     rc = rc != 0 ? rc
-                 : run(batch->queue, &hr_page_unfold_kernel, pages, sizeof *pages, tasks->count);
+                 : hr_queue_exchange(batch->queue, &hr_page_unfold_kernel, pages, sizeof *pages,
+                                     tasks->count);
     rc = rc != 0 ? rc : hr_segments_measure(&batch->segments, batch->queue);
     return rc != 0 ? rc : HR_ADVANCE_PLACE;
 }

@@ -5,9 +5,7 @@
 #ifndef HR_PARQUET_THRIFT_H
 #define HR_PARQUET_THRIFT_H
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
+#include "base/varint.h"
 
 enum hr_thrift_type {
     HR_THRIFT_STOP,
@@ -72,23 +70,16 @@ static inline uint8_t hr_thrift_byte(struct hr_thrift *thrift)
 
 static inline uint64_t hr_thrift_varint(struct hr_thrift *thrift)
 {
-    uint64_t value = 0;
-    const uint8_t *at = thrift->at;
-    for (unsigned shift = 0; shift < 64 && at < thrift->end; shift += 7) {
-        value |= (uint64_t)(*at & 0x7F) << shift;
-        if (*at++ < 0x80) {
-            thrift->at = at;
-            return value;
-        }
-    }
-    hr_thrift_require(thrift, false);
-    return 0;
+    uint64_t value;
+    size_t size = hr_parse_varint(thrift->at, (size_t)(thrift->end - thrift->at), &value);
+    thrift->at += size;
+    hr_thrift_require(thrift, size > 0);
+    return value;
 }
 
 static inline int64_t hr_thrift_int(struct hr_thrift *thrift)
 {
-    uint64_t folded = hr_thrift_varint(thrift);
-    return (int64_t)((folded >> 1) ^ -(folded & 1));
+    return (int64_t)hr_unzigzag(hr_thrift_varint(thrift));
 }
 
 static inline int32_t hr_thrift_int32(struct hr_thrift *thrift)

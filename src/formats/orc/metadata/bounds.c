@@ -54,8 +54,8 @@ static void bound_booleans(const struct hr_proto_record *statistics, struct hr_z
 static void bound_integers(const struct hr_proto_record *bounds, struct hr_zone *zone)
 {
     __int128 limit = (__int128)1 << ((8 * zone->type.width) - 1);
-    int64_t min = hr_proto_signed(bounds->values[MINIMUM]);
-    int64_t max = hr_proto_signed(bounds->values[MAXIMUM]);
+    int64_t min = (int64_t)hr_unzigzag(bounds->values[MINIMUM]);
+    int64_t max = (int64_t)hr_unzigzag(bounds->values[MAXIMUM]);
     if (bounds->has_value[MINIMUM] && bounds->has_value[MAXIMUM] && min >= -limit && max < limit) {
         set_integers(zone, min, max);
     }
@@ -133,8 +133,8 @@ static void bound_decimals(const struct hr_proto_record *bounds, struct hr_zone 
 static void bound_timestamps(const struct hr_proto_record *bounds, bool is_utc,
                              struct hr_zone *zone)
 {
-    __int128 min = hr_proto_signed(bounds->values[TIMESTAMP_UTC_MINIMUM]);
-    __int128 max = hr_proto_signed(bounds->values[TIMESTAMP_UTC_MAXIMUM]);
+    __int128 min = (int64_t)hr_unzigzag(bounds->values[TIMESTAMP_UTC_MINIMUM]);
+    __int128 max = (int64_t)hr_unzigzag(bounds->values[TIMESTAMP_UTC_MAXIMUM]);
     if (!bounds->has_value[TIMESTAMP_UTC_MINIMUM] || !bounds->has_value[TIMESTAMP_UTC_MAXIMUM] ||
         min > max) {
         return;

@@ -2,9 +2,9 @@
 #ifndef HR_ORC_PROTOBUF_H
 #define HR_ORC_PROTOBUF_H
 
-#include <stdbool.h>
-#include <stdint.h>
 #include <string.h>
+
+#include "base/varint.h"
 
 /* What is left of a message or a string. */
 struct hr_proto {
@@ -29,15 +29,11 @@ struct hr_proto_field {
 /* Here and below, a failure leaves the message as it was. So damage is an end with bytes left. */
 static inline bool hr_proto_take_varint(struct hr_proto *message, uint64_t *value)
 {
-    *value = 0;
-    for (size_t i = 0; i < message->size && i < 10; i++) {
-        *value |= (uint64_t)(message->at[i] & 0x7F) << (7 * i);
-        if (message->at[i] < 0x80) {
-            *message = (struct hr_proto){message->at + i + 1, message->size - i - 1};
-            return true;
-        }
+    size_t size = hr_parse_varint(message->at, message->size, value);
+    if (size > 0) {
+        *message = (struct hr_proto){message->at + size, message->size - size};
     }
-    return false;
+    return size > 0;
 }
 
 static inline bool hr_proto_take_field(struct hr_proto *message, struct hr_proto_field *field)
@@ -131,11 +127,6 @@ static inline bool hr_proto_parse(struct hr_proto message, struct hr_proto_recor
         }
     }
     return message.size == 0;
-}
-
-static inline int64_t hr_proto_signed(uint64_t zigzag)
-{
-    return (int64_t)((zigzag >> 1) ^ (0 - (zigzag & 1)));
 }
 
 #endif

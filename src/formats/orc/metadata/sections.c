@@ -4,8 +4,7 @@
 
 #include "base/parallel.h"
 #include "codec/host/decoder.h"
-
-#define BLOCK_HEADER_SIZE 3
+#include "formats/orc/encoding.h"
 
 /* What a thread should get to be worth waking. Starting a decoder costs as much as some bytes. */
 #define BYTES_A_THREAD (16 * HR_KIB)
@@ -78,13 +77,13 @@ static int take_block(struct hr_orc_compression compression, struct hr_proto *re
                       const char *what, struct hr_orc_buffer *buffer, size_t *used)
 {
     uint32_t header = 0;
-    memcpy(&header, rest->at, hr_min(rest->size, BLOCK_HEADER_SIZE));
+    memcpy(&header, rest->at, hr_min(rest->size, HR_ORC_HEADER_SIZE));
     uint32_t size = header >> 1;
-    if (BLOCK_HEADER_SIZE + size > rest->size) {
+    if (HR_ORC_HEADER_SIZE + size > rest->size) {
         return hr_fail_format("%s is damaged: a compressed block passes its end", what);
     }
-    const uint8_t *source = rest->at + BLOCK_HEADER_SIZE;
-    *rest = (struct hr_proto){source + size, rest->size - BLOCK_HEADER_SIZE - size};
+    const uint8_t *source = rest->at + HR_ORC_HEADER_SIZE;
+    *rest = (struct hr_proto){source + size, rest->size - HR_ORC_HEADER_SIZE - size};
     bool is_raw = (header & 1) != 0;
     int rc = size > 0 ? reserve(buffer, *used + (is_raw ? size : compression.block_size)) : 0;
     if (rc < 0 || size == 0) {

@@ -8,7 +8,6 @@
 
 #define DEFAULT_FOLDER "/usr/share/zoneinfo"
 #define MAX_FILE_SIZE HR_MIB
-#define START_OF_2015 1420070400
 
 #define DIGITS "0123456789"
 #define NAME_CHARACTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz" DIGITS "_+-/"
@@ -181,7 +180,7 @@ static int remember(const char *key, struct hr_orc_time_zone table,
     memcpy(known->key, key, size);
     known->zone = table;
     known->zone.epoch =
-        START_OF_2015 - offset_at(&table, START_OF_2015 - offset_at(&table, START_OF_2015));
+        HR_ORC_EPOCH - offset_at(&table, HR_ORC_EPOCH - offset_at(&table, HR_ORC_EPOCH));
     known->next = known_zones;
     while (!atomic_compare_exchange_weak(&known_zones, &known->next, known)) {
     }
