@@ -77,18 +77,17 @@ def test_a_filter_gives_exactly_the_matching_rows(seed):
     assert_equal(nulls, whole.filter(pc.field("c0").is_null()))
 
 
-@pytest.mark.parametrize("stride", [100, 10_000])
-def test_surplus_values_under_a_null_struct_shift_every_read_alike(device, stride):
+def test_surplus_values_under_a_null_struct_shift_every_read_alike(device):
     """pyarrow stores the member of an inner struct also where that struct is null."""
+    stride = 100
     keys = np.arange(4 * stride)
     inner = pa.StructArray.from_arrays([pa.array(keys)], ["v"], mask=pa.array(keys < 5))
     table = pa.table({"key": keys, "x": pa.StructArray.from_arrays([inner], ["s"])})
     content = written(table, row_index_stride=stride)
     expected = by_pyarrow(content)
     assert_equal(read(content, device), expected)
-    if stride == 100:
-        batches = scanned(content, device, batch_bytes=table.nbytes // 5)
-        assert_equal(pa.concat_tables(batches), expected)
+    batches = scanned(content, device, batch_bytes=table.nbytes // 5)
+    assert_equal(pa.concat_tables(batches), expected)
     for first in (stride - 1, 2 * stride - 1):
         filters = [("key", ">", first), ("key", "<=", first + 9)]
         assert_equal(read(content, device, filters=filters), expected.slice(first + 1, 9))

@@ -13,7 +13,7 @@ from driver import run_script
 from orc_tables import assert_equal, read, values_of, written
 from orc_writer import DATA, LENGTH, PRESENT, Column
 
-STRIDE = 8200
+STRIDE = 32_800  # long enough to be a piece by itself
 ROWS = 3 * STRIDE
 
 
