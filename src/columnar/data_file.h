@@ -4,6 +4,7 @@
 
 #include "base/range.h"
 #include "input/origin.h"
+#include "source/file.h"
 #include "table/schema.h"
 
 struct hr_data_file {
@@ -18,6 +19,11 @@ struct hr_data_file {
     bool has_free_timestamps; /* some are in the unit that the caller chose */
     void *footer;             /* the format's own */
 };
+
+static inline bool hr_is_remote(const struct hr_data_file *file)
+{
+    return file->origin->file != NULL && file->origin->file->mirrors != NULL;
+}
 
 /* Reads metadata into host memory. A stretch that passes the file's end is damage. */
 int hr_data_file_read(struct hr_data_file *file, struct hr_call *call, uint64_t offset, size_t size,

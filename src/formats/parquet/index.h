@@ -6,7 +6,6 @@
 #define HR_PARQUET_INDEX_H
 
 #include "formats/parquet/chunk.h"
-#include "source/file.h"
 
 /* A data page that has values. */
 struct hr_mapped_page {
@@ -36,10 +35,5 @@ int hr_column_index_read(const struct hr_chunk *chunk, struct hr_call *call, siz
 
 /* Gives the next page's, and says whether it claims to have only nulls. */
 struct hr_statistics hr_column_index_next(struct hr_column_index *index, bool *is_null_page);
-
-static inline bool hr_is_remote(const struct hr_data_file *file)
-{
-    return file->origin->file != NULL && file->origin->file->mirrors != NULL;
-}
 
 #endif

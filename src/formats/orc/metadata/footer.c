@@ -11,6 +11,7 @@
  * stripes' footers and indexes are no longer than this, a file keeps them, and needs no wait then.
  */
 #define HELD_SIZE (32 * HR_KIB)
+#define REMOTE_HELD_SIZE (512 * HR_KIB)
 
 /* No stream holds more values in a byte than booleans do, with 130 bytes of them in a run. */
 #define VALUES_A_BYTE 520
@@ -145,11 +146,16 @@ static int parse_footer(struct hr_data_file *file, struct hr_proto message, uint
     return rc;
 }
 
+static uint64_t most_held(const struct hr_data_file *file)
+{
+    return hr_is_remote(file) ? REMOTE_HELD_SIZE : HELD_SIZE;
+}
+
 /* Lists the sections to hold, and gives their size. It stops once they are too many. */
 static int choose_held(struct hr_data_file *file, struct hr_array *chosen, uint64_t *size)
 {
     struct hr_orc_footer *footer = file->footer;
-    for (size_t i = 0; i < file->group_count && *size <= HELD_SIZE; i++) {
+    for (size_t i = 0; i < file->group_count && *size <= most_held(file); i++) {
         struct hr_orc_stripe *stripe = &footer->stripes[i];
         bool needs_index = hr_orc_stride_count(file, i) > 1;
         if ((needs_index && !hr_array_add_pointer(chosen, &stripe->indexes)) ||
@@ -189,7 +195,7 @@ static int hold_if_small(struct hr_data_file *file, struct hr_call *call,
     struct hr_array chosen = {0};
     uint64_t size = 0;
     int rc = choose_held(file, &chosen, &size);
-    if (rc == 0 && size <= HELD_SIZE) {
+    if (rc == 0 && size <= most_held(file)) {
         footer->held = malloc(size + 1);
         rc = footer->held != NULL
                  ? hold(file, call, known, chosen.items, chosen.count, footer->held)
