@@ -1,4 +1,5 @@
 /* The C interface of Parquet and ORC. The Python tests cover the formats. */
+#include <pthread.h>
 #include <string.h>
 
 #include "base/text.h"
@@ -329,6 +330,131 @@ static void bad_arguments_and_files_are_refused(void **state)
     free((void *)input.data);
 }
 
+/* Enough for several batches, and for footers that are read side by side. */
+#define COPIES 3
+
+static struct sample tiny_sample(void)
+{
+    hr_input input = tiny_file();
+    struct sample sample = sample_create(input.length);
+    assert_int_equal(pwrite(sample.fd, input.data, input.length, 0), input.length);
+    free((void *)input.data);
+    return sample;
+}
+
+/* Keeps the last two rows of each copy. */
+static int read_copies(const struct sample *sample, int device, const hr_options *options,
+                       hr_table **table)
+{
+    hr_input inputs[COPIES];
+    for (size_t i = 0; i < COPIES; i++) {
+        inputs[i] = (hr_input)HR_INPUT_INIT;
+        inputs[i].path = sample->path;
+    }
+    hr_columnar_options columnar = HR_COLUMNAR_OPTIONS_INIT;
+    columnar.filters =
+        &(hr_condition){"k", HR_GREATER, 0, &(hr_literal){HR_LITERAL_NUMBER, "9", 0}, 1};
+    columnar.filter_count = 1;
+    return hr_read_parquet(inputs, COPIES, device, &columnar, options, table, NULL);
+}
+
+static const int64_t kept_keys[2 * COPIES] = {10, 11, 10, 11, 10, 11};
+
+static void a_failure_of_any_driver_call_is_an_error_and_leaks_nothing(void **state)
+{
+    (void)state;
+    static const char *const calls[] = {"cuLaunchKernel", "cuEventRecord", "cuMemAlloc"};
+    const struct double_controls *controls = need_double();
+    struct sample sample = tiny_sample();
+    int descriptors = count_entries("/proc/self/fd");
+    for (size_t call = 0; call < HR_COUNT_OF(calls); call++) {
+        for (int skip = 0, rc = -1; rc < 0; skip += 3) {
+            controls->fail_call(calls[call], skip, 1, CUDA_ERROR_LAUNCH_FAILED);
+            hr_table *table;
+            rc = read_copies(&sample, 0, NULL, &table);
+            assert_true(rc == 0 || hr_last_error()->kind == HR_ERROR_GPU);
+            controls->fail_call(NULL, 0, 0, 0);
+            assert_true(rc < 0 || skip > 0);
+            if (rc == 0) {
+                assert_rows(table, kept_keys, HR_COUNT_OF(kept_keys));
+            }
+        }
+    }
+    assert_true(count_entries("/proc/self/fd") <= descriptors + 1); /* the statistics take one */
+    struct double_counters counters;
+    uint64_t deadline = hr_now() + (10 * HR_SECOND);
+    for (controls->count(&counters); counters.device_bytes > 0; controls->count(&counters)) {
+        assert_true(hr_now() < deadline); /* scratch memory is kept for a while */
+        hr_sleep(10 * HR_MILLISECOND);
+    }
+    sample_destroy(&sample);
+}
+
+static void a_read_that_finds_the_gpu_full_tries_again_with_less_scratch_memory(void **state)
+{
+    (void)state;
+    const struct double_controls *controls = need_double();
+    struct sample sample = tiny_sample();
+    hr_table *table;
+    controls->fail_call("cuMemAlloc", 0, 2, CUDA_ERROR_OUT_OF_MEMORY);
+    assert_ok(read_copies(&sample, 0, NULL, &table));
+    assert_rows(table, kept_keys, HR_COUNT_OF(kept_keys));
+    controls->fail_call("cuMemAlloc", 0, 99, CUDA_ERROR_OUT_OF_MEMORY);
+    assert_error(read_copies(&sample, 0, NULL, &table), ENOMEM, "no room");
+    sample_destroy(&sample);
+}
+
+struct reader {
+    const struct sample *sample;
+    int device;
+    pthread_t thread;
+    hr_table *table;
+    int rc;
+};
+
+static void *run_reader(void *argument)
+{
+    struct reader *reader = argument;
+    reader->rc = read_copies(reader->sample, reader->device, NULL, &reader->table);
+    return NULL;
+}
+
+static void many_threads_may_read_at_once(void **state)
+{
+    (void)state;
+    struct sample sample = tiny_sample();
+    struct reader readers[6];
+    for (size_t i = 0; i < HR_COUNT_OF(readers); i++) {
+        readers[i] = (struct reader){&sample, .device = i % 2 == 0 ? HR_DEVICE_HOST : 0};
+        assert_int_equal(pthread_create(&readers[i].thread, NULL, run_reader, &readers[i]), 0);
+    }
+    for (size_t i = 0; i < HR_COUNT_OF(readers); i++) {
+        pthread_join(readers[i].thread, NULL);
+        assert_int_equal(readers[i].rc, 0);
+        assert_rows(readers[i].table, kept_keys, HR_COUNT_OF(kept_keys));
+    }
+    sample_destroy(&sample);
+}
+
+static bool give_up(void *user_data, uint64_t nbytes)
+{
+    (void)user_data, (void)nbytes;
+    return false;
+}
+
+static void a_read_can_be_cancelled_while_the_gpu_works(void **state)
+{
+    (void)state;
+    struct sample sample = tiny_sample();
+    hr_options options = HR_OPTIONS_INIT;
+    options.on_progress = give_up;
+    hr_table *table;
+    need_double()->delay_copies(100000);
+    assert_error(read_copies(&sample, 0, &options, &table), ECANCELED, "");
+    assert_null(table);
+    sample_destroy(&sample);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -338,6 +464,10 @@ int main(void)
         TEST(a_scans_batches_outlive_it_and_its_end_is_final),
         TEST(a_lists_values_outlive_the_stream_that_they_came_from),
         TEST(bad_arguments_and_files_are_refused),
+        TEST(a_failure_of_any_driver_call_is_an_error_and_leaks_nothing),
+        TEST(a_read_that_finds_the_gpu_full_tries_again_with_less_scratch_memory),
+        TEST(many_threads_may_read_at_once),
+        TEST(a_read_can_be_cancelled_while_the_gpu_works),
     };
     return cmocka_run_group_tests(tests, gpu_start, NULL);
 }

@@ -4,10 +4,11 @@ import os
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.orc
 import pytest
 
 import headrace
-from columnar_formats import FORMATS, PARQUET
+from columnar_formats import FORMATS, ORC, PARQUET
 from driver import run_script
 from servers.faults import Crowd, when
 
@@ -34,6 +35,17 @@ def test_many_small_files_on_a_server_are_read_at_once(kind, tmp_path, server):
             pa.chunked_array([table["c0"]] * 40)
         )
     assert crowd.peak == 40
+
+
+def test_a_remote_orc_files_stripes_take_one_round(tmp_path, server):
+    table = noise(400_000)
+    path = tmp_path / "a.orc"
+    pyarrow.orc.write_table(table, path, batch_size=40_000, stripe_size=1, row_index_stride=200)
+    server.objects["/a"] = path.read_bytes()
+    crowd = Crowd(0.5, enough=9)
+    server.fault = when(lambda request: len(server.log) > 2 and len(server.log) <= 11, crowd)
+    assert ORC.read(f"{server.url}/a").equals(table)
+    assert crowd.peak == 9
 
 
 def test_the_batches_of_a_large_file_use_all_the_connections(tmp_path, server):
