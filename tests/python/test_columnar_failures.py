@@ -5,12 +5,14 @@ import os
 import numpy as np
 import pyarrow as pa
 import pyarrow.orc
+import pyarrow.parquet as pq
 import pytest
 
 import headrace
 from columnar_formats import FORMATS, ORC, PARQUET
 from driver import run_script
 from servers.faults import Crowd, when
+from tables import to_arrow
 
 each_format = pytest.mark.parametrize("kind", FORMATS, ids=repr)
 
@@ -46,6 +48,17 @@ def test_a_remote_orc_files_stripes_take_one_round(tmp_path, server):
     server.fault = when(lambda request: len(server.log) > 2 and len(server.log) <= 11, crowd)
     assert ORC.read(f"{server.url}/a").equals(table)
     assert crowd.peak == 9
+
+
+def test_the_pages_of_a_remote_chunk_without_an_index_are_found_in_few_rounds(tmp_path, server):
+    table = noise(2_000_000)
+    pq.write_table(table, tmp_path / "a", row_group_size=len(table), write_page_index=False)
+    server.objects["/a"] = (tmp_path / "a").read_bytes()
+    scan = PARQUET.scan(f"{server.url}/a", batch_bytes=100_000)
+    crowd = Crowd(0.1, enough=7)
+    server.fault = when(lambda request: start_of(request) > 4 << 20, crowd)
+    assert to_arrow(batch := next(scan)).equals(table.slice(0, len(batch)))
+    assert crowd.peak >= 7
 
 
 def test_the_batches_of_a_large_file_use_all_the_connections(tmp_path, server):

@@ -7,6 +7,7 @@
 
 #define LOCAL_WINDOW 512
 #define REMOTE_WINDOW (4 * HR_MIB)
+#define MAX_REMOTE_WINDOW (32 * HR_MIB)
 #define ROUND_SIZE (64 * HR_MIB)
 #define MAX_HEADER_SIZE (64 * HR_MIB)
 
@@ -92,6 +93,14 @@ static int walk_window(struct walker *walker, struct hr_range window, const uint
     return rc;
 }
 
+/* Windows of short pages skip nothing, so a server had better send many at once. */
+static void widen_window(struct walker *walker, struct hr_range last, size_t pages_in_it)
+{
+    if (hr_is_remote(walker->chunk->file) && pages_in_it > 1 && last.length < MAX_REMOTE_WINDOW) {
+        walker->window = hr_max(walker->window, hr_min(8 * last.length, MAX_REMOTE_WINDOW));
+    }
+}
+
 /* Reads a window for each of the first walkers at once, and moves them on. */
 static int walk_round(struct walker *walkers, size_t count, struct hr_range *windows,
                       struct hr_call *call)
@@ -111,7 +120,9 @@ static int walk_round(struct walker *walkers, size_t count, struct hr_range *win
     memset(buffer + size, 0, HR_SLACK);
     int rc = hr_data_file_read_ranges(walkers->chunk->file, call, windows, taken, buffer);
     for (size_t i = 0; rc == 0 && i < taken; i++) {
+        size_t known = walkers[i].map->pages.count;
         rc = walk_window(&walkers[i], windows[i], buffer);
+        widen_window(&walkers[i], windows[i], walkers[i].map->pages.count - known);
     }
     free(buffer);
     return rc < 0 ? rc : hr_call_check(call);
