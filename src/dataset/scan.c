@@ -74,7 +74,7 @@ int hr_dataset_scan(const struct hr_columnar_format *format, const hr_input *inp
     if (hr_call_end(&call, rc, NULL) < 0) {
         rc = hr_dataset_blame(&scan->dataset);
         hr_scan_close(scan);
-        return rc;
+        return rc; /* NOLINT(clang-analyzer-unix.Malloc): a forked child must leave it alone. */
     }
     *result = scan;
     return 0;

@@ -406,9 +406,9 @@ static void a_read_that_finds_the_gpu_full_tries_again_with_less_scratch_memory(
 
 struct reader {
     const struct sample *sample;
-    int device;
     pthread_t thread;
     hr_table *table;
+    int device;
     int rc;
 };
 
