@@ -87,7 +87,6 @@ HR_INLINE bool put_packed(const uint32_t *restrict numbers, uint32_t count, stru
     uint32_t most = sink.span < UINT32_MAX ? (uint32_t)sink.span : UINT32_MAX;
     uint32_t is_bad = 0;
     size_t whole = count / GROUP * GROUP;
-#pragma GCC ivdep
     for (size_t i = 0; i < whole; i++) {
         uint32_t number = numbers[i];
         is_bad |= number > most;

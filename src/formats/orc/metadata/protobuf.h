@@ -29,7 +29,8 @@ struct hr_proto_field {
 /* Here and below, a failure leaves the message as it was. So damage is an end with bytes left. */
 static inline bool hr_proto_take_varint(struct hr_proto *message, uint64_t *value)
 {
-    size_t size = hr_parse_varint(message->at, message->size, value);
+    *value = 0;
+    size_t size = message->at != NULL ? hr_parse_varint(message->at, message->size, value) : 0;
     if (size > 0) {
         *message = (struct hr_proto){message->at + size, message->size - size};
     }
