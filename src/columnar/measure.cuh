@@ -72,6 +72,17 @@ HR_INLINE bool is_out_of_range(const uint8_t *bytes, uint32_t size, uint32_t for
     return time != (target_width == sizeof(int32_t) ? (int32_t)time : (int64_t)time);
 }
 
+/* A loop of its own for the host, since Spark's timestamps are all INT96. */
+HR_INLINE bool has_far_time(const struct hr_source_view *source, uint32_t first, uint32_t end)
+{
+    bool is_far = false;
+    for (uint32_t rank = first; rank < end; rank++) {
+        const uint8_t *bytes = source->values + (12 * (uint64_t)hr_value_index(source, rank));
+        is_far |= is_out_of_range(bytes, 12, HR_FORM_INT96, 1, sizeof(int64_t));
+    }
+    return is_far;
+}
+
 /* Looks at the values from rank `first` up to `end`, and gives the sum of their sizes. */
 HR_INLINE uint64_t examine_values(const struct hr_source_view *source, uint32_t first, uint32_t end,
                                   bool *has_misfit)
@@ -87,10 +98,7 @@ HR_INLINE uint64_t examine_values(const struct hr_source_view *source, uint32_t 
                ((uint64_t)segment->gap * (end - first));
     }
     if (HR_TEAM == 1 && segment->form == HR_FORM_INT96 && !is_sparse) {
-        for (uint32_t rank = first; rank < end; rank++) {
-            const uint8_t *bytes = source->values + (12 * (uint64_t)hr_value_index(source, rank));
-            *has_misfit |= is_out_of_range(bytes, 12, HR_FORM_INT96, 1, sizeof(int64_t));
-        }
+        *has_misfit |= has_far_time(source, first, end);
         return 0;
     }
     uint64_t size = 0;

@@ -101,6 +101,13 @@ HR_INLINE uint8_t as_code(uint32_t number)
     return (uint8_t)hr_least(number, UINT8_MAX);
 }
 
+HR_INLINE void keep_basic(struct hr_page_header *header, uint32_t id, uint32_t number)
+{
+    header->type = id == 1 ? as_code(number) : header->type;
+    header->decoded_size = id == 2 ? number : header->decoded_size;
+    header->size = id == 3 ? number : header->size;
+}
+
 HR_INLINE void keep_detail(struct hr_page_header *header, uint32_t type, uint32_t id,
                            uint32_t number)
 {
@@ -146,10 +153,7 @@ HR_INLINE enum hr_header_outcome hr_parse_page_header(const uint8_t *bytes, uint
             header.checksum = (uint32_t)hr_unzigzag(hr_next_varint(&in));
             header.has_checksum = 1;
         } else if (details == 0 && type == WIRE_I32 && id - 1 < 3) {
-            uint32_t number = next_count(&in);
-            header.type = id == 1 ? as_code(number) : header.type;
-            header.decoded_size = id == 2 ? number : header.decoded_size;
-            header.size = id == 3 ? number : header.size;
+            keep_basic(&header, id, next_count(&in));
             seen |= 1U << id;
         } else if (details == 0 && type == WIRE_STRUCT && id - FIRST_DETAILS <= HR_DATA_PAGE_V2) {
             seen |= 1U << id;

@@ -174,8 +174,10 @@ HR_INLINE uint32_t expand_runs(const struct hr_runs_room *room, const struct hr_
         struct run run = room->runs[i];
         bool is_long = run.count > LONG_RUN;
         if (is_long || i % HR_WARPS == HR_OWN_WARP) {
-            largest = hr_most(largest, expand_run(job, run, is_long ? HR_MEMBER : HR_LANE,
-                                                  is_long ? HR_TEAM : HR_LANES, out, width));
+            /* NOLINTNEXTLINE(bugprone-branch-clone): they are alike only on the host. */
+            uint32_t members = is_long ? HR_TEAM : HR_LANES;
+            largest = hr_most(
+                largest, expand_run(job, run, is_long ? HR_MEMBER : HR_LANE, members, out, width));
         }
     }
     return largest;

@@ -285,10 +285,11 @@ static int advance(struct hr_unit_batch *batch)
 {
     if (batch->stage == START) {
         struct state *state = batch->state = calloc(1, sizeof *state);
-        if (state == NULL || (state->walks = calloc(batch->count, sizeof *state->walks)) == NULL) {
+        if (state == NULL) {
             return hr_fail_no_memory();
         }
-        return find_pages(batch, state);
+        state->walks = calloc(batch->count, sizeof *state->walks);
+        return state->walks != NULL ? find_pages(batch, state) : hr_fail_no_memory();
     }
     int rc = batch->stage == FOUND ? measure_pages(batch, batch->state) : 0;
     if (rc != 0) {
