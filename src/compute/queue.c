@@ -2,9 +2,7 @@
 
 #include <string.h>
 
-#include "base/parallel.h"
 #include "decode/batch.h"
-#include "gpu/bits.cuh"
 
 _Static_assert(HR_COMPUTE_STREAMS < HR_MAX_DECODER_STREAMS, "a context has too few streams");
 
@@ -14,7 +12,6 @@ _Static_assert(HR_COMPUTE_STREAMS < HR_MAX_DECODER_STREAMS, "a context has too f
 /* Pinned memory is kept for good, so a queue's further tables are copied the slow way. */
 #define MAX_TABLES 8
 
-#define HOST_PARTS_A_TURN 16
 #define WAIT_SPIN HR_MILLISECOND
 
 struct download {
@@ -89,6 +86,12 @@ static void choose_stream(struct hr_queue *queue)
     queue->is_busy = true;
 }
 
+static enum hr_stream_role role_of(const struct hr_queue *queue)
+{
+    /* NOLINTNEXTLINE(clang-analyzer-optin.core.EnumCastOutOfRange): only the first has a name. */
+    return HR_STREAM_DECODERS + queue->stream;
+}
+
 int hr_queue_on_stream(struct hr_queue *queue, int (*work)(const void *argument, CUstream stream),
                        const void *argument)
 {
@@ -102,7 +105,7 @@ int hr_queue_on_stream(struct hr_queue *queue, int (*work)(const void *argument,
         choose_stream(queue);
     }
     CUstream stream;
-    rc = hr_context_stream(context, HR_STREAM_DECODERS + queue->stream, &stream);
+    rc = hr_context_stream(context, role_of(queue), &stream);
     if (rc == 0) {
         hr_context_lock_queue(context);
         rc = work(argument, stream);
@@ -214,99 +217,6 @@ int hr_queue_download(struct hr_queue *queue, void *host, uint64_t address, size
     return copy_table(queue, host, address, size, true);
 }
 
-struct run {
-    const struct hr_task_kernel *kernel;
-    struct hr_task_job job;
-    size_t task_size;
-    uint32_t *sums; /* one more than there are tasks; NULL if each has one part */
-    uint64_t parts;
-    const struct hr_kernels *kernels;
-};
-
-static bool run_parts(void *argument, size_t first, size_t end)
-{
-    const struct run *run = argument;
-    size_t index =
-        run->sums != NULL ? hr_last_at_most(run->sums, run->job.count, (uint32_t)first) : first;
-    for (size_t i = first; i < end; i++) {
-        while (run->sums != NULL ? run->sums[index + 1] <= i : index < i) {
-            index++;
-        }
-        run->kernel->on_host((void *)(run->job.tasks + (index * run->task_size)),
-                             run->sums != NULL ? (uint32_t)i - run->sums[index] : 0);
-    }
-    return true;
-}
-
-static int launch(const void *argument, CUstream stream)
-{
-    const struct run *run = argument;
-    return hr_launch(run->kernels->functions[run->kernel->index], run->parts, HR_TEAM_THREADS,
-                     &run->job, stream);
-}
-
-static int start(struct hr_queue *queue, struct run *run)
-{
-    struct hr_compute_device *device = queue->device;
-    if (run->parts > INT32_MAX) {
-        return hr_fail_format("it claims more values than can be decoded at once");
-    }
-    if (device->context == NULL) {
-        size_t grain = hr_clamp(run->parts / device->threads / 16, 1, HOST_PARTS_A_TURN);
-        hr_parallel_for(&(struct hr_loop){run_parts, run, run->parts, grain}, &device->jobs,
-                        device->threads);
-        return 0;
-    }
-    int rc = hr_queue_load(queue, run->kernel->module, &run->kernels);
-    if (rc == 0 && run->sums != NULL) {
-        rc = hr_queue_upload(queue, run->sums, run->job.count * sizeof *run->sums, &run->job.sums);
-    }
-    return rc != 0 ? rc : hr_queue_on_stream(queue, launch, run);
-}
-
-int hr_queue_run(struct hr_queue *queue, const struct hr_task_kernel *kernel, uint64_t tasks,
-                 size_t task_size, size_t count, const uint32_t *parts)
-{
-    struct run run = {kernel, {tasks, 0, (uint32_t)count}, task_size, .parts = count};
-    if (parts != NULL) {
-        run.sums = calloc(count + 1, sizeof *run.sums);
-        if (run.sums == NULL) {
-            return hr_fail_no_memory();
-        }
-        run.parts = 0;
-        for (size_t i = 0; i < count; i++) {
-            run.parts += parts[i];
-            run.sums[i + 1] = (uint32_t)run.parts;
-        }
-    }
-    int rc = run.parts > 0 ? start(queue, &run) : 0;
-    free(run.sums);
-    return rc;
-}
-
-int hr_queue_submit(struct hr_queue *queue, const struct hr_task_kernel *kernel, const void *tasks,
-                    size_t task_size, size_t count, const uint32_t *parts)
-{
-    if (count == 0) {
-        return 0;
-    }
-    uint64_t address;
-    int rc = hr_queue_upload(queue, tasks, count * task_size, &address);
-    return rc != 0 ? rc : hr_queue_run(queue, kernel, address, task_size, count, parts);
-}
-
-int hr_queue_exchange(struct hr_queue *queue, const struct hr_task_kernel *kernel, void *tasks,
-                      size_t task_size, size_t count)
-{
-    if (count == 0) {
-        return 0;
-    }
-    uint64_t address;
-    int rc = hr_queue_upload(queue, tasks, count * task_size, &address);
-    rc = rc != 0 ? rc : hr_queue_run(queue, kernel, address, task_size, count, NULL);
-    return rc != 0 ? rc : hr_queue_download(queue, tasks, address, count * task_size);
-}
-
 bool hr_queue_was_late(const struct hr_queue *queue)
 {
     return queue->was_late;
@@ -320,7 +230,7 @@ static int queue_nothing(const void *argument, CUstream stream)
 
 static int await_fence(struct hr_queue *queue, uint64_t deadline)
 {
-    struct hr_stream_work work = {HR_STREAM_DECODERS + queue->stream, queue_nothing, NULL};
+    struct hr_stream_work work = {role_of(queue), queue_nothing, NULL};
     int rc = queue->is_busy && queue->fence.event == NULL
                  ? hr_fence_after_work(&queue->fence, queue->device->context, work)
                  : 0;
