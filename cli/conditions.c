@@ -115,6 +115,44 @@ static enum status refuse(const char *text)
     return BAD_USAGE;
 }
 
+/* Whether a value with no quotes goes on as in `a and k < 9`, which would be taken as one text. */
+static bool holds_another(struct span value)
+{
+    static const char *const joints[] = {" and ", " or ", "&", "|"};
+    struct span name;
+    struct span rest;
+    hr_comparison comparison;
+    if (skip_quoted(value) != value.start || !split(value, &name, &comparison, &rest)) {
+        return false;
+    }
+    for (size_t i = 0; i < sizeof joints / sizeof joints[0]; i++) {
+        const char *joint = strcasestr(name.start, joints[i]);
+        if (joint != NULL && joint < name.end) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static enum status parse_one_value(const char *text, struct span span, hr_literal *value)
+{
+    /* Or else `k <> a` and `k => a` would compare with a text that starts with the second sign. */
+    if (strspn(span.start, "=<>") > 0 || !parse_value(span, value)) {
+        return refuse(text);
+    }
+    if (holds_another(span)) {
+        complain("'%s' seems to be several conditions; give each its own --filter, with --or "
+                 "between alternatives, or quote the value",
+                 text);
+        return BAD_USAGE;
+    }
+    if (value->kind == HR_LITERAL_NULL) {
+        complain("no row meets '%s'; ask for nulls with 'in (null)' or 'not in (null)'", text);
+        return BAD_USAGE;
+    }
+    return SUCCESS;
+}
+
 enum status parse_condition(const char *text, hr_condition *condition)
 {
     struct span name;
@@ -135,8 +173,7 @@ enum status parse_condition(const char *text, hr_condition *condition)
         return parse_list(rest, values, &condition->value_count) ? SUCCESS : refuse(text);
     }
     condition->value_count = 1;
-    /* Or else `k <> a` and `k => a` would compare with a text that starts with the second sign. */
-    return strspn(rest.start, "=<>") == 0 && parse_value(rest, values) ? SUCCESS : refuse(text);
+    return parse_one_value(text, rest, values);
 }
 
 void free_condition(const hr_condition *condition)

@@ -88,6 +88,8 @@ def people(tmp_path_factory):
         (["--filter", '"a<b" == Smith, Jo'], [1]),
         (["--filter", "'a<b' in (\"Smith, Jo\", '', null)"], [1, 2, 4]),
         (["--filter", "'a<b' = 'null'"], [3]),
+        (["--filter", "'a<b' >= Smith and Jo"], [1, 3]),
+        (["--filter", "'a<b' > 'Smith or k = 1'"], [1, 3]),
         (["--filter", "year < 2024"], []),
     ],
 )
@@ -103,6 +105,9 @@ def test_columns_come_in_the_order_given(people):
 def test_mistakes_are_named(people):
     for text in ("", "k", "= 1", "k =", "k <> 1", "'k = 1", "k = 'a", "k in (1,,2)", "k in 'a'b"):
         assert "--filter takes" in command.run("parquet", people, "--filter", text, status=2).stderr
+    for text in ("'a<b' = Ann and k < 9", "'a<b' = Ann OR k in (1)", "'a<b'=Ann&&k=0"):
+        assert "several" in command.run("parquet", people, "--filter", text, status=2).stderr
+    assert "in (null)" in command.run("parquet", people, "--filter=k != null", status=2).stderr
     assert "'z'" in command.run("parquet", people, "--filter=z=1", status=2).stderr
     assert "'k'" in command.run("parquet", people, "--filter=k=one", status=2).stderr
     assert "hive or none" in command.run("orc", people, "--partitioning=x", status=2).stderr
