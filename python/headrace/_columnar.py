@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Iterable
-from typing import Literal, TypeAlias
+from contextlib import suppress
+from typing import Any, Literal, TypeAlias
 
 from headrace import _native
 from headrace._filters import Filters, to_conditions
@@ -26,6 +28,22 @@ def _names(columns: Iterable[str]) -> tuple[str, ...]:
         if all(isinstance(name, str) for name in columns):
             return columns
     raise TypeError(f"columns must be a list of names, not {columns!r}")
+
+
+def _rewind(source: Any) -> None:
+    if isinstance(source, io.TextIOBase):
+        raise TypeError("Parquet and ORC are not text; open the file with the mode 'rb'")
+    # An mmap has no `seekable`, and that of a member of a streamed tar file raises this.
+    with suppress(AttributeError):
+        if not hasattr(source, "seekable") or source.seekable():
+            source.seek(0)
+
+
+def _to_request(sources: object, device: object) -> _native._TableRequest:
+    """A footer's offsets count from the start of its file, wherever a file object stands."""
+    for source in sources if isinstance(sources, list | tuple) else [sources]:
+        _rewind(source)
+    return to_request(sources, device)
 
 
 def to_options(
@@ -60,15 +78,15 @@ def read_parquet(
 ) -> Table:
     """Read Parquet into columns on a GPU or the host.
 
-    `source` and `device` are as for read_csv. `columns` names those to read, in order. `filters` is
-    a list of (column, comparison, value) that must all hold, or a list of such lists of which one
-    must; only the matching rows are returned. `timestamp_unit` is for INT96 columns. Folders such
-    as year=2024 give columns, unless `partitioning` is None. Thread-safe. Raises FormatError for a
-    damaged file, ValueError for a column or a filter that does not suit the files, and otherwise
-    what File and File.read_into do.
+    `source` and `device` are as for read_csv, but a file object that can seek is read from its
+    start. `columns` names those to read, in order. `filters` is a list of (column, comparison,
+    value) that must all hold, or a list of such lists of which one must; only the matching rows are
+    returned. `timestamp_unit` is for INT96 columns. Folders such as year=2024 give columns, unless
+    `partitioning` is None. Thread-safe. Raises FormatError for a damaged file, ValueError for a
+    column or a filter that does not suit the files, and otherwise what File and File.read_into do.
     """
     options = to_options(source, columns, filters, timestamp_unit, partitioning)
-    handle, report = _native.start_parquet(to_request(source, device), options, False)
+    handle, report = _native.start_parquet(_to_request(source, device), options, False)
     table = Table(handle, Report(*report))
     warn_of(table.warnings)
     return table
@@ -86,7 +104,7 @@ def scan_parquet(
 ) -> Scan:
     """Read Parquet of any size as tables of about `batch_bytes`. Otherwise as read_parquet."""
     options = to_options(source, columns, filters, timestamp_unit, partitioning, batch_bytes)
-    scan = Scan(*_native.start_parquet(to_request(source, device), options, True))
+    scan = Scan(*_native.start_parquet(_to_request(source, device), options, True))
     warn_of(scan.schema.warnings)
     return scan
 
@@ -102,7 +120,7 @@ def read_orc(
 ) -> Table:
     """Read ORC as read_parquet reads Parquet. `timestamp_unit` is for all of its timestamps."""
     options = to_options(source, columns, filters, timestamp_unit, partitioning)
-    handle, report = _native.start_orc(to_request(source, device), options, False)
+    handle, report = _native.start_orc(_to_request(source, device), options, False)
     table = Table(handle, Report(*report))
     warn_of(table.warnings)
     return table
@@ -120,6 +138,6 @@ def scan_orc(
 ) -> Scan:
     """Read ORC of any size as tables of about `batch_bytes`. Otherwise as read_orc."""
     options = to_options(source, columns, filters, timestamp_unit, partitioning, batch_bytes)
-    scan = Scan(*_native.start_orc(to_request(source, device), options, True))
+    scan = Scan(*_native.start_orc(_to_request(source, device), options, True))
     warn_of(scan.schema.warnings)
     return scan

@@ -32,6 +32,7 @@ class Scan:
         self._ordinal = ordinal
         self._consumer: object = None
         self._is_open = True
+        self._has_failed = False
         # A stream's consumer may be reading ahead on a thread of its own.
         self._lock = threading.RLock()
 
@@ -40,10 +41,14 @@ class Scan:
 
     def __next__(self) -> Table:
         with self._lock:
+            # Or a loop that is run again after Ctrl-C would take the rest of the rows for none.
+            if self._has_failed:
+                raise ValueError("the scan has failed or was interrupted; start another")
             try:
                 batch = next(self._batches)
-            except BaseException:
+            except BaseException as error:
                 self._is_open = False
+                self._has_failed = not isinstance(error, StopIteration)
                 raise
             if not self._is_open:
                 self._batches.close()

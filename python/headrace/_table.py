@@ -46,6 +46,27 @@ def _frame_columns(table: Any, frame: Any) -> list[str]:
     return [name for name in names if name not in table.schema.pandas_metadata["index_columns"]]
 
 
+def _with_categories(table: Any) -> tuple[Any, list[str]]:
+    """Encodes the text that pandas wrote as categories. Also names those that had an order."""
+    import pyarrow.compute
+
+    positions = {name: position for position, name in enumerate(table.column_names)}
+    ordered = []
+    for entry in (table.schema.pandas_metadata or {}).get("columns", []):
+        name = entry.get("field_name")
+        if entry["pandas_type"] != "categorical" or name not in positions:
+            continue
+        if (entry.get("metadata") or {}).get("ordered"):
+            ordered.append(name)
+        column = table.column(name)
+        if column.type in (pyarrow.string(), pyarrow.large_string()):
+            categories = column.unique().drop_null().sort()
+            codes = pyarrow.compute.index_in(column, categories).combine_chunks()
+            column = pyarrow.DictionaryArray.from_arrays(codes, categories)
+            table = table.set_column(positions[name], name, column)
+    return table, ordered
+
+
 class _Data:
     """A table or a part of one. `path` has the index of a column, then of its child, and so on."""
 
@@ -228,13 +249,17 @@ class Table(_ArrowData):
     def to_pandas(self, **options: Any) -> Any:
         """A pandas DataFrame. It needs pyarrow, whose to_pandas gets the options.
 
-        It follows the metadata of a file that pandas wrote. Otherwise integers with nulls become
-        floats, or Int64 or UInt64 if floats would round any.
+        It follows the metadata of a file that pandas wrote, though categories are those that occur,
+        sorted and unordered. Otherwise integers with nulls become floats, or Int64 or UInt64 if
+        floats would round any.
         """
         import pandas
         import pyarrow
 
         table = pyarrow.table(self.to_host())
+        if not options.get("ignore_metadata"):
+            table, ordered = _with_categories(table)
+            warn_of([f"The order of the categories of {name!r} is lost." for name in ordered])
         columns = zip(table.column_names, table.columns, strict=True)
         long = {name: column for name, column in columns if _is_too_long_for_floats(column)}
         frame = table.to_pandas(**options)

@@ -248,6 +248,11 @@ int hr_paths_expand(struct hr_paths *paths, const char *path)
         return add(paths, path);
     }
     struct stat status;
+    size_t word = strcspn(path, ":/");
+    if (word > 0 && hr_starts_with(path + word, "://") && lstat(path, &status) < 0) {
+        return hr_fail(HR_ERROR_SYSTEM, ENOENT,
+                       "only http, https, s3, webhdfs and swebhdfs URLs can be read");
+    }
     size_t first = paths->found.count;
     bool is_pattern = strpbrk(path, "*?[") != NULL && lstat(path, &status) < 0;
     int rc = is_pattern ? add_matches(paths, path) : add_file_or_folder(paths, path);

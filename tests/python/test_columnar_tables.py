@@ -3,6 +3,7 @@
 import datetime as dt
 import gc
 import io
+import tarfile
 import uuid
 from decimal import Decimal
 
@@ -149,6 +150,53 @@ def test_pandas_gets_back_what_it_wrote():
     long = pd.DataFrame({5: pd.array([2**60 + 1, None], object)}, index=pd.Index([9, 0], name="i"))
     found = headrace.read_parquet(long.to_parquet()).to_pandas()
     assert (found[5].dtype, found[5].to_dict()) == ("Int64", {9: 2**60 + 1, 0: None})
+
+
+def test_pandas_gets_back_its_categories_and_is_told_of_a_lost_order():
+    frame = pd.DataFrame(
+        {"c": pd.Categorical(["b", None, "a", "b"])}, index=pd.CategoricalIndex(list("zyzx"))
+    )
+    table = headrace.read_parquet(frame.to_parquet())
+    pd.testing.assert_frame_equal(table.to_pandas(), frame)
+    assert table.to_pandas(ignore_metadata=True)["c"].dtype != "category"
+    assert headrace.read_parquet(frame.to_parquet(), columns=[]).to_pandas().shape[1] == 0
+
+    ordered = pd.DataFrame({"size": pd.Categorical(["S", "L"], ["S", "L"], ordered=True)})
+    with pytest.warns(UserWarning, match="order of the categories of 'size' is lost"):
+        size = headrace.read_parquet(ordered.to_parquet()).to_pandas()["size"]
+    assert (size.tolist(), size.cat.ordered) == (["S", "L"], False)
+
+
+@pytest.mark.parametrize(
+    ("write", "read"), [(parquet_of, headrace.read_parquet), (orc_of, headrace.read_orc)]
+)
+def test_a_file_object_is_read_from_its_start(write, read, tmp_path):
+    with (tmp_path / "t").open("w+b") as file:
+        sinks = [file, io.BytesIO()]
+        for sink in sinks:
+            sink.write(write({"k": [1, 2]}))
+        assert [len(read(source)) for source in (*sinks, sinks)] == [2, 2, 4]
+    with (tmp_path / "t").open() as text, pytest.raises(TypeError, match="'rb'"):
+        read(text)
+    with tarfile.open(tmp_path / "tar", "w") as archive:
+        archive.add(tmp_path / "t", "t")
+    with tarfile.open(tmp_path / "tar", "r|") as stream:
+        assert len(read(stream.extractfile(stream.next()))) == 2
+
+
+@pytest.mark.parametrize("url", ["gs://bucket/t.parquet", "hf://datasets/a/*.parquet"])
+def test_a_foreign_url_is_named_as_one(url):
+    with pytest.raises(FileNotFoundError, match="only http, https, s3"):
+        headrace.read_parquet(url)
+
+
+def test_a_scan_that_has_failed_does_not_seem_to_have_ended():
+    sound = parquet_of({"k": [1, 2]})
+    scan = headrace.scan_parquet(sound[:4] + bytes(8) + sound[12:])
+    with pytest.raises(headrace.FormatError):
+        next(scan)
+    with pytest.raises(ValueError, match="start another"):
+        list(scan)
 
 
 @pytest.mark.parametrize(
