@@ -36,6 +36,7 @@ void hr_window_locate(struct hr_extents *extents, char *memory, uint64_t size,
     extents->memory = hr_memory_of_context(context);
     extents->is_scattered = extents->count > 1;
     extents->has_tensors = true;
+    extents->is_decoded = true;
 }
 
 void hr_follow_stretch(struct hr_stretch *stretch, struct hr_extents *extents)

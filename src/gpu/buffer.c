@@ -206,6 +206,7 @@ void hr_buffer_free(hr_buffer *buffer)
             hr_cuda.cuMemHostUnregister(buffer->data);
         } else {
             hr_cuda.cuMemFree(hr_device_pointer(buffer->data));
+            hr_context_note_freed(buffer->context, buffer->size);
         }
         hr_context_leave(&scope);
     }

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/arith.h"
 #include "base/array.h"
 #include "base/clock.h"
 #include "base/error.h"
@@ -17,6 +18,12 @@
 /* Time for a dozen other threads to queue a copy each. */
 #define QUEUE_SPIN (100 * HR_MICROSECOND)
 
+/* As measured on an H100, in bytes a nanosecond. */
+#define WIPING_RATE 400
+
+/* CUDA takes this for the greatest that there is. */
+#define TOP_PRIORITY (-100)
+
 /* No fork handling is needed: a child of a process that has any of these never calls CUDA. */
 struct hr_context {
     struct hr_context *next;
@@ -24,6 +31,7 @@ struct hr_context {
     unsigned long long id; /* handles are reused after a reset, but ids never */
     int device;
     int node;
+    _Atomic uint64_t wiped_at;
     pthread_mutex_t queue_lock;
     pthread_mutex_t lock; /* for what follows */
     CUstream streams[HR_STREAM_ROLE_COUNT];
@@ -189,14 +197,25 @@ void hr_context_unlock_queue(struct hr_context *context)
     pthread_mutex_unlock(&context->queue_lock);
 }
 
+void hr_context_note_freed(struct hr_context *context, size_t size)
+{
+    context->wiped_at = hr_max(context->wiped_at, hr_now()) + (size / WIPING_RATE);
+}
+
+bool hr_context_is_wiping(const struct hr_context *context)
+{
+    return hr_now() < context->wiped_at;
+}
+
 int hr_context_stream(struct hr_context *context, enum hr_stream_role role, CUstream *stream)
 {
     int rc = 0;
     pthread_mutex_lock(&context->lock);
     *stream = context->streams[role];
     if (*stream == NULL) {
-        rc = HR_CUDA(cuStreamCreate, stream,
-                     role == HR_STREAM_AFTER_LEGACY ? CU_STREAM_DEFAULT : CU_STREAM_NON_BLOCKING);
+        rc = HR_CUDA(cuStreamCreateWithPriority, stream,
+                     role == HR_STREAM_AFTER_LEGACY ? CU_STREAM_DEFAULT : CU_STREAM_NON_BLOCKING,
+                     role == HR_STREAM_URGENT ? TOP_PRIORITY : 0);
         context->streams[role] = rc == 0 ? *stream : NULL;
     }
     pthread_mutex_unlock(&context->lock);

@@ -17,6 +17,7 @@ enum hr_stream_role {
     HR_STREAM_TO_HOST,
     /* Kernels, which may wait for room on the GPU, and long copies. They delay no short copy. */
     HR_STREAM_KERNELS,
+    HR_STREAM_URGENT, /* kernels in the place of copies, which get room before any others */
     HR_STREAM_PARSER, /* the CSV kernels, which must overlap the long copies too */
     /*
      * A blocking stream, so what is put on it follows the legacy default stream's work. Touching
@@ -52,6 +53,13 @@ int hr_context_pin(const struct hr_context *context, void *memory, size_t size, 
 
 /* Unpins host memory. False if CUDA still has it, and would mistake new memory there for it. */
 bool hr_context_unpin(const struct hr_context *context, void *memory);
+
+/*
+ * The driver wipes freed memory with the copy engine, and copies wait for that. These estimate how
+ * long it goes on after the library's own frees.
+ */
+void hr_context_note_freed(struct hr_context *context, size_t size);
+bool hr_context_is_wiping(const struct hr_context *context);
 
 /* What hr_context_leave restores. */
 struct hr_context_scope {

@@ -40,7 +40,7 @@
     X(cuMemcpyHtoDAsync)                                                                           \
     X(cuMemcpyDtoHAsync)                                                                           \
     X(cuMemcpyAsync)                                                                               \
-    X(cuStreamCreate)                                                                              \
+    X(cuStreamCreateWithPriority)                                                                  \
     X(cuStreamBatchMemOp)                                                                          \
     X(cuStreamGetId)                                                                               \
     X(cuStreamGetCtx)                                                                              \

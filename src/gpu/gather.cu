@@ -136,3 +136,10 @@ extern "C" __global__ void __launch_bounds__(HR_GATHER_THREADS) hr_gather_ranges
         }
     }
 }
+
+/* All blocks copy the whole source together. */
+extern "C" __global__ void __launch_bounds__(HR_GATHER_THREADS) hr_copy_stretch(hr_gather job)
+{
+    range whole = {job.source_start, job.source_end - job.source_start, 0};
+    copy(job, whole, (blockIdx.x * HR_GATHER_THREADS) + threadIdx.x, gridDim.x * HR_GATHER_THREADS);
+}

@@ -11,7 +11,7 @@
 /* Set in a survey's result for a tile if the low bits are the number of its first bad range. */
 #define HR_TILE_IS_BAD ((uint64_t)1 << 63)
 
-/* The one argument of both kernels. Every address is one that the GPU can use. */
+/* The one argument of each kernel. Every address is one that the GPU can use. */
 struct hr_gather {
     uint64_t source;       /* where `source_start` is */
     uint64_t source_start; /* the offsets that it holds */

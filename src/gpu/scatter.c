@@ -1,10 +1,14 @@
 #include "gpu/scatter.h"
 
+/* What one block copies of a stretch. */
+#define STRETCH_SHARE (64 * HR_KIB)
+
 HR_EMBED_KERNELS(gather_image);
 
-static const struct hr_module module = {
-    gather_image,
-    {[HR_SURVEY_RANGES] = "hr_survey_ranges", [HR_GATHER_RANGES] = "hr_gather_ranges"}};
+static const struct hr_module module = {gather_image,
+                                        {[HR_SURVEY_RANGES] = "hr_survey_ranges",
+                                         [HR_GATHER_RANGES] = "hr_gather_ranges",
+                                         [HR_COPY_STRETCH] = "hr_copy_stretch"}};
 
 const struct hr_kernels *hr_kernels_for(const struct hr_context *context, const char **obstacle)
 {
@@ -87,4 +91,29 @@ struct hr_stream_work hr_scatter_work(const struct hr_scatter *scatter)
     }
     return (struct hr_stream_work){scatter->to_host ? HR_STREAM_TO_HOST : HR_STREAM_TO_DEVICE,
                                    queue_copies, scatter};
+}
+
+static int queue_stretches(const void *argument, CUstream stream)
+{
+    const struct hr_scatter *scatter = argument;
+    uint64_t host;
+    int rc = hr_mapped_address(scatter->host, &host);
+    for (size_t i = 0; rc == 0 && i < scatter->count; i++) {
+        struct hr_range segment = hr_scatter_segment(scatter, i);
+        struct hr_gather job = {.source = host + segment.offset,
+                                .source_end = segment.length,
+                                .destination =
+                                    hr_device_pointer(scatter->buffer + segment.position)};
+        if (segment.length > 0) {
+            rc = hr_launch(scatter->kernels->functions[HR_COPY_STRETCH],
+                           hr_divide_up(segment.length, STRETCH_SHARE), HR_GATHER_THREADS, &job,
+                           stream);
+        }
+    }
+    return rc;
+}
+
+struct hr_stream_work hr_scatter_stretches(const struct hr_scatter *scatter)
+{
+    return (struct hr_stream_work){HR_STREAM_URGENT, queue_stretches, scatter};
 }

@@ -42,12 +42,17 @@ static inline struct hr_range hr_scatter_segment(const struct hr_scatter *scatte
 /* It refers to `scatter`. */
 struct hr_stream_work hr_scatter_work(const struct hr_scatter *scatter);
 
+/* The same to a GPU with a kernel for each segment, which needs no copy engine. Only `host` is
+ * pinned. */
+struct hr_stream_work hr_scatter_stretches(const struct hr_scatter *scatter);
+
 /* For gather.cu, as hr_module_load. */
 const struct hr_kernels *hr_kernels_for(const struct hr_context *context, const char **obstacle);
 
 enum hr_gather_kernel {
     HR_SURVEY_RANGES,
-    HR_GATHER_RANGES
+    HR_GATHER_RANGES,
+    HR_COPY_STRETCH
 };
 
 /* It needs the context to be entered. */

@@ -59,6 +59,15 @@ static const struct hr_kernels *kernels_for_table(struct hr_transfer *transfer,
                : NULL;
 }
 
+/* In a loop that frees one table and reads the next, that would take a third of the time. */
+static bool would_wait_for_wiping(const struct hr_transfer *transfer, const struct hr_slot *slot,
+                                  size_t count)
+{
+    return transfer->extents->is_decoded && count <= MAX_SEPARATE_COPIES &&
+           slot->pin_error == CUDA_SUCCESS &&
+           hr_context_is_wiping(transfer->extents->memory.context);
+}
+
 static int copy_on_host(const struct hr_scatter *scatter)
 {
     int rc = 0;
@@ -89,6 +98,12 @@ int hr_slot_empty(struct hr_transfer *transfer, const struct hr_chunk *chunk, st
     struct hr_scatter scatter = hr_slot_describe(transfer, chunk, slot, segments, count);
     if (hr_transfer_is_on_gpu(transfer) && transfer->slot_ring == NULL) {
         scatter.kernels = kernels_for_table(transfer, slot, count);
+        if (scatter.kernels == NULL && would_wait_for_wiping(transfer, slot, scatter.count)) {
+            scatter.kernels = hr_transfer_kernels(transfer);
+            if (scatter.kernels != NULL) {
+                return hr_arena_send(&transfer->staging, slot, hr_scatter_stretches(&scatter));
+            }
+        }
         return hr_arena_send(&transfer->staging, slot, hr_scatter_work(&scatter));
     }
     int rc = hr_transfer_is_on_gpu(transfer) ? 0 : copy_on_host(&scatter);

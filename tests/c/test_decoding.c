@@ -393,7 +393,7 @@ static void any_driver_call_may_fail(void **state)
 {
     (void)state;
     static const char *const calls[] = {
-        "cuMemAllocFromPoolAsync", "cuStreamSynchronize", "cuStreamCreate",
+        "cuMemAllocFromPoolAsync", "cuStreamSynchronize", "cuStreamCreateWithPriority",
         "cuLaunchKernel",          "cuMemcpyHtoDAsync",   "cuMemHostGetDevicePointer",
         "cuEventRecord",           "cuEventQuery",        "copy"};
     const struct double_controls *driver = need_double();
@@ -410,6 +410,25 @@ static void any_driver_call_may_fail(void **state)
     }
     assert_reads(streams, PLAIN);
     streams_destroy(streams);
+}
+
+static void kernels_do_the_copies_while_the_driver_wipes_freed_memory(void **state)
+{
+    (void)state;
+    const struct double_controls *driver = need_double();
+    renew_context();
+    struct hr_context *context;
+    assert_ok(hr_context_current(&context));
+    hr_context_note_freed(context, 100 * HR_TIB);
+    struct streams *streams = streams_create(0);
+    struct memory memory = memory_create(PLAIN, streams->size);
+    driver->fail_call("cuMemcpyHtoDAsync", 0, INT32_MAX, CUDA_ERROR_UNKNOWN);
+    assert_ok(read_into(streams, &memory, NULL));
+    gpu_restore();
+    memory_destroy(&memory);
+    assert_reads(streams, PLAIN);
+    streams_destroy(streams);
+    renew_context();
 }
 
 static bool read_without_threads(void *argument)
@@ -473,6 +492,7 @@ int main(void)
         TEST(it_does_not_wait_for_other_streams),
         TEST(calls_that_outgrow_each_workspace_pin_no_more_than_one_call_may),
         TEST(the_next_context_frees_what_a_destroyed_one_kept),
+        TEST(kernels_do_the_copies_while_the_driver_wipes_freed_memory), /* slots are pinned */
         TEST(it_goes_on_without_memory_pools_or_kernels),
         TEST(any_driver_call_may_fail),
         TEST(a_child_without_threads_decodes_by_itself),

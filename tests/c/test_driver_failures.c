@@ -64,7 +64,7 @@ static void any_call_may_fail(void **state)
         "cuDeviceGetPCIBusId",
         "cuStreamGetCtx",
         "cuStreamIsCapturing",
-        "cuStreamCreate",
+        "cuStreamCreateWithPriority",
         "cuEventCreate",
         "cuEventRecord",
         "cuEventQuery",

@@ -98,6 +98,14 @@ static void gather(const void *argument, uint64_t blocks)
     }
 }
 
+static void copy_stretch(const void *argument, uint64_t blocks)
+{
+    const struct hr_gather *job = argument;
+    uint64_t size = job->source_end - job->source_start;
+    (void)blocks;
+    memcpy(reach(job->destination, size), reach(job->source, size), size);
+}
+
 static struct CUfunc_st *kernels;
 
 void add_kernel(struct CUfunc_st *function)
@@ -110,9 +118,11 @@ __attribute__((constructor)) static void add_gather_kernels(void)
 {
     static struct CUfunc_st functions[] = {
         {"hr_survey_ranges", survey, sizeof(struct hr_gather), HR_GATHER_THREADS, NULL},
-        {"hr_gather_ranges", gather, sizeof(struct hr_gather), HR_GATHER_THREADS, NULL}};
-    add_kernel(&functions[0]);
-    add_kernel(&functions[1]);
+        {"hr_gather_ranges", gather, sizeof(struct hr_gather), HR_GATHER_THREADS, NULL},
+        {"hr_copy_stretch", copy_stretch, sizeof(struct hr_gather), HR_GATHER_THREADS, NULL}};
+    for (size_t i = 0; i < sizeof functions / sizeof *functions; i++) {
+        add_kernel(&functions[i]);
+    }
 }
 
 CUresult cuModuleLoadData(CUmodule *module, const void *image)

@@ -253,6 +253,14 @@ CUresult cuStreamCreate(CUstream *stream, unsigned int flags)
     return CUDA_SUCCESS;
 }
 
+CUresult cuStreamCreateWithPriority(CUstream *stream, unsigned int flags, int priority)
+{
+    (void)priority;
+    DRIVER_CALL(NEEDS_CONTEXT)
+    *stream = new_stream((flags & CU_STREAM_NON_BLOCKING) == 0);
+    return CUDA_SUCCESS;
+}
+
 /* What is queued still runs. */
 CUresult cuStreamDestroy(CUstream stream)
 {
