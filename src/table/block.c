@@ -6,17 +6,21 @@
 #include "base/error.h"
 #include "base/pages.h"
 
+/* cuDF reads a bitmap up to a multiple of this, which Arrow recommends. */
+#define ARROW_PADDING 64
+
 int hr_block_alloc(struct hr_block *block, int device, size_t size)
 {
     *block = (struct hr_block){0};
     void *data = NULL;
+    size_t padded = hr_align_up(size, ARROW_PADDING);
     /* A larger one gets huge pages from a mapping, and costs nothing where it is untouched. */
     if (device == HR_DEVICE_HOST && size < HR_HUGE_PAGE_SIZE) {
         if (posix_memalign(&data, HR_BLOCK_ALIGNMENT, hr_max(size, 1)) != 0) {
             return hr_fail_no_memory();
         }
     } else {
-        int rc = hr_buffer_alloc(device, size, &block->buffer);
+        int rc = hr_buffer_alloc(device, padded, &block->buffer);
         if (rc < 0) {
             return rc;
         }

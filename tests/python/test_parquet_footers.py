@@ -72,9 +72,20 @@ def numbers(*values, **fields):
     return Page(w.plain(INT32, values), len(values), **fields)
 
 
-def assert_as_pyarrow(data):
+def with_small_lists(field):
+    kind = field.type
+    if pa.types.is_large_list(kind):
+        kind = pa.list_(with_small_lists(kind.value_field))
+    elif pa.types.is_map(kind):
+        kind = pa.map_(kind.key_field, with_small_lists(kind.item_field))
+    elif pa.types.is_struct(kind):
+        kind = pa.struct(map(with_small_lists, kind))
+    return field.with_type(kind)
+
+
+def assert_as_pyarrow(data, adjust=lambda field: field):
     table, expected = read(data), pq.read_table(io.BytesIO(data))
-    assert table.schema == expected.schema
+    assert table.schema == pa.schema(map(adjust, expected.schema))
     assert table.to_pylist() == expected.to_pylist()
     return table
 
@@ -136,7 +147,7 @@ def test_random_schemas_from_other_writers(tmp_path, writer, seed):
     else:
         pl.from_arrow(table).write_parquet(path, data_page_size=64)
     data = path.read_bytes()
-    assert scan(data, 500).to_pylist() == assert_as_pyarrow(data).to_pylist()
+    assert scan(data, 500).to_pylist() == assert_as_pyarrow(data, with_small_lists).to_pylist()
 
 
 def annotated(number, **members):

@@ -49,6 +49,7 @@ enum arrow_kind {
 struct walk {
     struct hr_flatbuffer buffer;
     struct hr_schema *schema;
+    bool keeps_lists_small;
     bool may_change;
     int64_t allowance; /* of metadata, since many fields could point to the same bytes */
 };
@@ -183,7 +184,7 @@ static int walk_field(struct walk *walk, uint32_t index, uint64_t original, bool
         parse_type(buffer, hr_flat_scalar(buffer, original, FIELD_KIND, 1, 0), table);
     bool is_dictionary = hr_flat_member(buffer, original, FIELD_DICTIONARY) > 0;
     int rc = 0;
-    if (walk->may_change) {
+    if (walk->may_change && !(walk->keeps_lists_small && type.kind == HR_COLUMN_LIST)) {
         adopt_type(&field->type, type, is_dictionary);
         if (type.kind == HR_COLUMN_TIMESTAMP_UTC) {
             rc = adopt_zone(field, hr_flat_string(buffer, table, TIMESTAMP_ZONE));
@@ -278,7 +279,8 @@ static size_t decode_base64(struct hr_thrift_binary text, uint8_t *bytes)
     return size;
 }
 
-int hr_arrow_schema_apply(struct hr_schema *schema, struct hr_thrift_binary base64)
+int hr_arrow_schema_apply(struct hr_schema *schema, struct hr_thrift_binary base64,
+                          bool keeps_lists_small)
 {
     if (base64.size == 0) {
         return 0;
@@ -289,6 +291,7 @@ int hr_arrow_schema_apply(struct hr_schema *schema, struct hr_thrift_binary base
     }
     struct walk walk = {.buffer = {.bytes = bytes, .size = decode_base64(base64, bytes)},
                         .schema = schema,
+                        .keeps_lists_small = keeps_lists_small,
                         .allowance = 16 * (int64_t)base64.size};
     struct hr_flatbuffer *buffer = &walk.buffer;
     /* Its size comes first, and since Arrow 0.15 a marker before that. */

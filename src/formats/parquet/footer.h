@@ -62,6 +62,7 @@ struct hr_writer_faults {
     bool clears_compressed_flag;
     bool misorders_unsigned; /* integers and bytes */
     bool misorders_byte_decimals;
+    bool calls_all_lists_large; /* and cuDF takes no large ones */
 };
 
 /* Bytes of the file that have been read. */

@@ -309,7 +309,9 @@ int hr_parquet_schema_build(struct hr_data_file *file, struct hr_parquet_element
     rc = footer->columns == NULL || footer->places == NULL || build.tags == NULL
              ? hr_fail_no_memory()
              : add_children(&build, elements, (struct spot){.parent = HR_NO_FIELD});
-    rc = rc < 0 ? rc : hr_arrow_schema_apply(&file->schema, arrow_schema);
+    rc = rc < 0 ? rc
+                : hr_arrow_schema_apply(&file->schema, arrow_schema,
+                                        hr_footer_of(file)->faults.calls_all_lists_large);
     for (uint32_t i = 0; rc == 0 && i < file->schema.count; i++) {
         struct hr_field *field = &file->schema.fields[i];
         if (!hr_kind_has_children(field->type.kind)) {

@@ -16,6 +16,7 @@ int hr_parquet_schema_build(struct hr_data_file *file, struct hr_parquet_element
  * Restores what Parquet cannot say from the value of the key ARROW:schema: zones, durations, wide
  * offsets and metadata. It passes over what is damaged or does not fit. Errors: -ENOMEM.
  */
-int hr_arrow_schema_apply(struct hr_schema *schema, struct hr_thrift_binary base64);
+int hr_arrow_schema_apply(struct hr_schema *schema, struct hr_thrift_binary base64,
+                          bool keeps_lists_small);
 
 #endif

@@ -37,5 +37,6 @@ struct hr_writer_faults hr_parquet_writer_faults(struct hr_thrift_binary writer)
         .misorders_unsigned = misorders_unsigned,
         .misorders_byte_decimals =
             misorders_unsigned || is_cpp || (is_arrow && version < VERSION(4, 0, 0)),
+        .calls_all_lists_large = strcmp(name, "Polars") == 0,
     };
 }
