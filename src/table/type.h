@@ -26,6 +26,12 @@ struct hr_type_text hr_type_name(struct hr_type type);
 /* The C data interface's spelling, such as "tsu:". */
 struct hr_type_text hr_type_format(struct hr_type type);
 
+static inline bool hr_is_same_type(struct hr_type one, struct hr_type other)
+{
+    return one.kind == other.kind && one.width == other.width && one.scale == other.scale &&
+           one.precision == other.precision;
+}
+
 static inline bool hr_is_number_kind(unsigned kind)
 {
     return kind >= HR_COLUMN_INT && kind <= HR_COLUMN_DECIMAL;

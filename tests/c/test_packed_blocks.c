@@ -152,8 +152,7 @@ static enum hr_fault decode(uint64_t *random, const struct block *block)
                              task->size,
                              task->decoded_size,
                              task->checksum,
-                             HR_FAULT_NONE,
-                             false};
+                             .fault = HR_FAULT_NONE};
     image.coded = coded;
     hr_packed_decode(&coded);
     char *output = image.output + random_skew(random);

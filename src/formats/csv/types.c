@@ -271,7 +271,7 @@ enum hr_csv_change hr_csv_types_update(struct hr_csv_layout *layout)
         if (choice.type.kind == HR_COLUMN_STRING && column->type.kind == HR_COLUMN_STRING) {
             continue;
         }
-        if (memcmp(&choice.type, &column->type, sizeof choice.type) != 0 ||
+        if (!hr_is_same_type(choice.type, column->type) ||
             !extends(choice.notation, column->notation)) {
             change = HR_NEW_MEANINGS;
         } else if (memcmp(&choice.notation, &column->notation, sizeof choice.notation) != 0) {
