@@ -4,12 +4,6 @@
 
 #include "base/arith.h"
 
-static bool is_same(struct hr_type one, struct hr_type other)
-{
-    return one.kind == other.kind && one.width == other.width && one.scale == other.scale &&
-           one.precision == other.precision;
-}
-
 static bool unite_integers(struct hr_type with_sign, struct hr_type without, struct hr_type *both)
 {
     *both = with_sign;
@@ -33,7 +27,7 @@ static bool unite(struct hr_type one, struct hr_type other, struct hr_type *both
         return false;
     }
     if (one.kind == HR_COLUMN_FIXED_BINARY || one.kind == HR_COLUMN_DATE) {
-        return is_same(one, other);
+        return hr_is_same_type(one, other);
     }
     both->width = (uint32_t)hr_max(one.width, other.width);
     both->scale = (uint8_t)hr_max(one.scale, other.scale);
@@ -88,7 +82,8 @@ bool hr_tree_holds(struct hr_tree wide, struct hr_tree narrow)
     for (uint32_t i = 0; holds && i < hr_tree_size(wide); i++) {
         struct hr_type both;
         unite(ours[i].type, hr_tree_root(narrow)[i].type, &both);
-        holds = is_same(both, ours[i].type) && (ours[i].is_nullable || !is_nullable_at(narrow, i));
+        holds = hr_is_same_type(both, ours[i].type) &&
+                (ours[i].is_nullable || !is_nullable_at(narrow, i));
     }
     return holds;
 }
@@ -116,7 +111,7 @@ bool hr_tree_widen(struct hr_schema *schema, struct hr_tree other)
         const struct hr_field *theirs = hr_tree_root(other) + i;
         struct hr_type was = ours->type;
         unite(was, theirs->type, &ours->type);
-        has_changed |= !is_same(was, ours->type);
+        has_changed |= !hr_is_same_type(was, ours->type);
         ours->is_nullable |= is_nullable_at(other, i);
         if (theirs->type.kind != HR_COLUMN_NULL) {
             drop_disagreements(ours, theirs);
