@@ -41,7 +41,8 @@ foreach(kernels ${task_kernels})
   cmake_path(REPLACE_EXTENSION kernels .c OUTPUT_VARIABLE launcher)
   cmake_path(GET kernels PARENT_PATH folder)
   file(GLOB headers CONFIGURE_DEPENDS ${folder}/*.h ${folder}/*.cuh compute/*.cuh gpu/*.cuh)
-  embed_kernels(${kernels} ${launcher} ${headers} base/portable.h columnar/segment.h compute/task.h)
+  embed_kernels(${kernels} ${launcher} ${headers} base/portable.h columnar/segment.h compute/task.h
+                base/half.h table/type.h)
   set_source_files_properties(${launcher} PROPERTIES COMPILE_OPTIONS -O3)
 endforeach()
 

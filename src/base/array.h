@@ -4,6 +4,7 @@
 
 #include <stdbool.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/error.h"
 
@@ -27,6 +28,17 @@ static inline void *hr_array_add(struct hr_array *array, size_t item_size)
         array->capacity = capacity;
     }
     return (char *)array->items + (array->count++ * item_size);
+}
+
+/* Adds a copy of an item that does not lie in the array. Errors: -ENOMEM. */
+static inline int hr_array_append(struct hr_array *array, const void *item, size_t item_size)
+{
+    void *place = hr_array_add(array, item_size);
+    if (place == NULL) {
+        return hr_fail_no_memory();
+    }
+    memcpy(place, item, item_size);
+    return 0;
 }
 
 /* For an array of pointers. False if `pointer` is NULL or there is no memory. */

@@ -139,7 +139,7 @@ HR_INLINE void place_alone(const struct hr_source_view *source, const struct til
             store_offset(offsets, segment->target_width, i,
                          tile->first_item + entries.items_before[i]);
         }
-    } else if (has_offsets(segment->target_kind)) {
+    } else if (hr_kind_has_offsets(segment->target_kind)) {
         place_spans(source, &full, share);
         if (has_nulls && share == 0) {
             part_offsets(source, tile, entries.has_value);

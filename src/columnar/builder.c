@@ -96,13 +96,9 @@ const struct hr_schema *hr_builder_schema(const struct hr_builder *builder)
 /* A struct's member has no value where the struct has none, and that need not be a null. */
 static bool may_pass_over_nulls(const struct hr_schema *schema, const struct hr_field *field)
 {
-    if (field->parent == HR_NO_FIELD) {
-        return false;
-    }
-    const struct hr_field *parent = &schema->fields[field->parent];
-    return !hr_kind_has_offsets(parent->type.kind) &&
-           (parent->parent == HR_NO_FIELD ||
-            schema->fields[parent->parent].type.kind != HR_COLUMN_MAP);
+    return field->parent != HR_NO_FIELD &&
+           !hr_kind_has_offsets(schema->fields[field->parent].type.kind) &&
+           !hr_is_map_entries(schema, field->parent);
 }
 
 int hr_builder_claim(struct hr_builder *builder, uint32_t index, struct hr_segment *segment)
@@ -132,17 +128,6 @@ int hr_builder_claim(struct hr_builder *builder, uint32_t index, struct hr_segme
                          field->name);
 }
 
-static uint64_t bitmap_size(uint64_t length)
-{
-    return hr_divide_up(length, 32) * sizeof(uint32_t);
-}
-
-static uint64_t values_size(struct hr_type type, uint64_t length)
-{
-    return type.kind == HR_COLUMN_BOOL ? bitmap_size(length)
-                                       : (length + hr_kind_has_offsets(type.kind)) * type.width;
-}
-
 void hr_builder_allow(struct hr_builder *builder, uint64_t rows)
 {
     builder->allowed_rows = hr_min(rows, builder->expected_rows);
@@ -160,7 +145,7 @@ int hr_builder_lend_next(struct hr_builder *builder, struct hr_loan *loan)
             rows * type.width < LARGE_COLUMN) {
             continue;
         }
-        uint64_t size = values_size(type, rows) + HR_SLACK;
+        uint64_t size = hr_values_size(type.kind, type.width, rows) + HR_SLACK;
         int rc = column->values.data == NULL
                      ? hr_block_alloc(&column->values, builder->device, size)
                      : 0;
@@ -226,8 +211,8 @@ static int fit_bitmap(const struct hr_builder *builder, struct hr_queue *queue,
                       struct hr_block *block, uint64_t *used, uint64_t length, uint64_t expected,
                       struct hr_array *fills)
 {
-    uint64_t size = bitmap_size(length);
-    int rc = grow(builder, queue, block, size, bitmap_size(expected), copy_of(*used));
+    uint64_t size = hr_bitmap_size(length);
+    int rc = grow(builder, queue, block, size, hr_bitmap_size(expected), copy_of(*used));
     if (rc != 0 || size == *used) {
         return rc;
     }
@@ -255,9 +240,9 @@ static int fit_values(struct hr_builder *builder, uint32_t index, struct hr_queu
         field->type.width = sizeof(int64_t);
         move.kind = HR_BULK_WIDEN;
     }
-    column->values_used = values_size(field->type, column->length);
+    column->values_used = hr_values_size(field->type.kind, field->type.width, column->length);
     return grow(builder, queue, &column->values, column->values_used,
-                values_size(field->type, expected), move);
+                hr_values_size(field->type.kind, field->type.width, expected), move);
 }
 
 static int fit(struct hr_builder *builder, uint32_t index, struct hr_queue *queue,
@@ -372,11 +357,7 @@ static int seal(struct hr_builder *builder, uint32_t index, struct hr_array *blo
     for (size_t i = 0; rc == 0 && i < HR_COUNT_OF(own); i++) {
         rc = trim(builder->device, own[i], used[i]);
         if (rc == 0 && own[i]->data != NULL) {
-            struct hr_block *block = hr_array_add(blocks, sizeof *block);
-            if (block == NULL) {
-                return hr_fail_no_memory();
-            }
-            *block = *own[i];
+            rc = hr_array_append(blocks, own[i], sizeof *own[i]);
         }
     }
     return rc;

@@ -20,6 +20,10 @@
 /* The positions that one team places. */
 #define HR_TILE 2048U
 
+/* For INT96. */
+#define HR_JULIAN_DAY_OF_1970 2440588
+#define HR_NANOSECONDS_A_DAY 86400000000000LL
+
 /* What the source holds. Numbers are made as wide as the field, and brought to its unit. */
 enum hr_form {
     HR_FORM_NONE,       /* nothing, as for a struct */

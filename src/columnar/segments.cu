@@ -81,7 +81,7 @@ HR_INLINE void place_entries(const struct hr_source_view *source, const struct t
 #endif
     if (segment->form == HR_FORM_SPANS) {
         place_spans(source, tile, share);
-    } else if (has_offsets(kind)) {
+    } else if (hr_kind_has_offsets(kind)) {
         place_items(source, tile);
     } else if (kind == HR_COLUMN_BOOL || kind == HR_COLUMN_STRUCT || segment->target_width == 0) {
         place_bits(source, tile);
@@ -98,7 +98,7 @@ HR_INLINE void place_tile(const struct hr_segment *given, uint32_t part)
     const struct hr_segment *segment = &source.segment;
     uint32_t kind = segment->target_kind;
     if (part == 0 && HR_MEMBER == 0 && (segment->flags & HR_SEGMENT_LAST) != 0 &&
-        has_offsets(kind)) {
+        hr_kind_has_offsets(kind)) {
         uint64_t width = segment->target_width;
         uint64_t last =
             segment->target_values + ((segment->first_entry + segment->entries) * width);

@@ -22,6 +22,12 @@ static inline struct hr_segment *hr_segment_at(const struct hr_segments *segment
     return (struct hr_segment *)segments->items.items + index;
 }
 
+/* The least `index_width` for a dictionary of so many values. */
+static inline uint8_t hr_index_width(uint32_t count)
+{
+    return count <= 1U << 8 ? 1 : count <= 1U << 16 ? 2 : 4;
+}
+
 /* The scratch memory that a segment of so many positions takes. */
 uint64_t hr_segment_scratch_size(uint64_t positions);
 

@@ -5,9 +5,6 @@
 #include "columnar/segment.h"
 #include "compute/team.cuh"
 
-#define HR_JULIAN_DAY_OF_1970 2440588
-#define HR_NANOSECONDS_A_DAY 86400000000000LL
-
 /* A segment whose addresses have become pointers. */
 struct hr_source_view {
     struct hr_segment segment;

@@ -4,6 +4,7 @@
 
 #include "columnar/measure.cuh"
 #include "headrace/table.h"
+#include "table/type.h"
 
 #define BITMAP_WORDS ((HR_TILE / 32) + 1)
 
@@ -41,12 +42,6 @@ HR_INLINE struct tile without_levels(struct tile tile)
     tile.entries = tile.values;
     tile.is_full = true;
     return tile;
-}
-
-HR_INLINE bool has_offsets(uint32_t kind)
-{
-    return kind == HR_COLUMN_STRING || kind == HR_COLUMN_BINARY || kind == HR_COLUMN_LIST ||
-           kind == HR_COLUMN_MAP;
 }
 
 HR_INLINE void mark(const struct tile *tile, uint32_t *bitmap, uint32_t entry)

@@ -2,6 +2,7 @@
 #ifndef HR_COLUMNAR_VALUES_CUH
 #define HR_COLUMNAR_VALUES_CUH
 
+#include "base/half.h"
 #include "columnar/tile.cuh"
 
 struct __attribute__((aligned(16))) two_words {
@@ -9,24 +10,12 @@ struct __attribute__((aligned(16))) two_words {
     uint64_t high;
 };
 
-/* The bits of the float that equals a half. */
-HR_INLINE uint32_t widen_half(uint32_t half)
-{
-    union {
-        float value;
-        uint32_t bits;
-    } subnormal = {(float)(half & 0x3FF) / (1 << 24)};
-    uint32_t exponent = half >> 10 & 0x1F;
-    uint32_t normal = (exponent == 0x1F ? 0xFF : exponent + 112) << 23 | (half & 0x3FF) << 13;
-    return (half & 0x8000) << 16 | (exponent == 0 ? subnormal.bits : normal);
-}
-
 HR_INLINE uint64_t widen_float(uint32_t bits, uint32_t width, uint32_t target_width)
 {
     union {
         uint32_t bits;
         float value;
-    } narrow = {width == 2 ? widen_half(bits) : bits};
+    } narrow = {width == 2 ? hr_widen_half(bits) : bits};
     union {
         double value;
         uint64_t bits;

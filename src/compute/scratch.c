@@ -30,12 +30,7 @@ int hr_scratch_open(struct hr_scratch *scratch, struct hr_context *context, uint
 
 int hr_scratch_add_loan(struct hr_scratch *scratch, struct hr_loan loan)
 {
-    struct hr_loan *added = hr_array_add(&scratch->loans, sizeof *added);
-    if (added == NULL) {
-        return hr_fail_no_memory();
-    }
-    *added = loan;
-    return 0;
+    return hr_array_append(&scratch->loans, &loan, sizeof loan);
 }
 
 /* Addresses from `low` up to `high`. */

@@ -65,16 +65,6 @@ static struct hr_portion whole_group(const struct hr_pruning *pruning)
     return portion;
 }
 
-static int add_portion(struct hr_array *portions, const struct hr_portion *portion)
-{
-    struct hr_portion *added = hr_array_add(portions, sizeof *added);
-    if (added == NULL) {
-        return hr_fail_no_memory();
-    }
-    *added = *portion;
-    return 0;
-}
-
 /* Ranges that lie close are joined. */
 static int add_ranges(struct hr_portion whole, const struct hr_array *ranges, bool is_exact)
 {
@@ -93,7 +83,7 @@ static int add_ranges(struct hr_portion whole, const struct hr_array *ranges, bo
             portion.rows.count += gap + items[i].count;
             portion.is_exact &= gap == 0;
         }
-        rc = add_portion(&whole.file->portions, &portion);
+        rc = hr_array_append(&whole.file->portions, &portion, sizeof portion);
     }
     return rc;
 }
@@ -115,7 +105,7 @@ static int plan_group(const struct planner *planner, struct hr_pruning pruning,
     struct hr_portion whole = whole_group(&pruning);
     whole.is_exact = is_exact;
     if (is_exact || !planner->cuts_groups) {
-        return add_portion(&pruning.file->portions, &whole);
+        return hr_array_append(&pruning.file->portions, &whole, sizeof whole);
     }
     pruning.is_fine = true;
     rc = hr_prune_group(pruning, ranges, &is_exact);
@@ -145,7 +135,7 @@ static int gather(struct hr_dataset_file *file, struct hr_array *portions, uint6
     for (size_t i = 0; rc == 0 && i < file->portions.count; i++) {
         const struct hr_portion *portion = (struct hr_portion *)file->portions.items + i;
         rc = portion->rows.count <= INT64_MAX - *rows
-                 ? add_portion(portions, portion)
+                 ? hr_array_append(portions, portion, sizeof *portion)
                  : hr_fail_format("it is damaged: it claims more rows than a table can have");
         *rows += portion->rows.count;
     }
@@ -193,9 +183,9 @@ int hr_take_window(struct hr_portion_cursor *cursor, struct hr_window_limits lim
         if (rows < next.rows.count) {
             next.rows.count = rows;
             cursor->rows_taken += rows;
-            return add_portion(window, &next);
+            return hr_array_append(window, &next, sizeof next);
         }
-        if (add_portion(window, &next) < 0) {
+        if (hr_array_append(window, &next, sizeof next) < 0) {
             return -ENOMEM;
         }
     }

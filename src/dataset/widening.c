@@ -35,15 +35,6 @@ static bool unite(struct hr_type one, struct hr_type other, struct hr_type *both
     return one.kind != HR_COLUMN_DECIMAL || one.scale == other.scale;
 }
 
-/* Writers name the parts of lists and maps as they please. */
-static bool has_own_name(const struct hr_schema *schema, const struct hr_field *field)
-{
-    const struct hr_field *parent = &schema->fields[field->parent];
-    return parent->type.kind == HR_COLUMN_STRUCT &&
-           (parent->parent == HR_NO_FIELD ||
-            schema->fields[parent->parent].type.kind != HR_COLUMN_MAP);
-}
-
 bool hr_trees_agree(struct hr_tree one, struct hr_tree other)
 {
     const struct hr_field *ours = hr_tree_root(one);
@@ -52,7 +43,7 @@ bool hr_trees_agree(struct hr_tree one, struct hr_tree other)
         struct hr_type both;
         if (ours[i].end - one.field != theirs[i].end - other.field ||
             !unite(ours[i].type, theirs[i].type, &both) ||
-            (i > 0 && has_own_name(one.schema, &ours[i]) &&
+            (i > 0 && hr_has_named_members(one.schema, ours[i].parent) &&
              strcmp(ours[i].name, theirs[i].name) != 0)) {
             return false;
         }

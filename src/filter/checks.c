@@ -3,16 +3,6 @@
 #include "base/arith.h"
 #include "filter/tasks.h"
 
-static int add_check(struct hr_array *checks, struct hr_check check)
-{
-    struct hr_check *added = hr_array_add(checks, sizeof *added);
-    if (added == NULL) {
-        return hr_fail_no_memory();
-    }
-    *added = check;
-    return 0;
-}
-
 static struct hr_check check_of_values(struct hr_type type, struct hr_field_data data)
 {
     struct hr_check check = {.form = HR_CHECK_INTEGERS,
@@ -45,10 +35,11 @@ static int add_validities(const struct hr_predicate *predicate, const struct hr_
     for (uint32_t at = predicate->field; rc == 0 && at != HR_NO_FIELD; at = fields[at].parent) {
         struct hr_field_data data = hr_builder_data(builder, at);
         if (data.null_count > 0 && data.validity != NULL) {
-            rc = add_check(checks, (struct hr_check){.form = HR_CHECK_VALIDITY,
-                                                     .values = (uintptr_t)data.validity,
-                                                     .values_size = hr_divide_up(data.length, 8),
-                                                     .takes_null = predicate->takes_null});
+            struct hr_check check = {.form = HR_CHECK_VALIDITY,
+                                     .values = (uintptr_t)data.validity,
+                                     .values_size = hr_divide_up(data.length, 8),
+                                     .takes_null = predicate->takes_null};
+            rc = hr_array_append(checks, &check, sizeof check);
         }
     }
     return rc;
@@ -69,7 +60,7 @@ int hr_list_checks(const struct hr_filter *filter, const struct hr_builder *buil
         check.keys_size = hr_cut_bounds(filter, predicate)[predicate->cut_count];
         check.is_inverted = predicate->is_inverted;
         check.starts_alternative = i > 0 && predicate->alternative != predicate[-1].alternative;
-        int rc = add_check(checks, check);
+        int rc = hr_array_append(checks, &check, sizeof check);
         rc = rc != 0 ? rc : add_validities(predicate, builder, checks);
         if (rc != 0) {
             return rc;

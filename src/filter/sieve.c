@@ -61,7 +61,7 @@ static uint64_t blocks_in(uint64_t length)
 
 static bool is_list(const struct column *column)
 {
-    return column->type.kind == HR_COLUMN_LIST || column->type.kind == HR_COLUMN_MAP;
+    return hr_kind_has_items(column->type.kind);
 }
 
 static bool is_all_null(const struct column *column)

@@ -68,6 +68,18 @@ static bool would_wait_for_wiping(const struct hr_transfer *transfer, const stru
            hr_context_is_wiping(transfer->extents->memory.context);
 }
 
+/* It refers to `scatter`. */
+static struct hr_stream_work sending(struct hr_transfer *transfer, const struct hr_slot *slot,
+                                     struct hr_scatter *scatter, size_t count)
+{
+    if (would_wait_for_wiping(transfer, slot, scatter->count)) {
+        scatter->kernels = hr_transfer_kernels(transfer);
+        return scatter->kernels != NULL ? hr_scatter_stretches(scatter) : hr_scatter_work(scatter);
+    }
+    scatter->kernels = kernels_for_table(transfer, slot, count);
+    return hr_scatter_work(scatter);
+}
+
 static int copy_on_host(const struct hr_scatter *scatter)
 {
     int rc = 0;
@@ -97,14 +109,7 @@ int hr_slot_empty(struct hr_transfer *transfer, const struct hr_chunk *chunk, st
 {
     struct hr_scatter scatter = hr_slot_describe(transfer, chunk, slot, segments, count);
     if (hr_transfer_is_on_gpu(transfer) && transfer->slot_ring == NULL) {
-        scatter.kernels = kernels_for_table(transfer, slot, count);
-        if (scatter.kernels == NULL && would_wait_for_wiping(transfer, slot, scatter.count)) {
-            scatter.kernels = hr_transfer_kernels(transfer);
-            if (scatter.kernels != NULL) {
-                return hr_arena_send(&transfer->staging, slot, hr_scatter_stretches(&scatter));
-            }
-        }
-        return hr_arena_send(&transfer->staging, slot, hr_scatter_work(&scatter));
+        return hr_arena_send(&transfer->staging, slot, sending(transfer, slot, &scatter, count));
     }
     int rc = hr_transfer_is_on_gpu(transfer) ? 0 : copy_on_host(&scatter);
     hr_slot_release(transfer, chunk, slot);

@@ -2,7 +2,9 @@
 #ifndef HR_TABLE_BLOCK_H
 #define HR_TABLE_BLOCK_H
 
+#include "base/arith.h"
 #include "headrace/memory.h"
+#include "table/type.h"
 
 #define HR_BLOCK_ALIGNMENT 256
 
@@ -12,6 +14,19 @@ struct hr_block {
     size_t size;
     hr_buffer *buffer; /* NULL if it is from the heap */
 };
+
+/* In whole words, as kernels write them. */
+static inline uint64_t hr_bitmap_size(uint64_t length)
+{
+    return hr_divide_up(length, 32) * sizeof(uint32_t);
+}
+
+/* Of a column's values or offsets. */
+static inline uint64_t hr_values_size(unsigned kind, uint32_t width, uint64_t length)
+{
+    return kind == HR_COLUMN_BOOL ? hr_bitmap_size(length)
+                                  : (length + hr_kind_has_offsets(kind)) * width;
+}
 
 int hr_block_alloc(struct hr_block *block, int device, size_t size);
 

@@ -2,24 +2,16 @@
 #include "base/arith.h"
 #include "table/table.h"
 
-/* In whole words, as kernels write them. */
-static uint64_t bitmap_size(uint64_t rows)
-{
-    return hr_divide_up(rows, 32) * sizeof(uint32_t);
-}
-
 static uint64_t values_size(const hr_column *column, uint64_t rows)
 {
-    return column->kind == HR_COLUMN_BOOL
-               ? bitmap_size(rows)
-               : (rows + (column->kind == HR_COLUMN_STRING)) * column->width;
+    return hr_values_size(column->kind, column->width, rows);
 }
 
 uint64_t hr_table_values_size(const hr_table *table, uint64_t rows)
 {
     uint64_t size = 0;
     for (size_t i = 0; i < table->count; i++) {
-        size += values_size(&table->columns[i].shown, rows) + bitmap_size(rows);
+        size += values_size(&table->columns[i].shown, rows) + hr_bitmap_size(rows);
     }
     return size;
 }
@@ -59,7 +51,7 @@ static void place_values(hr_table *table, uint64_t capacity, struct placer *plac
                   table->rows > 0 || capacity == 0 ? values_size(&column->shown, table->rows) : 0,
                   values_size(&column->shown, capacity));
         column->validity =
-            place(placer, column->validity, bitmap_size(table->rows), bitmap_size(capacity));
+            place(placer, column->validity, hr_bitmap_size(table->rows), hr_bitmap_size(capacity));
     }
 }
 

@@ -61,6 +61,19 @@ char *hr_field_type_name(const struct hr_schema *schema, uint32_t field);
 /* Likewise, as Arrow's C data interface spells it, such as "+l". */
 char *hr_field_format(const struct hr_schema *schema, uint32_t index);
 
+/* Whether it is a map's struct of a key and a value. */
+static inline bool hr_is_map_entries(const struct hr_schema *schema, uint32_t field)
+{
+    uint32_t parent = schema->fields[field].parent;
+    return parent != HR_NO_FIELD && schema->fields[parent].type.kind == HR_COLUMN_MAP;
+}
+
+/* Whether its children's names count. Writers name the parts of lists and maps as they please. */
+static inline bool hr_has_named_members(const struct hr_schema *schema, uint32_t field)
+{
+    return schema->fields[field].type.kind == HR_COLUMN_STRUCT && !hr_is_map_entries(schema, field);
+}
+
 void hr_schema_free(struct hr_schema *schema);
 
 /* One field's data, as in hr_column. A buffer with nothing in it may be NULL. */

@@ -2,6 +2,7 @@
 #ifndef HR_TABLE_TYPE_H
 #define HR_TABLE_TYPE_H
 
+#include "base/portable.h"
 #include "headrace/table.h"
 
 #define HR_MAX_PRECISION 38
@@ -37,14 +38,19 @@ static inline bool hr_is_number_kind(unsigned kind)
     return kind >= HR_COLUMN_INT && kind <= HR_COLUMN_DECIMAL;
 }
 
-static inline bool hr_kind_has_text(unsigned kind)
+HR_INLINE bool hr_kind_has_text(unsigned kind)
 {
     return kind == HR_COLUMN_STRING || kind == HR_COLUMN_BINARY;
 }
 
-static inline bool hr_kind_has_offsets(unsigned kind)
+HR_INLINE bool hr_kind_has_items(unsigned kind)
 {
-    return hr_kind_has_text(kind) || kind == HR_COLUMN_LIST || kind == HR_COLUMN_MAP;
+    return kind == HR_COLUMN_LIST || kind == HR_COLUMN_MAP;
+}
+
+HR_INLINE bool hr_kind_has_offsets(unsigned kind)
+{
+    return hr_kind_has_text(kind) || hr_kind_has_items(kind);
 }
 
 static inline bool hr_kind_has_children(unsigned kind)

@@ -130,16 +130,6 @@ HR_INLINE struct long_stream long_stream_at(const struct hr_snappy_job *job, uin
     return stream;
 }
 
-/* The stream that has this block's window or piece. */
-HR_INLINE uint32_t find_stream(const uint32_t *sums, uint32_t count)
-{
-    uint32_t index = 0;
-    for (; count > 1; count -= count / 2) {
-        index += sums[index + (count / 2)] <= blockIdx.x ? count / 2 : 0;
-    }
-    return index;
-}
-
 HR_INLINE uint32_t window_end(struct hr_bytes in, uint32_t window)
 {
     return hr_least((window + 1) * HR_TOKEN_WINDOW, in.size);
@@ -148,7 +138,7 @@ HR_INLINE uint32_t window_end(struct hr_bytes in, uint32_t window)
 HR_KERNEL(hr_map_snappy, HR_DECODE_THREADS, HR_RESIDENT_DECODERS, struct hr_snappy_job, job)
 {
     __shared__ struct hr_token_room room;
-    uint32_t index = find_stream(job.window_sums, job.count);
+    uint32_t index = hr_last_at_most(job.window_sums, job.count, blockIdx.x);
     struct long_stream stream = long_stream_at(&job, index);
     uint32_t window = blockIdx.x - job.window_sums[index];
     uint32_t at = window * HR_TOKEN_WINDOW;
@@ -189,7 +179,7 @@ HR_KERNEL(hr_join_snappy, HR_DECODE_THREADS, 1, struct hr_snappy_job, job)
 HR_KERNEL(hr_measure_snappy, HR_DECODE_THREADS, HR_RESIDENT_DECODERS, struct hr_snappy_job, job)
 {
     __shared__ struct hr_token_room room;
-    uint32_t index = find_stream(job.window_sums, job.count);
+    uint32_t index = hr_last_at_most(job.window_sums, job.count, blockIdx.x);
     struct long_stream stream = long_stream_at(&job, index);
     uint32_t window = blockIdx.x - job.window_sums[index];
     uint32_t end = window_end(stream.in, window);
@@ -229,7 +219,7 @@ HR_KERNEL(hr_decode_snappy_pieces, HR_DECODE_THREADS, HR_RESIDENT_DECODERS, stru
           job)
 {
     __shared__ struct hr_token_room room;
-    uint32_t index = find_stream(job.piece_sums, job.count);
+    uint32_t index = hr_last_at_most(job.piece_sums, job.count, blockIdx.x);
     struct long_stream stream = long_stream_at(&job, index);
     volatile uint32_t *fault = &stream.coded->fault;
     if (__syncthreads_or(*fault != IN_PIECES)) {

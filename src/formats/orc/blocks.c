@@ -286,12 +286,8 @@ static int add_copies(const struct stream *stream, struct hr_array *copies)
             copy = (struct hr_orc_copy){coded->destination, to, coded->decoded_size};
             coded++;
         }
-        if (copy.source != to && copy.size > 0) {
-            struct hr_orc_copy *added = hr_array_add(copies, sizeof *added);
-            if (added == NULL) {
-                return hr_fail_no_memory();
-            }
-            *added = copy;
+        if (copy.source != to && copy.size > 0 && hr_array_append(copies, &copy, sizeof copy) < 0) {
+            return -ENOMEM;
         }
         from += stored_size(block) + HR_ORC_HEADER_SIZE;
         to += copy.size;

@@ -36,7 +36,7 @@ static const struct {
     [HR_ORC_AS_FLOAT] = {HAS(DATA), 4, 0, true},
     [HR_ORC_AS_DOUBLE] = {HAS(DATA), 8, 0, true},
     [HR_ORC_AS_TEXT] = {HAS(DATA) | HAS(LENGTH), 4, 0, true},
-    [HR_ORC_AS_DICTIONARY] = {HAS(DATA) | HAS(LENGTH) | HAS(DICTIONARY), .width = 4},
+    [HR_ORC_AS_DICTIONARY] = {.roles = HAS(DATA) | HAS(LENGTH) | HAS(DICTIONARY)},
     [HR_ORC_AS_DECIMAL] = {HAS(DATA) | HAS(SECONDARY), 16, 1, true},
     [HR_ORC_AS_TIMESTAMP] = {HAS(DATA) | HAS(SECONDARY), 8, .spare_width = 8},
     [HR_ORC_AS_LIST] = {HAS(LENGTH), .width = 4},
@@ -45,8 +45,8 @@ static const struct {
 
 uint32_t hr_orc_value_width(const struct hr_orc_node *node)
 {
-    if (node->layout == HR_ORC_AS_DICTIONARY && node->dictionary_size <= 1U << 16) {
-        return node->dictionary_size <= 1U << 8 ? 1 : 2;
+    if (node->layout == HR_ORC_AS_DICTIONARY) {
+        return hr_index_width(node->dictionary_size);
     }
     bool is_short_decimal = node->layout == HR_ORC_AS_DECIMAL && node->precision <= 18;
     return is_short_decimal ? 8 : layouts[node->layout].width;

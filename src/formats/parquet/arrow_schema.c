@@ -202,24 +202,13 @@ static int walk_field(struct walk *walk, uint32_t index, uint64_t original, bool
                : adopt_metadata(walk, &field->metadata, pairs, is_same ? ALL_KEYS : NO_EXTENSION);
 }
 
-/* Writers rename the items of lists, and the entries, keys and values of maps. */
-static bool keeps_names(const struct hr_schema *schema, uint32_t parent)
-{
-    if (parent == HR_NO_FIELD) {
-        return true;
-    }
-    uint32_t outer = schema->fields[parent].parent;
-    return schema->fields[parent].type.kind == HR_COLUMN_STRUCT &&
-           (outer == HR_NO_FIELD || schema->fields[outer].type.kind != HR_COLUMN_MAP);
-}
-
 static int walk_children(struct walk *walk, uint32_t parent, uint64_t originals, bool *are_exact)
 {
     struct hr_flatbuffer *buffer = &walk->buffer;
     const struct hr_field *fields = walk->schema->fields;
     uint32_t end = parent == HR_NO_FIELD ? walk->schema->count : fields[parent].end;
     uint32_t count = hr_flat_count(buffer, originals, 4);
-    bool has_names = keeps_names(walk->schema, parent);
+    bool has_names = parent == HR_NO_FIELD || hr_has_named_members(walk->schema, parent);
     uint32_t child = parent + 1;
     uint32_t matched = 0;
     for (; child < end && matched < count; child = fields[child].end, matched++) {

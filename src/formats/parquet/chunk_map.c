@@ -51,8 +51,7 @@ static int take_page(struct walker *walker, const struct hr_page_header *header)
         }
         walker->map->dictionary_end = walker->offset;
     }
-    if ((header->type != HR_DATA_PAGE && header->type != HR_DATA_PAGE_V2) ||
-        header->value_count == 0) {
+    if (!hr_page_has_values(header)) {
         return 0;
     }
     struct hr_mapped_page *page = hr_array_add(&walker->map->pages, sizeof *page);

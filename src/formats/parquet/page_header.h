@@ -2,7 +2,7 @@
 #ifndef HR_PARQUET_PAGE_HEADER_H
 #define HR_PARQUET_PAGE_HEADER_H
 
-#include <stdint.h>
+#include "base/portable.h"
 
 /* These three have the format's own numbers. */
 enum hr_parquet_type {
@@ -54,6 +54,21 @@ struct hr_page_header {
     uint8_t has_checksum;
     uint8_t is_compressed;
 };
+
+HR_INLINE bool hr_page_has_data(const struct hr_page_header *header)
+{
+    return header->type == HR_DATA_PAGE || header->type == HR_DATA_PAGE_V2;
+}
+
+HR_INLINE bool hr_page_has_values(const struct hr_page_header *header)
+{
+    return hr_page_has_data(header) && header->value_count > 0;
+}
+
+HR_INLINE bool hr_page_has_indexes(const struct hr_page_header *header)
+{
+    return header->encoding == HR_RLE_DICTIONARY || header->encoding == HR_PLAIN_DICTIONARY;
+}
 
 enum hr_header_outcome {
     HR_HEADER_SOUND,

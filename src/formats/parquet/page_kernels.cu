@@ -30,8 +30,7 @@ HR_INLINE enum hr_header_outcome walk_range(struct hr_page_walk *walk, uint64_t 
             pages[walk->count] = page;
         }
         walk->count++;
-        bool has_data = page.header.type == HR_DATA_PAGE || page.header.type == HR_DATA_PAGE_V2;
-        walk->values += has_data ? page.header.value_count : 0;
+        walk->values += hr_page_has_data(&page.header) ? page.header.value_count : 0;
     }
     return HR_HEADER_SOUND;
 }

@@ -21,16 +21,6 @@ static const struct {
     [HR_ALP] = {"ALP", 0},
 };
 
-static bool has_data(const struct hr_page_header *header)
-{
-    return header->type == HR_DATA_PAGE || header->type == HR_DATA_PAGE_V2;
-}
-
-static bool has_indexes(const struct hr_page_header *header)
-{
-    return header->encoding == HR_RLE_DICTIONARY || header->encoding == HR_PLAIN_DICTIONARY;
-}
-
 /* What follows the levels of version 2, or else all of the page. */
 struct data {
     uint32_t start;
@@ -51,17 +41,12 @@ static struct data data_of(const struct hr_parquet_unit *unit, const struct hr_p
     return data;
 }
 
-static uint8_t index_width_for(uint32_t dictionary_count)
-{
-    return dictionary_count <= 1U << 8 ? 1 : dictionary_count <= 1U << 16 ? 2 : 4;
-}
-
 /* The scratch memory for the values of a data page or a dictionary. */
 static uint64_t values_size(const struct hr_parquet_leaf *leaf, const struct hr_page_header *header,
                             uint32_t decoded_size, uint32_t dictionary_count)
 {
     uint64_t count = header->value_count;
-    switch (has_data(header) ? header->encoding : HR_PLAIN) {
+    switch (hr_page_has_data(header) ? header->encoding : HR_PLAIN) {
     case HR_PLAIN: /* where each string has a length of 4 bytes */
         return leaf->type == HR_PARQUET_BYTE_ARRAY
                    ? (hr_min(count, decoded_size / sizeof(uint32_t)) + 1) * sizeof(uint32_t)
@@ -77,7 +62,7 @@ static uint64_t values_size(const struct hr_parquet_leaf *leaf, const struct hr_
     case HR_DELTA_BYTE_ARRAY:
         return HR_PREFIX_ARRAYS * (count + 1) * sizeof(uint32_t);
     default:
-        return count * index_width_for(dictionary_count);
+        return count * hr_index_width(dictionary_count);
     }
 }
 
@@ -110,7 +95,7 @@ static int check_data_page(const struct hr_parquet_leaf *leaf, const struct hr_p
         return hr_fail_format("a page's levels have an invalid size or encoding");
     }
     /* A page of nulls needs none, and without one any index is found to be out of range. */
-    if (has_indexes(header) && !has_dictionary && leaf->max_definition == 0) {
+    if (hr_page_has_indexes(header) && !has_dictionary && leaf->max_definition == 0) {
         return hr_fail_format("a page needs a dictionary, and there is none");
     }
     return check_encoding(leaf, header->encoding);
@@ -177,11 +162,6 @@ static int measure_page(struct hr_page_plan *plan, const struct hr_parquet_unit 
     return 0;
 }
 
-static bool has_values(const struct hr_found_page *page)
-{
-    return has_data(&page->header) && page->header.value_count > 0;
-}
-
 int hr_page_plan_measure(struct hr_page_plan *plan, const struct hr_parquet_unit *unit,
                          const struct hr_found_page *pages, size_t count)
 {
@@ -193,7 +173,7 @@ int hr_page_plan_measure(struct hr_page_plan *plan, const struct hr_parquet_unit
         if (header->type == HR_DICTIONARY_PAGE) {
             rc = check_dictionary(unit, header, is_first);
             dictionary = header;
-        } else if (has_values(&pages[i])) {
+        } else if (hr_page_has_values(&pages[i].header)) {
             rc = check_data_page(unit->leaf, header, dictionary != NULL);
         } else {
             continue;
@@ -320,14 +300,14 @@ static struct hr_page describe_page(const struct planner *planner,
                            .page_type = header->type,
                            .type = leaf->type,
                            .encoding = HR_PLAIN};
-    if (has_data(header)) {
+    if (hr_page_has_data(header)) {
         bool is_v2 = header->type == HR_DATA_PAGE_V2;
         page.levels = found->body;
         page.repetition_size = header->repetition_size;
         page.definition_size = header->definition_size;
         page.dictionary_count = planner->dictionary.count;
-        page.index_width = has_indexes(header) ? index_width_for(page.dictionary_count) : 1;
-        page.encoding = has_indexes(header) ? HR_RLE_DICTIONARY : header->encoding;
+        page.index_width = hr_page_has_indexes(header) ? hr_index_width(page.dictionary_count) : 1;
+        page.encoding = hr_page_has_indexes(header) ? HR_RLE_DICTIONARY : header->encoding;
         page.repetition_encoding = is_v2 ? HR_RLE : header->repetition_encoding;
         page.definition_encoding = is_v2 ? HR_RLE : header->definition_encoding;
         page.max_repetition = leaf->max_repetition;
@@ -370,13 +350,13 @@ int hr_page_plan_add(struct hr_page_plan *plan, struct hr_unit_batch *batch,
 {
     struct planner planner = {.plan = plan, .batch = batch, .unit = unit};
     size_t end = count;
-    while (end > 0 && !has_values(&pages[end - 1])) {
+    while (end > 0 && !hr_page_has_values(&pages[end - 1].header)) {
         end--;
     }
     bool is_first = true;
     int rc = 0;
     for (size_t i = 0; rc == 0 && i < count; i++) {
-        if (has_values(&pages[i])) {
+        if (hr_page_has_values(&pages[i].header)) {
             rc = add_page(&planner, &pages[i], is_first, i + 1 == end);
             is_first = false;
         } else if (pages[i].header.type == HR_DICTIONARY_PAGE) {

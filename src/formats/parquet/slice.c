@@ -44,8 +44,7 @@ static struct hr_parquet_unit *new_unit(const struct cutter *cutter)
     };
     for (uint32_t i = chunk->column->field; count > 0; i = fields[i].parent) {
         const struct hr_parquet_place *place = &footer->places[i];
-        bool is_list =
-            fields[i].type.kind == HR_COLUMN_LIST || fields[i].type.kind == HR_COLUMN_MAP;
+        bool is_list = hr_kind_has_items(fields[i].type.kind);
         if (targets[i] != HR_NO_FIELD) {
             unit->nodes[--count] = (struct hr_parquet_node){targets[i], is_list, place->entry_level,
                                                             place->value_level, place->depth};
@@ -105,8 +104,7 @@ static struct hr_parquet_unit *new_part(const struct cutter *cutter, size_t firs
     bool uses_dictionary = !map->has_headers;
     for (size_t i = first; i < end; i++) {
         const struct hr_page_header *header = &hr_mapped_page(map, i)->header;
-        uses_dictionary |=
-            header->encoding == HR_PLAIN_DICTIONARY || header->encoding == HR_RLE_DICTIONARY;
+        uses_dictionary |= hr_page_has_indexes(header);
         unit->value_count += header->value_count;
         unit->unit.scratch_size += page_scratch(cutter, i);
     }

@@ -3,10 +3,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/half.h"
 #include "formats/parquet/index.h"
-
-#define JULIAN_DAY_OF_1970 2440588
-#define NANOSECONDS_PER_DAY 86400000000000
 
 /* Whether its values sort as signed numbers, as all did before there were column orders. */
 static bool has_old_order(const struct hr_parquet_column *column)
@@ -79,32 +77,22 @@ static bool parse_int96(const uint8_t *bytes, unsigned scale, bool is_max, __int
     for (unsigned digits = scale; digits < 9; digits++) {
         unit *= 10;
     }
-    *integer = (((__int128)day - JULIAN_DAY_OF_1970) * (NANOSECONDS_PER_DAY / unit)) +
+    *integer = (((__int128)day - HR_JULIAN_DAY_OF_1970) * (HR_NANOSECONDS_A_DAY / unit)) +
                (is_max ? hr_divide_up(nanoseconds, unit) : nanoseconds / unit);
-    return day > 0 && nanoseconds < NANOSECONDS_PER_DAY;
-}
-
-static double parse_half(uint16_t bits)
-{
-    unsigned exponent = (bits >> 10) & 31;
-    unsigned fraction = bits & 1023;
-    double size = exponent == 0   ? fraction * 0x1p-24
-                  : exponent < 31 ? (1024 + fraction) * 0x1p-25 * (1U << exponent)
-                  : fraction == 0 ? INFINITY
-                                  : NAN;
-    return bits >> 15 ? -size : size;
+    return day > 0 && nanoseconds < HR_NANOSECONDS_A_DAY;
 }
 
 static bool parse_real(struct hr_thrift_binary bound, bool is_max, double *real)
 {
     if (bound.size == sizeof(double)) {
         memcpy(real, bound.bytes, sizeof *real);
-    } else if (bound.size == sizeof(float)) {
-        float narrow;
-        memcpy(&narrow, bound.bytes, sizeof narrow);
-        *real = narrow;
     } else {
-        *real = parse_half((uint16_t)little_endian(bound.bytes, 2));
+        float narrow;
+        uint32_t bits = bound.size == sizeof narrow
+                            ? (uint32_t)little_endian(bound.bytes, 4)
+                            : hr_widen_half((uint32_t)little_endian(bound.bytes, 2));
+        memcpy(&narrow, &bits, sizeof narrow);
+        *real = narrow;
     }
     if (*real == 0) {
         *real = is_max ? 0.0 : -0.0;
