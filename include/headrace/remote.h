@@ -51,7 +51,7 @@ HR_API int hr_remote_set(hr_remote *remote, const char *name, const char *value)
  */
 HR_API int hr_remote_set_header(hr_remote *remote, const char *name, const char *value);
 
-/* Each string ends in a zero. */
+/* Each string ends in a zero. A bearer token goes in `session_token`, with no other key. */
 typedef struct hr_credentials {
     size_t size;             /* sizeof(hr_credentials) in the library */
     char access_key_id[256]; /* empty to send unsigned requests */
@@ -70,6 +70,13 @@ typedef struct hr_credentials {
 HR_API int hr_remote_set_credentials(hr_remote *remote,
                                      bool (*fetch)(void *user_data, hr_credentials *credentials),
                                      void (*release)(void *user_data), void *user_data);
+
+/* Which keys a provider is asked for. Its strings last only for the call. */
+typedef struct hr_key_request {
+    size_t size;         /* sizeof(hr_key_request) in the library */
+    const char *service; /* "s3", "gs" or "azure" */
+    const char *name;    /* AWS's profile or Azure's account, or NULL */
+} hr_key_request;
 
 /* One place that has a file's bytes. The caller owns it, and starts it with HR_REPLICA_INIT. */
 typedef struct hr_replica {

@@ -30,6 +30,13 @@ static const char *const own_headers[] = {
 #define NAME_CHARACTERS                                                                            \
     "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789!#$%&'*+-.^_`|~"
 
+void hr_access_add_headers(const hr_remote *remote, struct hr_text *lines)
+{
+    for (size_t i = 0; i < remote->headers.count; i++) {
+        hr_text_format(lines, "%s\n", hr_access_header(remote, i));
+    }
+}
+
 bool hr_is_header_text(const char *text)
 {
     for (; *text != '\0'; text++) {

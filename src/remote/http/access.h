@@ -3,6 +3,7 @@
 #define HR_REMOTE_HTTP_ACCESS_H
 
 #include "base/array.h"
+#include "base/text.h"
 #include "headrace/remote.h"
 
 enum hr_access_option {
@@ -29,6 +30,9 @@ static inline const char *hr_access_header(const hr_remote *remote, size_t index
 {
     return ((char *const *)remote->headers.items)[index];
 }
+
+/* Adds the caller's headers, each with a newline. */
+void hr_access_add_headers(const hr_remote *remote, struct hr_text *lines);
 
 /* Whether the text can be a header's value: it has no control character. */
 bool hr_is_header_text(const char *text);

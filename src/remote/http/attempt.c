@@ -92,16 +92,21 @@ static const char *checksum_of(const struct hr_exchange *exchange)
     return exchange->checksum;
 }
 
+static const char *method_of(const struct hr_exchange *exchange)
+{
+    return exchange->method != NULL ? exchange->method : "GET";
+}
+
 static int add_signature(struct hr_exchange *exchange, struct hr_text *headers)
 {
     const struct hr_object *object = exchange->object;
     hr_credentials keys;
     int rc = hr_keyring_get(object->keyring, &exchange->claim, &keys);
-    if (rc != 0 || keys.access_key_id[0] == '\0') {
+    if (rc != 0 || (keys.access_key_id[0] == '\0' && keys.session_token[0] == '\0')) {
         return rc;
     }
-    return object->store->sign(object, exchange->method != NULL ? exchange->method : "GET",
-                               exchange->attempt.url.data, &keys, headers);
+    return object->store->sign(object, method_of(exchange), exchange->attempt.url.data, &keys,
+                               headers);
 }
 
 /* Chooses the URL, and adds those headers that only the object's own server may see. */
@@ -120,10 +125,10 @@ static int address_request(struct hr_exchange *exchange, struct hr_text *headers
     }
     bool is_own_server =
         exchange->redirect == NULL || hr_url_same_origin(exchange->redirect, url->data);
-    if (is_own_server) {
-        for (size_t i = 0; i < object->access->headers.count; i++) {
-            hr_text_format(headers, "%s\n", hr_access_header(object->access, i));
-        }
+    if (is_own_server && object->store->add_headers != NULL) {
+        object->store->add_headers(object, method_of(exchange), exchange->parameters, headers);
+    } else if (is_own_server) {
+        hr_access_add_headers(object->access, headers);
     }
     const char *checksum = checksum_of(exchange);
     if (checksum != NULL) {

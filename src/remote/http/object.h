@@ -8,6 +8,7 @@
 #include "base/settings.h"
 #include "remote/http/access.h"
 #include "remote/http/digest.h"
+#include "remote/http/folder_query.h"
 #include "remote/http/reply.h"
 
 struct hr_object {
@@ -15,6 +16,7 @@ struct hr_object {
     void *state;                /* the store's own: one block, which is freed with the object */
     hr_remote *access;          /* a copy of the caller's, completed from the environment */
     char *url;                  /* as it was given */
+    bool is_folder;             /* it is for listing, and its URL's path ends in a slash */
     struct hr_keyring *keyring; /* NULL if requests are not signed */
     struct hr_text cache_name;  /* what the cache knows it by; if empty, its address */
 
@@ -42,6 +44,9 @@ struct hr_remote_store {
     void (*address)(const struct hr_object *object, const char *parameters, struct hr_text *url);
     /* Adds the parameters that ask for a range, for a server that takes no Range header. */
     void (*range_query)(uint64_t offset, uint64_t end, struct hr_text *parameters);
+    /* Adds the unsigned headers for the object's own server, in place of all the caller's. */
+    void (*add_headers)(const struct hr_object *object, const char *method, const char *parameters,
+                        struct hr_text *headers);
     /* Adds the headers that sign a request. An object with a keyring needs it. */
     int (*sign)(const struct hr_object *object, const char *method, const char *url,
                 const hr_credentials *keys, struct hr_text *headers);
@@ -53,6 +58,12 @@ struct hr_remote_store {
     /* Fails if the object has changed, for a server whose data does not show its version. */
     int (*confirm)(struct hr_object *object, const struct hr_settings *settings,
                    const struct hr_cancel_check *cancel);
+    /*
+     * Visits one page of a folder's entries. `next` is empty for the first. The hook leaves in it
+     * what it needs to ask for the next page, or nothing after the last.
+     */
+    int (*list_page)(struct hr_object *folder, const struct hr_folder_query *query,
+                     struct hr_text *next);
     /* A redirect leads to the whole object, so later requests can go straight there. */
     bool keeps_redirects;
 };

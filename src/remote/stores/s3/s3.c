@@ -118,6 +118,9 @@ static void address(const struct hr_object *object, const char *parameters, stru
 static int sign(const struct hr_object *object, const char *method, const char *url,
                 const hr_credentials *keys, struct hr_text *headers)
 {
+    if (keys->access_key_id[0] == '\0') {
+        return 0;
+    }
     struct s3_state state = copy_state(object);
     struct hr_signing request = {
         .method = method, .url = url, .region = state.region, .keys = keys, .now = time(NULL)};

@@ -1,0 +1,15 @@
+/* The process's provider of keys, which hr_set_key_provider names. Everything is thread-safe. */
+#ifndef HR_REMOTE_HTTP_PROVIDER_H
+#define HR_REMOTE_HTTP_PROVIDER_H
+
+#include "remote/http/keyring.h"
+
+/*
+ * Gives the keyring that all objects with this request share, or NULL if there is no provider. The
+ * caller releases it. `variables` ends with NULL, and has the starts of the names of those
+ * variables whose change calls for other keys.
+ */
+int hr_provider_keyring(const hr_key_request *request, const char *const *variables,
+                        struct hr_keyring **keyring);
+
+#endif
