@@ -1,4 +1,6 @@
 /* Amazon S3, and the servers that imitate it. */
+#include "remote/stores/s3/s3.h"
+
 #include <string.h>
 
 #include "base/thread.h"
@@ -39,6 +41,14 @@ static bool set_region(struct s3_state *state, const char *region)
     memcpy(state->region, region, length + 1);
     pthread_mutex_unlock(&lock);
     return true;
+}
+
+bool hr_s3_is_express(const struct hr_object *object)
+{
+    struct hr_location url = hr_locate(object->url);
+    size_t length = strlen("--x-s3");
+    return url.scheme == HR_SCHEME_S3 && (size_t)(url.path - url.host) > length &&
+           hr_starts_with(url.path - length, "--x-s3");
 }
 
 static int check_url(const char *text)
