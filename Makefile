@@ -74,7 +74,7 @@ $(C_BUILDS:%=test-%): test-%: build/%/build.ninja
 	cmake --build build/$* -j $(JOBS) --target c_tests
 	ctest --test-dir build/$* -j $(JOBS) --output-on-failure --no-tests=error $(CHOICE_$*)
 
-test-python: $(VENV)/has-wheel $(VENV)/has-tools examples
+test-python: $(VENV)/has-wheel $(VENV)/has-tools examples build/minio/.installed
 	$(PYTEST) -n 2 --dist loadfile -m "not outside" --ignore-glob='$(KVIKIO_TESTS)' $(PYTEST_FLAGS)
 
 # The real KvikIO loads the real cuFile for good, so it has a process of its own.
@@ -149,7 +149,7 @@ clean:
 # Setting up
 
 tools: $(VENV)/has-tools build/plain/build.ninja \
-     $(patsubst %,build/%/.installed,kvikio toolchain toolkit)
+     $(patsubst %,build/%/.installed,kvikio minio toolchain toolkit)
 
 plain: build/plain/build.ninja
 	cmake --build build/plain -j $(JOBS)
@@ -198,6 +198,10 @@ build/%/build.ninja: | $(VENV)/has-nvidia needs-test
 build/toolchain/.installed: scripts/install_toolchain.py | $(VENV)/has-pip
 	$(BIN)/pip install --quiet 'py-rattler>=0.30,<1'
 	$(BIN)/python $< $(@D)
+	touch $@
+
+build/minio/.installed: | build/toolchain/.installed
+	$(BIN)/python scripts/install_toolchain.py $(@D) 'minio-server >=2025.01.20'
 	touch $@
 
 # Packages that must stay out of .venv.

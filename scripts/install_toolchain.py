@@ -1,6 +1,7 @@
-"""Installs, from conda-forge into the given folder, what builds the manylinux wheel.
+"""Installs, from conda-forge into the given folder, the packages that are named after it.
 
-The compiler targets glibc 2.28, and the libraries were built for that or an older one.
+By default they are what builds the manylinux wheel. Its compiler targets glibc 2.28, and the
+libraries were built for that or an older one.
 """
 
 import asyncio
@@ -37,17 +38,17 @@ PACKAGES = [
 ]
 
 
-async def install(folder: Path) -> None:
-    specs = [package.format(platform=rattler.Platform.current()) for package in PACKAGES]
+async def install(folder: Path, packages: list[str]) -> None:
+    specs = [package.format(platform=rattler.Platform.current()) for package in packages]
     machine = rattler.VirtualPackage.detect()
     records = await rattler.solve(["conda-forge"], specs, virtual_packages=machine)
     await rattler.install(records, folder, show_progress=sys.stderr.isatty())
     # Or each binary in the wheel would look for its libraries in this folder.
-    (rules,) = folder.glob("lib/gcc/*/*/specs")
-    rules.write_text(rules.read_text().replace(f"-rpath {folder}/lib", ""))
+    for rules in folder.glob("lib/gcc/*/*/specs"):
+        rules.write_text(rules.read_text().replace(f"-rpath {folder}/lib", ""))
 
 
 if __name__ == "__main__":
-    asyncio.run(install(Path(sys.argv[1]).resolve()))
+    asyncio.run(install(Path(sys.argv[1]).resolve(), sys.argv[2:] or PACKAGES))
     # rattler's threads may still touch Python objects, and crash an interpreter that shuts down.
     os._exit(0)

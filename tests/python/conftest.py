@@ -232,11 +232,9 @@ def nginx(_nginx, isolated):
 
 @pytest.fixture(scope="session")
 def _s3(tmp_path_factory, blob):
-    s3 = servers.S3(tmp_path_factory.mktemp("s3"))
-    for package in ["boto3"] if s3.weed else ["boto3", "moto", "flask", "flask_cors"]:
-        if not importlib.util.find_spec(package):
-            pytest.skip(f"{package} is not installed")
-    with s3:
+    if not servers.find_minio() or not importlib.util.find_spec("boto3"):
+        pytest.skip("MinIO or boto3 is not installed; `make test` installs both")
+    with servers.S3(tmp_path_factory.mktemp("s3")) as s3:
         for bucket in (s3.bucket, s3.public_bucket):
             s3.client.put_object(Bucket=bucket, Key="data.bin", Body=blob)
         yield s3

@@ -5,9 +5,18 @@ import os
 from .faulty import Faulty
 from .nginx import Nginx, find_nginx, has_openssl, make_certificates
 from .process import HOST
-from .s3 import S3
+from .s3 import S3, find_minio
 
-__all__ = ["HOST", "S3", "Faulty", "Nginx", "find_nginx", "has_openssl", "make_certificates"]
+__all__ = [
+    "HOST",
+    "S3",
+    "Faulty",
+    "Nginx",
+    "find_minio",
+    "find_nginx",
+    "has_openssl",
+    "make_certificates",
+]
 
 # Without it, an AWS client that finds no keys asks the cloud's metadata service for some.
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"

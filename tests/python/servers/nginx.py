@@ -70,7 +70,7 @@ basicConstraints = critical, CA:true
 keyUsage = critical, keyCertSign
 subjectKeyIdentifier = hash
 [server]
-subjectAltName = IP:{HOST}
+subjectAltName = IP:{HOST}, DNS:s3.localhost, DNS:*.s3.localhost
 extendedKeyUsage = serverAuth
 authorityKeyIdentifier = keyid
 """

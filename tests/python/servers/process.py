@@ -39,7 +39,7 @@ class ProcessServer:
                 stdout=output,
                 stderr=output,
             )
-        # None of them has children or anything to save, and SeaweedFS is slow to stop politely.
+        # None of them has children or anything to save.
         self.cleanup.callback(self.process.wait)
         self.cleanup.callback(self.process.kill)
 

@@ -1,10 +1,14 @@
-"""An S3 server that checks signatures: moto, or SeaweedFS if HEADRACE_TEST_WEED names `weed`."""
+"""MinIO, a real S3 server that checks signatures and checksums."""
 
+import base64
 import json
 import os
-import sys
+import shutil
 import tempfile
+from contextlib import closing
+from http.client import HTTPConnection, HTTPSConnection
 from pathlib import Path
+from ssl import create_default_context
 
 from .process import HOST, ProcessServer
 
@@ -16,38 +20,82 @@ NO_PROFILES = {
 }
 
 
-def policy(**statement):
-    return {"Version": "2012-10-17", "Statement": [{"Effect": "Allow"} | statement]}
-
-
-ALLOW_ALL = policy(Action=["*"], Resource=["*"])
+def find_minio():
+    installed = Path(__file__).resolve().parents[3] / "build/minio/bin/minio"
+    return shutil.which(os.environ.get("HEADRACE_TEST_MINIO", installed))
 
 
 class S3(ProcessServer):
-    """`bucket` needs a signature. Anyone may read `public_bucket`."""
+    """`bucket` needs a signature. Anyone may read `public_bucket`.
+
+    It also takes a bucket in the host name, under `domain`. With `certificates`, a folder from
+    make_certificates, it speaks TLS, which customer keys need.
+    """
 
     region = "us-east-1"
     bucket = "bucket"
     public_bucket = "public"
+    access_key_id, secret_access_key = "dummy-id", "dummy/secret+key"
+    domain = "s3.localhost"
+    kms_key = "test-key"
 
-    def __init__(self, folder=None):
+    def __init__(self, folder=None, certificates=None):
         self.parent = folder
-        self.weed = os.environ.get("HEADRACE_TEST_WEED")
-        self.name = "seaweedfs" if self.weed else "moto"
+        self.certificates = certificates
+        self.ca_file = certificates and str(certificates / "ca.pem")
 
     def start(self):
         folder = Path(self.cleanup.enter_context(tempfile.TemporaryDirectory(dir=self.parent)))
-        port = self.reserve_port()
-        self.endpoint = f"http://{HOST}:{port}"
-        self.access_key_id, self.secret_access_key = "dummy-id", "dummy/secret+key"
-        start_server = self.start_seaweedfs if self.weed else self.start_moto
-        start_server(folder.resolve(), port)
+        self.port = self.reserve_port()
+        self.endpoint = f"{'https' if self.certificates else 'http'}://{HOST}:{self.port}"
+        (folder / "certs").mkdir()
+        if self.certificates:
+            shutil.copy(self.certificates / "server.pem", folder / "certs/public.crt")
+            shutil.copy(self.certificates / "server.key", folder / "certs/private.key")
+        command = [find_minio(), "server", "--quiet", "--address", f"{HOST}:{self.port}"]
+        self.launch([*command, "--certs-dir", "certs", "data"], folder, self.variables(folder))
         self.client = self.connect("s3")
+        self.wait_until_works(self.check_health)
         for bucket in self.bucket, self.public_bucket:
             self.client.create_bucket(Bucket=bucket)
-        objects = f"arn:aws:s3:::{self.public_bucket}/*"
-        anyone_reads = policy(Principal="*", Action="s3:GetObject", Resource=objects)
-        self.client.put_bucket_policy(Bucket=self.public_bucket, Policy=json.dumps(anyone_reads))
+        anyone_reads = {
+            "Effect": "Allow",
+            "Principal": "*",
+            "Action": "s3:GetObject",
+            "Resource": f"arn:aws:s3:::{self.public_bucket}/*",
+        }
+        policy = json.dumps({"Version": "2012-10-17", "Statement": [anyone_reads]})
+        self.client.put_bucket_policy(Bucket=self.public_bucket, Policy=policy)
+
+    def variables(self, folder):
+        """None of the user's, and a proxy that refuses connections, so that nothing leaves."""
+        dead_end = f"http://{HOST}:{self.reserve_port()}"
+        return {
+            "HOME": str(folder.resolve()),
+            "HTTP_PROXY": dead_end,
+            "HTTPS_PROXY": dead_end,
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "MINIO_UPDATE": "off",
+            "MINIO_CALLHOME_ENABLE": "off",
+            "MINIO_BROWSER": "off",
+            # Otherwise it sets a gigabyte of buffers aside.
+            "MINIO_CI_CD": "on",
+            "MINIO_ROOT_USER": self.access_key_id,
+            "MINIO_ROOT_PASSWORD": self.secret_access_key,
+            "MINIO_DOMAIN": self.domain,
+            "MINIO_KMS_SECRET_KEY": f"{self.kms_key}:{base64.b64encode(bytes(32)).decode()}",
+        }
+
+    def check_health(self):
+        if self.certificates:
+            trust = create_default_context(cafile=self.ca_file)
+            connection = HTTPSConnection(HOST, self.port, timeout=10, context=trust)
+        else:
+            connection = HTTPConnection(HOST, self.port, timeout=10)
+        with closing(connection):
+            connection.request("GET", "/minio/health/cluster")
+            if connection.getresponse().status != 200:
+                raise ConnectionError("it is still starting")
 
     def connect(self, service):
         # Imported here so that the other servers work without boto3.
@@ -65,6 +113,7 @@ class S3(ProcessServer):
             service,
             self.region,
             endpoint_url=self.endpoint,
+            verify=self.ca_file,
             aws_access_key_id=self.access_key_id,
             aws_secret_access_key=self.secret_access_key,
             config=config,
@@ -72,85 +121,8 @@ class S3(ProcessServer):
         self.cleanup.callback(client.close)
         return client
 
-    def start_moto(self, folder, port):
-        script = Path(__file__).resolve().with_name("run_moto.py")
-        command = [sys.executable, "-P", script, self.public_bucket, "-H", HOST, "-p", str(port)]
-        # The three calls that make the user are the only ones to go unchecked.
-        self.launch(command, folder, child_environment() | {"INITIAL_NO_AUTH_ACTION_COUNT": "3"})
-        self.wait_for_port(port)
-        allow_all = {"PolicyName": "all", "PolicyDocument": json.dumps(ALLOW_ALL)}
-        iam = self.connect("iam")
-        user = iam.create_user(UserName="test")["User"]
-        iam.put_user_policy(UserName="test", **allow_all)
-        key = iam.create_access_key(UserName="test")["AccessKey"]
-        self.access_key_id, self.secret_access_key = key["AccessKeyId"], key["SecretAccessKey"]
-        iam = self.connect("iam")
-        trust = json.dumps(policy(Principal={"AWS": user["Arn"]}, Action="sts:AssumeRole"))
-        self.role = iam.create_role(RoleName="test", AssumeRolePolicyDocument=trust)["Role"]["Arn"]
-        iam.put_role_policy(RoleName="test", **allow_all)
-
-    def configure_seaweedfs(self, folder):
-        keys = {"accessKey": self.access_key_id, "secretKey": self.secret_access_key}
-        identity = {"name": "test", "credentials": [keys], "actions": ["Admin"]}
-        (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
-        self.role = "arn:aws:iam::role/test"
-        role = {
-            "roleName": "test",
-            "roleArn": self.role,
-            "trustPolicy": policy(Principal="*", Action=["sts:AssumeRole"]),
-            "attachedPolicies": ["all"],
-        }
-        sts = {
-            "issuer": "test",
-            "signingKey": "A" * 44,
-            "tokenDuration": "1h",
-            "maxSessionLength": "12h",
-        }
-        iam = {"sts": sts, "policies": [{"name": "all", "document": ALLOW_ALL}], "roles": [role]}
-        (folder / "iam.json").write_text(json.dumps(iam))
-
-    def start_seaweedfs(self, folder, port):
-        self.configure_seaweedfs(folder)
-        options = {
-            "dir": folder,
-            "ip": HOST,
-            "ip.bind": HOST,
-            "master.telemetry": "false",
-            "master.peers": "none",
-            "master.volumeSizeLimitMB": 1024,
-            "volume.max": 64,
-            "volume.minFreeSpace": 0,
-            "filer.localSocket": "filer.sock",
-            "s3": "true",
-            "s3.config": "s3.json",
-            "s3.iam.config": "iam.json",
-            "s3.localSocket": "s3.sock",
-            "s3.port": port,
-            "s3.port.iceberg": 0,
-        }
-        for part in "master", "volume", "filer":
-            options[f"{part}.port"] = self.reserve_port()
-        for part in "master", "volume", "filer", "s3":
-            grpc_port = options[f"{part}.port.grpc"] = self.reserve_port()
-            # No option moves these sockets, and SeaweedFS leaves them behind when it is killed.
-            local_socket = Path(f"/tmp/seaweedfs-{part}-grpc-{grpc_port}.sock")
-            self.cleanup.callback(local_socket.unlink, missing_ok=True)
-        command = [self.weed, f"-logdir={folder}", "server"]
-        command += [f"-{name}={value}" for name, value in options.items()]
-        self.launch(command, folder, child_environment())
-        self.wait_for_port(port)
-
     def temporary_keys(self):
         """A new access key id, secret and session token."""
-        role = self.connect("sts").assume_role(RoleArn=self.role, RoleSessionName="test")
-        keys = role["Credentials"]
+        role = "arn:aws:iam::123456789012:role/test"
+        keys = self.connect("sts").assume_role(RoleArn=role, RoleSessionName="test")["Credentials"]
         return keys["AccessKeyId"], keys["SecretAccessKey"], keys["SessionToken"]
-
-
-def child_environment():
-    """Without the user's keys, which SeaweedFS would adopt, or proxies."""
-    return {
-        name: value
-        for name, value in os.environ.items()
-        if not name.startswith("AWS_") and not name.lower().endswith("_proxy")
-    } | {"AWS_EC2_METADATA_DISABLED": "true"}
