@@ -87,6 +87,21 @@ static int probe(struct hr_object *object, struct hr_call *call)
     return rc;
 }
 
+/* The handle becomes a local file's, and keeps the URL as its name. */
+static int open_local_copy(hr_file *file)
+{
+    struct hr_mirrors *mirrors = file->mirrors;
+    struct hr_local unopened = file->local;
+    int rc = hr_local_open(&file->local, mirrors->items[0].object->local_path, "r");
+    if (rc < 0) {
+        file->local = unopened;
+        return rc;
+    }
+    file->mirrors = NULL;
+    hr_mirrors_free(mirrors);
+    return 0;
+}
+
 int hr_mirrors_open_url(hr_file *file, struct hr_call *call, const char *url, const char *mode,
                         const hr_remote *remote)
 {
@@ -106,7 +121,10 @@ int hr_mirrors_open_url(hr_file *file, struct hr_call *call, const char *url, co
         return hr_object_new_for_upload(url, remote, &mirror->object);
     }
     int rc = hr_object_new(url, remote, &mirror->object);
-    rc = rc != 0 ? rc : probe(mirror->object, call);
+    rc = rc != 0 || mirror->object->local_path != NULL ? rc : probe(mirror->object, call);
+    if (rc == 0 && mirror->object->local_path != NULL) {
+        return open_local_copy(file);
+    }
     if (rc == 0) {
         mirrors->size = mirror->object->size;
         consider_cache(mirrors, file->path);

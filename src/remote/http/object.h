@@ -20,6 +20,9 @@ struct hr_object {
     struct hr_keyring *keyring; /* NULL if requests are not signed */
     struct hr_text cache_name;  /* what the cache knows it by; if empty, its address */
 
+    /* A file with the same bytes, to read in its place, or NULL. `open` or the probe sets it. */
+    char *local_path;
+
     /* Set by the probe, before any other thread has the object. */
     uint64_t size;
     char etag[HR_VALIDATOR_MAX];     /* empty if the server gives none */
@@ -64,6 +67,9 @@ struct hr_remote_store {
      */
     int (*list_page)(struct hr_object *folder, const struct hr_folder_query *query,
                      struct hr_text *next);
+    /* Adds the URL that hr_url_pin gives, for a store whose names stand for moving versions. */
+    int (*pin)(struct hr_object *object, const struct hr_settings *settings,
+               const struct hr_cancel_check *cancel, struct hr_text *url);
     /* A redirect leads to the whole object, so later requests can go straight there. */
     bool keeps_redirects;
 };

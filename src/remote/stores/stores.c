@@ -85,12 +85,35 @@ void hr_object_free(struct hr_object *object)
         hr_remote_free(object->access);
         free(object->state);
         free(object->url);
+        free(object->local_path);
         free(object->cache_name.data);
         free(object->head);
         free(object->target);
         free(object->shortcut);
         free(object);
     }
+}
+
+int hr_url_pin(const char *url, const hr_remote *remote, const struct hr_settings *settings,
+               const struct hr_cancel_check *cancel, char **pinned)
+{
+    struct hr_location location = hr_locate(url);
+    struct hr_text text = {0};
+    int rc = 0;
+    if (store_of(&location)->pin == NULL) {
+        hr_text_add(&text, url);
+    } else {
+        struct hr_object *object;
+        rc = hr_object_new(url, remote, &object);
+        rc = rc != 0 ? rc : object->store->pin(object, settings, cancel, &text);
+        hr_object_free(object);
+    }
+    rc = rc != 0 ? rc : hr_text_check(&text);
+    *pinned = rc == 0 ? text.data : NULL;
+    if (rc != 0) {
+        free(text.data);
+    }
+    return rc;
 }
 
 int hr_object_new_for_upload(const char *url, const hr_remote *remote, struct hr_object **object)

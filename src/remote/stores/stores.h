@@ -15,6 +15,14 @@ int hr_object_new_for_upload(const char *url, const hr_remote *remote, struct hr
 /* Ignores NULL. */
 void hr_object_free(struct hr_object *object);
 
+/*
+ * Gives a URL that names what `url` does now, even after a branch of the hub has moved. So do the
+ * URLs below it. A path, a pinned URL or another store's is copied, with no request. A pattern or
+ * a final slash is kept. The caller frees `pinned`.
+ */
+int hr_url_pin(const char *url, const hr_remote *remote, const struct hr_settings *settings,
+               const struct hr_cancel_check *cancel, char **pinned);
+
 /* Finds the object's size and version, and may keep its first bytes. */
 static inline int hr_object_probe(struct hr_object *object, const struct hr_settings *settings,
                                   const struct hr_cancel_check *cancel)
