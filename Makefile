@@ -15,6 +15,9 @@ DEVICE ?= $(if $(wildcard /dev/nvidiactl),cuda,cpu)
 MAKEFLAGS += --no-print-directory
 .DELETE_ON_ERROR:
 
+# No test or benchmark asks a cloud's metadata service for keys.
+export AWS_EC2_METADATA_DISABLED := true
+
 MACHINE := $(shell uname -m)
 VENV := .venv
 BIN := $(VENV)/bin

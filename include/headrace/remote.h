@@ -36,8 +36,9 @@ HR_API void hr_remote_free(hr_remote *remote);
 
 /*
  * Copies an option, or with a NULL `value` leaves it to the environment. The names are
- * access_key_id, secret_access_key, session_token, profile, anonymous, region, endpoint, ca_file
- * and cache_dir. Of the ways to give keys, the last one counts.
+ * access_key_id, secret_access_key, session_token, profile, anonymous, region, endpoint,
+ * addressing_style (auto, path or virtual), ca_file and cache_dir. Of the ways to give keys, the
+ * last one counts.
  * With keys from an AWS SDK, set configured_endpoint to that SDK's choice: a URL, or aws, aws-fips,
  * aws-dualstack or aws-fips-dualstack. It takes the place of AWS's variables and files, until a
  * profile is set. Errors: -EINVAL for an unknown name or a bad value, and -ENOMEM.
@@ -58,13 +59,16 @@ typedef struct hr_credentials {
     char secret_access_key[256];
     char session_token[8192]; /* may be empty */
     char failure[256];        /* why the callback has none */
+    int64_t expires_at;       /* in seconds since 1970; 0 if never, or unknown */
+    char region[64];          /* may be empty; S3's region where nothing else names one */
 } hr_credentials;
 
 /*
  * Takes S3 keys from a callback. `fetch` fills the empty strings and returns true. It is called on
- * a thread of its own, one call at a time: when keys are first needed, when they are a minute old,
- * and after a server has refused them. `release`, which may be NULL, is called on any thread once
- * nothing needs `user_data`, and must not block.
+ * a thread of its own, one call at a time: when keys are first needed, ahead of `expires_at` (or
+ * without it when they are a minute old), and after a server has refused them. Requests go on
+ * during a renewal, and after a failed one, while the old keys last. `release`, which may be NULL,
+ * is called on any thread once nothing needs `user_data`, and must not block.
  * Errors: -EINVAL if `fetch` is NULL, and -ENOMEM. `release` is not called then.
  */
 HR_API int hr_remote_set_credentials(hr_remote *remote,
@@ -76,7 +80,23 @@ typedef struct hr_key_request {
     size_t size;         /* sizeof(hr_key_request) in the library */
     const char *service; /* "s3", "gs" or "azure" */
     const char *name;    /* AWS's profile or Azure's account, or NULL */
+    const char *region;  /* the S3 region that is configured, or NULL */
 } hr_key_request;
+
+/*
+ * Names the process's source of the keys that no option, variable or file holds itself: those of
+ * roles, processes and sign-ins. NULL removes it. Files that are open keep the one that they have,
+ * so `user_data` must last as long as the process.
+ *
+ * `fetch` is as for hr_remote_set_credentials, with two differences. Files with the same request
+ * and configuration share its answer, and other requests may be in progress on other threads. Keys
+ * without `expires_at` are kept until they are refused. It returns true with no keys if it finds
+ * nothing configured; that is an error where Headrace has itself seen a role, and `failure` may
+ * then say why. Thread-safe; cannot fail.
+ */
+HR_API void hr_set_key_provider(bool (*fetch)(void *user_data, const hr_key_request *request,
+                                              hr_credentials *credentials),
+                                void *user_data);
 
 /* One place that has a file's bytes. The caller owns it, and starts it with HR_REPLICA_INIT. */
 typedef struct hr_replica {

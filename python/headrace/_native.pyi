@@ -73,9 +73,12 @@ def extend_remote(
     parent: RemoteHandle | None,
     options: list[tuple[str, str | None]],
     headers: list[tuple[str, str | None]],
-    callback: Callable[[], tuple[bytes, ...]] | None,
+    callback: Callable[[], tuple[object, ...]] | None,
     /,
 ) -> RemoteHandle: ...
+def set_key_provider(
+    provide: Callable[[str, bytes | None, bytes | None], tuple[object, ...]], /
+) -> None: ...
 def open_file(
     path: str | bytes | int,
     name: str | bytes | int,

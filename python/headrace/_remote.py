@@ -8,9 +8,11 @@ import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
-from typing import Any, TypedDict, Unpack
+from typing import Any, Literal, TypedDict, Unpack
 
-from headrace import _native
+from headrace import _keys, _native
+
+_native.set_key_provider(_keys.provide)
 
 current_remote: ContextVar[_native.RemoteHandle | None] = ContextVar(
     "headrace.remote", default=None
@@ -33,13 +35,15 @@ class RemoteOptions(TypedDict, total=False):
     credentials: object
     """A function that returns those three keys as a dict or a tuple, or a boto3 session.
 
-    A session brings its region and its endpoint too.
+    A session brings its region, its endpoint and its addressing style too.
     """
     anonymous: bool | None
     """Send S3 requests unsigned."""
     region: str | None
     endpoint: str | None
     """The http or https URL of an S3 server other than AWS's."""
+    addressing_style: Literal["auto", "path", "virtual"] | None
+    """Whether the bucket's name goes in the path or in the host's name."""
     headers: Mapping[str, str | None] | None
     """Sent with each request, but never after a redirect to another server."""
     ca_file: str | os.PathLike[str] | None
@@ -62,6 +66,7 @@ def _destination_of_session(session: Any) -> dict[str, str]:
     # It sends nothing. With keys of its own, it does not go looking for the session's.
     client = make_client("s3", aws_access_key_id="unused", aws_secret_access_key="unused")
     endpoint, region = client.meta.endpoint_url, client.meta.region_name
+    style = (client.meta.config.s3 or {}).get("addressing_style")
     client.close()
     # AWS's hosts go by name, so that a bucket can be followed to its region.
     if (host := _AWS_ENDPOINT.fullmatch(endpoint)) and host["region"] in (None, region):
@@ -70,25 +75,25 @@ def _destination_of_session(session: Any) -> dict[str, str]:
     is_made_up = region in (None, "us-east-1", "aws-global") and not getattr(
         session, "region_name", None
     )
-    return {"configured_endpoint": endpoint} | ({} if is_made_up else {"region": region})
+    options = {"configured_endpoint": endpoint} | ({} if is_made_up else {"region": region})
+    return options | ({"addressing_style": style} if style in ("path", "virtual") else {})
 
 
-def _encode_keys(keys: object) -> list[bytes]:
+def _to_keys(keys: object) -> _keys.Keys | None:
     if keys is None:
-        keys = ()
-    elif isinstance(keys, Mapping) and _KEY_NAMES[0] in keys:
+        return None
+    if isinstance(keys, Mapping) and _KEY_NAMES[0] in keys:
         keys = [keys.get(name) for name in _KEY_NAMES]
     if not isinstance(keys, tuple | list) or not all(isinstance(key, str | None) for key in keys):
         raise TypeError(f"it must return {', '.join(_KEY_NAMES)} as a dict or a tuple of str")
-    return [(key or "").encode() for key in (*keys, "", "", "")[:3]]
+    return _keys.Keys(*keys[:3])
 
 
-def _fetch(function: Callable[[], object]) -> tuple[bytes, ...]:
+def _fetch(function: Callable[[], object]) -> _keys.Answer:
     try:
-        return *_encode_keys(function()), b""
+        return _keys.answer(_to_keys(function()))
     except Exception as error:
-        failure = f"the callback raised {type(error).__name__}: {error}"
-        return b"", b"", b"", failure.encode(errors="replace").replace(b"\0", b" ")
+        return _keys.failure(f"the callback raised {type(error).__name__}: {error}")
 
 
 def _to_text(name: str, value: object) -> str | None:

@@ -52,30 +52,57 @@ static void free_remote(PyObject *capsule)
     free_retired_objects();
 }
 
-/* The function gives three keys and a failure, all as bytes. A key that is too long loses its end.
- */
-static bool fetch_credentials(void *keepsake, hr_credentials *keys)
+/* Takes over a _keys.Answer, or NULL. A key that is too long is left without its final zero. */
+static bool take_answer(PyObject *answer, hr_credentials *keys)
+{
+    int has_succeeded;
+    long long expires_at;
+    const char *texts[5];
+    if (answer != NULL && PyArg_ParseTuple(answer, "pLyyyyy", &has_succeeded, &expires_at,
+                                           &texts[0], &texts[1], &texts[2], &texts[3], &texts[4])) {
+        keys->expires_at = expires_at;
+        memccpy(keys->access_key_id, texts[0], '\0', sizeof keys->access_key_id);
+        memccpy(keys->secret_access_key, texts[1], '\0', sizeof keys->secret_access_key);
+        memccpy(keys->session_token, texts[2], '\0', sizeof keys->session_token);
+        snprintf(keys->region, sizeof keys->region, "%s", texts[3]);
+        snprintf(keys->failure, sizeof keys->failure, "%s", texts[4]);
+    } else {
+        PyErr_Clear();
+        has_succeeded = false;
+        snprintf(keys->failure, sizeof keys->failure, "the callback gave no keys");
+    }
+    Py_XDECREF(answer);
+    return has_succeeded;
+}
+
+/* Without a request, the function takes no arguments. */
+static bool provide_keys(void *function, const hr_key_request *request, hr_credentials *keys)
 {
     if (!Py_IsInitialized()) {
         snprintf(keys->failure, sizeof keys->failure, "Python has shut down");
         return false;
     }
     PyGILState_STATE state = PyGILState_Ensure();
-    PyObject *result = PyObject_CallNoArgs(((struct keepsake *)keepsake)->object);
-    const char *texts[4];
-    if (result != NULL &&
-        PyArg_ParseTuple(result, "yyyy", &texts[0], &texts[1], &texts[2], &texts[3])) {
-        memccpy(keys->access_key_id, texts[0], '\0', sizeof keys->access_key_id);
-        memccpy(keys->secret_access_key, texts[1], '\0', sizeof keys->secret_access_key);
-        memccpy(keys->session_token, texts[2], '\0', sizeof keys->session_token);
-        snprintf(keys->failure, sizeof keys->failure, "%s", texts[3]);
-    } else {
-        PyErr_Clear();
-        snprintf(keys->failure, sizeof keys->failure, "the callback gave no keys");
-    }
-    Py_XDECREF(result);
+    bool has_succeeded =
+        take_answer(request != NULL ? PyObject_CallFunction(function, "syy", request->service,
+                                                            request->name, request->region)
+                                    : PyObject_CallNoArgs(function),
+                    keys);
     PyGILState_Release(state);
-    return keys->failure[0] == '\0';
+    return has_succeeded;
+}
+
+static bool fetch_credentials(void *keepsake, hr_credentials *keys)
+{
+    return provide_keys(((struct keepsake *)keepsake)->object, NULL, keys);
+}
+
+/* The function is kept for good, as open files may call it. */
+static PyObject *set_key_provider(PyObject *module, PyObject *function)
+{
+    (void)module;
+    hr_set_key_provider(provide_keys, Py_NewRef(function));
+    return Py_NewRef(Py_None);
 }
 
 static bool apply_pairs(hr_remote *remote, PyObject *pairs,
@@ -178,6 +205,7 @@ static PyObject *is_url(PyObject *module, PyObject *path)
 
 PyMethodDef remote_methods[] = {
     {"extend_remote", extend_remote, METH_VARARGS, NULL},
+    {"set_key_provider", set_key_provider, METH_O, NULL},
     {"redact", redact, METH_O, NULL},
     {"is_url", is_url, METH_O, NULL},
     {0},

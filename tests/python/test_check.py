@@ -84,6 +84,7 @@ def run(tmp_path_factory):
 
     def run(*arguments, cufile=1170, status=0, cwd=None, **variables):
         variables = {"LC_ALL": "C.UTF-8", "LD_LIBRARY_PATH": cufile_folder(cufile)} | variables
+        variables["AWS_EC2_METADATA_DISABLED"] = "true"
         done = subprocess.run(
             [COMMAND, "check", *arguments], env=variables, cwd=cwd, capture_output=True, timeout=60
         )

@@ -16,6 +16,7 @@ static const char *const option_names[HR_ACCESS_OPTION_COUNT] = {
     [HR_ACCESS_ANONYMOUS] = "anonymous",
     [HR_ACCESS_REGION] = "region",
     [HR_ACCESS_ENDPOINT] = "endpoint",
+    [HR_ACCESS_ADDRESSING_STYLE] = "addressing_style",
     [HR_ACCESS_CA_FILE] = "ca_file",
     [HR_ACCESS_CACHE_DIR] = "cache_dir",
     [HR_ACCESS_CONFIGURED_ENDPOINT] = "configured_endpoint",
@@ -132,6 +133,10 @@ int hr_remote_set(hr_remote *remote, const char *name, const char *value)
                    ? replace(&remote->options[index], NULL)
                    : hr_fail_argument("the remote option anonymous must be true or false");
     }
+    if (index == HR_ACCESS_ADDRESSING_STYLE && value != NULL &&
+        !hr_has_word("auto path virtual", " ", value)) {
+        return hr_fail_argument("the remote option addressing_style must be auto, path or virtual");
+    }
     if (value != NULL && (index == HR_ACCESS_KEY_ID || index == HR_ACCESS_PROFILE)) {
         supersede_keys(remote, index == HR_ACCESS_PROFILE);
     }
@@ -195,8 +200,8 @@ int hr_remote_set_credentials(hr_remote *remote, bool (*fetch)(void *, hr_creden
     if (fetch == NULL) {
         return hr_fail_argument("the callback for credentials is NULL");
     }
-    struct hr_keyring *keyring =
-        hr_keyring_new((struct hr_key_source){fetch, release, user_data, true});
+    struct hr_keyring *keyring = hr_keyring_new((struct hr_key_source){
+        .fetch = fetch, .release = release, .user_data = user_data, .may_block = true});
     if (keyring == NULL) {
         return hr_fail_no_memory();
     }

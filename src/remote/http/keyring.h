@@ -1,4 +1,4 @@
-/* Holds the current S3 keys from one source, and renews them. Everything is thread-safe. */
+/* Holds the current keys from one source, and renews them. Everything is thread-safe. */
 #ifndef HR_REMOTE_HTTP_KEYRING_H
 #define HR_REMOTE_HTTP_KEYRING_H
 
@@ -9,6 +9,7 @@ struct hr_key_source {
     void (*release)(void *user_data);
     void *user_data;
     bool may_block; /* `fetch` then gets a thread, so that a wait can time out or be cancelled */
+    bool is_costly; /* keys without an expiry are then kept, and refusals renew them sparingly */
 };
 
 struct hr_keyring;
@@ -30,5 +31,8 @@ struct hr_key_claim {
 
 /* Never waits for the source. After HR_KEYS_PENDING, ask again with the same claim. */
 int hr_keyring_get(struct hr_keyring *keyring, struct hr_key_claim *claim, hr_credentials *keys);
+
+/* Whether the thread's last error is a keyring's, as against a server's refusal of its keys. */
+bool hr_keyring_is_at_fault(void);
 
 #endif

@@ -12,4 +12,16 @@
 int hr_provider_keyring(const hr_key_request *request, const char *const *variables,
                         struct hr_keyring **keyring);
 
+/* What a store has found out for itself. */
+struct hr_key_setup {
+    const char *const *variables; /* as above */
+    const char *files;            /* their text, whose change calls for other keys too, or NULL */
+    const char
+        *role; /* names the one that is configured, if any; to get no keys is then a failure */
+};
+
+/* The same, for a store that reads the service's configuration. */
+int hr_provider_keyring_for(const hr_key_request *request, const struct hr_key_setup *setup,
+                            struct hr_keyring **keyring);
+
 #endif

@@ -76,6 +76,7 @@ int remote_start(void **state)
         snprintf(name, sizeof name, "%.*s", (int)strcspn(environ[i], "="), environ[i]);
         i = is_machines_own(name) && getenv(name) != NULL && unsetenv(name) == 0 ? 0 : i + 1;
     }
+    setenv("AWS_EC2_METADATA_DISABLED", "true", 1);
     setenv("AWS_CONFIG_FILE", "/nonexistent", 1);
     setenv("AWS_SHARED_CREDENTIALS_FILE", "/nonexistent", 1);
     return gpu_start(state);

@@ -121,6 +121,7 @@ def signed(bucket: str, key: str, keys: Keys) -> Endpoint:
         secret_access_key=secret,
         session_token=token or None,
         endpoint=server or None,
+        addressing_style="path" if server else "auto",  # KvikIO reads no profile
     )
     home = f"https://{bucket}.s3.{region}.amazonaws.com"
     folder = f"{without_secrets(server).rstrip('/')}/{bucket}" if server else home

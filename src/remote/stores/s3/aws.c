@@ -131,6 +131,19 @@ static int choose_region(hr_remote *access, const char *configured, struct hr_aw
     return rc;
 }
 
+/* AWS's tools take a style that they do not know for auto. */
+static int take_addressing_style(hr_remote *access, const struct hr_profile *profile)
+{
+    static const char *const styles[] = {"path", "virtual"};
+    const char *style = hr_ini_nested_value(hr_profile_value(profile, "s3"), "addressing_style");
+    for (size_t i = 0; style != NULL && i < HR_COUNT_OF(styles); i++) {
+        if (hr_starts_with(style, styles[i]) && strcspn(style, "\n") == strlen(styles[i])) {
+            return hr_remote_set(access, "addressing_style", styles[i]);
+        }
+    }
+    return 0;
+}
+
 int hr_aws_complete(hr_remote *access, struct hr_aws_variant *variant)
 {
     /* Files that are forbidden or malformed are an error only if they decide the endpoint. */
@@ -154,6 +167,9 @@ int hr_aws_complete(hr_remote *access, struct hr_aws_variant *variant)
     if (rc == 0 && options[HR_ACCESS_ENDPOINT] == NULL && variant->is_fips &&
         hr_starts_with(options[HR_ACCESS_REGION], "cn-")) {
         rc = hr_fail_argument("AWS has no FIPS endpoint in China");
+    }
+    if (rc == 0 && options[HR_ACCESS_ADDRESSING_STYLE] == NULL && !has_own_configuration) {
+        rc = take_addressing_style(access, &profile);
     }
     if (rc == 0 && options[HR_ACCESS_CA_FILE] == NULL) {
         rc = hr_remote_set(

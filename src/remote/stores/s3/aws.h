@@ -12,8 +12,8 @@ struct hr_aws_variant {
 };
 
 /*
- * Fills in the unset options: the region, the certificates, and the endpoint unless that is AWS's
- * own. Fails if the endpoint is in doubt.
+ * Fills in the unset options: the region, the certificates, the addressing style if one is
+ * configured, and the endpoint unless that is AWS's own. Fails if the endpoint is in doubt.
  */
 int hr_aws_complete(hr_remote *access, struct hr_aws_variant *variant);
 
