@@ -25,9 +25,9 @@ import headrace
 import models
 import weights
 from headrace import safetensors
+from loopback import Link, Servers
 from measure import Result, Results, interleave
 from models import Tensors
-from remote_rig import Link, Servers
 from rig import GIB, cached_share, evict, scratch_folder
 
 _FORMS = ("plain", "packed")

@@ -21,8 +21,9 @@ import baton
 import headrace
 import remote_memory
 from contestants import has_kvikio
+from loopback import Link, Servers
 from measure import Results, interleave, time_move
-from remote_rig import Link, Reader, Servers, headrace_reader, kvikio_reader, kvikio_tunings
+from remote_rig import Reader, headrace_reader, kvikio_reader, kvikio_tunings
 from rig import GIB, MIB, Device, cached_share, evict, scratch_folder, write_random_file
 
 _PARTS = ("loopback", "distant", "replicas", "disk", "memory")

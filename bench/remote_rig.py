@@ -1,11 +1,8 @@
-"""The loopback servers, and the contestants that read from them."""
+"""The contestants that read one file from a loopback server."""
 
 import contextlib
 import itertools
 import math
-import os
-import resource
-import subprocess
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,46 +16,6 @@ Reader = Callable[[], contextlib.AbstractContextManager[Callable[[Any], object]]
 
 _KVIKIO_THREADS = (256, 128, 64, 32, 16, 12, 8, 4, 2)
 _KVIKIO_TASK_SIZES = (MIB, 2 * MIB, 4 * MIB, 8 * MIB, 16 * MIB, 64 * MIB)
-
-
-@dataclass(frozen=True)
-class Link:
-    """Rates are in MB/s, and 0 is no limit."""
-
-    delay_ms: float = 0
-    connection_rate: float = 0
-    total_rate: float = 0
-
-    def least_seconds(self, size: int, connections: int, request_size: int) -> float:
-        """What the delay and the limit of each connection alone cost a read."""
-        waiting = math.ceil(size / request_size) * self.delay_ms / 1e3
-        sending = size / (self.connection_rate * 1e6) if self.connection_rate else 0
-        return (waiting + sending) / connections
-
-
-class Servers:
-    def __init__(self, folder: Path) -> None:
-        source = Path(__file__).with_name("range_server.c")
-        self.program = folder.absolute() / "range_server"
-        flags = ["-std=c17", "-D_GNU_SOURCE", "-O2", "-pthread"]
-        subprocess.run(["cc", *flags, source, "-o", self.program], check=True)
-        # The contestants' idle connections together can pass the usual limit of 1024.
-        most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-        os.environ["no_proxy"] = "127.0.0.1"
-
-    @contextlib.contextmanager
-    def serve(self, path: Path, link: Link) -> Iterator[str]:
-        """Yields the URL."""
-        limits = [f"-d{link.delay_ms}", f"-c{link.connection_rate}", f"-t{link.total_rate}"]
-        with subprocess.Popen(
-            [self.program, *limits, path], stdin=subprocess.PIPE, stdout=subprocess.PIPE
-        ) as server:
-            assert server.stdout
-            port = server.stdout.readline()
-            if not port:
-                raise SystemExit("the server did not start")
-            yield f"http://127.0.0.1:{int(port)}/{path.name}"
 
 
 def headrace_reader(*places: str | Path, **settings: str) -> Reader:

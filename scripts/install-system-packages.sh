@@ -46,6 +46,7 @@ if [ "$1" = test ] || [ "$1" = fuzz ]; then
     need jq command -v jq
     need libcmocka-dev has_header cmocka.h
     need libfuse3-dev pkg-config --exists fuse3
+    need libssl-dev has_header openssl/ssl.h
     need nginx-light env PATH="$PATH:/usr/sbin" nginx -v
     need ninja-build command -v ninja
     need openssl command -v openssl

@@ -54,8 +54,13 @@ target_include_directories(bench_counters PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(bench_counters PRIVATE headrace_static Threads::Threads)
 
 # The comparisons build their own copies; these are for the compiler's and the linter's checks.
-add_library(bench_programs OBJECT ${PROJECT_SOURCE_DIR}/bench/raw_random.c
-                                  ${PROJECT_SOURCE_DIR}/bench/range_server.c)
+add_library(bench_programs OBJECT ${PROJECT_SOURCE_DIR}/bench/raw_random.c)
+find_package(OpenSSL QUIET)
+if(OpenSSL_FOUND)
+  file(GLOB bench_server CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/bench/server/*.c)
+  target_sources(bench_programs PRIVATE ${bench_server})
+  target_link_libraries(bench_programs PRIVATE OpenSSL::SSL)
+endif()
 
 # The examples that have kernels, which the C++ compiler builds for the double.
 if(NOT HEADRACE_SANITIZE)
