@@ -10,6 +10,7 @@ Python_add_library(_native MODULE
   native/file_list.c
   native/input.c
   native/lease.c
+  native/listing.c
   native/log.c
   native/module.c
   native/outcome.c

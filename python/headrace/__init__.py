@@ -16,6 +16,7 @@ from headrace._gds import Registration, register
 from headrace._hooks.install import install
 from headrace._load import load
 from headrace._native import VERSION as _VERSION
+from headrace._objects import Entry, list_files
 from headrace._remote import RemoteOptions, remote
 from headrace._report import FilesReport, RangesReport, Report
 from headrace._request import RangesRequest, Request
@@ -34,6 +35,7 @@ __all__ = [
     "CsvOptions",
     "CsvScan",
     "CuFileSplit",
+    "Entry",
     "Error",
     "Explanation",
     "File",
@@ -54,6 +56,7 @@ __all__ = [
     "decompress",
     "explain",
     "install",
+    "list_files",
     "load",
     "open",
     "override",

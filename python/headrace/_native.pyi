@@ -158,6 +158,17 @@ def read_files(
     remote: RemoteHandle | None,
     /,
 ) -> _ReportFields: ...
+def list_folder(
+    folder: str | bytes,
+    prefix: str,
+    deep: bool,
+    override: OverrideHandle | None,
+    remote: RemoteHandle | None,
+    /,
+) -> list[tuple[str, str, int, int, bool]]: ...
+def remove_file(
+    path: str | bytes, override: OverrideHandle | None, remote: RemoteHandle | None, /
+) -> None: ...
 def pin_file(file: FileHandle, offset: int, size: int, /) -> PinHandle: ...
 def pinned_size(pin: PinHandle, /) -> int: ...
 def open_chunks(

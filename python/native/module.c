@@ -37,17 +37,29 @@ PyMODINIT_FUNC PyInit__native(void);
 
 PyMODINIT_FUNC PyInit__native(void)
 {
-    PyMethodDef *const parts[] = {borrow_methods,       chunks_methods,
-                                  file_list_methods,    pin_methods,
-                                  transfer_methods,     waker_methods,
-                                  dlpack_methods,       file_methods,
-                                  lease_methods,        log_methods,
-                                  registration_methods, request_methods,
-                                  settings_methods,     stats_methods,
-                                  checkpoint_methods,   save_methods,
-                                  csv_methods,          table_methods,
-                                  remote_methods,       scan_methods,
-                                  columnar_methods,     NULL};
+    PyMethodDef *const parts[] = {borrow_methods,
+                                  chunks_methods,
+                                  file_list_methods,
+                                  pin_methods,
+                                  transfer_methods,
+                                  waker_methods,
+                                  dlpack_methods,
+                                  file_methods,
+                                  lease_methods,
+                                  log_methods,
+                                  registration_methods,
+                                  request_methods,
+                                  settings_methods,
+                                  stats_methods,
+                                  checkpoint_methods,
+                                  save_methods,
+                                  csv_methods,
+                                  table_methods,
+                                  remote_methods,
+                                  scan_methods,
+                                  columnar_methods,
+                                  listing_methods,
+                                  NULL};
     PyObject *module = PyModule_Create(&definition);
     for (PyMethodDef *const *part = parts; module != NULL && *part != NULL; part++) {
         if (PyModule_AddFunctions(module, *part) < 0) {

@@ -28,6 +28,7 @@ extern PyMethodDef transfer_methods[];
 extern PyMethodDef dlpack_methods[];
 extern PyMethodDef file_methods[];
 extern PyMethodDef lease_methods[];
+extern PyMethodDef listing_methods[];
 extern PyMethodDef log_methods[];
 extern PyMethodDef registration_methods[];
 extern PyMethodDef remote_methods[];

@@ -99,8 +99,9 @@ static void a_listing_gives_its_keys_as_they_are_and_a_cut_one_fails(void **stat
         struct hr_bucket_query query = {.prefix = "p", .visit = add_key, .argument = &keys};
         assert_ok(hr_bucket_parse_page(xml.data, &query, &next));
         assert_string_equal(keys.data, expected.data);
-        assert_string_equal(next.data,
-                            "continuation-token=a%2F%26%3D&delimiter=%2F&list-type=2&prefix=p");
+        assert_string_equal(
+            next.data,
+            "continuation-token=a%2F%26%3D&delimiter=%2F&encoding-type=url&list-type=2&prefix=p");
         xml.data[random_below(&random, xml.length)] = "<>&;#/"[round % 6];
         int rc = hr_bucket_parse_page(xml.data, &query, &next);
         assert_true(rc == 0 || rc == -EPROTO);

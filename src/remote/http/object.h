@@ -70,6 +70,8 @@ struct hr_remote_store {
     /* Adds the URL that hr_url_pin gives, for a store whose names stand for moving versions. */
     int (*pin)(struct hr_object *object, const struct hr_settings *settings,
                const struct hr_cancel_check *cancel, struct hr_text *url);
+    /* `list_page` ignores `is_deep`, so each folder below is listed in turn. */
+    bool lists_one_level;
     /* A redirect leads to the whole object, so later requests can go straight there. */
     bool keeps_redirects;
 };

@@ -1,5 +1,7 @@
 #include "remote/http/url.h"
 
+#include <ctype.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
@@ -31,6 +33,25 @@ void hr_url_append(struct hr_text *url, const char *start, const char *end, enum
 void hr_url_add(struct hr_text *url, const char *text, enum hr_escape escape)
 {
     hr_url_append(url, text, strchr(text, '\0'), escape);
+}
+
+bool hr_url_decode(struct hr_text *text, bool is_form)
+{
+    size_t length = 0;
+    for (size_t i = 0; i < text->length; i++) {
+        const char *at = text->data + i;
+        char byte = *at;
+        if (byte == '%' && isxdigit((unsigned char)at[1]) && isxdigit((unsigned char)at[2])) {
+            byte = (char)strtoul((char[]){at[1], at[2], '\0'}, NULL, 16);
+            i += 2;
+        } else if (byte == '+' && is_form) {
+            byte = ' ';
+        }
+        text->data[length++] = byte;
+    }
+    text->length = length;
+    hr_text_add(text, "");
+    return text->has_failed || strlen(text->data) == length;
 }
 
 void hr_url_add_query(struct hr_text *url, const char *parameters)

@@ -20,6 +20,12 @@ enum hr_escape {
 void hr_url_append(struct hr_text *url, const char *start, const char *end, enum hr_escape escape);
 void hr_url_add(struct hr_text *url, const char *text, enum hr_escape escape);
 
+/*
+ * Undoes percent-encoding in place. With `is_form`, a + stands for a space. A % without two digits
+ * stays. False if the result would hold a zero byte.
+ */
+bool hr_url_decode(struct hr_text *text, bool is_form);
+
 /* Adds a ? and the parameters, which are escaped already. Ignores NULL. */
 void hr_url_add_query(struct hr_text *url, const char *parameters);
 

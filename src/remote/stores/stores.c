@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/location.h"
+#include "remote/http/url.h"
 
 /* The first row with a URL's scheme and the start of its path gives the store. */
 static const struct {
@@ -50,7 +51,8 @@ static int complete_access(hr_remote *access)
     return rc;
 }
 
-int hr_object_new(const char *url, const hr_remote *remote, struct hr_object **created)
+static int create(const char *url, const hr_remote *remote, bool is_folder,
+                  struct hr_object **created)
 {
     *created = NULL;
     struct hr_location location = hr_locate(url);
@@ -65,6 +67,7 @@ int hr_object_new(const char *url, const hr_remote *remote, struct hr_object **c
     }
     object->store = store_of(&location);
     object->url = strdup(url);
+    object->is_folder = is_folder;
     rc = object->url != NULL ? hr_remote_new(remote, &object->access) : hr_fail_no_memory();
     if (rc == 0 && object->store->open != NULL) {
         rc = object->store->open(object);
@@ -76,6 +79,22 @@ int hr_object_new(const char *url, const hr_remote *remote, struct hr_object **c
     }
     *created = object;
     return 0;
+}
+
+int hr_object_new(const char *url, const hr_remote *remote, struct hr_object **object)
+{
+    return create(url, remote, false, object);
+}
+
+int hr_object_new_folder(const char *url, const hr_remote *remote, struct hr_object **folder)
+{
+    *folder = NULL;
+    struct hr_text with_slash = {0};
+    hr_url_add_child(&with_slash, url, (size_t)(hr_locate(url).path_end - url), "");
+    int rc = hr_text_check(&with_slash);
+    rc = rc != 0 ? rc : create(with_slash.data, remote, true, folder);
+    free(with_slash.data);
+    return rc;
 }
 
 void hr_object_free(struct hr_object *object)

@@ -12,6 +12,9 @@ int hr_object_new(const char *url, const hr_remote *remote, struct hr_object **o
 /* The same for an object that is to be written. */
 int hr_object_new_for_upload(const char *url, const hr_remote *remote, struct hr_object **object);
 
+/* The same for a folder, with or without its final slash; see paging.h. A bucket's root is one. */
+int hr_object_new_folder(const char *url, const hr_remote *remote, struct hr_object **folder);
+
 /* Ignores NULL. */
 void hr_object_free(struct hr_object *object);
 

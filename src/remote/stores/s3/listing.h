@@ -9,6 +9,8 @@ struct hr_bucket_entry {
     const char *key;
     const char *upload; /* the id of an incomplete upload, or NULL for an object */
     uint64_t modified;  /* in nanoseconds since 1970; for an upload, when it began, or 0 */
+    uint64_t size;
+    bool is_folder; /* a common prefix, which only the store's hook is given */
 };
 
 struct hr_bucket_query {
@@ -17,8 +19,13 @@ struct hr_bucket_query {
     bool wants_any;     /* one entry is enough, and it may lie in a folder below */
     int (*visit)(void *argument, const struct hr_bucket_entry *entry);
     void *argument;
-    bool is_deep; /* it includes the folders below */
+    bool is_deep;     /* it includes the folders below */
+    bool is_for_hook; /* folders are visited too, and objects need no time */
 };
+
+/* The store's hook. The folder's `address` must be that of its bucket. */
+int hr_s3_list_page(struct hr_object *folder, const struct hr_folder_query *query,
+                    struct hr_text *next);
 
 /* `object` is any object in the bucket. The listing stops at the first visit that fails. */
 int hr_bucket_list(const struct hr_object *object, const struct hr_bucket_query *query,

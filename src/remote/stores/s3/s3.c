@@ -6,6 +6,7 @@
 #include "base/thread.h"
 #include "remote/http/url.h"
 #include "remote/stores/s3/aws.h"
+#include "remote/stores/s3/listing.h"
 #include "remote/stores/s3/signature.h"
 #include "remote/stores/stores.h"
 
@@ -51,7 +52,7 @@ bool hr_s3_is_express(const struct hr_object *object)
            hr_starts_with(url.path - length, "--x-s3");
 }
 
-static int check_url(const char *text)
+static int check_url(const char *text, bool is_folder)
 {
     struct hr_location url = hr_locate(text);
     if (url.host != url.authority) {
@@ -60,7 +61,9 @@ static int check_url(const char *text)
     if (url.host + strspn(url.host, BUCKET_CHARACTERS) != url.path) {
         return hr_fail_argument("a bucket's name has only letters, digits, '-', '.' and '_'");
     }
-    return strlen(url.path) > 1 ? 0 : hr_fail_argument("the URL names a bucket, but no key");
+    return is_folder || strlen(url.path) > 1
+               ? 0
+               : hr_fail_argument("the URL names a bucket, but no key");
 }
 
 static int check_endpoint(const char *endpoint)
@@ -87,7 +90,7 @@ static int open_object(struct hr_object *object)
     if (state == NULL) {
         return hr_fail_no_memory();
     }
-    int rc = check_url(object->url);
+    int rc = check_url(object->url, object->is_folder);
     rc = rc < 0 ? rc : hr_aws_complete(access, &state->variant);
     const char *endpoint = access->options[HR_ACCESS_ENDPOINT];
     rc = rc == 0 && endpoint != NULL ? check_endpoint(endpoint) : rc;
@@ -121,7 +124,9 @@ static void address(const struct hr_object *object, const char *parameters, stru
         hr_text_add(url, is_in_host ? "." : "");
         hr_aws_add_host(url, state.region, state.variant);
     }
-    hr_url_add(url, is_in_host ? given.path : given.host - 1, HR_ESCAPE_PATH);
+    /* A listing goes to the bucket, and names its folder in the parameters. */
+    hr_url_append(url, is_in_host ? given.path : given.host - 1,
+                  object->is_folder ? given.path + 1 : given.path_end, HR_ESCAPE_PATH);
     hr_url_add_query(url, parameters);
 }
 
@@ -174,5 +179,9 @@ static int probe(struct hr_object *object, const struct hr_settings *settings,
     return rc == 0 || rc == -ECANCELED || rc == -ECHILD ? rc : hr_error_restore(&refusal);
 }
 
-const struct hr_remote_store hr_s3_store = {
-    .open = open_object, .address = address, .sign = sign, .relocate = relocate, .probe = probe};
+const struct hr_remote_store hr_s3_store = {.open = open_object,
+                                            .address = address,
+                                            .sign = sign,
+                                            .relocate = relocate,
+                                            .probe = probe,
+                                            .list_page = hr_s3_list_page};
