@@ -10,6 +10,7 @@ add_executable(headrace_cli
   csv.c
   explain.c
   json_output.c
+  keys.c
   main.c
   options.c
   output.c

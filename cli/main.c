@@ -3,7 +3,7 @@
 #include <signal.h>
 #include <string.h>
 
-#include "cli.h"
+#include "keys.h"
 
 static const struct {
     const char *name;
@@ -66,6 +66,7 @@ int main(int argc, char **argv)
     if (argc < 2 || strcmp(argv[1], "run") != 0) {
         signal(SIGXFSZ, SIG_IGN);
     }
+    hr_set_key_provider(provide_keys, NULL);
     enum status status = dispatch(argc, argv);
     if (fflush(stdout) != 0 || ferror(stdout)) {
         complain("cannot write the output: %s", strerror(errno));

@@ -106,21 +106,20 @@ def test_profile_files_may_be_elsewhere_and_untidy(server, tmp_path, monkeypatch
     assert (scope_of(request), signer_of(request)) == (("id", "eu-west-1"), ("id", "token"))
 
 
-def test_keys_that_cannot_be_had_are_an_error_that_says_why(server, aws, tmp_path):
-    ran = tmp_path / "ran"
+def test_keys_that_cannot_be_had_are_an_error_that_says_why(server, aws):
     (aws / "config").write_text(
-        f"[profile process]\ncredential_process = touch {ran}\n[profile role]\nrole_arn = arn\n"
+        "[profile process]\ncredential_process = false\n[profile role]\nrole_arn = arn\n"
     )
     for options, words in (
         ({"profile": "absent"}, "'absent' does not exist"),
-        ({"profile": "process"}, "boto3"),
-        ({"profile": "role"}, "boto3"),
+        ({"profile": "process"}, "custom-process"),
+        ({"profile": "role"}, "source_profile"),
         ({"access_key_id": "id"}, "only one"),
         ({"access_key_id": "i" * 100_000, "secret_access_key": "s"}, "too long"),
     ):
         with pytest.raises(PermissionError, match=words):
             headrace.open(URL, **options)
-    assert (server.log, ran.exists()) == ([], False)
+    assert server.log == []
 
 
 def test_the_region_has_its_order_of_sources(server, aws, set_keys, monkeypatch):

@@ -203,7 +203,9 @@ int hr_keyring_get(struct hr_keyring *keyring, struct hr_key_claim *claim, hr_cr
     uint64_t now = hr_time_of_day();
     int rc = needs_fetch(keyring, claim, now) ? renew(keyring, keys) : 0;
     if (rc == 0 && keyring->has_failed && (claim->wants_newer || now >= keyring->usable_until)) {
-        rc = hr_fail(HR_ERROR_SYSTEM, EACCES, NO_KEYS "%s", keyring->keys.failure);
+        const char *name = keyring->source.name;
+        rc = hr_fail(HR_ERROR_SYSTEM, EACCES, NO_KEYS "%s%s%s", name != NULL ? name : "",
+                     name != NULL ? " cannot be used: " : "", keyring->keys.failure);
     }
     *claim = (struct hr_key_claim){keyring->edition, rc == HR_KEYS_PENDING};
     if (rc == 0 && now >= keyring->renew_at) {

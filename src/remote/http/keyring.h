@@ -8,8 +8,9 @@ struct hr_key_source {
     bool (*fetch)(void *user_data, hr_credentials *credentials);
     void (*release)(void *user_data);
     void *user_data;
-    bool may_block; /* `fetch` then gets a thread, so that a wait can time out or be cancelled */
-    bool is_costly; /* keys without an expiry are then kept, and refusals renew them sparingly */
+    const char *name; /* for messages, or NULL; it must last until `release` */
+    bool may_block;   /* `fetch` then gets a thread, so that a wait can time out or be cancelled */
+    bool is_costly;   /* keys without an expiry are then kept, and refusals renew them sparingly */
 };
 
 struct hr_keyring;

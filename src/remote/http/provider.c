@@ -112,11 +112,10 @@ static bool ask(void *argument, hr_credentials *keys)
     if (has_keys || (question->role == NULL && !question->has_had_keys)) {
         return true;
     }
-    char reason[sizeof keys->failure];
-    memcpy(reason, keys->failure, sizeof reason);
-    snprintf(keys->failure, sizeof keys->failure, "%.100s cannot be used: %.136s",
-             question->role != NULL ? question->role : "the source of the earlier keys",
-             reason[0] != '\0' ? reason : "the key provider finds no keys");
+    if (keys->failure[0] == '\0') {
+        snprintf(keys->failure, sizeof keys->failure, "the key provider finds no keys%s",
+                 question->has_had_keys ? " any more" : "");
+    }
     return false;
 }
 
@@ -174,6 +173,7 @@ static struct entry find_or_make(struct question *question)
     struct hr_keyring *keyring = hr_keyring_new((struct hr_key_source){.fetch = ask,
                                                                        .release = free_question,
                                                                        .user_data = question,
+                                                                       .name = question->role,
                                                                        .may_block = true,
                                                                        .is_costly = true});
     if (keyring == NULL) {

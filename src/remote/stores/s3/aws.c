@@ -118,6 +118,7 @@ static int choose_region(hr_remote *access, const char *configured, struct hr_aw
 {
     const char *name = either(access->options[HR_ACCESS_REGION],
                               HR_FIRST_VARIABLE("AWS_REGION", "AWS_DEFAULT_REGION"));
+    variant->is_region_assumed = either(name, configured) == NULL;
     name = either(either(name, configured), "us-east-1");
     size_t start = hr_starts_with(name, "fips-") ? strlen("fips-") : 0;
     size_t end = strlen(name) - (hr_ends_with(name + start, "-fips") ? strlen("-fips") : 0);
@@ -197,58 +198,4 @@ void hr_aws_add_host(struct hr_text *url, const char *region, struct hr_aws_vari
     }
     hr_text_format(url, "s3%s.%s%s%s", variant.is_fips ? "-fips" : "",
                    variant.is_dual_stack ? "dualstack." : "", region, partitions[i].domain);
-}
-
-/* A key that is too long is left without its final zero, so that the keyring refuses it. */
-static void copy_key(char *key, size_t capacity, const char *value)
-{
-    memccpy(key, either(value, ""), '\0', capacity);
-}
-
-static bool copy_keys(hr_credentials *keys, const char *id, const char *secret, const char *token)
-{
-    copy_key(keys->access_key_id, sizeof keys->access_key_id, id);
-    copy_key(keys->secret_access_key, sizeof keys->secret_access_key, secret);
-    copy_key(keys->session_token, sizeof keys->session_token, token);
-    return id != NULL || secret != NULL;
-}
-
-static int copy_profiles_keys(const struct hr_profile *profile, hr_credentials *keys)
-{
-    static const char *const indirect[] = {"role_arn", "credential_process", "sso_session",
-                                           "sso_start_url"};
-    for (size_t i = 0; i < HR_COUNT_OF(indirect); i++) {
-        if (hr_profile_value(profile, indirect[i]) != NULL) {
-            return hr_fail(HR_ERROR_SYSTEM, EACCES,
-                           "the profile '%.64s' needs an AWS SDK for its role, process or sign-in; "
-                           "give a callback or a boto3 session",
-                           profile->name);
-        }
-    }
-    copy_keys(keys, setting_of(profile, "aws_access_key_id"),
-              setting_of(profile, "aws_secret_access_key"),
-              setting_of(profile, "aws_session_token"));
-    return hr_profile_check(profile);
-}
-
-bool hr_aws_fetch_keys(void *argument, hr_credentials *keys)
-{
-    const hr_remote *access = argument;
-    char *const *options = access->options;
-    if (copy_keys(keys, options[HR_ACCESS_KEY_ID], options[HR_ACCESS_SECRET_KEY],
-                  options[HR_ACCESS_SESSION_TOKEN]) ||
-        (options[HR_ACCESS_PROFILE] == NULL &&
-         copy_keys(keys, HR_FIRST_VARIABLE("AWS_ACCESS_KEY_ID"),
-                   HR_FIRST_VARIABLE("AWS_SECRET_ACCESS_KEY"),
-                   HR_FIRST_VARIABLE("AWS_SESSION_TOKEN")))) {
-        return true;
-    }
-    struct hr_profile profile;
-    int rc = hr_profile_read(options[HR_ACCESS_PROFILE], &profile);
-    rc = rc < 0 ? rc : copy_profiles_keys(&profile, keys);
-    if (rc < 0) {
-        snprintf(keys->failure, sizeof keys->failure, "%s", hr_last_error()->cause);
-    }
-    hr_profile_clear(&profile);
-    return rc == 0;
 }

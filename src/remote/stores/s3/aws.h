@@ -1,4 +1,4 @@
-/* What AWS's variables and profile files say. No metadata service is ever asked. */
+/* What AWS's variables and profile files say about the server. */
 #ifndef HR_REMOTE_STORES_S3_AWS_H
 #define HR_REMOTE_STORES_S3_AWS_H
 
@@ -9,6 +9,7 @@
 struct hr_aws_variant {
     bool is_fips;
     bool is_dual_stack;
+    bool is_region_assumed; /* nothing names one, so the keys may */
 };
 
 /*
@@ -19,8 +20,5 @@ int hr_aws_complete(hr_remote *access, struct hr_aws_variant *variant);
 
 /* Adds the name of S3's host, without a bucket. */
 void hr_aws_add_host(struct hr_text *url, const char *region, struct hr_aws_variant variant);
-
-/* The `fetch` of an hr_key_source whose data is an hr_remote. Finding no keys is no failure. */
-bool hr_aws_fetch_keys(void *access, hr_credentials *keys);
 
 #endif

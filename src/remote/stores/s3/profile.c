@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <pwd.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/error.h"
@@ -62,27 +63,45 @@ static int read_text(const char *path, struct hr_text *text)
     return strlen(text->data) < text->length ? hr_fail_argument("it is not text") : 0;
 }
 
-static int read_file(const char *variable, const char *usual, struct hr_ini *ini)
+static int expand(const char *given, struct hr_text *path)
 {
-    const char *given = HR_FIRST_VARIABLE(variable);
     struct hr_text expanded = {0};
-    struct hr_text path = {0};
-    struct hr_text text = {0};
     hr_text_add(&expanded, "");
-    expand_variables(&expanded, given != NULL ? given : usual);
+    expand_variables(&expanded, given);
     int rc = hr_text_check(&expanded);
     if (rc == 0) {
-        expand_home(&path, expanded.data);
-        rc = hr_text_check(&path);
+        expand_home(path, expanded.data);
+        rc = hr_text_check(path);
     }
+    free(expanded.data);
+    return rc;
+}
+
+static int read_file(const char *variable, const char *usual, struct hr_ini *ini,
+                     struct hr_text *both)
+{
+    const char *given = HR_FIRST_VARIABLE(variable);
+    struct hr_text path = {0};
+    struct hr_text text = {0};
+    int rc = expand(given != NULL ? given : usual, &path);
     if (rc == 0 && (read_text(path.data, &text) < 0 ||
                     (text.length > 0 && hr_ini_parse(ini, text.data) < 0))) {
         rc = hr_fail_within("AWS's file", path.data);
     }
-    free(expanded.data);
+    hr_text_format(both, "%zu\n%s", text.length, text.length > 0 ? text.data : "");
     free(path.data);
     free(text.data);
-    return rc;
+    return rc < 0 ? rc : hr_text_check(both);
+}
+
+bool hr_profile_has_file(const char *given)
+{
+    struct hr_text path = {0};
+    struct stat status;
+    bool is_file =
+        expand(given, &path) == 0 && stat(path.data, &status) == 0 && S_ISREG(status.st_mode);
+    free(path.data);
+    return is_file;
 }
 
 /* Whether the text is that one word, once a shell has taken its quotes off. */
@@ -132,10 +151,10 @@ int hr_profile_read(const char *name, struct hr_profile *profile)
     name = name != NULL ? name : HR_FIRST_VARIABLE("AWS_PROFILE", "AWS_DEFAULT_PROFILE");
     *profile =
         (struct hr_profile){.name = name != NULL ? name : "default", .is_chosen = name != NULL};
-    int rc = read_file("AWS_CONFIG_FILE", "~/.aws/config", &profile->config);
+    int rc = read_file("AWS_CONFIG_FILE", "~/.aws/config", &profile->config, &profile->text);
     rc = rc < 0 ? rc
                 : read_file("AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials",
-                            &profile->credentials);
+                            &profile->credentials, &profile->text);
     if (rc == 0) {
         profile->in_config = hr_profile_section(profile, "profile", profile->name);
         profile->in_credentials = hr_ini_section(&profile->credentials, profile->name);
@@ -147,6 +166,7 @@ void hr_profile_clear(struct hr_profile *profile)
 {
     hr_ini_clear(&profile->config);
     hr_ini_clear(&profile->credentials);
+    free(profile->text.data);
 }
 
 int hr_profile_check(const struct hr_profile *profile)

@@ -4,6 +4,7 @@
 
 #include <stdbool.h>
 
+#include "base/text.h"
 #include "remote/stores/s3/ini.h"
 
 struct hr_profile {
@@ -13,6 +14,7 @@ struct hr_profile {
     struct hr_ini credentials;
     const char *in_config; /* its section there, or NULL */
     const char *in_credentials;
+    struct hr_text text; /* of both files, to tell whether they have changed */
 };
 
 /*
@@ -31,5 +33,8 @@ const char *hr_profile_value(const struct hr_profile *profile, const char *key);
 /* The config file's section [KIND NAME], or NULL. */
 const char *hr_profile_section(const struct hr_profile *profile, const char *kind,
                                const char *name);
+
+/* Whether that is a regular file, once its ~ and its variables are expanded. */
+bool hr_profile_has_file(const char *given);
 
 #endif

@@ -6,6 +6,7 @@
 #include "base/thread.h"
 #include "remote/http/url.h"
 #include "remote/stores/s3/aws.h"
+#include "remote/stores/s3/chain.h"
 #include "remote/stores/s3/listing.h"
 #include "remote/stores/s3/signature.h"
 #include "remote/stores/stores.h"
@@ -39,6 +40,7 @@ static bool set_region(struct s3_state *state, const char *region)
         return false;
     }
     pthread_mutex_lock(&lock);
+    state->variant.is_region_assumed &= state->region[0] == '\0';
     memcpy(state->region, region, length + 1);
     pthread_mutex_unlock(&lock);
     return true;
@@ -101,11 +103,9 @@ static int open_object(struct hr_object *object)
     if (rc < 0 || access->options[HR_ACCESS_ANONYMOUS] != NULL) {
         return rc;
     }
-    object->keyring = access->keyring != NULL
-                          ? hr_keyring_retain(access->keyring)
-                          : hr_keyring_new((struct hr_key_source){.fetch = hr_aws_fetch_keys,
-                                                                  .user_data = access});
-    return object->keyring != NULL ? 0 : hr_fail_no_memory();
+    return hr_aws_keyring(
+        access, state->variant.is_region_assumed ? NULL : access->options[HR_ACCESS_REGION],
+        &object->keyring);
 }
 
 /* AWS's certificates cover no bucket with a dot in its name, so that goes in the path. */
@@ -137,6 +137,9 @@ static int sign(const struct hr_object *object, const char *method, const char *
         return 0;
     }
     struct s3_state state = copy_state(object);
+    if (state.variant.is_region_assumed && set_region(object->state, keys->region)) {
+        return HR_KEYS_PENDING; /* the request is addressed again */
+    }
     struct hr_signing request = {
         .method = method, .url = url, .region = state.region, .keys = keys, .now = time(NULL)};
     return hr_sign(&request, headers);
@@ -168,7 +171,8 @@ static int probe(struct hr_object *object, const struct hr_settings *settings,
                  const struct hr_cancel_check *cancel)
 {
     int rc = hr_http_store.probe(object, settings, cancel);
-    if (rc != -EACCES || object->keyring == NULL || has_chosen_keys(object->access)) {
+    if (rc != -EACCES || object->keyring == NULL || has_chosen_keys(object->access) ||
+        hr_keyring_is_at_fault()) {
         return rc;
     }
     struct hr_saved_error refusal;
