@@ -44,6 +44,8 @@ class RemoteOptions(TypedDict, total=False):
     """The http or https URL of an S3 server other than AWS's."""
     addressing_style: Literal["auto", "path", "virtual"] | None
     """Whether the bucket's name goes in the path or in the host's name."""
+    token: str | None
+    """For the Hugging Face hub alone; "" for none."""
     headers: Mapping[str, str | None] | None
     """Sent with each request, but never after a redirect to another server."""
     ca_file: str | os.PathLike[str] | None

@@ -15,6 +15,7 @@ static const struct {
     [HR_SCHEME_HTTP] = {"http://", false},
     [HR_SCHEME_HTTPS] = {"https://", false},
     [HR_SCHEME_S3] = {"s3://", true},
+    [HR_SCHEME_HF] = {"hf://", true},
     [HR_SCHEME_WEBHDFS] = {"webhdfs://", false},
     [HR_SCHEME_SWEBHDFS] = {"swebhdfs://", false},
 };
@@ -57,7 +58,9 @@ struct hr_location hr_locate(const char *text)
     }
     location.is_bucket = schemes[location.scheme].is_bucket;
     location.authority = text + strlen(schemes[location.scheme].prefix);
-    location.host = find_host(location.authority);
+    /* On the hub, an @ starts a revision. */
+    location.host =
+        location.scheme == HR_SCHEME_HF ? location.authority : find_host(location.authority);
     location.path = location.host + strcspn(location.host, location.is_bucket ? "/" : "/?#");
     if (!location.is_bucket) {
         location.path_end = location.path + strcspn(location.path, "?#");

@@ -9,6 +9,7 @@ enum hr_scheme {
     HR_SCHEME_HTTP,
     HR_SCHEME_HTTPS,
     HR_SCHEME_S3,
+    HR_SCHEME_HF,
     HR_SCHEME_WEBHDFS,
     HR_SCHEME_SWEBHDFS
 };

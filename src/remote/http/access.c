@@ -17,6 +17,7 @@ static const char *const option_names[HR_ACCESS_OPTION_COUNT] = {
     [HR_ACCESS_REGION] = "region",
     [HR_ACCESS_ENDPOINT] = "endpoint",
     [HR_ACCESS_ADDRESSING_STYLE] = "addressing_style",
+    [HR_ACCESS_TOKEN] = "token",
     [HR_ACCESS_CA_FILE] = "ca_file",
     [HR_ACCESS_CACHE_DIR] = "cache_dir",
     [HR_ACCESS_CONFIGURED_ENDPOINT] = "configured_endpoint",

@@ -16,6 +16,7 @@ enum hr_access_option {
     HR_ACCESS_ENDPOINT,
     HR_ACCESS_CONFIGURED_ENDPOINT,
     HR_ACCESS_ADDRESSING_STYLE, /* "auto", "path" or "virtual" */
+    HR_ACCESS_TOKEN,            /* the hub's, and no other store's */
     HR_ACCESS_CA_FILE,
     HR_ACCESS_CACHE_DIR,
     HR_ACCESS_OPTION_COUNT

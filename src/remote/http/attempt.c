@@ -123,6 +123,10 @@ static int address_request(struct hr_exchange *exchange, struct hr_text *headers
         exchange->redirect = hr_object_shortcut(object);
         exchange->is_on_shortcut = exchange->redirect != NULL;
     }
+    rc = object->store->prepare != NULL ? object->store->prepare(exchange) : 0;
+    if (rc != 0) {
+        return rc;
+    }
     bool is_own_server =
         exchange->redirect == NULL || hr_url_same_origin(exchange->redirect, url->data);
     if (is_own_server && object->store->add_headers != NULL) {
@@ -154,7 +158,8 @@ static bool add_header(struct hr_attempt *attempt, const char *line)
 static int list_headers(struct hr_exchange *exchange, struct hr_text *lines)
 {
     hr_text_add(lines, "Accept-Encoding: identity\n");
-    if (exchange->want != HR_WANT_TEXT && exchange->object->store->range_query == NULL) {
+    if (exchange->want != HR_WANT_TEXT && exchange->object->store->range_query == NULL &&
+        !exchange->attempt.omits_range) {
         hr_text_format(lines, "Range: bytes=%" PRIu64 "-%" PRIu64 "\n", exchange->offset,
                        exchange->end - 1);
     }
@@ -201,6 +206,12 @@ static int set_options(struct hr_exchange *exchange, long buffer_size)
     SET(XFERINFOFUNCTION, on_traffic);
     SET(XFERINFODATA, exchange);
     SET(CUSTOMREQUEST, exchange->method);
+    if (attempt->is_head) {
+        SET(NOBODY, 1L);
+    }
+    if (attempt->decodes) {
+        SET(ACCEPT_ENCODING, "identity");
+    }
     if (ca_file != NULL && *ca_file != '\0') {
         SET(CAINFO, ca_file);
     }

@@ -220,7 +220,7 @@ static void send_attempt(struct hr_client *client, struct hr_exchange *exchange,
 {
     int rc = hr_attempt_begin(exchange, client->buffer_size);
     if (rc == HR_KEYS_PENDING && !has_timed_out(exchange, now)) {
-        exchange->resume_at = now + KEY_POLL_INTERVAL;
+        exchange->resume_at = hr_max(exchange->resume_at, now + KEY_POLL_INTERVAL);
         return;
     }
     if (rc == HR_KEYS_PENDING) {

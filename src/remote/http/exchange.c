@@ -265,6 +265,8 @@ void hr_exchange_settle(struct hr_exchange *exchange, CURLcode result)
         end_as(exchange, HR_EXCHANGE_FAILED);
     } else if (!is_answered) {
         settle_curl_error(exchange, result);
+    } else if (attempt->is_repeated) {
+        start_again(exchange, 0);
     } else if (attempt->is_accepted && !hides_an_error(exchange)) {
         settle_acceptance(exchange);
     } else {

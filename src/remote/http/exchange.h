@@ -16,6 +16,9 @@
 /* Less than this in a timeout counts as silence. TLS hands bytes over in records of this size. */
 #define HR_LEAST_PROGRESS (16 * HR_KIB)
 
+/* From a store's `review`. */
+#define HR_ASK_AGAIN 1
+
 enum hr_want {
     HR_WANT_TEXT,  /* any success, with its body of up to 8 MiB in the reply's text */
     HR_WANT_START, /* the bytes before `end` in the reply's text, even if ranges are ignored */
@@ -58,7 +61,7 @@ struct hr_exchange {
     unsigned requests;
     unsigned retries;
 
-    /* Private to this folder. */
+    /* Private to this folder, and to a store's `prepare` and `review`. */
     struct hr_list link;
     struct hr_key_claim claim;
     char *redirect; /* the next attempt's URL, or NULL for the object's own address */
@@ -74,16 +77,21 @@ struct hr_exchange {
     bool has_relocated;
     bool is_on_shortcut;
     bool avoids_shortcut;
+    uint64_t limited_at; /* when a rate limit last refused it */
     uint64_t resume_at;
     uint64_t heard_at; /* the timeout runs from here */
     struct hr_attempt {
         CURL *handle;
         struct curl_slist *headers;
         struct hr_text url;
+        bool is_head; /* it asks only where the bytes are */
+        bool omits_range;
+        bool decodes;     /* a Content-Encoding is undone */
         bool has_headers; /* the reply's headers have ended */
         bool is_judged;
         bool is_accepted;
-        bool has_enough; /* the rest of the reply is not needed */
+        bool is_repeated; /* the store's review wants another attempt */
+        bool has_enough;  /* the rest of the reply is not needed */
         int socket_error;
         unsigned spins; /* libcurl's reports of traffic, in this run of the client */
         size_t header_size;

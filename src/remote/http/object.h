@@ -11,6 +11,8 @@
 #include "remote/http/folder_query.h"
 #include "remote/http/reply.h"
 
+struct hr_exchange;
+
 struct hr_object {
     const struct hr_remote_store *store;
     void *state;                /* the store's own: one block, which is freed with the object */
@@ -55,6 +57,16 @@ struct hr_remote_store {
                 const hr_credentials *keys, struct hr_text *headers);
     /* True if a refusal has named a better address, which `address` gives from now on. */
     bool (*relocate)(struct hr_object *object, struct hr_reply *refusal);
+    /*
+     * Shapes an attempt whose URL is chosen. To put it off, it returns HR_KEYS_PENDING, and sets
+     * the exchange's `resume_at` and `heard_at`.
+     */
+    int (*prepare)(struct hr_exchange *exchange);
+    /*
+     * Sees a reply's headers before they are judged, and may amend them. Returns 0, HR_ASK_AGAIN to
+     * start again from the object's address or shortcut, or an error, which is final.
+     */
+    int (*review)(struct hr_exchange *exchange);
     /* Finds the object's size and version. */
     int (*probe)(struct hr_object *object, const struct hr_settings *settings,
                  const struct hr_cancel_check *cancel);

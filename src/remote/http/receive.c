@@ -109,7 +109,13 @@ int hr_attempt_judge(struct hr_exchange *exchange)
         return exchange->error.code;
     }
     attempt->is_judged = true;
-    if (exchange->want == HR_WANT_TEXT) {
+    const struct hr_remote_store *store = exchange->object->store;
+    int verdict = store->review != NULL ? store->review(exchange) : 0;
+    if (verdict < 0) {
+        hr_error_save(&exchange->error);
+    } else if (verdict == HR_ASK_AGAIN) {
+        attempt->is_repeated = true;
+    } else if (exchange->want == HR_WANT_TEXT) {
         attempt->is_accepted = status >= 200 && status < 300;
     } else if (exchange->want == HR_WANT_START) {
         attempt->is_accepted = status == 200 || status == 206 || status == 416;
@@ -237,6 +243,9 @@ size_t hr_attempt_take_header(char *line, size_t size, size_t count, void *argum
     }
     if (!attempt->has_headers) {
         hr_reply_take_line(&exchange->reply, line, size * count);
+        if (exchange->object->store->review != NULL) {
+            hr_text_append(&exchange->reply.headers, line, size * count);
+        }
         if (count <= 2 && line[count - 1] == '\n' && exchange->reply.status >= 200) {
             attempt->has_headers = true;
             attempt->answered_at = exchange->heard_at = hr_now();

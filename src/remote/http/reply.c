@@ -20,6 +20,7 @@ void hr_reply_clear(struct hr_reply *reply)
 {
     free(reply->text.data);
     free(reply->target);
+    free(reply->headers.data);
     *reply = (struct hr_reply){
         .length = HR_UNKNOWN, .first = HR_UNKNOWN, .end = HR_UNKNOWN, .total = HR_UNKNOWN};
 }
@@ -163,6 +164,25 @@ static bool has_code(const struct hr_reply *reply, const char *wanted)
     char code[CODE_MAX];
     find_code(reply, code);
     return strcmp(code, wanted) == 0;
+}
+
+bool hr_reply_header(const struct hr_reply *reply, const char *name, char *value, size_t capacity)
+{
+    bool is_found = false;
+    *value = '\0';
+    for (const char *line = reply->headers.data; line != NULL && *line != '\0';) {
+        const char *end = line + strcspn(line, "\r\n");
+        const char *colon = memchr(line, ':', (size_t)(end - line));
+        if (colon != NULL && is_named(line, colon, name)) {
+            const char *start = colon + 1 + strspn(colon + 1, " \t");
+            size_t length = strlen(value);
+            snprintf(value + length, capacity - length, "%s%.*s", is_found ? "," : "",
+                     (int)(end - start), start);
+            is_found = true;
+        }
+        line = end + strspn(end, "\r\n");
+    }
+    return is_found;
 }
 
 bool hr_reply_is_redirect(const struct hr_reply *reply)

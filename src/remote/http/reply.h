@@ -18,8 +18,9 @@ struct hr_reply {
     char etag[HR_VALIDATOR_MAX];
     char modified[HR_VALIDATOR_MAX];
     char region[HR_VALIDATOR_MAX];
-    char *target;        /* of a reply to HR_WANT_START: where redirects led, or NULL */
-    struct hr_text text; /* the start of a body that is not streamed */
+    char *target;           /* of a reply to HR_WANT_START: where redirects led, or NULL */
+    struct hr_text headers; /* as they came, for a store that reviews its replies */
+    struct hr_text text;    /* the start of a body that is not streamed */
 };
 
 /* Empties the reply, and frees what it holds. It must be zeroed before the first call. */
@@ -31,6 +32,9 @@ void hr_reply_take_line(struct hr_reply *reply, const char *line, size_t length)
 /* Finds the first XML element of that name in the text, and gives its content as it stands. */
 bool hr_reply_element(const struct hr_reply *reply, const char *name, const char **start,
                       size_t *length);
+
+/* Copies what fits of a header in `headers`, and joins its repeats with commas. False for none. */
+bool hr_reply_header(const struct hr_reply *reply, const char *name, char *value, size_t capacity);
 
 bool hr_reply_is_redirect(const struct hr_reply *reply);
 bool hr_reply_is_throttle(const struct hr_reply *reply);

@@ -12,6 +12,7 @@ static const struct {
     const struct hr_remote_store *store;
 } stores[] = {
     {HR_SCHEME_S3, "", &hr_s3_store},
+    {HR_SCHEME_HF, "", &hr_hub_store},
     {HR_SCHEME_WEBHDFS, "", &hr_webhdfs_store},
     {HR_SCHEME_SWEBHDFS, "", &hr_webhdfs_store},
     {HR_SCHEME_HTTP, "/webhdfs/v1/", &hr_webhdfs_store},
@@ -31,7 +32,7 @@ static const struct hr_remote_store *store_of(const struct hr_location *url)
 
 static int check_authority(const struct hr_location *url)
 {
-    if (url->path == url->host) {
+    if (url->path == url->host && url->scheme != HR_SCHEME_HF) {
         return hr_fail_argument("the URL has no %s", url->is_bucket ? "bucket" : "host");
     }
     return !url->is_bucket && strcspn(url->authority, "/?#") < (size_t)(url->host - url->authority)

@@ -4,7 +4,7 @@
 
 #include "remote/http/client.h"
 
-extern const struct hr_remote_store hr_http_store, hr_s3_store, hr_webhdfs_store;
+extern const struct hr_remote_store hr_http_store, hr_hub_store, hr_s3_store, hr_webhdfs_store;
 
 /* Checks the URL, and sends no request. `remote` may be NULL. */
 int hr_object_new(const char *url, const hr_remote *remote, struct hr_object **object);

@@ -1,0 +1,240 @@
+/* The Hugging Face hub. An object stays with one commit, so its bytes never change. */
+#include "remote/stores/hub/hub.h"
+
+#include <json-c/json.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/hash.h"
+#include "base/log.h"
+#include "remote/http/url.h"
+#include "remote/stores/hub/account.h"
+#include "remote/stores/hub/failure.h"
+#include "remote/stores/hub/snapshot.h"
+#include "remote/stores/stores.h"
+
+/* A cached file's size is checked against the cache's tree, or else by the hub if it is at hand. */
+static int consult_cache(struct hr_object *object)
+{
+    struct hr_hub *hub = hr_hub_of(object);
+    hub->known_error = hr_snapshot_known_error(hub, hub->commit);
+    if (!hr_snapshot_has_file(hub, hub->commit)) {
+        return 0;
+    }
+    uint64_t size = hr_snapshot_listed_size(hub);
+    bool can_ask = !hub->environment.is_offline && hr_hub_has_named_commit(hub);
+    return size == HR_UNKNOWN && can_ask ? 0 : hr_snapshot_find_copy(object, size);
+}
+
+static int open_object(struct hr_object *object)
+{
+    struct hr_hub *hub = object->state = calloc(1, sizeof *hub);
+    if (hub == NULL) {
+        return hr_fail_no_memory();
+    }
+    hub->size = HR_UNKNOWN;
+    int rc = hr_hub_parse(object->url, &hub->name);
+    rc = rc != 0 ? rc : hr_hub_read_environment(object->access, &hub->environment);
+    if (rc != 0) {
+        return rc;
+    }
+    const char *token = object->access->options[HR_ACCESS_TOKEN];
+    hub->account = hr_hash_text(hr_hash_text(HR_HASH_START, hub->environment.endpoint),
+                                token != NULL ? token : "");
+    if (hr_hub_is_hash(hub->name.revision)) {
+        memcpy(hub->commit, hub->name.revision, sizeof hub->commit);
+    } else if (hub->environment.is_offline) {
+        hr_snapshot_commit(hub, hub->commit);
+    }
+    if (*hub->name.path == '\0' || hr_ends_with(hub->name.path, "/")) {
+        hub->known_error = EISDIR;
+        return 0;
+    }
+    return hub->commit[0] != '\0' ? consult_cache(object) : 0;
+}
+
+/* `parameters` are a request to the repository's API, with its path. NULL asks for the file. */
+static void address(const struct hr_object *object, const char *parameters, struct hr_text *url)
+{
+    const struct hr_hub *hub = hr_hub_of(object);
+    const struct hr_hub_name *name = &hub->name;
+    hr_url_add(url, hub->environment.endpoint, HR_ESCAPE_STRAYS);
+    if (parameters != NULL) {
+        hr_text_format(url, "/api/%s/%s/%s", name->kind, name->repository, parameters);
+        return;
+    }
+    if (strcmp(name->kind, "models") != 0) {
+        hr_text_format(url, "/%s", name->kind);
+    }
+    hr_text_format(url, "/%s/resolve/", name->repository);
+    hr_url_add(url, hub->commit[0] != '\0' ? hub->commit : name->revision, HR_ESCAPE_VALUE);
+    hr_text_add(url, "/");
+    hr_url_add(url, name->path, HR_ESCAPE_PATH);
+}
+
+/* The caller's headers for other stores may hold keys. Its Authorization replaces the token. */
+static void add_headers(const struct hr_object *object, const char *method, const char *parameters,
+                        struct hr_text *headers)
+{
+    (void)method;
+    (void)parameters;
+    const char *token = object->access->options[HR_ACCESS_TOKEN];
+    for (size_t i = 0; i < object->access->headers.count; i++) {
+        const char *line = hr_access_header(object->access, i);
+        token = hr_starts_with(line, "authorization:") ? NULL : token;
+        if (!hr_starts_with(line, "x-amz-") && !hr_starts_with(line, "x-goog-") &&
+            !hr_starts_with(line, "x-ms-")) {
+            hr_text_format(headers, "%s\n", line);
+        }
+    }
+    if (token != NULL && *token != '\0') {
+        hr_text_format(headers, "authorization:Bearer %s\n", token);
+    }
+}
+
+struct hr_settings hr_hub_impatient(const struct hr_hub *hub, const struct hr_settings *settings)
+{
+    struct hr_settings impatient = *settings;
+    impatient.remote_retries = 0;
+    impatient.remote_timeout = hr_min(settings->remote_timeout, hub->environment.patience);
+    return impatient;
+}
+
+/* Whether the error leaves open what the hub has, and is not the caller's own doing. */
+static bool is_inconclusive(int rc)
+{
+    return rc < 0 && rc != -ENOENT && rc != -EISDIR && rc != -ECANCELED && rc != -EINTR &&
+           rc != -ECHILD && rc != -ENOMEM;
+}
+
+bool hr_hub_gives_way(const struct hr_hub *hub, int rc)
+{
+    if (is_inconclusive(rc)) {
+        hr_log(HR_LOG_WARNING, "the hub's cache answers for %s, and may be out of date: %s",
+               hub->name.repository, hr_last_error()->cause);
+    }
+    return is_inconclusive(rc);
+}
+
+static int ask_for_commit(struct hr_object *object, const struct hr_settings *settings,
+                          const struct hr_cancel_check *cancel)
+{
+    struct hr_hub *hub = hr_hub_of(object);
+    struct hr_text request = {0};
+    hr_text_add(&request, "revision/");
+    hr_url_add(&request, hub->name.revision, HR_ESCAPE_VALUE);
+    hr_url_add_query(&request, "expand=sha");
+    struct hr_exchange exchange = {
+        .object = object, .settings = settings, .parameters = request.data};
+    int rc = hr_text_check(&request);
+    rc = rc != 0 ? rc : hr_exchange_run(&exchange, cancel);
+    const char *text = exchange.reply.text.data;
+    json_object *root = rc == 0 && text != NULL ? json_tokener_parse(text) : NULL;
+    const char *commit = json_object_get_string(json_object_object_get(root, "sha"));
+    if (commit != NULL && hr_hub_is_hash(commit)) {
+        memcpy(hub->commit, commit, strlen(commit) + 1);
+    } else if (rc == 0) {
+        rc = hr_hub_fail_no_commit();
+    }
+    json_object_put(root);
+    hr_reply_clear(&exchange.reply);
+    free(request.data);
+    return rc;
+}
+
+int hr_hub_find_commit(struct hr_object *object, const struct hr_settings *settings,
+                       const struct hr_cancel_check *cancel)
+{
+    struct hr_hub *hub = hr_hub_of(object);
+    if (hub->commit[0] != '\0') {
+        return 0;
+    }
+    char cached[HR_HUB_HASH_MAX];
+    bool has_fallback = hr_snapshot_commit(hub, cached) &&
+                        (hr_snapshot_has_file(hub, cached) || hr_snapshot_can_list(hub, cached));
+    struct hr_settings impatient = hr_hub_impatient(hub, settings);
+    int rc = ask_for_commit(object, has_fallback ? &impatient : settings, cancel);
+    if (rc == 0) {
+        hr_hub_note_commit(hub, true);
+    } else if (has_fallback && hr_hub_gives_way(hub, rc)) {
+        memcpy(hub->commit, cached, strlen(cached) + 1);
+        hr_hub_note_commit(hub, false);
+        rc = 0;
+    }
+    return rc;
+}
+
+static int pin(struct hr_object *object, const struct hr_settings *settings,
+               const struct hr_cancel_check *cancel, struct hr_text *url)
+{
+    const struct hr_hub *hub = hr_hub_of(object);
+    int rc = hr_hub_find_commit(object, settings, cancel);
+    bool has_slash = *hub->name.path != '\0' || hr_ends_with(object->url, "/");
+    hr_text_append(url, object->url, (size_t)(hub->name.repository_end - object->url));
+    hr_text_format(url, "@%s%s%s", hub->commit, has_slash ? "/" : "", hub->name.path);
+    return rc;
+}
+
+/* Headrace's own cache knows a file by its content, whatever its commit and its target. */
+static int finish_probe(struct hr_object *object)
+{
+    const struct hr_hub *hub = hr_hub_of(object);
+    if (hub->size != HR_UNKNOWN && hub->size != object->size) {
+        return hr_fail(HR_ERROR_SYSTEM, EPROTO, "its size is not the one that the hub states");
+    }
+    free(object->target);
+    object->target = NULL;
+    hr_text_format(&object->cache_name, "hub %s\n", hub->environment.endpoint);
+    if (hub->content[0] == '\0') {
+        hr_text_format(&object->cache_name, "%s/%s/%s", hub->name.kind, hub->name.repository,
+                       hub->name.path);
+    }
+    int rc = hr_text_check(&object->cache_name);
+    return rc != 0 || hub->size != HR_UNKNOWN ? rc : hr_snapshot_find_copy(object, object->size);
+}
+
+/* With a copy in the cache, a hub that does not answer at once is done without. */
+static int probe_or_fall_back(struct hr_object *object, const char *cached,
+                              const struct hr_settings *settings,
+                              const struct hr_cancel_check *cancel)
+{
+    struct hr_hub *hub = hr_hub_of(object);
+    struct hr_settings impatient = hr_hub_impatient(hub, settings);
+    int rc = hr_http_store.probe(object, &impatient, cancel);
+    if (object->local_path != NULL || !is_inconclusive(rc)) {
+        return rc;
+    }
+    if (!hub->has_answered && hr_hub_gives_way(hub, rc)) {
+        memcpy(hub->commit, cached, strlen(cached) + 1);
+        hr_hub_note_commit(hub, false);
+        hr_snapshot_find_copy(object, hr_snapshot_listed_size(hub));
+    }
+    return object->local_path != NULL ? 0 : hr_http_store.probe(object, settings, cancel);
+}
+
+/* The hub's first reply names the commit, so a file by itself needs no request to pin it. */
+static int probe(struct hr_object *object, const struct hr_settings *settings,
+                 const struct hr_cancel_check *cancel)
+{
+    const struct hr_hub *hub = hr_hub_of(object);
+    char cached[HR_HUB_HASH_MAX];
+    int rc = 0;
+    if (object->local_path == NULL) {
+        rc = hr_snapshot_commit(hub, cached) && hr_snapshot_has_file(hub, cached)
+                 ? probe_or_fall_back(object, cached, settings, cancel)
+                 : hr_http_store.probe(object, settings, cancel);
+    }
+    if (object->local_path != NULL) {
+        return rc == -EALREADY ? 0 : rc;
+    }
+    return rc != 0 ? rc : finish_probe(object);
+}
+
+const struct hr_remote_store hr_hub_store = {.open = open_object,
+                                             .address = address,
+                                             .add_headers = add_headers,
+                                             .prepare = hr_hub_prepare,
+                                             .review = hr_hub_review,
+                                             .probe = probe,
+                                             .list_page = hr_hub_list_page,
+                                             .pin = pin};
