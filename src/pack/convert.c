@@ -2,9 +2,9 @@
 
 #include <string.h>
 
+#include "base/crc32.h"
 #include "base/pages.h"
 #include "base/parallel.h"
-#include "codec/crc32.h"
 #include "codec/host/decoder.h"
 #include "codec/packed/packed.h"
 #include "engine/step.h"

@@ -2,10 +2,10 @@
 
 #include <string.h>
 
+#include "base/crc32.h"
 #include "base/latch.h"
 #include "base/pages.h"
 #include "base/parallel.h"
-#include "codec/crc32.h"
 #include "engine/step.h"
 #include "gpu/scatter.h"
 #include "routes/composer.h"

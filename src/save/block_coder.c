@@ -3,10 +3,10 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/crc32.h"
 #include "base/pages.h"
 #include "base/parallel.h"
 #include "base/range.h"
-#include "codec/crc32.h"
 #include "codec/packed/kernels.h"
 #include "codec/packed/packed.h"
 #include "decode/workspace.h"

@@ -194,22 +194,58 @@ static int read_packing(void *packing, uint64_t offset, char *bytes, size_t coun
     return hr_packing_read(packing, offset, bytes, count);
 }
 
-static int upload_output(struct hr_save_job *job, const struct hr_output *output,
-                         struct hr_upload *upload)
+/* Says what the output is made of. end_output must follow, also after a failure. */
+static int begin_output(struct hr_save_job *job, const struct hr_output *output,
+                        struct hr_upload *upload)
 {
     struct hr_array stretches = {0};
     struct hr_packing *packing = NULL;
     int rc = hr_assembly_list(job, output, &stretches);
     rc = rc == 0 && output->is_packed ? hr_packing_begin(job, output, &packing) : rc;
-    if (rc == 0 && packing != NULL) {
+    if (packing != NULL) {
         upload->coding = (struct hr_upload_coding){read_packing, packing, hr_packing_size(packing)};
     }
     upload->items = stretches.items;
     upload->item_count = stretches.count;
     upload->uncounted = output->frame.length;
+    return rc;
+}
+
+static void end_output(const struct hr_save_job *job, const struct hr_upload *upload)
+{
+    hr_packing_end(job, upload->coding.coder);
+    free((void *)upload->items);
+}
+
+static int upload_output(struct hr_save_job *job, const struct hr_output *output,
+                         struct hr_upload *upload)
+{
+    int rc = begin_output(job, output, upload);
     rc = rc < 0 ? rc : hr_upload_run(job->store->call, upload);
-    hr_packing_end(job, packing);
-    free(stretches.items);
+    end_output(job, upload);
+    return rc;
+}
+
+static int add_shards(struct hr_save_job *job, size_t *started)
+{
+    const struct hr_output *outputs = hr_layout_outputs(&job->layout);
+    size_t count = job->layout.outputs.count;
+    struct hr_upload *uploads = calloc(count + 1, sizeof *uploads);
+    if (uploads == NULL) {
+        return hr_fail_no_memory();
+    }
+    int rc = 0;
+    for (size_t i = 0; rc == 0 && i < count; i++) {
+        rc = object_named(bucket_of(job->store), outputs[i].name, &uploads[i].object);
+        rc = rc < 0 ? rc : begin_output(job, &outputs[i], &uploads[i]);
+    }
+    rc = rc == 0 && count > 0 ? hr_upload_run_all(job->store->call, uploads, count) : rc;
+    for (size_t i = 0; i < count; i++) {
+        *started += uploads[i].has_begun;
+        end_output(job, &uploads[i]);
+        hr_object_free(uploads[i].object);
+    }
+    free(uploads);
     return rc;
 }
 
@@ -241,7 +277,7 @@ static int commit(struct hr_save_job *job, const struct hr_output *output)
 
 static const struct hr_store_calls calls = {list,  look,          open_file,
                                             touch, remove_object, close_bucket};
-static const struct hr_writer_calls writer = {NULL, add, commit};
+static const struct hr_writer_calls writer = {NULL, add, commit, add_shards};
 
 static int find_address(struct bucket *bucket)
 {

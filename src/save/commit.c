@@ -89,6 +89,9 @@ static int write_shards(struct hr_save_job *job, struct hr_commit *commit)
     char prefix[NAME_MAX + 1];
     hr_shard_prefix(job->target.name, prefix);
     int rc = hr_layout_name_shards(&job->layout, prefix, commit->token);
+    if (rc == 0 && job->store->writer->add_shards != NULL) {
+        return job->store->writer->add_shards(job, &commit->shards_started);
+    }
     while (rc == 0 && commit->shards_started < job->layout.outputs.count) {
         rc = job->store->writer->add(job,
                                      hr_layout_outputs(&job->layout) + commit->shards_started++);

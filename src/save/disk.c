@@ -513,7 +513,7 @@ static int commit(struct hr_save_job *job, const struct hr_output *output)
 }
 
 static const struct hr_store_calls calls = {list, look, open_file, touch, remove_file, close_disk};
-static const struct hr_writer_calls writer = {begin, add, commit};
+static const struct hr_writer_calls writer = {begin, add, commit, NULL};
 
 int hr_disk_open(const char *path, uint64_t flags, struct hr_store **store)
 {

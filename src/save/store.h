@@ -66,6 +66,8 @@ struct hr_writer_calls {
     int (*add)(struct hr_save_job *job, const struct hr_output *output);
     /* Writes the target's file or index, calls hr_commit_check as late as it can, and commits. */
     int (*commit)(struct hr_save_job *job, const struct hr_output *output);
+    /* Adds all the shards at once, and counts those that it has started on. It may be NULL. */
+    int (*add_shards)(struct hr_save_job *job, size_t *started);
 };
 
 struct hr_store {

@@ -1,8 +1,8 @@
 /* The block codec of packed checkpoints: the host and the kernels, each against the other. */
 #include <sys/mman.h>
 
+#include "base/crc32.h"
 #include "base/pages.h"
-#include "codec/crc32.h"
 #include "codec/packed/kernels.h"
 #include "codec/packed/packed.h"
 #include "gpu/fence.h"

@@ -4,10 +4,12 @@
 #include <sys/mman.h>
 #include <sys/wait.h>
 
+#include "base/crc32.h"
 #include "remote/http/curl.h"
-#include "remote/stores/s3/md5.h"
 #include "remote/stores/s3/signature.h"
-#include "routes/upload/checksums.h"
+#include "remote/stores/stores.h"
+#include "routes/upload/hasher.h"
+#include "routes/upload/read_ahead.h"
 #include "support/readers.h"
 #include "support/server.h"
 
@@ -56,81 +58,182 @@ static void signatures_match_botocores(void **state)
                  "Signature=f9819b44a055012c590a4fce837d5705daf47957282a424fa7f7692b8d771a31\n");
 }
 
-static int read_memory(void *memory, uint64_t offset, char *bytes, size_t count)
+static struct hr_checksum checksum_of(enum hr_checksum_kind kind, const char *bytes, size_t size)
 {
-    memcpy(bytes, (const char *)memory + offset, count);
-    return 0;
+    if (kind == HR_CHECKSUM_CRC32) {
+        return hr_checksum_of_crc32(hr_crc32(bytes, size));
+    }
+    struct hr_md5 md5 = hr_md5_start();
+    size_t whole = hr_align_down(size, HR_MD5_BLOCK);
+    hr_md5_add(&md5, &bytes, 1, whole);
+    hr_md5_finish(&md5, bytes + whole, size);
+    return hr_checksum_of_md5(&md5);
 }
 
-static struct hr_md5 md5_of(const char *bytes, size_t size)
-{
-    struct hr_md5 digest;
-    assert_ok(hr_md5_compute(&(struct hr_md5_input){read_memory, (void *)bytes, 0, size, size, 1},
-                             &digest));
-    return digest;
-}
-
-static void md5_is_the_same_in_any_lane(void **state)
+static void checksums_match_the_published_ones(void **state)
 {
     (void)state;
-    /* From RFC 1321. */
-    assert_string_equal(md5_of("", 0).text, "1B2M2Y8AsgTpgAmY7PhCfg==");
-    assert_string_equal(md5_of("abc", 3).text, "kAFQmDzST7DWlj99KOF/cg==");
-    char *bytes = random_bytes(HR_MIB);
-    uint64_t random = test_seed();
-    for (int round = 0; round < 200; round++) {
-        size_t count = 1 + random_below(&random, round % 50 == 0 ? 3 : HR_MD5_LANES);
-        size_t size = 1 + random_below(&random, 200) + (round % 50 == 0 ? 131000 : 0);
-        size_t end = 7 + (count * size) - random_below(&random, size);
-        struct hr_md5 digests[HR_MD5_LANES];
-        assert_ok(hr_md5_compute(&(struct hr_md5_input){read_memory, bytes, 7, end, size, count},
-                                 digests));
-        for (size_t i = 0, at = 7; i < count; i++, at += size) {
-            assert_string_equal(digests[i].text, md5_of(bytes + at, hr_min(size, end - at)).text);
-        }
-    }
-    free(bytes);
+    /* From RFC 1321, and the usual check value of CRC-32, which is 0xCBF43926. */
+    static const char digits[] = "1234567890123456789012345678901234567890"
+                                 "1234567890123456789012345678901234567890";
+    assert_ok(hr_crc32_load());
+    assert_string_equal(checksum_of(HR_CHECKSUM_MD5, "", 0).text, "1B2M2Y8AsgTpgAmY7PhCfg==");
+    assert_string_equal(checksum_of(HR_CHECKSUM_MD5, "abc", 3).text, "kAFQmDzST7DWlj99KOF/cg==");
+    assert_string_equal(checksum_of(HR_CHECKSUM_MD5, digits, 80).text, "V+30oivjyVWsSdouIQe2eg==");
+    assert_string_equal(checksum_of(HR_CHECKSUM_CRC32, "", 0).text, "AAAAAA==");
+    assert_string_equal(checksum_of(HR_CHECKSUM_CRC32, digits, 9).text, "y/Q5Jg==");
 }
 
-static void the_pool_hashes_parts_from_any_memory(void **state)
+/* Bytes in many small items of any kind of memory, as a save has them. */
+struct scattered {
+    struct hr_call call;
+    struct memory memory;
+    char *bytes;
+    struct hr_snapshot_item items[100];
+    struct hr_upload upload;
+    struct hr_payload payload;
+    struct hr_arena_share staging;
+};
+
+static void scattered_init(struct scattered *source, enum memory_kind kind, size_t size)
+{
+    *source = (struct scattered){.memory = memory_create(kind, size)};
+    source->bytes = memory_snapshot(&source->memory);
+    struct hr_context *context;
+    assert_ok(hr_call_begin(&source->call, HR_WRITE, NULL));
+    assert_ok(hr_call_follow(&source->call, source->memory.data, size, NULL, &context));
+    assert_ok(hr_call_await_streams(&source->call));
+    uint64_t random = test_seed();
+    size_t count = HR_COUNT_OF(source->items);
+    for (size_t i = 0, at = 0; i < count; at += source->items[i++].nbytes) {
+        bool is_on_host = random_below(&random, 30) == 0;
+        source->items[i] = (struct hr_snapshot_item){
+            .data = (is_on_host ? source->bytes : source->memory.data) + at,
+            .nbytes = i + 1 < count ? random_below(&random, 3) * 1001 : size - at,
+            .context = is_on_host ? NULL : context};
+    }
+    source->upload = (struct hr_upload){.items = source->items, .item_count = count};
+    assert_ok(hr_payload_init(&source->payload, &source->upload));
+}
+
+static void scattered_clear(struct scattered *source)
+{
+    assert_int_equal(source->staging.held, 0);
+    hr_payload_clear(&source->payload);
+    assert_ok(hr_call_end(&source->call, 0, NULL));
+    memory_destroy(&source->memory);
+    free(source->bytes);
+}
+
+static void check_a_batch(struct scattered *source, struct hr_hasher *hasher, uint64_t *random,
+                          size_t largest)
+{
+    size_t count = 1 + random_below(random, HR_MD5_LANES);
+    struct hr_hashed_part parts[HR_MD5_LANES];
+    struct hr_checksum checksums[HR_MD5_LANES];
+    for (size_t i = 0; i < count; i++) {
+        size_t size = random_below(random, largest);
+        parts[i] = (struct hr_hashed_part){&source->payload,
+                                           random_below(random, source->payload.size - size), size,
+                                           &checksums[i]};
+        hr_hasher_add(hasher, parts[i]);
+    }
+    while (hasher->count > 0) {
+        assert_ok(hr_hasher_step(hasher));
+    }
+    for (size_t i = 0; i < count; i++) {
+        assert_string_equal(
+            checksums[i].text,
+            checksum_of(hasher->kind, source->bytes + parts[i].offset, parts[i].size).text);
+    }
+}
+
+static void parts_of_any_sizes_are_hashed_together_from_any_memory(void **state)
+{
+    (void)state;
+    uint64_t random = test_seed();
+    assert_ok(hr_crc32_load());
+    assert_ok(hr_configure("staging_size", "64KiB"));
+    for (enum memory_kind kind = 0; kind < MEMORY_KIND_COUNT; kind++) {
+        struct scattered source;
+        scattered_init(&source, kind, 300000);
+        struct hr_hasher hasher = {.call = &source.call, .staging = &source.staging};
+        for (int round = 0; round < 8; round++) {
+            hasher.kind = round % 2 == 0 ? HR_CHECKSUM_MD5 : HR_CHECKSUM_CRC32;
+            check_a_batch(&source, &hasher, &random, round < 2 ? 40000 : 200);
+        }
+        hr_hasher_clear(&hasher);
+        scattered_clear(&source);
+    }
+}
+
+static void connections_get_their_own_bytes_with_a_window_or_without(void **state)
 {
     (void)state;
     enum {
-        PART_SIZE = 1000,
-        PART_COUNT = (5 * HR_MD5_LANES) + 3,
-        SIZE = (PART_COUNT * PART_SIZE) - 1
+        SIZE = 2000000,
+        CONNECTIONS = 5
     };
-    for (enum memory_kind kind = 0; kind < MEMORY_KIND_COUNT; kind++) {
-        struct memory memory = memory_create(kind, SIZE);
-        char *bytes = memory_snapshot(&memory);
-        struct hr_snapshot_item item = {.data = memory.data, .nbytes = SIZE};
-        struct hr_upload upload = {.items = &item, .item_count = 1};
-        struct hr_call call;
-        struct hr_payload payload;
-        struct hr_checksums *checksums;
-        assert_ok(hr_call_begin(&call, HR_WRITE, NULL));
-        assert_ok(hr_call_follow(&call, memory.data, SIZE, NULL, &item.context));
-        assert_ok(hr_call_await_streams(&call));
-        assert_ok(hr_payload_init(&payload, &call, &upload));
-        assert_ok(hr_checksums_start(&payload, PART_SIZE, PART_COUNT, 4, &checksums));
-        for (size_t at = 0; at < SIZE; at += PART_SIZE) {
-            const struct hr_md5 *checksum = NULL;
-            while (hr_checksums_get(checksums, at / PART_SIZE, &checksum) == 0 &&
-                   checksum == NULL) {
-                usleep(100);
+    /* Room for no window, for those of some connections, and for all. */
+    static const char *const staging_sizes[] = {"64KiB", "2MiB", "16MiB"};
+    uint64_t random = test_seed();
+    char *given = malloc(SIZE);
+    for (size_t i = 0; i < HR_COUNT_OF(staging_sizes); i++) {
+        assert_ok(hr_configure("staging_size", staging_sizes[i]));
+        struct scattered source;
+        scattered_init(&source, PLAIN, SIZE);
+        struct hr_read_ahead ahead = {
+            .call = &source.call, .staging = &source.staging, .connections = CONNECTIONS};
+        struct hr_body_rest rests[CONNECTIONS] = {0};
+        for (int round = 0; round < 100; round++) {
+            unsigned connection = (unsigned)random_below(&random, CONNECTIONS);
+            struct hr_body_rest *rest = &rests[connection];
+            if (rest->offset == rest->end || random_below(&random, 8) == 0) {
+                uint64_t end = 1 + random_below(&random, SIZE);
+                *rest = (struct hr_body_rest){&source.payload, random_below(&random, end), end};
             }
-            assert_string_equal(checksum->text,
-                                md5_of(bytes + at, hr_min(PART_SIZE, SIZE - at)).text);
+            size_t count = hr_min(1 + random_below(&random, 400000), rest->end - rest->offset);
+            assert_ok(hr_read_ahead_give(&ahead, connection, *rest, given, count));
+            assert_true(memcmp(given, source.bytes + rest->offset, count) == 0);
+            rest->offset += count;
+            if (round % 25 == 24) {
+                hr_read_ahead_release(&ahead);
+            }
         }
-        hr_checksums_free(checksums);
-        /* These are stopped in mid-work. */
-        assert_ok(hr_checksums_start(&payload, PART_SIZE, PART_COUNT, 4, &checksums));
-        hr_checksums_help(checksums, 0, NULL);
-        hr_checksums_free(checksums);
-        hr_payload_clear(&payload);
-        assert_ok(hr_call_end(&call, 0, NULL));
-        memory_destroy(&memory);
-        free(bytes);
+        scattered_clear(&source);
+    }
+    free(given);
+}
+
+static void crc32_is_trusted_only_at_s3_itself(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *url;
+        const char *endpoint;
+        enum hr_crc32_support support;
+    } cases[] = {
+        {URL, NULL, HR_CRC32_VERIFIED},
+        {"s3://dotted.bucket/key", NULL, HR_CRC32_VERIFIED},
+        {URL, "https://s3.cn-north-1.amazonaws.com.cn:443", HR_CRC32_VERIFIED},
+        {URL, "https://bucket.vpce-1.s3.us-east-1.vpce.amazonaws.com", HR_CRC32_VERIFIED},
+        {"s3://bucket--use1-az4--x-s3/key", NULL, HR_CRC32_REQUIRED},
+        {URL, "https://s3-proxy-1.us-east-1.elb.amazonaws.com", HR_CRC32_UNKNOWN},
+        {URL, "https://s3.amazonaws.com.example", HR_CRC32_UNKNOWN},
+        {URL, "http://127.0.0.1:9000/s3.amazonaws.com", HR_CRC32_UNKNOWN},
+    };
+    /* Making an object sends nothing. */
+    for (size_t i = 0; i < HR_COUNT_OF(cases); i++) {
+        hr_remote *remote;
+        struct hr_object *object;
+        assert_ok(hr_remote_new(NULL, &remote));
+        assert_ok(hr_remote_set(remote, "access_key_id", "DUMMYKEY"));
+        assert_ok(hr_remote_set(remote, "secret_access_key", "dummy-secret"));
+        assert_ok(hr_remote_set(remote, "endpoint", cases[i].endpoint));
+        assert_ok(hr_object_new(cases[i].url, remote, &object));
+        assert_int_equal(hr_crc32_support_of(object), cases[i].support);
+        hr_object_free(object);
+        hr_remote_free(remote);
     }
 }
 
@@ -338,6 +441,20 @@ static void parts_go_through_one_slot_and_are_sent_again_after_a_mishap(void **s
     target_destroy(&target);
 }
 
+static void many_threads_send_the_parts_of_a_busy_server(void **state)
+{
+    (void)state;
+    assert_ok(hr_configure("threads", "4"));
+    struct target target = target_create(PLAIN, (20 * HR_MIB) + 1);
+    server_fail(target.server, MISHAP_BUSY, 2, 2);
+    hr_report report = HR_REPORT_INIT;
+    assert_ok(upload(&target, &report));
+    assert_true(server_holds(target.server, target.bytes, target.memory.size));
+    assert_int_equal(report.retries, 2);
+    assert_int_equal(report.requests, 1 + 5 + 2 + 1);
+    target_destroy(&target);
+}
+
 static void a_failed_upload_is_aborted_and_leaves_the_old_object(void **state)
 {
     (void)state;
@@ -507,13 +624,16 @@ int main(int argc, char **argv)
     }
     const struct CMUnitTest tests[] = {
         REMOTE_TEST(signatures_match_botocores),
-        REMOTE_TEST(md5_is_the_same_in_any_lane),
-        REMOTE_TEST(the_pool_hashes_parts_from_any_memory),
+        REMOTE_TEST(checksums_match_the_published_ones),
+        REMOTE_TEST(parts_of_any_sizes_are_hashed_together_from_any_memory),
+        REMOTE_TEST(connections_get_their_own_bytes_with_a_window_or_without),
+        REMOTE_TEST(crc32_is_trusted_only_at_s3_itself),
         REMOTE_TEST(an_open_file_outlives_a_rotation_under_many_threads),
         REMOTE_TEST(without_keys_from_the_callback_nothing_is_sent),
         REMOTE_TEST(a_callback_is_released_when_the_last_copy_replaces_it),
         REMOTE_TEST(each_write_replaces_the_object_from_any_memory),
         REMOTE_TEST(parts_go_through_one_slot_and_are_sent_again_after_a_mishap),
+        REMOTE_TEST(many_threads_send_the_parts_of_a_busy_server),
         REMOTE_TEST(a_failed_upload_is_aborted_and_leaves_the_old_object),
         REMOTE_TEST(a_cancelled_upload_is_aborted_and_leaves_the_old_object),
         REMOTE_TEST(the_last_step_cannot_be_cancelled),

@@ -7,7 +7,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "codec/crc32.h"
+#include "base/crc32.h"
 #include "formats/tensors/zip.h"
 #include "headrace/tensors.h"
 

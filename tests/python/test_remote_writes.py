@@ -1,8 +1,11 @@
 """Uploads to S3. A failed or cancelled one leaves the old object."""
 
+import base64
 import errno
 import json
 import logging
+import zlib
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -20,6 +23,7 @@ from servers.faults import (
     first,
     flip_a_bit,
     refuse,
+    silence,
     when,
 )
 
@@ -28,6 +32,7 @@ pytestmark = pytest.mark.usefixtures("isolated")
 MIB = 1 << 20
 URL, PATH = "s3://bucket/object", "/bucket/object"
 FOLDER, INDEX = "s3://bucket/run/", "/bucket/run/model.safetensors.index.json"
+CRC32 = {"x-amz-checksum-algorithm": "CRC32"}
 HIDDEN_ERROR = b"<Error><Code>%b</Code></Error>"
 
 
@@ -50,6 +55,10 @@ def step_of(request):
     if "uploadId" in request.query:
         return "complete" if request.method == "POST" else "abort"
     return "create" if "uploads" in request.query else request.method
+
+
+def is_part(request):
+    return "partNumber" in request.query
 
 
 def at(step, fault):
@@ -110,12 +119,71 @@ def test_more_than_8_mib_goes_up_in_parts(server, file, data, device, cuda, size
     assert report.staged_bytes == (size if device == "cuda" else 0)
 
 
-def test_parts_go_up_at_the_same_time(server, file, data):
-    crowd = Crowd(10, enough=3)
-    server.fault = when(lambda request: "partNumber" in request.query, crowd)
-    file.submit_write(data * 2, 0).result()
-    assert server.objects[PATH] == data * 2
-    assert crowd.peak == 3
+@pytest.mark.parametrize("threads", [1, 4])
+def test_parts_go_up_at_the_same_time(server, file, data, threads):
+    server.fault = when(is_part, crowd := Crowd(10, enough=6))
+    content = (data * 4)[: 28 * MIB]
+    with headrace.override(threads=threads):
+        file.submit_write(content, 0).result()
+    assert server.objects[PATH] == content
+    assert crowd.peak == 6
+
+
+def test_parts_fill_whole_rounds_of_the_connections(server, file, data):
+    server.fault = when(is_part, crowd := Crowd(0.05))
+    with headrace.override(threads=4, remote_connections=2):
+        file.write((data * 4)[: 24 * MIB], 0)
+    assert [len(request.body) for request in server.log if is_part(request)] == [6 * MIB] * 4
+    assert crowd.peak <= 2
+
+
+@pytest.mark.parametrize("status", [429, 503])
+def test_a_throttled_upload_sends_fewer_parts_at_once(server, file, data, status):
+    content, crowd = (data * 4)[: 28 * MIB], Crowd(0.05)
+    refuse_five = first(5, each(Crowd(10, enough=5), refuse(status)))
+    hold_the_sixth = when(lambda request: step_of(request) == "part 6", change(delay=0.3))
+    count_the_rest = after(5, crowd)
+    server.fault = each(
+        hold_the_sixth,
+        when(lambda r: is_part(r) and step_of(r) != "part 6", each(refuse_five, count_the_rest)),
+    )
+    with headrace.override(threads=4):
+        assert file.write(content, 0).retries == 5
+    assert server.objects[PATH] == content
+    assert crowd.peak <= 3
+
+
+def test_a_part_that_others_starve_is_sent_later(server, file, data):
+    """The parts after the first keep the link busy until it has timed out."""
+    content = (data * 4)[: 28 * MIB]
+    slow = when(lambda request: step_of(request) != "part 1", change(delay=0.7))
+    server.fault = when(is_part, each(at("part 1", first(1, silence)), slow))
+    with headrace.override(remote_connections=2, remote_timeout=1):
+        file.write(content, 0)
+    assert server.objects[PATH] == content
+    assert list(map(step_of, server.log))[-3:] == ["part 1", "part 4", "complete"]
+
+
+def test_progress_counts_each_byte_once(server, file, data):
+    gate = Gate()
+    server.fault = each(at("part 1", first(1, refuse(503))), at("complete", gate))
+    request = file.submit_write(data, 0)
+    assert gate.reached.wait(30)
+    assert request.progress() == len(data)
+    gate.opened.set()
+    assert request.result().nbytes == len(data)
+
+
+def test_a_buffer_that_changes_is_an_error(server, file, data):
+    content = bytearray(data)
+
+    def change_the_buffer(request, reply):
+        content[0] = data[0] ^ 1
+
+    server.fault = at("part 1", first(1, each(change_the_buffer, refuse(503))))
+    with headrace.override(remote_retries=1), pytest.raises(OSError, match="changed during"):
+        file.write(content, 0)
+    assert (server.objects[PATH], server.uploads) == (b"old", {})
 
 
 def test_a_write_with_a_stream_is_over_before_the_streams_later_work(server, file, blob, cuda):
@@ -190,6 +258,44 @@ def test_a_callers_own_checksum_is_sent_in_place_of_ours(server):
         file.write(b"abc", 0)
         with headrace.override(remote_retries=0), pytest.raises(OSError, match="BadDigest"):
             file.write(b"abd", 0)
+
+
+def crc32_of(body):
+    return base64.b64encode(zlib.crc32(body).to_bytes(4, "big")).decode()
+
+
+def test_crc32_is_announced_sent_and_listed(server, data):
+    with headrace.open(URL, "w", headers=CRC32) as file:
+        for content in (b"", b"abc", data):
+            file.write(content, 0)
+    steps = {step_of(request): request for request in server.log}
+    assert steps["create"].headers["x-amz-checksum-algorithm"] == "CRC32"
+    for request in server.log:
+        if request.method == "PUT":
+            assert request.headers["x-amz-checksum-crc32"] == crc32_of(request.body)
+            assert "content-md5" not in request.headers
+    listed = ElementTree.fromstring(steps["complete"].body).iter("ChecksumCRC32")
+    assert [crc.text for crc in listed] == [crc32_of(steps[f"part {n}"].body) for n in (1, 2)]
+
+
+@pytest.mark.parametrize("headers", [{}, CRC32], ids=["md5", "crc32"])
+@pytest.mark.parametrize("size", [0, 100, 11 * MIB])
+def test_a_real_server_takes_either_checksum_and_a_condition(s3, data, cuda, headers, size):
+    content, key = (data * 2)[:size], f"conditional/{len(headers)}-{size}"
+    options = {
+        "endpoint": s3.endpoint,
+        "access_key_id": s3.access_key_id,
+        "secret_access_key": s3.secret_access_key,
+        "headers": headers | {"If-None-Match": "*"},
+    }
+    with headrace.open(f"s3://{s3.bucket}/{key}", "w", **options) as file:
+        file.write(cuda.array(content) if size else b"", 0)
+        with pytest.raises(FileExistsError, match="exists already"):
+            file.write(bytes(size), 0)
+    stored = s3.client.get_object(Bucket=s3.bucket, Key=key, ChecksumMode="ENABLED")
+    assert stored["Body"].read() == content
+    assert ("ChecksumCRC32" in stored) == bool(headers)
+    assert "Uploads" not in s3.client.list_multipart_uploads(Bucket=s3.bucket, Prefix=key)
 
 
 def test_a_put_that_is_answered_by_a_page_is_an_error(server, file):
@@ -293,6 +399,27 @@ def test_new_shards_go_first_then_the_index_and_the_old_shards_last(server, blob
     assert set(steps[4:]) == {("DELETE", path) for path in old}
     assert in_folder(server) == new | {INDEX, "/bucket/run/config.json"}
     assert_holds(FOLDER, tensors_of(blob, 1))
+
+
+def save_large_shards(data):
+    tensors = {name: np.frombuffer(data, "u1", 8 * MIB + 1, ord(name)) for name in "abc"}
+    safetensors.save_file(tensors, FOLDER, max_shard_size=9 * MIB)
+    return tensors
+
+
+def test_the_parts_of_all_shards_go_up_at_the_same_time(server, data):
+    server.fault = when(is_part, crowd := Crowd(10, enough=6))
+    assert_holds(FOLDER, save_large_shards(data))
+    assert crowd.peak == 6
+
+
+def test_one_shards_failure_leaves_no_upload_of_another(server, data):
+    late = when(lambda request: "00003" in request.path, at("create", change(delay=0.3)))
+    server.fault = each(late, at("part 2", refuse(400)))
+    with pytest.raises(OSError, match="400"):
+        save_large_shards(data)
+    assert list(map(step_of, server.log)).count("abort") == 3
+    assert (in_folder(server), server.uploads) == (set(), {})
 
 
 @pytest.mark.parametrize("shard", ["config.json", "../base.safetensors", None])

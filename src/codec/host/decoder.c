@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "base/arith.h"
+#include "base/crc32.h"
 #include "base/error.h"
-#include "codec/crc32.h"
 #include "codec/host/libraries.h"
 #include "codec/packed/packed.h"
 

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "base/arith.h"
-#include "codec/crc32.h"
+#include "base/crc32.h"
 #include "codec/packed/packed.h"
 #include "codec/packed/planes.h"
 

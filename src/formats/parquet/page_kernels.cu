@@ -6,7 +6,7 @@
 #include "formats/parquet/page_strings.cuh"
 
 #ifdef HR_ON_HOST
-#include "codec/crc32.h"
+#include "base/crc32.h"
 #else
 #include "codec/gpu/crc32.cuh"
 #endif

@@ -4,7 +4,7 @@
  *   find the pages -> check, decompress, decode and measure them -> unfold prefixes, if any
  */
 #include "base/arith.h"
-#include "codec/crc32.h"
+#include "base/crc32.h"
 #include "codec/host/decoder.h"
 #include "formats/parquet/page_kernels.h"
 #include "formats/parquet/page_plan.h"

@@ -4,7 +4,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "codec/crc32.h"
+#include "base/crc32.h"
 #include "formats/tensors/safetensors.h"
 
 #define VERSION 1

@@ -5,8 +5,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/crc32.h"
 #include "base/error.h"
-#include "codec/crc32.h"
 #include "formats/tensors/format.h"
 #include "formats/tensors/torch_id.h"
 

@@ -32,6 +32,17 @@ static const char *const own_headers[] = {
 #define NAME_CHARACTERS                                                                            \
     "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789!#$%&'*+-.^_`|~"
 
+const char *hr_access_find_header(const hr_remote *remote, const char *prefix)
+{
+    for (size_t i = 0; i < remote->headers.count; i++) {
+        const char *header = hr_access_header(remote, i);
+        if (hr_starts_with(header, prefix)) {
+            return header + strlen(prefix);
+        }
+    }
+    return NULL;
+}
+
 void hr_access_add_headers(const hr_remote *remote, struct hr_text *lines)
 {
     for (size_t i = 0; i < remote->headers.count; i++) {

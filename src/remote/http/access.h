@@ -33,6 +33,9 @@ static inline const char *hr_access_header(const hr_remote *remote, size_t index
     return ((char *const *)remote->headers.items)[index];
 }
 
+/* The rest of the caller's first header that starts with `prefix`, such as "range:", or NULL. */
+const char *hr_access_find_header(const hr_remote *remote, const char *prefix);
+
 /* Adds the caller's headers, each with a newline. */
 void hr_access_add_headers(const hr_remote *remote, struct hr_text *lines);
 

@@ -80,18 +80,6 @@ static void add_own_address(const struct hr_exchange *exchange, struct hr_text *
     free(range.data);
 }
 
-/* NULL if the caller gives a Content-MD5 header, which takes the place of ours. */
-static const char *checksum_of(const struct hr_exchange *exchange)
-{
-    const hr_remote *access = exchange->object->access;
-    for (size_t i = 0; exchange->checksum != NULL && i < access->headers.count; i++) {
-        if (hr_starts_with(hr_access_header(access, i), "content-md5:")) {
-            return NULL;
-        }
-    }
-    return exchange->checksum;
-}
-
 static const char *method_of(const struct hr_exchange *exchange)
 {
     return exchange->method != NULL ? exchange->method : "GET";
@@ -134,9 +122,8 @@ static int address_request(struct hr_exchange *exchange, struct hr_text *headers
     } else if (is_own_server) {
         hr_access_add_headers(object->access, headers);
     }
-    const char *checksum = checksum_of(exchange);
-    if (checksum != NULL) {
-        hr_text_format(headers, "content-md5:%s\n", checksum);
+    if (exchange->headers != NULL) {
+        hr_text_add(headers, exchange->headers);
     }
     if (exchange->redirect == NULL) {
         return object->keyring != NULL ? add_signature(exchange, headers) : 0;

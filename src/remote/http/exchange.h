@@ -45,7 +45,7 @@ struct hr_exchange {
     uint64_t end;
     int (*take)(struct hr_exchange *exchange, const char *bytes, size_t count);
     uint64_t body_size;
-    const char *checksum; /* NULL, or the body's for Content-MD5 */
+    const char *headers; /* NULL, or lines of "name:value\n", with the name in lower case */
     /* Supplies the body, or is NULL if there is none. A retry asks for the same bytes again. */
     int (*give)(struct hr_exchange *exchange, uint64_t position, char *bytes, size_t count);
     /* Optional. Called when the server is too busy; true ends the exchange instead of a retry. */

@@ -1,182 +1,289 @@
 #include "routes/upload/upload.h"
 
-#include "base/clock.h"
+#include "base/crc32.h"
+#include "base/latch.h"
+#include "base/pool.h"
 #include "base/portable.h"
 #include "observe/counters.h"
-#include "remote/stores/s3/multipart.h"
-#include "routes/upload/checksums.h"
-
-/* At S3's rate for each, these are as much as one thread can feed. */
-#define MAX_PARTS_AT_ONCE 32
-
-#define TURN (20 * HR_MILLISECOND)
-#define CHECKSUM_POLL_INTERVAL HR_MILLISECOND
+#include "routes/upload/sender.h"
 
 /* A caller who wants to stop first waits this long to learn how the last step ended. */
 #define LAST_STEP_PATIENCE (400 * HR_MILLISECOND)
 
-struct sender {
+struct run {
     struct hr_call *call;
-    const struct hr_upload *upload;
-    struct hr_multipart multipart;
-    struct hr_payload payload;
-    struct hr_checksums *checksums;
-    size_t next_part;
-    bool awaits_checksum; /* of the next part, for which there is room */
-    uint64_t sent;
+    struct hr_upload *uploads;
+    size_t count;
+    struct hr_payload *payloads;
+    struct hr_multipart *multiparts;
+    uint64_t size;       /* of all the objects */
+    uint64_t items_size; /* of what they are made from */
+    uint64_t uncounted;  /* of that */
+
+    struct hr_schedule schedule;
+    struct hr_sender_totals totals;
+    struct hr_sender *senders;
+
+    /* Those that no thread has. */
+    pthread_mutex_t lock;
+    struct hr_list busy_senders; /* longest unattended first */
+    struct hr_list idle_senders; /* most recently used first, since those have connections */
+
+    struct hr_job_group group;
+    struct hr_job job;
+    struct hr_latch workers_gone;
+
     uint64_t asks_caller_at; /* past the point of no return, whether to go on waiting */
     bool is_interrupted;
-    struct part {
-        struct hr_exchange exchange;
-        struct sender *sender; /* NULL while this place is free */
-        struct hr_text parameters;
-        size_t number;
-    } parts[MAX_PARTS_AT_ONCE];
 };
 
-static int give(struct hr_exchange *exchange, uint64_t position, char *bytes, size_t count)
+/*
+ * The parts are equal, as some servers demand, and fill a whole number of rounds of the
+ * connections, so that no few are left to go alone. `total` counts the other objects too.
+ */
+static uint64_t part_size_for(uint64_t size, uint64_t total, unsigned connections)
 {
-    const struct part *part = HR_CONTAINER_OF(exchange, struct part, exchange);
-    uint64_t offset = (part->number * part->sender->multipart.part_size) + position;
-    return hr_payload_read(&part->sender->payload, offset, bytes, count);
-}
-
-/* Does nothing while the next part's checksum is not ready. */
-static int start_part(struct sender *sender, struct hr_client *client, struct part *part)
-{
-    const struct hr_md5 *checksum;
-    int rc = hr_checksums_get(sender->checksums, sender->next_part, &checksum);
-    sender->awaits_checksum = checksum == NULL;
-    if (rc < 0 || checksum == NULL) {
-        return rc;
+    if (size <= HR_UPLOAD_LARGEST_PUT) {
+        return HR_UPLOAD_LARGEST_PUT;
     }
-    part->parameters.length = 0;
-    part->number = sender->next_part++;
-    rc = hr_multipart_address(&sender->multipart, part->number, &part->exchange, &part->parameters);
-    if (rc == 0) {
-        part->sender = sender;
-        part->exchange.give = give;
-        part->exchange.checksum = checksum->text;
-        hr_client_add(client, &part->exchange);
+    uint64_t rounds = hr_divide_up(total, connections * HR_UPLOAD_USUAL_PART);
+    uint64_t even = hr_max(hr_divide_up(total, rounds * connections), HR_MIN_PART_SIZE);
+    return hr_align_up(hr_max(even, hr_divide_up(size, HR_MAX_PARTS)), HR_UPLOAD_PART_ALIGNMENT);
+}
+
+static int choose_checksum(const struct hr_object *object, enum hr_checksum_kind *kind)
+{
+    enum hr_crc32_support support = hr_crc32_support_of(object);
+    int rc = support != HR_CRC32_UNKNOWN ? hr_crc32_load() : 0;
+    *kind = support != HR_CRC32_UNKNOWN && rc == 0 ? HR_CHECKSUM_CRC32 : HR_CHECKSUM_MD5;
+    return support == HR_CRC32_REQUIRED ? rc : 0;
+}
+
+static int cut_into_parts(struct run *run)
+{
+    run->payloads = calloc(run->count, sizeof *run->payloads);
+    run->multiparts = calloc(run->count, sizeof *run->multiparts);
+    if (run->payloads == NULL || run->multiparts == NULL) {
+        return hr_fail_no_memory();
     }
-    return rc;
-}
-
-static int end_part(struct sender *sender, struct part *part)
-{
-    part->sender = NULL;
-    sender->sent += part->exchange.body_size;
-    const struct hr_payload *payload = &sender->payload;
-    uint64_t done =
-        (uint64_t)((hr_uint128)sender->sent * payload->items_size / hr_max(payload->size, 1));
-    hr_call_show_progress(sender->call, done - hr_min(done, sender->upload->uncounted));
-    return hr_multipart_note(&sender->multipart, part->number, &part->exchange);
-}
-
-static int replace_ended_parts(struct sender *sender, struct hr_client *client)
-{
-    int rc = 0;
-    for (struct part *part = sender->parts; rc == 0 && part < sender->parts + MAX_PARTS_AT_ONCE;
-         part++) {
-        if (part->sender != NULL && hr_exchange_is_over(&part->exchange)) {
-            rc = end_part(sender, part);
-        }
-        if (rc == 0 && part->sender == NULL && sender->next_part < sender->multipart.part_count &&
-            hr_client_has_room(client)) {
-            rc = start_part(sender, client, part);
-        }
+    enum hr_checksum_kind kind;
+    int rc = choose_checksum(run->uploads->object, &kind);
+    for (size_t i = 0; rc == 0 && i < run->count; i++) {
+        rc = hr_payload_init(&run->payloads[i], &run->uploads[i]);
+        run->size += run->payloads[i].size;
+        run->items_size += run->payloads[i].items_size;
+        run->uncounted += run->uploads[i].uncounted;
+    }
+    for (size_t i = 0; rc == 0 && i < run->count; i++) {
+        uint64_t size = run->payloads[i].size;
+        run->multiparts[i] =
+            (struct hr_multipart){.object = run->uploads[i].object,
+                                  .settings = &run->call->settings,
+                                  .checksum_kind = kind,
+                                  .size = size,
+                                  .part_size = part_size_for(size, run->size, run->schedule.most)};
+        rc = hr_multipart_init(&run->multiparts[i]);
     }
     return rc;
 }
 
-static int send_parts(struct sender *sender, struct hr_client *client,
-                      const struct hr_cancel_check *cancel)
+/* A sender with work under way goes first. It gets a short turn if another such is waiting. */
+static struct hr_sender *take_sender(struct run *run, uint64_t *deadline)
 {
-    for (;;) {
-        if (client->count == 0 && sender->next_part < sender->multipart.part_count) {
-            hr_checksums_help(sender->checksums, sender->next_part, cancel);
-        }
-        int rc = replace_ended_parts(sender, client);
-        if (rc < 0 || (client->count == 0 && !sender->awaits_checksum)) {
-            return rc;
-        }
-        rc = hr_check_cancel(cancel);
-        if (rc < 0) {
-            return rc;
-        }
-        hr_client_run(client, hr_now() + (sender->awaits_checksum ? CHECKSUM_POLL_INTERVAL : TURN));
+    pthread_mutex_lock(&run->lock);
+    struct hr_list *senders =
+        hr_list_is_empty(&run->busy_senders) ? &run->idle_senders : &run->busy_senders;
+    struct hr_list *link = senders->next;
+    hr_list_remove(link);
+    bool has_rival = !hr_list_is_empty(&run->busy_senders);
+    pthread_mutex_unlock(&run->lock);
+    *deadline = hr_now() + (has_rival ? HR_UPLOAD_SHORT_TURN : HR_UPLOAD_TURN);
+    return HR_CONTAINER_OF(link, struct hr_sender, link);
+}
+
+static bool needs_workers(const struct run *run)
+{
+    return run->schedule.unsent > 0 && !run->schedule.has_stopped;
+}
+
+/* There is a sender for each thread that may call this. */
+static void take_turn(struct run *run, unsigned changes_seen)
+{
+    uint64_t deadline;
+    struct hr_sender *sender = take_sender(run, &deadline);
+    bool is_busy = hr_sender_work(sender, deadline);
+    pthread_mutex_lock(&run->lock);
+    if (is_busy) {
+        hr_list_append(&run->busy_senders, &sender->link);
+    } else {
+        hr_list_prepend(&run->idle_senders, &sender->link);
+    }
+    bool may_rest = hr_list_is_empty(&run->busy_senders);
+    pthread_mutex_unlock(&run->lock);
+    if (may_rest) {
+        /* The workers that leave at the end may leave busy senders behind. */
+        hr_schedule_await(&run->schedule, changes_seen,
+                          needs_workers(run) ? deadline : hr_now() + HR_UPLOAD_SHORT_TURN);
+    }
+}
+
+static bool take_workers_turn(void *argument)
+{
+    struct run *run = argument;
+    unsigned seen = run->schedule.changes;
+    if (needs_workers(run)) {
+        take_turn(run, seen);
+    }
+    return needs_workers(run);
+}
+
+static void announce_workers_gone(void *run)
+{
+    hr_latch_open(&((struct run *)run)->workers_gone);
+}
+
+static int start_senders(struct run *run)
+{
+    unsigned count = run->schedule.sender_count;
+    run->senders = calloc(count, sizeof *run->senders);
+    if (run->senders == NULL) {
+        return hr_fail_no_memory();
+    }
+    hr_list_init(&run->busy_senders);
+    hr_list_init(&run->idle_senders);
+    for (struct hr_sender *sender = run->senders; sender < run->senders + count; sender++) {
+        hr_sender_init(sender, run->call, &run->schedule, &run->totals);
+        hr_list_append(&run->idle_senders, &sender->link);
+    }
+    if (count > 1) {
+        hr_job_group_init(&run->group);
+        run->job = (struct hr_job){.turn = take_workers_turn,
+                                   .retire = announce_workers_gone,
+                                   .argument = run,
+                                   .group = &run->group,
+                                   .pool_size = run->schedule.threads};
+        hr_pool_post(&run->job, count - 1);
+    }
+    return 0;
+}
+
+static void end_senders(struct run *run)
+{
+    if (run->schedule.sender_count > 1) {
+        hr_pool_withdraw(&run->job);
+        hr_latch_wait(&run->workers_gone, 0, HR_NEVER);
+    }
+    for (size_t i = 0; i < run->schedule.sender_count; i++) {
+        hr_sender_end(&run->senders[i]);
     }
 }
 
 /* The last step cannot be cancelled, but a blocked caller may stop waiting for its answer. */
 static int check_cancel(void *argument)
 {
-    struct sender *sender = argument;
-    struct hr_call *call = sender->call;
+    struct run *run = argument;
+    struct hr_call *call = run->call;
     if (call->outcome != HR_OUTCOME_SUCCEEDED) {
         return hr_call_check(call);
     }
-    if (!sender->is_interrupted && hr_now() >= sender->asks_caller_at) {
-        sender->asks_caller_at = hr_now() + HR_PROGRESS_INTERVAL;
-        sender->is_interrupted = !hr_call_may_tidy(call);
+    if (!run->is_interrupted && hr_now() >= run->asks_caller_at) {
+        run->asks_caller_at = hr_now() + HR_PROGRESS_INTERVAL;
+        run->is_interrupted = !hr_call_may_tidy(call);
     }
-    return sender->is_interrupted ? hr_fail(HR_ERROR_SYSTEM, EINTR, "the wait was interrupted") : 0;
+    return run->is_interrupted ? hr_fail(HR_ERROR_SYSTEM, EINTR, "the wait was interrupted") : 0;
 }
 
-static int begin_last_step(struct sender *sender)
+static int begin_last_step(struct run *run)
 {
-    const struct hr_upload *upload = sender->upload;
+    const struct hr_upload *upload = run->uploads;
     int rc = upload->may_commit != NULL ? upload->may_commit(upload->argument) : 0;
-    sender->asks_caller_at = hr_now() + LAST_STEP_PATIENCE;
-    return rc == 0 && upload->commits ? hr_call_commit(sender->call) : rc;
+    run->asks_caller_at = hr_now() + LAST_STEP_PATIENCE;
+    rc = rc < 0 ? rc : hr_call_commit(run->call);
+    if (rc == 0) {
+        hr_schedule_release(&run->schedule);
+    }
+    return rc;
 }
 
-static int send_object(struct sender *sender)
+static void show_progress(const struct run *run)
 {
-    const struct hr_settings *settings = &sender->call->settings;
-    struct hr_multipart *multipart = &sender->multipart;
-    struct hr_cancel_check cancel = {check_cancel, sender};
-    struct hr_client *client = NULL;
-    int rc = hr_multipart_begin(multipart, sender->upload->object, sender->payload.size, settings,
-                                &cancel);
-    bool is_single = multipart->part_count == 1;
-    rc = rc < 0 ? rc
-                : hr_checksums_start(&sender->payload, multipart->part_size, multipart->part_count,
-                                     hr_settings_threads(settings), &sender->checksums);
-    rc = rc == 0 && is_single ? begin_last_step(sender) : rc;
-    rc = rc < 0 ? rc : hr_client_take(multipart->object, settings, &client);
-    rc = rc != 0 ? rc : send_parts(sender, client, &cancel);
-    if (rc == -ECHILD) {
+    uint64_t done =
+        (uint64_t)((hr_uint128)run->totals.given * run->items_size / hr_max(run->size, 1));
+    hr_call_show_progress(run->call, done - hr_min(done, run->uncounted));
+}
+
+/* The calling thread sends too, so an upload ends even if the pool has no worker to spare. */
+static int drive(struct run *run, const struct hr_cancel_check *cancel)
+{
+    struct hr_schedule *schedule = &run->schedule;
+    for (uint64_t gives_up_at = HR_NEVER;;) {
+        unsigned seen = schedule->changes;
+        if (hr_schedule_is_over(schedule) || hr_now() >= gives_up_at) {
+            return 0;
+        }
+        show_progress(run);
+        int rc = hr_check_cancel(cancel);
+        rc = rc == 0 && hr_schedule_awaits_release(schedule) ? begin_last_step(run) : rc;
+        if (rc < 0) {
+            return rc;
+        }
+        if (schedule->has_stopped) {
+            gives_up_at = hr_min(gives_up_at, hr_tidying_deadline(false));
+        }
+        take_turn(run, seen);
+    }
+}
+
+/* After -ECHILD, its locks and connections are the parent's and must be left alone. */
+static int send_objects(struct run *run)
+{
+    struct hr_cancel_check cancel = {check_cancel, run};
+    struct hr_schedule *schedule = &run->schedule;
+    schedule->uploads = run->multiparts;
+    schedule->payloads = run->payloads;
+    int rc = hr_check_cancel(&cancel);
+    if (rc < 0) {
         return rc;
     }
-    hr_client_return(client);
-    hr_checksums_free(sender->checksums);
-    if (is_single) {
-        multipart->may_be_done = rc < 0 && sender->parts[0].exchange.may_have_arrived;
-    } else if (rc == 0) {
-        rc = begin_last_step(sender);
-        rc = rc < 0 ? rc : hr_multipart_complete(multipart, &cancel);
+    rc = hr_schedule_init(schedule);
+    rc = rc < 0 ? rc : start_senders(run);
+    if (rc == 0) {
+        rc = drive(run, &cancel);
+        if (rc == -ECHILD) {
+            return rc;
+        }
+        if (rc < 0) {
+            hr_schedule_stop(schedule);
+        }
+        end_senders(run);
+        rc = hr_schedule_status(schedule);
     }
-    return rc == -ECHILD || hr_multipart_end(multipart, &cancel) < 0 ? -ECHILD : rc;
+    for (size_t i = 0; i < run->count; i++) {
+        run->uploads[i].has_begun = i < schedule->begun;
+        run->uploads[i].may_be_done = run->multiparts[i].may_be_done;
+    }
+    hr_schedule_clear(schedule);
+    return hr_multipart_abort(run->multiparts, run->count, &cancel) < 0 ? -ECHILD : rc;
 }
 
-static void account(const struct sender *sender, int rc, uint64_t elapsed)
+static void account(const struct run *run, int rc, uint64_t elapsed)
 {
-    const struct hr_upload *upload = sender->upload;
-    hr_report report = {.requests = sender->multipart.requests,
-                        .retries = sender->multipart.retries};
+    hr_report report = {.nbytes = run->items_size - run->uncounted,
+                        .requests = run->totals.requests,
+                        .retries = run->totals.retries};
     int device = HR_DEVICE_HOST;
-    for (size_t i = 0; i < upload->item_count; i++) {
-        const struct hr_snapshot_item *item = &upload->items[i];
-        report.nbytes += item->nbytes;
-        report.staged_bytes += item->context != NULL ? item->nbytes : 0;
-        device = item->context != NULL ? hr_context_device(item->context) : device;
+    for (const struct hr_upload *upload = run->uploads; upload < run->uploads + run->count;
+         upload++) {
+        for (size_t i = 0; i < upload->item_count; i++) {
+            const struct hr_snapshot_item *item = &upload->items[i];
+            report.staged_bytes += item->context != NULL ? item->nbytes : 0;
+            device = item->context != NULL ? hr_context_device(item->context) : device;
+        }
     }
     if (rc == 0) {
-        report.nbytes -= upload->uncounted;
         report.routes[HR_ROUTE_REMOTE] = report.nbytes;
-        hr_tally_add_report(&sender->call->tally, &report);
-        sender->call->tally.reasons |=
+        hr_tally_add_report(&run->call->tally, &report);
+        run->call->tally.reasons |=
             HR_BECAUSE(UPLOAD) | (report.staged_bytes > 0 ? HR_BECAUSE(GPU_STAGED) : 0);
         hr_count_success(device, true, HR_ROUTE_REMOTE, report.nbytes, elapsed);
     } else if (rc != -ECANCELED) {
@@ -184,34 +291,50 @@ static void account(const struct sender *sender, int rc, uint64_t elapsed)
     }
 }
 
-int hr_upload_run(struct hr_call *call, struct hr_upload *upload)
+static void clear_run(struct run *run)
+{
+    for (size_t i = 0; run->payloads != NULL && run->multiparts != NULL && i < run->count; i++) {
+        hr_payload_clear(&run->payloads[i]);
+        hr_multipart_clear(&run->multiparts[i]);
+    }
+    free(run->payloads);
+    free(run->multiparts);
+    free(run->senders);
+}
+
+int hr_upload_run_all(struct hr_call *call, struct hr_upload *uploads, size_t count)
 {
     if (call->settings.require_gds) {
         return hr_fail(HR_ERROR_ROUTE, ENOTSUP,
                        "require_gds is set, but GPUDirect Storage does not reach a server");
     }
     uint64_t started = hr_now();
-    struct sender *sender = calloc(1, sizeof *sender);
-    if (sender == NULL || hr_payload_init(&sender->payload, call, upload) < 0) {
-        free(sender);
-        return hr_fail_no_memory();
-    }
-    sender->call = call;
-    sender->upload = upload;
+    uint64_t threads = hr_min(hr_settings_threads(&call->settings), HR_UPLOAD_MAX_SENDERS);
+    uint64_t most =
+        hr_min(hr_connection_limit(&call->settings), threads * HR_UPLOAD_REQUESTS_PER_SENDER);
+    struct run run = {.call = call,
+                      .uploads = uploads,
+                      .count = count,
+                      .schedule = {.object_count = count,
+                                   .most = (unsigned)most,
+                                   .threads = (unsigned)threads,
+                                   .holds_last_step = uploads->commits},
+                      .lock = PTHREAD_MUTEX_INITIALIZER};
     struct hr_exit_guard guard;
     hr_exit_guard_add(&guard, &call->outcome, call->streams.count > 0);
-    int rc = send_object(sender);
+    int rc = cut_into_parts(&run);
+    rc = rc < 0 ? rc : send_objects(&run);
     if (rc != -ECHILD) {
         hr_exit_guard_remove(&guard);
     }
-    account(sender, rc, hr_now() - started);
-    upload->may_be_done = sender->multipart.may_be_done;
-    for (size_t i = 0; i < MAX_PARTS_AT_ONCE; i++) {
-        hr_reply_clear(&sender->parts[i].exchange.reply);
-        free(sender->parts[i].parameters.data);
-    }
-    hr_payload_clear(&sender->payload);
-    free(sender);
+    account(&run, rc, hr_now() - started);
+    clear_run(&run);
+    return rc;
+}
+
+int hr_upload_run(struct hr_call *call, struct hr_upload *upload)
+{
+    int rc = hr_upload_run_all(call, upload, 1);
     if (upload->may_be_done && upload->commits) {
         struct hr_saved_error cause;
         hr_error_save(&cause);

@@ -1,28 +1,24 @@
 /* RFC 1321. */
 #include "remote/stores/s3/md5.h"
 
-#include <stdlib.h>
 #include <string.h>
+#if defined(__x86_64__)
+#include <immintrin.h>
+#endif
 
 #include "base/arith.h"
-#include "base/error.h"
 
-#define BLOCK_SIZE 64
 #define LENGTH_SIZE 8
-
-/* What is read of each message at a time. Each read may be a copy from a GPU. */
-#define SLICE_SIZE (128 * HR_KIB)
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "MD5's words are little-endian");
 
 typedef uint32_t lanes __attribute__((vector_size(HR_MD5_LANES * sizeof(uint32_t))));
 
-/* The same stretch of each unfinished message. */
+/* A stretch of each message. */
 struct slices {
-    char *bytes;
-    size_t stride;
+    const char *const *bytes;
     size_t count;
-    size_t size; /* in whole blocks */
+    size_t size;
 };
 
 static const uint32_t sines[64] = {
@@ -72,9 +68,9 @@ __attribute__((always_inline)) static inline void mix_block(lanes state[4], cons
 __attribute__((always_inline)) static inline void mix(lanes state[4], const struct slices *slices)
 {
     lanes words[16] = {0};
-    for (size_t at = 0; at < slices->size; at += BLOCK_SIZE) {
+    for (size_t at = 0; at < slices->size; at += HR_MD5_BLOCK) {
         for (size_t lane = 0; lane < slices->count; lane++) {
-            const char *block = slices->bytes + (lane * slices->stride) + at;
+            const char *block = slices->bytes[lane] + at;
 #pragma GCC unroll 16
             for (size_t i = 0; i < 16; i++) {
                 memcpy((uint32_t *)&words[i] + lane, block + (i * sizeof(uint32_t)),
@@ -86,10 +82,47 @@ __attribute__((always_inline)) static inline void mix(lanes state[4], const stru
 }
 
 #if defined(__x86_64__)
+/* Four rounds that interleave row i with row i + 8 turn a matrix of 16 by 16 on its side. */
+__attribute__((target("avx512f"), always_inline)) static inline void transpose(lanes rows[16])
+{
+    __m512i low = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+    __m512i high = _mm512_add_epi32(low, _mm512_set1_epi32(8));
+#pragma GCC unroll 4
+    for (int round = 0; round < 4; round++) {
+        lanes mixed[16];
+#pragma GCC unroll 8
+        for (size_t i = 0; i < 8; i++) {
+            __m512i upper = (__m512i)rows[i];
+            __m512i lower = (__m512i)rows[i + 8];
+            mixed[2 * i] = (lanes)_mm512_permutex2var_epi32(upper, low, lower);
+            mixed[(2 * i) + 1] = (lanes)_mm512_permutex2var_epi32(upper, high, lower);
+        }
+#pragma GCC unroll 16
+        for (size_t i = 0; i < 16; i++) {
+            rows[i] = mixed[i];
+        }
+    }
+}
+
+/* A block fills one register, so shuffles bring its words to their lane faster than stores do. */
 __attribute__((target("avx512f"))) static void mix_with_avx512(lanes state[4],
                                                                const struct slices *slices)
 {
-    mix(state, slices);
+    const char *bytes[HR_MD5_LANES];
+    for (size_t lane = 0; lane < HR_MD5_LANES; lane++) {
+        bytes[lane] = slices->bytes[lane < slices->count ? lane : 0];
+    }
+    lanes held[4] = {state[0], state[1], state[2], state[3]};
+    for (size_t at = 0; at < slices->size; at += HR_MD5_BLOCK) {
+        lanes words[16];
+#pragma GCC unroll 16
+        for (size_t lane = 0; lane < HR_MD5_LANES; lane++) {
+            words[lane] = (lanes)_mm512_loadu_si512(bytes[lane] + at);
+        }
+        transpose(words);
+        mix_block(held, words);
+    }
+    memcpy(state, held, sizeof held);
 }
 
 __attribute__((target("avx2"))) static void mix_with_avx2(lanes state[4],
@@ -110,76 +143,31 @@ static void mix_slices(lanes state[4], const struct slices *slices)
     mix(state, slices);
 }
 
-static uint64_t size_of(const struct hr_md5_input *input, size_t lane)
+struct hr_md5 hr_md5_start(void)
 {
-    return hr_min(input->message_size, input->end - input->offset - (lane * input->message_size));
+    return (struct hr_md5){{0x67452301, 0xEFCDAB89, 0x98BADCFE, 0x10325476}};
+}
+
+void hr_md5_add(struct hr_md5 *states, const char *const *bytes, size_t count, size_t size)
+{
+    lanes state[4] = {0};
+    for (size_t i = 0; i < 4 * count; i++) {
+        state[i % 4][i / 4] = states[i / 4].words[i % 4];
+    }
+    mix_slices(state, &(struct slices){bytes, count, size});
+    for (size_t i = 0; i < 4 * count; i++) {
+        states[i / 4].words[i % 4] = state[i % 4][i / 4];
+    }
 }
 
 /* A message is followed by one set bit, zeros, and its length in bits. */
-static uint64_t padded_size_of(const struct hr_md5_input *input, size_t lane)
+void hr_md5_finish(struct hr_md5 *state, const char *tail, uint64_t size)
 {
-    return hr_align_up(size_of(input, lane) + 1 + LENGTH_SIZE, BLOCK_SIZE);
-}
-
-static int fill_slice(const struct hr_md5_input *input, size_t lane, uint64_t position,
-                      const struct slices *slices)
-{
-    char *bytes = slices->bytes + (lane * slices->stride);
-    uint64_t size = size_of(input, lane);
-    size_t count = hr_min(slices->size, size - hr_min(size, position));
-    memset(bytes + count, 0, slices->size - count);
-    if (position <= size && count < slices->size) {
-        bytes[count] = (char)0x80;
-    }
-    if (position + slices->size == padded_size_of(input, lane)) {
-        memcpy(bytes + slices->size - LENGTH_SIZE, &(uint64_t){size * 8}, LENGTH_SIZE);
-    }
-    uint64_t offset = input->offset + (lane * input->message_size) + position;
-    return count > 0 ? input->read(input->argument, offset, bytes, count) : 0;
-}
-
-static struct hr_md5 digest_of(const lanes state[4], size_t lane)
-{
-    static const char digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-    unsigned char bytes[17] = {0};
-    for (size_t i = 0; i < 16; i++) {
-        bytes[i] = (unsigned char)(state[i / 4][lane] >> (8 * (i % 4)));
-    }
-    struct hr_md5 digest = {.text = {[22] = '=', [23] = '='}};
-    for (size_t i = 0; i < 22; i++) {
-        size_t bit = 6 * i;
-        unsigned pair = ((unsigned)bytes[bit / 8] << 8) | bytes[(bit / 8) + 1];
-        digest.text[i] = digits[(pair >> (10 - (bit % 8))) & 63];
-    }
-    return digest;
-}
-
-int hr_md5_compute(const struct hr_md5_input *input, struct hr_md5 *digests)
-{
-    /* The extra block keeps the slices from competing for one set of the CPU's cache. */
-    struct slices slices = {.stride = hr_min(SLICE_SIZE, padded_size_of(input, 0)) + BLOCK_SIZE,
-                            .count = input->count};
-    slices.bytes = malloc(slices.count * slices.stride);
-    if (slices.bytes == NULL) {
-        return hr_fail_no_memory();
-    }
-    lanes state[4] = {(lanes){0} + 0x67452301U, (lanes){0} + 0xEFCDAB89U, (lanes){0} + 0x98BADCFEU,
-                      (lanes){0} + 0x10325476U};
-    int rc = 0;
-    for (uint64_t position = 0; rc == 0 && slices.count > 0;) {
-        slices.size = hr_min(SLICE_SIZE, padded_size_of(input, slices.count - 1) - position);
-        for (size_t lane = 0; rc == 0 && lane < slices.count; lane++) {
-            rc = fill_slice(input, lane, position, &slices);
-        }
-        if (rc == 0) {
-            mix_slices(state, &slices);
-        }
-        position += slices.size;
-        while (slices.count > 0 && position == padded_size_of(input, slices.count - 1)) {
-            slices.count--;
-            digests[slices.count] = digest_of(state, slices.count);
-        }
-    }
-    free(slices.bytes);
-    return rc;
+    char blocks[2 * HR_MD5_BLOCK] = {0};
+    size_t tail_size = size % HR_MD5_BLOCK;
+    size_t padded_size = hr_align_up(tail_size + 1 + LENGTH_SIZE, HR_MD5_BLOCK);
+    memcpy(blocks, tail, tail_size);
+    blocks[tail_size] = (char)0x80;
+    memcpy(blocks + padded_size - LENGTH_SIZE, &(uint64_t){size * 8}, LENGTH_SIZE);
+    hr_md5_add(state, &(const char *){blocks}, 1, padded_size);
 }

@@ -9,23 +9,19 @@
 #include <stdint.h>
 
 #define HR_MD5_LANES 16
+#define HR_MD5_BLOCK 64
 
-/* In base64, as the header Content-MD5 has it. */
+/* One message's state. After hr_md5_finish, its bytes are the digest. */
 struct hr_md5 {
-    char text[25];
+    uint32_t words[4];
 };
 
-/* Messages that are cut from one run of bytes. All but the last have `message_size` of them. */
-struct hr_md5_input {
-    int (*read)(void *argument, uint64_t offset, char *bytes, size_t count);
-    void *argument;
-    uint64_t offset;
-    uint64_t end;
-    uint64_t message_size;
-    size_t count; /* from 1 to HR_MD5_LANES */
-};
+struct hr_md5 hr_md5_start(void);
 
-/* Gives a digest for each message. Thread-safe. Errors: those of `read`, and -ENOMEM. */
-int hr_md5_compute(const struct hr_md5_input *input, struct hr_md5 *digests);
+/* Adds `size` bytes, in whole blocks, to each of up to HR_MD5_LANES messages. */
+void hr_md5_add(struct hr_md5 *states, const char *const *bytes, size_t count, size_t size);
+
+/* `tail` has what follows the last whole block of a message of `size` bytes. */
+void hr_md5_finish(struct hr_md5 *state, const char *tail, uint64_t size);
 
 #endif

@@ -1,49 +1,87 @@
 /*
  * S3's requests for replacing an object. Nobody sees the parts until the last step.
  *
- *   begin -> a PUT of each part -> complete -> end
+ *   init -> create -> each part -> complete -> abort -> clear
  *
- * An object of one part has no upload: its PUT is the last step, and it is not completed.
+ * An object of one part has no upload: one PUT takes the place of those three steps. The caller
+ * sends the requests, and may send an upload's parts from several threads at once.
  */
 #ifndef HR_REMOTE_STORES_S3_MULTIPART_H
 #define HR_REMOTE_STORES_S3_MULTIPART_H
 
 #include "remote/http/client.h"
+#include "remote/stores/s3/checksum.h"
 
-struct hr_multipart {
-    struct hr_object *object;
-    const struct hr_settings *settings;
-    uint64_t size;
-    uint64_t part_size;
-    size_t part_count;
-    uint64_t requests, retries; /* summed over the upload's exchanges */
-    bool may_be_done;           /* the last step failed, but may have taken effect */
+/* S3's limits. The last part may be smaller. */
+#define HR_MAX_PARTS 10000
+#define HR_MIN_PART_SIZE (5 * HR_MIB)
+#define HR_MAX_PART_SIZE (5 * HR_GIB)
 
-    /* Private to multipart.c. */
-    struct hr_text id; /* escaped */
-    char (*etags)[HR_VALIDATOR_MAX];
+enum hr_multipart_step {
+    HR_STEP_PUT,
+    HR_STEP_CREATE,
+    HR_STEP_PART,
+    HR_STEP_COMPLETE
 };
 
-/* hr_multipart_end must follow, also after a failure. */
-int hr_multipart_begin(struct hr_multipart *upload, struct hr_object *object, uint64_t size,
-                       const struct hr_settings *settings, const struct hr_cancel_check *cancel);
+struct hr_multipart {
+    /* Set by the caller before hr_multipart_init. The rest are zero. */
+    struct hr_object *object;
+    const struct hr_settings *settings;
+    enum hr_checksum_kind checksum_kind;
+    uint64_t size;
+    uint64_t part_size;
 
-/* Fills in a part's exchange, except `give` and `checksum`. Free `parameters` once it is over. */
-int hr_multipart_address(const struct hr_multipart *upload, size_t part,
-                         struct hr_exchange *exchange, struct hr_text *parameters);
+    size_t part_count;
+    struct hr_multipart_part {
+        struct hr_checksum checksum; /* the caller sets it before the part is sent */
+        char etag[HR_VALIDATOR_MAX];
+    } *parts;
+    bool may_be_done; /* the last step failed, but may have taken effect */
 
-/* Takes the result of a part's exchange, and clears its reply. */
-int hr_multipart_note(struct hr_multipart *upload, size_t part, struct hr_exchange *exchange);
+    /* Private to multipart.c. */
+    struct hr_text id; /* as a query parameter; empty while there is nothing to abort */
+};
 
-/* A cancel that stops it leaves the outcome unknown; see `may_be_done`. */
-int hr_multipart_complete(struct hr_multipart *upload, const struct hr_cancel_check *cancel);
+struct hr_multipart_request {
+    struct hr_exchange exchange;
+    struct hr_multipart *upload;
+    enum hr_multipart_step step;
+    size_t part;
+
+    /* Private to multipart.c. */
+    struct hr_text parameters, headers, body;
+};
+
+/* hr_multipart_clear must follow, also after a failure. */
+int hr_multipart_init(struct hr_multipart *upload);
+void hr_multipart_clear(struct hr_multipart *upload);
+
+uint64_t hr_multipart_size_of(const struct hr_multipart *upload, size_t part);
+
+static inline bool hr_step_has_payload(enum hr_multipart_step step)
+{
+    return step == HR_STEP_PUT || step == HR_STEP_PART;
+}
 
 /*
- * Aborts an upload that was not completed. Once the cancel fails, the server has only a moment
- * more. It leaves the calling thread's error alone, and fails only as hr_check_cancel does in a
- * child.
+ * Fills in the exchange of a request that has only its upload, step and part. The caller adds
+ * `give` to a step with payload. The request must be cleared, also after a failure.
  */
-int hr_multipart_end(struct hr_multipart *upload, const struct hr_cancel_check *cancel);
+int hr_multipart_prepare(struct hr_multipart_request *request);
+
+/* Takes the result of an exchange that has succeeded or failed. */
+int hr_multipart_note(struct hr_multipart_request *request);
+
+void hr_multipart_request_clear(struct hr_multipart_request *request);
+
+/*
+ * Aborts those of the uploads that were created and not completed, all at once. Once the cancel
+ * fails, the server has only a moment more. It leaves the calling thread's error alone, and fails
+ * only as hr_check_cancel does in a child.
+ */
+int hr_multipart_abort(const struct hr_multipart *uploads, size_t count,
+                       const struct hr_cancel_check *cancel);
 
 /* The deadline for a cleanup that starts now. It is near after a cancel, whose caller waits. */
 uint64_t hr_tidying_deadline(bool is_cancelled);

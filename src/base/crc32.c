@@ -1,4 +1,4 @@
-#include "codec/crc32.h"
+#include "base/crc32.h"
 
 #include <isa-l/crc.h>
 #include <stdatomic.h>
@@ -29,7 +29,12 @@ int hr_crc32_load(void)
 
 uint32_t hr_crc32(const void *bytes, size_t count)
 {
-    return atomic_load(&compute)(0, bytes, count);
+    return hr_crc32_add(0, bytes, count);
+}
+
+uint32_t hr_crc32_add(uint32_t crc, const void *bytes, size_t count)
+{
+    return atomic_load(&compute)(crc, bytes, count);
 }
 
 static uint32_t multiply(uint32_t one, uint32_t other)

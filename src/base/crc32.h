@@ -1,6 +1,6 @@
-/* The CRC-32 of ZIP and gzip, through ISA-L. Everything here is thread-safe. */
-#ifndef HR_CODEC_CRC32_H
-#define HR_CODEC_CRC32_H
+/* The CRC-32 of ZIP, gzip and S3, through ISA-L. Everything here is thread-safe. */
+#ifndef HR_BASE_CRC32_H
+#define HR_BASE_CRC32_H
 
 #include <stddef.h>
 #include <stdint.h>
@@ -10,6 +10,9 @@ int hr_crc32_load(void);
 
 /* Only after hr_crc32_load has succeeded. */
 uint32_t hr_crc32(const void *bytes, size_t count);
+
+/* The same for bytes that follow those whose CRC is `crc`. */
+uint32_t hr_crc32_add(uint32_t crc, const void *bytes, size_t count);
 
 /*
  * What a piece with that CRC adds to the CRC of a whole in which `bytes_after` follow it. The
