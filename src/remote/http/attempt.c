@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "remote/http/exchange.h"
+#include "remote/http/trust.h"
 #include "remote/http/url.h"
 
 /* Large, since each refill may be a copy from the GPU. */
@@ -199,8 +200,9 @@ static int set_options(struct hr_exchange *exchange, long buffer_size)
     if (attempt->decodes) {
         SET(ACCEPT_ENCODING, "identity");
     }
-    if (ca_file != NULL && *ca_file != '\0') {
-        SET(CAINFO, ca_file);
+    if (hr_locate(attempt->url.data).scheme == HR_SCHEME_HTTPS) {
+        refusals |=
+            !hr_trust_apply(attempt->handle, ca_file != NULL && *ca_file != '\0' ? ca_file : NULL);
     }
     if (exchange->give != NULL) {
         SET(UPLOAD, 1L);

@@ -8,8 +8,10 @@
 #include "base/symbol.h"
 #include "base/text.h"
 #include "base/thread.h"
+#include "remote/http/openssl.h"
 
 struct hr_curl hr_curl;
+const struct hr_openssl *hr_openssl;
 
 /* A load that failed is tried again, since a shortage passes. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -54,6 +56,28 @@ static CURLMcode poll_by_waiting(CURLM *multi, struct curl_waitfd *others, unsig
                               other_count > 0 ? other_count : 1, milliseconds, ready);
 }
 
+static void find_openssl(void)
+{
+#if LIBCURL_VERSION_NUM >= 0x074600
+    static struct hr_openssl found;
+    const curl_version_info_data *about = hr_curl.version_info(CURLVERSION_NOW);
+    /* A copy that the program has made global would serve libcurl in place of its own. */
+    const void *global = dlsym(RTLD_DEFAULT, "SSL_CTX_new");
+    bool has_all = about->age >= CURLVERSION_SEVENTH && about->cainfo != NULL &&
+                   about->ssl_version != NULL && hr_starts_with(about->ssl_version, "OpenSSL/") &&
+                   (global == NULL || global == dlsym(curl_library, "SSL_CTX_new"));
+#define FIND(result, name, ...)                                                                    \
+    has_all &= hr_find_function(curl_library, #name, (void *)&found.name);
+    HR_OPENSSL_FUNCTIONS(FIND)
+#undef FIND
+    if (has_all) {
+        found.ca_file = about->cainfo;
+        found.ca_folder = about->capath;
+        hr_openssl = &found;
+    }
+#endif
+}
+
 static int load_curl(void)
 {
     static const char *const names[] = {"libcurl.so.4", "libcurl-gnutls.so.4"};
@@ -72,6 +96,7 @@ static int load_curl(void)
         hr_curl.multi_poll = poll_by_waiting;
     }
     if (hr_curl.global_init(CURL_GLOBAL_DEFAULT) == CURLE_OK) {
+        find_openssl();
         return 0;
     }
     rc = hr_blame_shortage("libcurl could not start");

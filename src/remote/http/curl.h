@@ -9,6 +9,7 @@
 #undef curl_easy_setopt
 #undef curl_easy_getinfo
 #undef curl_multi_setopt
+#undef curl_share_setopt
 
 #define HR_CURL_FUNCTIONS(X)                                                                       \
     X(easy_cleanup)                                                                                \
@@ -27,8 +28,11 @@
     X(multi_setopt)                                                                                \
     X(multi_strerror)                                                                              \
     X(multi_wait)                                                                                  \
+    X(share_init)                                                                                  \
+    X(share_setopt)                                                                                \
     X(slist_append)                                                                                \
-    X(slist_free_all)
+    X(slist_free_all)                                                                              \
+    X(version_info)
 
 #define HR_DIGEST_SIZE 32
 
