@@ -14,6 +14,9 @@
 
 #include "base/list.h"
 
+/* Threads that wait for servers leave their cores to others, so there may be this many. */
+#define HR_WAITING_WORKERS 64
+
 /* The pool's own; it only needs hr_job_group_init. */
 struct hr_job_group {
     struct hr_list link;

@@ -20,27 +20,29 @@ static uint64_t cell_size(const struct hr_cutter *cutter)
 static int cut_parts(const struct hr_range *ranges, size_t count, uint64_t cell,
                      struct hr_plan *plan)
 {
-    size_t most = 1;
+    size_t first = plan->part_count;
+    size_t most = first + 1;
     for (size_t i = 0; i < count; i++) {
         most += ranges[i].length > 0
                     ? hr_divide_up((ranges[i].offset % cell) + ranges[i].length, cell)
                     : 0;
     }
-    plan->parts = reallocarray(NULL, most, sizeof *plan->parts);
-    if (plan->parts == NULL) {
+    struct hr_range *parts = reallocarray(plan->parts, most, sizeof *parts);
+    if (parts == NULL) {
         return hr_fail_no_memory();
     }
+    plan->parts = parts;
     bool is_sorted = true;
     for (size_t i = 0; i < count; i++) {
         for (uint64_t at = ranges[i].offset; at < ranges[i].offset + ranges[i].length;) {
             struct hr_range *part = &plan->parts[plan->part_count++];
             *part = hr_range_clip(ranges[i], at, at - (at % cell) + cell);
-            is_sorted &= part == plan->parts || part[-1].offset <= at;
+            is_sorted &= part == parts + first || part[-1].offset <= at;
             at += part->length;
         }
     }
     if (!is_sorted) {
-        qsort(plan->parts, plan->part_count, sizeof *plan->parts, hr_range_compare_offsets);
+        qsort(parts + first, plan->part_count - first, sizeof *parts, hr_range_compare_offsets);
     }
     return 0;
 }
@@ -64,8 +66,9 @@ int hr_cut_for_mirrors(const struct hr_cutter *cutter)
     struct hr_plan *plan = cutter->plan;
     const struct hr_source *source = cutter->source;
     uint64_t cell = cell_size(cutter);
+    size_t first = plan->part_count;
     int rc = cut_parts(cutter->input->extents->items + source->first, source->count, cell, plan);
-    for (size_t first = 0, next; rc == 0 && first < plan->part_count; first = next) {
+    for (size_t next; rc == 0 && first < plan->part_count; first = next) {
         uint64_t start = plan->parts[first].offset;
         uint64_t cell_start = start - (start % cell);
         uint64_t cell_end = hr_min(cell_start + cell, facts->size);

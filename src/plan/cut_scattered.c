@@ -45,7 +45,7 @@ static struct limits find_limits(const struct hr_cutter *cutter)
     cost = hr_max(cost / input->threads / PACKS_PER_THREAD, MIN_PACK_COST);
     cost = input->settings->task_size != HR_AUTO ? input->settings->task_size : cost;
     if (input->extents->files != NULL) {
-        bool each_alone = cutter->facts->has_urls || cutter->facts->cufile == HR_CUFILE_ALWAYS;
+        bool each_alone = cutter->facts->cufile == HR_CUFILE_ALWAYS;
         return (struct limits){each_alone ? 0 : slot, UINT32_MAX, UINT64_MAX, hr_min(cost, slot),
                                CALL_COST};
     }
@@ -231,6 +231,9 @@ int hr_cut_scattered(const struct hr_cutter *cutter)
         size_t tiles = input->slot_size / sizeof(uint64_t);
         return cut_by_number(cutter, first, end,
                              hr_min(tiles * HR_TILE_RANGES, MAX_SURVEYED_RANGES));
+    }
+    if (facts->has_urls) {
+        return add_pack(cutter, first, end, 0);
     }
     struct limits limits = find_limits(cutter);
     if (facts->is_pinned && source->longest <= MAX_UNCOUNTED_RANGE) {

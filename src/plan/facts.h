@@ -34,11 +34,13 @@ struct hr_source_facts {
     enum hr_window_use windows;
     uint64_t window_size; /* a power of two */
     bool is_pinned;
-    bool has_urls; /* for a list of files: some of them are URLs */
+    bool has_urls; /* for a list of files: some are URLs, so its route takes it whole */
 
     hr_reasons mirrored_because; /* 0 unless the file has mirrors */
     hr_route mirror_route;       /* that of the nearest */
-    bool fills_cache;            /* blocks are fetched whole, for the cache folder */
+    /* Neighbours with the same number here, if it is not 0, have like mirrors and share a plan. */
+    unsigned like_mirrors;
+    bool fills_cache; /* blocks are fetched whole, for the cache folder */
 };
 
 #endif

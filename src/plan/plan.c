@@ -9,6 +9,9 @@
 #define MIN_LONG_READ (32 * HR_MIB)
 #define MAX_LONG_READ_GAP HR_MIB /* between two chunks of one stretch */
 
+/* Each holds two more descriptors while its cached copy is filled. */
+#define MAX_CACHED_SOURCES 32
+
 /* Direct chunks in flight that keep a fast disk busy. */
 #define DISK_QUEUE_DEPTH 16
 
@@ -110,6 +113,13 @@ static bool needs_own_plan(const struct hr_chunk *chunk, const struct hr_chunk *
     return chunk < end;
 }
 
+static bool has_like_mirrors(const struct hr_source *first, const struct hr_source *next)
+{
+    return first->facts.like_mirrors != 0 &&
+           first->facts.like_mirrors == next->facts.like_mirrors &&
+           (next->facts.cache == NULL || next - first < MAX_CACHED_SOURCES);
+}
+
 /* Adds the next source. One that needs its own plan sets `*is_full`, and is added only if first. */
 static int add_source(struct hr_cutter cutter, bool *is_full)
 {
@@ -118,8 +128,14 @@ static int add_source(struct hr_cutter cutter, bool *is_full)
     cutter.facts = &cutter.source->facts;
     size_t before = plan->chunk_count;
     hr_reasons reasons = plan->reasons;
+    bool is_alike =
+        has_like_mirrors(&cutter.input->extents->sources[plan->first_source], cutter.source);
+    if (!is_alike && before > 0 && plan->chunks[0].kind == HR_BY_MIRRORS) {
+        *is_full = true;
+        return 0;
+    }
     int rc = cut_source(&cutter);
-    if (rc < 0 || plan->chunk_count == before) {
+    if (rc < 0 || plan->chunk_count == before || is_alike) {
         plan->end_source++;
         return rc;
     }

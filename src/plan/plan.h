@@ -67,8 +67,9 @@ struct hr_chunk {
 
 struct hr_plan {
     /*
-     * Sources whose chunks are all local or windowed share a plan. Any other has one to itself: its
-     * route holds connections, or proves its path by counters that others' chunks would blur.
+     * Sources whose chunks are all local or windowed share a plan, and so do those with like
+     * mirrors. Any other has one to itself: its route measures replicas, or proves its path by
+     * counters that others' chunks would blur.
      */
     size_t first_source;
     size_t end_source;
@@ -82,7 +83,7 @@ struct hr_plan {
     unsigned batch;     /* how many direct chunks each should have in flight */
     hr_reasons reasons;
 
-    struct hr_range *parts; /* the extents of a file with mirrors, cut and sorted by offset */
+    struct hr_range *parts; /* the extents of files with mirrors, cut, and sorted within each */
     size_t part_count;
 };
 

@@ -7,18 +7,13 @@
 #include "base/parallel.h"
 #include "headrace/remote.h"
 #include "observe/trace.h"
-#include "remote/http/client.h"
+#include "routes/file_list.h"
 #include "routes/slots.h"
 #include "storage/local_io.h"
 
 #define FILES_PER_TURN 32
 
-/* In a surveyed range's offset, which is otherwise 0. */
-#define NEEDS_A_CLOSER_LOOK 1
-#define IS_SKIPPED 2
-
-/* Stops the call with the thread's error, which then names this file. */
-static int blame(struct hr_transfer *transfer, size_t index)
+int hr_file_list_blame(struct hr_transfer *transfer, size_t index)
 {
     if (hr_call_fail(transfer->call)) {
         transfer->extents->files->failed = index;
@@ -27,37 +22,11 @@ static int blame(struct hr_transfer *transfer, size_t index)
     return hr_last_error()->code;
 }
 
-static int open_member(struct hr_transfer *transfer, const char *path, hr_file **file)
-{
-    struct hr_call step;
-    hr_transfer_begin_step(transfer, &step);
-    return hr_call_end(
-        &step, hr_file_open_in(&step, path, "r", transfer->call->options.remote, file), NULL);
-}
-
-/* It is opened again for its read, so that a long list holds few descriptors and little memory. */
-static void measure_url(struct hr_transfer *transfer, size_t index)
-{
-    struct hr_range *range = &transfer->extents->items[index];
-    *range = (struct hr_range){0};
-    hr_file *file;
-    int rc = open_member(transfer, transfer->extents->files->paths[index], &file);
-    if (rc == 0) {
-        hr_file_measure(file, &range->length);
-        hr_close(file);
-    } else if (rc == -ENOENT && transfer->extents->files->skip_missing) {
-        range->offset = IS_SKIPPED;
-    } else {
-        blame(transfer, index);
-    }
-}
-
 static bool measure(void *argument, size_t first, size_t end)
 {
     struct hr_transfer *transfer = argument;
     for (size_t i = first; i < end; i++) {
         if (transfer->source->facts.has_urls && hr_is_url(transfer->extents->files->paths[i])) {
-            measure_url(transfer, i);
             continue;
         }
         struct stat status;
@@ -65,7 +34,7 @@ static bool measure(void *argument, size_t first, size_t end)
                         S_ISREG(status.st_mode) && status.st_blocks > 0;
         transfer->extents->items[i] = is_plain
                                           ? (struct hr_range){.length = (uint64_t)status.st_size}
-                                          : (struct hr_range){.offset = NEEDS_A_CLOSER_LOOK};
+                                          : (struct hr_range){.offset = HR_NEEDS_A_CLOSER_LOOK};
     }
     return hr_transfer_is_running(transfer);
 }
@@ -88,12 +57,12 @@ static int lay_out(struct hr_transfer *transfer)
     uint64_t total = 0;
     for (size_t i = 0; i < files->count; i++) {
         struct hr_range *range = &transfer->extents->items[i];
-        int rc = range->offset == IS_SKIPPED ? -ENOENT : 0;
-        if (range->offset == NEEDS_A_CLOSER_LOOK) {
+        int rc = range->offset == HR_IS_SKIPPED ? -ENOENT : 0;
+        if (range->offset == HR_NEEDS_A_CLOSER_LOOK) {
             rc = look_closer(files->paths[i], &range->length);
         }
         if (rc < 0 && !(files->skip_missing && (rc == -ENOENT || rc == -ENOTDIR))) {
-            return blame(transfer, i);
+            return hr_file_list_blame(transfer, i);
         }
         *range = (struct hr_range){0, range->length, total};
         if (files->offsets != NULL) {
@@ -129,22 +98,13 @@ static int survey(struct hr_transfer *transfer, struct hr_source *source)
     for (size_t i = 0; !source->facts.has_urls && i < extents->files->count; i++) {
         source->facts.has_urls = hr_is_url(extents->files->paths[i]);
     }
-    if (source->facts.has_urls) {
-        transfer->threads =
-            (unsigned)hr_min(HR_WAITING_WORKERS, hr_connection_limit(&transfer->call->settings));
-        transfer->pool_size = HR_WAITING_WORKERS;
-        transfer->waits = true;
-    }
-    struct hr_loop loop = {measure, transfer, extents->files->count,
-                           source->facts.has_urls ? 1 : FILES_PER_TURN};
+    struct hr_loop loop = {measure, transfer, extents->files->count, FILES_PER_TURN};
     hr_parallel_for(&loop, &source->file->jobs, transfer->threads);
+    if (source->facts.has_urls && (rc = hr_url_list_measure(transfer)) < 0) {
+        return rc;
+    }
     rc = hr_transfer_is_running(transfer) ? lay_out(transfer) : -ECANCELED;
     return rc < 0 ? rc : HR_TAKEN;
-}
-
-static int fail_changed(void)
-{
-    return hr_fail(HR_ERROR_SYSTEM, ESTALE, "its size changed during the read");
 }
 
 static int read_small(const char *path, char *memory, size_t size)
@@ -158,7 +118,8 @@ static int read_small(const char *path, char *memory, size_t size)
     struct hr_operation operation = {.memory = memory, .length = size, .needed = size};
     rc = hr_local_size(&file, &size_now);
     if (rc == 0) {
-        rc = size_now == size ? hr_local_run(&file, HR_READ, false, &operation, 1) : fail_changed();
+        rc = size_now == size ? hr_local_run(&file, HR_READ, false, &operation, 1)
+                              : hr_file_list_fail_changed();
     }
     /* A close of what was only read has nothing to report. */
     close(file.fd);
@@ -168,7 +129,7 @@ static int read_small(const char *path, char *memory, size_t size)
 static int read_large(struct hr_transfer *transfer, const char *path, char *memory, size_t size)
 {
     hr_file *file = NULL;
-    int rc = open_member(transfer, path, &file);
+    int rc = hr_file_open(path, NULL, "r", &file);
     if (rc < 0) {
         return rc;
     }
@@ -176,7 +137,7 @@ static int read_large(struct hr_transfer *transfer, const char *path, char *memo
         .buffer = memory, .buffer_size = size, .memory = transfer->extents->memory};
     rc = hr_extents_set_one(&part, file, 0);
     rc = rc < 0 ? rc : transfer->run_part(transfer, &part);
-    rc = rc == 0 && part.sources->facts.size != size ? fail_changed() : rc;
+    rc = rc == 0 && part.sources->facts.size != size ? hr_file_list_fail_changed() : rc;
     hr_extents_free(&part);
     hr_close(file);
     return rc;
@@ -188,10 +149,13 @@ static int move(struct hr_transfer *transfer, const struct hr_chunk_batch *batch
     struct hr_slot *slot = batch->slots[0];
     const char *const *paths = transfer->extents->files->paths;
     const struct hr_range *first = &transfer->extents->items[pack->first_range];
+    if (transfer->source->facts.has_urls) {
+        return hr_url_list_read(transfer);
+    }
     if (pack->length == 0) {
         int rc = read_large(transfer, paths[pack->first_range], pack->address + first->position,
                             first->length);
-        return rc < 0 ? blame(transfer, pack->first_range) : 0;
+        return rc < 0 ? hr_file_list_blame(transfer, pack->first_range) : 0;
     }
     char *memory = slot != NULL ? slot->memory : pack->address + first->position;
     int rc = 0;
@@ -201,7 +165,7 @@ static int move(struct hr_transfer *transfer, const struct hr_chunk_batch *batch
         if (first[i].length > 0 &&
             read_small(paths[index], memory + (first[i].position - first->position),
                        first[i].length) < 0) {
-            rc = blame(transfer, index);
+            rc = hr_file_list_blame(transfer, index);
         }
     }
     hr_trace_pop();
@@ -218,4 +182,4 @@ static int move(struct hr_transfer *transfer, const struct hr_chunk_batch *batch
 }
 
 const struct hr_route_hooks hr_file_list_route = {
-    .survey = survey, .surveys_early = true, .move = move};
+    .survey = survey, .surveys_early = true, .move = move, .end = hr_url_list_end};

@@ -10,9 +10,6 @@
 #include "source/file.h"
 #include "staging/slot_ring.h"
 
-/* Threads that wait for servers leave their cores to others, so there may be this many. */
-#define HR_WAITING_WORKERS 64
-
 /* Why a stream-ordered call takes no other route. */
 #define HR_ALWAYS_STAGED "a stream-ordered submit is always staged"
 

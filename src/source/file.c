@@ -10,6 +10,7 @@
 #include "headrace/remote.h"
 #include "remote/stores/stores.h"
 #include "source/mirrors.h"
+#include "source/probes.h"
 
 static pthread_mutex_t claim_lock = PTHREAD_MUTEX_INITIALIZER;
 
@@ -81,25 +82,49 @@ int hr_file_open(const char *name, const int *fd, const char *mode, hr_file **op
     return 0;
 }
 
+int hr_file_of_object(const char *url, struct hr_object *object, bool is_read, hr_file **opened)
+{
+    hr_file *file = hr_file_stand_in(url);
+    if (file != NULL) {
+        hr_redact(url, file->path, strlen(url) + 1);
+    } else {
+        hr_object_free(object);
+    }
+    int rc = file != NULL ? hr_mirrors_adopt(file, object, is_read) : hr_fail_no_memory();
+    if (rc < 0) {
+        hr_close(file);
+        return hr_fail_during("open", url);
+    }
+    *opened = file;
+    return 0;
+}
+
+int hr_file_open_url(struct hr_call *call, const char *url, uint64_t head_size,
+                     const hr_remote *remote, hr_file **opened)
+{
+    struct hr_probe probe = {.url = url, .head_size = head_size};
+    *opened = NULL;
+    int rc = hr_probes_run(call, remote, &probe, 1);
+    rc = rc < 0 ? hr_fail_during("open", url) : hr_probe_open(&probe, opened);
+    hr_probes_clear(&probe, rc != -ECHILD);
+    return rc;
+}
+
 int hr_file_open_in(struct hr_call *call, const char *path, const char *mode,
                     const hr_remote *remote, hr_file **opened)
 {
     if (!hr_is_url(path)) {
         return hr_file_open(path, NULL, mode, opened);
     }
+    if (strcmp(mode, "r") == 0 || strcmp(mode, "rb") == 0) {
+        return hr_file_open_url(call, path, 0, remote, opened);
+    }
     *opened = NULL;
-    hr_file *file = hr_file_stand_in(path);
-    if (file != NULL) {
-        hr_redact(path, file->path, strlen(path) + 1);
-    }
-    int rc =
-        file != NULL ? hr_mirrors_open_url(file, call, path, mode, remote) : hr_fail_no_memory();
-    if (rc < 0) {
-        hr_close(file);
-        return hr_fail_during("open", path);
-    }
-    *opened = file;
-    return 0;
+    struct hr_object *object = NULL;
+    int rc = strcmp(mode, "w") == 0 || strcmp(mode, "wb") == 0
+                 ? hr_object_new_for_upload(path, remote, &object)
+                 : hr_fail_argument("the mode for a URL must be r or w, not '%.16s'", mode);
+    return rc < 0 ? hr_fail_during("open", path) : hr_file_of_object(path, object, false, opened);
 }
 
 int hr_open_with(const char *path, const char *mode, const hr_options *options, hr_file **file)

@@ -55,6 +55,14 @@ int hr_file_measure(const hr_file *file, uint64_t *size);
 uint64_t hr_file_modified(const hr_file *file);
 
 struct hr_call;
+struct hr_object;
+
+/* The handle of an object, which it takes. One that is to be read must have been probed. */
+int hr_file_of_object(const char *url, struct hr_object *object, bool is_read, hr_file **file);
+
+/* Opens a URL for reading. Its first request also fetches `head_size` bytes. */
+int hr_file_open_url(struct hr_call *call, const char *url, uint64_t head_size,
+                     const hr_remote *remote, hr_file **file);
 
 /* As hr_open_with, as a step of the call. */
 int hr_file_open_in(struct hr_call *call, const char *path, const char *mode,

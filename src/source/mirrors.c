@@ -75,18 +75,6 @@ static void consider_cache(struct hr_mirrors *mirrors, const char *name)
     }
 }
 
-static int probe(struct hr_object *object, struct hr_call *call)
-{
-    struct hr_cancel_check cancel = hr_call_cancel_check(call);
-    struct hr_exit_guard guard;
-    hr_exit_guard_add(&guard, &call->outcome, false);
-    int rc = hr_object_probe(object, &call->settings, &cancel);
-    if (rc != -ECHILD) {
-        hr_exit_guard_remove(&guard);
-    }
-    return rc;
-}
-
 /* The handle becomes a local file's, and keeps the URL as its name. */
 static int open_local_copy(hr_file *file)
 {
@@ -102,32 +90,23 @@ static int open_local_copy(hr_file *file)
     return 0;
 }
 
-int hr_mirrors_open_url(hr_file *file, struct hr_call *call, const char *url, const char *mode,
-                        const hr_remote *remote)
+int hr_mirrors_adopt(hr_file *file, struct hr_object *object, bool is_read)
 {
-    bool is_read = strcmp(mode, "r") == 0 || strcmp(mode, "rb") == 0;
-    if (!is_read && strcmp(mode, "w") != 0 && strcmp(mode, "wb") != 0) {
-        return hr_fail_argument("the mode for a URL must be r or w, not '%.16s'", mode);
-    }
     struct hr_mirrors *mirrors = file->mirrors = hr_mirrors_new(2);
     if (mirrors == NULL) {
+        hr_object_free(object);
         return hr_fail_no_memory();
     }
     file->local.readable = is_read;
     file->local.writable = !is_read;
-    struct hr_mirror *mirror = &mirrors->items[mirrors->count++];
-    mirror->kind = HR_MIRROR_REMOTE;
-    if (!is_read) {
-        return hr_object_new_for_upload(url, remote, &mirror->object);
-    }
-    int rc = hr_object_new(url, remote, &mirror->object);
-    rc = rc != 0 || mirror->object->local_path != NULL ? rc : probe(mirror->object, call);
-    if (rc == 0 && mirror->object->local_path != NULL) {
+    mirrors->items[mirrors->count++] =
+        (struct hr_mirror){.kind = HR_MIRROR_REMOTE, .object = object};
+    if (is_read && object->local_path != NULL) {
         return open_local_copy(file);
     }
-    if (rc == 0) {
-        mirrors->size = mirror->object->size;
+    if (is_read) {
+        mirrors->size = object->size;
         consider_cache(mirrors, file->path);
     }
-    return rc;
+    return 0;
 }

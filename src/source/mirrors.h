@@ -45,8 +45,7 @@ struct hr_mirrors *hr_mirrors_new(size_t capacity);
 /* Ignores NULL. */
 void hr_mirrors_free(struct hr_mirrors *mirrors);
 
-/* Makes a stand-in the handle of a URL. It must be closed, also after a failure. */
-int hr_mirrors_open_url(hr_file *file, struct hr_call *call, const char *url, const char *mode,
-                        const hr_remote *remote);
+/* Makes a stand-in the handle of the object, which it takes. Close it after a failure too. */
+int hr_mirrors_adopt(hr_file *file, struct hr_object *object, bool is_read);
 
 #endif

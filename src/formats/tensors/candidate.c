@@ -11,9 +11,23 @@
 #include "remote/http/object.h"
 #include "remote/http/url.h"
 #include "source/mirrors.h"
+#include "source/probes.h"
 
 /* An attempt is lost only if a whole save commits while the headers are being read. */
 #define MAX_ATTEMPTS 16
+
+#define SHARDS_AT_ONCE 2048
+
+/* Of a tensor's entry in a header, without its name. */
+#define USUAL_ENTRY_SIZE 112
+#define MAX_GUESSED_HEADER HR_MIB
+
+/* The shards that are being opened. A local one has only its path there. */
+struct shards {
+    struct hr_probe *probes;
+    size_t count;
+    size_t missing_count; /* among all that were opened so far */
+};
 
 static int compare_to_placement(const void *name, const void *placement)
 {
@@ -65,17 +79,19 @@ static int add_missing(hr_checkpoint *checkpoint, const char *path,
     return rc;
 }
 
-static int read_shard(struct hr_candidate *candidate, const char *path,
+static int read_shard(struct hr_candidate *candidate, struct hr_probe *shard,
                       const struct hr_placement *listed, size_t count, size_t *missing_count)
 {
     hr_checkpoint *checkpoint = candidate->checkpoint;
     size_t first = checkpoint->entries.count;
     hr_file *file = NULL;
-    int rc = hr_checkpoint_add_file(checkpoint, path, &file);
+    int rc = hr_is_url(shard->url) ? hr_probe_open(shard, &file)
+                                   : hr_file_open(shard->url, NULL, "r", &file);
     if (rc == -ENOENT) {
         (*missing_count)++;
-        return add_missing(checkpoint, path, listed, count);
+        return add_missing(checkpoint, shard->url, listed, count);
     }
+    rc = rc != 0 ? rc : hr_checkpoint_keep_file(checkpoint, file);
     if (rc != 0) {
         return rc;
     }
@@ -109,34 +125,84 @@ static void describe(struct hr_candidate *candidate, const struct hr_index *inde
     }
 }
 
+/* A little more than those tensors' entries take in a header. */
+static uint64_t guess_header_size(const struct hr_placement *listed, size_t count)
+{
+    uint64_t size = 0;
+    for (size_t i = 0; i < count; i++) {
+        size += strlen(listed[i].tensor) + USUAL_ENTRY_SIZE;
+    }
+    return hr_min(size, MAX_GUESSED_HEADER);
+}
+
+/* Fills in the next shards, from the placement `*first` on, and moves that past them. */
+static int name_shards(const struct hr_index *index, const char *path, size_t *first,
+                       struct shards *shards)
+{
+    const struct hr_placement *placements = index->placements.items;
+    int rc = 0;
+    for (shards->count = 0;
+         rc == 0 && shards->count < SHARDS_AT_ONCE && *first < index->placements.count;
+         shards->count++) {
+        size_t end = hr_index_end_of_shard(index, *first);
+        struct hr_text shard = {0};
+        add_shard_path(&shard, path, placements[*first].shard);
+        rc = hr_text_check(&shard);
+        shards->probes[shards->count] = (struct hr_probe){
+            .url = shard.data, .head_size = guess_header_size(placements + *first, end - *first)};
+        *first = end;
+    }
+    return rc;
+}
+
+/* Reads the headers of some shards, from the placement `*next` on. Remote ones are asked at once.
+ */
+static int read_some_shards(struct hr_candidate *candidate, const struct hr_index *index,
+                            const char *path, size_t *next, struct shards *shards)
+{
+    struct hr_call *call = candidate->checkpoint->opening;
+    const struct hr_placement *placements = index->placements.items;
+    size_t first = *next;
+    int rc = name_shards(index, path, next, shards);
+    if (rc == 0 && hr_is_url(path)) {
+        rc = hr_probes_run(call, call->options.remote, shards->probes, shards->count);
+    }
+    for (size_t i = 0, end; rc == 0 && i < shards->count; i++, first = end) {
+        end = hr_index_end_of_shard(index, first);
+        rc = read_shard(candidate, &shards->probes[i], placements + first, end - first,
+                        &shards->missing_count);
+        candidate->is_absent = shards->missing_count == candidate->shard_count;
+        rc = rc == 0 && candidate->is_absent ? hr_fail_errno(ENOENT) : rc;
+        rc = rc < 0 ? hr_fail_within("shard", placements[first].shard) : 0;
+    }
+    hr_probes_clear(shards->probes, rc != -ECHILD ? shards->count : 0);
+    for (size_t i = 0; i < shards->count; i++) {
+        free((char *)shards->probes[i].url);
+    }
+    return rc;
+}
+
 /* Reads the index, which is `file`, and the headers of its shards. */
 static int read_shards(struct hr_candidate *candidate, hr_file *file, const char *path)
 {
     hr_checkpoint *checkpoint = candidate->checkpoint;
     struct hr_index index = {0};
+    struct shards shards = {0};
     int rc = hr_index_read(file, checkpoint->opening, &index);
     if (rc == 0) {
         describe(candidate, &index, file->path);
+        shards.probes =
+            calloc(hr_min(candidate->shard_count, SHARDS_AT_ONCE) + 1, sizeof *shards.probes);
+        rc = shards.probes != NULL ? 0 : hr_fail_no_memory();
     }
-    const struct hr_placement *placements = index.placements.items;
-    size_t missing_count = 0;
     candidate->oldest_shard = candidate->newest_shard = candidate->modified;
-    for (size_t first = 0, end; rc == 0 && first < index.placements.count; first = end) {
-        end = hr_index_end_of_shard(&index, first);
-        struct hr_text shard = {0};
-        add_shard_path(&shard, path, placements[first].shard);
-        rc = hr_text_check(&shard);
-        rc = rc != 0 ? rc
-                     : read_shard(candidate, shard.data, placements + first, end - first,
-                                  &missing_count);
-        free(shard.data);
-        candidate->is_absent = missing_count == candidate->shard_count;
-        rc = rc == 0 && candidate->is_absent ? hr_fail_errno(ENOENT) : rc;
-        rc = rc < 0 ? hr_fail_within("shard", placements[first].shard) : 0;
+    for (size_t next = 0; rc == 0 && next < index.placements.count;) {
+        rc = read_some_shards(candidate, &index, path, &next, &shards);
     }
-    checkpoint->lacks_shards = missing_count > 0;
+    free(shards.probes);
+    checkpoint->lacks_shards = shards.missing_count > 0;
     /* The names of the missing tensors lie in the index's text. */
-    if (rc == 0 && missing_count > 0) {
+    if (rc == 0 && checkpoint->lacks_shards) {
         rc = hr_array_keep(&checkpoint->blocks, index.text);
         index.text = NULL;
     }

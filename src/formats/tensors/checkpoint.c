@@ -3,10 +3,16 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/location.h"
 #include "base/sized.h"
+#include "formats/tensors/names.h"
 #include "headrace/remote.h"
 
 #define DIMENSIONS_PER_BLOCK 1024
+
+/* An index is read whole, so its first request asks for this much. A longer one is faster in parts.
+ */
+#define USUAL_INDEX_SIZE HR_MIB
 
 hr_checkpoint *hr_checkpoint_new(const char *path)
 {
@@ -47,31 +53,37 @@ void hr_checkpoint_close(hr_checkpoint *checkpoint)
     }
 }
 
-int hr_checkpoint_add_file(hr_checkpoint *checkpoint, const char *path, hr_file **file)
+int hr_checkpoint_keep_file(hr_checkpoint *checkpoint, hr_file *file)
 {
-    hr_file **place = (hr_file **)hr_array_add(&checkpoint->files, sizeof(hr_file *));
-    if (place == NULL) {
+    if (!hr_array_add_pointer(&checkpoint->files, file)) {
+        hr_close(file);
         return hr_fail_no_memory();
     }
+    return 0;
+}
+
+static bool is_index(const char *url)
+{
+    const char *suffix = strstr(url, HR_INDEX_SUFFIX);
+    return suffix != NULL && suffix + strlen(HR_INDEX_SUFFIX) == hr_locate(url).path_end;
+}
+
+int hr_checkpoint_add_file(hr_checkpoint *checkpoint, const char *path, hr_file **file)
+{
     struct hr_call *call = checkpoint->opening;
-    int rc = call != NULL ? hr_file_open_in(call, path, "r", call->options.remote, place)
-                          : hr_file_open(path, NULL, "r", place);
-    *file = *place;
-    return rc;
+    int rc = hr_is_url(path) ? hr_file_open_url(call, path, is_index(path) ? USUAL_INDEX_SIZE : 0,
+                                                call->options.remote, file)
+                             : hr_file_open(path, NULL, "r", file);
+    return rc != 0 ? rc : hr_checkpoint_keep_file(checkpoint, *file);
 }
 
 int hr_checkpoint_add_stand_in(hr_checkpoint *checkpoint, const char *path, hr_file **file)
 {
-    hr_file **place = (hr_file **)hr_array_add(&checkpoint->files, sizeof(hr_file *));
-    if (place == NULL) {
-        return hr_fail_no_memory();
+    *file = hr_file_stand_in(path);
+    if (*file != NULL) {
+        hr_redact(path, (*file)->path, strlen(path) + 1);
     }
-    *file = *place = hr_file_stand_in(path);
-    if (*file == NULL) {
-        return hr_fail_no_memory();
-    }
-    hr_redact(path, (*file)->path, strlen(path) + 1);
-    return 0;
+    return hr_checkpoint_keep_file(checkpoint, *file);
 }
 
 static const int64_t *keep_shape(hr_checkpoint *checkpoint, const int64_t *shape, size_t rank)

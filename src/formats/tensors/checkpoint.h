@@ -45,6 +45,9 @@ static inline struct hr_entry *hr_checkpoint_entries(const hr_checkpoint *checkp
     return checkpoint->entries.items;
 }
 
+/* Takes a file, also if it fails. NULL is taken for a lack of memory. */
+int hr_checkpoint_keep_file(hr_checkpoint *checkpoint, hr_file *file);
+
 /* Opens a file, which the checkpoint will close. */
 int hr_checkpoint_add_file(hr_checkpoint *checkpoint, const char *path, hr_file **file);
 

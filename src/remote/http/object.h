@@ -25,6 +25,9 @@ struct hr_object {
     /* A file with the same bytes, to read in its place, or NULL. `open` or the probe sets it. */
     char *local_path;
 
+    /* The probe's first exchange, if it was run ahead of the probe; else NULL. */
+    struct hr_exchange *start;
+
     /* Set by the probe, before any other thread has the object. */
     uint64_t size;
     char etag[HR_VALIDATOR_MAX];     /* empty if the server gives none */

@@ -101,6 +101,10 @@ int hr_object_new_folder(const char *url, const hr_remote *remote, struct hr_obj
 void hr_object_free(struct hr_object *object)
 {
     if (object != NULL) {
+        if (object->start != NULL) {
+            hr_reply_clear(&object->start->reply);
+        }
+        free(object->start);
         hr_keyring_release(object->keyring);
         hr_remote_free(object->access);
         free(object->state);

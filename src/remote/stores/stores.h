@@ -26,6 +26,16 @@ void hr_object_free(struct hr_object *object);
 int hr_url_pin(const char *url, const hr_remote *remote, const struct hr_settings *settings,
                const struct hr_cancel_check *cancel, char **pinned);
 
+/* Whether its probe begins with a plain ranged GET, which so can run among many beforehand. */
+static inline bool hr_object_can_start_early(const struct hr_object *object)
+{
+    return object->store->range_query == NULL && object->local_path == NULL;
+}
+
+/* Makes `object->start`, for at least `head_size` bytes. It must be over before the probe. */
+int hr_object_prepare_start(struct hr_object *object, uint64_t head_size,
+                            const struct hr_settings *settings);
+
 /* Finds the object's size and version, and may keep its first bytes. */
 static inline int hr_object_probe(struct hr_object *object, const struct hr_settings *settings,
                                   const struct hr_cancel_check *cancel)

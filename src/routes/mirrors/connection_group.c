@@ -20,6 +20,7 @@ struct fetch {
     struct hr_list link;
     struct hr_connection_group *group;
     struct hr_claim claim;
+    const struct hr_fill *fill; /* that of its file */
     struct hr_sink_cursor cursor;
     uint64_t started;
     uint64_t size;
@@ -36,7 +37,7 @@ static bool is_stored(const struct fetch *fetch, size_t index)
 {
     const struct hr_connection_group *group = fetch->group;
     const struct hr_chunk *chunk = &group->dispatch->transfer->plan.chunks[index];
-    return index < group->stored_end && chunk->route == HR_ROUTE_REMOTE &&
+    return index < fetch->fill->stored_end && chunk->route == HR_ROUTE_REMOTE &&
            !fetch->exchange.object->has_moved;
 }
 
@@ -58,7 +59,7 @@ static int take(struct hr_exchange *exchange, const char *bytes, size_t count)
             return rc;
         }
         if (is_stored(fetch, fetch->chunk)) {
-            hr_cache_write(group->fill, piece.offset, from, piece.length);
+            hr_cache_write(fetch->fill->blocks, piece.offset, from, piece.length);
         }
         fetch->unstated += piece.length;
         if (piece.position + piece.length < chunk->length) {
@@ -80,8 +81,9 @@ static void state_progress(struct fetch *fetch)
     size_t delivered = has_all ? fetch->claim.end : hr_min(fetch->chunk, fetch->claim.end - 1);
     for (size_t i = fetch->claim.first; i < delivered; i++) {
         if (is_stored(fetch, i)) {
-            hr_cache_finish_block(group->fill, group->dispatch->transfer->plan.chunks[i].offset /
-                                                   HR_CACHE_BLOCK);
+            hr_cache_finish_block(fetch->fill->blocks,
+                                  group->dispatch->transfer->plan.chunks[i].offset /
+                                      HR_CACHE_BLOCK);
         }
     }
     if (fetch->unstated > 0 || has_all) {
@@ -131,7 +133,7 @@ static bool review(struct fetch *fetch, uint64_t now)
     }
     hr_error_restore(&exchange->error);
     if (exchange->is_owners_fault) {
-        hr_transfer_fail(dispatch->transfer);
+        hr_transfer_fail_at(dispatch->transfer, fetch->claim.source);
     } else {
         hr_dispatch_fail(dispatch, &fetch->claim);
     }
@@ -150,7 +152,7 @@ static const struct hr_settings *outermost_settings(const struct hr_call *call)
 static int start_fetch(struct hr_connection_group *group, const struct hr_claim *claim)
 {
     struct hr_transfer *transfer = group->dispatch->transfer;
-    struct hr_object *object = group->dispatch->mirrors->items[claim->mirror].object;
+    struct hr_object *object = hr_claim_mirror(claim)->object;
     const struct hr_chunk *last = &transfer->plan.chunks[claim->end - 1];
     if (group->client == NULL) {
         int rc = hr_client_take(object, outermost_settings(transfer->call), &group->client);
@@ -172,6 +174,7 @@ static int start_fetch(struct hr_connection_group *group, const struct hr_claim 
                                          .yields = yields},
                             .group = group,
                             .claim = *claim,
+                            .fill = &group->fills[claim->source - transfer->source],
                             .size = claim->owed,
                             .started = hr_now(),
                             .chunk = claim->first};

@@ -6,14 +6,14 @@
 #define HR_ROUTES_MIRRORS_CONNECTION_GROUP_H
 
 #include "routes/mirrors/dispatch.h"
+#include "routes/mirrors/fill.h"
 #include "routes/mirrors/sink.h"
 
-/* Zero at first, but for the dispatch, the fill and the limits. */
+/* Zero at first, but for the dispatch, the fills and the limits. */
 struct hr_connection_group {
     struct hr_dispatch *dispatch;
-    struct hr_cache_fill *fill; /* NULL if the cache takes nothing */
-    size_t stored_end;          /* it takes the whole blocks among the chunks before this one */
-    unsigned most;              /* requests at once */
+    const struct hr_fill *fills; /* for each source of the plan */
+    unsigned most;               /* requests at once */
     uint64_t share;      /* bytes at once; with more, its thread would finish after the others */
     struct hr_list link; /* its holder's */
 

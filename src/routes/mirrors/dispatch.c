@@ -110,7 +110,8 @@ static void take_run(struct hr_dispatch *dispatch, struct hr_claim *claim, uint6
         const struct hr_chunk *chunk = chunk_at(dispatch, claim->end);
         uint64_t so_far = is_request ? chunk->offset - start : claim->owed;
         if (claim->end > claim->first &&
-            (dispatch->states[claim->end] != wanted || so_far + chunk->length > size ||
+            (chunk->source != chunk[-1].source || dispatch->states[claim->end] != wanted ||
+             so_far + chunk->length > size ||
              (is_request && chunk->offset - end > HR_MERGED_GAP))) {
             break;
         }
@@ -137,7 +138,10 @@ static bool claim_for(struct hr_dispatch *dispatch, size_t index, struct hr_clai
     if (size == 0) {
         return false;
     }
-    *claim = (struct hr_claim){.mirror = index, .first = *cursor, .end = *cursor};
+    *claim = (struct hr_claim){.source = chunk_at(dispatch, *cursor)->source,
+                               .mirror = index,
+                               .first = *cursor,
+                               .end = *cursor};
     take_run(dispatch, claim, size);
     dispatch->unclaimed -= claim->owed;
     share->owed += claim->owed;
@@ -245,8 +249,7 @@ static bool drop(struct hr_dispatch *dispatch, const struct hr_claim *claim, boo
     }
     end_claim(dispatch, claim);
     if (is_news && goes_on) {
-        hr_log(HR_LOG_WARNING, "a read of '%s' goes on without %s%s",
-               dispatch->transfer->source->file->path,
+        hr_log(HR_LOG_WARNING, "a read of '%s' goes on without %s%s", claim->source->file->path,
                dispatch->mirrors->are_replicas ? "" : "its cache: ", hr_last_error()->cause);
     }
     return goes_on;
@@ -256,7 +259,7 @@ void hr_dispatch_fail(struct hr_dispatch *dispatch, struct hr_claim *claim)
 {
     pthread_mutex_lock(&dispatch->lock);
     if (!drop(dispatch, claim, true)) {
-        hr_transfer_fail(dispatch->transfer);
+        hr_transfer_fail_at(dispatch->transfer, claim->source);
     }
 }
 

@@ -2,7 +2,8 @@
  * Deals a read's chunks out to its mirrors, and takes back those that a mirror fails to deliver. It
  * moves nothing. Everything is thread-safe between begin and end.
  *
- * A mirror claims a run of chunks at a time, as long as quota.h allows.
+ * A mirror claims a run of chunks at a time, as long as quota.h allows. In a plan of several files,
+ * the first one's mirrors stand for those of all, which are alike.
  */
 #ifndef HR_ROUTES_MIRRORS_DISPATCH_H
 #define HR_ROUTES_MIRRORS_DISPATCH_H
@@ -11,11 +12,17 @@
 #include "source/mirrors.h"
 
 struct hr_claim {
-    size_t mirror;
-    size_t first; /* the chunks that it has yet to deliver */
+    const struct hr_source *source;
+    size_t mirror; /* of its file */
+    size_t first;  /* the chunks that it has yet to deliver */
     size_t end;
     uint64_t owed; /* their bytes that have yet to arrive */
 };
+
+static inline const struct hr_mirror *hr_claim_mirror(const struct hr_claim *claim)
+{
+    return &claim->source->file->mirrors->items[claim->mirror];
+}
 
 /* One mirror's part in the read. */
 struct hr_mirror_share {

@@ -1,6 +1,5 @@
 /* The route of a file that has mirrors: a server, its cache, or replicas. */
 #include "base/clock.h"
-#include "base/log.h"
 #include "observe/trace.h"
 #include "remote/cache/cache.h"
 #include "remote/http/client.h"
@@ -12,7 +11,7 @@
 
 struct mirror_read {
     struct hr_dispatch dispatch;
-    struct hr_cache_fill *fill;
+    struct hr_fill *fills;
     pthread_mutex_t lock;
     struct hr_list busy_groups; /* those that no thread has now */
     struct hr_list idle_groups;
@@ -24,6 +23,13 @@ static enum hr_residency residency_in_cache(void *cache, uint64_t offset, uint64
 {
     (void)length;
     return hr_cache_has(cache, offset / HR_CACHE_BLOCK) ? HR_RESIDENCY_CACHED : HR_RESIDENCY_COLD;
+}
+
+/* The others need a read's whole attention: for their rates, their one stream or their version. */
+static bool may_share_plan(const struct hr_mirrors *mirrors)
+{
+    const struct hr_object *object = mirrors->items[0].object;
+    return !mirrors->are_replicas && !object->ignores_ranges && !hr_object_needs_confirming(object);
 }
 
 static int survey(struct hr_transfer *transfer, struct hr_source *source)
@@ -47,6 +53,7 @@ static int survey(struct hr_transfer *transfer, struct hr_source *source)
         }
     }
     facts->mirror_route = routes[preferred];
+    facts->like_mirrors = may_share_plan(mirrors) ? (unsigned)mirrors->count : 0;
     facts->fills_cache = mirrors->cache != NULL;
     facts->residency = mirrors->cache != NULL ? residency_in_cache : NULL;
     facts->cache = mirrors->cache;
@@ -73,54 +80,11 @@ static unsigned threads_for(const struct hr_transfer *transfer, bool are_remote)
     return (unsigned)hr_min(depth, transfer->plan.chunk_count);
 }
 
-/*
- * Looks for the first `*blocks` chunks that the cache lacks. Sets `*blocks` to how many it found,
- * and returns the index after the last chunk that it looked at.
- */
-static size_t find_missing(const struct hr_plan *plan, uint64_t *blocks)
-{
-    uint64_t found = 0;
-    size_t end = 0;
-    while (end < plan->chunk_count && found < *blocks) {
-        found += plan->chunks[end++].route == HR_ROUTE_REMOTE;
-    }
-    *blocks = found;
-    return end;
-}
-
-/* Without room in the cache, there is no reason to fetch whole blocks. */
-static int begin_fill(struct hr_transfer *transfer, struct hr_cache_fill **fill, size_t *stored_end)
-{
-    struct hr_cache *cache = transfer->source->file->mirrors->cache;
-    uint64_t missing = cache != NULL ? UINT64_MAX : 0;
-    uint64_t granted = 0;
-    find_missing(&transfer->plan, &missing);
-    if (missing == 0) {
-        return 0;
-    }
-    if (hr_cache_begin_fill(cache, transfer->call->settings.remote_cache_size, missing, &granted,
-                            fill) < 0) {
-        hr_mirrors_note_trouble(transfer, hr_last_error()->cause);
-        *fill = NULL;
-        granted = 0;
-    } else if (granted < missing) {
-        hr_mirrors_note_trouble(transfer, "the setting remote_cache_size leaves no room for more");
-    }
-    *stored_end = find_missing(&transfer->plan, &granted);
-    if (granted > 0) {
-        transfer->call->tally.reasons |= HR_BECAUSE(FILLS_CACHE_FOLDER);
-        return 0;
-    }
-    transfer->source->facts.fills_cache = false;
-    return hr_transfer_plan(transfer);
-}
-
 /* Starts to deal out the plan's chunks, which makes the route's state. */
 static int start(struct hr_transfer *transfer)
 {
-    struct hr_cache_fill *fill = NULL;
-    size_t stored_end = 0;
-    int rc = begin_fill(transfer, &fill, &stored_end);
+    struct hr_fill *fills = NULL;
+    int rc = hr_fills_begin(transfer, &fills);
     size_t group_count = threads_for(transfer, true);
     struct mirror_read *read =
         calloc(1, sizeof *read + (group_count * sizeof(struct hr_connection_group)));
@@ -128,13 +92,11 @@ static int start(struct hr_transfer *transfer)
         rc = read != NULL ? hr_dispatch_begin(&read->dispatch, transfer) : hr_fail_no_memory();
     }
     if (rc != 0) {
-        if (fill != NULL) {
-            hr_cache_end_fill(fill);
-        }
+        hr_fills_end(transfer, fills);
         free(read);
         return rc;
     }
-    read->fill = fill;
+    read->fills = fills;
     read->group_count = group_count;
     pthread_mutex_init(&read->lock, NULL);
     hr_list_init(&read->busy_groups);
@@ -143,8 +105,7 @@ static int start(struct hr_transfer *transfer)
          group++) {
         *group = (struct hr_connection_group){
             .dispatch = &read->dispatch,
-            .fill = fill,
-            .stored_end = stored_end,
+            .fills = fills,
             .share = hr_divide_up(read->dispatch.total, group_count),
             .most = (unsigned)hr_divide_up(hr_connection_limit(&transfer->call->settings),
                                            group_count)};
@@ -161,9 +122,11 @@ static int begin(struct hr_transfer *transfer)
     if (plan->chunks_of[HR_BY_MIRRORS] == 0) {
         return 0;
     }
-    const struct hr_mirrors *mirrors = transfer->source->file->mirrors;
-    if (mirrors->trouble[0] != '\0') {
-        hr_mirrors_note_trouble(transfer, mirrors->trouble);
+    for (size_t i = plan->first_source; i < plan->end_source; i++) {
+        const char *trouble = transfer->extents->sources[i].file->mirrors->trouble;
+        if (*trouble != '\0') {
+            hr_mirrors_note_trouble(transfer, trouble);
+        }
     }
     int rc = transfer->is_explained ? 0 : start(transfer);
     plan->workers =
@@ -221,7 +184,7 @@ static int read_from_file(struct hr_transfer *transfer, hr_file *file, const str
 static void run_claim(struct hr_transfer *transfer, struct hr_dispatch *dispatch,
                       struct hr_claim *claim)
 {
-    const struct hr_mirror *mirror = &dispatch->mirrors->items[claim->mirror];
+    const struct hr_mirror *mirror = hr_claim_mirror(claim);
     int rc = mirror->kind == HR_MIRROR_MEMORY ? copy_from_memory(transfer, mirror->memory, claim)
                                               : read_from_file(transfer, mirror->file, claim);
     if (rc == 0) {
@@ -229,7 +192,7 @@ static void run_claim(struct hr_transfer *transfer, struct hr_dispatch *dispatch
     } else if (mirror->file == NULL || hr_last_error()->kind != HR_ERROR_SYSTEM || rc == -EFAULT ||
                rc == -ECANCELED || rc == -ECHILD) {
         /* No other mirror would fare better. */
-        hr_transfer_fail(transfer);
+        hr_transfer_fail_at(transfer, claim->source);
     } else {
         hr_dispatch_fail(dispatch, claim);
     }
@@ -306,11 +269,7 @@ static unsigned stop(struct hr_transfer *transfer)
         have_delivered |= (unsigned)(read->dispatch.shares[i].received > 0) << i;
     }
     hr_dispatch_end(&read->dispatch);
-    if (read->fill != NULL && hr_cache_end_fill(read->fill) < 0) {
-        hr_mirrors_note_trouble(transfer, hr_last_error()->cause);
-        hr_log(HR_LOG_WARNING, "'%s' could not be cached: %s", transfer->source->file->path,
-               hr_last_error()->cause);
-    }
+    hr_fills_end(transfer, read->fills);
     free(read);
     transfer->states[HR_BY_MIRRORS] = NULL;
     return have_delivered;
