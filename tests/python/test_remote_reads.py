@@ -295,11 +295,11 @@ def test_read_files_opens_many_urls_at_once(server):
     assert crowd.peak >= 16
 
 
-def test_read_files_notices_an_object_that_grows_between_its_two_opens(server, blob):
-    server.objects["/a"], server.objects["/b"] = blob[:100], b"b"
-    server.fault = when(lambda request: request.path == "/a", replace(server, blob[100:300]))
+def test_read_files_notices_an_object_that_grows_after_it_was_measured(server, blob):
+    server.objects["/a"], server.objects["/b"] = blob[:100_000], b"b"
+    server.fault = when(lambda request: request.path == "/a", replace(server, blob[:200_000]))
     with pytest.raises(OSError, match="/a"):
-        headrace.read_files([f"{server.url}/a", f"{server.url}/b"], bytearray(1000))
+        headrace.read_files([f"{server.url}/a", f"{server.url}/b"], bytearray(300_000))
 
 
 def test_a_slow_server_gets_more_requests_at_once_than_there_are_threads(server, url, blob):
