@@ -37,7 +37,8 @@ class Party:
         if host:
             address = x509.IPAddress(ipaddress.ip_address(host))
             builder = builder.add_extension(x509.SubjectAlternativeName([address]), False)
-        self.pem = builder.sign(signer.key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM)
+        signed = builder.sign(signer.key, hashes.SHA256())
+        self.pem = signed.public_bytes(serialization.Encoding.PEM)
 
 
 def serve(folder, *chain):

@@ -89,8 +89,10 @@ static int verify_chain(void *check, void *bundle)
         parse_those_with(bundle, (const unsigned char *)"", 0);
     }
     pthread_mutex_unlock(&trust.lock);
+    int verdict = hr_openssl->X509_verify_cert(check);
+    /* libcurl looks only at the first error, which should be that the chain was rejected. */
     hr_openssl->ERR_pop_to_mark();
-    return hr_openssl->X509_verify_cert(check);
+    return verdict;
 }
 
 /* A store for verifying overrules the context's own, which libcurl may still fill or replace. */
