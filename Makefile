@@ -138,6 +138,7 @@ bench: $(VENV)/has-wheel build/peers/.installed examples
 	$(BENCH_PYTHON) bench/compare_columnar.py --device $(DEVICE) --dir build/bench/columnar --out build/bench/columnar.json
 	rm -r build/bench/columnar
 	$(BENCH_PYTHON) bench/compare_remote.py --device $(DEVICE) --dir build --out build/bench/remote.json
+	$(BENCH_PYTHON) bench/compare_cloud.py --device $(DEVICE) --dir build --out build/bench/cloud.json
 	$(BENCH_PYTHON) bench/compare_zarr.py --device $(DEVICE) --dir build --out build/bench/zarr.json
 ifeq ($(DEVICE),cuda)
 	$(BENCH_PYTHON) bench/compare_unchanged.py --dir build --out build/bench/unchanged.json

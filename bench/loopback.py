@@ -9,6 +9,7 @@ import math
 import os
 import resource
 import subprocess
+import urllib.request
 import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -20,6 +21,7 @@ from typing import Any
 import numpy as np
 
 BUCKET = "bench"
+REGION = "us-east-1"
 _AUTHORITY = ("basicConstraints=critical,CA:TRUE", "keyUsage=critical,keyCertSign")
 _CHAIN = {
     "root": _AUTHORITY,
@@ -64,6 +66,14 @@ def make_certificates(folder: Path) -> None:
     (folder / "server.pem").write_text("".join((folder / part).read_text() for part in parts))
     for name in _CHAIN:  # so that the root, which clients trust, can sign nothing more
         (folder / f"{name}.key").unlink()
+
+
+def trust(root: Path, bundle: Path, folder: Path) -> None:
+    """Makes this process and its children trust the bundle's certificates and the root."""
+    trusted = folder.absolute() / "trusted.pem"
+    trusted.write_bytes(bundle.read_bytes() + root.read_bytes())
+    for name in ("AWS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE"):
+        os.environ[name] = str(trusted)
 
 
 def _checksum(header: str, pieces: Sequence[Any]) -> str:
@@ -135,6 +145,20 @@ class Server:
     def url(self, key: str) -> str:
         return f"{self.endpoint}/{BUCKET}/{key}"
 
+    def aws_variables(self) -> dict[str, str]:
+        """With these an S3 client talks to this server, and looks for keys nowhere else."""
+        return {
+            "AWS_ENDPOINT_URL": self.endpoint,
+            "AWS_REGION": REGION,
+            "AWS_DEFAULT_REGION": REGION,
+            "AWS_ACCESS_KEY_ID": "unchecked",
+            "AWS_SECRET_ACCESS_KEY": "unchecked",
+            "AWS_CONFIG_FILE": os.devnull,
+            "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "RUNAI_STREAMER_S3_USE_VIRTUAL_ADDRESSING": "0",
+        }
+
     def _ask(self, question: str) -> Any:
         print(question, file=self._questions, flush=True)
         return json.loads(self._answers.readline())
@@ -147,6 +171,9 @@ class Server:
         counts.subtract(self._ask(""))
         yield counts
         counts.update(self._ask(""))
+
+    def delete(self, key: str) -> None:
+        urllib.request.urlopen(urllib.request.Request(self.url(key), method="DELETE")).close()
 
     def upload(self, key: str) -> Upload:
         description = self._ask(key)

@@ -143,6 +143,9 @@ bool request_read_head(struct request *request, struct link *link)
     char *target = split(line, ' ');
     split(target, ' ');
     request->method = line;
+    if (strncmp(target, "http", 4) == 0) { /* AWS's C++ client sends the whole URL */
+        target = strchrnul(split(split(target, '/'), '/'), '/');
+    }
     if (*target != '/' || !parse_target(request, target + 1) || !read_headers(request, read_raw)) {
         return false;
     }

@@ -11,6 +11,10 @@ SMALL = {
     # Query 4, which runs only on a GPU, needs a cap that holds some rows.
     "compare_analytics.py": [f"--shrink={20 if has_real_gpu() else 3000}", "--repeats=1"],
     "compare_checkpoints.py": ["--shrink=64", "--repeats=1"],
+    "compare_cloud.py": [
+        *("--shrink=32", "--layers=1", "--shards=3", "--many-shards=9", "--upload-mib=9"),
+        *("--rows=100000", "--repeats=1", "--sweep-seconds=0"),
+    ],
     "compare_codecs.py": ["--mib=4", "--repeats=1"],
     "compare_cold.py": ["--mib=9", "--fuse-mib=1", "--repeats=1"],
     "compare_columnar.py": ["--scale=0.01", "--repeats=1"],
