@@ -42,7 +42,7 @@ static void keep_result(struct round *round, struct hr_probe *probe, int rc)
 static int finish(struct prober *prober, struct hr_probe *probe)
 {
     struct hr_object *object = probe->object;
-    int rc = object->local_path != NULL
+    int rc = object->local_path != NULL && object->start == NULL
                  ? 0
                  : hr_object_probe(object, &prober->round->call->settings, &prober->cancel);
     if (rc == -ECHILD) {

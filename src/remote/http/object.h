@@ -73,6 +73,8 @@ struct hr_remote_store {
     /* Finds the object's size and version. */
     int (*probe)(struct hr_object *object, const struct hr_settings *settings,
                  const struct hr_cancel_check *cancel);
+    /* True if the probe's first request is not the usual one, and so cannot be sent ahead of it. */
+    bool (*probes_alone)(const struct hr_object *object);
     /* Fails if the object has changed, for a server whose data does not show its version. */
     int (*confirm)(struct hr_object *object, const struct hr_settings *settings,
                    const struct hr_cancel_check *cancel);

@@ -29,7 +29,9 @@ int hr_url_pin(const char *url, const hr_remote *remote, const struct hr_setting
 /* Whether its probe begins with a plain ranged GET, which so can run among many beforehand. */
 static inline bool hr_object_can_start_early(const struct hr_object *object)
 {
-    return object->store->range_query == NULL && object->local_path == NULL;
+    const struct hr_remote_store *store = object->store;
+    return store->range_query == NULL && object->local_path == NULL &&
+           (store->probes_alone == NULL || !store->probes_alone(object));
 }
 
 /* Makes `object->start`, for at least `head_size` bytes. It must be over before the probe. */

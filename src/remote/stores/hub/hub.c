@@ -150,13 +150,13 @@ int hr_hub_find_commit(struct hr_object *object, const struct hr_settings *setti
         return 0;
     }
     char cached[HR_HUB_HASH_MAX];
-    bool has_fallback = hr_snapshot_commit(hub, cached) &&
-                        (hr_snapshot_has_file(hub, cached) || hr_snapshot_can_list(hub, cached));
+    bool is_cached = hr_snapshot_commit(hub, cached) &&
+                     (hr_snapshot_has_file(hub, cached) || hr_snapshot_can_list(hub, cached));
     struct hr_settings impatient = hr_hub_impatient(hub, settings);
-    int rc = ask_for_commit(object, has_fallback ? &impatient : settings, cancel);
+    int rc = ask_for_commit(object, is_cached ? &impatient : settings, cancel);
     if (rc == 0) {
         hr_hub_note_commit(hub, true);
-    } else if (has_fallback && hr_hub_gives_way(hub, rc)) {
+    } else if (is_cached && hr_hub_gives_way(hub, rc)) {
         memcpy(hub->commit, cached, strlen(cached) + 1);
         hr_hub_note_commit(hub, false);
         rc = 0;
@@ -212,6 +212,17 @@ static int probe_or_fall_back(struct hr_object *object, const char *cached,
     return object->local_path != NULL ? 0 : hr_http_store.probe(object, settings, cancel);
 }
 
+static bool has_fallback(const struct hr_hub *hub, char commit[HR_HUB_HASH_MAX])
+{
+    return hr_snapshot_commit(hub, commit) && hr_snapshot_has_file(hub, commit);
+}
+
+static bool probes_alone(const struct hr_object *object)
+{
+    char commit[HR_HUB_HASH_MAX];
+    return has_fallback(hr_hub_of(object), commit);
+}
+
 /* The hub's first reply names the commit, so a file by itself needs no request to pin it. */
 static int probe(struct hr_object *object, const struct hr_settings *settings,
                  const struct hr_cancel_check *cancel)
@@ -220,9 +231,8 @@ static int probe(struct hr_object *object, const struct hr_settings *settings,
     char cached[HR_HUB_HASH_MAX];
     int rc = 0;
     if (object->local_path == NULL) {
-        rc = hr_snapshot_commit(hub, cached) && hr_snapshot_has_file(hub, cached)
-                 ? probe_or_fall_back(object, cached, settings, cancel)
-                 : hr_http_store.probe(object, settings, cancel);
+        rc = has_fallback(hub, cached) ? probe_or_fall_back(object, cached, settings, cancel)
+                                       : hr_http_store.probe(object, settings, cancel);
     }
     if (object->local_path != NULL) {
         return rc == -EALREADY ? 0 : rc;
@@ -236,5 +246,6 @@ const struct hr_remote_store hr_hub_store = {.open = open_object,
                                              .prepare = hr_hub_prepare,
                                              .review = hr_hub_review,
                                              .probe = probe,
+                                             .probes_alone = probes_alone,
                                              .list_page = hr_hub_list_page,
                                              .pin = pin};
