@@ -37,8 +37,8 @@ HR_API void hr_remote_free(hr_remote *remote);
 /*
  * Copies an option, or with a NULL `value` leaves it to the environment. The names are
  * access_key_id, secret_access_key, session_token, profile, anonymous, region, endpoint,
- * addressing_style (auto, path or virtual), token (the Hugging Face hub's), ca_file and cache_dir.
- * Of the ways to give keys, the last one counts.
+ * addressing_style (auto, path or virtual), requester_pays, token (the Hugging Face hub's), ca_file
+ * and cache_dir. Of the ways to give keys, the last one counts.
  * With keys from an AWS SDK, set configured_endpoint to that SDK's choice: a URL, or aws, aws-fips,
  * aws-dualstack or aws-fips-dualstack. It takes the place of AWS's variables and files, until a
  * profile is set. Errors: -EINVAL for an unknown name or a bad value, and -ENOMEM.

@@ -46,6 +46,8 @@ class RemoteOptions(TypedDict, total=False):
     """Whether the bucket's name goes in the path or in the host's name."""
     token: str | None
     """For the Hugging Face hub alone; "" for none."""
+    requester_pays: bool | None
+    """Accept the charges of an S3 bucket whose requesters pay."""
     headers: Mapping[str, str | None] | None
     """Sent with each request, but never after a redirect to another server."""
     ca_file: str | os.PathLike[str] | None
@@ -99,7 +101,7 @@ def _fetch(function: Callable[[], object]) -> _keys.Answer:
 
 
 def _to_text(name: str, value: object) -> str | None:
-    if isinstance(value, bool) and name == "anonymous":
+    if isinstance(value, bool) and name in ("anonymous", "requester_pays"):
         return str(value)
     if isinstance(value, str | os.PathLike):
         return os.fsdecode(value)

@@ -68,6 +68,9 @@ static void consider_cache(struct hr_mirrors *mirrors, const char *name)
     }
     if (object->etag[0] == '\0' || strncmp(object->etag, "W/", 2) == 0) {
         snprintf(mirrors->trouble, sizeof mirrors->trouble, "the server gives no strong ETag");
+    } else if (hr_access_customer_key(object->access) != NULL) {
+        snprintf(mirrors->trouble, sizeof mirrors->trouble,
+                 "a copy would be readable without the customer key");
     } else if (open_cache(mirrors, name) < 0) {
         snprintf(mirrors->trouble, sizeof mirrors->trouble, "%s", hr_last_error()->cause);
         hr_log(HR_LOG_WARNING, "the cache folder '%s' cannot be used: %s", folder,

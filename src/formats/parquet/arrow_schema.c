@@ -1,6 +1,7 @@
 /* Arrow's writers keep their own schema in the footer, as an IPC message in base64. */
 #include <string.h>
 
+#include "base/base64.h"
 #include "formats/parquet/flatbuffer.h"
 #include "formats/parquet/schema.h"
 
@@ -239,35 +240,6 @@ static int walk_schema(struct walk *walk, uint64_t original)
     return rc < 0 ? rc : adopt_metadata(walk, &walk->schema->metadata, pairs, NEW_KEYS);
 }
 
-static int base64_digit(uint8_t character)
-{
-    if (character >= 'A' && character <= 'Z') {
-        return character - 'A';
-    }
-    if (character >= 'a' && character <= 'z') {
-        return character - 'a' + 26;
-    }
-    if (character >= '0' && character <= '9') {
-        return character - '0' + 52;
-    }
-    return character == '+' ? 62 : character == '/' ? 63 : -1;
-}
-
-/* It stops at the first character that is no digit, and gives the size. */
-static size_t decode_base64(struct hr_thrift_binary text, uint8_t *bytes)
-{
-    size_t size = 0;
-    uint32_t bits = 0;
-    int digit;
-    for (size_t i = 0; i < text.size && (digit = base64_digit(text.bytes[i])) >= 0; i++) {
-        bits = (bits << 6) | (uint32_t)digit;
-        if (i % 4 > 0) {
-            bytes[size++] = (uint8_t)(bits >> (6 - (2 * (i % 4))));
-        }
-    }
-    return size;
-}
-
 int hr_arrow_schema_apply(struct hr_schema *schema, struct hr_thrift_binary base64,
                           bool keeps_lists_small)
 {
@@ -278,10 +250,12 @@ int hr_arrow_schema_apply(struct hr_schema *schema, struct hr_thrift_binary base
     if (bytes == NULL) {
         return hr_fail_no_memory();
     }
-    struct walk walk = {.buffer = {.bytes = bytes, .size = decode_base64(base64, bytes)},
-                        .schema = schema,
-                        .keeps_lists_small = keeps_lists_small,
-                        .allowance = 16 * (int64_t)base64.size};
+    struct walk walk = {
+        .buffer = {.bytes = bytes,
+                   .size = hr_base64_decode((const char *)base64.bytes, base64.size, bytes)},
+        .schema = schema,
+        .keeps_lists_small = keeps_lists_small,
+        .allowance = 16 * (int64_t)base64.size};
     struct hr_flatbuffer *buffer = &walk.buffer;
     /* Its size comes first, and since Arrow 0.15 a marker before that. */
     uint64_t message = hr_flat_follow(buffer, hr_flat_number(buffer, 0, 4) == UINT32_MAX ? 8 : 4);

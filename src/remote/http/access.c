@@ -17,6 +17,7 @@ static const char *const option_names[HR_ACCESS_OPTION_COUNT] = {
     [HR_ACCESS_REGION] = "region",
     [HR_ACCESS_ENDPOINT] = "endpoint",
     [HR_ACCESS_ADDRESSING_STYLE] = "addressing_style",
+    [HR_ACCESS_REQUESTER_PAYS] = "requester_pays",
     [HR_ACCESS_TOKEN] = "token",
     [HR_ACCESS_CA_FILE] = "ca_file",
     [HR_ACCESS_CACHE_DIR] = "cache_dir",
@@ -41,6 +42,17 @@ const char *hr_access_find_header(const hr_remote *remote, const char *prefix)
         }
     }
     return NULL;
+}
+
+const char *hr_access_customer_key(const hr_remote *remote)
+{
+    static const char *const names[] = {"x-amz-server-side-encryption-customer-key:",
+                                        "x-goog-encryption-key:", "x-ms-encryption-key:"};
+    const char *key = NULL;
+    for (size_t i = 0; key == NULL && i < HR_COUNT_OF(names); i++) {
+        key = hr_access_find_header(remote, names[i]);
+    }
+    return key;
 }
 
 void hr_access_add_headers(const hr_remote *remote, struct hr_text *lines)
@@ -140,10 +152,11 @@ int hr_remote_set(hr_remote *remote, const char *name, const char *value)
     if (value != NULL && !hr_is_header_text(value)) {
         return hr_fail_argument("the remote option %s has a control character", name);
     }
-    if (index == HR_ACCESS_ANONYMOUS && value != NULL && strcasecmp(value, "true") != 0) {
+    bool is_switch = index == HR_ACCESS_ANONYMOUS || index == HR_ACCESS_REQUESTER_PAYS;
+    if (is_switch && value != NULL && strcasecmp(value, "true") != 0) {
         return strcasecmp(value, "false") == 0
                    ? replace(&remote->options[index], NULL)
-                   : hr_fail_argument("the remote option anonymous must be true or false");
+                   : hr_fail_argument("the remote option %s must be true or false", name);
     }
     if (index == HR_ACCESS_ADDRESSING_STYLE && value != NULL &&
         !hr_has_word("auto path virtual", " ", value)) {

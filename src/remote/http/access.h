@@ -16,7 +16,8 @@ enum hr_access_option {
     HR_ACCESS_ENDPOINT,
     HR_ACCESS_CONFIGURED_ENDPOINT,
     HR_ACCESS_ADDRESSING_STYLE, /* "auto", "path" or "virtual" */
-    HR_ACCESS_TOKEN,            /* the hub's, and no other store's */
+    HR_ACCESS_REQUESTER_PAYS,
+    HR_ACCESS_TOKEN, /* the hub's, and no other store's */
     HR_ACCESS_CA_FILE,
     HR_ACCESS_CACHE_DIR,
     HR_ACCESS_OPTION_COUNT
@@ -35,6 +36,9 @@ static inline const char *hr_access_header(const hr_remote *remote, size_t index
 
 /* The rest of the caller's first header that starts with `prefix`, such as "range:", or NULL. */
 const char *hr_access_find_header(const hr_remote *remote, const char *prefix);
+
+/* The key in the caller's headers with which a server is to encrypt objects, or NULL. */
+const char *hr_access_customer_key(const hr_remote *remote);
 
 /* Adds the caller's headers, each with a newline. */
 void hr_access_add_headers(const hr_remote *remote, struct hr_text *lines);

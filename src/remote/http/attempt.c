@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "remote/http/exchange.h"
+#include "remote/http/secrets.h"
 #include "remote/http/trust.h"
 #include "remote/http/url.h"
 
@@ -94,8 +95,26 @@ static int add_signature(struct hr_exchange *exchange, struct hr_text *headers)
     if (rc != 0 || (keys.access_key_id[0] == '\0' && keys.session_token[0] == '\0')) {
         return rc;
     }
-    return object->store->sign(object, method_of(exchange), exchange->attempt.url.data, &keys,
-                               headers);
+    hr_secrets_add_keys(&exchange->attempt.secrets, &keys);
+    if (object->store->trade_keys != NULL) {
+        rc = object->store->trade_keys(object, exchange->settings, &exchange->session_claim, &keys);
+        hr_secrets_add_keys(&exchange->attempt.secrets, &keys);
+    }
+    /* The keys that were refused a session may have been replaced since. */
+    if (rc == -EACCES && !exchange->has_renewed_keys) {
+        exchange->has_renewed_keys = exchange->claim.wants_newer = true;
+        return HR_KEYS_PENDING;
+    }
+    return rc != 0 ? rc
+                   : object->store->sign(object, method_of(exchange), exchange->attempt.url.data,
+                                         &keys, headers);
+}
+
+static bool exposes_customer_key(const struct hr_exchange *exchange, const struct hr_text *headers)
+{
+    const char *key = hr_access_customer_key(exchange->object->access);
+    return key != NULL && headers->length > 0 && strstr(headers->data, key) != NULL &&
+           !hr_url_is_private(exchange->attempt.url.data);
 }
 
 /* Chooses the URL, and adds those headers that only the object's own server may see. */
@@ -122,6 +141,9 @@ static int address_request(struct hr_exchange *exchange, struct hr_text *headers
         object->store->add_headers(object, method_of(exchange), exchange->parameters, headers);
     } else if (is_own_server) {
         hr_access_add_headers(object->access, headers);
+    }
+    if (exposes_customer_key(exchange, headers)) {
+        return hr_fail_argument("a customer key is sent only over https, or to this machine");
     }
     if (exchange->headers != NULL) {
         hr_text_add(headers, exchange->headers);
@@ -242,6 +264,22 @@ int hr_attempt_begin(struct hr_exchange *exchange, long buffer_size)
     return rc;
 }
 
+void hr_attempt_explain(struct hr_exchange *exchange)
+{
+    const struct hr_object *object = exchange->object;
+    struct hr_attempt *attempt = &exchange->attempt;
+    hr_secrets_add_url(&attempt->secrets, object->url, NULL);
+    hr_secrets_add_url(&attempt->secrets, attempt->url.data, exchange->parameters);
+    for (const struct curl_slist *sent = attempt->headers; sent != NULL; sent = sent->next) {
+        hr_secrets_add_header(&attempt->secrets, sent->data);
+    }
+    /* Other requests may have carried those that this one did not. */
+    for (size_t i = 0; i < object->access->headers.count; i++) {
+        hr_secrets_add_header(&attempt->secrets, hr_access_header(object->access, i));
+    }
+    hr_reply_explain(&exchange->reply, &attempt->secrets);
+}
+
 void hr_attempt_end(struct hr_exchange *exchange)
 {
     struct hr_attempt *attempt = &exchange->attempt;
@@ -250,5 +288,9 @@ void hr_attempt_end(struct hr_exchange *exchange)
     }
     hr_curl.slist_free_all(attempt->headers);
     free(attempt->url.data);
+    if (attempt->secrets.data != NULL) {
+        explicit_bzero(attempt->secrets.data, attempt->secrets.length);
+    }
+    free(attempt->secrets.data);
     *attempt = (struct hr_attempt){0};
 }

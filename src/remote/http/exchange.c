@@ -177,7 +177,10 @@ static void follow_redirect(struct hr_exchange *exchange)
     exchange->redirect = fault == NULL ? strdup(target) : NULL;
     exchange->redirects++;
     if (exchange->redirect == NULL) {
-        (void)(fault != NULL ? hr_fail(HR_ERROR_SYSTEM, EPROTO, "%s", fault) : hr_fail_no_memory());
+        const struct hr_text *reason = &exchange->reply.explanation;
+        (void)(fault != NULL ? hr_fail(HR_ERROR_SYSTEM, EPROTO, "%s%s", fault,
+                                       reason->length > 0 ? reason->data : "")
+                             : hr_fail_no_memory());
         hr_exchange_fail(exchange);
     }
 }
@@ -186,9 +189,9 @@ static void settle_refusal(struct hr_exchange *exchange)
 {
     struct hr_reply *reply = &exchange->reply;
     const struct hr_remote_store *store = exchange->object->store;
-    if (store->relocate != NULL && !exchange->has_relocated &&
-        store->relocate(exchange->object, reply)) {
-        exchange->has_relocated = true;
+    hr_attempt_explain(exchange);
+    if (store->relocate != NULL && exchange->redirect == NULL &&
+        store->relocate(exchange->object, reply, &exchange->relocations)) {
         start_again(exchange, 0);
     } else if (hr_reply_is_redirect(reply)) {
         follow_redirect(exchange);
@@ -207,7 +210,7 @@ static void settle_refusal(struct hr_exchange *exchange)
     } else if (hr_reply_refuses_keys(reply) && exchange->object->keyring != NULL &&
                !exchange->has_renewed_keys) {
         exchange->has_renewed_keys = true;
-        exchange->claim.wants_newer = true;
+        exchange->claim.wants_newer = exchange->session_claim.wants_newer = true;
         start_again(exchange, 0);
     } else {
         hr_reply_fail(reply);

@@ -64,6 +64,7 @@ struct hr_exchange {
     /* Private to this folder, and to a store's `prepare` and `review`. */
     struct hr_list link;
     struct hr_key_claim claim;
+    struct hr_key_claim session_claim;
     char *redirect; /* the next attempt's URL, or NULL for the object's own address */
     unsigned redirects;
 
@@ -74,7 +75,7 @@ struct hr_exchange {
     unsigned short_ranges;
     bool has_renewed_keys;
 
-    bool has_relocated;
+    unsigned relocations; /* the marks of the store's hook */
     bool is_on_shortcut;
     bool avoids_shortcut;
     uint64_t limited_at; /* when a rate limit last refused it */
@@ -84,7 +85,8 @@ struct hr_exchange {
         CURL *handle;
         struct curl_slist *headers;
         struct hr_text url;
-        bool is_head; /* it asks only where the bytes are */
+        struct hr_text secrets; /* see secrets.h */
+        bool is_head;           /* it asks only where the bytes are */
         bool omits_range;
         bool decodes;     /* a Content-Encoding is undone */
         bool has_headers; /* the reply's headers have ended */
@@ -115,6 +117,9 @@ static inline bool hr_exchange_is_over(const struct hr_exchange *exchange)
 /* Makes libcurl's handle. Returns 0, HR_KEYS_PENDING or an error. */
 int hr_attempt_begin(struct hr_exchange *exchange, long buffer_size);
 void hr_attempt_end(struct hr_exchange *exchange);
+
+/* Gives a refusal its explanation, without anything secret that the server may have echoed. */
+void hr_attempt_explain(struct hr_exchange *exchange);
 
 /* libcurl's callbacks for a reply. */
 size_t hr_attempt_take_header(char *line, size_t size, size_t count, void *argument);

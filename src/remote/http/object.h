@@ -9,6 +9,7 @@
 #include "remote/http/access.h"
 #include "remote/http/digest.h"
 #include "remote/http/folder_query.h"
+#include "remote/http/keyring.h"
 #include "remote/http/reply.h"
 
 struct hr_exchange;
@@ -55,11 +56,17 @@ struct hr_remote_store {
     /* Adds the unsigned headers for the object's own server, in place of all the caller's. */
     void (*add_headers)(const struct hr_object *object, const char *method, const char *parameters,
                         struct hr_text *headers);
+    /* May replace the keyring's keys with a session's. Its results are those of hr_keyring_get. */
+    int (*trade_keys)(const struct hr_object *object, const struct hr_settings *settings,
+                      struct hr_key_claim *claim, hr_credentials *keys);
     /* Adds the headers that sign a request. An object with a keyring needs it. */
     int (*sign)(const struct hr_object *object, const char *method, const char *url,
                 const hr_credentials *keys, struct hr_text *headers);
-    /* True if a refusal has named a better address, which `address` gives from now on. */
-    bool (*relocate)(struct hr_object *object, struct hr_reply *refusal);
+    /*
+     * True if a refusal has shown a better way to address or sign, which holds from now on. `tried`
+     * is 0 for each new exchange, and has the hook's own marks, so that it tries each way once.
+     */
+    bool (*relocate)(struct hr_object *object, const struct hr_reply *refusal, unsigned *tried);
     /*
      * Shapes an attempt whose URL is chosen. To put it off, it returns HR_KEYS_PENDING, and sets
      * the exchange's `resume_at` and `heard_at`.

@@ -243,7 +243,7 @@ size_t hr_attempt_take_header(char *line, size_t size, size_t count, void *argum
     }
     if (!attempt->has_headers) {
         hr_reply_take_line(&exchange->reply, line, size * count);
-        if (exchange->object->store->review != NULL) {
+        if (exchange->object->store->review != NULL || exchange->reply.status >= 300) {
             hr_text_append(&exchange->reply.headers, line, size * count);
         }
         if (count <= 2 && line[count - 1] == '\n' && exchange->reply.status >= 200) {

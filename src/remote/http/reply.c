@@ -1,7 +1,6 @@
 #include "remote/http/reply.h"
 
 #include <inttypes.h>
-#include <json-c/json.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,18 +8,17 @@
 
 #include "base/arith.h"
 #include "base/clock.h"
-#include "base/error.h"
 #include "base/hash.h"
 #include "remote/http/curl.h"
 
 #define MAX_RETRY_AFTER 60
-#define CODE_MAX 64
 
 void hr_reply_clear(struct hr_reply *reply)
 {
     free(reply->text.data);
     free(reply->target);
     free(reply->headers.data);
+    free(reply->explanation.data);
     *reply = (struct hr_reply){
         .length = HR_UNKNOWN, .first = HR_UNKNOWN, .end = HR_UNKNOWN, .total = HR_UNKNOWN};
 }
@@ -98,8 +96,6 @@ static void take_header(struct hr_reply *reply, const char *line, const char *co
         memcpy(reply->etag, value, strlen(value) + 1);
     } else if (is_named(line, colon, "last-modified")) {
         memcpy(reply->modified, value, strlen(value) + 1);
-    } else if (is_named(line, colon, "x-amz-bucket-region")) {
-        memcpy(reply->region, value, strlen(value) + 1);
     }
 }
 
@@ -131,7 +127,7 @@ void hr_reply_take_line(struct hr_reply *reply, const char *line, size_t length)
 bool hr_reply_element(const struct hr_reply *reply, const char *name, const char **start,
                       size_t *length)
 {
-    char tag[CODE_MAX];
+    char tag[64];
     snprintf(tag, sizeof tag, "<%s>", name);
     const char *found = reply->text.data != NULL ? strstr(reply->text.data, tag) : NULL;
     if (found != NULL) {
@@ -139,31 +135,6 @@ bool hr_reply_element(const struct hr_reply *reply, const char *name, const char
         *length = strcspn(*start, "<");
     }
     return found != NULL;
-}
-
-/* S3's error code or Hadoop's exception. The rest of a body may echo a secret. */
-static void find_code(const struct hr_reply *reply, char code[CODE_MAX])
-{
-    const char *start = "";
-    size_t length = 0;
-    json_object *root = NULL;
-    if (!hr_reply_element(reply, "Code", &start, &length) && reply->text.data != NULL) {
-        root = json_tokener_parse(reply->text.data);
-        json_object *name =
-            json_object_object_get(json_object_object_get(root, "RemoteException"), "exception");
-        length = (size_t)json_object_get_string_len(name);
-        start = length > 0 ? json_object_get_string(name) : "";
-    }
-    bool is_word = strspn(start, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ") == length;
-    snprintf(code, CODE_MAX, "%.*s", is_word ? (int)length : 0, start);
-    json_object_put(root);
-}
-
-static bool has_code(const struct hr_reply *reply, const char *wanted)
-{
-    char code[CODE_MAX];
-    find_code(reply, code);
-    return strcmp(code, wanted) == 0;
 }
 
 bool hr_reply_header(const struct hr_reply *reply, const char *name, char *value, size_t capacity)
@@ -194,58 +165,4 @@ bool hr_reply_is_redirect(const struct hr_reply *reply)
 bool hr_reply_is_throttle(const struct hr_reply *reply)
 {
     return reply->status == 429 || reply->status == 503;
-}
-
-bool hr_reply_is_transient(const struct hr_reply *reply)
-{
-    return hr_reply_is_throttle(reply) || reply->status == 408 || reply->status == 500 ||
-           reply->status == 502 || reply->status == 504 || has_code(reply, "RequestTimeout") ||
-           has_code(reply, "InternalError") || has_code(reply, "SlowDown") ||
-           has_code(reply, "RetriableException") || has_code(reply, "BadDigest");
-}
-
-bool hr_reply_refuses_keys(const struct hr_reply *reply)
-{
-    return reply->status == 401 || reply->status == 403 || has_code(reply, "ExpiredToken") ||
-           has_code(reply, "InvalidToken") || has_code(reply, "TokenRefreshRequired");
-}
-
-static const char *phrase_of(unsigned status)
-{
-    static const struct {
-        unsigned status;
-        const char *phrase;
-    } phrases[] = {
-        {400, " Bad Request"},
-        {401, " Unauthorized"},
-        {403, " Forbidden"},
-        {404, " Not Found"},
-        {410, " Gone"},
-        {429, " Too Many Requests"},
-        {500, " Internal Server Error"},
-        {502, " Bad Gateway"},
-        {503, " Service Unavailable"},
-        {504, " Gateway Timeout"},
-    };
-    for (size_t i = 0; i < HR_COUNT_OF(phrases); i++) {
-        if (phrases[i].status == status) {
-            return phrases[i].phrase;
-        }
-    }
-    return "";
-}
-
-int hr_reply_fail(const struct hr_reply *reply)
-{
-    char code[CODE_MAX];
-    find_code(reply, code);
-    int errnum = reply->status < 400 && *code == '\0' ? EPROTO : EIO;
-    errnum = reply->status == 404 || reply->status == 410 ? ENOENT : errnum;
-    errnum = hr_reply_refuses_keys(reply) ? EACCES : errnum;
-    const char *meaning =
-        strcmp(code, "BadDigest") == 0
-            ? ", so the bytes were damaged on the way, or changed during the write"
-            : "";
-    return hr_fail(HR_ERROR_SYSTEM, errnum, "the server answered %u%s%s%s%s", reply->status,
-                   phrase_of(reply->status), *code != '\0' ? ": " : "", code, meaning);
 }

@@ -17,10 +17,10 @@ struct hr_reply {
     uint64_t retry_after; /* in nanoseconds */
     char etag[HR_VALIDATOR_MAX];
     char modified[HR_VALIDATOR_MAX];
-    char region[HR_VALIDATOR_MAX];
-    char *target;           /* of a reply to HR_WANT_START: where redirects led, or NULL */
-    struct hr_text headers; /* as they came, for a store that reviews its replies */
-    struct hr_text text;    /* the start of a body that is not streamed */
+    char *target;               /* of a reply to HR_WANT_START: where redirects led, or NULL */
+    struct hr_text headers;     /* as they came, unless it is a success that no store reviews */
+    struct hr_text text;        /* the start of a body that is not streamed */
+    struct hr_text explanation; /* from hr_reply_explain */
 };
 
 /* Empties the reply, and frees what it holds. It must be zeroed before the first call. */
@@ -41,7 +41,13 @@ bool hr_reply_is_throttle(const struct hr_reply *reply);
 bool hr_reply_is_transient(const struct hr_reply *reply);
 bool hr_reply_refuses_keys(const struct hr_reply *reply);
 
-/* Sets and returns the error that the reply's status stands for. */
+/* Whether the server's code for its refusal is one of `codes`, which spaces separate. */
+bool hr_reply_has_code(const struct hr_reply *reply, const char *codes);
+
+/* Notes the server's code, message and request id, less the secrets of a list from secrets.h. */
+void hr_reply_explain(struct hr_reply *reply, const struct hr_text *secrets);
+
+/* Sets and returns the error that the reply stands for, with its explanation if it has one. */
 int hr_reply_fail(const struct hr_reply *reply);
 
 #endif

@@ -1,6 +1,8 @@
 #include "remote/http/url.h"
 
+#include <arpa/inet.h>
 #include <ctype.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -79,6 +81,19 @@ bool hr_url_same_origin(const char *one, const char *other)
 }
 
 /* The child keeps the query, which may hold a token for the whole folder. */
+bool hr_url_is_private(const char *text)
+{
+    struct hr_location url = hr_locate(text);
+    char host[256];
+    size_t length = strcspn(url.host, *url.host == '[' ? "]" : ":/?#");
+    snprintf(host, sizeof host, "%.*s", length < sizeof host ? (int)length : 0, url.host);
+    struct in_addr address;
+    return url.scheme == HR_SCHEME_HTTPS || strcmp(host, "localhost") == 0 ||
+           hr_ends_with(host, ".localhost") || strcmp(host, "[::1") == 0 ||
+           (inet_pton(AF_INET, host, &address) == 1 &&
+            ntohl(address.s_addr) >> 24 == IN_LOOPBACKNET);
+}
+
 void hr_url_add_child(struct hr_text *child, const char *url, size_t length, const char *name)
 {
     struct hr_location location = hr_locate(url);

@@ -32,6 +32,9 @@ void hr_url_add_query(struct hr_text *url, const char *parameters);
 /* Whether the scheme, the host and the port are the same. */
 bool hr_url_same_origin(const char *one, const char *other);
 
+/* Whether a request to it is encrypted, or stays on this machine. */
+bool hr_url_is_private(const char *url);
+
 /* Adds the URL of the file `name` in the folder that is the first `length` bytes of `url`. */
 void hr_url_add_child(struct hr_text *child, const char *url, size_t length, const char *name);
 

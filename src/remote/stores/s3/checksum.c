@@ -4,6 +4,7 @@
 #include <strings.h>
 
 #include "base/arith.h"
+#include "base/base64.h"
 #include "base/location.h"
 #include "remote/stores/s3/s3.h"
 
@@ -62,14 +63,8 @@ enum hr_crc32_support hr_crc32_support_of(const struct hr_object *object)
 
 static struct hr_checksum encode(const unsigned char *bytes, size_t count)
 {
-    static const char digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
     struct hr_checksum checksum = {{0}};
-    memset(checksum.text, '=', 4 * hr_divide_up(count, 3));
-    for (size_t bit = 0; bit < 8 * count; bit += 6) {
-        size_t at = bit / 8;
-        unsigned pair = ((unsigned)bytes[at] << 8) | (at + 1 < count ? bytes[at + 1] : 0U);
-        checksum.text[bit / 6] = digits[(pair >> (10 - (bit % 8))) & 63];
-    }
+    hr_base64_encode(bytes, count, checksum.text);
     return checksum;
 }
 

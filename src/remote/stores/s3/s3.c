@@ -3,55 +3,29 @@
 
 #include <string.h>
 
-#include "base/thread.h"
 #include "remote/http/url.h"
-#include "remote/stores/s3/aws.h"
+#include "remote/stores/s3/address.h"
 #include "remote/stores/s3/chain.h"
+#include "remote/stores/s3/express.h"
+#include "remote/stores/s3/headers.h"
 #include "remote/stores/s3/listing.h"
 #include "remote/stores/s3/signature.h"
 #include "remote/stores/stores.h"
 
-#define HOST_CHARACTERS "abcdefghijklmnopqrstuvwxyz0123456789-"
-#define REGION_CHARACTERS HOST_CHARACTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZ_"
-#define BUCKET_CHARACTERS REGION_CHARACTERS "."
+#define BUCKET_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_."
 
-struct s3_state {
-    struct hr_aws_variant variant; /* counts only without an endpoint */
-    char region[64];               /* a reply on any thread may change it */
-};
-
-/* For every object's region. */
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-HR_HOLD_ACROSS_FORK(lock)
-
-static struct s3_state copy_state(const struct hr_object *object)
+static bool has_suffix(const struct hr_location *bucket, const char *suffix)
 {
-    pthread_mutex_lock(&lock);
-    struct s3_state state = *(const struct s3_state *)object->state;
-    pthread_mutex_unlock(&lock);
-    return state;
-}
-
-/* The region becomes part of a host name, so a name that could end that is refused. */
-static bool set_region(struct s3_state *state, const char *region)
-{
-    size_t length = strspn(region, REGION_CHARACTERS);
-    if (length == 0 || length >= sizeof state->region || region[length] != '\0') {
-        return false;
-    }
-    pthread_mutex_lock(&lock);
-    state->variant.is_region_assumed &= state->region[0] == '\0';
-    memcpy(state->region, region, length + 1);
-    pthread_mutex_unlock(&lock);
-    return true;
+    return (size_t)(bucket->path - bucket->host) > strlen(suffix) &&
+           hr_starts_with(bucket->path - strlen(suffix), suffix);
 }
 
 bool hr_s3_is_express(const struct hr_object *object)
 {
     struct hr_location url = hr_locate(object->url);
-    size_t length = strlen("--x-s3");
-    return url.scheme == HR_SCHEME_S3 && (size_t)(url.path - url.host) > length &&
-           hr_starts_with(url.path - length, "--x-s3");
+    /* The second is an access point's. */
+    return url.scheme == HR_SCHEME_S3 &&
+           (has_suffix(&url, "--x-s3") || has_suffix(&url, "--xa-s3"));
 }
 
 static int check_url(const char *text, bool is_folder)
@@ -88,75 +62,49 @@ static int set_cache_name(struct hr_object *object, const char *endpoint)
 static int open_object(struct hr_object *object)
 {
     hr_remote *access = object->access;
-    struct s3_state *state = object->state = calloc(1, sizeof *state);
-    if (state == NULL) {
-        return hr_fail_no_memory();
-    }
+    struct hr_aws_variant variant = {0};
     int rc = check_url(object->url, object->is_folder);
-    rc = rc < 0 ? rc : hr_aws_complete(access, &state->variant);
+    rc = rc < 0 ? rc : hr_aws_complete(access, &variant);
     const char *endpoint = access->options[HR_ACCESS_ENDPOINT];
     rc = rc == 0 && endpoint != NULL ? check_endpoint(endpoint) : rc;
-    if (rc == 0 && !set_region(state, access->options[HR_ACCESS_REGION])) {
-        rc = hr_fail_argument("'%.64s' is not a region's name", access->options[HR_ACCESS_REGION]);
-    }
+    rc = rc < 0 ? rc : hr_s3_place_object(object, variant);
+    rc = rc < 0 ? rc : hr_s3_complete_headers(access);
     rc = rc < 0 ? rc : set_cache_name(object, endpoint);
     if (rc < 0 || access->options[HR_ACCESS_ANONYMOUS] != NULL) {
         return rc;
     }
-    return hr_aws_keyring(
-        access, state->variant.is_region_assumed ? NULL : access->options[HR_ACCESS_REGION],
-        &object->keyring);
+    return hr_aws_keyring(access,
+                          variant.is_region_assumed ? NULL : access->options[HR_ACCESS_REGION],
+                          &object->keyring);
 }
 
-/* AWS's certificates cover no bucket with a dot in its name, so that goes in the path. */
-static void address(const struct hr_object *object, const char *parameters, struct hr_text *url)
+static int trade_keys(const struct hr_object *object, const struct hr_settings *settings,
+                      struct hr_key_claim *claim, hr_credentials *keys)
 {
-    struct hr_location given = hr_locate(object->url);
-    const char *endpoint = object->access->options[HR_ACCESS_ENDPOINT];
-    size_t bucket_length = (size_t)(given.path - given.host);
-    bool is_in_host = endpoint == NULL && strspn(given.host, HOST_CHARACTERS) == bucket_length;
-    if (endpoint != NULL) {
-        hr_text_append(url, endpoint, strlen(endpoint) - hr_ends_with(endpoint, "/"));
-    } else {
-        struct s3_state state = copy_state(object);
-        hr_text_add(url, "https://");
-        hr_text_append(url, given.host, is_in_host ? bucket_length : 0);
-        hr_text_add(url, is_in_host ? "." : "");
-        hr_aws_add_host(url, state.region, state.variant);
+    if (hr_s3_suggest_region(object, keys->region)) {
+        return HR_KEYS_PENDING; /* the request is addressed again */
     }
-    /* A listing goes to the bucket, and names its folder in the parameters. */
-    hr_url_append(url, is_in_host ? given.path : given.host - 1,
-                  object->is_folder ? given.path + 1 : given.path_end, HR_ESCAPE_PATH);
-    hr_url_add_query(url, parameters);
+    return hr_s3_is_express(object) && keys->access_key_id[0] != '\0'
+               ? hr_express_trade_keys(object, settings, claim, keys)
+               : 0;
 }
 
-static int sign(const struct hr_object *object, const char *method, const char *url,
-                const hr_credentials *keys, struct hr_text *headers)
+int hr_s3_sign(const struct hr_object *object, const char *method, const char *url,
+               const hr_credentials *keys, struct hr_text *headers)
 {
     if (keys->access_key_id[0] == '\0') {
         return 0;
     }
-    struct s3_state state = copy_state(object);
-    if (state.variant.is_region_assumed && set_region(object->state, keys->region)) {
-        return HR_KEYS_PENDING; /* the request is addressed again */
-    }
-    struct hr_signing request = {
-        .method = method, .url = url, .region = state.region, .keys = keys, .now = time(NULL)};
+    struct hr_s3_place place = hr_s3_place_of(object);
+    bool is_express = hr_s3_is_express(object);
+    struct hr_signing request = {.method = method,
+                                 .url = url,
+                                 .region = place.region,
+                                 .keys = keys,
+                                 .now = time(NULL) + place.clock_offset,
+                                 .is_express = is_express,
+                                 .is_in_session = is_express && object->store->trade_keys != NULL};
     return hr_sign(&request, headers);
-}
-
-/* AWS names the bucket's region in a header, or in the error for a signature of the wrong one. */
-static bool relocate(struct hr_object *object, struct hr_reply *refusal)
-{
-    const char *start;
-    size_t length;
-    if (refusal->status != 400 && !hr_reply_is_redirect(refusal)) {
-        return false;
-    }
-    if (refusal->region[0] == '\0' && hr_reply_element(refusal, "Region", &start, &length)) {
-        memcpy(refusal->region, start, hr_min(length, sizeof refusal->region - 1));
-    }
-    return set_region(object->state, refusal->region);
 }
 
 static bool has_chosen_keys(const hr_remote *access)
@@ -172,7 +120,7 @@ static int probe(struct hr_object *object, const struct hr_settings *settings,
 {
     int rc = hr_http_store.probe(object, settings, cancel);
     if (rc != -EACCES || object->keyring == NULL || has_chosen_keys(object->access) ||
-        hr_keyring_is_at_fault()) {
+        hr_keyring_is_at_fault() || hr_s3_is_express(object)) {
         return rc;
     }
     struct hr_saved_error refusal;
@@ -184,8 +132,10 @@ static int probe(struct hr_object *object, const struct hr_settings *settings,
 }
 
 const struct hr_remote_store hr_s3_store = {.open = open_object,
-                                            .address = address,
-                                            .sign = sign,
-                                            .relocate = relocate,
+                                            .address = hr_s3_address,
+                                            .add_headers = hr_s3_add_headers,
+                                            .trade_keys = trade_keys,
+                                            .sign = hr_s3_sign,
+                                            .relocate = hr_s3_relocate,
                                             .probe = probe,
                                             .list_page = hr_s3_list_page};

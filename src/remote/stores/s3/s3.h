@@ -10,4 +10,8 @@
  */
 bool hr_s3_is_express(const struct hr_object *object);
 
+/* The store's hook. */
+int hr_s3_sign(const struct hr_object *object, const char *method, const char *url,
+               const hr_credentials *keys, struct hr_text *headers);
+
 #endif

@@ -11,7 +11,7 @@
 
 #define ALGORITHM "AWS4-HMAC-SHA256"
 
-/* A body's Content-MD5 is signed in its place. */
+/* A body's checksum is signed in its place. */
 #define PAYLOAD "UNSIGNED-PAYLOAD"
 
 /* Runs of spaces count as one, and those at the end as none. */
@@ -38,7 +38,7 @@ static int compare_names(const void *a, const void *b)
 /* S3 wants these signed, and proxies may change the others. */
 static bool is_signed(const char *line)
 {
-    static const char *const starts[] = {"host:", "content-md5:", "x-amz-"};
+    static const char *const starts[] = {"host:", "content-md5:", "content-type:", "x-amz-"};
     for (size_t i = 0; i < HR_COUNT_OF(starts); i++) {
         if (hr_starts_with(line, starts[i])) {
             return true;
@@ -90,13 +90,18 @@ static int digest_request(const struct hr_signing *request, const char *headers,
     return rc;
 }
 
+static const char *service_of(const struct hr_signing *request)
+{
+    return request->is_express ? "s3express" : "s3";
+}
+
 /* Each step's result is the key of the next. */
 static int sign_text(const struct hr_signing *request, const char *day, const char *text,
                      struct hr_digest *digest)
 {
     char secret[sizeof request->keys->secret_access_key + 4];
     snprintf(secret, sizeof secret, "AWS4%s", request->keys->secret_access_key);
-    const char *const steps[] = {request->region, "s3", "aws4_request", text};
+    const char *const steps[] = {request->region, service_of(request), "aws4_request", text};
     int rc = hr_hmac(secret, strlen(secret), day, digest);
     for (size_t i = 0; rc == 0 && i < HR_COUNT_OF(steps); i++) {
         rc = hr_hmac(digest->bytes, sizeof digest->bytes, steps[i], digest);
@@ -111,7 +116,8 @@ static int add_authorization(const struct hr_signing *request, const char *momen
     char scope[128];
     char to_sign[512];
     snprintf(day, sizeof day, "%.8s", moment);
-    snprintf(scope, sizeof scope, "%s/%.64s/s3/aws4_request", day, request->region);
+    snprintf(scope, sizeof scope, "%s/%.64s/%s/aws4_request", day, request->region,
+             service_of(request));
     snprintf(to_sign, sizeof to_sign, ALGORITHM "\n%s\n%s\n%s", moment, scope, digest);
     struct hr_digest signed_text;
     int rc = sign_text(request, day, to_sign, &signed_text);
@@ -134,7 +140,8 @@ int hr_sign(const struct hr_signing *request, struct hr_text *headers)
     hr_text_format(headers, "host:%.*s\n", (int)(url.path - url.host), url.host);
     hr_text_format(headers, "x-amz-content-sha256:" PAYLOAD "\nx-amz-date:%s\n", moment);
     if (*token != '\0') {
-        hr_text_format(headers, "x-amz-security-token:%s\n", token);
+        hr_text_format(headers, "x-amz-%s-token:%s\n",
+                       request->is_in_session ? "s3session" : "security", token);
     }
     struct hr_text names = {0};
     struct hr_hex_digest digest;

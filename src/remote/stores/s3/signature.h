@@ -16,6 +16,8 @@ struct hr_signing {
     const char *region;
     const hr_credentials *keys;
     time_t now;
+    bool is_express;
+    bool is_in_session; /* the keys are from S3 Express's CreateSession */
 };
 
 /* Adds to the request's headers those that sign it. Each is "name:value" and a newline. */
