@@ -140,6 +140,7 @@ int hr_pipeline_start_read(struct hr_pipeline *pipeline, struct batch *batch)
     struct hr_compute_device *device = &pipeline->device;
     struct hr_extents *extents = &batch->extents;
     hr_window_locate(extents, (char *)batch->window.address, batch->window_size, device->context);
+    extents->spares_gaps = true;
     hr_follow_stretch(&pipeline->stretch, extents);
     extents->path = pipeline->job.path != NULL ? pipeline->job.path : extents->path;
     if (pipeline->job.size <= batch->size || hr_pool_start() < 0) {

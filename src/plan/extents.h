@@ -37,6 +37,7 @@ struct hr_extents {
     bool has_tensors;     /* though scattered, it is likely to have long stretches */
     bool is_model;        /* its load may wait for the GPU's other work, where that is faster */
     bool is_decoded;      /* kernels follow its read anyway, so they may also do its copies */
+    bool spares_gaps;     /* a server should send little else, though that takes more requests */
     uint64_t working_set; /* the size of all the files that are read with these, or 0 */
     /* For one of several lists that run at once, and are planned as the one read that they are. */
     uint64_t whole_size; /* the bytes of them all, or 0 */

@@ -9,9 +9,6 @@
 #include "plan/extents.h"
 #include "storage/operation.h"
 
-/* A connection reads a gap of this size in about a millisecond, less than a request takes. */
-#define HR_MERGED_GAP (128 * HR_KIB)
-
 /* Below this, pinning and unpinning cost more CPU time than a copy. */
 #define HR_MIN_WINDOW_RUN (8 * HR_MIB)
 
@@ -62,7 +59,8 @@ struct hr_chunk {
     hr_route route; /* what the report should say; cuFile's is unverified until it has run */
     bool staged;
     bool seems_cached;
-    bool is_in_long_read; /* buffered, and little is wasted if the kernel reads far ahead of it */
+    bool follows_long_gap; /* from mirrors, and no request should read on to it from the last */
+    bool is_in_long_read;  /* buffered, and little is wasted if the kernel reads far ahead of it */
 };
 
 struct hr_plan {

@@ -39,6 +39,22 @@ def test_many_small_files_on_a_server_are_read_at_once(kind, tmp_path, server):
     assert crowd.peak == 40
 
 
+@each_format
+def test_some_columns_of_a_remote_file_move_little_more_than_their_bytes(kind, tmp_path, server):
+    table, names = noise(80_000, 8), ["c0", "c2", "c4", "c6"]
+    content = server.objects["/a"] = kind.write(tmp_path / "a", table, 10_000).read_bytes()
+    assert kind.read(f"{server.url}/a", columns=names).equals(table.select(names))
+    assert sum(request.range[1] - request.range[0] for request in server.log) < 0.55 * len(content)
+
+
+def test_columns_with_a_narrow_one_between_them_share_a_request(tmp_path, server):
+    table = noise(20_000, 2).add_column(1, "narrow", pa.array(np.arange(20_000) % 7))
+    pq.write_table(table, tmp_path / "a", compression="none")
+    server.objects["/a"] = (tmp_path / "a").read_bytes()
+    assert PARQUET.read(f"{server.url}/a", columns=["c0", "c1"]).equals(table.drop("narrow"))
+    assert len(server.log) == 3  # after the open and the footer
+
+
 def test_a_remote_orc_files_stripes_take_one_round(tmp_path, server):
     table = noise(400_000)
     path = tmp_path / "a.orc"

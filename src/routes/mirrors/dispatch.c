@@ -105,19 +105,16 @@ static void take_run(struct hr_dispatch *dispatch, struct hr_claim *claim, uint6
     bool is_request = mirror->kind == HR_MIRROR_REMOTE && !mirror->object->ignores_ranges;
     uint8_t wanted = dispatch->states[claim->first];
     uint64_t start = chunk_at(dispatch, claim->first)->offset;
-    uint64_t end = start;
     for (; claim->end < dispatch->transfer->plan.chunk_count; claim->end++) {
         const struct hr_chunk *chunk = chunk_at(dispatch, claim->end);
         uint64_t so_far = is_request ? chunk->offset - start : claim->owed;
         if (claim->end > claim->first &&
             (chunk->source != chunk[-1].source || dispatch->states[claim->end] != wanted ||
-             so_far + chunk->length > size ||
-             (is_request && chunk->offset - end > HR_MERGED_GAP))) {
+             so_far + chunk->length > size || (is_request && chunk->follows_long_gap))) {
             break;
         }
         dispatch->states[claim->end] = TAKEN;
         claim->owed += chunk->length;
-        end = chunk->offset + chunk->length;
     }
 }
 
