@@ -179,7 +179,8 @@ $(VENV)/has-tools: requirements-dev.txt $(VENV)/has-nvidia
 # Headrace in .venv is either this system's build of the checkout, or the portable wheel.
 $(VENV)/has-checkout: $(SOURCES) | $(VENV)/has-pip needs-build
 	rm -f $@ $(VENV)/has-wheel
-	$(BIN)/pip install --quiet --force-reinstall '$(PACKAGE)'
+	$(BIN)/pip uninstall --quiet --quiet --yes headrace
+	$(BIN)/pip install --quiet '$(PACKAGE)'
 ifeq ($(PACKAGE),.)
 	touch $@
 else
@@ -192,7 +193,8 @@ endif
 $(VENV)/has-wheel: $(SOURCES) build/toolchain/.installed
 	$(MAKE) wheel
 	rm -f $(VENV)/has-checkout
-	$(BIN)/pip install --quiet --force-reinstall dist/*_$(MACHINE).whl
+	$(BIN)/pip uninstall --quiet --quiet --yes headrace
+	$(BIN)/pip install --quiet dist/*_$(MACHINE).whl
 	touch $@
 
 build/%/build.ninja: | $(VENV)/has-nvidia needs-test

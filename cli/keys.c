@@ -180,11 +180,14 @@ bool provide_keys(void *user_data, const hr_key_request *request, hr_credentials
     snprintf(question, sizeof question, "%s %s", request->service,
              request->name != NULL ? request->name : "");
     pthread_mutex_lock(&lock);
-    bool has_succeeded = strcmp(question, last_miss) == 0 || ask_python(request, keys);
+    bool has_missed = strcmp(question, last_miss) == 0;
+    pthread_mutex_unlock(&lock);
+    bool has_succeeded = has_missed || ask_python(request, keys);
     if (has_succeeded && keys->access_key_id[0] == '\0' && keys->session_token[0] == '\0' &&
         keys->failure[0] == '\0') {
+        pthread_mutex_lock(&lock);
         memcpy(last_miss, question, sizeof question);
+        pthread_mutex_unlock(&lock);
     }
-    pthread_mutex_unlock(&lock);
     return has_succeeded;
 }

@@ -102,7 +102,7 @@ endif()
 add_custom_target(c_tests)
 foreach(name archive_saves cache columnar contexts csv cufile_buffers cufile_evidence cufile_probe
         cufile_route cufile_shards decoding driver_failures files file_lists front_batches front_calls
-        front_streams headers in_memory io_failures loads observing ordering pins plan process
+        front_streams headers in_memory io_failures keys loads observing ordering pins plan process
         packed packed_blocks ranges remote replicas requests resources round_trip routes s3 save_names saves settings
         soak staging stalls stream_order stress tensors zip_read)
   add_executable(test_${name} c/test_${name}.c)
@@ -129,7 +129,7 @@ foreach(name archive_saves cache columnar contexts csv cufile_buffers cufile_evi
     set_tests_properties(${name} PROPERTIES ENVIRONMENT HEADRACE_SYSTEM_ROOT=/nonexistent)
   endif()
 endforeach()
-foreach(name archive_saves remote replicas s3)
+foreach(name archive_saves keys remote replicas s3)
   target_link_libraries(test_${name} PRIVATE test_remote_support)
 endforeach()
 add_test(NAME remote_old_curl COMMAND test_remote)

@@ -186,7 +186,8 @@ def test_an_extra_brings_each_package_that_a_module_imports(target):
             elif isinstance(node, ast.ImportFrom) and node.level == 0:
                 imported.add(node.module.partition(".")[0])
     (installed,) = importlib.metadata.distributions(path=[str(target)])
-    assert [each for each in installed.requires if "extra ==" not in each] == ["tqdm>=4.60"]
+    required = [each for each in installed.requires if "extra ==" not in each]
+    assert required == ["botocore>=1.34", "tqdm>=4.60"]
     offered = {re.match(r"[\w-]+", requirement)[0] for requirement in installed.requires}
     for_run = {source.stem for source in target.glob("headrace/_run/*.py")}
     # Zarr brings numcodecs.

@@ -15,8 +15,9 @@ try:
     from botocore.utils import JSONFileCache
 
     from headrace._keys import instance
-except ImportError as error:
-    raise CannotLookError(f"{error}; install botocore") from error
+except Exception as error:
+    # One that is broken, as by another version of pyOpenSSL, must not shut off public buckets.
+    raise CannotLookError(f"install botocore, whose import fails: {error}") from error
 
 running.silence("botocore")
 
