@@ -204,7 +204,10 @@ HR_API int hr_submit_read_tensors(hr_checkpoint *checkpoint, const hr_tensor_rea
 #define HR_NO_SYNC 0x1U
 /* For a save: create the missing folders of a single file's path, as for shards. */
 #define HR_MAKE_FOLDERS 0x2U
-/* For a save of one local file: fail with -EEXIST if it exists. Of several such saves, one wins. */
+/*
+ * For a save of one file: fail with -EEXIST if it exists. Of several such saves, one wins. In a
+ * bucket that rests on the server, which must heed If-None-Match.
+ */
 #define HR_NO_REPLACE 0x4U
 /* For a submit: return at once, and read the tensors in place. They must not change until it ends.
  */
@@ -223,6 +226,8 @@ HR_API int hr_submit_read_tensors(hr_checkpoint *checkpoint, const hr_tensor_rea
  * only by Headrace. It reads the tensors twice, and gives -ESTALE if they differ the second time.
  */
 #define HR_COMPRESS 0x80U
+/* For a save of one file to a bucket: take no lease, since the caller has one; see lease.h. */
+#define HR_UNDER_LEASE 0x100U
 
 /*
  * What a save writes. The caller owns it and its arrays, and starts it with HR_CONTENTS_INIT.

@@ -266,11 +266,14 @@ static int may_commit(void *job)
 
 static int commit(struct hr_save_job *job, const struct hr_output *output)
 {
-    struct hr_upload upload = {.object = bucket_of(job->store)->object,
-                               .may_commit = may_commit,
-                               .argument = job,
-                               .commits = true};
-    int rc = upload_output(job, output, &upload);
+    /* An object of its own, since the condition is not for the store's other requests. */
+    struct hr_upload upload = {.may_commit = may_commit, .argument = job, .commits = true};
+    int rc = object_named(bucket_of(job->store), job->target.name, &upload.object);
+    if (rc == 0 && !job->target.replaces) {
+        rc = hr_remote_set_header(upload.object->access, "If-None-Match", "*");
+    }
+    rc = rc != 0 ? rc : upload_output(job, output, &upload);
+    hr_object_free(upload.object);
     job->may_be_committed = upload.may_be_done;
     return rc == -EALREADY ? HR_OVERTAKEN : rc;
 }

@@ -228,7 +228,7 @@ static int tidy(struct hr_save_job *job, struct hr_commit *commit)
 static int write_and_commit(struct hr_save_job *job, struct hr_commit *commit)
 {
     bool is_sharded = job->target.is_sharded;
-    bool wants_lease = is_sharded || is_large_upload(job);
+    bool wants_lease = is_sharded || (is_large_upload(job) && !job->target.is_under_lease);
     int rc = find_earlier_saves(job, commit, wants_lease);
     rc = rc < 0 ? rc : take_lease(job, commit, wants_lease);
     rc = rc == 0 && is_sharded ? write_shards(job, commit) : rc;

@@ -56,16 +56,8 @@ static void free_save(void *argument)
 static int open_store(struct hr_call *call, struct hr_save_job *job, uint64_t flags)
 {
     hr_store_close(job->store);
-    job->store = NULL;
-    const struct hr_target *target = &job->target;
-    flags |= target->is_sharded ? HR_MAKE_FOLDERS : 0;
-    int rc = hr_is_url(target->folder_path) ? hr_bucket_open(target, call, &job->store)
-                                            : hr_disk_open(target->folder_path, flags, &job->store);
-    if (job->store == NULL) {
-        return hr_fail_no_memory();
-    }
-    job->store->call = call;
-    return rc;
+    flags |= job->target.is_sharded ? HR_MAKE_FOLDERS : 0;
+    return hr_store_open(&job->target, flags, call, &job->store);
 }
 
 static void join_queue(struct hr_save_job *job)

@@ -6,6 +6,20 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "headrace/remote.h"
+
+int hr_store_open(const struct hr_target *target, uint64_t flags, struct hr_call *call,
+                  struct hr_store **store)
+{
+    *store = NULL;
+    int rc = hr_is_url(target->folder_path) ? hr_bucket_open(target, call, store)
+                                            : hr_disk_open(target->folder_path, flags, store);
+    if (*store == NULL) {
+        return hr_fail_no_memory();
+    }
+    (*store)->call = call;
+    return rc;
+}
 
 void hr_store_close(struct hr_store *store)
 {

@@ -79,11 +79,13 @@ struct hr_store {
     int64_t clock_lead;             /* how far our clock is ahead of the store's */
     bool lacks_rename;
     bool refuses_listing;
-    struct hr_call *call;    /* whose settings and cancellation count; NULL for a bare lease */
+    struct hr_call *call;    /* whose settings and cancellation count */
     struct hr_call *reading; /* for reads of what `open` gives */
 };
 
 /* Each sets `*store` after a failure too, unless there is no memory. `flags` are hr_contents'. */
+int hr_store_open(const struct hr_target *target, uint64_t flags, struct hr_call *call,
+                  struct hr_store **store);
 int hr_disk_open(const char *path, uint64_t flags, struct hr_store **store);
 int hr_bucket_open(const struct hr_target *target, struct hr_call *call, struct hr_store **store);
 

@@ -47,7 +47,7 @@ static bool names_folder(const char *path)
                            : stat(path, &status) == 0 && S_ISDIR(status.st_mode);
 }
 
-/* Such as gs://bucket, or s3:/bucket from pathlib. Its data would end up on the local disk. */
+/* Such as ftp://host, or s3:/bucket from pathlib. Its data would end up on the local disk. */
 static bool is_mistaken_url(const char *path)
 {
     char first[NAME_MAX + 1];
@@ -71,11 +71,12 @@ int hr_target_find(struct hr_target *target, const char *path, const hr_contents
     bool may_shard = hr_tensor_format(contents->format)->has_index && *path != '\0' && !is_alone;
     is_folder = may_shard && (is_folder || names_folder(path));
     *target = (struct hr_target){.is_alone = is_alone,
-                                 .replaces = (contents->flags & HR_NO_REPLACE) == 0};
+                                 .replaces = (contents->flags & HR_NO_REPLACE) == 0,
+                                 .is_under_lease = (contents->flags & HR_UNDER_LEASE) != 0};
     target->is_sharded =
         may_shard && (is_folder || hr_is_index_name(path) || contents->max_shard_size > 0);
-    if (!target->replaces && (target->is_sharded || hr_is_url(path))) {
-        return hr_fail_argument("HR_NO_REPLACE is for a single local file");
+    if (!target->replaces && target->is_sharded) {
+        return hr_fail_argument("HR_NO_REPLACE is for a single file");
     }
     target->may_be_folder = may_shard && !target->is_sharded && hr_is_url(path) &&
                             !hr_ends_with(path, HR_SAFETENSORS_SUFFIX);

@@ -12,6 +12,7 @@ struct hr_target {
     bool is_alone;      /* no index or shard is the save's to delete, whatever its name */
     bool may_be_folder; /* a URL that names a file, unless the bucket has a folder there */
     bool replaces;
+    bool is_under_lease; /* the caller's, which covers an upload in parts */
 };
 
 /* Changes nothing. With `is_folder`, the path is taken for one however it ends. */

@@ -382,7 +382,7 @@ static void leases_are_counted_until_they_end(void **state)
     struct place place = place_create();
     int entries = count_entries(place.folder);
     hr_lease *leases[2];
-    assert_error(hr_lease_take("s3://bucket/key", 0, &leases[0]), EINVAL, "local path");
+    assert_error(hr_lease_take("http://127.0.0.1/key", 0, &leases[0]), EROFS, "only s3://");
     assert_ok(hr_lease_take(place.path, 0, &leases[0]));
     assert_ok(hr_lease_take(place.path, HR_LEASE_FOR_READING, &leases[1]));
     assert_int_equal(count_leases(place.path), 2);

@@ -86,7 +86,7 @@ def _needless(folder: Path, own: set[str], takes_others: bool) -> set[str]:
     # In this order, a file is in use only if a lease is counted or the manifest read names it.
     paths = list(folder.iterdir())
     files = {path.name for path in paths if manifest.is_file_name(path.name)}
-    if not takes_others or _native.count_leases(os.fspath(folder / _SAVING)) > 0:
+    if not takes_others or _native.count_leases(os.fspath(folder / _SAVING), None, None) > 0:
         files &= own
     try:
         files -= manifest.files_named_by(folder / manifest.NAME)
@@ -98,7 +98,7 @@ def _needless(folder: Path, own: set[str], takes_others: bool) -> set[str]:
     for path in paths:
         if files and path.name != manifest.NAME:
             files -= _named_by_others(path)
-    return set() if _native.count_leases(os.fspath(folder / _LOADING)) > 0 else files
+    return set() if _native.count_leases(os.fspath(folder / _LOADING), None, None) > 0 else files
 
 
 def reclaim(folder: Path, own: set[str], *, takes_others: bool = True) -> list[str]:

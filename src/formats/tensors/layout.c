@@ -20,7 +20,7 @@
 
 #define CONTENTS_FLAGS                                                                             \
     (HR_NO_SYNC | HR_MAKE_FOLDERS | HR_NO_REPLACE | HR_NO_SNAPSHOT | HR_ONE_FILE |                 \
-     HR_LEAST_PADDING | HR_OWNER_ONLY | HR_COMPRESS)
+     HR_LEAST_PADDING | HR_OWNER_ONLY | HR_COMPRESS | HR_UNDER_LEASE)
 #define TENSOR_FLAGS (HR_FORTRAN_ORDER | HR_BIG_ENDIAN)
 
 int hr_contents_copy(const hr_contents *given, hr_contents *contents)
