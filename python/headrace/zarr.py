@@ -1,11 +1,13 @@
-"""A Zarr 3 store for a local folder, whose arrays are read and decoded in host or GPU memory.
+"""A Zarr 3 store for a folder or a URL, whose arrays are read and decoded in host or GPU memory.
 
 Importing it makes Pipeline the default in Zarr's configuration.
 """
 
 import asyncio
 import contextlib
+import copy
 import dataclasses
+import errno
 import inspect
 import logging
 import shutil
@@ -16,6 +18,7 @@ from typing import Any, Self
 try:
     from zarr import config
     from zarr.abc.store import ByteRequest
+    from zarr.abc.store import Store as BaseStore
     from zarr.core.array import create_codec_pipeline
     from zarr.core.buffer import Buffer, BufferPrototype, NDBuffer, default_buffer_prototype
     from zarr.core.codec_pipeline import BatchedCodecPipeline
@@ -25,9 +28,9 @@ except ImportError as error:
     raise ImportError("Headrace's Zarr store needs the package zarr, 3.0.8 or later") from error
 
 from headrace._errors import Declined
-from headrace._folders import local_folder
+from headrace._folders import Folder, RemoteFolder, folder_at, local_folder
 from headrace._tensors.saving import NO_REPLACE, NO_SYNC
-from headrace._zarr import values
+from headrace._zarr import remote, values
 from headrace._zarr.layout import find_layout
 from headrace._zarr.reading import Reading
 
@@ -53,19 +56,47 @@ class Store(LocalStore):
     every stream sees its data afterwards. Writes are atomic. Without `durable` they are not synced,
     so a power cut is no longer covered.
     A key that is absolute or has a ".." in its path raises ValueError.
+
+    `root` may be a URL, with the options of the `remote` block in which the store is made. Any but
+    an s3 URL is read-only. A pickle has its keys and other secrets only with `pickle_secrets`.
     """
 
     # Older versions of Zarr offer these, in place, where a reader could see half of one.
     supports_partial_writes = False
+    # None for a local folder.
+    _remote: RemoteFolder | None = None
 
-    def __init__(self, root: Path | str, *, read_only: bool = False, durable: bool = True) -> None:
+    def __init__(
+        self,
+        root: Path | str,
+        *,
+        read_only: bool = False,
+        durable: bool = True,
+        pickle_secrets: bool = False,
+    ) -> None:
         # LocalStore names any other type in its own error.
-        root = local_folder(root) if isinstance(root, str | Path) else root
-        super().__init__(root, read_only=read_only)
+        folder = folder_at(root) if isinstance(root, str | Path) else Folder(root)
+        super().__init__(folder.path, read_only=read_only or not folder.is_writable)
         self._flags = 0 if durable else NO_SYNC
+        if isinstance(folder, RemoteFolder):
+            self._remote = folder.with_secrets() if pickle_secrets else folder
+            # As a Path it would name a local folder.
+            self.root = folder.path
+            self.supports_writes = self.supports_deletes = folder.is_writable
+            self.supports_listing = folder.can_list
 
     def with_read_only(self, read_only: bool = False) -> Self:
-        return type(self)(self.root, read_only=read_only, durable=self._flags == 0)
+        twin = copy.copy(self)
+        twin._read_only, twin._is_open = read_only or not self.supports_writes, False
+        return twin
+
+    def __eq__(self, other: object) -> bool:
+        if self._remote is None:
+            return super().__eq__(other)
+        return isinstance(other, type(self)) and self._remote.is_same(other._folder)
+
+    def __str__(self) -> str:
+        return str(self._remote or super().__str__())
 
     def __repr__(self) -> str:
         return f"headrace.zarr.Store('{self}')"
@@ -166,21 +197,23 @@ class Store(LocalStore):
         """Store the value. Readers see the old one or the new one, whole."""
         await self._ensure_open()
         with self._settings(is_write=True):
-            await values.write(self._path_to_write(key, value), value, self._flags)
+            await values.write(self._folder, self._key_to_write(key, value), value, self._flags)
 
     def set_sync(self, key: str, value: Buffer) -> None:
         """As `set`, on the calling thread."""
         self._ensure_open_sync()
         with self._settings(is_write=True):
-            values.write_blocking(self._path_to_write(key, value), value, self._flags)
+            values.write_blocking(self._folder, self._key_to_write(key, value), value, self._flags)
 
     async def set_if_not_exists(self, key: str, value: Buffer) -> None:
         """Store the value unless the key has one. Of several writers, exactly one wins."""
         await self._ensure_open()
-        path = self._path_to_write(key, value)
-        if not path.exists():
-            with self._settings(is_write=True), contextlib.suppress(FileExistsError):
-                await values.write(path, value, self._flags | NO_REPLACE)
+        key = self._key_to_write(key, value)
+        with self._settings(is_write=True), contextlib.suppress(FileExistsError):
+            if self._remote is not None:
+                await remote.write_if_missing(self._remote, key, value)
+            elif not self._folder.has(key):
+                await values.write(self._folder, key, value, self._flags | NO_REPLACE)
 
     async def set_partial_values(self, key_start_values: object) -> None:
         raise NotImplementedError(
@@ -188,42 +221,92 @@ class Store(LocalStore):
         )
 
     async def exists(self, key: str) -> bool:
-        return self._path(key).is_file()
+        if self._remote is None:
+            return self._path(key).is_file()
+        return await remote.in_thread(remote.size_of, self._remote, _plain(key)) is not None
 
     async def getsize(self, key: str) -> int:
-        return self._path(key).stat().st_size
+        if self._remote is None:
+            return self._path(key).stat().st_size
+        if (size := await remote.in_thread(remote.size_of, self._remote, _plain(key))) is None:
+            raise FileNotFoundError(errno.ENOENT, f"the store has no key {key!r}", str(self))
+        return size
+
+    async def getsize_prefix(self, prefix: str) -> int:
+        if self._remote is None:
+            return await super().getsize_prefix(prefix)
+        sizes = await remote.in_thread(remote.sizes_below, self._remote, _folder_key(prefix))
+        return sum(size for key, size in sizes.items() if not values.is_temporary(key))
+
+    async def is_empty(self, prefix: str) -> bool:
+        if self._remote is None:
+            return await super().is_empty(prefix)
+        # A server has no empty folders, so those below need not be listed.
+        return not [name async for name in self.list_dir(prefix)]
 
     async def delete(self, key: str) -> None:
-        await super().delete(_checked(key))
+        if self._remote is None:
+            await super().delete(_checked(key))
+        else:
+            await remote.in_thread(self.delete_sync, key)
 
     def delete_sync(self, key: str) -> None:
         self._ensure_open_sync()
         self._check_writable()
-        path = self._path(key)
-        if path.is_dir():
+        if self._remote is not None:
+            self._remote.remove(filter(None, [_plain(key)]))
+        elif (path := self._path(key)).is_dir():
             shutil.rmtree(path)
         else:
             path.unlink(missing_ok=True)
 
     async def delete_dir(self, prefix: str) -> None:
-        await super().delete_dir(_checked(prefix))
+        if self._remote is None:
+            await super().delete_dir(_checked(prefix))
+        else:
+            self._check_writable()
+            await remote.in_thread(remote.remove_below, self._remote, _plain(prefix))
+
+    async def clear(self) -> None:
+        await (super().clear() if self._remote is None else self.delete_dir(""))
+
+    async def move(self, dest_root: Path | str) -> None:
+        if self._remote is not None:
+            raise NotImplementedError("a store at a URL cannot be moved")
+        await super().move(local_folder(dest_root))
 
     def list(self) -> AsyncIterator[str]:
-        return _without_temporaries(super().list())
+        return (
+            _without_temporaries(super().list()) if self._remote is None else self.list_prefix("")
+        )
 
     def list_prefix(self, prefix: str) -> AsyncIterator[str]:
-        return _without_temporaries(super().list_prefix(_checked(prefix.rstrip("/"))))
+        prefix = _folder_key(prefix)
+        if self._remote is None:
+            return _without_temporaries(super().list_prefix(prefix))
+        return _without_temporaries(remote.keys_below(self._remote, prefix))
 
     def list_dir(self, prefix: str) -> AsyncIterator[str]:
-        return _without_temporaries(super().list_dir(_checked(prefix.rstrip("/"))))
+        prefix = _folder_key(prefix)
+        if self._remote is None:
+            return _without_temporaries(super().list_dir(prefix))
+        return _without_temporaries(remote.names_in(self._remote, prefix))
+
+    @property
+    def _folder(self) -> Folder:
+        return self._remote or Folder(self.root)
+
+    async def _open(self, **options: Any) -> None:
+        # A bucket has no folders to make or to miss.
+        await (super()._open(**options) if self._remote is None else BaseStore._open(self))
 
     def _ensure_open_sync(self) -> None:
         # Older versions of Zarr lack it.
-        if not self._is_open:
+        if not self._is_open and self._remote is None:
             if not self.read_only:
                 self.root.mkdir(parents=True, exist_ok=True)
             self.root.stat()
-            self._is_open = True
+        self._is_open = True
 
     def _settings(self, *, is_write: bool) -> contextlib.AbstractContextManager[None]:
         """Surrounds each transfer, so that a subclass can override Headrace's settings."""
@@ -237,27 +320,32 @@ class Store(LocalStore):
         may_block: bool = True,
     ) -> _Found:
         with self._settings(is_write=False):
-            return await values.read(self._path(key), prototype, ranges, may_block=may_block)
+            if self._remote is not None:
+                return await remote.read(self._remote, _plain(key), prototype, ranges)
+            file = values.open_value(self._folder, _plain(key))
+            return await values.await_file(file, prototype, ranges, may_block=may_block)
 
     def _read_blocking(
         self, key: str, prototype: BufferPrototype, ranges: Sequence[ByteRequest | None]
     ) -> _Found:
         with self._settings(is_write=False):
-            return values.read_blocking(self._path(key), prototype, ranges)
+            if self._remote is not None:
+                return remote.read_blocking(self._remote, _plain(key), prototype, ranges)
+            return values.read_file(values.open_value(self._folder, _plain(key)), prototype, ranges)
 
     def _path(self, key: str) -> Path:
         return self.root / _checked(key)
 
-    def _path_to_write(self, key: str, value: object) -> Path:
+    def _key_to_write(self, key: str, value: object) -> str:
         self._check_writable()
-        path = self._path(key)
+        plain = _plain(key)
         if not isinstance(value, Buffer):
             raise TypeError(f"the value for {key!r} is a {type(value).__name__}, not a Zarr Buffer")
-        if path == self.root:
+        if not plain:
             raise ValueError(f"the key {key!r} names the store's own folder")
-        if values.is_temporary(path.name):
+        if values.is_temporary(plain):
             raise ValueError(f"the key {key!r} is a name kept for temporary files")
-        return path
+        return plain
 
 
 class Pipeline(BatchedCodecPipeline):
@@ -305,9 +393,13 @@ class Pipeline(BatchedCodecPipeline):
             raise Declined("its chunks differ in shape")
         layout = find_layout(list(self), specs[0])
         await store._ensure_open()
-        reading = Reading(store.root, [_checked(path.path) for path in paths], layout, out)
-        with store._settings(is_write=False):
-            missing = await reading.run(list(zip(wanted, places, strict=True)), drop_axes)
+        keys, picks = [_plain(path.path) for path in paths], list(zip(wanted, places, strict=True))
+        # A shard may span groups, so after its replacement on a server the whole read starts again.
+        for attempt in remote.attempts(store._folder):
+            reading = Reading(store._folder, keys, layout, out)
+            with attempt, store._settings(is_write=False):
+                missing = await reading.run(picks, drop_axes)
+                break
         how = f"{layout.codec or 'uncompressed'}, on {reading.memory.name}"
         _logger.debug("Headrace decoded the read that starts at %s: %s", paths[0], how)
         # Newer versions of Zarr can be told to refuse missing chunks.
@@ -329,6 +421,15 @@ def _checked(key: str) -> str:
             f"the key {key!r} could lead outside the store: it is absolute or has '..'"
         )
     return key
+
+
+def _plain(key: str) -> str:
+    """Without the empty steps and dots that a file system would pass over, and a server not."""
+    return "/".join(step for step in _checked(key).split("/") if step not in ("", "."))
+
+
+def _folder_key(prefix: str) -> str:
+    return _plain(prefix.rstrip("/"))
 
 
 def _numbered(key: str, found: _Found) -> _NumberedValues:

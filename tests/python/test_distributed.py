@@ -17,7 +17,8 @@ import headrace.dcp
 from driver import environment, has_real_gpu
 from headrace import safetensors
 from headrace._dcp import manifest
-from headrace._dcp.folder import lock_for_committing
+from headrace._dcp.upkeep import lock_for_committing
+from headrace._folders import Folder
 from saves import move_to_another_machine
 from torch_states import DEVICES, DTYPES, Wrapper, bits_of, random_tensor
 
@@ -250,20 +251,20 @@ def test_an_earlier_save_waits_out_a_later_ones_commit(tmp_path, monkeypatch):
 def test_a_save_inside_one_that_waits_for_the_lock_waits_too(tmp_path, monkeypatch):
     locks = []
     with concurrent.futures.ThreadPoolExecutor(1) as other:
-        other.submit(lambda: locks.append(lock_for_committing(tmp_path))).result()
+        other.submit(lambda: locks.append(lock_for_committing(Folder(tmp_path)))).result()
 
         def save_inside():
             other.submit(lambda: (time.sleep(0.3), locks.clear()))
             save(state_of(2), tmp_path)
             assert not locks
 
-        once_before(monkeypatch, headrace._dcp.folder, "lock_for_committing", save_inside)
+        once_before(monkeypatch, headrace._dcp.upkeep, "lock_for_committing", save_inside)
         save(state_of(1), tmp_path)
     assert step_at(tmp_path) == 2
 
 
 def test_another_machines_commit_holds_up_a_save_only_until_its_lock_lapses(tmp_path):
-    lock = lock_for_committing(tmp_path)
+    lock = lock_for_committing(Folder(tmp_path))
     move_to_another_machine(tmp_path)
     (foreign,) = tmp_path.iterdir()
     del lock

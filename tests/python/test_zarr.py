@@ -246,11 +246,13 @@ def test_a_value_is_whole_after_a_power_cut(tmp_path, data):
         subprocess.run(["umount", root], check=True)
 
 
-def test_a_url_is_refused_and_makes_no_folder(tmp_path, monkeypatch):
+async def test_a_url_that_cannot_be_read_is_refused_and_makes_no_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for url in "s3://bucket/a", Path("s3://bucket/a"):
+    for url in "ftp://host/a", "zip::s3://bucket/a", Path("s3://bucket/a"):
         with pytest.raises(ValueError, match="is a URL"):
             Store(url)
+    with pytest.raises(ValueError, match="is a URL"):
+        await Store(tmp_path).move("s3://bucket/a")
     assert list(tmp_path.iterdir()) == []
 
 

@@ -1,21 +1,22 @@
 """The file that says what a distributed checkpoint holds. docs/checkpoints.md gives its format."""
 
 import ctypes
+import errno
 import io
 import json
 import re
 import uuid
-from pathlib import Path
+from collections.abc import Iterable
 from typing import Any
 
 import torch
 from torch.distributed.checkpoint import metadata as dcp
 
 from headrace._errors import FormatError
+from headrace._folders import Folder
 from headrace._tensors.arrays import form_of
 from headrace._tensors.checkpoint import Checkpoint
 from headrace._tensors.dtypes import FORMAT_NAMES
-from headrace._tensors.frameworks import allocator_for
 from headrace._tensors.saving import COMPRESS, Save
 
 NAME = "manifest.headrace"
@@ -23,7 +24,11 @@ _FORMAT = "headrace.dcp"
 _PLAIN_VERSION = "1"
 # It differs only in that the ranks' files may be packed, which release 0.1.0 would call damage.
 _PACKED_VERSION = "2"
+_MAX_ATTEMPTS = 8
 _FILE_NAME = re.compile(r"rank\d+-[0-9a-f]{32}\.safetensors")
+FILE_PATTERN = f"rank[0-9]*-{'[0-9a-f]' * 32}.safetensors"
+# A save without collectives writes a metadata file for each rank.
+_STOCK_NAMES = ".metadata", "__0.metadata"
 
 
 def new_file_name(rank: int) -> str:
@@ -69,7 +74,7 @@ def _describe(name: str, item: Any, places: dict[Any, tuple[str, str]]) -> dict[
     }
 
 
-def prepare(folder: Path, metadata: dcp.Metadata, started: str, flags: int) -> Save:
+def prepare(folder: Folder, metadata: dcp.Metadata, started: str, flags: int) -> Save:
     """`flags` are those with which the ranks' files were saved."""
     contents = {
         "save_id": metadata.storage_meta and metadata.storage_meta.save_id,
@@ -95,12 +100,11 @@ def _load_planner_data(data: bytes) -> Any:
     return torch.load(io.BytesIO(data), weights_only=True)
 
 
-def has_stock_checkpoint(folder: Path) -> bool:
-    """A save without collectives writes a metadata file for each rank."""
-    return (folder / ".metadata").exists() or (folder / "__0.metadata").exists()
+def has_stock_checkpoint(folder: Folder) -> bool:
+    return any(folder.map(folder.has, _STOCK_NAMES))
 
 
-def refuse_stock_checkpoint(folder: Path) -> None:
+def refuse_stock_checkpoint(folder: Folder) -> None:
     """With both kinds in a folder, PyTorch's reader would resume from its own, however old."""
     if has_stock_checkpoint(folder):
         raise FormatError(
@@ -109,8 +113,13 @@ def refuse_stock_checkpoint(folder: Path) -> None:
         )
 
 
-def _open(path: Path) -> Checkpoint:
-    file = Checkpoint(path)
+def open_file(folder: Folder, name: str) -> Checkpoint:
+    with folder.access():
+        return Checkpoint(folder / name)
+
+
+def _open(folder: Folder, name: str) -> Checkpoint:
+    file = open_file(folder, name)
     header = file.metadata or {}
     versions = _PLAIN_VERSION, _PACKED_VERSION
     if header.get("format") != _FORMAT or header.get("version") not in versions:
@@ -120,8 +129,24 @@ def _open(path: Path) -> Checkpoint:
     return file
 
 
-def _part(file: Checkpoint, name: str) -> bytes:
-    return bytes_of_tensor(file.read_new(allocator_for("torch", "cpu"), file.index_of(name))[0])
+def _fetch(folder: Folder, name: str, *parts: str) -> tuple[Checkpoint, list[bytes]]:
+    """A manifest and those of its tensors. On a server it may be replaced between the two."""
+    for _ in range(_MAX_ATTEMPTS - 1):
+        try:
+            return _fetch_once(folder, name, parts)
+        except OSError as error:
+            if error.errno != errno.ESTALE:
+                raise
+    return _fetch_once(folder, name, parts)
+
+
+def _fetch_once(folder: Folder, name: str, parts: Iterable[str]) -> tuple[Checkpoint, list[bytes]]:
+    file = _open(folder, name)
+    return file, file.read_bytes(list(map(file.index_of, parts)))[0]
+
+
+def _stamp(file: Checkpoint) -> str | None:
+    return (file.metadata or {}).get("started")
 
 
 def _checked(place: Any) -> tuple[str, str]:
@@ -148,48 +173,47 @@ def _parse_item(name: str, item: Any, places: dict[Any, tuple[str, str]]) -> Any
     return dcp.TensorStorageMetadata(properties, torch.Size(item["shape"]), chunks)
 
 
-def _parse(file: Checkpoint, folder: Path) -> dcp.Metadata:
-    text = _part(file, "contents")
+def _parse(file: Checkpoint, text: bytes, folder: Folder) -> dcp.Metadata:
     places: dict[Any, tuple[str, str]] = {}
     try:
         contents = json.loads(text)
         items = {name: _parse_item(name, item, places) for name, item in contents["items"].items()}
-        about = dcp.StorageMeta(folder, contents["save_id"], str(uuid.uuid4()))
+        about = dcp.StorageMeta(folder.path, contents["save_id"], str(uuid.uuid4()))
     except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
         raise FormatError(f"cannot open {file.path!r}: it is malformed: {error!r}") from None
     return dcp.Metadata(items, storage_data=places, storage_meta=about)
 
 
-def read(folder: Path) -> tuple[dcp.Metadata, str | None]:
-    """The metadata, and what stamp_of would give."""
-    file = _open(folder / NAME)
-    if has_stock_checkpoint(folder):
+def is_stock(folder: Folder) -> bool:
+    """Whether its checkpoint is one of PyTorch's own writer. Raises FormatError if it has two."""
+    if not has_stock_checkpoint(folder):
+        return False
+    if folder.has(NAME):
         raise FormatError(
             f"'{folder}' has two checkpoints, Headrace's {NAME} and PyTorch's .metadata, and "
             "nothing tells which was saved last; move the one that is out of date elsewhere"
         )
-    metadata = _parse(file, folder)
-    metadata.planner_data = _load_planner_data(_part(file, "planner_data"))
-    return metadata, (file.metadata or {}).get("started")
+    return True
+
+
+def read(folder: Folder) -> tuple[dcp.Metadata, str | None]:
+    """The metadata, and what stamp_of would give."""
+    file, (contents, planner_data) = _fetch(folder, NAME, "contents", "planner_data")
+    metadata = _parse(file, contents, folder)
+    metadata.planner_data = _load_planner_data(planner_data)
+    return metadata, _stamp(file)
 
 
 def files_of(metadata: dcp.Metadata) -> set[str]:
     return {place[0] for place in metadata.storage_data.values()}
 
 
-def files_named_by(path: Path) -> set[str]:
-    return files_of(_parse(_open(path), path.parent))
+def summary(folder: Folder, name: str = NAME) -> tuple[set[str], str]:
+    """The files that a manifest names, and the stamp of its save's start."""
+    file, (contents,) = _fetch(folder, name, "contents")
+    return files_of(_parse(file, contents, folder)), _stamp(file) or ""
 
 
-def stamp_of(folder: Path) -> str | None:
+def stamp_of(folder: Folder) -> str | None:
     """Tells one save's manifest from the next, and is quick. Release 0.1.0 wrote none."""
-    return (_open(folder / NAME).metadata or {}).get("started")
-
-
-def summary(folder: Path) -> tuple[set[str], str]:
-    """The files that it names and the stamp of its save's start, or none if it cannot be read."""
-    try:
-        file = _open(folder / NAME)
-        return files_of(_parse(file, folder)), (file.metadata or {}).get("started", "")
-    except (OSError, ValueError):
-        return set(), ""
+    return _stamp(_fetch(folder, NAME)[0])

@@ -40,6 +40,13 @@ def depth() -> int:
     return sum(name == "torch.distributed.checkpoint.state_dict_saver.save" for name in _callers())
 
 
+def runs_load() -> bool:
+    """Whether the calling thread is in a load."""
+    return any(
+        name.startswith("torch.distributed.checkpoint.state_dict_loader.") for name in _callers()
+    )
+
+
 def runs_async_save() -> bool:
     """Whether the calling thread is the one that an async save has made."""
     return threading.current_thread() is not threading.main_thread() and any(

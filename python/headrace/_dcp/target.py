@@ -1,9 +1,13 @@
 """The tensor that a planner wants one read to fill."""
 
+from collections import defaultdict
+from collections.abc import Iterable
+
 import torch
 from torch.distributed.checkpoint.default_planner import DefaultLoadPlanner
 from torch.distributed.checkpoint.planner import LoadPlanner, ReadItem
 
+from headrace._dcp.remote_fill import fill_from_server
 from headrace._report import Report
 from headrace._tensors.arrays import is_plain
 from headrace._tensors.checkpoint import Checkpoint
@@ -25,10 +29,15 @@ def _memory_of(tensor: torch.Tensor) -> object:
     return tensor.device, tensor.data_ptr(), tensor.itemsize, *runs
 
 
-def fill_targets(file: Checkpoint, fillings: list[Filling]) -> Report:
+def fill_targets(wanted: Iterable[tuple[Checkpoint, Filling]], is_remote: bool) -> list[Report]:
     """Of tied weights only the last is read, since reads that run at once would mix their bytes."""
-    last = {_memory_of(filling.array): filling for filling in fillings}
-    return fill(file, list(last.values()), may_cast=True)
+    last = {_memory_of(filling.array): (file, filling) for file, filling in wanted}
+    by_file = defaultdict(list)
+    for file, filling in last.values():
+        by_file[file].append(filling)
+    if is_remote:
+        return fill_from_server(by_file)
+    return [fill(file, fillings, may_cast=True) for file, fillings in by_file.items()]
 
 
 class Target:

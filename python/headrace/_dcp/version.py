@@ -6,7 +6,6 @@ import contextlib
 import resource
 from collections.abc import Iterable
 from operator import add, sub
-from pathlib import Path
 from typing import NamedTuple
 
 from torch.distributed.checkpoint.metadata import Metadata, MetadataIndex, TensorStorageMetadata
@@ -14,6 +13,7 @@ from torch.distributed.checkpoint.planner import ReadItem
 
 from headrace._dcp import manifest
 from headrace._errors import FormatError
+from headrace._folders import Folder
 from headrace._tensors.checkpoint import Checkpoint
 
 
@@ -33,31 +33,33 @@ class Piece(NamedTuple):
 
 
 class Version:
-    """What one save wrote. Its open files can be read after a later save has deleted them."""
+    """What one save wrote. On a disk, its open files can be read after a save has deleted them."""
 
-    def __init__(self, path: Path, metadata: Metadata, stamp: str | None) -> None:
-        self.path = path
+    def __init__(self, folder: Folder, metadata: Metadata, stamp: str | None) -> None:
+        self.folder = folder
         self.metadata = metadata
         self.stamp = stamp
         self.id = metadata.storage_meta.save_id if metadata.storage_meta else None
         self._files: dict[str, Checkpoint] = {}
 
     def hold(self, names: Iterable[str]) -> None:
-        """Open those that are there, as far as descriptors can be spared."""
+        """Open those that are there, as far as descriptors can be spared. A server holds none."""
+        if self.folder.is_remote:
+            return
         spare = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4
         for name in sorted(set(names) - self._files.keys())[:spare]:
             # Reading it raises the error, if it turns out to be needed.
             with contextlib.suppress(OSError, ValueError):
-                self._files[name] = Checkpoint(self.path / name)
+                self._files[name] = manifest.open_file(self.folder, name)
 
     def holds(self, names: Iterable[str]) -> bool:
         return self._files.keys() >= set(names)
 
     def take(self, name: str) -> Checkpoint:
-        return self._files.pop(name, None) or Checkpoint(self.path / name)
+        return self._files.pop(name, None) or manifest.open_file(self.folder, name)
 
     def is_replaced(self) -> bool:
-        return manifest.stamp_of(self.path) != self.stamp
+        return manifest.stamp_of(self.folder) != self.stamp
 
     def pieces(self, items: list[ReadItem], planned: Metadata) -> list[Piece]:
         """Where it has what was planned for. Raises FormatError if its tensors are others."""
@@ -76,7 +78,7 @@ class Version:
         there = planned.state_dict_metadata[index.fqn]
         if type(here) is not type(there) or getattr(here, "size", 0) != getattr(there, "size", 0):
             raise FormatError(
-                f"'{self.path}' was replaced by a checkpoint with another {index.fqn!r}"
+                f"'{self.folder}' was replaced by a checkpoint with another {index.fqn!r}"
             )
         if not isinstance(here, TensorStorageMetadata):
             return [self._whole(item)]

@@ -6,7 +6,6 @@ import dataclasses
 import os
 import threading
 import uuid
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -17,10 +16,11 @@ from torch.distributed.checkpoint.storage import WriteResult
 from torch.futures import Future
 
 from headrace import _native
-from headrace._dcp import folder, manifest, order
-from headrace._folders import is_local, local_folder
+from headrace._access import Access
+from headrace._dcp import manifest, order, upkeep
+from headrace._folders import Folder, folder_at, is_local
 from headrace._report import Report, combine
-from headrace._tensors.saving import COMPRESS, MAKE_FOLDERS, NO_SYNC, Save
+from headrace._tensors.saving import COMPRESS, MAKE_FOLDERS, NO_SYNC, ONE_FILE, UNDER_LEASE, Save
 
 _OVERTAKEN = "A save to this folder that started later ended first, so that one stays."
 
@@ -29,12 +29,14 @@ _OVERTAKEN = "A save to this folder that started later ended first, so that one 
 class _Run:
     """One save. A writer may have several at once, each on a thread of its own."""
 
-    path: Path
+    folder: Folder
     rank: int
     started: int
     lease: _native.LeaseHandle | None = None
     is_committing: bool = False
     is_overtaken: bool = False
+    # The request for its manifest was not answered, and may still take effect.
+    may_commit_late: bool = False
     reports: list[Report] = dataclasses.field(default_factory=list)
 
 
@@ -45,8 +47,8 @@ class _ThisThread(threading.local):
         # No call tells a writer that another rank has failed. The lease of such a save ends with
         # its thread, or with that thread's next save.
         self.runs: dict[int, _Run] = {}
-        # The id of the writer that was reset, and its path.
-        self.chosen: dict[int, tuple[int, Path]] = {}
+        # The id of the writer that was reset, and its folder.
+        self.chosen: dict[int, tuple[int, Folder]] = {}
 
     @property
     def run(self) -> _Run:
@@ -56,31 +58,62 @@ class _ThisThread(threading.local):
         depth = order.depth()
         self.runs = {at: each for at, each in self.runs.items() if at < depth} | {depth: run}
 
-    def interrupted_commits(self, path: Path) -> list[_Run]:
+    def interrupted_commits(self, folder: Folder) -> list[_Run]:
         depth = order.depth()
         outer = [run for at, run in self.runs.items() if at < depth]
-        return [run for run in outer if run.is_committing and run.path.samefile(path)]
+        return [run for run in outer if run.is_committing and run.folder.is_same(folder)]
 
 
 _this_thread = _ThisThread()
+
+
+def _writable_folder(path: str | os.PathLike[str]) -> Folder:
+    # An async save must not follow a later change of the working folder.
+    folder = folder_at(path).absolute()
+    if not folder.is_writable:
+        raise ValueError(f"'{folder}' is a URL, of which only s3:// can be written")
+    return folder
+
+
+def _predecessor(folder: Folder) -> tuple[set[str], str]:
+    """The summary of the manifest that is there, or none if it cannot be read."""
+    try:
+        return manifest.summary(folder)
+    except (FileNotFoundError, PermissionError, ValueError):
+        return set(), ""
+    except OSError:
+        # A server that fails now may well hold a later save.
+        if folder.is_remote:
+            raise
+        return set(), ""
+
+
+def _write_manifest(run: _Run, save: Save) -> Report:
+    try:
+        with run.folder.access():
+            return save.run()
+    except BaseException as error:
+        is_refused = isinstance(error, OSError) and "may or may not" not in str(error)
+        run.may_commit_late = run.folder.is_remote and not is_refused
+        raise
 
 
 def _commit(run: _Run, save: Save) -> tuple[set[str], list[str]]:
     """Replace the manifest, unless it is a later save's. Return its files, and what to report."""
     lock, run.is_committing = None, True
     try:
-        lock = folder.lock_for_committing(run.path)
-        replaced, stamp = manifest.summary(run.path)
+        lock = upkeep.lock_for_committing(run.folder)
+        replaced, stamp = _predecessor(run.folder)
         if run.lease is not None:
-            _native.check_lease(run.lease, os.fspath(run.path))
+            _native.check_lease(run.lease, str(run.folder))
         if order.is_later(stamp, run.started) or run.is_overtaken:
             return replaced, [_OVERTAKEN]
-        reasons = save.run().reasons
+        reasons = _write_manifest(run, save).reasons
     finally:
         del lock
         run.is_committing = False
     # The lock does not keep a signal handler's save from the one that it interrupts.
-    for outer in _this_thread.interrupted_commits(run.path):
+    for outer in _this_thread.interrupted_commits(run.folder):
         outer.is_overtaken = True
     return replaced, [reason for reason in reasons if manifest.NAME in reason]
 
@@ -88,6 +121,7 @@ def _commit(run: _Run, save: Save) -> tuple[set[str], list[str]]:
 class StorageWriter(storage.StorageWriter):
     """For `dcp.save` and `dcp.async_save`. Every rank must see the same folder.
 
+    That may be an s3 URL, with the options of the `remote` block in which the writer is made.
     Without `durable` the syncs are skipped. With `compress` the ranks' files are packed. `report`
     says how this rank's bytes went.
     """
@@ -95,38 +129,50 @@ class StorageWriter(storage.StorageWriter):
     def __init__(
         self, path: str | os.PathLike[str], *, durable: bool = True, compress: bool = False
     ) -> None:
-        # An async save must not follow a later change of the working folder.
-        self.path = local_folder(path).absolute()
+        self._folder = _writable_folder(path)
+        self._access = Access()  # for a checkpoint_id
         self.report: Report | None = None
         self._flags = MAKE_FOLDERS | (0 if durable else NO_SYNC) | (COMPRESS if compress else 0)
         self._started: int | None = None
 
+    @property
+    def path(self) -> Any:
+        """A Path, or a URL as a string."""
+        return self._folder.path
+
     def __getstate__(self) -> dict[str, Any]:
-        # An async save in another process starts as the writer is sent there.
-        return vars(self) | {"_started": order.start_time() if order.runs_async_save() else None}
+        if not order.runs_async_save():
+            return vars(self) | {"_started": None}
+        # An async save in another process starts as the writer is sent there, through a pipe.
+        return vars(self) | {
+            "_started": order.start_time(),
+            "_folder": self._folder.with_secrets(),
+            "_access": self._access.with_secrets(),
+        }
 
     def reset(self, checkpoint_id: str | os.PathLike[str] | None = None) -> None:
-        self.path = path = local_folder(checkpoint_id or self.path).absolute()
-        _this_thread.chosen[order.depth()] = id(self), path
+        with self._access.use():
+            folder = _writable_folder(checkpoint_id) if checkpoint_id else self._folder
+        self._folder = folder
+        _this_thread.chosen[order.depth()] = id(self), folder
 
     def set_up_storage_writer(self, is_coordinator: bool, *args: Any, **kwargs: Any) -> None:
         if not kwargs.get("use_collectives", True):
             raise ValueError("an atomic save needs use_collectives=True, so that one rank commits")
         chosen = _this_thread.chosen.pop(order.depth(), None)
-        path = chosen[1] if chosen and chosen[0] == id(self) else self.path
+        folder = chosen[1] if chosen and chosen[0] == id(self) else self._folder
         started, self._started = self._started or order.start_time(), None
-        _this_thread.begin(_Run(path, kwargs.get("rank") or 0, started))
+        _this_thread.begin(_Run(folder, kwargs.get("rank") or 0, started))
 
     def prepare_local_plan(self, plan: SavePlan) -> SavePlan:
-        manifest.refuse_stock_checkpoint(_this_thread.run.path)
+        manifest.refuse_stock_checkpoint(_this_thread.run.folder)
         return plan
 
     def prepare_global_plan(self, plans: list[SavePlan]) -> list[SavePlan]:
         run = _this_thread.run
         # What dead saves left may take the room that this one needs.
-        if run.path.is_dir():
-            folder.reclaim(run.path, set())
-        run.lease = folder.lease_for_saving(run.path)
+        upkeep.reclaim_leftovers(run.folder)
+        run.lease = upkeep.lease_for_saving(run.folder)
         return plans
 
     def write_data(self, plan: SavePlan, planner: SavePlanner) -> Future[list[WriteResult]]:
@@ -154,11 +200,16 @@ class StorageWriter(storage.StorageWriter):
             tensors[name] = data
             results.append(WriteResult(item.index, data.nbytes, (file_name, name)))
         if tensors:
-            save = Save.of_safetensors(tensors, run.path / file_name, None, self._flags)
-            save.permissions_like = folder.narrowest_rank_file(run.path)
-            self.report = save.run()
+            save = Save.of_safetensors(tensors, run.folder / file_name, None, self._flags_for(run))
+            save.permissions_like = upkeep.narrowest_rank_file(run.folder)
+            with run.folder.access():
+                self.report = save.run()
             run.reports.append(self.report)
         return results
+
+    def _flags_for(self, run: _Run) -> int:
+        # These spare each rank a lease of its own, and the search for older forms of its file.
+        return self._flags | (ONE_FILE | UNDER_LEASE if run.folder.is_remote else 0)
 
     def finish(self, metadata: Metadata, results: list[list[WriteResult]]) -> None:
         run = _this_thread.run
@@ -166,15 +217,20 @@ class StorageWriter(storage.StorageWriter):
         metadata.storage_meta = self.storage_meta()
         own = manifest.files_of(metadata)
         try:
-            save = manifest.prepare(run.path, metadata, order.stamp(run.started), self._flags)
+            save = manifest.prepare(
+                run.folder, metadata, order.stamp(run.started), self._flags_for(run)
+            )
             replaced, notes = _commit(run, save)
         except BaseException:
+            if run.may_commit_late:
+                upkeep.linger(run.lease)
             run.lease = None
-            folder.reclaim(run.path, own, takes_others=False)
+            if not run.may_commit_late:
+                upkeep.reclaim(run.folder, own, takes_others=False)
             raise
         # First, so that of two saves that end together, one finds that it is alone.
         run.lease = None
-        troubles = folder.reclaim(run.path, own | replaced)
+        troubles = upkeep.reclaim(run.folder, own | replaced)
         self.report = combine(run.reports, sum(report.seconds for report in run.reports))
         self.report.reasons = list(dict.fromkeys(self.report.reasons + notes + troubles))
 
@@ -183,4 +239,4 @@ class StorageWriter(storage.StorageWriter):
 
     @classmethod
     def validate_checkpoint_id(cls, checkpoint_id: str | os.PathLike[str]) -> bool:
-        return is_local(checkpoint_id)
+        return is_local(checkpoint_id) or os.fspath(checkpoint_id).lower().startswith("s3://")

@@ -69,13 +69,14 @@ def _check_torch(stock_load: Any) -> None:
         raise Declined("TORCH_SERIALIZATION_DEBUG checks torch's own reader")
 
 
-def _open(f: object) -> Records:
-    path = os.fspath(f) if isinstance(f, str | os.PathLike) else None
+def _open(f: object, url: str | None) -> Records:
+    path = url or (os.fspath(f) if isinstance(f, str | os.PathLike) else None)
     if not isinstance(path, str):
         raise Declined("it is a file object, not a path")
     if path.endswith(".safetensors"):
         raise Declined("it is named as a safetensors file")
-    if not is_local(path) or not os.path.isfile(path):  # noqa: PTH113, as Path's may raise
+    # Path's is_file may raise.
+    if not url and not (is_local(path) and os.path.isfile(path)):  # noqa: PTH113
         raise Declined("it is not a regular file")
     try:
         file = Checkpoint(path, TORCH)
@@ -179,18 +180,20 @@ def serve_load(
     *,
     weights_only: bool | None = None,
     mmap: bool | None = None,
+    stream_url: str | None = None,
     **pickle_load_args: Any,
 ) -> tuple[object, Report]:
     """What `stock_load`, the unhooked torch.load, would return. Thread-safe.
 
+    `stream_url` says that `f` is an open stream of that URL.
     Raises Declined before any of the pickle has run, and FormatError for a damaged archive.
     """
     _check_torch(stock_load)
-    records = _open(f)
+    records = _open(f, stream_url)
     _check_archive(records)
     sizes = records.storage_sizes()
     is_small = len(sizes) >= _MANY_STORAGES and sum(sizes.values()) < len(sizes) * _SMALL_STORAGE
-    if is_small and not str(map_location).startswith("cuda"):
+    if is_small and not stream_url and not str(map_location).startswith("cuda"):
         raise Declined("torch is as fast with many small storages")
     devices = _devices(records, map_location)
     if _wants_mmap(mmap) and (not devices or "cpu" in devices.values()):

@@ -72,22 +72,28 @@ def cut_into_pieces(
         )
 
 
+def pieces_of(checkpoint: Checkpoint, filling: Filling) -> Iterator[tuple[Selection, Any]]:
+    """Each piece's box in the stored tensor, and its index in the array."""
+    _, shape, nbytes = checkpoint.spec(filling.index, filling.part)
+    origin = tuple(axis[1] for axis in filling.part.axes) if filling.part else (0,) * len(shape)
+    for starts, counts in cut_into_pieces(shape, nbytes):
+        place = tuple(map(slice, starts, map(operator.add, starts, counts))) or ...
+        yield box(tuple(map(operator.add, origin, starts)), counts), place
+
+
 def _fill_by_pieces(checkpoint: Checkpoint, filling: Filling) -> list[Report]:
     framework = framework_of(filling.array) or ""
     array = filling.array.detach() if framework == "torch" else filling.array
     allocator = allocator_beside(array, framework)
-    _, shape, nbytes = checkpoint.spec(filling.index, filling.part)
-    origin = tuple(axis[1] for axis in filling.part.axes) if filling.part else (0,) * len(shape)
     reports = []
-    for starts, counts in cut_into_pieces(shape, nbytes):
-        part = box(tuple(map(operator.add, origin, starts)), counts)
+    for part, place in pieces_of(checkpoint, filling):
         piece, report = checkpoint.read_new(allocator, filling.index, part)
-        array[tuple(map(slice, starts, map(operator.add, starts, counts))) or ...] = piece
+        array[place] = piece
         reports.append(report)
     return reports
 
 
-def _finish_copies(arrays: list[Any]) -> None:
+def finish_copies(arrays: list[Any]) -> None:
     """A completed read is visible to every stream, and so must these be."""
     for array in arrays:
         if framework_of(array) == "torch" and array.is_cuda:
@@ -96,11 +102,10 @@ def _finish_copies(arrays: list[Any]) -> None:
             sys.modules["cupy"].cuda.get_current_stream(array.device.id).synchronize()
 
 
-def fill(
-    checkpoint: Checkpoint, fillings: list[Filling], may_cast: bool, progress: Progress = False
-) -> Report:
-    """Nothing is changed unless every array fits."""
-    started = time.perf_counter()
+def plan_fillings(
+    checkpoint: Checkpoint, fillings: list[Filling], may_cast: bool
+) -> tuple[list[Read], list[Any], list[Filling]]:
+    """The reads of what can be filled in place, the owners of that memory, and the others."""
     reads: list[Read] = []
     owners, others = [], []
     for filling in fillings:
@@ -119,6 +124,15 @@ def fill(
     if tensors:
         # So that a backward pass which saved the old values fails rather than use the new.
         sys.modules["torch"].autograd.graph.increment_version(tensors)
+    return reads, owners, others
+
+
+def fill(
+    checkpoint: Checkpoint, fillings: list[Filling], may_cast: bool, progress: Progress = False
+) -> Report:
+    """Nothing is changed unless every array fits."""
+    started = time.perf_counter()
+    reads, _owners, others = plan_fillings(checkpoint, fillings, may_cast)
     total = sum(checkpoint.spec(each.index, each.part)[2] for each in fillings)
     # Not from the reports, which count a packed file's stored bytes.
     sizes = [checkpoint.spec(each.index, each.part)[2] for each in others]
@@ -129,5 +143,5 @@ def fill(
             reports += _fill_by_pieces(checkpoint, filling)
             done += nbytes
             meter.update(done)
-    _finish_copies([filling.array for filling in others])
+    finish_copies([filling.array for filling in others])
     return combine(reports, time.perf_counter() - started)

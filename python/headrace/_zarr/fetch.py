@@ -4,7 +4,6 @@ import collections
 import errno
 import math
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 
 import headrace
 from headrace._errors import Declined, FormatError
+from headrace._folders import Folder, is_outdated
 from headrace._request import abandon
 from headrace._zarr.group import Group, Integers, by_number
 from headrace._zarr.layout import Layout
@@ -20,6 +20,7 @@ from headrace._zarr.values import open_value
 
 # Each takes a descriptor, or two with O_DIRECT.
 _MOST_FILES_IN_FLIGHT = 32
+_MOST_OBJECTS_IN_FLIGHT = 64
 _ABSENT = np.iinfo(np.uint64).max
 
 
@@ -42,8 +43,8 @@ class _OpenValue(NamedTuple):
 class Fetcher:
     """For one read, one group after the other. Each value's bytes come from one open file."""
 
-    def __init__(self, root: Path, keys: Sequence[str], layout: Layout) -> None:
-        self._root = root
+    def __init__(self, folder: Folder, keys: Sequence[str], layout: Layout) -> None:
+        self._folder = folder
         self._keys = keys
         self._layout = layout
         # It stays open, as the next group may have the rest of its chunks.
@@ -57,7 +58,7 @@ class Fetcher:
 
     def damage(self, value: int, inner: int | None, fault: str) -> FormatError:
         """The error for a value, or for one of its chunks."""
-        what = f"the key {self._keys[value]!r} in '{self._root}'"
+        what = f"the key {self._keys[value]!r} in '{self._folder}'"
         if inner is not None and self._layout.index is not None:
             position = tuple(map(int, np.unravel_index(inner, self._layout.grid)))
             what = f"chunk {position} of {what}"
@@ -69,13 +70,20 @@ class Fetcher:
 
     def _read_files(self, group: Group, buffer: Any) -> Stored | None:
         """The quick way for whole files. None leaves any trouble to the other way."""
-        values, root = group.values.tolist(), str(self._root)
-        paths = [f"{root}/{self._keys[value]}" for value in values]
+        folder, keys = self._folder, [self._keys[value] for value in group.values.tolist()]
+        paths = [folder / key for key in keys]
         try:
-            report = headrace.read_files(paths, buffer, skip_missing=True)
-        except (OSError, ValueError):
+            with folder.access():
+                report = headrace.read_files(paths, buffer, skip_missing=True)
+        except (OSError, ValueError) as error:
+            # A server that has failed has had its retries.
+            if folder.is_remote and isinstance(error, OSError) and not is_outdated(error):
+                raise
             # As when a file is replaced between being measured and being read.
             return None
+        # The files of a bucket that is not there are skipped too, but an open tells them apart.
+        if folder.is_remote and len(report.skipped) == len(paths):
+            open_value(folder, keys[0])
         sizes = np.array(report.sizes)
         if np.count_nonzero(self._is_possible(sizes)) + len(report.skipped) != len(paths):
             return None
@@ -93,9 +101,17 @@ class Fetcher:
             pending.popleft()
 
         end = 0
+        is_remote = self._folder.is_remote
+        most_in_flight = _MOST_OBJECTS_IN_FLIGHT if is_remote else _MOST_FILES_IN_FLIGHT
         try:
-            for number, slots in by_number(group.values):
-                if (value := self._open(number)) is None:
+            parts = dict(by_number(group.values))
+            opened = self._folder.map(self._open, parts)
+            for (number, slots), value in zip(parts.items(), opened, strict=True):
+                if value is not self._latest:
+                    self.close()
+                self._latest = value
+                if value is None:
+                    self.missing.add(number)
                     continue
                 present, offsets, sizes = self._look_up(value, group.inner[slots])
                 start, end = end, end + int(sizes.sum())
@@ -106,7 +122,7 @@ class Fetcher:
                     stored.sizes[slots[present]] = sizes
                     request = value.file.submit_ranges(buffer[start:end], offsets, sizes)
                     pending.append((request, end - start, value.file.name))
-                if len(pending) == _MOST_FILES_IN_FLIGHT:
+                if len(pending) == most_in_flight:
                     finish_oldest()
             while pending:
                 finish_oldest()
@@ -116,19 +132,17 @@ class Fetcher:
         return stored
 
     def _open(self, number: int) -> _OpenValue | None:
+        """It changes nothing, so several threads may be in it."""
         if self._latest is not None and self._latest.number == number:
             return self._latest
-        self.close()
-        if number in self.missing or (file := open_value(self._root / self._keys[number])) is None:
-            self.missing.add(number)
+        if number in self.missing or (file := open_value(self._folder, self._keys[number])) is None:
             return None
         try:
             size = file.size
-            self._latest = _OpenValue(number, file, size, self._read_index(number, file, size))
+            return _OpenValue(number, file, size, self._read_index(number, file, size))
         except BaseException:
             file.close()
             raise
-        return self._latest
 
     def _read_index(self, number: int, file: headrace.File, file_size: int) -> NDArray[np.uint64]:
         if (form := self._layout.index) is None:

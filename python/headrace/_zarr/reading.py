@@ -6,13 +6,13 @@ import contextvars
 import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import headrace
 from headrace._errors import Declined, FormatError
+from headrace._folders import Folder
 from headrace._zarr.boxes import cut_boxes
 from headrace._zarr.fetch import Fetcher, Stored
 from headrace._zarr.group import Group, Integers, Pick
@@ -29,7 +29,7 @@ _BLAME = re.compile(r"range (\d+), .*?, (is not valid .*)")
 class Reading:
     """One read of an array. After Declined, Zarr must fill all of the output."""
 
-    def __init__(self, root: Path, keys: Sequence[str], layout: Layout, out: Any) -> None:
+    def __init__(self, folder: Folder, keys: Sequence[str], layout: Layout, out: Any) -> None:
         self.memory = memory_of(out)
         if out.dtype != layout.dtype:
             raise Declined(f"the output's dtype is {out.dtype}, not {layout.dtype}")
@@ -37,7 +37,7 @@ class Reading:
             raise Declined("the output is read-only")
         self._layout = layout
         self._out = out
-        self._fetcher = Fetcher(root, keys, layout)
+        self._fetcher = Fetcher(folder, keys, layout)
         self._is_cancelled = False
 
     async def run(self, picks: Sequence[Pick], drop_axes: tuple[int, ...]) -> set[int]:

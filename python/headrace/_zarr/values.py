@@ -4,7 +4,6 @@ import errno
 import itertools
 import re
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from zarr.abc.store import ByteRequest, OffsetByteRequest, RangeByteRequest, Suf
 from zarr.core.buffer import Buffer, BufferPrototype, gpu
 
 import headrace
+from headrace._folders import Folder, is_missing
 from headrace._tensors.checkpoint import RAW
 from headrace._tensors.saving import MAKE_FOLDERS, NO_SNAPSHOT, NO_SYNC, Save, describe
 
@@ -19,7 +19,7 @@ from headrace._tensors.saving import MAKE_FOLDERS, NO_SNAPSHOT, NO_SYNC, Save, d
 _LARGEST_INLINE = 256 << 10
 # Codecs view the bytes as items of up to this size, and a GPU faults on a misaligned one.
 _ALIGNMENT = 16
-_TEMPORARY = re.compile(r"\.headrace-[0-9a-f-]{16,}\.tmp")
+_TEMPORARY = re.compile(r"\.headrace-[0-9a-f-]{16,}\.(tmp|lease)")
 
 
 def is_temporary(key: str) -> bool:
@@ -51,11 +51,14 @@ def _clamp(byte_range: ByteRequest | None, file_size: int) -> tuple[int, int]:
     return start, end - start
 
 
-def open_value(path: Path) -> headrace.File | None:
+def open_value(folder: Folder, key: str) -> headrace.File | None:
+    """None if the key has no value. A refusal or a missing bucket is an error."""
     try:
-        return headrace.open(path)
-    except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
-        return None
+        return folder.open(key) if key else None
+    except OSError as error:
+        if is_missing(error):
+            return None
+        raise
 
 
 class _Read:
@@ -100,26 +103,26 @@ class _Read:
         ]
 
 
-def read_blocking(
-    path: Path, prototype: BufferPrototype, ranges: Sequence[ByteRequest | None]
+def read_file(
+    file: headrace.File | None, prototype: BufferPrototype, ranges: Sequence[ByteRequest | None]
 ) -> list[Buffer] | None:
-    """Read one or more ranges in one transfer. None if there is no such file."""
-    if (file := open_value(path)) is None:
+    """Read one or more ranges in one transfer, and close the file. None if there is none."""
+    if file is None:
         return None
     with file:
         transfer = _Read(file, prototype, ranges)
         return transfer.buffers(transfer.run())
 
 
-async def read(
-    path: Path,
+async def await_file(
+    file: headrace.File | None,
     prototype: BufferPrototype,
     ranges: Sequence[ByteRequest | None],
     *,
     may_block: bool,
 ) -> list[Buffer] | None:
-    """As read_blocking. Only a quick transfer runs on the loop, and only if `may_block`."""
-    if (file := open_value(path)) is None:
+    """As read_file. Only a quick transfer runs on the loop, and only if `may_block`."""
+    if file is None:
         return None
     with file:
         transfer = _Read(file, prototype, ranges)
@@ -127,20 +130,23 @@ async def read(
         return transfer.buffers(transfer.run() if is_inline else await transfer.submit())
 
 
-def _save(path: Path, value: Buffer, flags: int) -> Save:
+def _save(path: str, value: Buffer, flags: int) -> Save:
     save = Save(path, RAW, flags | MAKE_FOLDERS | NO_SNAPSHOT)
     save.tensors = (describe("", value.as_array_like()),)
     return save
 
 
-def write_blocking(path: Path, value: Buffer, flags: int) -> None:
-    """Put the whole value at `path` in one step. `flags` are those of a save."""
-    _save(path, value, flags).run()
+def write_blocking(folder: Folder, key: str, value: Buffer, flags: int) -> None:
+    """Put the whole value there in one step. `flags` are those of a save."""
+    with folder.access():
+        _save(folder / key, value, flags).run()
 
 
-async def write(path: Path, value: Buffer, flags: int) -> None:
+async def write(folder: Folder, key: str, value: Buffer, flags: int) -> None:
     """As write_blocking. Only a quick transfer that needs no sync runs on the loop."""
-    if flags & NO_SYNC and _is_quick(value.as_array_like()):
-        write_blocking(path, value, flags)
-    else:
-        await _save(path, value, flags).submit()
+    if flags & NO_SYNC and not folder.is_remote and _is_quick(value.as_array_like()):
+        write_blocking(folder, key, value, flags)
+        return
+    with folder.access():
+        request = _save(folder / key, value, flags).submit()
+    await request

@@ -1,0 +1,50 @@
+"""Makes many blocking calls to a server at once."""
+
+import contextlib
+import contextvars
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+# How many calls may wait for a server at once, each on a thread.
+WAITING_THREADS = 64
+
+
+def map_at_once(function: Callable[[_Item], _Result], items: Sequence[_Item]) -> list[_Result]:
+    """The first failure is raised, and no call starts after it.
+
+    An executor would not do: it takes no work once Python has begun to exit, as it may have
+    before an async save ends.
+    """
+    results: list[Any] = [None] * len(items)
+    failures: list[BaseException] = []
+    unclaimed = iter(range(len(items)))
+
+    def work() -> None:
+        for index in unclaimed:
+            if failures:
+                return
+            try:
+                results[index] = function(items[index])
+            except BaseException as failure:
+                failures.append(failure)
+
+    helpers = []
+    # Without them the calling thread does it all.
+    with contextlib.suppress(RuntimeError):
+        for _ in range(min(len(items), WAITING_THREADS) - 1):
+            run = contextvars.copy_context().run
+            helper = threading.Thread(target=run, args=[work], name="headrace-wait", daemon=True)
+            helper.start()
+            helpers.append(helper)
+    work()
+    # Ctrl-C does not wait for a silent server.
+    if all(isinstance(failure, Exception) for failure in failures):
+        for helper in helpers:
+            helper.join()
+    if failures:
+        raise failures.pop(0)
+    return results
