@@ -21,8 +21,11 @@ _Result = TypeVar("_Result")
 
 # pathlib turns the two slashes into one.
 _SCHEME = re.compile(r"([^/]{2,}:)/")
-# The codes of a 404 that is about more than the object.
-_NO_CONTAINER = re.compile(r"\bNoSuchBucket\b|\b(Container|Resource|Repo|Revision)NotFound\b")
+# An ENOENT with these words does not say that a file is missing: its bucket, repository or revision
+# is, or that is private, or the hub may not be asked.
+_OTHER_ABSENCE = re.compile(
+    r"NoSuchBucket|ContainerNotFound|ResourceNotFound|has no revision|or is private|stay offline"
+)
 
 
 def is_local(path: str | os.PathLike[str]) -> bool:
@@ -50,7 +53,7 @@ def folder_at(path: str | os.PathLike[str]) -> Folder:
 def is_missing(error: BaseException) -> bool:
     """Whether it says that there is no such file, as opposed to no bucket or no permission."""
     is_absent = isinstance(error, FileNotFoundError | IsADirectoryError | NotADirectoryError)
-    return is_absent and not _NO_CONTAINER.search(str(getattr(error, "strerror", "")))
+    return is_absent and not _OTHER_ABSENCE.search(str(getattr(error, "strerror", "")))
 
 
 def is_outdated(error: BaseException) -> bool:

@@ -54,28 +54,36 @@ static bool may_go_on(void *argument, uint64_t nbytes)
 }
 
 struct collector {
-    size_t folder_length; /* in a key */
+    const char *folder; /* the start of its keys */
     struct hr_listing *listing;
 };
 
 static int collect(void *argument, const struct hr_bucket_entry *entry)
 {
     const struct collector *collector = argument;
-    const char *name = entry->key + collector->folder_length;
+    if (!hr_starts_with(entry->key, collector->folder)) {
+        return 0;
+    }
+    const char *name = entry->key + strlen(collector->folder);
     return *name != '\0' && strchr(name, '/') == NULL
                ? hr_listing_add(collector->listing, name, entry->upload, entry->modified)
                : 0;
 }
 
-static int run_query(struct bucket *bucket, const char *prefix, struct hr_bucket_query query)
+static int query_bucket(struct bucket *bucket, const struct hr_bucket_query *query)
+{
+    struct hr_cancel_check cancel = hr_call_cancel_check(&bucket->upkeep);
+    return hr_bucket_list(bucket->object, query, &bucket->upkeep.settings, &cancel);
+}
+
+static int query_folder(struct bucket *bucket, const char *prefix, struct hr_bucket_query query)
 {
     struct hr_text key = {0};
     hr_text_add(&key, hr_locate(bucket->url).path + 1);
     hr_text_add(&key, prefix);
     query.prefix = key.data;
-    struct hr_cancel_check cancel = hr_call_cancel_check(&bucket->upkeep);
     int rc = hr_text_check(&key);
-    rc = rc < 0 ? rc : hr_bucket_list(bucket->object, &query, &bucket->upkeep.settings, &cancel);
+    rc = rc < 0 ? rc : query_bucket(bucket, &query);
     free(key.data);
     return rc;
 }
@@ -84,11 +92,19 @@ static int list(struct hr_store *store, const char *prefix, enum hr_listing_kind
                 struct hr_listing *listing)
 {
     struct bucket *bucket = bucket_of(store);
-    struct collector collector = {strlen(hr_locate(bucket->url).path + 1), listing};
-    return run_query(bucket, prefix,
-                     (struct hr_bucket_query){.lists_uploads = kind == HR_LIST_UPLOADS,
-                                              .visit = collect,
-                                              .argument = &collector});
+    struct collector collector = {hr_locate(bucket->url).path + 1, listing};
+    struct hr_bucket_query query = {
+        .lists_uploads = kind == HR_LIST_UPLOADS, .visit = collect, .argument = &collector};
+    size_t count_before = listing->count;
+    int rc = query_folder(bucket, prefix, query);
+    /* MinIO lists no uploads by a prefix, but does list those of the whole bucket. */
+    if (rc == 0 && query.lists_uploads && *prefix == '\0' && listing->count == count_before &&
+        bucket->object->access->options[HR_ACCESS_ENDPOINT] != NULL) {
+        query.prefix = "";
+        query.is_deep = true;
+        rc = query_bucket(bucket, &query);
+    }
+    return rc;
 }
 
 static int open_file(struct hr_store *store, const char *name, hr_file **file)
@@ -337,7 +353,7 @@ static int note_entry(void *is_found, const struct hr_bucket_entry *entry)
 int hr_bucket_exists(struct hr_store *store, bool *exists)
 {
     *exists = false;
-    int rc = run_query(
+    int rc = query_folder(
         bucket_of(store), "",
         (struct hr_bucket_query){.wants_any = true, .visit = note_entry, .argument = exists});
     if (rc == 0 || rc == -ECANCELED || rc == -ECHILD) {

@@ -42,8 +42,14 @@ def _restore_settings():
 
 
 @pytest.fixture(scope="session")
-def data():
+def _noise():
+    """Apart from `data`, since Zarr's tests of a store have a parameter of that name."""
     return os.urandom(9 * MIB + 123)
+
+
+@pytest.fixture(scope="session")
+def data(_noise):
+    return _noise
 
 
 @pytest.fixture
@@ -147,9 +153,9 @@ def small_batches(monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def blob(data):
+def blob(_noise):
     """Enough for a remote read to take several requests."""
-    return data[: 3 * MIB + 123]
+    return _noise[: 3 * MIB + 123]
 
 
 @pytest.fixture(scope="session")

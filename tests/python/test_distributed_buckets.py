@@ -262,7 +262,8 @@ def test_a_pt_file_loads_from_a_url(bucket, tmp_path, is_zip):
     saved = {f"w{i}": torch.rand(2000) for i in range(300)}
     torch.save(saved, tmp_path / "a.pt", _use_new_zipfile_serialization=is_zip)
     upload(tmp_path, bucket)
-    torch.testing.assert_close(headrace.torch.load(f"{URL}/a.pt"), saved, rtol=0, atol=0)
+    loaded = headrace.torch.load(f"{URL}/a.pt", weights_only=is_zip)
+    torch.testing.assert_close(loaded, saved, rtol=0, atol=0)
     assert len(bucket.log) < 20
     with pytest.raises(FileNotFoundError, match="404"):
         headrace.torch.load(f"{URL}/absent.pt")

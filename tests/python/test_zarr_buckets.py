@@ -106,6 +106,7 @@ async def test_of_several_conditional_writes_one_wins(real_url, data, size, monk
     is_first = (await store.get("a")).to_bytes() == data[:size]
     assert is_first
     assert [entry.name for entry in headrace.list_files(real_url)] == ["a"]
+    assert await store.getsize_prefix("") == size
 
 
 async def test_a_server_without_conditional_writes_still_keeps_a_value(bucket, caplog):
@@ -134,7 +135,6 @@ async def test_listings_and_deletions_go_through_pages_and_keep_to_their_folder(
     bucket.objects[f"{PATH}/a/.headrace-0123456789abcdef.lease"] = b""
     store = Store(f"{URL}/")
     assert [key async for key in store.list()] == keys
-    assert await store.getsize_prefix("a") == 14
     await store.delete_dir("a")
     assert list(bucket.objects) == [f"{PATH}/ab/0", f"{PATH}2/a"]
     await store.clear()

@@ -186,7 +186,9 @@ class StorageReader(storage.StorageReader):
             try:
                 return _Load(version, planner).run(version.pieces(plan.items, self._planned))
             except OSError as error:
-                if not is_outdated(error) or (newer := self._newest()).id == version.id:
+                # That is what keys which may not list are told of a deleted file.
+                may_be_gone = is_outdated(error) or isinstance(error, PermissionError)
+                if not may_be_gone or (newer := self._newest()).id == version.id:
                     raise
                 version = newer
         return _Load(version, planner).run(version.pieces(plan.items, self._planned))

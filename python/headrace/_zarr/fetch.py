@@ -2,6 +2,7 @@
 
 import collections
 import errno
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -81,14 +82,22 @@ class Fetcher:
                 raise
             # As when a file is replaced between being measured and being read.
             return None
-        # The files of a bucket that is not there are skipped too, but an open tells them apart.
-        if folder.is_remote and len(report.skipped) == len(paths):
-            open_value(folder, keys[0])
         sizes = np.array(report.sizes)
+        if folder.is_remote and report.skipped:
+            self._confirm_missing([keys[at] for at in np.flatnonzero(sizes == 0)], not sizes.any())
         if np.count_nonzero(self._is_possible(sizes)) + len(report.skipped) != len(paths):
             return None
         self.missing.update(group.values[sizes == 0].tolist())
         return Stored(buffer, np.array(report.offsets), sizes)
+
+    def _confirm_missing(self, keys: list[str], are_all: bool) -> None:
+        """Raises if read_files has skipped them for another reason, which only an open tells.
+
+        A missing bucket hides every file. Offline, the hub hides each that is not in its cache.
+        """
+        is_hub = str(self._folder).lower().startswith("hf:")
+        doubtful = keys if is_hub else keys[:1] if are_all else []
+        list(self._folder.map(functools.partial(open_value, self._folder), doubtful))
 
     def _read_ranges(self, group: Group, buffer: Any) -> Stored:
         stored = Stored(buffer, np.zeros_like(group.values), np.zeros_like(group.values))
