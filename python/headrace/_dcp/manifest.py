@@ -6,7 +6,6 @@ import io
 import json
 import re
 import uuid
-from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -129,20 +128,20 @@ def _open(folder: Folder, name: str) -> Checkpoint:
     return file
 
 
-def _fetch(folder: Folder, name: str, *parts: str) -> tuple[Checkpoint, list[bytes]]:
-    """A manifest and those of its tensors. On a server it may be replaced between the two."""
+def _fetch_once(folder: Folder, name: str) -> tuple[Checkpoint, list[bytes]]:
+    file = _open(folder, name)
+    return file, file.read_bytes(range(len(file.names)))[0]
+
+
+def _fetch(folder: Folder, name: str) -> tuple[Checkpoint, list[bytes]]:
+    """A manifest and its tensors' bytes. On a server it may be replaced between the two."""
     for _ in range(_MAX_ATTEMPTS - 1):
         try:
-            return _fetch_once(folder, name, parts)
+            return _fetch_once(folder, name)
         except OSError as error:
             if error.errno != errno.ESTALE:
                 raise
-    return _fetch_once(folder, name, parts)
-
-
-def _fetch_once(folder: Folder, name: str, parts: Iterable[str]) -> tuple[Checkpoint, list[bytes]]:
-    file = _open(folder, name)
-    return file, file.read_bytes(list(map(file.index_of, parts)))[0]
+    return _fetch_once(folder, name)
 
 
 def _stamp(file: Checkpoint) -> str | None:
@@ -173,7 +172,8 @@ def _parse_item(name: str, item: Any, places: dict[Any, tuple[str, str]]) -> Any
     return dcp.TensorStorageMetadata(properties, torch.Size(item["shape"]), chunks)
 
 
-def _parse(file: Checkpoint, text: bytes, folder: Folder) -> dcp.Metadata:
+def _parse(file: Checkpoint, parts: list[bytes], folder: Folder) -> dcp.Metadata:
+    text = parts[file.index_of("contents")]
     places: dict[Any, tuple[str, str]] = {}
     try:
         contents = json.loads(text)
@@ -198,9 +198,9 @@ def is_stock(folder: Folder) -> bool:
 
 def read(folder: Folder) -> tuple[dcp.Metadata, str | None]:
     """The metadata, and what stamp_of would give."""
-    file, (contents, planner_data) = _fetch(folder, NAME, "contents", "planner_data")
-    metadata = _parse(file, contents, folder)
-    metadata.planner_data = _load_planner_data(planner_data)
+    file, parts = _fetch(folder, NAME)
+    metadata = _parse(file, parts, folder)
+    metadata.planner_data = _load_planner_data(parts[file.index_of("planner_data")])
     return metadata, _stamp(file)
 
 
@@ -210,10 +210,10 @@ def files_of(metadata: dcp.Metadata) -> set[str]:
 
 def summary(folder: Folder, name: str = NAME) -> tuple[set[str], str]:
     """The files that a manifest names, and the stamp of its save's start."""
-    file, (contents,) = _fetch(folder, name, "contents")
-    return files_of(_parse(file, contents, folder)), _stamp(file) or ""
+    file, parts = _fetch(folder, name)
+    return files_of(_parse(file, parts, folder)), _stamp(file) or ""
 
 
 def stamp_of(folder: Folder) -> str | None:
     """Tells one save's manifest from the next, and is quick. Release 0.1.0 wrote none."""
-    return _stamp(_fetch(folder, NAME)[0])
+    return _stamp(_open(folder, NAME))
