@@ -26,13 +26,15 @@ def _read(source: Path, device: str) -> torch.Tensor:
     return torch.from_numpy(np.fromfile(source, "u1")).to(device)
 
 
-def headrace_write(source: Path, device: str) -> Send:
+def headrace_write(source: Path, device: str, checksum: str | None = None) -> Send:
+    """By default it sends an MD5 to this server, though a CRC32 to AWS's own hosts."""
     import headrace
 
     data = _read(source, device)
+    headers = {"x-amz-checksum-algorithm": checksum} if checksum else None
 
     def send() -> None:
-        with headrace.open(_URL, "w") as file:
+        with headrace.open(_URL, "w", headers=headers) as file:
             file.write(data, 0)
 
     return send

@@ -14,7 +14,7 @@ import math
 import os
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -161,7 +161,7 @@ class Bench:
         shapes = models.dense(4 * self.arguments.shrink, -(-count // 3))
         model, name = ShardedModel(shapes, count, self.device), next(iter(shapes))
         size = 2 * math.prod(shapes[name])
-        calls = {
+        calls: dict[str, Callable[[str, str], cloud_models.Load]] = {
             "headrace iter_tensors": cloud_models.headrace_iter_tensors,
             "headrace get_tensor": partial(cloud_models.headrace_get_tensor, name=name),
         }
@@ -182,22 +182,19 @@ class Bench:
     def report_round_trips(self, title: str, trials: Trials) -> None:
         self.raw[title] = trials.outcomes
         print(f"\n### {title}\n")
-        print(f"| | ms | Round trips, at most {_ROUND_TRIPS_TARGET} | Connections | Requests | |")
-        print("|---|---|---|---|---|---|")
+        columns = "CPU ms, own + server | Connections | Requests"
+        print(f"| | ms | Round trips, at most {_ROUND_TRIPS_TARGET} | {columns} | |\n{'|---' * 7}|")
         for name, outcome in trials.outcomes.items():
-            ms = 1e3 * outcome.median("first")
-            trips = ms / self.link.delay_ms
-            spread = " to ".join(
-                f"{1e3 * pick(outcome.seconds('first'), default=0):.0f}" for pick in (min, max)
+            times = [1e3 * seconds for seconds in outcome.seconds("first")] or [math.inf]
+            median = partial(outcome.median, "first")
+            trips = 1e3 * median("seconds") / self.link.delay_ms
+            cells = (
+                f"{1e3 * median('seconds'):.0f} ({min(times):.0f} to {max(times):.0f})",
+                f"{trips:.1f}, {_verdict(trips <= _ROUND_TRIPS_TARGET)}",
+                f"{1e3 * median('own_cpu_seconds'):.0f} + {1e3 * median('cpu_seconds'):.0f}",
+                f"{median('connections'):.0f} | {median('requests'):.0f}",
             )
-            counts = (f"{outcome.median('first', n):.0f} |" for n in ("connections", "requests"))
-            verdict = _verdict(trips <= _ROUND_TRIPS_TARGET)
-            print(
-                f"| {name} | {ms:.0f} ({spread}) | {trips:.1f}, {verdict} |",
-                *counts,
-                outcome.note,
-                "|",
-            )
+            print(f"| {name} | {' | '.join(cells)} | {outcome.note} |")
 
     def upload(self) -> None:
         size = self.arguments.upload_mib * MIB
@@ -261,7 +258,11 @@ def _uploaders(
         check = partial(cloud_uploads.check_and_delete, server, expected, label, has_header)
         return Contestant(label, partial(call, source, option), check_server=check)
 
-    calls = {"write": cloud_uploads.headrace_write, "save_file": cloud_uploads.headrace_save_file}
+    calls = {
+        "write": cloud_uploads.headrace_write,
+        "save_file": cloud_uploads.headrace_save_file,
+        "crc32 write": partial(cloud_uploads.headrace_write, checksum="CRC32"),
+    }
     ours = [
         contestant(f"headrace {name} {place}", call, place)
         for name, call in calls.items()

@@ -189,7 +189,15 @@ class Servers:
         if not program:
             sources = sorted(Path(__file__).with_name("server").glob("*.c"))
             flags = ["-std=c17", "-D_GNU_SOURCE", "-O2", "-pthread"]
-            command = ["cc", *flags, *sources, "-o", self.program, "-lssl", "-lcrypto"]
+            command: list[str | Path] = [
+                "cc",
+                *flags,
+                *sources,
+                "-o",
+                self.program,
+                "-lssl",
+                "-lcrypto",
+            ]
             subprocess.run(command, check=True)
         # The contestants' idle connections together can pass the usual limit of 1024.
         most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]

@@ -203,7 +203,7 @@ void bucket_open(const char *folder, bool maps_files, int64_t warm_size)
 {
     int64_t size = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / 2;
     int file = memfd_create("uploads", 0);
-    if (file < 0 || ftruncate(file, size) != 0) {
+    if (file < 0 || size <= 0 || ftruncate(file, size) != 0) {
         fail("memfd_create");
     }
     memory.whole = map(file, size, PROT_READ | PROT_WRITE, MAP_NORESERVE, "mmap");

@@ -1,11 +1,14 @@
 import argparse
+import base64
 import json
 import re
 import runpy
 import shlex
 import subprocess
 import sys
+import zlib
 from pathlib import Path
+from urllib.request import Request, urlopen
 
 import numpy as np
 import pytest
@@ -14,6 +17,7 @@ import headrace
 import mounts
 from driver import ROOT
 from manual import DRY_MAKE, NO_DOUBLE, PAGES, blocks, shell
+from small_bench import SMALL
 
 MANUAL = "".join(
     code for page in PAGES if page.name.startswith("performance") for code in blocks(page, "sh")
@@ -155,6 +159,45 @@ def test_the_comparison_of_remote_reads_runs_on_the_host(cold_path):
     (report,) = json.loads(out.read_text())["Rate-limited replicas"]["reports"]["together"]
     assert len(report["replicas"]) == 3
     assert sum(report["replicas"]) == 8 << 20
+
+
+def test_the_comparison_of_cloud_storage_runs_on_the_host(tmp_path):
+    out = tmp_path / "out.json"
+    options = ["--device=cpu", f"--dir={tmp_path}", f"--out={out}", *SMALL["compare_cloud.py"]]
+    command = [sys.executable, ROOT / "bench/compare_cloud.py", *options, "--only=headrace"]
+    subprocess.run(command, check=True)
+    _, model, first, first_with_handshakes, upload, columns = json.loads(out.read_text()).values()
+    assert model.keys() == {"headrace https", "headrace s3"}
+    assert first.keys() == first_with_handshakes.keys()
+    assert first["headrace get_tensor"]["runs"]["first"][0]["seconds"] > 0.04
+    assert set(upload["headrace write cpu"]["notes"]) == {"MD5"}
+    assert set(upload["headrace crc32 write cpu"]["notes"]) == {"CRC32"}
+    assert all(figures["moved"] > figures["columns"] for figures in columns.values())
+
+
+def test_a_wrong_byte_or_checksum_in_an_upload_stops_the_comparison(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "bench")
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.setenv(name, "127.0.0.1")  # so that the end of the test restores them
+    from loopback import Link, Servers
+
+    body = np.arange(200, dtype="u1")
+    crc = base64.b64encode(zlib.crc32(body).to_bytes(4, "big"))
+    with Servers(tmp_path).start(tmp_path, Link()) as server:
+
+        def put(trailer):
+            chunks = [b"c8\r\n", body.tobytes(), b"\r\n0\r\n" + trailer + b"\r\n"]
+            headers = {"x-amz-decoded-content-length": "200"}
+            urlopen(Request(server.url("a"), chunks, headers, method="PUT")).close()
+            return server.upload("a")
+
+        upload = put(b"x-amz-checksum-crc32:" + crc + b"\r\n")
+        assert upload.check(body, "peer") == "CRC32"
+        with pytest.raises(SystemExit, match="peer sent wrong bytes"):
+            upload.check(body ^ (body == 199), "peer")
+        for trailer in (b"x-amz-checksum-crc32:AAAAAA==\r\n", b""):
+            with pytest.raises(SystemExit, match="peer sent a wrong checksum, or none"):
+                put(trailer).check(body, "peer")
 
 
 def test_the_comparison_of_zarr_reads_runs_on_the_host(tmp_path):
