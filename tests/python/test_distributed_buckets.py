@@ -191,6 +191,21 @@ def test_a_failure_to_list_deletes_nothing_and_is_reported(bucket):
     assert (step_at(URL), len(bucket.objects)) == (2, 3)
 
 
+@pytest.mark.parametrize("name", [manifest.NAME, "manifest.1"])
+def test_a_manifest_that_may_not_be_read_keeps_its_files(bucket, name):
+    """As when the keys may encrypt but not decrypt."""
+    save(state_of(1), URL)
+    bucket.objects[f"{PATH}/{name}"] = bucket.objects[f"{PATH}/{manifest.NAME}"]
+    before = set(bucket.objects)
+    bucket.fault = when(lambda r: r.method == "GET" and r.path.endswith(name), refuse(403))
+    writer = StorageWriter(URL)
+    dcp.save(state_of(2), storage_writer=writer)
+    bucket.fault = None
+    assert "403" in str(writer.report.reasons)
+    assert set(bucket.objects) > before
+    assert step_at(URL) == 2
+
+
 def test_a_checkpoint_that_is_copied_either_way_opens(bucket, tmp_path):
     save(state_of(1), tmp_path / "up")
     upload(tmp_path / "up", bucket)

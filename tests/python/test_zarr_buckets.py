@@ -5,7 +5,6 @@ import itertools
 import pickle
 import subprocess
 import sys
-import time
 
 import numpy as np
 import pytest
@@ -17,7 +16,7 @@ from zarr.testing.store import StoreTests
 import headrace
 from driver import environment
 from headrace.zarr import Store
-from servers.faults import Crowd, change, first, refuse, when
+from servers.faults import Crowd, first, refuse, when
 from servers.store import s3_error
 from test_zarr import RANGES, buffer_of, contents
 from test_zarr_arrays import FORMS, group_size, host, make  # noqa: F401
@@ -211,22 +210,15 @@ async def test_a_value_that_is_replaced_or_deleted_during_a_get_is_read_again(bu
     assert await store.get("a") is None
 
 
-async def test_no_call_holds_up_the_loop_or_another_call(bucket, data):
-    store, value = Store(URL, durable=False), buffer_of(data[:50_000])
-    bucket.objects[f"{PATH}/a"] = data[:50_000]
-    bucket.fault = change(delay=0.3)
-    calls = [store.get("a"), store.exists("a"), store.getsize("a"), store.is_empty("a")]
-    calls += [store.set_if_not_exists("b", value), store.delete("c"), store.delete_dir("d")]
-    calls += [store.set(f"e{number}", value) for number in range(20)]
-    started, longest = time.monotonic(), 0
-    everything = asyncio.gather(*calls)
-    while not everything.done():
-        before = time.monotonic()
-        await asyncio.sleep(0.01)
-        longest = max(longest, time.monotonic() - before)
-    await everything
-    assert longest < 0.28
-    assert time.monotonic() - started < 2
+async def test_no_call_holds_up_the_loop_or_another_call(bucket):
+    store, value = Store(URL, durable=False), buffer_of(b"x")
+    calls = []
+    for key in "abcd":
+        calls += [store.get(key), store.exists(key), store.is_empty(key), store.delete(key)]
+        calls += [store.set(key, value), store.set_if_not_exists(key, value), store.delete_dir(key)]
+    bucket.fault = crowd = Crowd(2, enough=len(calls))
+    await asyncio.gather(*calls)
+    assert crowd.peak >= len(calls)
 
 
 def test_stores_are_equal_if_their_urls_and_servers_are(tmp_path):
