@@ -1,8 +1,9 @@
 /*
  * Files on servers, and files that are in several places at once.
  *
- * Every call that takes a path takes an http, https, s3, webhdfs or swebhdfs URL too. An open
- * remote file is one version of its object: once that has changed, reads give -ESTALE.
+ * Every call that takes a path takes a URL too: http, https, s3, hf, gs, gcs, az, abfs, abfss,
+ * wasb, wasbs, webhdfs or swebhdfs. An open remote file is one version of its object: once that has
+ * changed, reads give -ESTALE.
  *
  * Errors from a server, after any retries: -ENOENT, -EACCES, -ETIMEDOUT, -ECONNREFUSED,
  * -EHOSTUNREACH for a name that does not resolve, -EKEYREJECTED for an untrusted certificate,
@@ -39,6 +40,8 @@ HR_API void hr_remote_free(hr_remote *remote);
  * access_key_id, secret_access_key, session_token, profile, anonymous, region, endpoint,
  * addressing_style (auto, path or virtual), requester_pays, token (the Hugging Face hub's), ca_file
  * and cache_dir. Of the ways to give keys, the last one counts.
+ * For Google there are gcs_endpoint and user_project, and for Azure account_name, account_key,
+ * sas_token and connection_string.
  * With keys from an AWS SDK, set configured_endpoint to that SDK's choice: a URL, or aws, aws-fips,
  * aws-dualstack or aws-fips-dualstack. It takes the place of AWS's variables and files, until a
  * profile is set. Errors: -EINVAL for an unknown name or a bad value, and -ENOMEM.
@@ -60,7 +63,7 @@ typedef struct hr_credentials {
     char session_token[8192]; /* may be empty */
     char failure[256];        /* why the callback has none */
     int64_t expires_at;       /* in seconds since 1970; 0 if never, or unknown */
-    char region[64];          /* may be empty; S3's region where nothing else names one */
+    char region[64];          /* may be empty; S3's default region, or Google's quota project */
 } hr_credentials;
 
 /*
@@ -74,6 +77,15 @@ typedef struct hr_credentials {
 HR_API int hr_remote_set_credentials(hr_remote *remote,
                                      bool (*fetch)(void *user_data, hr_credentials *credentials),
                                      void (*release)(void *user_data), void *user_data);
+
+/*
+ * The same for the bearer tokens of one service, "gs" or "azure", which no other service gets. If
+ * `fetch` gives an access key instead, that is not sent, and the call goes on as if it had no such
+ * source. Errors: those above, and -EINVAL for another service.
+ */
+HR_API int hr_remote_set_token_source(hr_remote *remote, const char *service,
+                                      bool (*fetch)(void *user_data, hr_credentials *credentials),
+                                      void (*release)(void *user_data), void *user_data);
 
 /* Which keys a provider is asked for. Its strings last only for the call. */
 typedef struct hr_key_request {

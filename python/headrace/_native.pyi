@@ -74,6 +74,7 @@ def extend_remote(
     options: list[tuple[str, str | None]],
     headers: list[tuple[str, str | None]],
     callback: Callable[[], tuple[object, ...]] | None,
+    token_sources: list[tuple[str, Callable[[], tuple[object, ...]]]],
     /,
 ) -> RemoteHandle: ...
 def set_key_provider(

@@ -11,6 +11,7 @@ from contextvars import ContextVar
 from typing import Any, Literal, TypedDict, Unpack
 
 from headrace import _keys, _native
+from headrace._keys import tokens
 
 _native.set_key_provider(_keys.provide)
 
@@ -35,10 +36,16 @@ class RemoteOptions(TypedDict, total=False):
     credentials: object
     """A function that returns those three keys as a dict or a tuple, or a boto3 session.
 
-    A session brings its region, its endpoint and its addressing style too.
+    A session brings its region, its endpoint and its addressing style too. For Google and Azure
+    it is a google.auth credentials object, a TokenCredential, or a function that returns a token.
     """
+    account_key: str | None
+    sas_token: str | None
+    connection_string: str | None
+    account_name: str | None
+    """Azure's storage account, for a URL that names none. The three above are Azure's too."""
     anonymous: bool | None
-    """Send S3 requests unsigned."""
+    """Send S3, Google and Azure no credentials."""
     region: str | None
     endpoint: str | None
     """The http or https URL of an S3 server other than AWS's."""
@@ -48,6 +55,10 @@ class RemoteOptions(TypedDict, total=False):
     """For the Hugging Face hub alone; "" for none."""
     requester_pays: bool | None
     """Accept the charges of an S3 bucket whose requesters pay."""
+    gcs_endpoint: str | None
+    """The http or https URL of Google Cloud Storage, such as a private endpoint's."""
+    user_project: str | None
+    """The Google project that pays for a requester-pays bucket."""
     headers: Mapping[str, str | None] | None
     """Sent with each request, but never after a redirect to another server."""
     ca_file: str | os.PathLike[str] | None
@@ -117,20 +128,24 @@ def with_options(options: RemoteOptions) -> _native.RemoteHandle | None:
     given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
     headers = list(dict(given.pop("headers", {})).items())
     source = given.pop("credentials", None)
+    token_sources = tokens.sources_in(source)
     if hasattr(source, "get_credentials"):
         given = _destination_of_session(source) | given
         source = functools.partial(_keys_of_session, source)
-    if source is not None and not callable(source):
-        raise TypeError("credentials must be a boto3 session or a function")
+    if source is not None and not callable(source) and not token_sources:
+        raise TypeError(
+            "credentials must be a boto3 session or a function, or credentials of google-auth or "
+            "azure-identity"
+        )
     texts = {name: _to_text(name, value) for name, value in given.items()}
     if "access_key_id" in texts:
         # An outer block's token belongs to its keys.
         texts.setdefault("session_token", None)
-    callback = None if source is None else functools.partial(_fetch, source)
+    callback = functools.partial(_fetch, source) if callable(source) else None
     # In the order of the class, so that anonymous has the last word.
     names = "configured_endpoint", *RemoteOptions.__annotations__
     pairs = [(name, texts[name]) for name in names if name in texts]
-    return _native.extend_remote(current_remote.get(), pairs, headers, callback)
+    return _native.extend_remote(current_remote.get(), pairs, headers, callback, token_sources)
 
 
 @contextlib.contextmanager

@@ -134,6 +134,24 @@ static bool apply_callback(hr_remote *remote, PyObject *callback)
     return !PyErr_Occurred();
 }
 
+static bool apply_token_sources(hr_remote *remote, PyObject *sources)
+{
+    for (Py_ssize_t i = 0; i < PyList_Size(sources) && !PyErr_Occurred(); i++) {
+        const char *service;
+        PyObject *callback;
+        struct keepsake *keepsake =
+            PyArg_ParseTuple(PyList_GetItem(sources, i), "sO", &service, &callback)
+                ? keep_object(callback)
+                : NULL;
+        if (keepsake != NULL && hr_remote_set_token_source(remote, service, fetch_credentials,
+                                                           retire_object, keepsake) < 0) {
+            retire_object(keepsake);
+            raise_last_error("configure", NULL);
+        }
+    }
+    return !PyErr_Occurred();
+}
+
 static PyObject *extend_remote(PyObject *module, PyObject *arguments)
 {
     (void)module;
@@ -141,15 +159,17 @@ static PyObject *extend_remote(PyObject *module, PyObject *arguments)
     PyObject *options;
     PyObject *headers;
     PyObject *callback;
+    PyObject *token_sources;
     hr_remote *remote;
-    if (!PyArg_ParseTuple(arguments, "O&O!O!O", convert_remote, &parent, &PyList_Type, &options,
-                          &PyList_Type, &headers, &callback)) {
+    if (!PyArg_ParseTuple(arguments, "O&O!O!OO!", convert_remote, &parent, &PyList_Type, &options,
+                          &PyList_Type, &headers, &callback, &PyList_Type, &token_sources)) {
         return NULL;
     }
     if (hr_remote_new(parent, &remote) < 0) {
         return raise_last_error("configure", NULL);
     }
     bool is_made = (callback == Py_None || apply_callback(remote, callback)) &&
+                   apply_token_sources(remote, token_sources) &&
                    apply_pairs(remote, options, hr_remote_set) &&
                    apply_pairs(remote, headers, hr_remote_set_header);
     PyObject *capsule = is_made ? PyCapsule_New(remote, REMOTE_CAPSULE, free_remote) : NULL;

@@ -5,6 +5,7 @@
 #include <strings.h>
 
 #include "base/arith.h"
+#include "base/text.h"
 
 #define SCHEME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789+-."
 
@@ -18,6 +19,13 @@ static const struct {
     [HR_SCHEME_HF] = {"hf://", true},
     [HR_SCHEME_WEBHDFS] = {"webhdfs://", false},
     [HR_SCHEME_SWEBHDFS] = {"swebhdfs://", false},
+    [HR_SCHEME_GS] = {"gs://", true},
+    [HR_SCHEME_GCS] = {"gcs://", true},
+    [HR_SCHEME_AZ] = {"az://", true},
+    [HR_SCHEME_ABFS] = {"abfs://", true},
+    [HR_SCHEME_ABFSS] = {"abfss://", true},
+    [HR_SCHEME_WASB] = {"wasb://", true},
+    [HR_SCHEME_WASBS] = {"wasbs://", true},
 };
 
 static enum hr_scheme scheme_of(const char *text)
@@ -49,6 +57,23 @@ static const char *find_host(const char *authority)
     return user_end != NULL ? user_end + 1 : authority;
 }
 
+/* The ? that starts a final query with a signature, or else the end of the text. */
+static const char *find_sas(const char *text)
+{
+    const char *mark = strrchr(text, '?');
+    bool is_signed =
+        mark != NULL && (hr_starts_with(mark, "?sig=") || strstr(mark, "&sig=") != NULL);
+    return is_signed ? mark : strchr(text, '\0');
+}
+
+/* On the hub an @ starts a revision, and in Azure it ends a container, unless that has a colon. */
+static const char *find_schemes_host(enum hr_scheme scheme, const char *authority)
+{
+    const char *host = find_host(authority);
+    bool has_password = memchr(authority, ':', (size_t)(host - authority)) != NULL;
+    return scheme == HR_SCHEME_HF || (scheme >= HR_SCHEME_AZ && !has_password) ? authority : host;
+}
+
 struct hr_location hr_locate(const char *text)
 {
     const char *end = strchr(text, '\0');
@@ -58,13 +83,17 @@ struct hr_location hr_locate(const char *text)
     }
     location.is_bucket = schemes[location.scheme].is_bucket;
     location.authority = text + strlen(schemes[location.scheme].prefix);
-    /* On the hub, an @ starts a revision. */
-    location.host =
-        location.scheme == HR_SCHEME_HF ? location.authority : find_host(location.authority);
-    location.path = location.host + strcspn(location.host, location.is_bucket ? "/" : "/?#");
-    if (!location.is_bucket) {
+    location.host = find_schemes_host(location.scheme, location.authority);
+    /* No bucket's URL has a user. One that does was meant otherwise, and its query may be secret.
+     */
+    bool is_literal = location.is_bucket && location.host == location.authority;
+    location.path = location.host + strcspn(location.host, is_literal ? "/" : "/?#");
+    if (!is_literal) {
         location.path_end = location.path + strcspn(location.path, "?#");
         location.query_end = location.path_end + strcspn(location.path_end, "#");
+    } else if (location.scheme >= HR_SCHEME_AZ) {
+        location.path_end = find_sas(location.host);
+        location.path = location.path < location.path_end ? location.path : location.path_end;
     }
     return location;
 }

@@ -11,7 +11,14 @@ enum hr_scheme {
     HR_SCHEME_S3,
     HR_SCHEME_HF,
     HR_SCHEME_WEBHDFS,
-    HR_SCHEME_SWEBHDFS
+    HR_SCHEME_SWEBHDFS,
+    HR_SCHEME_GS,
+    HR_SCHEME_GCS,
+    HR_SCHEME_AZ, /* this and all that follow are Azure's */
+    HR_SCHEME_ABFS,
+    HR_SCHEME_ABFSS,
+    HR_SCHEME_WASB,
+    HR_SCHEME_WASBS
 };
 
 /* scheme://[user@]host/path[?query][#fragment]. Each part points into the text. */
@@ -21,7 +28,7 @@ struct hr_location {
     const char *authority; /* the user and the host */
     const char *host;      /* with its port */
     const char *path;
-    const char *path_end; /* in a bucket, ? and # are part of the key */
+    const char *path_end; /* in a bucket, ? and # are part of the key, but for Azure's SAS */
     const char *query_end;
 };
 

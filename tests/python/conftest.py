@@ -13,6 +13,7 @@ import driver
 import headrace
 import mounts
 import servers
+import servers.clouds
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -21,6 +22,10 @@ MIB = 1 << 20
 
 # The routes must be the same on a machine that has GDS.
 os.environ["HEADRACE_SYSTEM_ROOT"] = "/nonexistent"
+
+# Without these, google-auth and azure-identity ask their clouds' metadata services for a token.
+NO_METADATA = {"NO_GCE_CHECK": "true", "AZURE_TOKEN_CREDENTIALS": "EnvironmentCredential"}
+os.environ |= NO_METADATA
 
 
 @pytest.hookimpl(wrapper=True)
@@ -169,7 +174,8 @@ def dead_url():
 @pytest.fixture
 def isolated(monkeypatch, tmp_path, dead_url):
     """Hides the user's keys, proxies and certificates. Any other host leads to `dead_url`."""
-    foreign = r"(AWS|BOTO|HADOOP|HEADRACE_REMOTE|SSL_CERT)_.*|.*_(PROXY|CA_BUNDLE)"
+    clouds = "AWS|AZURE|CLOUDSDK|GCE|GOOGLE|IDENTITY|MSI|STORAGE_EMULATOR"
+    foreign = rf"({clouds}|BOTO|HADOOP|HEADRACE_REMOTE|SSL_CERT)_.*|.*_(PROXY|CA_BUNDLE)"
     for name in list(os.environ):
         if re.fullmatch(foreign, name.upper()):
             monkeypatch.delenv(name)
@@ -177,6 +183,8 @@ def isolated(monkeypatch, tmp_path, dead_url):
         monkeypatch.setenv(name, dead_url)
     monkeypatch.setenv("no_proxy", servers.HOST)
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    for name, value in NO_METADATA.items():
+        monkeypatch.setenv(name, value)
     monkeypatch.setenv("BOTO_CONFIG", os.devnull)
     monkeypatch.setenv("HOME", str(tmp_path))
     headrace.configure(threads=2, remote_retries=2)
@@ -218,6 +226,22 @@ def certificates(tmp_path_factory):
     folder = tmp_path_factory.mktemp("certificates")
     servers.make_certificates(folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def _clouds_certificate(certificates):
+    return servers.clouds.make_certificate(certificates)
+
+
+@pytest.fixture
+def clouds(isolated, monkeypatch, blob, _clouds_certificate):
+    """Stands in for Google's and Azure's own hosts. Each has `blob` at box/data.bin."""
+    with servers.clouds.Clouds(_clouds_certificate) as clouds:
+        clouds.google.objects["/box/data.bin"] = clouds.azure.objects["/box/data.bin"] = blob
+        monkeypatch.setenv("https_proxy", clouds.url)
+        for name in ("CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"):
+            monkeypatch.setenv(name, str(_clouds_certificate))
+        yield clouds
 
 
 @pytest.fixture(scope="session")

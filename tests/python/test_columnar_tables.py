@@ -184,7 +184,7 @@ def test_a_file_object_is_read_from_its_start(write, read, tmp_path):
         assert len(read(stream.extractfile(stream.next()))) == 2
 
 
-@pytest.mark.parametrize("url", ["gs://bucket/t.parquet", "hf://datasets/a/*.parquet"])
+@pytest.mark.parametrize("url", ["oss://bucket/t.parquet", "ftp://host/a/*.parquet"])
 def test_a_foreign_url_is_named_as_one(url):
     with pytest.raises(FileNotFoundError, match="only http, https, s3"):
         headrace.read_parquet(url)

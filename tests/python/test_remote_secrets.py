@@ -246,7 +246,7 @@ def test_refusals_of_contents_and_arguments_have_no_secret(server, secret_url, b
 
 def stray_forms(url):
     """What pathlib and a slip of the hand make of a URL. Each is taken for a local path."""
-    return Path(url), Path(url).absolute(), url.replace("http", "gs"), f" {url}"
+    return Path(url), Path(url).absolute(), url.replace("http", "oss"), f" {url}"
 
 
 def test_a_url_that_is_taken_for_a_path_has_no_secret(secret_url, tmp_path, monkeypatch, caplog):
@@ -298,7 +298,7 @@ def test_skipped_paths_have_no_secret(server, url, secret_url, tmp_path):
 @given(
     password=st.text("a1:/?#%+=", min_size=1).map("x{}".format),
     query=st.text("a1:/?#@&="),
-    scheme=st.sampled_from(["https", "webhdfs", "abfss"]),
+    scheme=st.sampled_from(["https", "webhdfs", "abfss", "gs", "oss"]),
     folder=st.sampled_from(["", "/work/"]),
 )
 def test_any_password_and_query_are_left_out(password, query, scheme, folder):
@@ -318,7 +318,7 @@ def test_the_kvikio_front_end_shows_no_secret(server, secret_url):
         kvikio.RemoteFile.open_s3_public,
         kvikio.CuFile,
     )
-    urls = secret_url, secret_url.replace("http", "gs"), f"http://me:{SECRET}/x@{server.address}/a"
+    urls = secret_url, secret_url.replace("http", "oss"), f"http://me:{SECRET}/x@{server.address}/a"
     texts = [failure_of(call, url) for call in calls for url in urls]
     assert [text for text in texts if SECRET in text] == []
 

@@ -142,7 +142,7 @@ def test_a_link_is_replaced_and_its_target_left_alone(tmp_path, suffix):
 
 def test_paths_that_cannot_hold_a_checkpoint_are_refused(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for url in "gs://b/run/", Path("s3://b/run"), Path("HTTP://h/a"), " s3://b/", "x::s3://b/":
+    for url in "oss://b/run/", Path("s3://b/run"), Path("HTTP://h/a"), " s3://b/", "x::s3://b/":
         with pytest.raises(ValueError, match="looks like a URL"):
             safetensors.save_file(model(1, 9), url, max_shard_size=99)
     os.mkfifo(tmp_path / "pipe")

@@ -105,7 +105,7 @@ def test_what_cannot_be_replaced_is_declined(tmp_path, monkeypatch):
             "regular file": ["pipe", "/dev/null", "."],
             "descriptor": ["stdout", f"/proc/self/fd/{file.fileno()}"],
             "be followed": ["loop", "one/file", "a\0b", "n" * 300],
-            "folder that exists": ["missing/file", "astray", "", "new/", "gs://bucket/file"],
+            "folder that exists": ["missing/file", "astray", "", "new/", "oss://bucket/file"],
             "URL": ["s3://bucket/file"],
             "hard links": ["two"],
         }

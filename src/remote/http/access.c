@@ -19,6 +19,12 @@ static const char *const option_names[HR_ACCESS_OPTION_COUNT] = {
     [HR_ACCESS_ADDRESSING_STYLE] = "addressing_style",
     [HR_ACCESS_REQUESTER_PAYS] = "requester_pays",
     [HR_ACCESS_TOKEN] = "token",
+    [HR_ACCESS_GCS_ENDPOINT] = "gcs_endpoint",
+    [HR_ACCESS_USER_PROJECT] = "user_project",
+    [HR_ACCESS_ACCOUNT_NAME] = "account_name",
+    [HR_ACCESS_ACCOUNT_KEY] = "account_key",
+    [HR_ACCESS_SAS_TOKEN] = "sas_token",
+    [HR_ACCESS_CONNECTION_STRING] = "connection_string",
     [HR_ACCESS_CA_FILE] = "ca_file",
     [HR_ACCESS_CACHE_DIR] = "cache_dir",
     [HR_ACCESS_CONFIGURED_ENDPOINT] = "configured_endpoint",
@@ -100,6 +106,9 @@ int hr_remote_new(const hr_remote *parent, hr_remote **created)
     int rc = remote != NULL ? 0 : hr_fail_no_memory();
     if (rc == 0 && parent != NULL) {
         remote->keyring = hr_keyring_retain(parent->keyring);
+        for (size_t i = 0; i < HR_SERVICE_COUNT; i++) {
+            remote->token_keyrings[i] = hr_keyring_retain(parent->token_keyrings[i]);
+        }
         for (size_t i = 0; rc == 0 && i < HR_ACCESS_OPTION_COUNT; i++) {
             rc = replace(&remote->options[i], parent->options[i]);
         }
@@ -124,6 +133,9 @@ void hr_remote_free(hr_remote *remote)
     }
     hr_array_free_kept(&remote->headers);
     hr_keyring_release(remote->keyring);
+    for (size_t i = 0; i < HR_SERVICE_COUNT; i++) {
+        hr_keyring_release(remote->token_keyrings[i]);
+    }
     free(remote);
 }
 
@@ -136,6 +148,15 @@ static void supersede_keys(hr_remote *remote, bool also_literal_ones)
     for (size_t i = HR_ACCESS_KEY_ID; also_literal_ones && i <= HR_ACCESS_SESSION_TOKEN; i++) {
         replace(&remote->options[i], NULL);
     }
+}
+
+static void supersede_azures_keys(hr_remote *remote)
+{
+    hr_keyring_release(remote->token_keyrings[HR_SERVICE_AZURE]);
+    remote->token_keyrings[HR_SERVICE_AZURE] = NULL;
+    replace(&remote->options[HR_ACCESS_ANONYMOUS], NULL);
+    replace(&remote->options[HR_ACCESS_ACCOUNT_KEY], NULL);
+    replace(&remote->options[HR_ACCESS_SAS_TOKEN], NULL);
 }
 
 int hr_remote_set(hr_remote *remote, const char *name, const char *value)
@@ -167,6 +188,9 @@ int hr_remote_set(hr_remote *remote, const char *name, const char *value)
     }
     if (value != NULL && index == HR_ACCESS_PROFILE) {
         replace(&remote->options[HR_ACCESS_CONFIGURED_ENDPOINT], NULL);
+    }
+    if (value != NULL && (index == HR_ACCESS_ACCOUNT_KEY || index == HR_ACCESS_SAS_TOKEN)) {
+        supersede_azures_keys(remote);
     }
     return replace(&remote->options[index], value);
 }
@@ -233,4 +257,26 @@ int hr_remote_set_credentials(hr_remote *remote, bool (*fetch)(void *, hr_creden
     supersede_keys(remote, true);
     remote->keyring = keyring;
     return 0;
+}
+
+int hr_remote_set_token_source(hr_remote *remote, const char *service,
+                               bool (*fetch)(void *, hr_credentials *), void (*release)(void *),
+                               void *user_data)
+{
+    enum hr_token_service index = HR_SERVICE_GOOGLE;
+    while (index < HR_SERVICE_COUNT &&
+           (service == NULL || strcmp(service, hr_service_name(index)) != 0)) {
+        index++;
+    }
+    if (index == HR_SERVICE_COUNT || fetch == NULL) {
+        return hr_fail_argument("a source of tokens needs a callback, and the service gs or azure");
+    }
+    struct hr_keyring *keyring = hr_keyring_new((struct hr_key_source){
+        .fetch = fetch, .release = release, .user_data = user_data, .may_block = true});
+    if (keyring == NULL) {
+        return hr_fail_no_memory();
+    }
+    hr_keyring_release(remote->token_keyrings[index]);
+    remote->token_keyrings[index] = keyring;
+    return replace(&remote->options[HR_ACCESS_ANONYMOUS], NULL);
 }

@@ -18,15 +18,34 @@ enum hr_access_option {
     HR_ACCESS_ADDRESSING_STYLE, /* "auto", "path" or "virtual" */
     HR_ACCESS_REQUESTER_PAYS,
     HR_ACCESS_TOKEN, /* the hub's, and no other store's */
+    HR_ACCESS_GCS_ENDPOINT,
+    HR_ACCESS_USER_PROJECT,
+    HR_ACCESS_ACCOUNT_NAME,
+    HR_ACCESS_ACCOUNT_KEY,
+    HR_ACCESS_SAS_TOKEN,
+    HR_ACCESS_CONNECTION_STRING,
     HR_ACCESS_CA_FILE,
     HR_ACCESS_CACHE_DIR,
     HR_ACCESS_OPTION_COUNT
 };
 
+enum hr_token_service {
+    HR_SERVICE_GOOGLE,
+    HR_SERVICE_AZURE,
+    HR_SERVICE_COUNT
+};
+
+/* As in hr_key_request. */
+static inline const char *hr_service_name(enum hr_token_service service)
+{
+    return service == HR_SERVICE_GOOGLE ? "gs" : "azure";
+}
+
 struct hr_remote {
     char *options[HR_ACCESS_OPTION_COUNT]; /* NULL where unset */
     struct hr_array headers;               /* of "name:value", with the name in lower case */
     struct hr_keyring *keyring;            /* for the keys from a callback, or NULL */
+    struct hr_keyring *token_keyrings[HR_SERVICE_COUNT]; /* the same for tokens */
 };
 
 static inline const char *hr_access_header(const hr_remote *remote, size_t index)

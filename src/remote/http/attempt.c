@@ -173,6 +173,13 @@ static int list_headers(struct hr_exchange *exchange, struct hr_text *lines)
         hr_text_format(lines, "Range: bytes=%" PRIu64 "-%" PRIu64 "\n", exchange->offset,
                        exchange->end - 1);
     }
+    const struct hr_object *object = exchange->object;
+    int rc = object->store->sign_last != NULL && exchange->redirect == NULL
+                 ? object->store->sign_last(object, exchange->attempt.url.data, lines)
+                 : 0;
+    if (rc != 0) {
+        return rc;
+    }
     /* An empty Expect header stops libcurl from waiting for permission to send a body. */
     bool has_memory = !lines->has_failed && add_header(&exchange->attempt, "Expect:");
     for (char *line = lines->data, *end; has_memory && *line != '\0'; line = end + 1) {

@@ -62,6 +62,8 @@ struct hr_remote_store {
     /* Adds the headers that sign a request. An object with a keyring needs it. */
     int (*sign)(const struct hr_object *object, const char *method, const char *url,
                 const hr_credentials *keys, struct hr_text *headers);
+    /* Adds a signature that covers the range too, once the request has all its other headers. */
+    int (*sign_last)(const struct hr_object *object, const char *url, struct hr_text *headers);
     /*
      * True if a refusal has shown a better way to address or sign, which holds from now on. `tried`
      * is 0 for each new exchange, and has the hook's own marks, so that it tries each way once.

@@ -91,6 +91,12 @@ static struct reason reason_of(const struct hr_reply *reply)
     take_header(reply, "x-error-code", &reason.code);
     take_header(reply, "x-error-message", &reason.message);
     (body[strspn(body, " \t\r\n")] == '{' ? take_json : take_xml)(body, &reason);
+    /* Google refuses a download in plain text. */
+    char id[2];
+    if (reason.message.length == 0 && strchr("<{", *body) == NULL &&
+        hr_reply_header(reply, "x-guploader-uploadid", id, sizeof id)) {
+        hr_text_add(&reason.message, body);
+    }
     take_header(reply, "x-ms-error-code", &reason.code);
     take_header(reply, "x-amz-request-id", &reason.request_id);
     take_header(reply, "x-ms-request-id", &reason.request_id);

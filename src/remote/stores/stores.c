@@ -13,13 +13,15 @@ static const struct {
 } stores[] = {
     {HR_SCHEME_S3, "", &hr_s3_store},
     {HR_SCHEME_HF, "", &hr_hub_store},
+    {HR_SCHEME_GS, "", &hr_gcs_store},
+    {HR_SCHEME_GCS, "", &hr_gcs_store},
     {HR_SCHEME_WEBHDFS, "", &hr_webhdfs_store},
     {HR_SCHEME_SWEBHDFS, "", &hr_webhdfs_store},
     {HR_SCHEME_HTTP, "/webhdfs/v1/", &hr_webhdfs_store},
     {HR_SCHEME_HTTPS, "/webhdfs/v1/", &hr_webhdfs_store},
 };
 
-/* Any other URL is plain HTTP. */
+/* Any other URL is Azure's, or else plain HTTP. */
 static const struct hr_remote_store *store_of(const struct hr_location *url)
 {
     for (size_t i = 0; i < HR_COUNT_OF(stores); i++) {
@@ -27,7 +29,7 @@ static const struct hr_remote_store *store_of(const struct hr_location *url)
             return stores[i].store;
         }
     }
-    return &hr_http_store;
+    return hr_azure_serves(url) ? &hr_azure_store : &hr_http_store;
 }
 
 static int check_authority(const struct hr_location *url)

@@ -2,9 +2,14 @@
 #ifndef HR_REMOTE_STORES_STORES_H
 #define HR_REMOTE_STORES_STORES_H
 
+#include "base/location.h"
 #include "remote/http/client.h"
 
 extern const struct hr_remote_store hr_http_store, hr_hub_store, hr_s3_store, hr_webhdfs_store;
+extern const struct hr_remote_store hr_gcs_store, hr_azure_store;
+
+/* Whether it has one of Azure's schemes, or is the http or https URL of a blob or a container. */
+bool hr_azure_serves(const struct hr_location *url);
 
 /* Checks the URL, and sends no request. `remote` may be NULL. */
 int hr_object_new(const char *url, const hr_remote *remote, struct hr_object **object);

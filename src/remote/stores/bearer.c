@@ -1,0 +1,181 @@
+#include "remote/stores/bearer.h"
+
+#include <string.h>
+
+#include "base/arith.h"
+#include "remote/http/url.h"
+#include "remote/stores/stores.h"
+
+/* Those of S3 and of each service. They may hold keys, such as a customer's for encryption. */
+static const char *const header_families[] = {
+    [HR_SERVICE_GOOGLE] = "x-goog-", [HR_SERVICE_AZURE] = "x-ms-", [HR_SERVICE_COUNT] = "x-amz-"};
+
+bool hr_bearer_take_callers(struct hr_object *object)
+{
+    struct hr_bearer *bearer = object->state;
+    const hr_remote *access = object->access;
+    if (hr_access_find_header(access, "authorization:") != NULL) {
+        bearer->source = HR_BEARER_GIVEN;
+    } else if (access->options[HR_ACCESS_ANONYMOUS] != NULL) {
+        bearer->source = HR_BEARER_UNSIGNED;
+    } else if (access->token_keyrings[bearer->service] != NULL) {
+        bearer->source = HR_BEARER_CALLBACK;
+        object->keyring = hr_keyring_retain(access->token_keyrings[bearer->service]);
+    } else {
+        return false;
+    }
+    return true;
+}
+
+static bool is_private_route(const char *endpoint)
+{
+    struct hr_location url = hr_locate(endpoint);
+    size_t length = strcspn(url.host, ":/");
+    return url.scheme == HR_SCHEME_HTTPS || hr_starts_with(url.host, "[::1]") ||
+           (length == strlen("localhost") && hr_starts_with(url.host, "localhost")) ||
+           (hr_starts_with(url.host, "127.") && strspn(url.host, "0123456789.") == length);
+}
+
+int hr_bearer_take_providers(struct hr_object *object, const char *endpoint, const char *account,
+                             const struct hr_key_setup *setup)
+{
+    struct hr_bearer *bearer = object->state;
+    bearer->source = HR_BEARER_PROVIDER;
+    if (!is_private_route(endpoint)) {
+        return 0;
+    }
+    hr_key_request request = {
+        .size = sizeof request, .service = hr_service_name(bearer->service), .name = account};
+    int rc = hr_provider_keyring_for(&request, setup, &object->keyring);
+    return rc == 0 && object->keyring == NULL && setup->role != NULL
+               ? hr_fail(
+                     HR_ERROR_SYSTEM, EACCES,
+                     "%s cannot be used, since the program has no key provider; give a callback "
+                     "for tokens, or set the option anonymous",
+                     setup->role)
+               : rc;
+}
+
+void hr_bearer_add_headers(const struct hr_object *object, struct hr_text *headers)
+{
+    const struct hr_bearer *bearer = object->state;
+    for (size_t i = 0; i < object->access->headers.count; i++) {
+        const char *line = hr_access_header(object->access, i);
+        bool is_foreign = false;
+        for (size_t family = 0; family < HR_COUNT_OF(header_families); family++) {
+            is_foreign |=
+                family != bearer->service && hr_starts_with(line, header_families[family]);
+        }
+        if (!is_foreign) {
+            hr_text_format(headers, "%s\n", line);
+        }
+    }
+}
+
+int hr_bearer_sign(const struct hr_object *object, const char *method, const char *url,
+                   const hr_credentials *keys, struct hr_text *headers)
+{
+    (void)object;
+    (void)method;
+    (void)url;
+    if (keys->access_key_id[0] != '\0') {
+        return hr_fail(HR_ERROR_SYSTEM, ENOKEY, "the keys that were given are another service's");
+    }
+    hr_text_format(headers, "authorization:Bearer %s\n", keys->session_token);
+    return 0;
+}
+
+static bool open_again(struct hr_object *object, int *rc)
+{
+    hr_keyring_release(object->keyring);
+    free(object->state);
+    object->keyring = NULL;
+    object->state = NULL;
+    *rc = object->store->open(object);
+    return *rc == 0;
+}
+
+/* If the provider has given no token, this adds the reason to the server's refusal. */
+static bool has_provided_token(const struct hr_object *object, const struct hr_saved_error *refusal)
+{
+    hr_credentials keys = {0};
+    if (object->keyring != NULL) {
+        (void)hr_keyring_get(object->keyring, &(struct hr_key_claim){0}, &keys);
+    }
+    bool has_token = keys.session_token[0] != '\0';
+    const char *reason = object->keyring == NULL   ? "they need https and a key provider"
+                         : keys.failure[0] == '\0' ? "none were found"
+                                                   : keys.failure;
+    if (!has_token) {
+        hr_error_set(refusal->kind, EACCES, "%.340s (no credentials were sent: %s)", refusal->cause,
+                     reason);
+    }
+    explicit_bzero(&keys, sizeof keys);
+    return has_token;
+}
+
+/* True if the request that gave `rc` is to be made again. `refusal` is zero at first. */
+static bool retries(struct hr_object *object, int *rc, struct hr_saved_error *refusal)
+{
+    const struct hr_bearer *bearer = object->state;
+    if (refusal->code < 0) {
+        bool stands = *rc == 0 || *rc == -ECANCELED || *rc == -ECHILD || *rc == -EISDIR;
+        *rc = stands ? *rc : hr_error_restore(refusal);
+        return false;
+    }
+    if (*rc == -ENOKEY && bearer->source == HR_BEARER_CALLBACK) {
+        /* Python gives a plain function to every service, not knowing whose keys it has. */
+        hr_keyring_release(object->access->token_keyrings[bearer->service]);
+        object->access->token_keyrings[bearer->service] = NULL;
+        return open_again(object, rc);
+    }
+    bool is_ambient = bearer->source == HR_BEARER_FOUND || bearer->source == HR_BEARER_PROVIDER;
+    if (*rc != -EACCES || !is_ambient || hr_keyring_is_at_fault()) {
+        return false;
+    }
+    hr_error_save(refusal);
+    if (bearer->source == HR_BEARER_PROVIDER && !has_provided_token(object, refusal)) {
+        return false;
+    }
+    /* Both services refuse a stranger's token even for what is public. */
+    *rc = hr_remote_set(object->access, "anonymous", "true");
+    return *rc == 0 && open_again(object, rc);
+}
+
+int hr_bearer_probe(struct hr_object *object, const struct hr_settings *settings,
+                    const struct hr_cancel_check *cancel)
+{
+    struct hr_saved_error refusal = {.kind = HR_ERROR_SYSTEM};
+    int rc;
+    do {
+        rc = hr_http_store.probe(object, settings, cancel);
+    } while (retries(object, &rc, &refusal));
+    return rc;
+}
+
+int hr_bearer_fetch_page(struct hr_object *folder, const char *parameters,
+                         const struct hr_folder_query *query, struct hr_text *page)
+{
+    struct hr_saved_error refusal = {.kind = HR_ERROR_SYSTEM};
+    int rc;
+    do {
+        struct hr_exchange exchange = {
+            .object = folder, .settings = query->settings, .parameters = parameters};
+        rc = hr_exchange_run(&exchange, query->cancel);
+        if (rc == 0) {
+            *page = exchange.reply.text;
+            exchange.reply.text.data = NULL;
+        }
+        hr_reply_clear(&exchange.reply);
+    } while (retries(folder, &rc, &refusal));
+    return rc != 0 ? rc : hr_text_check(page);
+}
+
+int hr_bearer_check_endpoint(const char *endpoint, const char *name)
+{
+    struct hr_location url = hr_locate(endpoint);
+    return hr_url_is_http(&url) && url.host == url.authority && url.path > url.host &&
+                   *url.path_end == '\0' && hr_is_header_text(endpoint)
+               ? 0
+               : hr_fail_argument("%s must be an http or https URL with no user or query", name);
+}
