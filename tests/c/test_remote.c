@@ -520,6 +520,7 @@ static void bad_arguments_are_refused_before_any_request(void **state)
     assert_error(hr_remote_set_header(remote, "Authorization: secret", ""), EINVAL, "name");
     assert_null(strstr(hr_last_error()->message, "secret"));
     assert_error(hr_remote_set_credentials(remote, NULL, NULL, NULL), EINVAL, "NULL");
+    assert_error(hr_remote_set_token_source(remote, "s3", NULL, NULL, NULL), EINVAL, "gs or azure");
     hr_remote_free(remote);
 }
 

@@ -23,8 +23,12 @@ MIB = 1 << 20
 # The routes must be the same on a machine that has GDS.
 os.environ["HEADRACE_SYSTEM_ROOT"] = "/nonexistent"
 
-# Without these, google-auth and azure-identity ask their clouds' metadata services for a token.
-NO_METADATA = {"NO_GCE_CHECK": "true", "AZURE_TOKEN_CREDENTIALS": "EnvironmentCredential"}
+# Without these, google-auth, gcloud and azure-identity ask their clouds' metadata services.
+NO_METADATA = {
+    "NO_GCE_CHECK": "true",
+    "CLOUDSDK_CORE_CHECK_GCE_METADATA": "false",
+    "AZURE_TOKEN_CREDENTIALS": "EnvironmentCredential",
+}
 os.environ |= NO_METADATA
 
 

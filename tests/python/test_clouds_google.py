@@ -78,7 +78,8 @@ def test_a_workload_trades_its_token(clouds, google, configure, tmp_path, blob):
     assert [form["subject_token"] for form in clouds.sign_in.forms] == ["from-the-cluster"]
 
 
-def test_gclouds_user_brings_a_quota_project(clouds, google, tmp_path, blob):
+def test_gclouds_user_brings_a_quota_project(clouds, google, monkeypatch, tmp_path, blob):
+    monkeypatch.setattr(subprocess, "Popen", None)  # gcloud itself is not needed.
     folder = tmp_path / ".config/gcloud"
     folder.mkdir(parents=True)
     user = USER | {"quota_project_id": "my-quota"}

@@ -11,7 +11,7 @@ from headrace._keys import CannotLookError, Keys, running
 _SCOPE = "https://storage.azure.com/.default"
 
 # How the members of DefaultAzureCredential say that they are not set up.
-_NOT_SET_UP = re.compile("unavailable|not found|not installed|requires the", re.IGNORECASE)
+_NOT_SET_UP = re.compile("unavailable|not (be )?found|not installed|requires the", re.IGNORECASE)
 
 
 def token_of(credential: Any) -> Keys:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime
 import os
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -16,15 +17,16 @@ _PRODUCT_NAME = Path("/sys/class/dmi/id/product_name")
 _SIGNS_OF_GOOGLE = ("GCE_METADATA_", "K_SERVICE", "CLOUD_RUN_", "FUNCTION_TARGET", "GAE_")
 
 
-def _has_file() -> bool:
-    if os.environ.get("GOOGLE_APPLICATION_CREDENTIALS"):
-        return True
+def _find_file() -> str | None:
+    if named := os.environ.get("GOOGLE_APPLICATION_CREDENTIALS"):
+        return named
     try:
         folder = Path(os.environ.get("CLOUDSDK_CONFIG") or Path.home() / ".config/gcloud")
-        return (folder / "application_default_credentials.json").is_file()
+        path = folder / "application_default_credentials.json"
+        return str(path) if path.is_file() else None
     except (OSError, RuntimeError):
         # A container's user may have no home, or one that it cannot enter.
-        return False
+        return None
 
 
 def _may_have_metadata_server() -> bool:
@@ -74,12 +76,26 @@ class TokenSource:
                 raise
 
 
+def _load(path: str | None) -> Any:
+    """It gives no scopes, with which google-auth would ask a server for a workload's project."""
+    import google.auth
+
+    if path is None:
+        return google.auth.default()[0]
+    # For gcloud's own file, default() would run gcloud for a second, to find an unneeded project.
+    load: Any = google.auth.load_credentials_from_file
+    with warnings.catch_warnings():
+        # It warns of files from strangers. This is the user's own, as default() assumes too.
+        warnings.simplefilter("ignore", DeprecationWarning)
+        return load(path)[0]
+
+
 def fetch(_name: str | None) -> Keys | None:
     """A token of the application default credentials."""
-    has_file = _has_file()
-    if not has_file and not _may_have_metadata_server():
+    path = _find_file()
+    if path is None and not _may_have_metadata_server():
         return None
-    if os.environ.get("GOOGLE_APPLICATION_CREDENTIALS", "").lstrip().startswith("{"):
+    if path is not None and path.lstrip().startswith("{"):
         # google-auth would show the key, as the name of a missing file.
         raise ValueError("GOOGLE_APPLICATION_CREDENTIALS must hold a file's path, not its text")
     try:
@@ -89,9 +105,8 @@ def fetch(_name: str | None) -> Keys | None:
         raise CannotLookError("google-auth is missing; pip install 'headrace[gcs]'") from None
     running.silence("google")
     try:
-        # With scopes, it would also ask another service for a workload's project.
-        return TokenSource(google.auth.default()[0])()
+        return TokenSource(_load(path))()
     except google.auth.exceptions.GoogleAuthError as error:
         cause = f"google-auth: {error.args[0] if error.args else type(error).__name__}"
         # A machine without a service account can still read what is public.
-        raise (PermissionError if has_file else CannotLookError)(cause) from None
+        raise (PermissionError if path else CannotLookError)(cause) from None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Mapping
 
-from headrace._keys import Answer, Keys, answer, azure, failure, google, running
+from headrace._keys import Answer, Keys, answer, failure, running
 
 # How the access tokens of Google, Microsoft Entra and the Hugging Face hub start.
 _ISSUERS = {"ya29.": "gs", "eyJ0eXAiOiJKV1Qi": "azure", "hf_": "hub"}
@@ -51,8 +51,12 @@ def sources_in(credentials: object) -> list[tuple[str, Callable[[], tuple[object
     """Each service that it may be meant for, with a callback for the C library."""
     fetches: dict[str, Callable[[], Keys | None]] = {}
     if hasattr(credentials, "before_request"):
+        from headrace._keys import google
+
         fetches = {"gs": google.TokenSource(credentials)}
     elif hasattr(credentials, "get_token") or hasattr(credentials, "get_token_info"):
+        from headrace._keys import azure
+
         fetches = {"azure": functools.partial(azure.token_of, credentials)}
     elif callable(credentials) and not hasattr(credentials, "get_credentials"):
         function = _TokenFunction(credentials)

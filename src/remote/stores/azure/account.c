@@ -44,11 +44,14 @@ enum {
 
 static struct span trim(const char *start, size_t length)
 {
-    size_t blanks = hr_min(strspn(start, " \t\r\n"), length);
-    while (length > blanks && strchr(" \t\r\n", start[length - 1]) != NULL) {
-        length--;
+    struct span span = {start, 0};
+    for (const char *at = start; at < start + length; at++) {
+        if (strchr(" \t\r\n", *at) == NULL) {
+            span.start = span.length > 0 ? span.start : at;
+            span.length = (int)(at + 1 - span.start);
+        }
     }
-    return (struct span){start + blanks, (int)(length - blanks)};
+    return span;
 }
 
 static struct span span_of(const char *text)
@@ -119,16 +122,16 @@ static void take_setting(struct source *source, struct span name, struct span va
 static int parse_connection_string(const char *text, struct source *source)
 {
     text = strcasestr(text, "UseDevelopmentStorage=true") != NULL ? EMULATOR : text;
-    for (const char *at = text; *at != '\0'; at += *at == ';') {
-        size_t length = strcspn(at, ";");
-        size_t name_length = strcspn(at, "=;");
-        if (name_length < length) {
-            take_setting(source, trim(at, name_length),
-                         trim(at + name_length + 1, length - name_length - 1));
-        } else if (trim(at, length).length > 0) {
+    for (const char *at = text; at != NULL;) {
+        const char *end = strchrnul(at, ';');
+        const char *sign = memchr(at, '=', (size_t)(end - at));
+        if (sign != NULL) {
+            take_setting(source, trim(at, (size_t)(sign - at)),
+                         trim(sign + 1, (size_t)(end - sign - 1)));
+        } else if (trim(at, (size_t)(end - at)).length > 0) {
             return hr_fail_argument("Azure's connection string has a part that is not NAME=VALUE");
         }
-        at += length;
+        at = *end == ';' ? end + 1 : NULL;
     }
     return source->name.length > 0 || source->endpoint.length > 0
                ? 0
