@@ -3,6 +3,7 @@
 
 #include "base/hash.h"
 #include "remote/http/url.h"
+#include "remote/stores/s3/headers.h"
 #include "remote/stores/s3/listing.h"
 #include "remote/stores/s3/multipart.h"
 #include "remote/stores/stores.h"
@@ -18,6 +19,7 @@
 struct bucket {
     struct hr_store store;
     struct hr_object *object; /* the target's */
+    hr_remote *for_commit;    /* only this access has the caller's conditions */
     char *url;                /* of the folder, with its final slash */
     struct hr_call upkeep;    /* separate, since it goes on after the point of no return */
     uint64_t gives_up_at;     /* when to stop deleting after a cancel, or 0 */
@@ -201,6 +203,7 @@ static void close_bucket(struct hr_store *store)
 {
     struct bucket *bucket = bucket_of(store);
     hr_object_free(bucket->object);
+    hr_remote_free(bucket->for_commit);
     free(bucket->url);
     free(bucket);
 }
@@ -284,7 +287,8 @@ static int commit(struct hr_save_job *job, const struct hr_output *output)
 {
     /* An object of its own, since the condition is not for the store's other requests. */
     struct hr_upload upload = {.may_commit = may_commit, .argument = job, .commits = true};
-    int rc = object_named(bucket_of(job->store), job->target.name, &upload.object);
+    const struct bucket *bucket = bucket_of(job->store);
+    int rc = hr_object_new(bucket->object->url, bucket->for_commit, &upload.object);
     if (rc == 0 && !job->target.replaces) {
         rc = hr_remote_set_header(upload.object->access, "If-None-Match", "*");
     }
@@ -297,19 +301,6 @@ static int commit(struct hr_save_job *job, const struct hr_output *output)
 static const struct hr_store_calls calls = {list,  look,          open_file,
                                             touch, remove_object, close_bucket};
 static const struct hr_writer_calls writer = {NULL, add, commit, add_shards};
-
-static int find_address(struct bucket *bucket)
-{
-    struct hr_text address = {0};
-    bucket->object->store->address(bucket->object, NULL, &address);
-    int rc = hr_text_check(&address);
-    if (rc == 0) {
-        bucket->store.address =
-            hr_folder_id_of_url(address.data, hr_url_folder_length(address.data));
-    }
-    free(address.data);
-    return rc;
-}
 
 int hr_bucket_open(const struct hr_target *target, struct hr_call *call, struct hr_store **store)
 {
@@ -334,13 +325,19 @@ int hr_bucket_open(const struct hr_target *target, struct hr_call *call, struct 
     bucket->url = url.data;
     rc = rc < 0 ? rc : hr_text_check(&url);
     rc = rc != 0 ? rc : hr_object_new_for_upload(url.data, call->options.remote, &bucket->object);
+    rc = rc != 0 ? rc : hr_remote_new(bucket->object->access, &bucket->for_commit);
     if (rc != 0) {
         return rc;
     }
+    hr_s3_drop_conditions(bucket->object->access);
     size_t folder_length = hr_url_folder_length(url.data);
     bucket->url[folder_length] = '\0';
     bucket->store.id = hr_folder_id_of_url(bucket->url, folder_length);
-    return find_address(bucket);
+    /* Not by its host name, which changes once the process learns the bucket's region. */
+    const char *endpoint = bucket->object->access->options[HR_ACCESS_ENDPOINT];
+    bucket->store.address = hr_hash_number(
+        bucket->store.id, endpoint != NULL ? hr_folder_id_of_url(endpoint, strlen(endpoint)) : 0);
+    return 0;
 }
 
 static int note_entry(void *is_found, const struct hr_bucket_entry *entry)

@@ -35,10 +35,20 @@ static struct hr_s3_place *slot_of(uint64_t id)
     return &learnt[hr_hash_fold(id) % HR_COUNT_OF(learnt)];
 }
 
+/* Needs the lock. It brings the object up to date with what others have learnt. */
+static struct hr_s3_place *current_place(const struct hr_object *object)
+{
+    struct hr_s3_place *place = object->state;
+    if (slot_of(place->id)->id == place->id) {
+        *place = *slot_of(place->id);
+    }
+    return place;
+}
+
 struct hr_s3_place hr_s3_place_of(const struct hr_object *object)
 {
     pthread_mutex_lock(&lock);
-    struct hr_s3_place place = *(const struct hr_s3_place *)object->state;
+    struct hr_s3_place place = *current_place(object);
     pthread_mutex_unlock(&lock);
     return place;
 }
@@ -47,7 +57,7 @@ struct hr_s3_place hr_s3_place_of(const struct hr_object *object)
 static bool is_region(const char *name)
 {
     size_t length = strspn(name, REGION_CHARACTERS);
-    return length > 0 && length <= MAX_LABEL && name[length] == '\0';
+    return length > 0 && length < HR_S3_REGION_SIZE && name[length] == '\0';
 }
 
 static void set_region(struct hr_s3_place *place, const char *region)
@@ -58,11 +68,14 @@ static void set_region(struct hr_s3_place *place, const char *region)
 
 bool hr_s3_suggest_region(const struct hr_object *object, const char *region)
 {
-    struct hr_s3_place *place = object->state;
     pthread_mutex_lock(&lock);
+    struct hr_s3_place *place = current_place(object);
     bool is_taken = place->variant.is_region_assumed && is_region(region);
     if (is_taken) {
         set_region(place, region);
+    }
+    if (is_taken && slot_of(place->id)->id == place->id) {
+        *slot_of(place->id) = *place;
     }
     pthread_mutex_unlock(&lock);
     return is_taken;
@@ -166,11 +179,6 @@ int hr_s3_place_object(struct hr_object *object, struct hr_aws_variant variant)
     *place = (struct hr_s3_place){
         .id = id_of(object, variant), .variant = variant, .is_in_host = starts_in_host(object)};
     memcpy(place->region, region, strlen(region) + 1);
-    pthread_mutex_lock(&lock);
-    if (slot_of(place->id)->id == place->id) {
-        *place = *slot_of(place->id);
-    }
-    pthread_mutex_unlock(&lock);
     return 0;
 }
 
@@ -262,7 +270,7 @@ static time_t servers_time(const struct hr_reply *refusal)
 
 bool hr_s3_relocate(struct hr_object *object, const struct hr_reply *refusal, unsigned *tried)
 {
-    char region[2 * MAX_LABEL];
+    char region[HR_S3_REGION_SIZE + 1];
     time_t now = servers_time(refusal);
     bool may_move_bucket = strcmp(style_of(object), "auto") == 0 && fits_in_host(object);
     unsigned lessons = (names_region(refusal, region, sizeof region) ? REGION : 0) |
@@ -273,8 +281,8 @@ bool hr_s3_relocate(struct hr_object *object, const struct hr_reply *refusal, un
         return false;
     }
     *tried |= lessons;
-    struct hr_s3_place *place = object->state;
     pthread_mutex_lock(&lock);
+    struct hr_s3_place *place = current_place(object);
     if ((lessons & REGION) != 0) {
         set_region(place, region);
     }

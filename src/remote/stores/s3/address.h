@@ -5,16 +5,18 @@
 #include "remote/http/object.h"
 #include "remote/stores/s3/aws.h"
 
+#define HR_S3_REGION_SIZE 64
+
 /* An S3 object's `state`. A reply on any thread may change it, so read it with hr_s3_place_of. */
 struct hr_s3_place {
     uint64_t id;                   /* a hash of the bucket and of how it was configured */
     struct hr_aws_variant variant; /* its hosts count only without an endpoint */
-    char region[64];
+    char region[HR_S3_REGION_SIZE];
     bool is_in_host;      /* the bucket is named there, and not in the path */
     int64_t clock_offset; /* the seconds by which the server's clock is ahead */
 };
 
-/* Sets the object's state, from its completed options and what the process has learnt. */
+/* Sets the object's state, from its completed options. */
 int hr_s3_place_object(struct hr_object *object, struct hr_aws_variant variant);
 
 struct hr_s3_place hr_s3_place_of(const struct hr_object *object);

@@ -1,6 +1,7 @@
 /* Amazon S3, and the servers that imitate it. */
 #include "remote/stores/s3/s3.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #include "remote/http/url.h"
@@ -89,6 +90,14 @@ static int trade_keys(const struct hr_object *object, const struct hr_settings *
                : 0;
 }
 
+static bool is_in_region(const char *text, const char *region)
+{
+    struct hr_location url = hr_locate(text);
+    char label[HR_S3_REGION_SIZE + 2];
+    int length = snprintf(label, sizeof label, ".%s.", region);
+    return memmem(url.host, (size_t)(url.path - url.host), label, (size_t)length) != NULL;
+}
+
 int hr_s3_sign(const struct hr_object *object, const char *method, const char *url,
                const hr_credentials *keys, struct hr_text *headers)
 {
@@ -96,6 +105,10 @@ int hr_s3_sign(const struct hr_object *object, const char *method, const char *u
         return 0;
     }
     struct hr_s3_place place = hr_s3_place_of(object);
+    /* Another thread has learnt the region meanwhile, and the old host would name its own. */
+    if (object->access->options[HR_ACCESS_ENDPOINT] == NULL && !is_in_region(url, place.region)) {
+        return HR_KEYS_PENDING;
+    }
     bool is_express = hr_s3_is_express(object);
     struct hr_signing request = {.method = method,
                                  .url = url,
