@@ -34,34 +34,51 @@ static const uint32_t sines[64] = {
 static const unsigned rotations[4][4] = {
     {7, 12, 17, 22}, {5, 9, 14, 20}, {4, 11, 16, 23}, {6, 10, 15, 21}};
 
-__attribute__((always_inline)) static inline void mix_block(lanes state[4], const lanes words[16])
-{
-    lanes a = state[0];
-    lanes b = state[1];
-    lanes c = state[2];
-    lanes d = state[3];
-#pragma GCC unroll 64
-    for (unsigned step = 0; step < 64; step++) {
-        lanes sum = a + sines[step];
-        if (step < 16) {
-            sum = sum + words[step] + (d ^ (b & (c ^ d)));
-        } else if (step < 32) {
-            sum = sum + words[((5 * step) + 1) % 16] + (c ^ (d & (b ^ c)));
-        } else if (step < 48) {
-            sum = sum + words[((3 * step) + 5) % 16] + (b ^ c ^ d);
-        } else {
-            sum = sum + words[(7 * step) % 16] + (c ^ (b | ~d));
-        }
-        unsigned rotation = rotations[step / 16][step % 4];
-        a = d;
-        d = c;
-        c = b;
-        b += (sum << rotation) | (sum >> (32 - rotation));
+/* For one message's words, and for vectors of them. */
+#define DEFINE_MIX_BLOCK(name, word)                                                               \
+    __attribute__((always_inline)) static inline void name(word state[4], const word words[16])    \
+    {                                                                                              \
+        word a = state[0];                                                                         \
+        word b = state[1];                                                                         \
+        word c = state[2];                                                                         \
+        word d = state[3];                                                                         \
+        _Pragma("GCC unroll 64") for (unsigned step = 0; step < 64; step++)                        \
+        {                                                                                          \
+            word sum = a + sines[step];                                                            \
+            if (step < 16) {                                                                       \
+                sum = sum + words[step] + (d ^ (b & (c ^ d)));                                     \
+            } else if (step < 32) {                                                                \
+                sum = sum + words[((5 * step) + 1) % 16] + (c ^ (d & (b ^ c)));                    \
+            } else if (step < 48) {                                                                \
+                sum = sum + words[((3 * step) + 5) % 16] + (b ^ c ^ d);                            \
+            } else {                                                                               \
+                sum = sum + words[(7 * step) % 16] + (c ^ (b | ~d));                               \
+            }                                                                                      \
+            unsigned rotation = rotations[step / 16][step % 4];                                    \
+            a = d;                                                                                 \
+            d = c;                                                                                 \
+            c = b;                                                                                 \
+            b += (sum << rotation) | (sum >> (32 - rotation));                                     \
+        }                                                                                          \
+        state[0] += a;                                                                             \
+        state[1] += b;                                                                             \
+        state[2] += c;                                                                             \
+        state[3] += d;                                                                             \
     }
-    state[0] += a;
-    state[1] += b;
-    state[2] += c;
-    state[3] += d;
+
+DEFINE_MIX_BLOCK(mix_block, lanes)
+DEFINE_MIX_BLOCK(mix_lone_block, uint32_t)
+
+/* Plain registers are up to twice as quick as one lane of a vector. */
+static void mix_lone(struct hr_md5 *state, const char *bytes, size_t size)
+{
+    struct hr_md5 held = *state;
+    for (size_t at = 0; at < size; at += HR_MD5_BLOCK) {
+        uint32_t words[16];
+        memcpy(words, bytes + at, sizeof words);
+        mix_lone_block(held.words, words);
+    }
+    *state = held;
 }
 
 /* Inlined, so that each caller compiles it for its own vector width. */
@@ -150,6 +167,10 @@ struct hr_md5 hr_md5_start(void)
 
 void hr_md5_add(struct hr_md5 *states, const char *const *bytes, size_t count, size_t size)
 {
+    if (count == 1) {
+        mix_lone(states, *bytes, size);
+        return;
+    }
     lanes state[4] = {0};
     for (size_t i = 0; i < 4 * count; i++) {
         state[i % 4][i / 4] = states[i / 4].words[i % 4];
@@ -169,5 +190,5 @@ void hr_md5_finish(struct hr_md5 *state, const char *tail, uint64_t size)
     memcpy(blocks, tail, tail_size);
     blocks[tail_size] = (char)0x80;
     memcpy(blocks + padded_size - LENGTH_SIZE, &(uint64_t){size * 8}, LENGTH_SIZE);
-    hr_md5_add(state, &(const char *){blocks}, 1, padded_size);
+    mix_lone(state, blocks, padded_size);
 }
