@@ -474,6 +474,28 @@ static void a_failed_upload_is_aborted_and_leaves_the_old_object(void **state)
     target_destroy(&target);
 }
 
+static void a_failed_copy_from_the_gpu_aborts_the_upload(void **state)
+{
+    (void)state;
+    const struct double_controls *driver = need_double();
+    /* So that the windows, and with them the count of copies, are the same on any machine. */
+    assert_ok(hr_configure("threads", "2"));
+    struct target target = target_create(PLAIN, TWO_PARTS);
+    /* The first copies are for the checksums, and the last for the requests. */
+    for (int skip = 0;; skip++) {
+        driver->fail_call("cuMemcpyDtoHAsync", skip, 1, CUDA_ERROR_UNKNOWN);
+        if (upload(&target, NULL) == 0) {
+            break;
+        }
+        assert_non_null(strstr(hr_last_error()->message, "cuMemcpyDtoHAsync"));
+        assert_true(server_holds(target.server, OLD, strlen(OLD)));
+    }
+    assert_int_equal(driver->failures(), 0);
+    assert_true(server_holds(target.server, target.bytes, TWO_PARTS));
+    driver->fail_call(NULL, 0, 0, 0);
+    target_destroy(&target);
+}
+
 static void a_cancelled_upload_is_aborted_and_leaves_the_old_object(void **state)
 {
     (void)state;
@@ -635,6 +657,7 @@ int main(int argc, char **argv)
         REMOTE_TEST(parts_go_through_one_slot_and_are_sent_again_after_a_mishap),
         REMOTE_TEST(many_threads_send_the_parts_of_a_busy_server),
         REMOTE_TEST(a_failed_upload_is_aborted_and_leaves_the_old_object),
+        REMOTE_TEST(a_failed_copy_from_the_gpu_aborts_the_upload),
         REMOTE_TEST(a_cancelled_upload_is_aborted_and_leaves_the_old_object),
         REMOTE_TEST(the_last_step_cannot_be_cancelled),
         REMOTE_TEST(a_blocked_caller_may_stop_waiting_for_the_last_step),

@@ -16,6 +16,7 @@ from headrace import npy, safetensors
 from servers.faults import (
     Crowd,
     Gate,
+    Stopwatch,
     after,
     change,
     drop_headers,
@@ -153,15 +154,19 @@ def test_a_throttled_upload_sends_fewer_parts_at_once(server, file, data, status
     assert crowd.peak <= 3
 
 
-def test_a_part_that_others_starve_is_sent_later(server, file, data):
-    """The parts after the first keep the link busy until it has timed out."""
-    content = (data * 4)[: 28 * MIB]
-    slow = when(lambda request: step_of(request) != "part 1", change(delay=0.7))
-    server.fault = when(is_part, each(at("part 1", first(1, silence)), slow))
-    with headrace.override(remote_connections=2, remote_timeout=1):
+def test_a_part_that_times_out_while_others_move_waits_for_them(server, file, data):
+    content, stopwatch = (data * 3)[: 21 * MIB], Stopwatch()
+    server.fault = each(
+        when(is_part, each(Crowd(10, enough=2), stopwatch)),
+        at("part 1", first(1, silence)),
+        at("part 2", change(delay=1.2)),
+        at("part 3", change(delay=1.2)),
+    )
+    with headrace.override(remote_connections=2, remote_timeout=2):
         file.write(content, 0)
     assert server.objects[PATH] == content
-    assert list(map(step_of, server.log))[-3:] == ["part 1", "part 4", "complete"]
+    # Part 1 times out after 2 s, in the middle of part 3.
+    assert stopwatch.pauses()[2] >= 1.2
 
 
 def test_progress_counts_each_byte_once(server, file, data):
@@ -276,6 +281,25 @@ def test_crc32_is_announced_sent_and_listed(server, data):
             assert "content-md5" not in request.headers
     listed = ElementTree.fromstring(steps["complete"].body).iter("ChecksumCRC32")
     assert [crc.text for crc in listed] == [crc32_of(steps[f"part {n}"].body) for n in (1, 2)]
+
+
+def test_a_callers_crc32_of_the_object_leaves_the_parts_their_own(server, data):
+    for content in (b"abc", data):
+        own = {"x-amz-checksum-crc32": crc32_of(content)}
+        with headrace.open(URL, "w", headers=CRC32 | own) as file:
+            file.write(content, 0)
+    puts = [request for request in server.log if request.method == "PUT"]
+    assert len(puts) == 3
+    assert all(put.headers["x-amz-checksum-crc32"] == crc32_of(put.body) for put in puts)
+
+
+def test_a_conflict_with_another_conditional_write_is_retried(server):
+    conflict = refuse(409, HIDDEN_ERROR % b"ConditionalRequestConflict")
+    server.fault = each(refuse(412), first(1, conflict))
+    file = headrace.open(URL, "w", headers={"If-None-Match": "*"})
+    with file, pytest.raises(FileExistsError, match="exists already"):
+        file.write(b"new", 0)
+    assert len(server.log) == 2
 
 
 @pytest.mark.parametrize("headers", [{}, CRC32], ids=["md5", "crc32"])

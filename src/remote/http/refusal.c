@@ -158,8 +158,8 @@ bool hr_reply_is_transient(const struct hr_reply *reply)
 {
     return hr_reply_is_throttle(reply) || reply->status == 408 || reply->status == 500 ||
            reply->status == 502 || reply->status == 504 ||
-           hr_reply_has_code(
-               reply, "RequestTimeout InternalError SlowDown RetriableException " DAMAGE_CODES);
+           hr_reply_has_code(reply, "RequestTimeout InternalError SlowDown RetriableException "
+                                    "ConditionalRequestConflict " DAMAGE_CODES);
 }
 
 bool hr_reply_refuses_keys(const struct hr_reply *reply)

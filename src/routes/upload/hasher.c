@@ -105,8 +105,8 @@ static int step_in_buffer(struct hr_hasher *hasher, size_t slot_size)
 
 int hr_hasher_step(struct hr_hasher *hasher)
 {
-    struct hr_context *context = NULL;
-    for (size_t i = 0; context == NULL && i < hasher->count; i++) {
+    struct hr_context *context = hasher->parts->payload->context;
+    for (size_t i = 1; context == NULL && i < hasher->count; i++) {
         context = hasher->parts[i].payload->context;
     }
     struct hr_arena_client staging =

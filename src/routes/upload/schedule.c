@@ -52,9 +52,9 @@ int hr_schedule_init(struct hr_schedule *schedule)
     schedule->limit = schedule->most;
     schedule->sender_count =
         (unsigned)hr_clamp(hr_min(count, schedule->most), 1, schedule->threads);
-    /* CRC-32 gains nothing from a batch, and MD5 takes about as long for one part as for 16. */
     schedule->batch_size = schedule->uploads->checksum_kind == HR_CHECKSUM_MD5
-                               ? hr_min(hr_divide_up(count, schedule->sender_count), HR_MD5_LANES)
+                               ? hr_clamp(hr_divide_up(count, schedule->sender_count),
+                                          HR_UPLOAD_LEAST_MD5_BATCH, HR_MD5_LANES)
                                : 1;
     return 0;
 }

@@ -26,6 +26,9 @@
 #define HR_UPLOAD_HASH_STEP HR_MIB
 #define HR_UPLOAD_HASH_SLICE (256 * HR_KIB)
 
+/* MD5 takes about as long for one part as for 16, so a smaller batch would only waste cores. */
+#define HR_UPLOAD_LEAST_MD5_BATCH 8
+
 /* The least that a connection fetches from a GPU at a time. libcurl asks for as much. */
 #define HR_UPLOAD_LEAST_WINDOW (256 * HR_KIB)
 

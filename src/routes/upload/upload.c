@@ -324,9 +324,11 @@ int hr_upload_run_all(struct hr_call *call, struct hr_upload *uploads, size_t co
     hr_exit_guard_add(&guard, &call->outcome, call->streams.count > 0);
     int rc = cut_into_parts(&run);
     rc = rc < 0 ? rc : send_objects(&run);
-    if (rc != -ECHILD) {
-        hr_exit_guard_remove(&guard);
+    if (rc == -ECHILD) {
+        /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): the parent's threads were changing it */
+        return rc;
     }
+    hr_exit_guard_remove(&guard);
     account(&run, rc, hr_now() - started);
     clear_run(&run);
     return rc;

@@ -11,7 +11,7 @@
 #define ALGORITHM "x-amz-checksum-algorithm:"
 #define SDK_ALGORITHM "x-amz-sdk-checksum-algorithm:"
 
-/* S3 takes only one x-amz-checksum- header with a value. */
+/* It is of the whole object, and S3 takes no second one beside it. */
 static bool has_callers_checksum(const struct hr_object *object)
 {
     for (size_t i = 0; i < object->access->headers.count; i++) {
@@ -88,12 +88,13 @@ void hr_checksum_announce(const struct hr_object *object, enum hr_checksum_kind 
 }
 
 void hr_checksum_add_headers(const struct hr_object *object, enum hr_checksum_kind kind,
-                             const struct hr_checksum *checksum, struct hr_text *headers)
+                             const struct hr_checksum *checksum, bool is_part,
+                             struct hr_text *headers)
 {
     if (kind == HR_CHECKSUM_MD5 && hr_access_find_header(object->access, "content-md5:") == NULL) {
         hr_text_format(headers, "content-md5:%s\n", checksum->text);
     }
-    if (kind == HR_CHECKSUM_CRC32 && !has_callers_checksum(object)) {
+    if (kind == HR_CHECKSUM_CRC32 && (is_part || !has_callers_checksum(object))) {
         hr_text_format(headers, "x-amz-checksum-crc32:%s\n", checksum->text);
         /* AWS's reference names this header as the one that satisfies Object Lock. */
         hr_text_add(headers, hr_access_find_header(object->access, SDK_ALGORITHM) == NULL

@@ -32,8 +32,9 @@ struct hr_checksum hr_checksum_of_crc32(uint32_t crc);
 void hr_checksum_announce(const struct hr_object *object, enum hr_checksum_kind kind,
                           struct hr_text *headers);
 
-/* Adds the headers that carry a body's checksum, unless the caller's own headers have one. */
+/* Adds the headers that carry a body's checksum, unless the caller's own go in its place. */
 void hr_checksum_add_headers(const struct hr_object *object, enum hr_checksum_kind kind,
-                             const struct hr_checksum *checksum, struct hr_text *headers);
+                             const struct hr_checksum *checksum, bool is_part,
+                             struct hr_text *headers);
 
 #endif

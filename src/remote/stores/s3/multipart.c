@@ -94,7 +94,8 @@ int hr_multipart_prepare(struct hr_multipart_request *request)
     }
     if (has_payload) {
         hr_checksum_add_headers(upload->object, upload->checksum_kind,
-                                &upload->parts[request->part].checksum, &request->headers);
+                                &upload->parts[request->part].checksum,
+                                request->step == HR_STEP_PART, &request->headers);
     }
     request->exchange =
         (struct hr_exchange){.object = upload->object,
