@@ -104,7 +104,7 @@ foreach(name archive_saves cache columnar contexts csv cufile_buffers cufile_evi
         cufile_route cufile_shards decoding driver_failures files file_lists front_batches front_calls
         front_streams headers in_memory io_failures keys loads observing ordering pins plan process
         packed packed_blocks ranges remote replicas requests resources round_trip routes s3 save_names saves settings
-        soak staging stalls stream_order stress tensors zip_read)
+        soak staging stalls stream_order stress tensors xml zip_read)
   add_executable(test_${name} c/test_${name}.c)
   target_link_libraries(test_${name} PRIVATE test_support)
   add_dependencies(c_tests test_${name})

@@ -13,8 +13,8 @@ typedef struct hr_input {
 
     /*
      * A file, a URL, a pipe or a folder. If nothing has that name, - is standard input, and any
-     * other is a pattern as for the shell, where ** stands for any depth of folders. Of URLs, only
-     * s3:// ones can be folders or patterns.
+     * other is a pattern as for the shell, where ** stands for any depth of folders. A URL of a
+     * plain web server cannot be a folder or a pattern.
      */
     const char *path;
     hr_file *file;

@@ -16,7 +16,7 @@ from headrace._gds import Registration, register
 from headrace._hooks.install import install
 from headrace._load import load
 from headrace._native import VERSION as _VERSION
-from headrace._objects import Entry, list_files
+from headrace._objects import Entry, find_files, list_files
 from headrace._remote import RemoteOptions, remote
 from headrace._report import FilesReport, RangesReport, Report
 from headrace._request import RangesRequest, Request
@@ -55,6 +55,7 @@ __all__ = [
     "configure",
     "decompress",
     "explain",
+    "find_files",
     "install",
     "list_files",
     "load",

@@ -7,24 +7,28 @@ from collections.abc import Iterable
 from headrace import _native
 from headrace._log import follow_level
 from headrace._memory import locate
+from headrace._objects import Path, find_files
 from headrace._remote import current_remote
 from headrace._report import FilesReport
 from headrace._settings import current_override
 
-Path = str | bytes | os.PathLike[str] | os.PathLike[bytes]
-
 
 def read_files(
-    paths: Iterable[Path], buf: object, *, skip_missing: bool = False, stream: object = None
+    paths: Iterable[Path] | Path, buf: object, *, skip_missing: bool = False, stream: object = None
 ) -> FilesReport:
     """Read whole files into `buf`, one after the other, opening and reading them in parallel.
 
+    The items of a list are taken literally. A lone path or URL stands for the files that
+    find_files gives, and the report has their `paths`.
     A missing file raises FileNotFoundError with its name, unless `skip_missing` lists it in the
     report instead. That, or a buffer that is too small, is found before anything moves.
     Thread-safe. Otherwise it raises what File.read_into does.
     """
     if isinstance(paths, str | bytes | os.PathLike):
-        raise TypeError("read_files takes many paths, not one")
+        found = [entry.path for entry in find_files(paths)]
+        report = read_files(found, buf, skip_missing=skip_missing, stream=stream)
+        report.paths = [os.fsdecode(_native.redact(path)) for path in found]
+        return report
     follow_level()
     given = tuple(paths)
     names = tuple(os.fspath(path) for path in given)

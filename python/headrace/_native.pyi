@@ -168,6 +168,9 @@ def list_folder(
     remote: RemoteHandle | None,
     /,
 ) -> list[tuple[str, str, int, int, bool]]: ...
+def find_files(
+    path: str | bytes, override: OverrideHandle | None, remote: RemoteHandle | None, /
+) -> list[tuple[str, str, int, int, bool]]: ...
 def remove_file(
     path: str | bytes, override: OverrideHandle | None, remote: RemoteHandle | None, /
 ) -> None: ...

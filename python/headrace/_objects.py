@@ -27,6 +27,13 @@ class Entry:
     is_folder: bool
 
 
+def _to_entries(found: list[tuple[str, str, int, int, bool]]) -> list[Entry]:
+    return [
+        Entry(name, path, size, modified / 1e9 if modified else None, is_folder)
+        for name, path, size, modified, is_folder in found
+    ]
+
+
 def list_files(
     folder: Path, *, deep: bool = False, prefix: str = "", **options: Unpack[RemoteOptions]
 ) -> list[Entry]:
@@ -38,11 +45,18 @@ def list_files(
     """
     follow_level()
     context = current_override.get(), with_options(options)
-    found = _native.list_folder(os.fspath(folder), prefix, deep, *context)
-    return [
-        Entry(name, path, size, modified / 1e9 if modified else None, is_folder)
-        for name, path, size, modified, is_folder in found
-    ]
+    return _to_entries(_native.list_folder(os.fspath(folder), prefix, deep, *context))
+
+
+def find_files(path: Path, **options: Unpack[RemoteOptions]) -> list[Entry]:
+    """The files that a local or remote pattern, folder or file stands for in read_files.
+
+    A folder stands for its files at any depth, but for names that start with . or _. Thread-safe.
+    Raises FileNotFoundError if there is none, and what list_files does.
+    """
+    follow_level()
+    context = current_override.get(), with_options(options)
+    return _to_entries(_native.find_files(os.fspath(path), *context))
 
 
 def remove(path: Path, **options: Unpack[RemoteOptions]) -> None:

@@ -8,7 +8,7 @@ import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
-from typing import Any, Literal, TypedDict, Unpack
+from typing import Any, Literal, NamedTuple, TypedDict, Unpack
 
 from headrace import _keys, _native
 from headrace._keys import tokens
@@ -18,6 +18,8 @@ _native.set_key_provider(_keys.provide)
 current_remote: ContextVar[_native.RemoteHandle | None] = ContextVar(
     "headrace.remote", default=None
 )
+# What that was made from, for other processes.
+current_blocks: ContextVar[tuple[Block, ...]] = ContextVar("headrace.blocks", default=())
 
 _KEY_NAMES = ("access_key_id", "secret_access_key", "session_token")
 _AWS_ENDPOINT = re.compile(
@@ -67,9 +69,26 @@ class RemoteOptions(TypedDict, total=False):
     """A folder that keeps what has been read; "" for none."""
 
 
-def _keys_of_session(session: Any) -> Any:
-    credentials = session.get_credentials()
-    return None if credentials is None else credentials.get_frozen_credentials()
+class Block(NamedTuple):
+    """One set of options, as the library takes them."""
+
+    pairs: list[tuple[str, str | None]]
+    headers: list[tuple[str, str | None]]
+    fetch: Callable[[], _keys.Answer] | None
+    token_sources: list[tuple[str, Callable[[], _keys.Answer]]]
+
+
+class _SessionKeys:
+    def __init__(self, session: Any) -> None:
+        self._session = session
+
+    def __call__(self) -> Any:
+        credentials = self._session.get_credentials()
+        return None if credentials is None else credentials.get_frozen_credentials()
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """A session cannot be pickled, so its present keys stand for it."""
+        return functools.partial, (tuple, tuple(self() or ())[:3])
 
 
 def _destination_of_session(session: Any) -> dict[str, str]:
@@ -119,10 +138,7 @@ def _to_text(name: str, value: object) -> str | None:
     raise TypeError(f"the remote option {name} cannot be a {type(value).__name__}")
 
 
-def with_options(options: RemoteOptions) -> _native.RemoteHandle | None:
-    """This thread's or task's, with those options on top."""
-    if not options:
-        return current_remote.get()
+def _to_block(options: RemoteOptions) -> Block:
     if unknown := options.keys() - RemoteOptions.__annotations__.keys():
         raise TypeError(f"there is no remote option named {min(unknown)!r}")
     given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
@@ -131,7 +147,7 @@ def with_options(options: RemoteOptions) -> _native.RemoteHandle | None:
     token_sources = tokens.sources_in(source)
     if hasattr(source, "get_credentials"):
         given = _destination_of_session(source) | given
-        source = functools.partial(_keys_of_session, source)
+        source = _SessionKeys(source)
     if source is not None and not callable(source) and not token_sources:
         raise TypeError(
             "credentials must be a boto3 session or a function, or credentials of google-auth or "
@@ -145,7 +161,17 @@ def with_options(options: RemoteOptions) -> _native.RemoteHandle | None:
     # In the order of the class, so that anonymous has the last word.
     names = "configured_endpoint", *RemoteOptions.__annotations__
     pairs = [(name, texts[name]) for name in names if name in texts]
-    return _native.extend_remote(current_remote.get(), pairs, headers, callback, token_sources)
+    return Block(pairs, headers, callback, token_sources)
+
+
+def extend(parent: _native.RemoteHandle | None, block: Block) -> _native.RemoteHandle | None:
+    return _native.extend_remote(parent, *block) if any(block) else parent
+
+
+def with_options(options: RemoteOptions) -> _native.RemoteHandle | None:
+    """This thread's or task's, with those options on top."""
+    parent = current_remote.get()
+    return extend(parent, _to_block(options)) if options else parent
 
 
 @contextlib.contextmanager
@@ -154,8 +180,11 @@ def remote(**options: Unpack[RemoteOptions]) -> Iterator[None]:
 
     A file keeps them once it is open. Raises TypeError or ValueError for a bad option.
     """
-    token = current_remote.set(with_options(options))
+    block = _to_block(options)
+    token = current_remote.set(extend(current_remote.get(), block))
+    blocks_token = current_blocks.set((*current_blocks.get(), block))
     try:
         yield
     finally:
+        current_blocks.reset(blocks_token)
         current_remote.reset(token)

@@ -1,7 +1,7 @@
 """What transfers return."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 from typing import Any
 
@@ -95,3 +95,5 @@ class FilesReport(Report):
     """Each file's bytes; 0 for one that was skipped."""
     skipped: list[Any]
     """The paths that were missing, as they were given, but without any password or query."""
+    paths: list[str] = field(default_factory=list)
+    """The files that a folder or a pattern stood for, shown likewise. Empty for a list."""

@@ -6,6 +6,7 @@ first probed for both cases, in parallel, and one small task then picks the true
 
 import itertools
 import os
+import uuid
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, Literal, TypedDict, Unpack
@@ -13,6 +14,7 @@ from typing import Any, Literal, TypedDict, Unpack
 from dask import delayed
 
 from headrace import _native
+from headrace._carried import CarriedOptions
 from headrace._columnar import Partitioning, TimestampUnit, to_options
 from headrace._csv import open_scan, read_table
 from headrace._csv_options import CsvOptions, Part
@@ -68,18 +70,23 @@ class _File:
 class _Reading:
     """What all tasks share."""
 
-    def __init__(self, readings: dict[str, str], warned: list[str], device: object) -> None:
+    def __init__(
+        self, readings: dict[str, str], warned: list[str], device: object, paths: list[str]
+    ) -> None:
+        self.remote = CarriedOptions(paths)
         self.readings = readings
         self.warned = "\n".join(warned)
         self.device = device
 
     def probe(self, file: _File, start: int, end: int) -> _Probe:
         options: CsvOptions = file.options | {"columns": [], "dtypes": None}
-        return _native.probe_csv(open_scan(file.path, self.device, options)[0], start, end)
+        with self.remote.applied():
+            return _native.probe_csv(open_scan(file.path, self.device, options)[0], start, end)
 
     def read(self, function: Callable[[Table], Any], file: _File, cuts: list[int], i: int) -> Any:
         part = Part(cuts[i], cuts[i + 1], self.readings, file.has_column)
-        table = read_table(file.path, self.device, file.options, part)
+        with self.remote.applied():
+            table = read_table(file.path, self.device, file.options, part)
         warn_of(sentence for sentence in table.warnings if sentence not in self.warned)
         return function(table)
 
@@ -99,12 +106,12 @@ def _partitions(
         )
     scan, schema, _ = open_scan(_to_source(paths), "cpu", options)
     files, readings = _native.describe_csv(scan)
-    reading = _Reading(
-        dict(zip(schema.column_names, readings, strict=True)), schema.warnings, device
-    )
+    names = [_for_workers(name) for name, *_ in files]
+    by_column = dict(zip(schema.column_names, readings, strict=True))
+    reading = _Reading(by_column, schema.warnings, device, names)
     partitions = []
-    for name, size, has_column, has_header in files:
-        file = _File(_for_workers(name), has_column, has_header, options)
+    for name, (_, size, has_column, has_header) in zip(names, files, strict=True):
+        file = _File(name, has_column, has_header, options)
         starts = range(0, max(size, 1), step)
         probes = [delayed(reading.probe)(file, *block) for block in itertools.pairwise(starts)]
         cuts = delayed(_choose_cuts)(*probes)
@@ -176,6 +183,12 @@ class _Dataset:
         self.options = options
         self.layout = b""
         self.columns: list[str] = []
+        self.remote = CarriedOptions()
+        self.token = uuid.uuid4().hex
+
+    def __dask_tokenize__(self) -> str:
+        """Else Dask would pickle the options for a name, even if no task leaves the process."""
+        return self.token
 
     def plan(self, source: object) -> tuple[list[_Parts], Table]:
         start = getattr(_native, self.starter)
@@ -183,12 +196,15 @@ class _Dataset:
         schema = Table(handle, None)
         warn_of(schema.warnings)
         self.layout, self.columns = _native.scan_layout(scan), schema.column_names
-        return [_Parts(found) for found in iter(lambda: _native.next_parts(scan), [])], schema
+        partitions = [_Parts(found) for found in iter(lambda: _native.next_parts(scan), [])]
+        self.remote = CarriedOptions(path for parts in partitions for path in parts.paths)
+        return partitions, schema
 
     def read(self, parts: _Parts, columns: Iterable[str]) -> Table:
         options = tuple(columns), *self.options[1:], parts.fields, self.layout
         start = getattr(_native, self.starter)
-        handle, report = start(to_request(parts.paths, self.device), options, False)
+        with self.remote.applied():
+            handle, report = start(to_request(parts.paths, self.device), options, False)
         return Table(handle, Report(*report))
 
     def apply(self, function: Callable[[Table], Any], parts: _Parts) -> Any:

@@ -17,7 +17,7 @@ static void take_gil(struct collector *collector)
     }
 }
 
-static bool collect(void *argument, const hr_entry *entry)
+static bool collect(void *argument, const hr_list_entry *entry)
 {
     struct collector *collector = argument;
     take_gil(collector);
@@ -68,6 +68,26 @@ static PyObject *list_folder(PyObject *module, PyObject *arguments)
     return result;
 }
 
+static PyObject *find_files(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    PyObject *encoded;
+    struct collector collector = {.call.options = HR_OPTIONS_INIT};
+    hr_options *options = &collector.call.options;
+    if (!PyArg_ParseTuple(arguments, "O&O&O&", PyUnicode_FSConverter, &encoded, convert_override,
+                          &options->override, convert_remote, &options->remote)) {
+        return NULL;
+    }
+    const char *path = PyBytes_AsString(encoded);
+    PyObject *result = collector.entries = PyList_New(0);
+    if (result != NULL) {
+        begin_blocking(&collector.call);
+        result = conclude(&collector, hr_find_files(path, options, collect, &collector));
+    }
+    Py_DECREF(encoded);
+    return result;
+}
+
 static PyObject *remove_file(PyObject *module, PyObject *arguments)
 {
     (void)module;
@@ -89,6 +109,7 @@ static PyObject *remove_file(PyObject *module, PyObject *arguments)
 }
 
 PyMethodDef listing_methods[] = {
+    {"find_files", find_files, METH_VARARGS, NULL},
     {"list_folder", list_folder, METH_VARARGS, NULL},
     {"remove_file", remove_file, METH_VARARGS, NULL},
     {0},

@@ -2,19 +2,14 @@
 
 #include <string.h>
 
-#include "base/parallel.h"
 #include "base/resources.h"
+#include "call/steps.h"
 #include "dataset/names.h"
-#include "remote/http/client.h"
+#include "headrace/remote.h"
 
 /* Each file may take three descriptors, and the program needs its own. */
 #define DESCRIPTOR_SHARE 8
 #define MAX_KEPT_OPEN 4096
-
-/* Each has a connection, and mostly waits for it. */
-#define MAX_REMOTE_THREADS 64
-
-#define WORKERS_SPIN (100 * HR_MICROSECOND)
 
 /* By all calls and scans. */
 static atomic_long kept_open;
@@ -116,66 +111,26 @@ static bool is_error_of_opening(void)
 struct round {
     struct hr_files *files;
     size_t first;
-    struct hr_call *call;
     struct hr_file_visitor visitor;
-
-    pthread_mutex_t lock; /* for the error and the blame */
-    struct hr_saved_error error;
+    pthread_mutex_t lock; /* for the blame */
 };
 
-/* That of the earliest file, so that it does not depend on the threads' pace. */
-static void keep_error(struct round *round, const struct hr_data_file *file)
+/* The earliest file is blamed, as its error is the one that is kept. */
+static int open_one(void *argument, size_t index, struct hr_call *step)
 {
-    pthread_mutex_lock(&round->lock);
-    if (round->error.code == 0 || file < round->files->blamed) {
-        hr_error_save(&round->error);
-        round->files->blamed = file;
-        round->files->failed_to_open = is_error_of_opening();
-    }
-    pthread_mutex_unlock(&round->lock);
-}
-
-static bool take_turn(void *argument, size_t index, size_t end)
-{
-    (void)end;
     struct round *round = argument;
-    struct hr_dataset_file *file = &round->files->items[round->first + index];
-    struct hr_call step;
-    hr_call_begin_step(&step, round->call, false);
-    step.options.remote = round->call->options.remote;
-    int rc = hr_call_check(&step);
-    rc = rc < 0 ? rc : open_and_visit(round->files, file, &step, round->visitor);
-    if (hr_call_end(&step, rc, NULL) < 0) {
-        keep_error(round, &file->data);
-        return false;
-    }
-    hr_tally_add(&round->call->tally, &step.tally);
-    return true;
-}
-
-/* The calling thread only waits, so that it can report progress while a server keeps others. */
-static int run_round(struct round *round, size_t count)
-{
-    struct hr_call *call = round->call;
-    unsigned threads =
-        round->files->has_urls
-            ? (unsigned)hr_clamp(hr_connection_limit(&call->settings) / 2, 1, MAX_REMOTE_THREADS)
-            : (unsigned)hr_min(hr_settings_threads(&call->settings),
-                               (uint64_t)descriptors_to_keep());
-    struct hr_job_group group;
-    hr_job_group_init(&group);
-    struct hr_exit_guard guard;
-    hr_exit_guard_add(&guard, &call->outcome, false);
-    struct hr_loop_run run;
-    hr_parallel_post(&run, &(struct hr_loop){take_turn, round, count, 1}, &group, threads);
-    for (uint64_t spin = WORKERS_SPIN; !hr_latch_wait(&run.is_done, spin, call->next_progress);
-         spin = 0) {
-        if (hr_call_check(call) == -ECHILD) {
-            return -ECHILD;
+    struct hr_files *files = round->files;
+    struct hr_dataset_file *file = &files->items[round->first + index];
+    int rc = open_and_visit(files, file, step, round->visitor);
+    if (rc < 0) {
+        pthread_mutex_lock(&round->lock);
+        if (files->blamed == NULL || &file->data < files->blamed) {
+            files->blamed = &file->data;
+            files->failed_to_open = is_error_of_opening();
         }
+        pthread_mutex_unlock(&round->lock);
     }
-    hr_exit_guard_remove(&guard);
-    return round->error.code != 0 ? hr_error_restore(&round->error) : hr_call_check(call);
+    return rc;
 }
 
 int hr_files_open(struct hr_files *files, size_t first, size_t end, struct hr_call *call,
@@ -185,9 +140,14 @@ int hr_files_open(struct hr_files *files, size_t first, size_t end, struct hr_ca
     for (size_t i = first; i < end; i++) {
         wanted += !files->items[i].is_ruled_out;
     }
-    if (wanted > 1 && hr_pool_start() == 0) {
-        struct round round = {files, first, call, visitor, .lock = PTHREAD_MUTEX_INITIALIZER};
-        return run_round(&round, end - first);
+    if (wanted > 1) {
+        const struct hr_settings *settings = &call->settings;
+        unsigned threads = files->has_urls ? hr_remote_step_threads(settings)
+                                           : (unsigned)hr_min(hr_settings_threads(settings),
+                                                              (uint64_t)descriptors_to_keep());
+        struct round round = {files, first, visitor, PTHREAD_MUTEX_INITIALIZER};
+        files->blamed = NULL;
+        return hr_call_run_steps(call, end - first, threads, open_one, &round);
     }
     int rc = 0;
     for (size_t i = first; rc == 0 && i < end; i++) {

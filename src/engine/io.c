@@ -3,6 +3,7 @@
 
 #include "base/sized.h"
 #include "engine/accept.h"
+#include "source/url_pins.h"
 
 int hr_move_and_wait(const struct hr_arguments *arguments, hr_report *report)
 {
@@ -74,8 +75,17 @@ int hr_read_files(hr_file_list *files, void *buffer, size_t size, const hr_optio
     if (file == NULL) {
         return hr_fail_no_memory();
     }
-    int rc = hr_move_and_wait(
-        &(struct hr_arguments){HR_READ, file, buffer, size, options, .files = &list}, report);
+    const char *const *given = list.paths;
+    struct hr_array pinned = {0};
+    int rc = hr_file_list_pin(&list, options, &pinned);
+    if (rc < 0) {
+        rc = hr_fail_during("read", list.failed < list.count ? given[list.failed] : name);
+    } else {
+        rc = hr_move_and_wait(
+            &(struct hr_arguments){HR_READ, file, buffer, size, options, .files = &list}, report);
+    }
+    list.paths = given;
+    hr_array_free_kept(&pinned);
     hr_sized_write(&hr_sized_file_list, &list, files);
     hr_close(file);
     return rc;

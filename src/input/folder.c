@@ -7,15 +7,23 @@
 #include "remote/stores/paging.h"
 #include "remote/stores/stores.h"
 
-static int collect(void *entries, const struct hr_folder_entry *entry)
+struct hr_listed *hr_listed_new(const char *name, uint64_t size, uint64_t modified)
 {
-    size_t name_size = strlen(entry->name) + 1;
+    size_t name_size = strlen(name) + 1;
     struct hr_listed *listed = malloc(sizeof *listed + name_size);
     if (listed != NULL) {
-        listed->size = entry->is_folder ? 0 : entry->size;
-        listed->modified = entry->modified;
+        *listed = (struct hr_listed){.size = size, .modified = modified};
+        memcpy(listed->name, name, name_size);
+    }
+    return listed;
+}
+
+static int collect(void *entries, const struct hr_folder_entry *entry)
+{
+    struct hr_listed *listed =
+        hr_listed_new(entry->name, entry->is_folder ? 0 : entry->size, entry->modified);
+    if (listed != NULL) {
         listed->is_folder = entry->is_folder;
-        memcpy(listed->name, entry->name, name_size);
     }
     return hr_array_keep(entries, listed);
 }
@@ -37,38 +45,24 @@ static int list_remote(struct hr_call *call, const char *url, const struct hr_fo
     return rc;
 }
 
-int hr_folder_pin(struct hr_call *call, const char *path, char **pinned)
-{
-    struct hr_cancel_check cancel = hr_call_cancel_check(call);
-    struct hr_exit_guard guard;
-    hr_exit_guard_add(&guard, &call->outcome, false);
-    int rc = hr_url_pin(path, call->options.remote, &call->settings, &cancel, pinned);
-    if (rc != -ECHILD) {
-        hr_exit_guard_remove(&guard);
-    }
-    return rc;
-}
-
 static int take_local(FTS *tree, FTSENT *found, size_t root_length,
                       const struct hr_folder_query *query)
 {
     int info = found->fts_info;
-    bool is_root = found->fts_level == FTS_ROOTLEVEL;
-    bool is_wanted = found->fts_level != 1 || hr_starts_with(found->fts_name, query->prefix);
-    if (!is_root && (!is_wanted || !query->is_deep)) {
-        fts_set(tree, found, FTS_SKIP);
-    }
-    if (is_wanted && (info == FTS_DNR || info == FTS_ERR || info == FTS_NS)) {
-        bool is_gone = !is_root && found->fts_errno == ENOENT;
-        (void)hr_fail_errno(found->fts_errno);
-        return is_gone   ? 0
-               : is_root ? -found->fts_errno
-                         : hr_fail_within("listing", found->fts_path);
-    }
-    if (is_root) {
+    bool has_failed = info == FTS_DNR || info == FTS_ERR || info == FTS_NS;
+    if (found->fts_level == FTS_ROOTLEVEL) {
+        int errnum = info == FTS_SLNONE ? ENOENT : ENOTDIR;
         return info == FTS_D || info == FTS_DP
                    ? 0
-                   : hr_fail_errno(info == FTS_SLNONE ? ENOENT : ENOTDIR);
+                   : hr_fail_errno(has_failed ? found->fts_errno : errnum);
+    }
+    bool is_wanted = found->fts_level > 1 || hr_starts_with(found->fts_name, query->prefix);
+    if (!is_wanted || !query->is_deep) {
+        fts_set(tree, found, FTS_SKIP);
+    }
+    if (is_wanted && has_failed && found->fts_errno != ENOENT) {
+        (void)hr_fail_errno(found->fts_errno);
+        return hr_fail_within("listing", found->fts_path);
     }
     bool is_folder = info == FTS_D || info == FTS_DC;
     if (!is_wanted || (is_folder ? query->is_deep : info != FTS_F)) {
@@ -107,7 +101,7 @@ static int list_local(struct hr_call *call, const char *path, const struct hr_fo
 }
 
 /* A bucket may have an object and a folder of one name. */
-static int compare_entries(const void *one, const void *other)
+int hr_listed_compare(const void *one, const void *other)
 {
     const struct hr_listed *a = *(struct hr_listed *const *)one;
     const struct hr_listed *b = *(struct hr_listed *const *)other;
@@ -115,14 +109,38 @@ static int compare_entries(const void *one, const void *other)
     return order != 0 ? order : a->is_folder - b->is_folder;
 }
 
-/* Pages may overlap, and a file that was listed twice would have its rows read twice. */
-static void sort_uniquely(struct hr_array *entries)
+/* For bsearch: whether a file's name is that of an entry's folder, or of one above it. */
+static int compare_to_folder(const void *name, const void *entry)
 {
-    hr_array_sort(entries, 0, sizeof(void *), compare_entries);
-    void **items = (void **)entries->items;
+    const char *path = (*(struct hr_listed *const *)entry)->name;
+    size_t length = strlen(name);
+    int order = strncmp(name, path, length);
+    return order != 0 ? order : '/' - (unsigned char)path[length];
+}
+
+/*
+ * Pages may overlap, and a file that was listed twice would have its rows read twice. Some tools
+ * mark a folder with an empty object of its name. Only the `count` entries from here on are valid.
+ */
+static bool is_needless(struct hr_listed *const *entries, size_t count)
+{
+    const struct hr_listed *entry = entries[0];
+    if (count > 1 && strcmp(entry->name, entries[1]->name) == 0 &&
+        (entry->is_folder == entries[1]->is_folder || entry->size == 0)) {
+        return true;
+    }
+    return entry->size == 0 && !entry->is_folder &&
+           bsearch(entry->name, (const void *)entries, count, sizeof(void *), compare_to_folder) !=
+               NULL;
+}
+
+static void sort_and_sift(struct hr_array *entries)
+{
+    hr_array_sort(entries, 0, sizeof(void *), hr_listed_compare);
+    struct hr_listed **items = (struct hr_listed **)entries->items;
     size_t kept = 0;
     for (size_t i = 0; i < entries->count; i++) {
-        if (kept > 0 && compare_entries((void *)&items[kept - 1], (void *)&items[i]) == 0) {
+        if (is_needless(items + i, entries->count - i)) {
             free(items[i]);
         } else {
             items[kept++] = items[i];
@@ -131,15 +149,22 @@ static void sort_uniquely(struct hr_array *entries)
     entries->count = kept;
 }
 
-int hr_folder_list(struct hr_call *call, const char *folder, const char *prefix, bool is_deep,
-                   struct hr_array *entries)
+int hr_folder_list(struct hr_call *call, const char *folder,
+                   const struct hr_listing_request *request, struct hr_array *entries)
 {
     struct hr_cancel_check cancel = hr_call_cancel_check(call);
-    struct hr_folder_query query = {prefix, is_deep, collect, entries, &call->settings, &cancel};
+    struct hr_folder_query query = {.prefix = request->prefix,
+                                    .is_deep = request->is_deep,
+                                    .visit = collect,
+                                    .argument = entries,
+                                    .settings = &call->settings,
+                                    .cancel = &cancel,
+                                    .skips = request->skips,
+                                    .skips_argument = request->skips_argument};
     int rc =
         hr_is_url(folder) ? list_remote(call, folder, &query) : list_local(call, folder, &query);
     if (rc == 0) {
-        sort_uniquely(entries);
+        sort_and_sift(entries);
     }
     return rc;
 }

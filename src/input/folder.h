@@ -11,15 +11,26 @@ struct hr_listed {
     char name[];
 };
 
-/*
- * Fills an empty array with pointers to them, each once and in the order of their names. Free it
- * with hr_array_free_kept, also after a failure. `prefix` is of the names, and has no slash.
- */
-int hr_folder_list(struct hr_call *call, const char *folder, const char *prefix, bool is_deep,
-                   struct hr_array *entries);
+/* A file's, which the caller frees. NULL without memory. */
+struct hr_listed *hr_listed_new(const char *name, uint64_t size, uint64_t modified);
 
-/* As hr_url_pin. */
-int hr_folder_pin(struct hr_call *call, const char *path, char **pinned);
+/* For qsort, on an array of pointers to them. */
+int hr_listed_compare(const void *one, const void *other);
+
+/* The members are as in hr_folder_query. */
+struct hr_listing_request {
+    const char *prefix;
+    bool is_deep;
+    bool (*skips)(const void *argument, const char *name);
+    const void *skips_argument;
+};
+
+/*
+ * Fills an empty array with pointers to the entries, each once and in the order of their names.
+ * Free it with hr_array_free_kept, also after a failure.
+ */
+int hr_folder_list(struct hr_call *call, const char *folder,
+                   const struct hr_listing_request *request, struct hr_array *entries);
 
 static inline const struct hr_listed *hr_listed_at(const struct hr_array *entries, size_t index)
 {

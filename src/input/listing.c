@@ -4,11 +4,23 @@
 #include <unistd.h>
 
 #include "base/log.h"
-#include "input/folder.h"
+#include "input/urls.h"
+#include "remote/http/url.h"
 #include "remote/stores/stores.h"
+#include "source/url_pins.h"
 
-static int visit_entries(const char *folder, const struct hr_array *entries,
-                         hr_entry_visitor *visit, void *user_data)
+static hr_list_entry entry_of(const struct hr_listed *listed, const char *name, const char *path)
+{
+    return (hr_list_entry){.size = sizeof(hr_list_entry),
+                           .name = name,
+                           .path = path,
+                           .nbytes = listed->size,
+                           .modified = listed->modified,
+                           .is_folder = listed->is_folder};
+}
+
+static int visit_entries(const char *folder, const struct hr_array *entries, hr_list_visitor *visit,
+                         void *user_data)
 {
     bool goes_on = true;
     for (size_t i = 0; goes_on && i < entries->count; i++) {
@@ -23,19 +35,15 @@ static int visit_entries(const char *folder, const struct hr_array *entries,
         if (path == NULL) {
             return hr_fail_no_memory();
         }
-        goes_on = visit(user_data, &(hr_entry){.size = sizeof(hr_entry),
-                                               .name = listed->name,
-                                               .path = path,
-                                               .nbytes = listed->size,
-                                               .modified = listed->modified,
-                                               .is_folder = listed->is_folder});
+        hr_list_entry entry = entry_of(listed, listed->name, path);
+        goes_on = visit(user_data, &entry);
         free(path);
     }
     return 0;
 }
 
 int hr_list(const char *folder, const char *prefix, uint64_t flags, const hr_options *options,
-            hr_entry_visitor *visit, void *user_data)
+            hr_list_visitor *visit, void *user_data)
 {
     prefix = prefix != NULL ? prefix : "";
     if (folder == NULL || visit == NULL || (flags & ~(uint64_t)HR_LIST_DEEP) != 0 ||
@@ -45,15 +53,68 @@ int hr_list(const char *folder, const char *prefix, uint64_t flags, const hr_opt
     }
     struct hr_call call;
     struct hr_array entries = {0};
+    struct hr_listing_request request = {.prefix = prefix, .is_deep = flags == HR_LIST_DEEP};
     char *pinned = NULL;
     int rc = hr_call_begin(&call, HR_READ, options);
-    rc = rc < 0 ? rc : hr_folder_pin(&call, folder, &pinned);
-    rc = rc < 0 ? rc : hr_folder_list(&call, pinned, prefix, flags == HR_LIST_DEEP, &entries);
+    rc = rc < 0 ? rc : hr_url_pin_in(&call, NULL, folder, &pinned);
+    rc = rc < 0 ? rc : hr_folder_list(&call, pinned, &request, &entries);
     rc = hr_call_end(&call, rc, NULL);
     rc = rc < 0 ? rc : visit_entries(pinned, &entries, visit, user_data);
     free(pinned);
     hr_array_free_kept(&entries);
     return rc < 0 ? hr_fail_during("list", folder) : 0;
+}
+
+/* A file that was given by itself is named by its last name. */
+static int write_name(const char *path, size_t root_length, bool is_one_file, struct hr_text *name)
+{
+    struct hr_location location = hr_locate(path);
+    const char *start = path + (is_one_file ? hr_url_folder_length(path) : root_length);
+    start += hr_starts_with(start, "./") ? strlen("./") : 0;
+    start += strspn(start, "/");
+    name->length = 0;
+    hr_text_append(name, start, (size_t)(location.path_end - start));
+    if (location.scheme != HR_SCHEME_NONE && !location.is_bucket) {
+        hr_url_decode(name, false);
+    }
+    return hr_text_check(name);
+}
+
+static int visit_files(const struct hr_paths *paths, bool is_one_file, hr_list_visitor *visit,
+                       void *user_data)
+{
+    struct hr_text name = {0};
+    int rc = 0;
+    bool goes_on = true;
+    for (size_t i = 0; goes_on && i < paths->found.count; i++) {
+        const struct hr_listed *file = hr_listed_at(&paths->found, i);
+        rc = write_name(file->name, strnlen(file->name, paths->root_length), is_one_file, &name);
+        hr_list_entry entry = entry_of(file, name.data, file->name);
+        goes_on = rc == 0 && visit(user_data, &entry);
+    }
+    free(name.data);
+    return rc;
+}
+
+int hr_find_files(const char *path, const hr_options *options, hr_list_visitor *visit,
+                  void *user_data)
+{
+    if (path == NULL || visit == NULL) {
+        return hr_fail_argument("cannot list: the path or the visitor is NULL");
+    }
+    struct hr_call call;
+    struct hr_paths paths = {0};
+    struct hr_expansion expansion = {0};
+    int rc = hr_call_begin(&call, HR_READ, options);
+    rc = rc < 0 ? rc : hr_paths_expand_any(&paths, path, &call, false, &expansion);
+    if (rc == 0 && expansion.is_one_file && !hr_is_url(path) && access(path, F_OK) < 0) {
+        rc = hr_fail_errno(errno);
+    }
+    hr_close(expansion.file);
+    rc = hr_call_end(&call, rc, NULL);
+    rc = rc < 0 ? rc : visit_files(&paths, expansion.is_one_file, visit, user_data);
+    hr_paths_free(&paths);
+    return rc < 0 ? hr_fail_during("list", path) : 0;
 }
 
 static int remove_object(struct hr_call *call, const char *url)

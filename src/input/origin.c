@@ -8,11 +8,11 @@
 
 #include "base/arith.h"
 #include "base/error.h"
-#include "base/location.h"
 #include "base/resources.h"
 #include "base/sized.h"
 #include "base/text.h"
-#include "input/bucket.h"
+#include "headrace/remote.h"
+#include "input/urls.h"
 #include "source/file.h"
 
 static int add(struct hr_array *origins, const char *name, struct hr_origin **origin)
@@ -78,16 +78,6 @@ static int take_memory(struct hr_origin *origin, const hr_input *input, struct h
     return rc;
 }
 
-/* Only a request tells an object from a folder, so a list's likely files are taken as they are. */
-static int expand(struct hr_paths *paths, const char *path, struct hr_call *call, bool is_alone,
-                  hr_file **file)
-{
-    bool may_be_many =
-        is_alone || !hr_paths_is_usual(paths, path) || hr_pattern_root_length(path) != SIZE_MAX;
-    return hr_locate(path).is_bucket && may_be_many ? hr_bucket_expand(paths, path, call, file)
-                                                    : hr_paths_expand(paths, path);
-}
-
 static int add_paths(struct hr_array *origins, const char *path, struct hr_call *call,
                      struct hr_paths *paths, bool is_alone)
 {
@@ -97,18 +87,18 @@ static int add_paths(struct hr_array *origins, const char *path, struct hr_call 
         return rc != 0 ? rc : take_descriptor(origin, STDIN_FILENO, true);
     }
     size_t first = paths->found.count;
-    hr_file *file = NULL;
-    int rc = expand(paths, path, call, is_alone, &file);
+    struct hr_expansion expansion;
+    int rc = hr_paths_expand_any(paths, path, call, !is_alone, &expansion);
     for (size_t i = first; rc == 0 && i < paths->found.count; i++) {
-        rc = add(origins, ((char **)paths->found.items)[i], &origin);
+        rc = add(origins, hr_listed_at(&paths->found, i)->name, &origin);
         if (rc == 0) {
             origin->is_path = true;
-            origin->was_found = strcmp(origin->name, path) != 0;
+            origin->was_found = !expansion.is_one_file;
             origin->root_length = origin->was_found ? strnlen(origin->name, paths->root_length) : 0;
-            origin->file = file != NULL ? hr_file_retain(file) : NULL;
+            origin->file = expansion.file != NULL ? hr_file_retain(expansion.file) : NULL;
         }
     }
-    hr_close(file);
+    hr_close(expansion.file);
     return rc;
 }
 

@@ -10,16 +10,20 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "headrace/remote.h"
 
-static char **path_at(const struct hr_paths *paths, size_t index)
+static struct hr_listed **file_at(const struct hr_paths *paths, size_t index)
 {
-    return (char **)paths->found.items + index;
+    return (struct hr_listed **)paths->found.items + index;
 }
 
-static int add(struct hr_paths *paths, const char *path)
+int hr_paths_add(struct hr_paths *paths, const char *path, uint64_t size, uint64_t modified)
 {
-    return hr_array_keep(&paths->found, strdup(path));
+    return hr_array_keep(&paths->found, hr_listed_new(path, size, modified));
+}
+
+static int add(struct hr_paths *paths, const char *path, const struct stat *status)
+{
+    return hr_paths_add(paths, path, (uint64_t)status->st_size, hr_nanoseconds(status->st_mtim));
 }
 
 static bool ends_as(const char *path, const char *pattern, int flags);
@@ -41,7 +45,6 @@ static bool matches(const char *path, const char *pattern, int flags)
            matches(rest + 1, slash + 1, flags);
 }
 
-/* Whether the pattern matches the path's last name, or its last few. */
 static bool ends_as(const char *path, const char *pattern, int flags)
 {
     for (; !matches(path, pattern, flags | FNM_PATHNAME | FNM_NOESCAPE); path++) {
@@ -53,13 +56,17 @@ static bool ends_as(const char *path, const char *pattern, int flags)
     return true;
 }
 
+bool hr_path_ends_as(const char *path, const char *pattern)
+{
+    return ends_as(path, pattern, 0);
+}
+
 static bool is_marker(const struct hr_paths *paths, const char *name)
 {
     return name[0] == '_' && !(paths->are_tables && name[strcspn(name, "=/")] == '=');
 }
 
-/* Whether any of its names starts with a dot, or is a marker such as _SUCCESS. */
-static bool has_hidden_name(const struct hr_paths *paths, const char *path, bool dots, bool markers)
+bool hr_paths_hides(const struct hr_paths *paths, const char *path, bool dots, bool markers)
 {
     for (const char *name = path; name != NULL; name = strchr(name, '/')) {
         name += *name == '/';
@@ -70,9 +77,9 @@ static bool has_hidden_name(const struct hr_paths *paths, const char *path, bool
     return false;
 }
 
-static bool hides_markers(const struct hr_paths *paths, const char *pattern)
+bool hr_paths_hides_markers(const struct hr_paths *paths, const char *pattern)
 {
-    return paths->are_tables && !has_hidden_name(paths, pattern, false, true);
+    return paths->are_tables && !hr_paths_hides(paths, pattern, false, true);
 }
 
 /* Adds the files below `root` whose paths end as `tail`, or a folder's files if that is NULL. */
@@ -90,7 +97,7 @@ static int walk(struct hr_paths *paths, const char *root, const char *tail)
             (void)hr_fail_errno(entry->fts_errno);
             rc = hr_fail_within("listing", entry->fts_path);
         } else if (is_file && (tail == NULL || ends_as(entry->fts_path + strlen(root), tail, 0))) {
-            rc = add(paths, entry->fts_path);
+            rc = add(paths, entry->fts_path, entry->fts_statp);
         }
     }
     if (tree != NULL) {
@@ -101,25 +108,24 @@ static int walk(struct hr_paths *paths, const char *root, const char *tail)
 
 bool hr_paths_is_usual(const struct hr_paths *paths, const char *path)
 {
-    return ends_as(path, paths->usual, FNM_EXTMATCH | FNM_CASEFOLD);
+    return paths->usual != NULL && ends_as(path, paths->usual, FNM_EXTMATCH | FNM_CASEFOLD);
 }
 
-/* Of a folder's files, which are those from `kept` on. */
-static void keep_usual(struct hr_paths *paths, size_t kept)
+void hr_paths_keep_usual(struct hr_paths *paths, size_t first)
 {
     bool has_usual = false;
-    for (size_t i = kept; i < paths->found.count; i++) {
-        has_usual |= hr_paths_is_usual(paths, *path_at(paths, i));
+    for (size_t i = first; !has_usual && i < paths->found.count; i++) {
+        has_usual = hr_paths_is_usual(paths, (*file_at(paths, i))->name);
     }
-    for (size_t i = kept; i < paths->found.count; i++) {
-        char *path = *path_at(paths, i);
-        if (!has_usual || hr_paths_is_usual(paths, path)) {
-            *path_at(paths, kept++) = path;
-        } else if (paths->left_out == NULL) {
-            paths->left_out = path;
-        } else {
-            free(path);
+    size_t kept = first;
+    for (size_t i = first; i < paths->found.count; i++) {
+        struct hr_listed *file = *file_at(paths, i);
+        if (!has_usual || hr_paths_is_usual(paths, file->name)) {
+            *file_at(paths, kept++) = file;
+            continue;
         }
+        paths->left_out = paths->left_out != NULL ? paths->left_out : strdup(file->name);
+        free(file);
     }
     paths->found.count = kept;
 }
@@ -128,15 +134,17 @@ static int add_folder(struct hr_paths *paths, const char *folder)
 {
     size_t first = paths->found.count;
     int rc = walk(paths, folder, NULL);
-    keep_usual(paths, first);
+    hr_paths_keep_usual(paths, first);
     return rc;
 }
 
 static int add_file_or_folder(struct hr_paths *paths, const char *path)
 {
     struct stat status;
-    return stat(path, &status) == 0 && S_ISDIR(status.st_mode) ? add_folder(paths, path)
-                                                               : add(paths, path);
+    if (stat(path, &status) < 0) {
+        return hr_paths_add(paths, path, 0, 0);
+    }
+    return S_ISDIR(status.st_mode) ? add_folder(paths, path) : add(paths, path, &status);
 }
 
 /* A folder that cannot be listed may hold rows. */
@@ -149,14 +157,33 @@ static int is_fatal(const char *path, int errnum)
     return hr_fail_within("listing", path);
 }
 
+struct hr_pattern_parts hr_pattern_split(const char *pattern)
+{
+    for (const char *stars = pattern; (stars = strstr(stars, "**")) != NULL; stars++) {
+        if ((stars == pattern || stars[-1] == '/') && (stars[2] == '\0' || stars[2] == '/')) {
+            return (struct hr_pattern_parts){(size_t)(stars - pattern), true,
+                                             stars[2] == '/' && stars[3] != '\0' ? stars + 3
+                                                                                 : NULL};
+        }
+    }
+    return (struct hr_pattern_parts){.head_length = strlen(pattern)};
+}
+
+static size_t count_dot_names(const char *path)
+{
+    size_t count = 0;
+    while (*(path += strspn(path, "/")) != '\0') {
+        size_t length = strcspn(path, "/");
+        count += length <= 2 && strspn(path, ".") == length;
+        path += length;
+    }
+    return count;
+}
+
 static int add_matches(struct hr_paths *paths, const char *pattern)
 {
-    const char *stars = strstr(pattern, "**");
-    bool is_deep = stars != NULL && (stars == pattern || stars[-1] == '/') &&
-                   (stars[2] == '\0' || stars[2] == '/');
-    char *head = !is_deep           ? strdup(pattern)
-                 : stars == pattern ? strdup("./")
-                                    : strndup(pattern, (size_t)(stars - pattern));
+    struct hr_pattern_parts parts = hr_pattern_split(pattern);
+    char *head = parts.head_length > 0 ? strndup(pattern, parts.head_length) : strdup("./");
     glob_t found = {0};
     int outcome =
         head != NULL ? glob(head, GLOB_NOSORT | GLOB_NOESCAPE, is_fatal, &found) : GLOB_NOSPACE;
@@ -164,108 +191,70 @@ static int add_matches(struct hr_paths *paths, const char *pattern)
     rc = outcome == GLOB_NOSPACE ? hr_fail_no_memory() : rc;
     for (size_t i = 0; rc == 0 && i < found.gl_pathc; i++) {
         const char *match = found.gl_pathv[i];
-        rc = is_deep ? walk(paths, match, stars[2] == '/' && stars[3] != '\0' ? stars + 3 : NULL)
-                     : add_file_or_folder(paths, match);
+        /* glob lets .* match . and .., whose files lie elsewhere or would come twice. */
+        if (count_dot_names(match) > count_dot_names(head)) {
+            continue;
+        }
+        rc = parts.is_deep ? walk(paths, match, parts.tail) : add_file_or_folder(paths, match);
     }
     globfree(&found);
     free(head);
     return rc;
 }
 
-size_t hr_pattern_root_length(const char *pattern)
+/* The length of the folders before a pattern's first wildcard. */
+static size_t root_length_of(const char *pattern)
 {
-    const char *wildcard = strpbrk(pattern, "*?[");
-    if (wildcard == NULL) {
-        return SIZE_MAX;
-    }
-    const char *slash = memrchr(pattern, '/', (size_t)(wildcard - pattern));
+    const char *slash = memrchr(pattern, '/', strcspn(pattern, HR_WILDCARDS));
     return slash != NULL ? (size_t)(slash + 1 - pattern) : 0;
 }
 
 static void drop_markers(struct hr_paths *paths, size_t kept)
 {
     for (size_t i = kept; i < paths->found.count; i++) {
-        char *path = *path_at(paths, i);
-        if (has_hidden_name(paths, path + strnlen(path, paths->root_length), false, true)) {
-            free(path);
+        struct hr_listed *file = *file_at(paths, i);
+        if (hr_paths_hides(paths, file->name + strnlen(file->name, paths->root_length), false,
+                           true)) {
+            free(file);
         } else {
-            *path_at(paths, kept++) = path;
+            *file_at(paths, kept++) = file;
         }
     }
     paths->found.count = kept;
 }
 
-static int conclude(struct hr_paths *paths, size_t first, bool is_pattern)
+int hr_paths_conclude(struct hr_paths *paths, size_t first, const char *pattern)
 {
-    hr_array_sort(&paths->found, first, sizeof(char *), hr_compare_strings);
+    if (pattern != NULL && hr_paths_hides_markers(paths, pattern)) {
+        drop_markers(paths, first);
+    }
+    hr_array_sort(&paths->found, first, sizeof(void *), hr_listed_compare);
     return paths->found.count > first
                ? 0
                : hr_fail(HR_ERROR_SYSTEM, ENOENT,
-                         is_pattern ? "no file matches" : "the folder has no files");
-}
-
-static int add_listed(struct hr_paths *paths, const struct hr_array *listed, const char *pattern,
-                      bool markers)
-{
-    bool dots = !has_hidden_name(paths, pattern, true, false);
-    int rc = 0;
-    for (size_t i = 0; rc == 0 && i < listed->count; i++) {
-        const char *path = ((char **)listed->items)[i];
-        const char *rest = path + paths->root_length;
-        if (matches(rest, pattern, FNM_PATHNAME | FNM_NOESCAPE) &&
-            !has_hidden_name(paths, rest, dots, markers)) {
-            rc = add(paths, path);
-        }
-    }
-    return rc;
-}
-
-int hr_paths_choose(struct hr_paths *paths, const char *path, size_t root_length,
-                    const struct hr_array *listed)
-{
-    const char *pattern = path + strnlen(path, root_length);
-    bool is_pattern = *pattern != '\0';
-    bool is_deep = strstr(pattern, "**") != NULL;
-    size_t first = paths->found.count;
-    paths->root_length = root_length;
-    int rc = 0;
-    if (!is_deep) {
-        char below[PATH_MAX];
-        bool has_slash = !is_pattern || hr_ends_with(pattern, "/");
-        snprintf(below, sizeof below, "%s%s**", pattern, has_slash ? "" : "/");
-        rc = add_listed(paths, listed, below, true);
-        keep_usual(paths, first);
-    }
-    if (rc == 0 && is_pattern) {
-        rc = add_listed(paths, listed, pattern, hides_markers(paths, pattern));
-    }
-    return rc < 0 ? rc : conclude(paths, first, is_pattern);
+                         pattern != NULL ? "no file matches" : "the folder has no files");
 }
 
 int hr_paths_expand(struct hr_paths *paths, const char *path)
 {
-    if (hr_is_url(path)) {
-        return add(paths, path);
-    }
     struct stat status;
     size_t word = strcspn(path, ":/");
     if (word > 0 && hr_starts_with(path + word, "://") && lstat(path, &status) < 0) {
-        return hr_fail(HR_ERROR_SYSTEM, ENOENT,
-                       "only http, https, s3, webhdfs and swebhdfs URLs can be read");
+        return hr_fail(HR_ERROR_SYSTEM, ENOENT, "URLs that start with %.*s:// cannot be read",
+                       (int)hr_min(word, 32), path);
     }
     size_t first = paths->found.count;
-    bool is_pattern = strpbrk(path, "*?[") != NULL && lstat(path, &status) < 0;
+    bool is_pattern = strpbrk(path, HR_WILDCARDS) != NULL && lstat(path, &status) < 0;
     int rc = is_pattern ? add_matches(paths, path) : add_file_or_folder(paths, path);
-    paths->root_length = is_pattern ? hr_pattern_root_length(path) : strlen(path);
-    if (is_pattern && hides_markers(paths, path + paths->root_length)) {
-        drop_markers(paths, first);
-    }
-    return rc < 0 ? rc : conclude(paths, first, is_pattern);
+    paths->root_length = is_pattern ? root_length_of(path) : strlen(path);
+    return rc < 0 ? rc
+                  : hr_paths_conclude(paths, first, is_pattern ? path + paths->root_length : NULL);
 }
 
 void hr_paths_free(struct hr_paths *paths)
 {
     hr_array_free_kept(&paths->found);
+    hr_array_free_kept(&paths->pins);
     free(paths->left_out);
     *paths = (struct hr_paths){.usual = paths->usual, .are_tables = paths->are_tables};
 }

@@ -186,7 +186,7 @@ def test_a_file_object_is_read_from_its_start(write, read, tmp_path):
 
 @pytest.mark.parametrize("url", ["oss://bucket/t.parquet", "ftp://host/a/*.parquet"])
 def test_a_foreign_url_is_named_as_one(url):
-    with pytest.raises(FileNotFoundError, match="only http, https, s3"):
+    with pytest.raises(FileNotFoundError, match=r"start with \w+:// cannot be read"):
         headrace.read_parquet(url)
 
 

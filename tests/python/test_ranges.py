@@ -161,8 +161,7 @@ def test_a_missing_file_is_named_or_skipped(path, data):
     assert (report.skipped, report.sizes) == ([absent], [len(data), 0, len(data)])
     assert buffer == data * 2
     assert headrace.read_files([], buffer).nbytes == 0
-    with pytest.raises(TypeError, match="many paths"):
-        headrace.read_files(path, buffer)
+    assert headrace.read_files(path, buffer).paths == [str(path)]
 
 
 @pytest.mark.parametrize("is_pinned", [False, True])

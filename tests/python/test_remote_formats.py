@@ -111,7 +111,6 @@ def test_an_indexs_query_is_sent_for_its_shards(server, sharded):
 
 
 def test_what_is_missing_is_named(server, root, sharded, publish):
-    publish("/bucket/other/weights.safetensors")
     with pytest.raises(FileNotFoundError, match=r"model\.safetensors"):
         load(f"{root}/other/")
     del server.objects["/bucket/m/one 100%.safetensors"]
@@ -185,7 +184,7 @@ def test_csv_survives_cut_replies_and_never_ends_early(server, device):
         scan_all(f"{server.url}/a.csv", device, batch_bytes=30_000)
 
 
-def test_dask_takes_urls_but_no_patterns(server):
+def test_dask_takes_urls_but_no_patterns_of_a_web_server(server):
     dask = pytest.importorskip("dask")
     server.objects["/a.csv"] = server.objects["/bucket/b.csv"] = CSV
     urls = [f"{server.url}/a.csv?x=*", "s3://bucket/b.csv"]
@@ -194,7 +193,7 @@ def test_dask_takes_urls_but_no_patterns(server):
         assert len(parts) == 3 * copies
         results = dask.compute(*parts, scheduler="threads")
         assert [row for rows in results for row in rows] == ROWS * copies
-    with pytest.raises(FileNotFoundError):
+    with pytest.raises(FileNotFoundError, match="cannot be listed"):
         headrace.dask.map_csv(len, f"{server.url}/*.csv", "cpu")
 
 

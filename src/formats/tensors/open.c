@@ -6,10 +6,11 @@
 #include <sys/stat.h>
 
 #include "formats/tensors/candidate.h"
+#include "formats/tensors/choice.h"
 #include "formats/tensors/names.h"
+#include "formats/tensors/search.h"
 #include "formats/tensors/zip_read.h"
 #include "headrace/remote.h"
-#include "remote/http/url.h"
 #include "storage/folder.h"
 
 /* A save that changes the checkpoint's form can make one look at the folder miss both. */
@@ -22,73 +23,11 @@ static int join(char path[PATH_MAX], const char *folder, const char *name)
     return length < PATH_MAX ? 0 : hr_fail_errno(ENAMETOOLONG);
 }
 
-/* Which of a folder's files is taken for its checkpoint, best first. */
-enum preference {
-    USUAL_INDEX,
-    USUAL_FILE,
-    OTHER_INDEX,
-    OTHER_FILE,
-    NOT_A_CHECKPOINT
-};
-
-static enum preference preference_of(const char *name)
+static int choose_in_folder(const char *folder, struct hr_choice *choice)
 {
-    if (name[0] == '.') {
-        return NOT_A_CHECKPOINT;
-    }
-    if (hr_ends_with(name, HR_INDEX_SUFFIX)) {
-        return strcmp(name, HR_USUAL_INDEX) == 0 ? USUAL_INDEX : OTHER_INDEX;
-    }
-    if (hr_ends_with(name, HR_SAFETENSORS_SUFFIX)) {
-        return strcmp(name, HR_USUAL_FILE) == 0 ? USUAL_FILE : OTHER_FILE;
-    }
-    return NOT_A_CHECKPOINT;
-}
-
-/* Taking a shard for the whole checkpoint would silently leave tensors out. */
-static bool is_named_like_a_shard(const char *name)
-{
-    const char *of = strstr(name, "-of-");
-    return of != NULL && of > name && strchr("0123456789", of[-1]) != NULL && of[4] >= '0' &&
-           of[4] <= '9';
-}
-
-struct choice {
-    enum preference best;
-    size_t count; /* of the names with that preference */
-    char name[NAME_MAX + 1];
-};
-
-static int consider(void *argument, const char *name)
-{
-    struct choice *choice = argument;
-    enum preference preference = preference_of(name);
-    if (preference < choice->best) {
-        *choice = (struct choice){.best = preference};
-        snprintf(choice->name, sizeof choice->name, "%s", name);
-    }
-    choice->count += preference == choice->best;
-    return 0;
-}
-
-static int choose_in_folder(const char *folder, struct choice *choice)
-{
-    *choice = (struct choice){.best = NOT_A_CHECKPOINT};
-    int rc = hr_visit_folder(AT_FDCWD, folder, consider, choice);
-    if (rc < 0) {
-        return rc;
-    }
-    if (choice->best == NOT_A_CHECKPOINT) {
-        return hr_fail(HR_ERROR_SYSTEM, ENOENT, "the folder has no safetensors file or index");
-    }
-    if (choice->best == OTHER_FILE && is_named_like_a_shard(choice->name)) {
-        return hr_fail_format("the folder has shards such as '%s', but no index", choice->name);
-    }
-    return choice->count == 1
-               ? 0
-               : hr_fail_argument(
-                     "the folder has %zu checkpoints, such as '%s'; give the path of one",
-                     choice->count, choice->name);
+    *choice = (struct hr_choice){0};
+    int rc = hr_visit_folder(AT_FDCWD, folder, hr_choice_consider, choice);
+    return rc < 0 ? rc : hr_choice_check(choice);
 }
 
 static int open_file(const char *path, const struct hr_tensor_format *format,
@@ -129,7 +68,7 @@ static int open_local(const char *path, const struct hr_tensor_format *format,
     int rc = -ENOENT;
     for (int attempt = 0; (rc == -ENOENT || rc == -EBADMSG) && attempt < FOLDER_ATTEMPTS;
          attempt++) {
-        struct choice choice;
+        struct hr_choice choice;
         if (choose_in_folder(path, &choice) < 0) {
             rc = hr_fail_during("open", path);
             continue;
@@ -140,110 +79,6 @@ static int open_local(const char *path, const struct hr_tensor_format *format,
         }
     }
     return rc;
-}
-
-static bool path_ends_with(const struct hr_location *url, const char *suffix)
-{
-    size_t length = strlen(suffix);
-    return (size_t)(url->path_end - url->path) >= length &&
-           memcmp(url->path_end - length, suffix, length) == 0;
-}
-
-/* A URL that may stand for a file or for a folder. */
-struct search {
-    struct hr_call *call;
-    const char *url;
-    const struct hr_tensor_format *format;
-};
-
-/* Frees the URL. With `may_be_other`, a file that is no checkpoint counts as none. */
-static void open_text(struct hr_candidate *candidate, const struct search *search,
-                      struct hr_text url, bool may_be_other)
-{
-    if (hr_text_check(&url) < 0) {
-        *candidate = (struct hr_candidate){.modified = UINT64_MAX};
-        hr_error_save(&candidate->error);
-    } else {
-        hr_candidate_open(candidate, search->call, url.data, search->format);
-        candidate->is_absent |=
-            may_be_other && candidate->error.code == -EBADMSG && candidate->shard_count == 0;
-    }
-    free(url.data);
-}
-
-/* Whether the server failed to answer for the file. No other name is worth trying then. */
-static bool is_unreachable(const struct hr_candidate *candidate)
-{
-    return !candidate->is_absent && candidate->modified == UINT64_MAX;
-}
-
-static void open_child(struct hr_candidate *candidate, const struct search *search,
-                       const char *name)
-{
-    const char *url = search->url;
-    struct hr_location location = hr_locate(url);
-    struct hr_text child = {0};
-    hr_url_add_child(&child, url, (size_t)(location.path_end - url), name);
-    /* A web server may answer for any name with a page. */
-    open_text(candidate, search, child, !location.is_bucket);
-    if (candidate->checkpoint == NULL) {
-        hr_error_restore(&candidate->error);
-        bool is_missing = candidate->is_absent && candidate->modified == UINT64_MAX;
-        hr_fail_within(is_missing ? "no " HR_USUAL_FILE ", and no" : "file", name);
-        hr_error_save(&candidate->error);
-    }
-}
-
-/*
- * Servers have no common way to list a folder, so only the usual names are found in one. A bucket
- * may have both an object and a folder of one name, with or without a final slash in the URL.
- */
-static int open_file_or_folder(const struct search *search, hr_checkpoint **opened)
-{
-    const char *url = search->url;
-    struct hr_location location = hr_locate(url);
-    size_t length = (size_t)(location.path_end - url);
-    bool has_slash = path_ends_with(&location, "/");
-    bool may_be_file = location.path_end - location.path > 1 && (location.is_bucket || !has_slash);
-    struct hr_candidate candidates[3];
-    size_t count = 0;
-    if (may_be_file && !has_slash) {
-        struct hr_text itself = {0};
-        hr_text_add(&itself, url);
-        open_text(&candidates[count++], search, itself, true);
-        if (is_unreachable(&candidates[0]) || (!location.is_bucket && !candidates[0].is_absent)) {
-            return hr_candidates_choose(candidates, count, 0, opened);
-        }
-    }
-    size_t index = count++;
-    open_child(&candidates[index], search, HR_USUAL_INDEX);
-    if (!is_unreachable(&candidates[count - 1])) {
-        open_child(&candidates[count++], search, HR_USUAL_FILE);
-    }
-    /* Between the two requests a sharded save may have committed, and deleted the file. */
-    if (location.is_bucket && candidates[index].is_absent && candidates[count - 1].is_absent) {
-        open_child(&candidates[index], search, HR_USUAL_INDEX);
-    }
-    if (may_be_file && has_slash && !is_unreachable(&candidates[count - 1])) {
-        struct hr_text itself = {0};
-        hr_text_append(&itself, url, length - 1);
-        open_text(&candidates[count++], search, itself, true);
-    }
-    return hr_candidates_choose(candidates, count, hr_folder_id_of_url(url, length), opened);
-}
-
-/* Finds the checkpoint that a URL stands for. */
-static int open_url(struct hr_call *call, const char *url, const struct hr_tensor_format *format,
-                    hr_checkpoint **opened)
-{
-    struct hr_location location = hr_locate(url);
-    if (format->has_index && !path_ends_with(&location, ".json") &&
-        !path_ends_with(&location, HR_SAFETENSORS_SUFFIX)) {
-        return open_file_or_folder(&(struct search){call, url, format}, opened);
-    }
-    struct hr_candidate candidate;
-    hr_candidate_open(&candidate, call, url, format);
-    return hr_candidates_choose(&candidate, 1, 0, opened);
 }
 
 int hr_checkpoint_open_with(const char *path, hr_format format, const hr_options *options,
@@ -260,7 +95,7 @@ int hr_checkpoint_open_with(const char *path, hr_format format, const hr_options
     }
     struct hr_call call;
     int rc = hr_call_begin(&call, HR_READ, options);
-    rc = rc < 0 ? rc : open_url(&call, path, known, opened);
+    rc = rc < 0 ? rc : hr_checkpoint_search(&call, path, known, opened);
     return hr_call_end(&call, rc, NULL) < 0 ? hr_fail_during("open", path) : 0;
 }
 

@@ -21,6 +21,9 @@ struct hr_folder_query {
     void *argument;
     const struct hr_settings *settings;
     const struct hr_cancel_check *cancel;
+    /* Optional. True for a folder below whose files are of no use, so that it may be left out. */
+    bool (*skips)(const void *argument, const char *name);
+    const void *skips_argument;
 };
 
 #endif

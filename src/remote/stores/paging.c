@@ -14,6 +14,16 @@
 /* No store has longer names, so only a server that makes folders up gets this far. */
 #define MAX_NAME_LENGTH 8192
 
+#define UNLISTABLE "a plain web server cannot be listed, so give each file's own URL"
+
+int hr_fail_unlistable(void)
+{
+    struct hr_saved_error error;
+    hr_error_save(&error);
+    hr_error_set(error.kind, -error.code, "%s; " UNLISTABLE, error.cause);
+    return error.code;
+}
+
 void hr_paging_note(struct hr_paging *paging, const char *name)
 {
     paging->last_name = hr_hash_text(HR_HASH_START, name);
@@ -102,7 +112,8 @@ static int pass_on(struct walk *walk, struct hr_folder_entry entry)
     int rc = name.length <= MAX_NAME_LENGTH
                  ? hr_text_check(&name)
                  : hr_fail(HR_ERROR_SYSTEM, EPROTO, "the server lists a name that is too long");
-    if (rc == 0 && entry.is_folder && descends) {
+    if (rc == 0 && entry.is_folder && descends &&
+        (query->skips == NULL || !query->skips(query->skips_argument, name.data))) {
         return hr_array_keep(&walk->folders, name.data);
     }
     if (rc == 0 && name.length > 0 && !(entry.is_folder && query->is_deep)) {
@@ -161,8 +172,7 @@ static int list_below(struct walk *walk)
 int hr_object_list(struct hr_object *folder, const struct hr_folder_query *query)
 {
     if (folder->store->list_page == NULL) {
-        return hr_fail(HR_ERROR_SYSTEM, ENOTSUP,
-                       "a plain web server cannot be listed, so give each file's own URL");
+        return hr_fail(HR_ERROR_SYSTEM, ENOTSUP, UNLISTABLE);
     }
     struct walk walk = {.root = folder, .query = query, .below = ""};
     int rc = list_pages(&walk, folder);

@@ -11,6 +11,9 @@
  */
 int hr_object_list(struct hr_object *folder, const struct hr_folder_query *query);
 
+/* Adds to the thread's error that its server cannot be listed. */
+int hr_fail_unlistable(void);
+
 /* Notices a listing that would never end. Zero at first. */
 struct hr_paging {
     struct hr_text next; /* what asks for the next page; empty before the first, and at the end */

@@ -100,6 +100,18 @@ int hr_object_new_folder(const char *url, const hr_remote *remote, struct hr_obj
     return rc;
 }
 
+bool hr_url_can_be_listed(const char *url)
+{
+    struct hr_location location = hr_locate(url);
+    return store_of(&location)->list_page != NULL;
+}
+
+bool hr_url_can_move(const char *url)
+{
+    struct hr_location location = hr_locate(url);
+    return location.scheme != HR_SCHEME_NONE && store_of(&location)->pin != NULL;
+}
+
 void hr_object_free(struct hr_object *object)
 {
     if (object != NULL) {

@@ -20,6 +20,12 @@ int hr_object_new_for_upload(const char *url, const hr_remote *remote, struct hr
 /* The same for a folder, with or without its final slash; see paging.h. A bucket's root is one. */
 int hr_object_new_folder(const char *url, const hr_remote *remote, struct hr_object **folder);
 
+/* Whether the URL's store has folders. It sends no request. */
+bool hr_url_can_be_listed(const char *url);
+
+/* Whether hr_url_pin may change it. It may be a path. */
+bool hr_url_can_move(const char *url);
+
 /* Ignores NULL. */
 void hr_object_free(struct hr_object *object);
 

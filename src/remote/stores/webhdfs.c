@@ -123,5 +123,87 @@ static int confirm(struct hr_object *object, const struct hr_settings *settings,
                          "it has changed since it was opened: its status differs");
 }
 
-const struct hr_remote_store hr_webhdfs_store = {
-    .address = address, .range_query = range_query, .probe = probe, .confirm = confirm};
+static int fail_listing(void)
+{
+    return hr_fail(HR_ERROR_SYSTEM, EPROTO, "the reply is not a whole WebHDFS listing");
+}
+
+/* Sets `name`, which lies in the status. */
+static int visit_status(json_object *status, const struct hr_folder_query *query, const char **name)
+{
+    json_object *suffix = json_object_object_get(status, "pathSuffix");
+    const char *type = json_object_get_string(json_object_object_get(status, "type"));
+    int64_t length = number_in(status, "length");
+    int64_t milliseconds = number_in(status, "modificationTime");
+    *name = json_object_get_string(suffix);
+    if (type == NULL || length < 0 || !json_object_is_type(suffix, json_type_string) ||
+        strlen(*name) != (size_t)json_object_get_string_len(suffix)) {
+        return fail_listing();
+    }
+    /* A file lists as itself. */
+    if (**name == '\0') {
+        return hr_fail_errno(ENOTDIR);
+    }
+    return query->visit(
+        query->argument,
+        &(struct hr_folder_entry){*name, strcmp(type, "DIRECTORY") == 0, (uint64_t)length,
+                                  milliseconds > 0 ? (uint64_t)milliseconds * HR_MILLISECOND : 0});
+}
+
+/* A batch wraps what LISTSTATUS gives, and says how many entries remain. */
+static int parse_listing(json_object *root, const struct hr_folder_query *query,
+                         struct hr_text *next)
+{
+    json_object *batch = json_object_object_get(root, "DirectoryListing");
+    json_object *listing = batch != NULL ? json_object_object_get(batch, "partialListing") : root;
+    json_object *statuses =
+        json_object_object_get(json_object_object_get(listing, "FileStatuses"), "FileStatus");
+    int64_t remaining = batch != NULL ? number_in(batch, "remainingEntries") : 0;
+    if (!json_object_is_type(statuses, json_type_array) || remaining < 0) {
+        return fail_listing();
+    }
+    const char *last = NULL;
+    int rc = 0;
+    for (size_t i = 0; rc == 0 && i < json_object_array_length(statuses); i++) {
+        rc = visit_status(json_object_array_get_idx(statuses, i), query, &last);
+    }
+    if (rc == 0 && remaining == 0) {
+        next->length = 0;
+    } else if (rc == 0 && last == NULL) {
+        rc = fail_listing();
+    } else if (rc == 0) {
+        next->length = 0;
+        hr_text_add(next, "op=LISTSTATUS_BATCH&startAfter=");
+        hr_url_add(next, last, HR_ESCAPE_VALUE);
+    }
+    return rc;
+}
+
+static int list_page(struct hr_object *folder, const struct hr_folder_query *query,
+                     struct hr_text *next)
+{
+    bool is_first = next->length == 0;
+    struct hr_exchange exchange = {.object = folder,
+                                   .settings = query->settings,
+                                   .parameters = is_first ? "op=LISTSTATUS_BATCH" : next->data};
+    int rc = hr_exchange_run(&exchange, query->cancel);
+    /* Hadoop before 2.8 and some gateways have no batches. */
+    if (rc < 0 && is_first && (exchange.reply.status == 400 || exchange.reply.status == 501)) {
+        hr_text_add(next, "op=LISTSTATUS");
+        rc = 0;
+    } else if (rc == 0) {
+        const char *text = exchange.reply.text.data;
+        json_object *root = text != NULL ? json_tokener_parse(text) : NULL;
+        rc = parse_listing(root, query, next);
+        json_object_put(root);
+    }
+    hr_reply_clear(&exchange.reply);
+    return rc;
+}
+
+const struct hr_remote_store hr_webhdfs_store = {.address = address,
+                                                 .range_query = range_query,
+                                                 .probe = probe,
+                                                 .confirm = confirm,
+                                                 .list_page = list_page,
+                                                 .lists_one_level = true};

@@ -8,6 +8,7 @@ import time
 from collections.abc import MutableMapping
 from email.utils import formatdate
 from typing import NamedTuple
+from urllib.parse import quote_plus, unquote_plus
 from xml.etree import ElementTree
 from xml.sax.saxutils import escape
 
@@ -90,8 +91,8 @@ def remote_exception(status, java_class, message):
     return json_reply(status, {"RemoteException": exception})
 
 
-def file_status(kind, length, file_id, modified_ms):
-    status = {
+def file_status(kind, length, file_id, modified_ms, name=""):
+    return {
         "accessTime": 0,
         "blockSize": 128 << 20,
         "fileId": file_id,
@@ -99,12 +100,11 @@ def file_status(kind, length, file_id, modified_ms):
         "length": length,
         "modificationTime": modified_ms,
         "owner": "test",
-        "pathSuffix": "",
+        "pathSuffix": name,
         "permission": "755",
         "replication": 1,
         "type": kind,
     }
-    return json_reply(200, {"FileStatus": status})
 
 
 def xml_reply(status, root, **fields):
@@ -121,12 +121,19 @@ def md5_etag(content, suffix=""):
     return f'"{hashlib.md5(content).hexdigest()}{suffix}"'
 
 
+def cut_after(path, start, delimiter):
+    """The common prefix that a key is listed under, or else the key."""
+    end = path.find(delimiter, start) if delimiter else -1
+    return path if end < 0 else path[: end + 1]
+
+
 class Store:
     def __init__(self):
         self.objects = Objects()
         self.uploads = {}
         self.upload_numbers = itertools.count(1)
         self.page_size = None  # Of a listing. None refuses them, as for keys that may not list.
+        self.is_old = False  # It lists only as ListObjects version 1 and LISTSTATUS do.
         self.url = None  # Where WebHDFS sends a reader for the data.
 
     def answer(self, request):
@@ -167,22 +174,48 @@ class Store:
             )
             root = "ListMultipartUploadsResult"
             return Reply(200, f"<{root}>{body}</{root}>".encode())
-        kind, _, last = query.get("continuation-token", "full&").partition("&")
-        rest = sorted(path for path in self.objects if is_wanted(path) and path > last)
+        is_encoded = query.get("encoding-type") == "url" and not self.is_old
+        start = query.get("marker" if self.is_old else "start-after")
+        first_token = "full&" + quote_plus(bucket + start if start else "")
+        kind, _, last = query.get("continuation-token", first_token).partition("&")
+        stop = query.get("delimiter")
+        keys = {
+            cut_after(path, len(prefix), stop) for path in self.objects if path.startswith(prefix)
+        }
+        rest = sorted(key for key in keys if key > unquote_plus(last))
         page = rest[: self.page_size] if kind == "full" else []
-        body = "".join(
-            element(
-                "Contents",
-                Key=path[len(bucket) :],
-                LastModified=time_of(self.objects.versions[path].modified_ms),
-            )
-            for path in page
-        )
-        if len(rest) > len(page):
-            token = escape(f"empty&{page[-1]}" if page else f"full&{last}")
-            body += "<IsTruncated>true</IsTruncated>"
+        body = "<EncodingType>url</EncodingType>" * is_encoded
+        body += "" if self.is_old else f"<KeyCount>{len(page)}</KeyCount>"
+        for path in page:
+            key = quote_plus(path[len(bucket) :], "/") if is_encoded else path[len(bucket) :]
+            if stop and stop in path[len(prefix) :]:
+                body += element("CommonPrefixes", Prefix=key)
+            else:
+                version = self.objects.versions.get(path)
+                if version is not None:
+                    size, modified = str(len(version.content)), time_of(version.modified_ms)
+                    body += element("Contents", Key=key, LastModified=modified, Size=size)
+        body += f"<IsTruncated>{str(len(rest) > len(page)).lower()}</IsTruncated>"
+        if len(rest) > len(page) and not self.is_old:
+            token = escape(f"empty&{quote_plus(page[-1])}" if page else f"full&{last}")
             body += f"<NextContinuationToken>{token}</NextContinuationToken>"
         return Reply(200, f"<ListBucketResult>{body}</ListBucketResult>".encode())
+
+    def list_webhdfs(self, request, folder, is_batch):
+        statuses = {}
+        for path, version in self.objects.versions.items():
+            if path == folder or path.startswith(folder + "/"):
+                name, slash, _ = path[len(folder) + 1 :].partition("/")
+                kind, size = ("DIRECTORY", 0) if slash else ("FILE", len(version.content))
+                statuses[name] = file_status(kind, size, version.serial, version.modified_ms, name)
+        if not statuses:
+            return remote_exception(404, "java.io.FileNotFoundException", f"No {folder}")
+        after = request.query.get("startAfter")
+        rest = [statuses[name] for name in sorted(statuses) if after is None or name > after]
+        page = rest[: self.page_size] if is_batch else rest
+        listing = {"FileStatuses": {"FileStatus": page}}
+        batch = {"partialListing": listing, "remainingEntries": len(rest) - len(page)}
+        return json_reply(200, {"DirectoryListing": batch} if is_batch else listing)
 
     def read(self, request):
         version = self.objects.versions.get(request.path)
@@ -207,6 +240,8 @@ class Store:
     def read_webhdfs(self, request, node):
         path = request.path.removeprefix(node)
         operation = request.query.get("op", "").upper()
+        if operation == "LISTSTATUS" or (operation == "LISTSTATUS_BATCH" and not self.is_old):
+            return self.list_webhdfs(request, path.rstrip("/"), operation != "LISTSTATUS")
         if operation not in ("GETFILESTATUS", "OPEN"):
             message = 'Invalid value for webhdfs parameter "op"'
             return remote_exception(400, "java.lang.IllegalArgumentException", message)
@@ -214,12 +249,14 @@ class Store:
         if version is None:
             folder = path.rstrip("/") + "/"
             if operation != "OPEN" and any(name.startswith(folder) for name in self.objects):
-                return file_status("DIRECTORY", 0, 0, self.objects.created_ms)
+                status = file_status("DIRECTORY", 0, 0, self.objects.created_ms)
+                return json_reply(200, {"FileStatus": status})
             message = f"File does not exist: {path}"
             return remote_exception(404, "java.io.FileNotFoundException", message)
         size = len(version.content)
         if operation == "GETFILESTATUS":
-            return file_status("FILE", size, version.serial, version.modified_ms)
+            status = file_status("FILE", size, version.serial, version.modified_ms)
+            return json_reply(200, {"FileStatus": status})
         offset = int(request.query.get("offset", 0))
         if not 0 <= offset < max(size, 1):
             message = f"Offset={offset} out of the range [0, {size})"

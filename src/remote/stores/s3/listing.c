@@ -228,7 +228,8 @@ static int write_prefix(const struct hr_object *bucket, const char *folder, cons
                         struct hr_text *prefix)
 {
     hr_text_add(prefix, folder);
-    hr_text_add(prefix, start);
+    /* MinIO refuses a prefix whose last step is a dot or two. */
+    hr_text_add(prefix, start[strspn(start, ". ")] != '\0' ? start : "");
     if (!prefix->has_failed && hr_s3_is_express(bucket)) {
         const char *slash = strrchr(prefix->data, '/');
         prefix->length = slash != NULL ? (size_t)(slash + 1 - prefix->data) : 0;

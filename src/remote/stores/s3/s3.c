@@ -127,21 +127,45 @@ static bool has_chosen_keys(const hr_remote *access)
            access->options[HR_ACCESS_PROFILE] != NULL;
 }
 
-/* Tries again unsigned if the environment's keys are refused, since the bucket may be public. */
+/* If the environment's keys were refused, drops them for a second try: the bucket may be public. */
+static bool turn_unsigned(struct hr_object *object, int rc, struct hr_saved_error *refusal)
+{
+    if (rc != -EACCES || object->keyring == NULL || has_chosen_keys(object->access) ||
+        hr_keyring_is_at_fault() || hr_s3_is_express(object)) {
+        return false;
+    }
+    hr_error_save(refusal);
+    hr_keyring_release(object->keyring);
+    object->keyring = NULL;
+    return true;
+}
+
+static int conclude_unsigned(int rc, const struct hr_saved_error *refusal)
+{
+    return rc == 0 || rc == -ECANCELED || rc == -ECHILD ? rc : hr_error_restore(refusal);
+}
+
 static int probe(struct hr_object *object, const struct hr_settings *settings,
                  const struct hr_cancel_check *cancel)
 {
+    struct hr_saved_error refusal;
     int rc = hr_http_store.probe(object, settings, cancel);
-    if (rc != -EACCES || object->keyring == NULL || has_chosen_keys(object->access) ||
-        hr_keyring_is_at_fault() || hr_s3_is_express(object)) {
+    return turn_unsigned(object, rc, &refusal)
+               ? conclude_unsigned(hr_http_store.probe(object, settings, cancel), &refusal)
+               : rc;
+}
+
+static int list_page(struct hr_object *folder, const struct hr_folder_query *query,
+                     struct hr_text *next)
+{
+    struct hr_saved_error refusal;
+    bool is_first = next->length == 0;
+    int rc = hr_s3_list_page(folder, query, next);
+    if (!is_first || !turn_unsigned(folder, rc, &refusal)) {
         return rc;
     }
-    struct hr_saved_error refusal;
-    hr_error_save(&refusal);
-    hr_keyring_release(object->keyring);
-    object->keyring = NULL;
-    rc = hr_http_store.probe(object, settings, cancel);
-    return rc == 0 || rc == -ECANCELED || rc == -ECHILD ? rc : hr_error_restore(&refusal);
+    next->length = 0;
+    return conclude_unsigned(hr_s3_list_page(folder, query, next), &refusal);
 }
 
 const struct hr_remote_store hr_s3_store = {.open = open_object,
@@ -151,4 +175,4 @@ const struct hr_remote_store hr_s3_store = {.open = open_object,
                                             .sign = hr_s3_sign,
                                             .relocate = hr_s3_relocate,
                                             .probe = probe,
-                                            .list_page = hr_s3_list_page};
+                                            .list_page = list_page};
