@@ -7,7 +7,8 @@ from collections.abc import Iterable
 from headrace import _native
 from headrace._log import follow_level
 from headrace._memory import locate
-from headrace._objects import Path, find_files
+from headrace._objects import Path as Path
+from headrace._objects import find_files
 from headrace._remote import current_remote
 from headrace._report import FilesReport
 from headrace._settings import current_override

@@ -75,7 +75,7 @@ class Block(NamedTuple):
     pairs: list[tuple[str, str | None]]
     headers: list[tuple[str, str | None]]
     fetch: Callable[[], _keys.Answer] | None
-    token_sources: list[tuple[str, Callable[[], _keys.Answer]]]
+    token_sources: list[tuple[str, Callable[[], tuple[object, ...]]]]
 
 
 class _SessionKeys:

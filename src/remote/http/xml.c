@@ -79,9 +79,7 @@ bool hr_xml_find(struct hr_xml within, const char *name, struct hr_xml *element)
 
 static struct hr_xml trim(struct hr_xml element)
 {
-    while (element.start < element.end && strchr(SPACES, *element.start) != NULL) {
-        element.start++;
-    }
+    element.start += hr_min(strspn(element.start, SPACES), (size_t)(element.end - element.start));
     while (element.start < element.end && strchr(SPACES, element.end[-1]) != NULL) {
         element.end--;
     }
