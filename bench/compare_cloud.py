@@ -117,7 +117,7 @@ class Bench:
         self.report(title, trials)
         ours = [one.name for one in field if _library(one) == "headrace"]
         peers = [one for one in field if one.name not in ours]
-        if not peers:
+        if not peers or not ours:
             return
         best = [
             min((trials.outcomes[one.name].median(p), one.label) for one in peers) for p in PHASES

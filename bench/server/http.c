@@ -215,7 +215,7 @@ static bool read_aws_chunks(struct request *request, char *bytes, int64_t size)
 bool request_read_body(struct request *request, char *bytes)
 {
     static const char go_on[] = "HTTP/1.1 100 Continue\r\n\r\n";
-    link_expect_body(request->link);
+    link_expect_body(request->link, request_body_size(request));
     if (field(&request->headers, "Expect", NULL)) {
         link_delay_handshake(request->link);
         if (!link_send_text(request->link, go_on, strlen(go_on), false)) {

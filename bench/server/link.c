@@ -17,6 +17,8 @@
 #define MAX_PIECE (1 << 20)
 /* Many TLS records then share a system call. */
 #define TLS_BUFFER (256 << 10)
+/* A client that writes each record alone should not cost a wake-up for each. */
+#define RECEIVED_BATCH (96 << 10)
 
 struct counts counts;
 
@@ -204,8 +206,20 @@ bool link_send_body(struct link *link, const struct extent *extent, int64_t at, 
     return true;
 }
 
+/* Only while a whole batch is sure to come, however much of the body the buffers hold. */
+static void choose_batching(struct link *link)
+{
+    bool waits = link->body_left > 2 * (int64_t)TLS_BUFFER;
+    if (waits != link->waits_for_batch) {
+        link->waits_for_batch = waits;
+        int least = waits ? RECEIVED_BATCH : 1;
+        setsockopt(link->socket, SOL_SOCKET, SO_RCVLOWAT, &least, sizeof least);
+    }
+}
+
 static ssize_t receive_some(struct link *link, char *bytes, int64_t most)
 {
+    choose_batching(link);
     int size = (int)smaller(most, INT32_MAX);
     return link->tls ? SSL_read(link->tls, bytes, size) : read(link->socket, bytes, (size_t)size);
 }
@@ -230,14 +244,16 @@ bool link_receive(struct link *link, char *bytes, int64_t size)
         if (count <= 0) {
             return false;
         }
+        link->body_left -= count;
         bytes += count;
         size -= count;
     }
     return true;
 }
 
-void link_expect_body(struct link *link)
+void link_expect_body(struct link *link, int64_t size)
 {
+    link->body_left = size;
     link->own.booked_until_ns = now_ns();
 }
 

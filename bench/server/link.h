@@ -23,7 +23,9 @@ struct link {
     int socket;
     struct ssl_st *tls;
     struct limit own;
-    int64_t unbooked; /* bytes of a request's body that have not yet waited for their turn */
+    int64_t unbooked;  /* bytes of a request's body that have not yet waited for their turn */
+    int64_t body_left; /* at least; negative once the body is over */
+    bool waits_for_batch;
     size_t taken, filled;
     char buffer[16 << 10];
 };
@@ -65,7 +67,7 @@ bool link_send_text(struct link *link, const char *text, size_t size, bool has_m
 bool link_send_body(struct link *link, const struct extent *extent, int64_t at, int64_t end);
 
 /* Call between a request's head and its body. */
-void link_expect_body(struct link *link);
+void link_expect_body(struct link *link, int64_t size);
 bool link_receive(struct link *link, char *bytes, int64_t size);
 bool link_receive_body(struct link *link, char *bytes, int64_t size);
 
