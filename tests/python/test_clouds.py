@@ -92,10 +92,11 @@ def test_checkpoints_tables_and_files_load(store, tmp_path):
         loaded = headrace.safetensors.load_file(store.url(folder), device="cpu", framework="numpy")
         np.testing.assert_equal(dict(loaded), tensors)
     for place in ("table", "table/*/*.parquet"):
-        table = pyarrow.table(headrace.parquet.read(store.url(place), device="cpu"))
+        table = pyarrow.table(headrace.read_parquet(store.url(place), device="cpu"))
         assert table["x"].to_pylist() == [0, 1, 2]
-    urls = [store.url("data.bin"), store.url("odd/weights.safetensors")]
-    assert [bytes(part) for part in headrace.read_files(urls, device="cpu")] == [*map(read, urls)]
+    shards = b"".join(path.read_bytes() for path in sorted(tmp_path.glob("up/model/*.safetensors")))
+    headrace.read_files(store.url("model/*.safetensors"), found := bytearray(len(shards)))
+    assert found == shards
 
 
 def test_writes_are_refused(store, clouds):

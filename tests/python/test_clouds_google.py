@@ -197,6 +197,16 @@ def test_a_gzipped_object_reads_as_googles_client_gives_it(clouds, blob, size):
     assert buffer == blob[size // 2 :][: size // 3]
 
 
+def test_gzipped_tables_are_not_cut_to_their_listed_size(clouds):
+    text = b"x\n" + b"1\n" * 20_000
+    for path in ("/box/t/a.csv", "/box/t/b.csv"):
+        clouds.google.objects[path] = gzip.compress(text)
+        clouds.google.gzipped.add(path)
+    assert headrace.read_csv("gs://box/t/*.csv", "cpu").num_rows == 40_000
+    headrace.read_files("gs://box/t/", buffer := bytearray(2 * len(text)))
+    assert buffer == text * 2
+
+
 @pytest.mark.parametrize("url", ["gs://box", "gs://a:hidden@box/k", "gs://b?x/k", "gs://../k"])
 def test_a_bad_url_is_refused(clouds, url):
     with pytest.raises(ValueError, match=r"bucket|keys") as caught:
