@@ -118,14 +118,7 @@ def open_file(folder: Folder, name: str) -> Checkpoint:
 
 
 def _open(folder: Folder, name: str) -> Checkpoint:
-    try:
-        file = open_file(folder, name)
-    except FileNotFoundError:
-        if not folder.is_remote:
-            raise
-        # A URL is also tried as a folder, whose absence may hide a refusal of the file itself.
-        folder.open(name).close()
-        raise OSError(errno.ESTALE, "it appeared while it was opened", f"{folder}/{name}") from None
+    file = open_file(folder, name)
     header = file.metadata or {}
     versions = _PLAIN_VERSION, _PACKED_VERSION
     if header.get("format") != _FORMAT or header.get("version") not in versions:
