@@ -21,10 +21,14 @@ _Result = TypeVar("_Result")
 
 # pathlib turns the two slashes into one.
 _SCHEME = re.compile(r"([^/]{2,}:)/")
+_WEB_URL = re.compile(r"https?:|s?webhdfs:", re.IGNORECASE)
+# Any but those of Azure and WebHDFS.
+_PLAIN_WEB_URL = re.compile(r"(?i:https?)://(?![^/]*(\.blob\.|/devstoreaccount1/|/webhdfs/v1/))")
 # An ENOENT with these words does not say that a file is missing: its bucket, repository or revision
 # is, or that is private, or the hub may not be asked.
 _OTHER_ABSENCE = re.compile(
-    r"NoSuchBucket|ContainerNotFound|ResourceNotFound|has no revision|or is private|stay offline"
+    r"NoSuchBucket|ContainerNotFound|ResourceNotFound|bucket does not exist"
+    r"|has no revision|or is private|stay offline"
 )
 
 
@@ -127,9 +131,13 @@ class RemoteFolder(Folder):
         self._access = access
         url = access.url
         self.is_writable = url.lower().startswith("s3:")
-        # A bucket's keys are literal. Elsewhere a query may hold a token for the whole folder.
-        self._is_literal = _native.redact(f"{url}/?").endswith("?")
-        base = url if self._is_literal else re.split("[?#]", url)[0]
+        # A query may hold a token for the whole folder. A bucket's keys are literal, ? included.
+        self._is_literal = not _WEB_URL.match(url)
+        if not self._is_literal:
+            base = re.split("[?#]", url)[0]
+        else:
+            has_query = "?" in url and not _native.redact(url).endswith(url[url.rfind("?") :])
+            base = url.rpartition("?")[0] if has_query else url
         self._base, self._query = base.rstrip("/"), url[len(base) :]
         self.path = _native.redact(self._base)
 
@@ -144,9 +152,7 @@ class RemoteFolder(Folder):
 
     @property
     def can_list(self) -> bool:
-        """A plain web server cannot."""
-        is_web = self.path.lower().startswith(("http:", "https:"))
-        return not is_web or "/webhdfs/v1/" in f"{self.path}/"
+        return not _PLAIN_WEB_URL.match(f"{self.path}/")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._access,)

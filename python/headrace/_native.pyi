@@ -80,7 +80,6 @@ def extend_remote(
 def set_key_provider(
     provide: Callable[[str, bytes | None, bytes | None], tuple[object, ...]], /
 ) -> None: ...
-def remote_arguments(remote: RemoteHandle, /) -> tuple[Any, ...]: ...
 def open_file(
     path: str | bytes | int,
     name: str | bytes | int,

@@ -49,7 +49,6 @@ int convert_remote(PyObject *object, void *remote)
 static void free_remote(PyObject *capsule)
 {
     hr_remote_free(PyCapsule_GetPointer(capsule, REMOTE_CAPSULE));
-    Py_XDECREF((PyObject *)PyCapsule_GetContext(capsule));
     free_retired_objects();
 }
 
@@ -175,19 +174,8 @@ static PyObject *extend_remote(PyObject *module, PyObject *arguments)
     PyObject *capsule = is_made ? PyCapsule_New(remote, REMOTE_CAPSULE, free_remote) : NULL;
     if (capsule == NULL) {
         hr_remote_free(remote);
-    } else {
-        PyCapsule_SetContext(capsule, Py_NewRef(arguments));
     }
     return capsule;
-}
-
-/* Those of the extend_remote that made it, with which another process can make its like. */
-static PyObject *remote_arguments(PyObject *module, PyObject *capsule)
-{
-    (void)module;
-    return PyCapsule_GetPointer(capsule, REMOTE_CAPSULE) != NULL
-               ? Py_NewRef((PyObject *)PyCapsule_GetContext(capsule))
-               : NULL;
 }
 
 PyObject *redact_path(PyObject *path)
@@ -238,7 +226,6 @@ static PyObject *is_url(PyObject *module, PyObject *path)
 PyMethodDef remote_methods[] = {
     {"extend_remote", extend_remote, METH_VARARGS, NULL},
     {"set_key_provider", set_key_provider, METH_O, NULL},
-    {"remote_arguments", remote_arguments, METH_O, NULL},
     {"redact", redact, METH_O, NULL},
     {"is_url", is_url, METH_O, NULL},
     {0},
