@@ -24,7 +24,7 @@ size_t hr_base64_decode(const char *text, size_t length, uint8_t *bytes)
     size_t size = 0;
     uint32_t bits = 0;
     const char *digit;
-    for (size_t i = 0; i < length && (digit = memchr(digits, text[i], 64)) != NULL; i++) {
+    for (size_t i = 0; i < length && *(digit = strchrnul(digits, text[i])) != '\0'; i++) {
         bits = (bits << 6) | (uint32_t)(digit - digits);
         if (i % 4 > 0) {
             bytes[size++] = (uint8_t)(bits >> (6 - (2 * (i % 4))));

@@ -15,9 +15,9 @@ import pytest
 
 import headrace
 import servers
-from driver import eventually
+from driver import eventually, run_script
 from headrace import safetensors
-from servers.faults import each, refuse, when
+from servers.faults import each, refuse, silence, when
 
 botocore = pytest.importorskip("botocore.session")
 amazon_mock = pytest.importorskip("servers.amazon")
@@ -434,3 +434,16 @@ def test_a_forked_child_keeps_the_session(server, amazon, express):
             os._exit(2)
     assert os.waitpid(child, 0)[1] == 0
     assert len(amazon.sessions) == 1
+
+
+def test_a_stalled_session_holds_up_neither_a_call_nor_the_exit(server, amazon, express):
+    server.fault = silence
+    script = f"""
+        import headrace
+        headrace.configure(remote_timeout=1)
+        try:
+            headrace.open("s3://{express}/a", **{KEYS})
+        except TimeoutError:
+            print("gave up")
+    """
+    assert run_script(script).stdout == "gave up\n"

@@ -270,7 +270,7 @@ static time_t servers_time(const struct hr_reply *refusal)
 
 bool hr_s3_relocate(struct hr_object *object, const struct hr_reply *refusal, unsigned *tried)
 {
-    char region[HR_S3_REGION_SIZE + 1];
+    char region[HR_S3_REGION_SIZE + 1] = "";
     time_t now = servers_time(refusal);
     bool may_move_bucket = strcmp(style_of(object), "auto") == 0 && fits_in_host(object);
     unsigned lessons = (names_region(refusal, region, sizeof region) ? REGION : 0) |
