@@ -14,7 +14,7 @@ import torch
 import headrace
 import headrace.torch
 from command import run
-from headrace import csv, npy, parquet, safetensors
+from headrace import npy, read_csv, read_parquet, safetensors
 from hub_models import FILE, INDEX, MODEL, SHARDS, hub, load, read, sharded  # noqa: F401
 from servers.faults import change, drop_headers, first, when
 from tables import to_arrow
@@ -250,14 +250,14 @@ def test_a_list_of_files_comes_from_one_commit(hub, dataset):
 
 
 @pytest.mark.parametrize("form", ["folder", "pattern", "list"])
-@pytest.mark.parametrize(("module", "path"), [(parquet, "data/{}.parquet"), (csv, "text/{}.csv")])
-def test_a_table_comes_from_one_commit(hub, dataset, module, path, form):
+@pytest.mark.parametrize(("reader", "path"), [(read_parquet, "data/{}.parquet"), (read_csv, "text/{}.csv")])
+def test_a_table_comes_from_one_commit(hub, dataset, reader, path, form):
     source = {
         "folder": f"{dataset}/{path[:4]}",
         "pattern": f"{dataset}/{path.format('*')}",
         "list": [f"{dataset}/{path.format(number)}" for number in range(3)],
     }[form]
-    assert to_arrow(module.read(source, device="cpu"))["n"].to_pylist() == [10, 11, 12]
+    assert to_arrow(reader(source, device="cpu"))["n"].to_pylist() == [10, 11, 12]
     assert len(hub.asked("revision")) == 1
 
 

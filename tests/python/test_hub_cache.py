@@ -163,7 +163,7 @@ def test_part_of_a_table_does_not_stand_in_for_all_of_it(hub, cache):
     headrace.configure(remote_retries=0)
     for revision in ("main", snapshot.name):
         with pytest.raises(OSError, match="503"):
-            headrace.csv.read(f"hf://datasets/org/rows@{revision}/*.csv", device="cpu")
+            headrace.read_csv(f"hf://datasets/org/rows@{revision}/*.csv", device="cpu")
 
 
 def test_a_revision_that_is_gone_is_not_taken_from_the_cache(hub, tensors, cache):
