@@ -136,7 +136,7 @@ def test_each_server_gets_only_its_own_secrets(hub, server, url, blob, monkeypat
         ("org/gated", "hf_other", PermissionError, "is gated.*token gives no access"),
         ("org/private", None, PermissionError, "does not exist, or is private.*HF_TOKEN"),
         ("org/none", "hf_other", FileNotFoundError, "org/none does not exist, or is private"),
-        ("org/model@v9", None, FileNotFoundError, "has no revision 'v9'"),
+        ("org/model@v9", None, FileNotFoundError, "has no revision 'v9'.*Invalid rev id"),
     ],
 )
 def test_a_refusal_names_its_cause(hub, rest, token, kind, words):
@@ -266,11 +266,11 @@ def test_other_formats_and_the_command_take_the_urls(hub, tmp_path):
     np.save(tmp_path / "a.npy", array)
     torch.save({"w": torch.from_numpy(array)}, tmp_path / "a.pt")
     files = {name: (tmp_path / name).read_bytes() for name in ("a.npy", "a.pt")}
-    hub.commit("org/model", files | sharded(1)[0] | {"empty.bin": b"", "empty.txt": b""})
+    hub.commit("org/model", files | {"a.csv": b"x\nmarmot\n", "empty.bin": b"", "empty.txt": b""})
     assert np.array_equal(npy.load(f"{MODEL}/a.npy", "cpu", "numpy"), array)
     assert np.array_equal(headrace.torch.load(f"{MODEL}/a.pt", "cpu")["w"], array)
     assert read(f"{MODEL}/empty.bin") == read(f"{MODEL}/empty.txt") == b""
-    assert "t2" in run("inspect", MODEL).stdout
+    assert "marmot" in run("csv", f"{MODEL}/a.csv").stdout
 
 
 def test_a_listing_follows_its_links_on_the_hub_alone(hub, other_server):

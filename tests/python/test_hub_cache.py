@@ -147,6 +147,16 @@ def test_the_cache_stands_in_for_a_failing_hub_at_once(
     assert "may be out of date" in caplog.text
 
 
+@pytest.mark.parametrize("name", ["model.safetensors", "adapter_model.safetensors"])
+def test_a_lone_cached_file_is_found_without_the_hub(hub, cache, name):
+    files, tensors = sharded(1)
+    commit = hub.commit("org/model", {name: files[SHARDS[0]]})
+    hub.fill_cache(cache, "org/model")
+    hub.front.fault = refuse(503)
+    headrace.configure(remote_retries=1000)
+    assert load(MODEL) == load(f"{MODEL}@{commit}") == {"t0": tensors["t0"]}
+
+
 def test_a_silent_hub_is_given_its_clients_timeout(hub, cache, blob, monkeypatch):
     hub.fill_cache(cache, "org/model")
     hub.front.fault = silence

@@ -82,7 +82,7 @@ def test_a_target_that_is_signed_for_head_is_done_without(hub, blob):
 @pytest.mark.parametrize(("status", "code"), [(403, errno.EACCES), (404, errno.EIO)])
 def test_targets_that_always_refuse_end_in_an_error(hub, status, code):
     hub.network.fault = refuse(status)
-    with pytest.raises(OSError, match=f"hub redirects answered {status}") as caught:
+    with pytest.raises(OSError, match=f"hub redirects has refused.*{status}") as caught:
         read(FILE)
     assert caught.value.errno == code
     assert "sly" not in str(caught.value)

@@ -214,6 +214,9 @@ static void settle_refusal(struct hr_exchange *exchange)
         start_again(exchange, 0);
     } else {
         hr_reply_fail(reply);
+        if (store->explain != NULL) {
+            store->explain(exchange);
+        }
         hr_exchange_fail(exchange);
     }
 }

@@ -79,6 +79,8 @@ struct hr_remote_store {
      * start again from the object's address or shortcut, or an error, which is final.
      */
     int (*review)(struct hr_exchange *exchange);
+    /* Restates the thread's error, which is for a refusal that ends the exchange. */
+    void (*explain)(const struct hr_exchange *exchange);
     /* Finds the object's size and version. */
     int (*probe)(struct hr_object *object, const struct hr_settings *settings,
                  const struct hr_cancel_check *cancel);

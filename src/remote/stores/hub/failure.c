@@ -3,6 +3,13 @@
 #include <inttypes.h>
 #include <string.h>
 
+static int restate(int errnum, const char *cause)
+{
+    struct hr_saved_error first;
+    hr_error_save(&first);
+    return hr_fail(HR_ERROR_SYSTEM, errnum, "%s (%s)", cause, first.cause);
+}
+
 static bool has_token(const struct hr_object *object)
 {
     const char *token = object->access->options[HR_ACCESS_TOKEN];
@@ -30,7 +37,7 @@ static void describe_repository(const struct hr_exchange *exchange, const char *
     }
 }
 
-int hr_hub_fail_refused(const struct hr_exchange *exchange)
+void hr_hub_blame_request(const struct hr_exchange *exchange)
 {
     const struct hr_hub_name *name = &hr_hub_of(exchange->object)->name;
     char code[64];
@@ -46,14 +53,22 @@ int hr_hub_fail_refused(const struct hr_exchange *exchange)
                exchange->reply.status == 401) {
         describe_repository(exchange, code, &cause);
     }
-    int rc = hr_reply_fail(&exchange->reply);
     if (cause.data != NULL && !cause.has_failed) {
-        struct hr_saved_error answer;
-        hr_error_save(&answer);
-        hr_error_set(HR_ERROR_SYSTEM, -rc, "%s (%s)", cause.data, answer.cause);
+        restate(-hr_last_error()->code, cause.data);
     }
     free(cause.data);
-    return rc;
+}
+
+/* The file is not missing, whatever its target says. */
+void hr_hub_blame_target(void)
+{
+    restate(hr_last_error()->code == -EACCES ? EACCES : EIO,
+            "the server to which the hub redirects has refused the file");
+}
+
+int hr_hub_fail_uncached(void)
+{
+    return restate(ENOENT, "it is not in the hub's cache, and the hub cannot be asked");
 }
 
 int hr_hub_fail_known(const struct hr_hub *hub)

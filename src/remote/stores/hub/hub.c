@@ -17,13 +17,11 @@
 static int consult_cache(struct hr_object *object)
 {
     struct hr_hub *hub = hr_hub_of(object);
-    hub->known_error = hr_snapshot_known_error(hub, hub->commit);
-    if (!hr_snapshot_has_file(hub, hub->commit)) {
-        return 0;
-    }
-    uint64_t size = hr_snapshot_listed_size(hub);
+    uint64_t size;
+    hub->known_error = hr_snapshot_look_up(hub, &size);
+    hub->is_listed = size != HR_UNKNOWN;
     bool can_ask = !hub->environment.is_offline && hr_hub_has_named_commit(hub);
-    return size == HR_UNKNOWN && can_ask ? 0 : hr_snapshot_find_copy(object, size);
+    return !hub->is_listed && can_ask ? 0 : hr_snapshot_find_copy(object, size);
 }
 
 static int open_object(struct hr_object *object)
@@ -207,9 +205,31 @@ static int probe_or_fall_back(struct hr_object *object, const char *cached,
     if (!hub->has_answered && hr_hub_gives_way(hub, rc)) {
         memcpy(hub->commit, cached, strlen(cached) + 1);
         hr_hub_note_commit(hub, false);
-        hr_snapshot_find_copy(object, hr_snapshot_listed_size(hub));
+        consult_cache(object);
     }
     return object->local_path != NULL ? 0 : hr_http_store.probe(object, settings, cancel);
+}
+
+/* A search for a checkpoint tries names that it may not have, and must get past them to the cache.
+ */
+static int probe_a_guess(struct hr_object *object, const struct hr_settings *settings,
+                         const struct hr_cancel_check *cancel)
+{
+    const struct hr_hub *hub = hr_hub_of(object);
+    struct hr_settings impatient = hr_hub_impatient(hub, settings);
+    int rc = hr_http_store.probe(object, &impatient, cancel);
+    if (object->local_path != NULL || !is_inconclusive(rc) || rc == -EACCES) {
+        return rc;
+    }
+    return !hub->has_answered && hr_hub_gives_way(hub, rc)
+               ? hr_hub_fail_uncached()
+               : hr_http_store.probe(object, settings, cancel);
+}
+
+/* The hub is at hand if it has just named the commit, and a tree leaves nothing to guess. */
+static bool is_a_guess(const struct hr_hub *hub)
+{
+    return !hub->is_listed && !hr_hub_has_named_commit(hub) && hr_snapshot_has_other_weights(hub);
 }
 
 static bool has_fallback(const struct hr_hub *hub, char commit[HR_HUB_HASH_MAX])
@@ -220,7 +240,7 @@ static bool has_fallback(const struct hr_hub *hub, char commit[HR_HUB_HASH_MAX])
 static bool probes_alone(const struct hr_object *object)
 {
     char commit[HR_HUB_HASH_MAX];
-    return has_fallback(hr_hub_of(object), commit);
+    return has_fallback(hr_hub_of(object), commit) || is_a_guess(hr_hub_of(object));
 }
 
 /* The hub's first reply names the commit, so a file by itself needs no request to pin it. */
@@ -230,9 +250,10 @@ static int probe(struct hr_object *object, const struct hr_settings *settings,
     const struct hr_hub *hub = hr_hub_of(object);
     char cached[HR_HUB_HASH_MAX];
     int rc = 0;
-    if (object->local_path == NULL) {
-        rc = has_fallback(hub, cached) ? probe_or_fall_back(object, cached, settings, cancel)
-                                       : hr_http_store.probe(object, settings, cancel);
+    if (object->local_path == NULL && has_fallback(hub, cached)) {
+        rc = probe_or_fall_back(object, cached, settings, cancel);
+    } else if (object->local_path == NULL) {
+        rc = (is_a_guess(hub) ? probe_a_guess : hr_http_store.probe)(object, settings, cancel);
     }
     if (object->local_path != NULL) {
         return rc == -EALREADY ? 0 : rc;
@@ -245,6 +266,7 @@ const struct hr_remote_store hr_hub_store = {.open = open_object,
                                              .add_headers = add_headers,
                                              .prepare = hr_hub_prepare,
                                              .review = hr_hub_review,
+                                             .explain = hr_hub_explain,
                                              .probe = probe,
                                              .probes_alone = probes_alone,
                                              .list_page = hr_hub_list_page,

@@ -19,6 +19,7 @@ struct hr_hub {
     struct hr_hub_environment environment;
     uint64_t account; /* a hash of the endpoint and the token, which share a rate limit */
     int known_error;  /* ENOENT or EISDIR, if no request is needed to tell; or else 0 */
+    bool is_listed;   /* the cache's tree has the file */
 
     /* What the hub has said of it. These change no more once `is_open` is set. */
     char commit[HR_HUB_HASH_MAX];  /* empty until it is known */
@@ -50,6 +51,7 @@ static inline struct hr_hub *hr_hub_of(const struct hr_object *object)
 /* The hooks of hr_remote_store. */
 int hr_hub_prepare(struct hr_exchange *exchange);
 int hr_hub_review(struct hr_exchange *exchange);
+void hr_hub_explain(const struct hr_exchange *exchange);
 int hr_hub_list_page(struct hr_object *folder, const struct hr_folder_query *query,
                      struct hr_text *next);
 

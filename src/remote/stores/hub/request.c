@@ -184,14 +184,7 @@ static int take_refusal(struct hr_exchange *exchange)
         hr_target_give_up_head(exchange);
         return HR_ASK_AGAIN;
     }
-    if (!goes_to_target(exchange)) {
-        return hr_hub_fail_refused(exchange);
-    }
-    /* The file is not missing, whatever its target says. */
-    return hr_target_take_refusal(exchange)
-               ? HR_ASK_AGAIN
-               : hr_fail(HR_ERROR_SYSTEM, hr_reply_refuses_keys(&exchange->reply) ? EACCES : EIO,
-                         "the server to which the hub redirects answered %u", status);
+    return goes_to_target(exchange) && hr_target_take_refusal(exchange) ? HR_ASK_AGAIN : 0;
 }
 
 static int review(struct hr_exchange *exchange)
@@ -229,4 +222,14 @@ int hr_hub_review(struct hr_exchange *exchange)
         hr_target_stop_asking(exchange);
     }
     return rc;
+}
+
+void hr_hub_explain(const struct hr_exchange *exchange)
+{
+    hr_target_stop_asking(exchange);
+    if (goes_to_target(exchange)) {
+        hr_hub_blame_target();
+    } else {
+        hr_hub_blame_request(exchange);
+    }
 }

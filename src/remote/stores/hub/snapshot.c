@@ -60,12 +60,21 @@ uint64_t hr_hub_size_in(json_object *entry)
     return is_size ? (uint64_t)json_object_get_int64(size) : HR_UNKNOWN;
 }
 
-uint64_t hr_snapshot_listed_size(const struct hr_hub *hub)
+int hr_snapshot_look_up(const struct hr_hub *hub, uint64_t *size)
 {
     json_object *files = read_tree(hub, hub->commit, MAX_TREE_FOR_A_FILE);
-    uint64_t size = hr_hub_size_in(json_object_object_get(files, hub->name.path));
+    json_object *entry = NULL;
+    bool is_absent = files != NULL && !json_object_object_get_ex(files, hub->name.path, &entry);
+    *size = hr_hub_size_in(entry);
     json_object_put(files);
-    return size;
+    char path[PATH_MAX];
+    struct stat status;
+    locate(hub, "snapshots", hub->commit, hub->name.path, path);
+    if (stat(path, &status) == 0) {
+        return S_ISDIR(status.st_mode) ? EISDIR : 0;
+    }
+    locate(hub, ".no_exist", hub->commit, hub->name.path, path);
+    return is_absent || (stat(path, &status) == 0 && S_ISREG(status.st_mode)) ? ENOENT : 0;
 }
 
 bool hr_snapshot_commit(const struct hr_hub *hub, char commit[HR_HUB_HASH_MAX])
@@ -90,18 +99,6 @@ static bool is_readable_file(const char *path, uint64_t size)
     struct stat status;
     return stat(path, &status) == 0 && S_ISREG(status.st_mode) &&
            (size == HR_UNKNOWN || size == (uint64_t)status.st_size) && access(path, R_OK) == 0;
-}
-
-int hr_snapshot_known_error(const struct hr_hub *hub, const char *commit)
-{
-    char path[PATH_MAX];
-    struct stat status;
-    locate(hub, "snapshots", commit, hub->name.path, path);
-    if (stat(path, &status) == 0) {
-        return S_ISDIR(status.st_mode) ? EISDIR : 0;
-    }
-    locate(hub, ".no_exist", commit, hub->name.path, path);
-    return stat(path, &status) == 0 && S_ISREG(status.st_mode) ? ENOENT : 0;
 }
 
 bool hr_snapshot_has_file(const struct hr_hub *hub, const char *commit)
@@ -132,16 +129,35 @@ static int note_weights(void *argument, const char *name)
     return 0;
 }
 
+static bool has_weights(const char *folder)
+{
+    bool is_found = false;
+    hr_visit_folder(AT_FDCWD, folder, note_weights, &is_found);
+    return is_found;
+}
+
+bool hr_snapshot_has_other_weights(const struct hr_hub *hub)
+{
+    char path[PATH_MAX];
+    locate(hub, "snapshots", hub->commit, hub->name.path, path);
+    char *slash = strrchr(path, '/');
+    if (hub->commit[0] == '\0' || slash == NULL ||
+        !hr_has_word("model.safetensors/model.safetensors.index.json", "/", slash + 1)) {
+        return false;
+    }
+    *slash = '\0';
+    return has_weights(path);
+}
+
 bool hr_snapshot_can_list(const struct hr_hub *hub, const char *commit)
 {
     char path[PATH_MAX];
-    bool has_weights = false;
-    locate(hub, "snapshots", commit, hub->name.path, path);
-    if (strcmp(hub->name.kind, "models") == 0) {
-        hr_visit_folder(AT_FDCWD, path, note_weights, &has_weights);
-    }
     locate_tree(hub, commit, path);
-    return has_weights || is_readable_file(path, HR_UNKNOWN);
+    if (is_readable_file(path, HR_UNKNOWN)) {
+        return true;
+    }
+    locate(hub, "snapshots", commit, hub->name.path, path);
+    return strcmp(hub->name.kind, "models") == 0 && has_weights(path);
 }
 
 /* Visits the file, or once the folder that it lies in. `folders` has those that were visited. */

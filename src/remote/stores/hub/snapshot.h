@@ -16,14 +16,18 @@
 /* The commit that is known, or else the one in refs/. False if there is neither. */
 bool hr_snapshot_commit(const struct hr_hub *hub, char commit[HR_HUB_HASH_MAX]);
 
-/* ENOENT or EISDIR if the cache shows that the path is no file of the commit, or else 0. */
-int hr_snapshot_known_error(const struct hr_hub *hub, const char *commit);
+/*
+ * Gives ENOENT or EISDIR if the cache shows that the path is no file of the commit, or else 0.
+ * `size` is the file's true one, or HR_UNKNOWN.
+ */
+int hr_snapshot_look_up(const struct hr_hub *hub, uint64_t *size);
 
 /* Whether a file of any size stands for the path. */
 bool hr_snapshot_has_file(const struct hr_hub *hub, const char *commit);
 
-/* The file's true size, or HR_UNKNOWN. */
-uint64_t hr_snapshot_listed_size(const struct hr_hub *hub);
+/* Whether the path is a usual name of a checkpoint, which is only a guess, beside cached weights.
+ */
+bool hr_snapshot_has_other_weights(const struct hr_hub *hub);
 
 /* Sets `local_path` if the cache has the file, with that size unless it is HR_UNKNOWN. */
 int hr_snapshot_find_copy(struct hr_object *object, uint64_t size);
