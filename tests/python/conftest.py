@@ -222,6 +222,18 @@ def other_server(isolated, blob):
         yield server
 
 
+@pytest.fixture
+def hub(small_requests, monkeypatch, blob):
+    """The environment's Hugging Face hub, which has `blob` at hf://org/model/data.bin."""
+    for name in list(os.environ):
+        if name.startswith(("HF_", "HUGGING", "TRANSFORMERS_", "XDG_CACHE")):
+            monkeypatch.delenv(name)
+    with servers.Hub() as hub:
+        monkeypatch.setenv("HF_ENDPOINT", hub.url)
+        hub.first_commit = hub.commit("org/model", {"data.bin": blob})
+        yield hub
+
+
 @pytest.fixture(scope="session")
 def certificates(tmp_path_factory):
     """A folder with ca.pem, and the server's certificate that it has signed."""

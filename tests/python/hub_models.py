@@ -1,41 +1,16 @@
-"""Fixtures for the tests of hf:// URLs."""
+"""Checkpoints and reads for the tests of hf:// URLs."""
 
 import json
-import os
 
 import numpy as np
-import pytest
 import safetensors.numpy
 
 import headrace.safetensors
-from servers.hub import Hub
 
 MODEL = "hf://org/model"
 FILE = f"{MODEL}/data.bin"
 INDEX = "model.safetensors.index.json"
 SHARDS = [f"model-0000{number}-of-00003.safetensors" for number in (1, 2, 3)]
-
-
-def hide_settings(monkeypatch):
-    for name in list(os.environ):
-        if name.startswith(("HF_", "HUGGING", "TRANSFORMERS_", "XDG_CACHE")):
-            monkeypatch.delenv(name)
-
-
-@pytest.fixture
-def hub(small_requests, monkeypatch, blob):
-    """The environment's hub, which has `blob` at FILE."""
-    hide_settings(monkeypatch)
-    with Hub() as hub:
-        monkeypatch.setenv("HF_ENDPOINT", hub.url)
-        hub.first_commit = hub.commit("org/model", {"data.bin": blob})
-        yield hub
-
-
-@pytest.fixture
-def cache(tmp_path):
-    """Where the hub's client has its cache, since `isolated` makes this the home."""
-    return tmp_path / ".cache/huggingface/hub"
 
 
 def sharded(value):

@@ -12,10 +12,11 @@ import pytest
 import torch
 
 import headrace
+import headrace.dask
 import headrace.torch
 from command import run
 from headrace import npy, read_csv, read_parquet, safetensors
-from hub_models import FILE, INDEX, MODEL, SHARDS, hub, load, read, sharded  # noqa: F401
+from hub_models import FILE, INDEX, MODEL, SHARDS, load, read, sharded
 from servers.faults import change, drop_headers, first, when
 from tables import to_arrow
 
@@ -35,7 +36,13 @@ ODD_NAME = "a b/100%25 +é#?@[x].bin"
         ("hf://o/n@refs/pr/12/f", "models", "o/n", "refs/pr/12", "f"),
         ("hf://o/n@refs%2Fpr%2F12/f", "models", "o/n", "refs/pr/12", "f"),
         ("hf://o/n@refs/pr/f", "models", "o/n", "refs", "pr/f"),
-        ("hf://datasets/o/n@refs/convert/parquet/f", "datasets", "o/n", "refs/convert/parquet", "f"),
+        (
+            "hf://datasets/o/n@refs/convert/parquet/f",
+            "datasets",
+            "o/n",
+            "refs/convert/parquet",
+            "f",
+        ),
         ("hf://gpt2@main/f", "models", "gpt2", "main", "f"),
         (f"hf://o/n/{ODD_NAME}", "models", "o/n", "main", ODD_NAME),
     ],
@@ -119,7 +126,7 @@ def test_a_token_cannot_add_a_header(hub, monkeypatch):
 def test_each_server_gets_only_its_own_secrets(hub, server, url, blob, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", hub.TOKEN)
     keys = {"access_key_id": "AKIAKEY", "secret_access_key": "s", "session_token": "AKIASESSION"}
-    headers = {"x-amz-server-side-encryption-customer-key": "AKIACUSTOMER", "X-Mine": "1"}
+    headers = {"x-amz-server-side-encryption-customer-key": "AKIA" * 10 + "AAA=", "X-Mine": "1"}
     with headrace.remote(token=hub.TOKEN, endpoint=server.url, headers=headers, **keys):
         assert read(FILE) == blob
         assert server.log == []
@@ -149,7 +156,7 @@ def test_a_refusal_names_its_cause(hub, rest, token, kind, words):
 
 
 def test_what_is_missing_is_named(hub):
-    with pytest.raises(FileNotFoundError, match=r"other\.bin.*org/model has no such file"):
+    with pytest.raises(FileNotFoundError, match=r"org/model has no such file.*other\.bin"):
         read(f"{MODEL}/other.bin")
     with pytest.raises(FileNotFoundError, match="no safetensors"):
         load(MODEL)
@@ -250,7 +257,9 @@ def test_a_list_of_files_comes_from_one_commit(hub, dataset):
 
 
 @pytest.mark.parametrize("form", ["folder", "pattern", "list"])
-@pytest.mark.parametrize(("reader", "path"), [(read_parquet, "data/{}.parquet"), (read_csv, "text/{}.csv")])
+@pytest.mark.parametrize(
+    ("reader", "path"), [(read_parquet, "data/{}.parquet"), (read_csv, "text/{}.csv")]
+)
 def test_a_table_comes_from_one_commit(hub, dataset, reader, path, form):
     source = {
         "folder": f"{dataset}/{path[:4]}",
@@ -259,6 +268,17 @@ def test_a_table_comes_from_one_commit(hub, dataset, reader, path, form):
     }[form]
     assert to_arrow(reader(source, device="cpu"))["n"].to_pylist() == [10, 11, 12]
     assert len(hub.asked("revision")) == 1
+
+
+@pytest.mark.parametrize(
+    ("reader", "path"), [(headrace.dask.read_parquet, "data"), (headrace.dask.read_csv, "text")]
+)
+def test_dasks_partitions_keep_the_commit_and_the_token(hub, reader, path):
+    hub.commit("org/rows", parts(10), kind="datasets", secrecy="private")
+    with headrace.remote(token=hub.TOKEN):
+        frame = reader(f"hf://datasets/org/rows/{path}", "cpu")
+    hub.commit("org/rows", parts(20), kind="datasets")
+    assert frame.compute(scheduler="threads")["n"].tolist() == [10, 11, 12]
 
 
 def test_other_formats_and_the_command_take_the_urls(hub, tmp_path):

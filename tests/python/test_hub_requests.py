@@ -9,7 +9,7 @@ import time
 import pytest
 
 import headrace
-from hub_models import FILE, MODEL, hub, load, read, read_with_report, sharded  # noqa: F401
+from hub_models import FILE, MODEL, load, read, read_with_report, sharded
 from servers.faults import after, change, each, first, refuse, when
 
 pytestmark = pytest.mark.usefixtures("hub")

@@ -3,6 +3,7 @@
 import os
 
 from .faulty import Faulty
+from .hub import Hub
 from .nginx import Nginx, find_nginx, has_openssl, make_certificates
 from .process import HOST
 from .s3 import S3, find_minio
@@ -11,6 +12,7 @@ __all__ = [
     "HOST",
     "S3",
     "Faulty",
+    "Hub",
     "Nginx",
     "find_minio",
     "find_nginx",

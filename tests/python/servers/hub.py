@@ -122,7 +122,9 @@ class Hub:
             return error(404)
         name = match["name"]
         if name in self.renamed:
-            return Reply(307, b"", {"Location": request.target.replace(name, self.renamed[name], 1)})
+            return Reply(
+                307, b"", {"Location": request.target.replace(name, self.renamed[name], 1)}
+            )
         repository = self.repositories.get((match["kind"] or "models", name))
         if refusal := self.check_access(request, repository, match["verb"]):
             return refusal

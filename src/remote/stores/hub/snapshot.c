@@ -13,6 +13,9 @@
 #define MAX_TREE_FOR_A_FILE (256 * HR_KIB)
 #define MAX_TREE (256 * HR_MIB)
 
+#define WEIGHTS_SUFFIX ".safetensors"
+#define INDEX_SUFFIX ".index.json"
+
 /* PART/NAME[/PATH] in the repository's folder. Gives "", which no call finds, if it is too long. */
 static void locate(const struct hr_hub *hub, const char *part, const char *name, const char *path,
                    char found[PATH_MAX])
@@ -125,7 +128,7 @@ int hr_snapshot_find_copy(struct hr_object *object, uint64_t size)
 
 static int note_weights(void *argument, const char *name)
 {
-    *(bool *)argument |= hr_ends_with(name, ".safetensors");
+    *(bool *)argument |= hr_ends_with(name, WEIGHTS_SUFFIX);
     return 0;
 }
 
@@ -138,15 +141,19 @@ static bool has_weights(const char *folder)
 
 bool hr_snapshot_has_other_weights(const struct hr_hub *hub)
 {
-    char path[PATH_MAX];
+    char path[PATH_MAX + sizeof INDEX_SUFFIX];
     locate(hub, "snapshots", hub->commit, hub->name.path, path);
     char *slash = strrchr(path, '/');
-    if (hub->commit[0] == '\0' || slash == NULL ||
-        !hr_has_word("model.safetensors/model.safetensors.index.json", "/", slash + 1)) {
+    if (hub->commit[0] == '\0' || slash == NULL) {
         return false;
     }
-    *slash = '\0';
-    return has_weights(path);
+    if (hr_ends_with(path, WEIGHTS_SUFFIX INDEX_SUFFIX) ||
+        strcmp(slash, "/model" WEIGHTS_SUFFIX) == 0) {
+        *slash = '\0';
+        return has_weights(path);
+    }
+    memcpy(strchr(path, '\0'), INDEX_SUFFIX, sizeof INDEX_SUFFIX);
+    return is_readable_file(path, HR_UNKNOWN);
 }
 
 bool hr_snapshot_can_list(const struct hr_hub *hub, const char *commit)

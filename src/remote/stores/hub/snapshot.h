@@ -25,8 +25,7 @@ int hr_snapshot_look_up(const struct hr_hub *hub, uint64_t *size);
 /* Whether a file of any size stands for the path. */
 bool hr_snapshot_has_file(const struct hr_hub *hub, const char *commit);
 
-/* Whether the path is a usual name of a checkpoint, which is only a guess, beside cached weights.
- */
+/* Whether the path is one that a search for a checkpoint would try, beside cached weights. */
 bool hr_snapshot_has_other_weights(const struct hr_hub *hub);
 
 /* Sets `local_path` if the cache has the file, with that size unless it is HR_UNKNOWN. */
