@@ -58,8 +58,8 @@ def test_a_url_names_a_repository_a_revision_and_a_file(hub, url, kind, name, re
 
 @pytest.mark.parametrize(
     "rest",
-    ["", "datasets/", "o//f", "o/n@/f", "o/n@%2E%2E/f", "o/n@a%00/f", "o/n/../f", "../n/f", "a--b/c/f",
-     "o/n?x/f", "buckets/o/n/f", "o/" + "n" * 300, "o/n@" + "r" * 300],
+    ["", "datasets/", "o//f", "o/n@/f", "o/n@%2E%2E/f", "o/n@a%00/f", "o/n/../f", "../n/f",
+     "a--b/c/f", "o/n?x/f", "buckets/o/n/f", "o/" + "n" * 300, "o/n@" + "r" * 300],
 )  # fmt: skip
 def test_a_bad_url_is_refused_before_any_request(hub, rest):
     with pytest.raises(ValueError, match=r"URL must be|follows the @|for a part|buckets"):

@@ -1,6 +1,5 @@
 """hf:// URLs and the cache of the hub's own client, with a mock and with real models."""
 
-import os
 import subprocess
 import sys
 import time
@@ -204,4 +203,4 @@ def test_a_real_model_equals_safetensors_own_result(tmp_path, monkeypatch):
     assert "remote" not in read_with_report(f"hf://{name}/model.safetensors")[1].routes
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))
     assert load(f"hf://{name}") == expected
-    assert os.listdir(tmp_path) == []
+    assert not any(tmp_path.iterdir())

@@ -111,15 +111,16 @@ int hr_attempt_judge(struct hr_exchange *exchange)
     attempt->is_judged = true;
     const struct hr_remote_store *store = exchange->object->store;
     int verdict = store->review != NULL ? store->review(exchange) : 0;
-    if (verdict < 0) {
-        hr_error_save(&exchange->error);
-    } else if (verdict == HR_ASK_AGAIN) {
-        attempt->is_repeated = true;
+    if (verdict != 0) {
+        attempt->is_repeated = verdict == HR_ASK_AGAIN;
     } else if (exchange->want == HR_WANT_TEXT) {
         attempt->is_accepted = status >= 200 && status < 300;
     } else if (exchange->want == HR_WANT_START) {
         attempt->is_accepted = status == 200 || status == 206 || status == 416;
-    } else if (judge_range(exchange) < 0) {
+    } else {
+        verdict = judge_range(exchange);
+    }
+    if (verdict < 0) {
         hr_error_save(&exchange->error);
     }
     return exchange->error.code;

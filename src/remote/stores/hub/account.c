@@ -68,10 +68,11 @@ bool hr_hub_has_named_commit(const struct hr_hub *hub)
     return hr_now() < end_of(&commits, hr_hash_text(hub->account, hub->commit));
 }
 
-/* The hub limits its API and its files apart. */
+/* The hub limits its API and its files apart, and a target's server has its own limit. */
 static uint64_t limit_key(const struct hr_exchange *exchange)
 {
-    return hr_hash_number(hr_hub_of(exchange->object)->account, exchange->parameters != NULL);
+    uint64_t key = hr_hash_number(hr_hub_of(exchange->object)->account, hr_goes_to_hub(exchange));
+    return hr_hash_number(key, exchange->parameters != NULL);
 }
 
 uint64_t hr_hub_limit_end(const struct hr_exchange *exchange)

@@ -4,10 +4,10 @@
 
 #include "remote/stores/hub/hub.h"
 
-/* When the rate limit lets the exchange ask the hub again, or 0. */
+/* When the rate limit lets the exchange go on, or 0. */
 uint64_t hr_hub_limit_end(const struct hr_exchange *exchange);
 
-/* Takes any reply of the hub. For a limit that says when it ends, gives HR_ASK_AGAIN or an error.
+/* Takes any reply. For a limit that says when it ends, gives HR_ASK_AGAIN or an error.
  */
 int hr_hub_heed_limit(struct hr_exchange *exchange);
 

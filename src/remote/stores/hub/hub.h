@@ -3,6 +3,7 @@
 #define HR_REMOTE_STORES_HUB_HUB_H
 
 #include "remote/http/exchange.h"
+#include "remote/http/url.h"
 #include "remote/stores/hub/environment.h"
 #include "remote/stores/hub/name.h"
 
@@ -46,6 +47,12 @@ struct hr_hub {
 static inline struct hr_hub *hr_hub_of(const struct hr_object *object)
 {
     return object->state;
+}
+
+static inline bool hr_goes_to_hub(const struct hr_exchange *exchange)
+{
+    const char *endpoint = hr_hub_of(exchange->object)->environment.endpoint;
+    return exchange->redirect == NULL || hr_url_same_origin(exchange->redirect, endpoint);
 }
 
 /* The hooks of hr_remote_store. */

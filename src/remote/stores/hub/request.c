@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "base/clock.h"
-#include "remote/http/url.h"
 #include "remote/stores/hub/account.h"
 #include "remote/stores/hub/failure.h"
 #include "remote/stores/hub/snapshot.h"
@@ -16,13 +15,6 @@ static bool is_for_a_file(const struct hr_exchange *exchange)
     return exchange->parameters == NULL;
 }
 
-static bool goes_to_hub(const struct hr_exchange *exchange)
-{
-    return exchange->redirect == NULL ||
-           hr_url_same_origin(exchange->redirect,
-                              hr_hub_of(exchange->object)->environment.endpoint);
-}
-
 /* A renamed repository redirects to its new name, and a small file to a target on the hub. */
 static bool goes_to_target(const struct hr_exchange *exchange)
 {
@@ -31,7 +23,7 @@ static bool goes_to_target(const struct hr_exchange *exchange)
     }
     struct hr_location url = hr_locate(exchange->redirect);
     const char *resolve = strstr(url.path, "/resolve/");
-    return exchange->is_on_shortcut || !goes_to_hub(exchange) || resolve == NULL ||
+    return exchange->is_on_shortcut || !hr_goes_to_hub(exchange) || resolve == NULL ||
            resolve > url.path_end;
 }
 
@@ -52,7 +44,7 @@ int hr_hub_prepare(struct hr_exchange *exchange)
         return hr_hub_fail_offline();
     }
     uint64_t now = hr_now();
-    uint64_t limit_end = goes_to_hub(exchange) ? hr_hub_limit_end(exchange) : 0;
+    uint64_t limit_end = hr_hub_limit_end(exchange);
     if (now < limit_end) {
         return exchange->settings->remote_retries > 0
                    ? wait_until(exchange, limit_end)
@@ -192,7 +184,7 @@ static int review(struct hr_exchange *exchange)
     const struct hr_hub *hub = hr_hub_of(exchange->object);
     const struct hr_reply *reply = &exchange->reply;
     bool is_target = goes_to_target(exchange);
-    int rc = goes_to_hub(exchange) ? hr_hub_heed_limit(exchange) : 0;
+    int rc = hr_hub_heed_limit(exchange);
     /* 416 is for an empty file. */
     if (rc != 0 || (reply->status >= 400 && (reply->status != 416 || !is_for_a_file(exchange)))) {
         return rc != 0 ? rc : take_refusal(exchange);
