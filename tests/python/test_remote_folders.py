@@ -16,6 +16,7 @@ from checkpoints import HTML_PAGE, write_safetensors
 from columnar_formats import PARQUET
 from command import run
 from headrace import safetensors
+from servers.clouds import Azure
 from servers.faults import Crowd, refuse, when
 from tables import to_arrow
 
@@ -77,7 +78,7 @@ READERS = {
 
 @pytest.mark.filterwarnings("ignore:.*left out")
 @pytest.mark.parametrize("suffix", READERS)
-def test_a_tree_reads_alike_on_a_disk_in_a_bucket_and_in_hdfs(s3, keys, server, tmp_path, suffix):
+def test_a_tree_reads_alike_on_a_disk_and_in_stores(s3, keys, server, clouds, tmp_path, suffix):
     chance = random.Random(suffix)
     tree = tmp_path / "tree"
     for number in range(40):
@@ -90,17 +91,22 @@ def test_a_tree_reads_alike_on_a_disk_in_a_bucket_and_in_hdfs(s3, keys, server, 
     server.store.page_size = 3
     for name, data in files_below(tree).items():
         s3.client.put_object(Bucket="bucket", Key=name, Body=data)
+        clouds.google.objects[f"/box/{name}"] = clouds.azure.objects[f"/box/{name}"] = data
     patterns = ["", "/", "/[a]", "/[a]/", "/[[]a]", "/a b", "/absent"]
     for _ in range(50):
         steps = chance.choices(STEPS, k=chance.randint(1, 3))
         patterns.append("/" + "/".join(steps).format(*[suffix] * 3) + chance.choice(["", "", "/"]))
+    forms = ["s3://bucket/{}", f"webhdfs://{server.address}/lake/{{}}"]
+    # Their mocks are slow, so each takes a few.
+    others = ["gs://box/{}", f"abfss://box@{Azure.ACCOUNT}.dfs.core.windows.net/{{}}?{Azure.SAS}"]
     found = 0
     with headrace.remote(endpoint=s3.endpoint, **keys):
-        for pattern in patterns:
+        for number, pattern in enumerate(patterns):
             wanted = outcome(READERS[suffix], f"{tree}/{suffix}{pattern}")
             found += wanted is not FileNotFoundError
-            for root in ("s3://bucket", f"webhdfs://{server.address}/lake"):
-                assert outcome(READERS[suffix], f"{root}/{suffix}{pattern}") == wanted, pattern
+            for form in forms + others[number % 6 :][:1]:
+                url = form.format(suffix + pattern)
+                assert outcome(READERS[suffix], url) == wanted, url
     assert found > 15
 
 
@@ -254,13 +260,13 @@ def test_options_reach_the_workers_of_a_cluster(s3, keys, tmp_path):
         assert texts.compute()["n"].tolist() == [1, 2, 1, 2]
 
 
-def test_options_are_pickled_only_for_urls_that_leave_the_process(lake, tmp_path):
+def test_secrets_are_pickled_only_for_urls(lake, tmp_path):
     path = PARQUET.write(tmp_path / "tree/t/a", {"n": [1]})
     publish(lake, tmp_path / "tree")
     lock = threading.Lock()
-    with headrace.remote(headers={"X-Key": "secret"}, credentials=lambda: lock and None):
-        assert b"secret" not in pickle.dumps(headrace.dask.map_parquet(len, path, "cpu"))
+    with headrace.remote(headers={"X-Key": "hunter2"}, credentials=lambda: lock and None):
+        assert b"hunter2" not in pickle.dumps(headrace.dask.map_parquet(len, path, "cpu"))
         frame = headrace.dask.read_parquet("s3://lake/t", "cpu")
     lake.log.clear()
     assert dask.compute(frame, scheduler="threads")[0]["n"].tolist() == [1]
-    assert {request.headers.get("x-key") for request in lake.log} == {"secret"}
+    assert {request.headers.get("x-key") for request in lake.log} == {"hunter2"}

@@ -10,6 +10,7 @@
 #include "base/random.h"
 #include "base/shortage.h"
 #include "remote/http/url.h"
+#include "remote/http/xml.h"
 
 #define FIRST_PAUSE (100 * HR_MILLISECOND)
 #define LONGEST_PAUSE (10 * HR_SECOND)
@@ -248,9 +249,9 @@ static void settle_acceptance(struct hr_exchange *exchange)
 /* S3 starts its reply to a long request before it knows the outcome. */
 static bool hides_an_error(const struct hr_exchange *exchange)
 {
-    const char *start;
-    size_t length;
-    return exchange->method != NULL && hr_reply_element(&exchange->reply, "Error", &start, &length);
+    struct hr_xml error;
+    return exchange->method != NULL &&
+           hr_xml_find(hr_xml_of(exchange->reply.text.data), "Error", &error);
 }
 
 void hr_exchange_settle(struct hr_exchange *exchange, CURLcode result)

@@ -124,19 +124,6 @@ void hr_reply_take_line(struct hr_reply *reply, const char *line, size_t length)
     }
 }
 
-bool hr_reply_element(const struct hr_reply *reply, const char *name, const char **start,
-                      size_t *length)
-{
-    char tag[64];
-    snprintf(tag, sizeof tag, "<%s>", name);
-    const char *found = reply->text.data != NULL ? strstr(reply->text.data, tag) : NULL;
-    if (found != NULL) {
-        *start = found + strlen(tag);
-        *length = strcspn(*start, "<");
-    }
-    return found != NULL;
-}
-
 bool hr_reply_header(const struct hr_reply *reply, const char *name, char *value, size_t capacity)
 {
     bool is_found = false;

@@ -29,10 +29,6 @@ void hr_reply_clear(struct hr_reply *reply);
 /* Takes the status line or a header. */
 void hr_reply_take_line(struct hr_reply *reply, const char *line, size_t length);
 
-/* Finds the first XML element of that name in the text, and gives its content as it stands. */
-bool hr_reply_element(const struct hr_reply *reply, const char *name, const char **start,
-                      size_t *length);
-
 /* Copies what fits of a header in `headers`, and joins its repeats with commas. False for none. */
 bool hr_reply_header(const struct hr_reply *reply, const char *name, char *value, size_t capacity);
 

@@ -26,11 +26,6 @@ struct position {
     bool shuns_encoding;
 };
 
-int hr_s3_read_element(const char *xml, const char *name, struct hr_text *text)
-{
-    return hr_xml_read(hr_xml_of(xml), name, text);
-}
-
 static int read_key(const struct page *page, struct hr_xml within, const char *name,
                     struct hr_text *key)
 {

@@ -35,7 +35,4 @@ int hr_bucket_list(const struct hr_object *object, const struct hr_bucket_query 
 int hr_bucket_parse_page(const char *xml, const struct hr_bucket_query *query,
                          struct hr_text *next);
 
-/* Replaces `text` with the decoded content of the reply's first element of that name. */
-int hr_s3_read_element(const char *xml, const char *name, struct hr_text *text);
-
 #endif

@@ -6,7 +6,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "remote/http/url.h"
-#include "remote/stores/s3/listing.h"
+#include "remote/http/xml.h"
 
 #define TIDYING_PATIENCE (15 * HR_SECOND)
 
@@ -114,8 +114,7 @@ int hr_multipart_prepare(struct hr_multipart_request *request)
 static int note_id(struct hr_multipart *upload, const struct hr_reply *reply)
 {
     struct hr_text id = {0};
-    const char *xml = reply->text.data;
-    int rc = xml == NULL || hr_s3_read_element(xml, "UploadId", &id) < 0 || id.length == 0
+    int rc = hr_xml_read(hr_xml_of(reply->text.data), "UploadId", &id) < 0 || id.length == 0
                  ? hr_fail(HR_ERROR_SYSTEM, EPROTO, "the server gave the upload no UploadId")
                  : name_upload(&upload->id, id.data);
     free(id.data);
@@ -124,9 +123,8 @@ static int note_id(struct hr_multipart *upload, const struct hr_reply *reply)
 
 static int note_completion(struct hr_multipart *upload, const struct hr_reply *reply)
 {
-    const char *etag;
-    size_t length;
-    if (!hr_reply_element(reply, "ETag", &etag, &length)) {
+    struct hr_xml etag;
+    if (!hr_xml_find(hr_xml_of(reply->text.data), "ETag", &etag)) {
         upload->may_be_done = true;
         return hr_fail(HR_ERROR_SYSTEM, EPROTO, "the server did not confirm the upload");
     }
