@@ -5,6 +5,7 @@ import json
 import pickle
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -14,7 +15,7 @@ import torch.distributed.checkpoint as dcp
 import headrace
 import headrace.torch
 from driver import environment
-from headrace._dcp import manifest, order, remote_fill
+from headrace._dcp import manifest, order, remote_fill, upkeep
 from headrace.dcp import StorageReader, StorageWriter
 from servers.faults import Crowd, change, refuse, when
 from servers.store import Upload
@@ -107,6 +108,14 @@ def test_a_commit_that_arrives_after_its_save_has_failed_finds_its_files(bucket)
     save(state_of(3), URL)
     late[0]()
     assert step_at(URL) == 2
+    # Once the failed save's lease has lingered, the next save deletes all else.
+    timers = [thread for thread in threading.enumerate() if isinstance(thread, threading.Timer)]
+    for timer in (timer for timer in timers if timer.interval == upkeep._LINGERING):
+        timer.cancel()
+        timer.join()
+        timer.args.clear()
+    save(state_of(4), URL)
+    assert len(bucket.objects) == 2
 
 
 def test_a_running_saves_files_and_uploads_stay_as_do_those_of_a_copy(bucket):
@@ -230,6 +239,14 @@ def test_a_web_server_serves_many_odd_tensors_in_few_requests(server, tmp_path, 
     assert len(server.log) < 20
     assert all(request.query == {"token": "hidden"} for request in server.log)
     assert "hidden" not in f"{reader.path}{reader.read_metadata().storage_meta}"
+
+
+def test_a_small_checkpoint_takes_few_requests(bucket):
+    save(state_of(1), URL)
+    bucket.log.clear()
+    assert step_at(URL) == 1
+    # PyTorch's two names, the lease, the manifest, the rank's file, and the lease's end.
+    assert [request.method for request in bucket.log] == "GET GET PUT GET GET DELETE".split()
 
 
 def test_the_files_of_many_ranks_are_read_at_once(bucket, tmp_path, monkeypatch):

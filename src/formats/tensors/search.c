@@ -179,7 +179,9 @@ int hr_checkpoint_search(struct hr_call *call, const char *url,
                          const struct hr_tensor_format *format, hr_checkpoint **opened)
 {
     struct hr_location location = hr_locate(url);
-    bool is_one_file = !format->has_index || path_ends_with(&location, HR_SAFETENSORS_SUFFIX);
+    /* The second is the manifest of a distributed checkpoint, which each of its ranks opens. */
+    bool is_one_file = !format->has_index || path_ends_with(&location, HR_SAFETENSORS_SUFFIX) ||
+                       path_ends_with(&location, "/manifest.headrace");
     char *pinned = NULL;
     int rc = is_one_file ? 0 : hr_url_pin_in(call, NULL, url, &pinned);
     if (rc == 0 && !is_one_file && !path_ends_with(&location, ".json")) {
