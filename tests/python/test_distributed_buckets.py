@@ -246,7 +246,7 @@ def test_a_small_checkpoint_takes_few_requests(bucket):
     bucket.log.clear()
     assert step_at(URL) == 1
     # PyTorch's two names, the lease, the manifest, the rank's file, and the lease's end.
-    assert [request.method for request in bucket.log] == "GET GET PUT GET GET DELETE".split()
+    assert " ".join(request.method for request in bucket.log) == "GET GET PUT GET GET DELETE"
 
 
 def test_the_files_of_many_ranks_are_read_at_once(bucket, tmp_path, monkeypatch):
