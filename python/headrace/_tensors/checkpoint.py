@@ -62,6 +62,7 @@ class Checkpoint:
         """`archives` are the offsets and sizes of torch.save archives that lie in the file."""
         follow_level()
         self.path = _native.redact(os.fspath(path))
+        self.is_remote = _native.is_url(os.fspath(path))
         options = current_override.get(), current_remote.get()
         self._adopt(_native.open_checkpoint(os.fspath(path), file_format, archives, *options))
 

@@ -2,7 +2,7 @@
 
 A batch holds all that was allocated while the one before it was being read. Large ones are read in
 turn, which is fastest and keeps a slow file's reads in order. Those that a cap keeps small overlap,
-since the link idles for a few milliseconds as each starts and ends.
+since the link idles for a few milliseconds as each starts and ends, or for a round trip.
 """
 
 from __future__ import annotations
@@ -23,6 +23,8 @@ from headrace._tensors.indexing import Selection
 
 # Tensors are allocated in groups. The link idles until the first is there, so that is small.
 _FIRST_GROUP = 256 << 20
+# A cap means that the tensors are used as they come, and a server is slow to give the first.
+_FIRST_REMOTE_GROUP = 8 << 20
 _LARGEST_GROUP = 1 << 30
 _MOST_TENSORS = 1024
 _LOOK_INTERVAL = 0.1
@@ -158,8 +160,8 @@ class ReadAhead:
         half = self._cap / 2
         if not self._waiting or self._held > half:
             return False
-        limit = _LARGEST_GROUP if self._batches or self.reports else _FIRST_GROUP
         first = next(iter(self._waiting))
+        limit = _LARGEST_GROUP if self._batches or self.reports else self._first_group(first)
         if self._held + first.cost > self._cap:
             return False
         group: list[Wanted] = []
@@ -174,6 +176,10 @@ class ReadAhead:
             group.append(wanted)
         self._allocate(group)
         return True
+
+    def _first_group(self, first: Wanted) -> int:
+        is_streamed = self._cap < math.inf and first.checkpoint.is_remote
+        return _FIRST_REMOTE_GROUP if is_streamed else _FIRST_GROUP
 
     def _allocate(self, group: list[Wanted]) -> None:
         checkpoint, allocator = group[0].checkpoint, group[0].allocator
@@ -197,9 +203,11 @@ class ReadAhead:
         self._held += cost
 
     def _submit(self) -> None:
-        is_quick = self._cap < math.inf and self.reports and self.reports[-1].seconds < _SHORT_READ
+        last_seconds = self.reports[-1].seconds if self.reports and self._cap < math.inf else None
         for place, batch in enumerate(itertools.islice(self._batches, 2)):
-            if batch.request is None and (place == 0 or (is_quick and batch.cost)):
+            is_remote = batch.checkpoint.is_remote
+            idles = last_seconds is not None and (is_remote or last_seconds < _SHORT_READ)
+            if batch.request is None and (place == 0 or (idles and batch.cost)):
                 arrays = [wanted.array for wanted in batch.members]
                 batch.request = batch.checkpoint.submit(batch.reads, arrays)
 
