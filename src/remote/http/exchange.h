@@ -94,6 +94,7 @@ struct hr_exchange {
         bool is_accepted;
         bool is_repeated; /* the store's review wants another attempt */
         bool has_enough;  /* the rest of the reply is not needed */
+        bool reads_ahead;
         int socket_error;
         unsigned spins; /* libcurl's reports of traffic, in this run of the client */
         size_t header_size;

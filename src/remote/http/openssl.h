@@ -1,7 +1,8 @@
-/* The OpenSSL that libcurl uses, as far as trust.c needs it. Its objects are opaque here. */
+/* The OpenSSL that libcurl uses, as far as Headrace adjusts it. Its objects are opaque here. */
 #ifndef HR_REMOTE_HTTP_OPENSSL_H
 #define HR_REMOTE_HTTP_OPENSSL_H
 
+#include <stdbool.h>
 #include <stddef.h>
 
 /* These values and functions are the same from OpenSSL 1.1.0 on. */
@@ -21,6 +22,8 @@
     X(long, SSL_CTX_ctrl, void *context, int command, long number, void *pointer)                  \
     X(void, SSL_CTX_set_cert_verify_callback, void *context, int (*verify)(void *, void *),        \
       void *argument)                                                                              \
+    X(void, SSL_CTX_set_default_read_buffer_len, void *context, size_t size)                       \
+    X(void, SSL_set_read_ahead, void *connection, int is_on)                                       \
     X(int, X509_NAME_get0_der, const void *name, const unsigned char **der, size_t *size)          \
     X(void *, X509_STORE_CTX_get0_untrusted, const void *check)                                    \
     X(int, X509_STORE_add_cert, void *store, void *certificate)                                    \
@@ -40,6 +43,7 @@ struct hr_openssl {
     /* What libcurl trusts by default. The folder may be NULL. */
     const char *ca_file;
     const char *ca_folder;
+    bool reads_ahead; /* libcurl has it do so */
 };
 
 /* After hr_curl_load. NULL if libcurl has another TLS library, or does not tell its defaults. */

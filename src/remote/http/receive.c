@@ -4,7 +4,7 @@
 
 #include "base/arith.h"
 #include "base/clock.h"
-#include "remote/http/exchange.h"
+#include "remote/http/read_ahead.h"
 
 /* Of an unwanted body, MAX_KEPT is kept and MAX_UNWANTED is read, to keep the connection. */
 #define MAX_KEPT (64 * HR_KIB)
@@ -170,6 +170,7 @@ static bool stream_body(struct hr_exchange *exchange, const char *bytes, size_t 
     }
     note_progress(exchange, count, wanted);
     attempt->position += count;
+    hr_tls_steer_read_ahead(exchange);
     attempt->has_enough =
         exchange->offset == exchange->end && attempt->position < attempt->body_end;
     return !attempt->has_enough;

@@ -10,6 +10,7 @@
 #include "base/clock.h"
 #include "base/thread.h"
 #include "remote/http/openssl.h"
+#include "remote/http/read_ahead.h"
 
 /* Connections may refer to a bundle at any time, so none is freed. libcurl reads any further. */
 #define MAX_BUNDLES 64
@@ -100,6 +101,7 @@ static CURLcode prepare_context(CURL *handle, void *context, void *argument)
 {
     (void)handle;
     struct bundle *bundle = argument;
+    hr_tls_prepare_read_ahead(context);
     hr_openssl->SSL_CTX_set_cert_verify_callback(context, verify_chain, bundle);
     return hr_openssl->SSL_CTX_ctrl(context, HR_SSL_CTRL_SET_VERIFY_CERT_STORE, 1, bundle->store) ==
                    1
