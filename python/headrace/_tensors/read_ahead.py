@@ -24,7 +24,7 @@ from headrace._tensors.indexing import Selection
 # Tensors are allocated in groups. The link idles until the first is there, so that is small.
 _FIRST_GROUP = 256 << 20
 # A cap means that the tensors are used as they come, and a server is slow to give the first.
-_FIRST_REMOTE_GROUP = 8 << 20
+_FIRST_STREAMED_GROUP = 8 << 20
 _LARGEST_GROUP = 1 << 30
 _MOST_TENSORS = 1024
 _LOOK_INTERVAL = 0.1
@@ -177,9 +177,11 @@ class ReadAhead:
         self._allocate(group)
         return True
 
-    def _first_group(self, first: Wanted) -> int:
-        is_streamed = self._cap < math.inf and first.checkpoint.is_remote
-        return _FIRST_REMOTE_GROUP if is_streamed else _FIRST_GROUP
+    def _first_group(self, first: Wanted) -> float:
+        if not first.checkpoint.is_remote:
+            return _FIRST_GROUP
+        # A second batch would cost a round trip, which is longer than allocating takes.
+        return _FIRST_STREAMED_GROUP if self._cap < math.inf else math.inf
 
     def _allocate(self, group: list[Wanted]) -> None:
         checkpoint, allocator = group[0].checkpoint, group[0].allocator

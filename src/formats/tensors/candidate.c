@@ -79,19 +79,24 @@ static int add_missing(hr_checkpoint *checkpoint, const char *path,
     return rc;
 }
 
+static int add_probed(hr_checkpoint *checkpoint, struct hr_probe *probe, hr_file **file)
+{
+    int rc = hr_probe_open(probe, file);
+    return rc != 0 ? rc : hr_checkpoint_keep_file(checkpoint, *file);
+}
+
 static int read_shard(struct hr_candidate *candidate, struct hr_probe *shard,
                       const struct hr_placement *listed, size_t count, size_t *missing_count)
 {
     hr_checkpoint *checkpoint = candidate->checkpoint;
     size_t first = checkpoint->entries.count;
     hr_file *file = NULL;
-    int rc = hr_is_url(shard->url) ? hr_probe_open(shard, &file)
-                                   : hr_file_open(shard->url, NULL, "r", &file);
+    int rc = hr_is_url(shard->url) ? add_probed(checkpoint, shard, &file)
+                                   : hr_checkpoint_add_file(checkpoint, shard->url, &file);
     if (rc == -ENOENT) {
         (*missing_count)++;
         return add_missing(checkpoint, shard->url, listed, count);
     }
-    rc = rc != 0 ? rc : hr_checkpoint_keep_file(checkpoint, file);
     if (rc != 0) {
         return rc;
     }
@@ -229,11 +234,12 @@ static bool has_been_replaced(const struct hr_candidate *candidate, const hr_fil
                                          !is_same_version(file, again)));
 }
 
-static int read_headers(struct hr_candidate *candidate, const char *path)
+static int read_headers(struct hr_candidate *candidate, const char *path, struct hr_probe *probe)
 {
     hr_checkpoint *checkpoint = candidate->checkpoint;
     hr_file *file = NULL;
-    int rc = hr_checkpoint_add_file(checkpoint, path, &file);
+    int rc = probe != NULL ? add_probed(checkpoint, probe, &file)
+                           : hr_checkpoint_add_file(checkpoint, path, &file);
     if (rc != 0) {
         /* S3 answers for a missing object with a refusal, unless the keys may list the bucket. */
         candidate->is_absent = rc == -ENOENT || rc == -EISDIR || (rc == -EACCES && hr_is_url(path));
@@ -261,7 +267,7 @@ static int read_headers(struct hr_candidate *candidate, const char *path)
 }
 
 static void open_once(struct hr_candidate *candidate, struct hr_call *call, const char *path,
-                      const struct hr_tensor_format *format)
+                      struct hr_probe *probe, const struct hr_tensor_format *format)
 {
     hr_checkpoint *checkpoint = hr_checkpoint_new(path);
     *candidate =
@@ -269,7 +275,7 @@ static void open_once(struct hr_candidate *candidate, struct hr_call *call, cons
     int rc = checkpoint != NULL ? 0 : hr_fail_no_memory();
     if (checkpoint != NULL) {
         checkpoint->opening = call;
-        rc = read_headers(candidate, path);
+        rc = read_headers(candidate, path, probe);
         checkpoint->opening = NULL;
     }
     if (rc < 0) {
@@ -280,12 +286,12 @@ static void open_once(struct hr_candidate *candidate, struct hr_call *call, cons
 }
 
 void hr_candidate_open(struct hr_candidate *candidate, struct hr_call *call, const char *path,
-                       const struct hr_tensor_format *format)
+                       struct hr_probe *probe, const struct hr_tensor_format *format)
 {
-    open_once(candidate, call, path, format);
+    open_once(candidate, call, path, probe, format);
     for (int attempt = 1; candidate->is_outdated && attempt < MAX_ATTEMPTS; attempt++) {
         hr_checkpoint_close(candidate->checkpoint);
-        open_once(candidate, call, path, format);
+        open_once(candidate, call, path, NULL, format);
     }
 }
 

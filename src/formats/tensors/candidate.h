@@ -23,9 +23,12 @@ struct hr_candidate {
     bool is_outdated; /* a save replaced it while it was being read */
 };
 
-/* The call is NULL for a local path. A failure is left in the candidate. */
+struct hr_probe;
+
+/* `call` is NULL for a local path, and `probe` unless the URL has been asked for already. A failure
+ * is left in the candidate. */
 void hr_candidate_open(struct hr_candidate *candidate, struct hr_call *call, const char *path,
-                       const struct hr_tensor_format *format);
+                       struct hr_probe *probe, const struct hr_tensor_format *format);
 
 /*
  * Gives the checkpoint or the error of the candidate that was saved last, and closes the others.

@@ -62,16 +62,17 @@ int hr_checkpoint_keep_file(hr_checkpoint *checkpoint, hr_file *file)
     return 0;
 }
 
-static bool is_index(const char *url)
+uint64_t hr_checkpoint_head_size(const char *url)
 {
     const char *suffix = strstr(url, HR_INDEX_SUFFIX);
-    return suffix != NULL && suffix + strlen(HR_INDEX_SUFFIX) == hr_locate(url).path_end;
+    bool is_index = suffix != NULL && suffix + strlen(HR_INDEX_SUFFIX) == hr_locate(url).path_end;
+    return is_index ? USUAL_INDEX_SIZE : 0;
 }
 
 int hr_checkpoint_add_file(hr_checkpoint *checkpoint, const char *path, hr_file **file)
 {
     struct hr_call *call = checkpoint->opening;
-    int rc = hr_is_url(path) ? hr_file_open_url(call, path, is_index(path) ? USUAL_INDEX_SIZE : 0,
+    int rc = hr_is_url(path) ? hr_file_open_url(call, path, hr_checkpoint_head_size(path),
                                                 call->options.remote, file)
                              : hr_file_open(path, NULL, "r", file);
     return rc != 0 ? rc : hr_checkpoint_keep_file(checkpoint, *file);

@@ -48,6 +48,9 @@ static inline struct hr_entry *hr_checkpoint_entries(const hr_checkpoint *checkp
 /* Takes a file, also if it fails. NULL is taken for a lack of memory. */
 int hr_checkpoint_keep_file(hr_checkpoint *checkpoint, hr_file *file);
 
+/* What the first request for a checkpoint's file should fetch, or 0 for the usual. */
+uint64_t hr_checkpoint_head_size(const char *url);
+
 /* Opens a file, which the checkpoint will close. */
 int hr_checkpoint_add_file(hr_checkpoint *checkpoint, const char *path, hr_file **file);
 

@@ -34,7 +34,7 @@ static int open_file(const char *path, const struct hr_tensor_format *format,
                      hr_checkpoint **opened)
 {
     struct hr_candidate candidate;
-    hr_candidate_open(&candidate, NULL, path, format);
+    hr_candidate_open(&candidate, NULL, path, NULL, format);
     return hr_candidates_choose(&candidate, 1, 0, opened) < 0 ? hr_fail_during("open", path) : 0;
 }
 
@@ -51,7 +51,7 @@ static int open_either(const char *folder, const char *name, const struct hr_ten
     }
     struct hr_candidate candidates[2];
     for (size_t i = 0; i < count; i++) {
-        hr_candidate_open(&candidates[i], NULL, paths[i], format);
+        hr_candidate_open(&candidates[i], NULL, paths[i], NULL, format);
     }
     int rc = hr_candidates_choose(candidates, count, hr_folder_id_of_path(folder), opened);
     bool blames_both = count == 2 && !candidates[1].is_absent;

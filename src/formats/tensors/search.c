@@ -9,6 +9,7 @@
 #include "remote/http/url.h"
 #include "remote/stores/paging.h"
 #include "remote/stores/stores.h"
+#include "source/probes.h"
 #include "source/url_pins.h"
 
 static bool path_ends_with(const struct hr_location *url, const char *suffix)
@@ -23,17 +24,81 @@ struct search {
     struct hr_call *call;
     const char *url;
     const struct hr_tensor_format *format;
+
+    /* The files that were asked for together. Each answer is used once, and then has no URL. */
+    struct hr_probe ahead[3];
+    size_t ahead_count;
 };
 
+static struct hr_text child_url(const struct search *search, const char *name)
+{
+    struct hr_text child = {0};
+    hr_url_add_child(&child, search->url, (size_t)(hr_locate(search->url).path_end - search->url),
+                     name);
+    return child;
+}
+
+/* The file that the URL names, without any final slash. */
+static struct hr_text own_url(const struct search *search)
+{
+    struct hr_location location = hr_locate(search->url);
+    struct hr_text url = {0};
+    hr_text_append(&url, search->url,
+                   (size_t)(location.path_end - search->url) - path_ends_with(&location, "/"));
+    hr_text_add(&url, location.path_end);
+    return url;
+}
+
+/* It only saves round trips, so a file that it misses is asked for in its turn. */
+static int ask_ahead(struct search *search, bool may_be_file)
+{
+    struct hr_text urls[] = {child_url(search, HR_USUAL_INDEX), child_url(search, HR_USUAL_FILE),
+                             own_url(search)};
+    for (size_t i = 0; i < HR_COUNT_OF(urls); i++) {
+        if (urls[i].has_failed || (i == 2 && !may_be_file)) {
+            free(urls[i].data);
+            continue;
+        }
+        search->ahead[search->ahead_count++] = (struct hr_probe){
+            .url = urls[i].data, .head_size = hr_checkpoint_head_size(urls[i].data)};
+    }
+    int rc = hr_probes_run(search->call, search->call->options.remote, search->ahead,
+                           search->ahead_count);
+    search->ahead_count = rc == -ECHILD ? 0 : search->ahead_count;
+    return rc;
+}
+
+static void drop_answers(struct hr_probe *probes, size_t count)
+{
+    hr_probes_clear(probes, count);
+    for (size_t i = 0; i < count; i++) {
+        free((char *)probes[i].url);
+        probes[i].url = NULL;
+    }
+}
+
+static struct hr_probe *find_answer(struct search *search, const char *url)
+{
+    for (struct hr_probe *probe = search->ahead; probe < search->ahead + search->ahead_count;
+         probe++) {
+        if (probe->url != NULL && probe->error.code != -ECANCELED && strcmp(probe->url, url) == 0) {
+            return probe;
+        }
+    }
+    return NULL;
+}
+
 /* Frees the URL. With `may_be_other`, a file that is no checkpoint counts as none. */
-static void open_text(struct hr_candidate *candidate, const struct search *search,
-                      struct hr_text url, bool may_be_other)
+static void open_text(struct hr_candidate *candidate, struct search *search, struct hr_text url,
+                      bool may_be_other)
 {
     if (hr_text_check(&url) < 0) {
         *candidate = (struct hr_candidate){.modified = UINT64_MAX};
         hr_error_save(&candidate->error);
     } else {
-        hr_candidate_open(candidate, search->call, url.data, search->format);
+        struct hr_probe *answer = find_answer(search, url.data);
+        hr_candidate_open(candidate, search->call, url.data, answer, search->format);
+        drop_answers(answer, answer != NULL);
         candidate->is_absent |=
             may_be_other && candidate->error.code == -EBADMSG && candidate->shard_count == 0;
     }
@@ -51,15 +116,10 @@ static bool is_missing(const struct hr_candidate *candidate)
     return candidate->is_absent && candidate->modified == UINT64_MAX;
 }
 
-static void open_child(struct hr_candidate *candidate, const struct search *search,
-                       const char *name)
+static void open_child(struct hr_candidate *candidate, struct search *search, const char *name)
 {
-    const char *url = search->url;
-    struct hr_location location = hr_locate(url);
-    struct hr_text child = {0};
-    hr_url_add_child(&child, url, (size_t)(location.path_end - url), name);
     /* A web server may answer for any name with a page. */
-    open_text(candidate, search, child, !location.is_bucket);
+    open_text(candidate, search, child_url(search, name), !hr_locate(search->url).is_bucket);
     if (candidate->checkpoint == NULL) {
         hr_error_restore(&candidate->error);
         bool lacks_usual = is_missing(candidate) && strcmp(name, HR_USUAL_INDEX) == 0;
@@ -74,7 +134,7 @@ static uint64_t folder_id_of(const char *url)
 }
 
 /* Opens the file or index `name` or its rival, whichever is newer. */
-static int open_either_child(const struct search *search, const char *name, hr_checkpoint **opened)
+static int open_either_child(struct search *search, const char *name, hr_checkpoint **opened)
 {
     char rival[NAME_MAX + 1];
     hr_rival_name(name, rival);
@@ -88,7 +148,7 @@ static int open_either_child(const struct search *search, const char *name, hr_c
 }
 
 /* For a folder without the usual names. The thread's error says so, and stands if no other is. */
-static int open_listed(const struct search *search, hr_checkpoint **opened)
+static int open_listed(struct search *search, hr_checkpoint **opened)
 {
     if (!hr_url_can_be_listed(search->url)) {
         return hr_fail_unlistable();
@@ -113,29 +173,20 @@ static int open_listed(const struct search *search, hr_checkpoint **opened)
     return rc < 0 ? rc : open_either_child(search, choice.name, opened);
 }
 
-/* The file that the URL names, without any final slash. */
-static void open_itself(struct hr_candidate *candidate, const struct search *search)
-{
-    struct hr_location location = hr_locate(search->url);
-    struct hr_text url = {0};
-    hr_text_append(&url, search->url,
-                   (size_t)(location.path_end - search->url) - path_ends_with(&location, "/"));
-    hr_text_add(&url, location.path_end);
-    open_text(candidate, search, url, true);
-}
-
 /* Gives how many it has opened. The index comes first. */
-static size_t open_usual(struct hr_candidate candidates[2], const struct search *search,
-                         bool may_change)
+static size_t open_usual(struct hr_candidate candidates[2], struct search *search, bool may_change)
 {
     open_child(&candidates[0], search, HR_USUAL_INDEX);
     if (is_unreachable(&candidates[0])) {
         return 1;
     }
     open_child(&candidates[1], search, HR_USUAL_FILE);
-    /* Between the two requests a sharded save may have committed, and deleted the file. */
+    /* Between the two requests a save of either form may have committed, and deleted the other. */
     if (may_change && candidates[0].is_absent && candidates[1].is_absent) {
         open_child(&candidates[0], search, HR_USUAL_INDEX);
+    }
+    if (may_change && candidates[0].is_absent && candidates[1].is_absent) {
+        open_child(&candidates[1], search, HR_USUAL_FILE);
     }
     return 2;
 }
@@ -145,7 +196,7 @@ static size_t open_usual(struct hr_candidate candidates[2], const struct search 
  * may have both an object and a folder of one name, with or without a final slash in the URL. A
  * commit of the hub cannot, so there the name is tried as a file's only if nothing else is found.
  */
-static int open_file_or_folder(const struct search *search, hr_checkpoint **opened)
+static int open_file_or_folder(struct search *search, hr_checkpoint **opened)
 {
     struct hr_location location = hr_locate(search->url);
     bool is_commit = location.scheme == HR_SCHEME_HF;
@@ -154,8 +205,12 @@ static int open_file_or_folder(const struct search *search, hr_checkpoint **open
     bool may_be_file = location.path_end - location.path > 1 && (may_be_both || !has_slash);
     bool is_file_first = may_be_file && !has_slash && !is_commit;
     struct hr_candidate candidates[3];
+    int rc = may_be_both || !is_file_first ? ask_ahead(search, may_be_file && may_be_both) : 0;
+    if (rc < 0) {
+        return rc;
+    }
     if (is_file_first) {
-        open_itself(&candidates[0], search);
+        open_text(&candidates[0], search, own_url(search), true);
         if (is_unreachable(&candidates[0]) || (!may_be_both && !candidates[0].is_absent)) {
             return hr_candidates_choose(candidates, 1, 0, opened);
         }
@@ -165,12 +220,12 @@ static int open_file_or_folder(const struct search *search, hr_checkpoint **open
     bool lacks_usual = is_missing(&usual[0]) && is_missing(&usual[1]);
     if (may_be_file && !is_file_first && (may_be_both || lacks_usual) &&
         !is_unreachable(&candidates[count - 1])) {
-        open_itself(&candidates[count++], search);
+        open_text(&candidates[count++], search, own_url(search), true);
     }
     for (size_t i = 0; i < count; i++) {
         lacks_usual &= candidates[i].is_absent;
     }
-    int rc = hr_candidates_choose(candidates, count, folder_id_of(search->url), opened);
+    rc = hr_candidates_choose(candidates, count, folder_id_of(search->url), opened);
     return rc < 0 && lacks_usual ? open_listed(search, opened) : rc;
 }
 
@@ -185,10 +240,12 @@ int hr_checkpoint_search(struct hr_call *call, const char *url,
     char *pinned = NULL;
     int rc = is_one_file ? 0 : hr_url_pin_in(call, NULL, url, &pinned);
     if (rc == 0 && !is_one_file && !path_ends_with(&location, ".json")) {
-        rc = open_file_or_folder(&(struct search){call, pinned, format}, opened);
+        struct search search = {.call = call, .url = pinned, .format = format};
+        rc = open_file_or_folder(&search, opened);
+        drop_answers(search.ahead, search.ahead_count);
     } else if (rc == 0) {
         struct hr_candidate candidate;
-        hr_candidate_open(&candidate, call, is_one_file ? url : pinned, format);
+        hr_candidate_open(&candidate, call, is_one_file ? url : pinned, NULL, format);
         rc = hr_candidates_choose(&candidate, 1, 0, opened);
     }
     free(pinned);

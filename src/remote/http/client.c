@@ -18,6 +18,16 @@
 #define MIN_BUFFER_SIZE (16 * HR_KIB)
 #define MAX_BUFFER_SIZE (256 * HR_KIB)
 
+/*
+ * A TLS handshake takes milliseconds of CPU time, so a thread that began many at once would get its
+ * first reply only after them all. It begins with a few, and earns each further one by sleeping.
+ */
+#define FIRST_ALLOWANCE 2
+#define SLEEP_FOR_A_CONNECTION HR_MILLISECOND
+
+/* A thread that sleeps for less than this part of its working time earns none. */
+#define WORK_FOR_A_SLEEP 4
+
 #define KEY_POLL_INTERVAL HR_MILLISECOND
 #define CANCEL_POLL_INTERVAL (20 * HR_MILLISECOND)
 
@@ -121,6 +131,9 @@ int hr_client_take(const struct hr_object *object, const struct hr_settings *set
     if (client == NULL) {
         return hr_fail_no_memory();
     }
+    if (strcmp(client->server, server) != 0) {
+        client->allowance = FIRST_ALLOWANCE;
+    }
     memcpy(client->server, server, sizeof server);
     client->slept = 0;
     client->limit = hr_connection_limit(settings);
@@ -169,9 +182,22 @@ void hr_client_return(struct hr_client *client)
     }
 }
 
-bool hr_client_has_room(const struct hr_client *client)
+bool hr_client_has_room(struct hr_client *client)
 {
-    return client->count == 0 || atomic_load(&clients.in_flight) < client->limit;
+    if (client->count > 0 && atomic_load(&clients.in_flight) >= client->limit) {
+        return false;
+    }
+    client->wants_more = client->count >= client->allowance;
+    return !client->wants_more;
+}
+
+static void earn_connections(struct hr_client *client, uint64_t slept, uint64_t worked)
+{
+    uint64_t spare = client->wants_more ? client->spare_time + slept : 0;
+    spare -= hr_min(spare, worked / WORK_FOR_A_SLEEP);
+    client->allowance += (unsigned)hr_min(spare / SLEEP_FOR_A_CONNECTION, client->allowance);
+    client->spare_time = spare % SLEEP_FOR_A_CONNECTION;
+    client->wants_more = false;
 }
 
 void hr_client_add(struct hr_client *client, struct hr_exchange *exchange)
@@ -236,6 +262,9 @@ static void send_attempt(struct hr_client *client, struct hr_exchange *exchange,
         leave_if_over(client, exchange);
         return;
     }
+    if (hr_locate(exchange->attempt.url.data).scheme == HR_SCHEME_HTTP) {
+        client->allowance = (unsigned)hr_max(client->allowance, client->limit);
+    }
     exchange->state = HR_EXCHANGE_SENT;
     exchange->heard_at = now;
     exchange->requests++;
@@ -268,6 +297,10 @@ void hr_client_run(struct hr_client *client, uint64_t deadline)
 {
     uint64_t wake = hr_min(deadline, send_those_due(client, hr_now()));
     uint64_t start = hr_now();
+    if (client->wants_more) {
+        wake = hr_min(wake,
+                      client->count < client->allowance ? start : start + SLEEP_FOR_A_CONNECTION);
+    }
     int count = 0;
     hr_curl.multi_poll(client->multi, NULL, 0,
                        (int)hr_divide_up(wake - hr_min(wake, start), HR_MILLISECOND), &count);
@@ -288,6 +321,7 @@ void hr_client_run(struct hr_client *client, uint64_t deadline)
         }
     }
     drop_sigpipe(&before);
+    earn_connections(client, now - start, hr_now() - now);
 }
 
 int hr_check_cancel(const struct hr_cancel_check *cancel)

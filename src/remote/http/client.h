@@ -18,6 +18,9 @@ struct hr_client {
     struct hr_list link;
     unsigned peak;
     unsigned limit;
+    unsigned allowance; /* of exchanges at once, for now */
+    bool wants_more;    /* that has held one back */
+    uint64_t spare_time;
     long buffer_size;
     char server[64];
 };
@@ -32,8 +35,8 @@ int hr_client_take(const struct hr_object *object, const struct hr_settings *set
 /* Abandons the client's exchanges, and keeps it for reuse. Ignores NULL. */
 void hr_client_return(struct hr_client *client);
 
-/* Whether the limit allows another exchange. It always allows a client's first. */
-bool hr_client_has_room(const struct hr_client *client);
+/* Whether it may have another exchange now. It may always have one. Ask again after each run. */
+bool hr_client_has_room(struct hr_client *client);
 
 void hr_client_add(struct hr_client *client, struct hr_exchange *exchange);
 
