@@ -7,11 +7,16 @@
 
 #define TURN (20 * HR_MILLISECOND)
 
+/* For each thread, however few objects are left. */
+#define SURE_CONNECTIONS 4
+#define ROUNDS_FOR_A_HANDSHAKE 2
+
 struct round {
     struct hr_call *call;
     const hr_remote *remote;
     struct hr_probe *probes;
     size_t count;
+    unsigned threads;
     unsigned most; /* requests at once, for each thread */
     atomic_size_t next;
     atomic_bool has_failed;
@@ -85,12 +90,24 @@ static bool has_more(const struct round *round)
            !hr_outcome_is_stopped(&round->call->outcome);
 }
 
+/* Near the end, the connections that there are will be done before a new one has shaken hands. */
+static bool may_send(const struct prober *prober)
+{
+    const struct round *round = prober->round;
+    size_t own = prober->pending.count;
+    if (own == 0) {
+        return true;
+    }
+    bool is_late = own >= SURE_CONNECTIONS && hr_client_needs_handshake(prober->client) &&
+                   round->next + (ROUNDS_FOR_A_HANDSHAKE * own * round->threads) > round->count;
+    return own < round->most && !is_late && hr_client_has_room(prober->client);
+}
+
 static int begin_some(struct prober *prober)
 {
     struct round *round = prober->round;
     int rc = 0;
-    while (rc == 0 && has_more(round) && prober->pending.count < round->most &&
-           (prober->client == NULL || hr_client_has_room(prober->client))) {
+    while (rc == 0 && has_more(round) && may_send(prober)) {
         size_t index = round->next++;
         rc = index < round->count ? begin(prober, &round->probes[index]) : 0;
     }
@@ -151,6 +168,7 @@ static unsigned threads_for(struct round *round)
     uint64_t requests = hr_min(round->count, hr_connection_limit(settings));
     unsigned threads =
         (unsigned)hr_min(requests, blocks ? HR_WAITING_WORKERS : hr_settings_threads(settings));
+    round->threads = threads;
     round->most = (unsigned)hr_divide_up(requests, threads);
     return threads;
 }

@@ -133,6 +133,7 @@ int hr_client_take(const struct hr_object *object, const struct hr_settings *set
     }
     if (strcmp(client->server, server) != 0) {
         client->allowance = FIRST_ALLOWANCE;
+        client->is_plain = false;
     }
     memcpy(client->server, server, sizeof server);
     client->slept = 0;
@@ -187,8 +188,13 @@ bool hr_client_has_room(struct hr_client *client)
     if (client->count > 0 && atomic_load(&clients.in_flight) >= client->limit) {
         return false;
     }
-    client->wants_more = client->count >= client->allowance;
+    client->wants_more = !client->is_plain && client->count >= client->allowance;
     return !client->wants_more;
+}
+
+bool hr_client_needs_handshake(const struct hr_client *client)
+{
+    return !client->is_plain && client->count >= client->peak;
 }
 
 static void earn_connections(struct hr_client *client, uint64_t slept, uint64_t worked)
@@ -262,9 +268,7 @@ static void send_attempt(struct hr_client *client, struct hr_exchange *exchange,
         leave_if_over(client, exchange);
         return;
     }
-    if (hr_locate(exchange->attempt.url.data).scheme == HR_SCHEME_HTTP) {
-        client->allowance = (unsigned)hr_max(client->allowance, client->limit);
-    }
+    client->is_plain = hr_locate(exchange->attempt.url.data).scheme == HR_SCHEME_HTTP;
     exchange->state = HR_EXCHANGE_SENT;
     exchange->heard_at = now;
     exchange->requests++;
@@ -298,8 +302,8 @@ void hr_client_run(struct hr_client *client, uint64_t deadline)
     uint64_t wake = hr_min(deadline, send_those_due(client, hr_now()));
     uint64_t start = hr_now();
     if (client->wants_more) {
-        wake = hr_min(wake,
-                      client->count < client->allowance ? start : start + SLEEP_FOR_A_CONNECTION);
+        bool has_room = client->is_plain || client->count < client->allowance;
+        wake = hr_min(wake, start + (has_room ? 0 : SLEEP_FOR_A_CONNECTION));
     }
     int count = 0;
     hr_curl.multi_poll(client->multi, NULL, 0,

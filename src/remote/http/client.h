@@ -19,6 +19,7 @@ struct hr_client {
     unsigned peak;
     unsigned limit;
     unsigned allowance; /* of exchanges at once, for now */
+    bool is_plain;      /* its last request was without TLS */
     bool wants_more;    /* that has held one back */
     uint64_t spare_time;
     long buffer_size;
@@ -37,6 +38,9 @@ void hr_client_return(struct hr_client *client);
 
 /* Whether it may have another exchange now. It may always have one. Ask again after each run. */
 bool hr_client_has_room(struct hr_client *client);
+
+/* Whether another exchange would probably have to begin with a TLS handshake. */
+bool hr_client_needs_handshake(const struct hr_client *client);
 
 void hr_client_add(struct hr_client *client, struct hr_exchange *exchange);
 
