@@ -70,6 +70,10 @@ HR_API unsigned hr_dtype_bits(int dtype);
  */
 #define HR_PACKED 0x8U
 
+/* The flag of a tensor of an outline. Only its name and its file are known, and it cannot be read.
+ */
+#define HR_UNOPENED 0x10U
+
 /*
  * A checkpoint owns its own. The caller owns those for a save, and starts each with HR_TENSOR_INIT,
  * or copies a checkpoint's and then sets `size`.
@@ -118,6 +122,25 @@ HR_API int hr_checkpoint_open(const char *path, hr_format format, hr_checkpoint 
 /* The same, with options as for hr_open_with. A later save to a URL does make its reads fail. */
 HR_API int hr_checkpoint_open_with(const char *path, hr_format format, const hr_options *options,
                                    hr_checkpoint **checkpoint);
+
+/*
+ * As hr_checkpoint_open_with for safetensors, but of a remote index with over 64 shards it may give
+ * an outline, whose tensors all have HR_UNOPENED. So one shard can be read while the rest are
+ * opened.
+ */
+HR_API int hr_checkpoint_open_outline(const char *path, const hr_options *options,
+                                      hr_checkpoint **checkpoint);
+
+#define HR_ALL_SHARDS SIZE_MAX
+
+/*
+ * Makes a checkpoint of the shard that has the outline's tensor with that index, or of
+ * HR_ALL_SHARDS. Do it at once: until then, nothing notices a shard that is overwritten in place.
+ * The caller closes both, in any order. Thread-safe.
+ * Errors: those of hr_checkpoint_open_with, and -EINVAL for a bad index or no outline.
+ */
+HR_API int hr_checkpoint_open_shards(hr_checkpoint *outline, size_t tensor,
+                                     const hr_options *options, hr_checkpoint **checkpoint);
 
 /*
  * Opens torch.save archives that lie within one file, as in PyTorch's distributed checkpoints. They

@@ -205,6 +205,17 @@ def open_checkpoint(
     remote: RemoteHandle | None,
     /,
 ) -> Opened: ...
+def open_outline(
+    path: str | bytes, override: OverrideHandle | None, remote: RemoteHandle | None, /
+) -> Opened: ...
+def open_shards(
+    outline: CheckpointHandle,
+    path: str | bytes,
+    tensor: int,
+    override: OverrideHandle | None,
+    remote: RemoteHandle | None,
+    /,
+) -> Opened: ...
 def view_checkpoint(
     checkpoint: CheckpointHandle,
     path: str | bytes,

@@ -145,6 +145,15 @@ static int64_t *parse_archives(PyObject *list, size_t *count)
     return numbers;
 }
 
+static PyObject *conclude_opening(int rc, hr_checkpoint *checkpoint, PyObject *path)
+{
+    if (PyErr_Occurred()) {
+        hr_checkpoint_close(checkpoint);
+        return NULL;
+    }
+    return after_logging(rc < 0 ? raise_last_error("open", path) : describe(checkpoint));
+}
+
 static PyObject *open_checkpoint(PyObject *module, PyObject *arguments)
 {
     (void)module;
@@ -174,11 +183,50 @@ static PyObject *open_checkpoint(PyObject *module, PyObject *arguments)
     PyEval_RestoreThread(call.thread);
     PyMem_Free(archives);
     Py_DECREF(encoded);
-    if (PyErr_Occurred()) {
-        hr_checkpoint_close(checkpoint);
+    return conclude_opening(rc, checkpoint, path);
+}
+
+static PyObject *open_outline(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    PyObject *path;
+    PyObject *encoded;
+    struct call call = {.options = HR_OPTIONS_INIT};
+    if (!PyArg_ParseTuple(arguments, "OO&O&", &path, convert_override, &call.options.override,
+                          convert_remote, &call.options.remote) ||
+        !PyUnicode_FSConverter(path, (void *)&encoded)) {
         return NULL;
     }
-    return after_logging(rc < 0 ? raise_last_error("open", path) : describe(checkpoint));
+    const char *name = PyBytes_AsString(encoded);
+    hr_checkpoint *checkpoint = NULL;
+    begin_blocking(&call);
+    int rc = hr_checkpoint_open_outline(name, &call.options, &checkpoint);
+    PyEval_RestoreThread(call.thread);
+    Py_DECREF(encoded);
+    return conclude_opening(rc, checkpoint, path);
+}
+
+/* A tensor's index of -1 stands for all shards. */
+static PyObject *open_shards(PyObject *module, PyObject *arguments)
+{
+    (void)module;
+    PyObject *capsule;
+    PyObject *path;
+    Py_ssize_t tensor;
+    struct call call = {.options = HR_OPTIONS_INIT};
+    if (!PyArg_ParseTuple(arguments, "OOnO&O&", &capsule, &path, &tensor, convert_override,
+                          &call.options.override, convert_remote, &call.options.remote)) {
+        return NULL;
+    }
+    hr_checkpoint *outline = PyCapsule_GetPointer(capsule, CHECKPOINT_CAPSULE);
+    if (outline == NULL) {
+        return NULL;
+    }
+    hr_checkpoint *checkpoint = NULL;
+    begin_blocking(&call);
+    int rc = hr_checkpoint_open_shards(outline, (size_t)tensor, &call.options, &checkpoint);
+    PyEval_RestoreThread(call.thread);
+    return conclude_opening(rc, checkpoint, path);
 }
 
 /* The tensor borrows its name from `view`. The caller frees its shape, also after a failure. */
@@ -327,6 +375,8 @@ static PyObject *read_tensors(PyObject *module, PyObject *arguments)
 
 PyMethodDef checkpoint_methods[] = {
     {"open_checkpoint", open_checkpoint, METH_VARARGS, NULL},
+    {"open_outline", open_outline, METH_VARARGS, NULL},
+    {"open_shards", open_shards, METH_VARARGS, NULL},
     {"view_checkpoint", view_checkpoint, METH_VARARGS, NULL},
     {"read_tensors", read_tensors, METH_VARARGS, NULL},
     {0},

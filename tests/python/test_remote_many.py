@@ -2,6 +2,9 @@
 
 import errno
 import json
+import re
+import subprocess
+import sys
 import time
 
 import numpy as np
@@ -10,7 +13,7 @@ from safetensors.numpy import save
 
 import headrace
 from headrace import safetensors
-from servers.faults import Crowd, refuse, replace, silence, when
+from servers.faults import Crowd, Gate, first, refuse, replace, silence, when
 
 pytestmark = pytest.mark.usefixtures("isolated")
 
@@ -130,3 +133,80 @@ def test_read_files_takes_a_list_of_several_batches(server, tmp_path):
     with pytest.raises(OSError, match="size changed") as raised:
         headrace.read_files(paths, buffer)
     assert raised.value.filename == paths[0]
+
+
+@pytest.fixture
+def outlined(server):
+    """A folder of 70 shards. All but the first wait for the gate."""
+    url, tensors = publish(server, 70, size=100)
+    gate = Gate()
+    server.fault = when(lambda request: re.search(r"/(?!000)\d+\.", request.path), gate)
+    yield url.rpartition("/")[0] + "/", tensors, gate
+    gate.opened.set()
+
+
+@pytest.mark.parametrize("is_named", [False, True])
+def test_iteration_starts_before_the_other_shards_have_answered(outlined, is_named):
+    url, tensors, gate = outlined
+    names = [*list(tensors)[1::-1], *list(tensors)[:0:-1]] if is_named else list(tensors)
+    stream = safetensors.iter_tensors(url, "cpu", "numpy", names=names if is_named else None)
+    given = [next(stream), next(stream)]
+    gate.opened.set()
+    given += stream
+    assert [name for name, _ in given] == names
+    assert all(np.array_equal(array, tensors[name]) for name, array in given)
+
+
+def test_safe_open_serves_a_shard_before_the_others_have_answered(outlined):
+    url, tensors, gate = outlined
+    early, *_, last = tensors
+    with safetensors.safe_open(url, "numpy") as file:
+        assert file.keys() == sorted(tensors)
+        assert np.array_equal(file.get_tensor(early), tensors[early])
+        part = file.get_slice(early)
+        with pytest.raises(KeyError, match="nothing"):
+            file.get_tensor("nothing")
+        gate.opened.set()
+        assert file.offset_keys() == list(tensors)
+        assert np.array_equal(file.get_tensor(last), tensors[last])
+    assert np.array_equal(part[3:9], tensors[early][3:9])
+    with pytest.raises(ValueError, match="closed"):
+        file.get_tensor(early)
+
+
+@pytest.mark.parametrize(("content", "error"), [(None, FileNotFoundError), (b"<html>", ValueError)])
+def test_a_late_shard_that_is_missing_or_damaged_ends_the_iteration(server, content, error):
+    url, _ = publish(server, 70, size=100)
+    server.objects["/m/069.safetensors"] = content or b""
+    if content is None:
+        del server.objects["/m/069.safetensors"]
+    with pytest.raises(error, match=r"069\.safetensors"):
+        list(safetensors.iter_tensors(url, "cpu", "numpy"))
+
+
+def test_an_index_with_a_rival_is_opened_whole_to_choose(server):
+    url, _ = publish(server, 70, size=100)
+    for path in [path for path in server.objects if path != INDEX and path.startswith("/m/")]:
+        del server.objects[path]
+    server.objects["/m/model.safetensors"] = save({"only": np.arange(3)})
+    assert safetensors.safe_open(url.rpartition("/")[0], "numpy").keys() == ["only"]
+    assert safetensors.safe_open(url.rpartition("/")[0] + "/", "numpy").keys() == ["only"]
+
+
+def test_a_fork_or_an_exit_does_not_wait_for_shards_that_are_being_opened(server):
+    url, tensors = publish(server, 70, size=100)
+    server.fault = when(lambda request: "069" in request.path, first(1, silence))
+    script = f"""if True:
+        import os, time
+        from headrace import safetensors
+        file = safetensors.safe_open({url!r}, "numpy")
+        time.sleep(0.5)
+        if os.fork() == 0:
+            print(len(file.offset_keys()), flush=True)
+            os._exit(0)
+        os.wait()
+    """
+    done = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, timeout=20
+    )
+    assert (done.returncode, done.stdout) == (0, f"{len(tensors)}\n"), done.stderr

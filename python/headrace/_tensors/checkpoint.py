@@ -32,6 +32,7 @@ TORCH = 3
 FORTRAN_ORDER = 1
 BIG_ENDIAN = 2
 PACKED = 8
+UNOPENED = 16
 KEEP_BYTE_ORDER = 1
 NO_PINNING = 2
 
@@ -58,25 +59,42 @@ class Checkpoint:
         path: Path,
         file_format: int = SAFETENSORS,
         archives: list[tuple[int, int]] | None = None,
+        *,
+        may_outline: bool = False,
     ) -> None:
         """`archives` are the offsets and sizes of torch.save archives that lie in the file."""
         follow_level()
         self.path = _native.redact(os.fspath(path))
         self.is_remote = _native.is_url(os.fspath(path))
-        options = current_override.get(), current_remote.get()
-        self._adopt(_native.open_checkpoint(os.fspath(path), file_format, archives, *options))
+        self._options = options = current_override.get(), current_remote.get()
+        if may_outline:
+            self._adopt(_native.open_outline(os.fspath(path), *options))
+        else:
+            self._adopt(_native.open_checkpoint(os.fspath(path), file_format, archives, *options))
 
     def _adopt(self, opened: _native.Opened) -> None:
         self._handle, columns, self.missing_files, pairs, self.descr = opened
         self.names, self.dtypes, self.shapes, self.sizes, self.flags = columns
         self.metadata = None if pairs is None else dict(pairs)
 
+    def _derive(self, opened: _native.Opened) -> Checkpoint:
+        derived = copy.copy(self)
+        vars(derived).pop("indices", None)
+        derived._adopt(opened)
+        return derived
+
     def view(self, views: list[View]) -> Checkpoint:
         """One that has those tensors, which are in this one's order."""
-        view = copy.copy(self)
-        vars(view).pop("indices", None)
-        view._adopt(_native.view_checkpoint(self._handle, self.path, views))
-        return view
+        return self._derive(_native.view_checkpoint(self._handle, self.path, views))
+
+    @property
+    def is_outline(self) -> bool:
+        """Whether only its tensors' names are known."""
+        return bool(self.flags and self.flags[0] & UNOPENED)
+
+    def open_shards(self, index: int = -1) -> Checkpoint:
+        """Of an outline: the shard with that tensor, or all."""
+        return self._derive(_native.open_shards(self._handle, self.path, index, *self._options))
 
     @functools.cached_property
     def indices(self) -> dict[str, int]:

@@ -2,13 +2,15 @@
 
 import errno
 from collections.abc import Generator, Iterable, Sequence
+from itertools import takewhile
 from typing import Any
 
 from headrace._file_list import Path
 from headrace._sizes import parse_size
 from headrace._tensors.batches import BatchReader
 from headrace._tensors.checkpoint import Checkpoint
-from headrace._tensors.frameworks import allocator_for, device_name, is_torch
+from headrace._tensors.frameworks import Allocator, allocator_for, device_name, is_torch
+from headrace._tensors.opening import Opening
 from headrace._tensors.packing import PackingAllocator, has_many_small
 from headrace._tensors.progress import Progress
 
@@ -82,6 +84,23 @@ def iter_tensors(
     is more. Those given are the caller's to keep or drop. One thread at a time.
     """
     cap = parse_size(read_ahead, "read-ahead")
-    checkpoint = Checkpoint(path)
+    # A progress bar needs every size first.
+    checkpoint = Checkpoint(path, may_outline=not progress)
     allocator = allocator_for(framework, device)
-    return iter(BatchReader(checkpoint, indices_of(checkpoint, names), allocator, progress, cap))
+    indices = indices_of(checkpoint, names)
+    if not checkpoint.is_outline:
+        return iter(BatchReader(checkpoint, indices, allocator, progress, cap))
+    wanted = None if names is None else [checkpoint.names[index] for index in indices]
+    return _iter_while_opening(Opening(checkpoint), wanted, allocator, cap)
+
+
+def _iter_while_opening(
+    opening: Opening, names: list[str] | None, allocator: Allocator, cap: int
+) -> Generator[tuple[str, Any], None, None]:
+    given: list[str] = []
+    if shard := opening.early_shard((names or opening.outline.names)[0]):
+        given = list(takewhile(shard.indices.__contains__, shard.names if names is None else names))
+        yield from BatchReader(shard, indices_of(shard, given), allocator, False, cap)
+    whole = opening.whole()
+    rest = (whole.names if names is None else names)[len(given) :]
+    yield from BatchReader(whole, indices_of(whole, rest), allocator, False, cap)

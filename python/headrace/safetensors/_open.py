@@ -12,6 +12,7 @@ from headrace._tensors.checkpoint import Checkpoint
 from headrace._tensors.dtypes import PACKED_BITS
 from headrace._tensors.frameworks import Allocator, allocator_for, is_torch
 from headrace._tensors.loops import LoopReader
+from headrace._tensors.opening import Opening
 from headrace._tensors.progress import Progress
 from headrace._tensors.rows import rows_in, select_rows
 from headrace.safetensors._load import indices_of
@@ -64,7 +65,7 @@ class safe_open:
     def __init__(
         self, filename: Path, framework: str, device: object = None, *, backend: str = "mmap"
     ) -> None:
-        checkpoint = Checkpoint(filename)
+        checkpoint = Checkpoint(filename, may_outline=True)
         is_on_host = device is None and is_torch(framework)
         self._start(checkpoint, allocator_for(framework, "cpu" if is_on_host else device))
 
@@ -77,24 +78,25 @@ class safe_open:
     def _start(self, checkpoint: Checkpoint, allocator: Allocator) -> None:
         self._allocator = allocator
         self._path = checkpoint.path
-        self._open: LoopReader | None = LoopReader(checkpoint, self._allocator)
+        self._open: Opening | None = Opening(checkpoint)
+        self._loops: LoopReader | None = None
         self.report: Report | None = None
         """How the latest get_tensor, get_tensors or get_slices went."""
 
     @property
-    def _reader(self) -> LoopReader:
-        reader = self._open
-        if reader is None:
+    def _opening(self) -> Opening:
+        opening = self._open
+        if opening is None:
             raise FormatError(f"{self._path!r} is closed")
-        return reader
+        return opening
 
     @property
     def _checkpoint(self) -> Checkpoint:
-        return self._reader.checkpoint
+        return self._opening.whole()
 
     def keys(self) -> list[str]:
         """The tensors' names, sorted."""
-        return sorted(self._checkpoint.names)
+        return sorted(self._opening.outline.names)
 
     def offset_keys(self) -> list[str]:
         """The tensors' names, in the order of their bytes."""
@@ -107,7 +109,11 @@ class safe_open:
 
     def get_tensor(self, name: str) -> Any:
         """On a GPU, a loop in the order of `keys` or `offset_keys` is read ahead."""
-        reader = self._reader
+        if shard := self._opening.early_shard(name):
+            array, self.report = shard.read_new(self._allocator, shard.index_of(name))
+            return array
+        # Two threads may each make one, of which one then reads only a single tensor.
+        reader = self._loops = self._loops or LoopReader(self._checkpoint, self._allocator)
         array, self.report = reader.read(reader.checkpoint.index_of(name))
         return array
 
@@ -123,7 +129,7 @@ class safe_open:
         return tensors
 
     def get_slice(self, name: str) -> TensorSlice:
-        checkpoint = self._checkpoint
+        checkpoint = self._opening.early_shard(name) or self._checkpoint
         return TensorSlice(checkpoint, self._allocator, checkpoint.index_of(name))
 
     def get_slices(
@@ -147,7 +153,7 @@ class safe_open:
 
     def close(self) -> None:
         """Let go of the files. Arrays and slices stay valid."""
-        reader, self._open = self._open, None
+        reader, self._loops, self._open = self._loops, None, None
         if reader is not None:
             reader.close()
 

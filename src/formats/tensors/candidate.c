@@ -8,115 +8,15 @@
 #include "base/sysfile.h"
 #include "formats/tensors/index.h"
 #include "formats/tensors/names.h"
+#include "formats/tensors/shards.h"
 #include "remote/http/object.h"
-#include "remote/http/url.h"
 #include "source/mirrors.h"
-#include "source/probes.h"
 
 /* An attempt is lost only if a whole save commits while the headers are being read. */
 #define MAX_ATTEMPTS 16
 
-#define SHARDS_AT_ONCE 2048
-
-/* Of a tensor's entry in a header, without its name. */
-#define USUAL_ENTRY_SIZE 112
-#define MAX_GUESSED_HEADER HR_MIB
-
-/* The shards that are being opened. A local one has only its path there. */
-struct shards {
-    struct hr_probe *probes;
-    size_t count;
-    size_t missing_count; /* among all that were opened so far */
-};
-
-static int compare_to_placement(const void *name, const void *placement)
-{
-    return strcmp(name, ((const struct hr_placement *)placement)->tensor);
-}
-
-/* Of the entries from `first` on, keeps those that the index puts in their shard. */
-static int keep_listed(hr_checkpoint *checkpoint, size_t first, const struct hr_placement *listed,
-                       size_t count)
-{
-    bool *is_found = calloc(count, sizeof *is_found);
-    if (is_found == NULL) {
-        return hr_fail_no_memory();
-    }
-    struct hr_entry *entries = hr_checkpoint_entries(checkpoint);
-    size_t kept = first;
-    for (size_t i = first; i < checkpoint->entries.count; i++) {
-        const struct hr_placement *placement =
-            bsearch(entries[i].tensor.name, listed, count, sizeof *listed, compare_to_placement);
-        if (placement != NULL) {
-            is_found[placement - listed] = true;
-            entries[kept++] = entries[i];
-        }
-    }
-    checkpoint->entries.count = kept;
-    const bool *missing = memchr(is_found, false, count);
-    int rc = missing != NULL
-                 ? hr_fail_format("it lacks tensor '%.200s', or the index lists that twice",
-                                  listed[missing - is_found].tensor)
-                 : 0;
-    free(is_found);
-    return rc;
-}
-
-/* A missing shard's tensors fail only when they are read, since a caller may not need them. */
-static int add_missing(hr_checkpoint *checkpoint, const char *path,
-                       const struct hr_placement *listed, size_t count)
-{
-    static const int64_t no_elements[] = {0};
-    struct hr_entry entry = {.tensor = HR_TENSOR_INIT, .bits = 8};
-    entry.tensor.flags = HR_FILE_MISSING;
-    entry.tensor.rank = 1;
-    entry.tensor.shape = no_elements;
-    int rc = hr_checkpoint_add_stand_in(checkpoint, path, &entry.file);
-    for (size_t i = 0; rc == 0 && i < count; i++) {
-        entry.tensor.name = listed[i].tensor;
-        rc = hr_checkpoint_add_entry(checkpoint, &entry);
-    }
-    return rc;
-}
-
-static int add_probed(hr_checkpoint *checkpoint, struct hr_probe *probe, hr_file **file)
-{
-    int rc = hr_probe_open(probe, file);
-    return rc != 0 ? rc : hr_checkpoint_keep_file(checkpoint, *file);
-}
-
-static int read_shard(struct hr_candidate *candidate, struct hr_probe *shard,
-                      const struct hr_placement *listed, size_t count, size_t *missing_count)
-{
-    hr_checkpoint *checkpoint = candidate->checkpoint;
-    size_t first = checkpoint->entries.count;
-    hr_file *file = NULL;
-    int rc = hr_is_url(shard->url) ? add_probed(checkpoint, shard, &file)
-                                   : hr_checkpoint_add_file(checkpoint, shard->url, &file);
-    if (rc == -ENOENT) {
-        (*missing_count)++;
-        return add_missing(checkpoint, shard->url, listed, count);
-    }
-    if (rc != 0) {
-        return rc;
-    }
-    uint64_t modified = hr_file_modified(file);
-    candidate->oldest_shard = hr_min(candidate->oldest_shard, modified);
-    candidate->newest_shard = hr_max(candidate->newest_shard, modified);
-    rc = candidate->format->read(checkpoint, file);
-    return rc != 0 ? rc : keep_listed(checkpoint, first, listed, count);
-}
-
-static void add_shard_path(struct hr_text *path, const char *index_path, const char *name)
-{
-    if (hr_is_url(index_path)) {
-        hr_url_add_child(path, index_path, hr_url_folder_length(index_path), name);
-    } else {
-        const char *slash = strrchr(index_path, '/');
-        hr_text_append(path, index_path, slash != NULL ? (size_t)(slash + 1 - index_path) : 0);
-        hr_text_add(path, name);
-    }
-}
+/* So few are opened in about the time of one, and need no outline. */
+#define MOST_SHARDS_IN_A_ROUND 64
 
 static void describe(struct hr_candidate *candidate, const struct hr_index *index, const char *path)
 {
@@ -130,82 +30,23 @@ static void describe(struct hr_candidate *candidate, const struct hr_index *inde
     }
 }
 
-/* A little more than those tensors' entries take in a header. */
-static uint64_t guess_header_size(const struct hr_placement *listed, size_t count)
-{
-    uint64_t size = 0;
-    for (size_t i = 0; i < count; i++) {
-        size += strlen(listed[i].tensor) + USUAL_ENTRY_SIZE;
-    }
-    return hr_min(size, MAX_GUESSED_HEADER);
-}
-
-/* Fills in the next shards, from the placement `*first` on, and moves that past them. */
-static int name_shards(const struct hr_index *index, const char *path, size_t *first,
-                       struct shards *shards)
-{
-    const struct hr_placement *placements = index->placements.items;
-    int rc = 0;
-    for (shards->count = 0;
-         rc == 0 && shards->count < SHARDS_AT_ONCE && *first < index->placements.count;
-         shards->count++) {
-        size_t end = hr_index_end_of_shard(index, *first);
-        struct hr_text shard = {0};
-        add_shard_path(&shard, path, placements[*first].shard);
-        rc = hr_text_check(&shard);
-        shards->probes[shards->count] = (struct hr_probe){
-            .url = shard.data, .head_size = guess_header_size(placements + *first, end - *first)};
-        *first = end;
-    }
-    return rc;
-}
-
-/* Reads the headers of some shards, from the placement `*next` on. Remote ones are asked at once.
- */
-static int read_some_shards(struct hr_candidate *candidate, const struct hr_index *index,
-                            const char *path, size_t *next, struct shards *shards)
-{
-    struct hr_call *call = candidate->checkpoint->opening;
-    const struct hr_placement *placements = index->placements.items;
-    size_t first = *next;
-    int rc = name_shards(index, path, next, shards);
-    if (rc == 0 && hr_is_url(path)) {
-        rc = hr_probes_run(call, call->options.remote, shards->probes, shards->count);
-    }
-    for (size_t i = 0, end; rc == 0 && i < shards->count; i++, first = end) {
-        end = hr_index_end_of_shard(index, first);
-        rc = read_shard(candidate, &shards->probes[i], placements + first, end - first,
-                        &shards->missing_count);
-        candidate->is_absent = shards->missing_count == candidate->shard_count;
-        rc = rc == 0 && candidate->is_absent ? hr_fail_errno(ENOENT) : rc;
-        rc = rc < 0 ? hr_fail_within("shard", placements[first].shard) : 0;
-    }
-    hr_probes_clear(shards->probes, rc != -ECHILD ? shards->count : 0);
-    for (size_t i = 0; i < shards->count; i++) {
-        free((char *)shards->probes[i].url);
-    }
-    return rc;
-}
-
 /* Reads the index, which is `file`, and the headers of its shards. */
-static int read_shards(struct hr_candidate *candidate, hr_file *file, const char *path)
+static int read_shards(struct hr_candidate *candidate, hr_file *file, const char *path,
+                       bool may_outline)
 {
     hr_checkpoint *checkpoint = candidate->checkpoint;
     struct hr_index index = {0};
-    struct shards shards = {0};
+    struct hr_shard_survey survey = {.oldest = candidate->modified, .newest = candidate->modified};
     int rc = hr_index_read(file, checkpoint->opening, &index);
     if (rc == 0) {
         describe(candidate, &index, file->path);
-        shards.probes =
-            calloc(hr_min(candidate->shard_count, SHARDS_AT_ONCE) + 1, sizeof *shards.probes);
-        rc = shards.probes != NULL ? 0 : hr_fail_no_memory();
+        rc = may_outline && candidate->shard_count > MOST_SHARDS_IN_A_ROUND
+                 ? hr_shards_outline(checkpoint, &index, path)
+                 : hr_shards_open(checkpoint, &index, path, HR_ALL_SHARDS, &survey);
     }
-    candidate->oldest_shard = candidate->newest_shard = candidate->modified;
-    for (size_t next = 0; rc == 0 && next < index.placements.count;) {
-        rc = read_some_shards(candidate, &index, path, &next, &shards);
-    }
-    free(shards.probes);
-    checkpoint->lacks_shards = shards.missing_count > 0;
+    candidate->oldest_shard = survey.oldest;
+    candidate->newest_shard = survey.newest;
+    candidate->is_absent = survey.are_all_missing;
     /* The names of the missing tensors lie in the index's text. */
     if (rc == 0 && checkpoint->lacks_shards) {
         rc = hr_array_keep(&checkpoint->blocks, index.text);
@@ -234,12 +75,13 @@ static bool has_been_replaced(const struct hr_candidate *candidate, const hr_fil
                                          !is_same_version(file, again)));
 }
 
-static int read_headers(struct hr_candidate *candidate, const char *path, struct hr_probe *probe)
+static int read_headers(struct hr_candidate *candidate, const char *path,
+                        struct hr_remote_opening remote)
 {
     hr_checkpoint *checkpoint = candidate->checkpoint;
     hr_file *file = NULL;
-    int rc = probe != NULL ? add_probed(checkpoint, probe, &file)
-                           : hr_checkpoint_add_file(checkpoint, path, &file);
+    int rc = remote.probe != NULL ? hr_checkpoint_add_probed(checkpoint, remote.probe, &file)
+                                  : hr_checkpoint_add_file(checkpoint, path, &file);
     if (rc != 0) {
         /* S3 answers for a missing object with a refusal, unless the keys may list the bucket. */
         candidate->is_absent = rc == -ENOENT || rc == -EISDIR || (rc == -EACCES && hr_is_url(path));
@@ -254,7 +96,7 @@ static int read_headers(struct hr_candidate *candidate, const char *path, struct
         rc = candidate->format->read(checkpoint, file);
         return rc < 0 ? rc : hr_checkpoint_sort_names(checkpoint);
     }
-    rc = read_shards(candidate, file, path);
+    rc = read_shards(candidate, file, path, remote.may_outline);
     rc = rc < 0 ? rc : hr_checkpoint_sort_names(checkpoint);
     if (checkpoint->lacks_shards || rc == -EBADMSG || rc == -ENOENT || rc == -ESTALE ||
         rc == -EACCES || rc == -ENODATA) {
@@ -266,16 +108,16 @@ static int read_headers(struct hr_candidate *candidate, const char *path, struct
     return rc;
 }
 
-static void open_once(struct hr_candidate *candidate, struct hr_call *call, const char *path,
-                      struct hr_probe *probe, const struct hr_tensor_format *format)
+static void open_once(struct hr_candidate *candidate, const char *path,
+                      const struct hr_tensor_format *format, struct hr_remote_opening remote)
 {
     hr_checkpoint *checkpoint = hr_checkpoint_new(path);
     *candidate =
         (struct hr_candidate){.format = format, .checkpoint = checkpoint, .token = HR_NO_TOKEN};
     int rc = checkpoint != NULL ? 0 : hr_fail_no_memory();
     if (checkpoint != NULL) {
-        checkpoint->opening = call;
-        rc = read_headers(candidate, path, probe);
+        checkpoint->opening = remote.call;
+        rc = read_headers(candidate, path, remote);
         checkpoint->opening = NULL;
     }
     if (rc < 0) {
@@ -285,13 +127,14 @@ static void open_once(struct hr_candidate *candidate, struct hr_call *call, cons
     }
 }
 
-void hr_candidate_open(struct hr_candidate *candidate, struct hr_call *call, const char *path,
-                       struct hr_probe *probe, const struct hr_tensor_format *format)
+void hr_candidate_open(struct hr_candidate *candidate, const char *path,
+                       const struct hr_tensor_format *format, struct hr_remote_opening remote)
 {
-    open_once(candidate, call, path, probe, format);
+    open_once(candidate, path, format, remote);
+    remote.probe = NULL;
     for (int attempt = 1; candidate->is_outdated && attempt < MAX_ATTEMPTS; attempt++) {
         hr_checkpoint_close(candidate->checkpoint);
-        open_once(candidate, call, path, NULL, format);
+        open_once(candidate, path, format, remote);
     }
 }
 

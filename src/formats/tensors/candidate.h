@@ -23,12 +23,16 @@ struct hr_candidate {
     bool is_outdated; /* a save replaced it while it was being read */
 };
 
-struct hr_probe;
+/* Zero for a local path. */
+struct hr_remote_opening {
+    struct hr_call *call;
+    struct hr_probe *probe; /* NULL unless the URL has been asked for already */
+    bool may_outline;       /* no other candidate has to be compared with its shards */
+};
 
-/* `call` is NULL for a local path, and `probe` unless the URL has been asked for already. A failure
- * is left in the candidate. */
-void hr_candidate_open(struct hr_candidate *candidate, struct hr_call *call, const char *path,
-                       struct hr_probe *probe, const struct hr_tensor_format *format);
+/* A failure is left in the candidate. */
+void hr_candidate_open(struct hr_candidate *candidate, const char *path,
+                       const struct hr_tensor_format *format, struct hr_remote_opening remote);
 
 /*
  * Gives the checkpoint or the error of the candidate that was saved last, and closes the others.

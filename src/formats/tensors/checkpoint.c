@@ -53,7 +53,8 @@ void hr_checkpoint_close(hr_checkpoint *checkpoint)
     }
 }
 
-int hr_checkpoint_keep_file(hr_checkpoint *checkpoint, hr_file *file)
+/* Takes the file, also if it fails. NULL is taken for a lack of memory. */
+static int keep_file(hr_checkpoint *checkpoint, hr_file *file)
 {
     if (!hr_array_add_pointer(&checkpoint->files, file)) {
         hr_close(file);
@@ -75,7 +76,13 @@ int hr_checkpoint_add_file(hr_checkpoint *checkpoint, const char *path, hr_file 
     int rc = hr_is_url(path) ? hr_file_open_url(call, path, hr_checkpoint_head_size(path),
                                                 call->options.remote, file)
                              : hr_file_open(path, NULL, "r", file);
-    return rc != 0 ? rc : hr_checkpoint_keep_file(checkpoint, *file);
+    return rc != 0 ? rc : keep_file(checkpoint, *file);
+}
+
+int hr_checkpoint_add_probed(hr_checkpoint *checkpoint, struct hr_probe *probe, hr_file **file)
+{
+    int rc = hr_probe_open(probe, file);
+    return rc != 0 ? rc : keep_file(checkpoint, *file);
 }
 
 int hr_checkpoint_add_stand_in(hr_checkpoint *checkpoint, const char *path, hr_file **file)
@@ -84,7 +91,7 @@ int hr_checkpoint_add_stand_in(hr_checkpoint *checkpoint, const char *path, hr_f
     if (*file != NULL) {
         hr_redact(path, (*file)->path, strlen(path) + 1);
     }
-    return hr_checkpoint_keep_file(checkpoint, *file);
+    return keep_file(checkpoint, *file);
 }
 
 static const int64_t *keep_shape(hr_checkpoint *checkpoint, const int64_t *shape, size_t rank)

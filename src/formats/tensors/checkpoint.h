@@ -6,7 +6,7 @@
 #include "call/call.h"
 #include "formats/tensors/block_table.h"
 #include "formats/tensors/dtype.h"
-#include "source/file.h"
+#include "source/probes.h"
 
 struct hr_entry {
     hr_tensor tensor;
@@ -27,7 +27,8 @@ struct hr_checkpoint {
     bool lacks_shards;
     char warning[640];
     struct hr_call *opening; /* the call that is opening a remote checkpoint, or NULL */
-    hr_checkpoint *base;     /* of a view: the checkpoint that has its files and names */
+    hr_checkpoint *base;     /* of a view or an outline's shards: the one that has their names */
+    const struct hr_outline *outline; /* NULL unless it is one */
 
     struct hr_array files;  /* of hr_file pointers */
     struct hr_array blocks; /* of pointers to what the entries refer to */
@@ -45,14 +46,14 @@ static inline struct hr_entry *hr_checkpoint_entries(const hr_checkpoint *checkp
     return checkpoint->entries.items;
 }
 
-/* Takes a file, also if it fails. NULL is taken for a lack of memory. */
-int hr_checkpoint_keep_file(hr_checkpoint *checkpoint, hr_file *file);
-
 /* What the first request for a checkpoint's file should fetch, or 0 for the usual. */
 uint64_t hr_checkpoint_head_size(const char *url);
 
 /* Opens a file, which the checkpoint will close. */
 int hr_checkpoint_add_file(hr_checkpoint *checkpoint, const char *path, hr_file **file);
+
+/* The same for a URL that has been probed. */
+int hr_checkpoint_add_probed(hr_checkpoint *checkpoint, struct hr_probe *probe, hr_file **file);
 
 /* Adds a handle that has only a name, for a file that does not exist. */
 int hr_checkpoint_add_stand_in(hr_checkpoint *checkpoint, const char *path, hr_file **file);

@@ -64,6 +64,9 @@ static int copy_selection(struct read *read)
 static int accept_read(struct hr_call *call, const hr_tensor_read *given, bool is_submit,
                        struct read *read)
 {
+    if ((read->entry->tensor.flags & HR_UNOPENED) != 0) {
+        return hr_fail_argument("its shard has not been opened");
+    }
     if ((read->entry->tensor.flags & HR_FILE_MISSING) != 0) {
         hr_fail_errno(ENOENT);
         return hr_fail_within("shard", read->entry->tensor.file);

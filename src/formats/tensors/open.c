@@ -34,7 +34,7 @@ static int open_file(const char *path, const struct hr_tensor_format *format,
                      hr_checkpoint **opened)
 {
     struct hr_candidate candidate;
-    hr_candidate_open(&candidate, NULL, path, NULL, format);
+    hr_candidate_open(&candidate, path, format, (struct hr_remote_opening){0});
     return hr_candidates_choose(&candidate, 1, 0, opened) < 0 ? hr_fail_during("open", path) : 0;
 }
 
@@ -51,7 +51,7 @@ static int open_either(const char *folder, const char *name, const struct hr_ten
     }
     struct hr_candidate candidates[2];
     for (size_t i = 0; i < count; i++) {
-        hr_candidate_open(&candidates[i], NULL, paths[i], NULL, format);
+        hr_candidate_open(&candidates[i], paths[i], format, (struct hr_remote_opening){0});
     }
     int rc = hr_candidates_choose(candidates, count, hr_folder_id_of_path(folder), opened);
     bool blames_both = count == 2 && !candidates[1].is_absent;
@@ -81,8 +81,8 @@ static int open_local(const char *path, const struct hr_tensor_format *format,
     return rc;
 }
 
-int hr_checkpoint_open_with(const char *path, hr_format format, const hr_options *options,
-                            hr_checkpoint **opened)
+static int open_any(const char *path, hr_format format, bool may_outline, const hr_options *options,
+                    hr_checkpoint **opened)
 {
     const struct hr_tensor_format *known = hr_tensor_format(format);
     if (path == NULL || opened == NULL || known == NULL || known->read == NULL) {
@@ -95,8 +95,19 @@ int hr_checkpoint_open_with(const char *path, hr_format format, const hr_options
     }
     struct hr_call call;
     int rc = hr_call_begin(&call, HR_READ, options);
-    rc = rc < 0 ? rc : hr_checkpoint_search(&call, path, known, opened);
+    rc = rc < 0 ? rc : hr_checkpoint_search(&call, path, known, may_outline, opened);
     return hr_call_end(&call, rc, NULL) < 0 ? hr_fail_during("open", path) : 0;
+}
+
+int hr_checkpoint_open_with(const char *path, hr_format format, const hr_options *options,
+                            hr_checkpoint **opened)
+{
+    return open_any(path, format, false, options, opened);
+}
+
+int hr_checkpoint_open_outline(const char *path, const hr_options *options, hr_checkpoint **opened)
+{
+    return open_any(path, HR_FORMAT_SAFETENSORS, true, options, opened);
 }
 
 int hr_checkpoint_open(const char *path, hr_format format, hr_checkpoint **opened)

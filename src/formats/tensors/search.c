@@ -24,6 +24,8 @@ struct search {
     struct hr_call *call;
     const char *url;
     const struct hr_tensor_format *format;
+    bool wants_outline;
+    bool has_lone_index; /* it is known to have no other form */
 
     /* The files that were asked for together. Each answer is used once, and then has no URL. */
     struct hr_probe ahead[3];
@@ -65,6 +67,11 @@ static int ask_ahead(struct search *search, bool may_be_file)
     int rc = hr_probes_run(search->call, search->call->options.remote, search->ahead,
                            search->ahead_count);
     search->ahead_count = rc == -ECHILD ? 0 : search->ahead_count;
+    size_t absent = 0;
+    for (size_t i = 1; i < search->ahead_count; i++) {
+        absent += search->ahead[i].error.code == -ENOENT || search->ahead[i].error.code == -EACCES;
+    }
+    search->has_lone_index = absent == 1U + may_be_file && search->ahead[0].object != NULL;
     return rc;
 }
 
@@ -97,7 +104,10 @@ static void open_text(struct hr_candidate *candidate, struct search *search, str
         hr_error_save(&candidate->error);
     } else {
         struct hr_probe *answer = find_answer(search, url.data);
-        hr_candidate_open(candidate, search->call, url.data, answer, search->format);
+        hr_candidate_open(
+            candidate, url.data, search->format,
+            (struct hr_remote_opening){search->call, answer,
+                                       search->wants_outline && search->has_lone_index});
         drop_answers(answer, answer != NULL);
         candidate->is_absent |=
             may_be_other && candidate->error.code == -EBADMSG && candidate->shard_count == 0;
@@ -231,7 +241,8 @@ static int open_file_or_folder(struct search *search, hr_checkpoint **opened)
 
 /* A file by itself needs no pinning. */
 int hr_checkpoint_search(struct hr_call *call, const char *url,
-                         const struct hr_tensor_format *format, hr_checkpoint **opened)
+                         const struct hr_tensor_format *format, bool may_outline,
+                         hr_checkpoint **opened)
 {
     struct hr_location location = hr_locate(url);
     /* The second is the manifest of a distributed checkpoint, which each of its ranks opens. */
@@ -240,12 +251,14 @@ int hr_checkpoint_search(struct hr_call *call, const char *url,
     char *pinned = NULL;
     int rc = is_one_file ? 0 : hr_url_pin_in(call, NULL, url, &pinned);
     if (rc == 0 && !is_one_file && !path_ends_with(&location, ".json")) {
-        struct search search = {.call = call, .url = pinned, .format = format};
+        struct search search = {
+            .call = call, .url = pinned, .format = format, .wants_outline = may_outline};
         rc = open_file_or_folder(&search, opened);
         drop_answers(search.ahead, search.ahead_count);
     } else if (rc == 0) {
         struct hr_candidate candidate;
-        hr_candidate_open(&candidate, call, is_one_file ? url : pinned, NULL, format);
+        hr_candidate_open(&candidate, is_one_file ? url : pinned, format,
+                          (struct hr_remote_opening){call, NULL, may_outline});
         rc = hr_candidates_choose(&candidate, 1, 0, opened);
     }
     free(pinned);

@@ -5,6 +5,7 @@
 #include "formats/tensors/format.h"
 
 int hr_checkpoint_search(struct hr_call *call, const char *url,
-                         const struct hr_tensor_format *format, hr_checkpoint **opened);
+                         const struct hr_tensor_format *format, bool may_outline,
+                         hr_checkpoint **opened);
 
 #endif

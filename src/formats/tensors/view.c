@@ -29,7 +29,7 @@ static int add_view(hr_checkpoint *view, const struct hr_entry *base, const hr_t
     tensor->dtype = given->dtype;
     tensor->rank = given->rank;
     tensor->shape = given->rank > 0 ? given->shape : base->tensor.shape;
-    tensor->flags = base->tensor.flags & (HR_FILE_MISSING | HR_PACKED);
+    tensor->flags = base->tensor.flags & (HR_FILE_MISSING | HR_PACKED | HR_UNOPENED);
     tensor->offset = base->tensor.offset + given->offset;
     return hr_checkpoint_add_entry(view, &entry);
 }
