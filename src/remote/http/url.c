@@ -7,7 +7,9 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/error.h"
 #include "base/text.h"
+#include "remote/http/access.h"
 
 static bool is_kept(unsigned char byte, enum hr_escape escape)
 {
@@ -80,7 +82,15 @@ bool hr_url_same_origin(const char *one, const char *other)
            strncasecmp(a.host, b.host, host_length(&a)) == 0;
 }
 
-/* The child keeps the query, which may hold a token for the whole folder. */
+int hr_url_check_endpoint(const char *endpoint, const char *name)
+{
+    struct hr_location url = hr_locate(endpoint);
+    return hr_url_is_http(&url) && url.host == url.authority && url.path > url.host &&
+                   *url.path_end == '\0' && hr_is_header_text(endpoint)
+               ? 0
+               : hr_fail_argument("%s must be an http or https URL with no user or query", name);
+}
+
 bool hr_url_is_private(const char *text)
 {
     struct hr_location url = hr_locate(text);
@@ -94,6 +104,7 @@ bool hr_url_is_private(const char *text)
             ntohl(address.s_addr) >> 24 == IN_LOOPBACKNET);
 }
 
+/* The child keeps the query, which may hold a token for the whole folder. */
 void hr_url_add_child(struct hr_text *child, const char *url, size_t length, const char *name)
 {
     struct hr_location location = hr_locate(url);

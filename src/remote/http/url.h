@@ -29,6 +29,9 @@ bool hr_url_decode(struct hr_text *text, bool is_form);
 /* Adds a ? and the parameters, which are escaped already. Ignores NULL. */
 void hr_url_add_query(struct hr_text *url, const char *parameters);
 
+/* Fails unless it is an http or https URL with no user or query. `name` says where it is from. */
+int hr_url_check_endpoint(const char *endpoint, const char *name);
+
 /* Whether the scheme, the host and the port are the same. */
 bool hr_url_same_origin(const char *one, const char *other);
 

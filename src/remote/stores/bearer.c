@@ -27,21 +27,12 @@ bool hr_bearer_take_callers(struct hr_object *object)
     return true;
 }
 
-static bool is_private_route(const char *endpoint)
-{
-    struct hr_location url = hr_locate(endpoint);
-    size_t length = strcspn(url.host, ":/");
-    return url.scheme == HR_SCHEME_HTTPS || hr_starts_with(url.host, "[::1]") ||
-           (length == strlen("localhost") && hr_starts_with(url.host, "localhost")) ||
-           (hr_starts_with(url.host, "127.") && strspn(url.host, "0123456789.") == length);
-}
-
 int hr_bearer_take_providers(struct hr_object *object, const char *endpoint, const char *account,
                              const struct hr_key_setup *setup)
 {
     struct hr_bearer *bearer = object->state;
     bearer->source = HR_BEARER_PROVIDER;
-    if (!is_private_route(endpoint)) {
+    if (!hr_url_is_private(endpoint)) {
         return 0;
     }
     hr_key_request request = {
@@ -169,13 +160,4 @@ int hr_bearer_fetch_page(struct hr_object *folder, const char *parameters,
         hr_reply_clear(&exchange.reply);
     } while (retries(folder, &rc, &refusal));
     return rc != 0 ? rc : hr_text_check(page);
-}
-
-int hr_bearer_check_endpoint(const char *endpoint, const char *name)
-{
-    struct hr_location url = hr_locate(endpoint);
-    return hr_url_is_http(&url) && url.host == url.authority && url.path > url.host &&
-                   *url.path_end == '\0' && hr_is_header_text(endpoint)
-               ? 0
-               : hr_fail_argument("%s must be an http or https URL with no user or query", name);
 }

@@ -46,7 +46,4 @@ int hr_bearer_probe(struct hr_object *object, const struct hr_settings *settings
 int hr_bearer_fetch_page(struct hr_object *folder, const char *parameters,
                          const struct hr_folder_query *query, struct hr_text *page);
 
-/* Fails unless it is an http or https URL with no user or query. `name` says where it is from. */
-int hr_bearer_check_endpoint(const char *endpoint, const char *name);
-
 #endif

@@ -1,9 +1,9 @@
 /* Google Cloud Storage, through its JSON API, which the emulators serve too. */
-#include <json-c/json.h>
 #include <stdio.h>
 #include <string.h>
 
-#include "base/clock.h"
+#include "remote/http/date.h"
+#include "remote/http/json.h"
 #include "remote/http/url.h"
 #include "remote/stores/bearer.h"
 #include "remote/stores/stores.h"
@@ -60,8 +60,8 @@ static int choose_endpoint(const hr_remote *access, struct hr_text *endpoint)
         return rc;
     }
     endpoint->length -= hr_ends_with(endpoint->data, "/");
-    return hr_bearer_check_endpoint(endpoint->data, emulator != NULL ? "STORAGE_EMULATOR_HOST"
-                                                                     : "Cloud Storage's endpoint");
+    return hr_url_check_endpoint(endpoint->data, emulator != NULL ? "STORAGE_EMULATOR_HOST"
+                                                                  : "Cloud Storage's endpoint");
 }
 
 /* Names the file of application default credentials, or gives NULL if none is configured. */
@@ -166,32 +166,11 @@ static int review(struct hr_exchange *exchange)
     return 0;
 }
 
-/* NULL for any other value, and for a string with a zero byte. */
-static const char *string_of(json_object *value)
-{
-    const char *text =
-        json_object_is_type(value, json_type_string) ? json_object_get_string(value) : NULL;
-    return text != NULL && strlen(text) == (size_t)json_object_get_string_len(value) ? text : NULL;
-}
-
-/* Reads RFC 3339's form, to the second. 0 for any other. */
-static uint64_t time_of(const char *text)
-{
-    struct tm parts = {0};
-    const char *rest = text != NULL ? strptime(text, "%Y-%m-%dT%H:%M:%S", &parts) : NULL;
-    if (rest == NULL || strptime(rest + strspn(rest, ".0123456789"), "%z", &parts) == NULL) {
-        return 0;
-    }
-    long offset = parts.tm_gmtoff;
-    time_t seconds = timegm(&parts) - offset;
-    return seconds > 0 ? (uint64_t)seconds * HR_SECOND : 0;
-}
-
 /* `item` is an object's description, or the string that is a folder's prefix. */
 static int visit_item(json_object *item, bool is_folder, const char *folder_key,
                       const struct hr_folder_query *query)
 {
-    const char *key = string_of(is_folder ? item : json_object_object_get(item, "name"));
+    const char *key = hr_json_string(is_folder ? item : json_object_object_get(item, "name"));
     int64_t size = is_folder ? 0 : json_object_get_int64(json_object_object_get(item, "size"));
     if (key == NULL || size < 0) {
         return fail_listing();
@@ -201,8 +180,9 @@ static int visit_item(json_object *item, bool is_folder, const char *folder_key,
     }
     const char *rest = key + strlen(folder_key);
     char *name = strndup(rest, strlen(rest) - (is_folder && hr_ends_with(rest, "/")));
-    uint64_t modified = time_of(string_of(json_object_object_get(item, "updated")));
-    struct hr_folder_entry entry = {name, is_folder, (uint64_t)size, modified};
+    const char *updated = hr_json_string_in(item, "updated");
+    struct hr_folder_entry entry = {.name = name, .is_folder = is_folder, .size = (uint64_t)size};
+    hr_parse_iso_date(updated != NULL ? updated : "", &entry.modified);
     int rc = name != NULL ? query->visit(query->argument, &entry) : hr_fail_no_memory();
     free(name);
     return rc;
@@ -226,7 +206,7 @@ static int parse_page(const char *text, const char *folder_key, const struct hr_
     json_object *token = json_object_object_get(page, "nextPageToken");
     bool is_sound = json_object_is_type(page, json_type_object) &&
                     json_object_object_get(page, "error") == NULL &&
-                    (token == NULL || string_of(token) != NULL);
+                    (token == NULL || hr_json_string(token) != NULL);
     int rc = is_sound ? 0 : fail_listing();
     rc = rc < 0 ? rc : visit_items(json_object_object_get(page, "items"), false, folder_key, query);
     rc = rc < 0 ? rc

@@ -1,7 +1,7 @@
 /* Any web server. A presigned URL is plain HTTP too, since it carries its own signature. */
 #include <string.h>
 
-#include "base/clock.h"
+#include "remote/http/date.h"
 #include "remote/http/url.h"
 #include "remote/stores/stores.h"
 
@@ -93,8 +93,7 @@ static int read_start(struct hr_object *object, const struct hr_settings *settin
     if (rc == 0) {
         memcpy(object->etag, reply->etag, sizeof object->etag);
         memcpy(object->modified, reply->modified, sizeof object->modified);
-        time_t seconds = hr_curl.getdate(reply->modified, NULL);
-        object->modified_at = seconds > 0 ? (uint64_t)seconds * HR_SECOND : 0;
+        object->modified_at = hr_parse_http_date(reply->modified);
         object->head = reply->text.data;
         object->target = reply->target;
         reply->text.data = reply->target = NULL;

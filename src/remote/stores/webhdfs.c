@@ -1,11 +1,11 @@
 /* Hadoop's WebHDFS. Its data shows no version, so the file's status is compared after a read. */
 #include <inttypes.h>
-#include <json-c/json.h>
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
 
 #include "base/clock.h"
+#include "remote/http/json.h"
 #include "remote/http/url.h"
 #include "remote/stores/stores.h"
 
@@ -131,13 +131,11 @@ static int fail_listing(void)
 /* Sets `name`, which lies in the status. */
 static int visit_status(json_object *status, const struct hr_folder_query *query, const char **name)
 {
-    json_object *suffix = json_object_object_get(status, "pathSuffix");
     const char *type = json_object_get_string(json_object_object_get(status, "type"));
     int64_t length = number_in(status, "length");
     int64_t milliseconds = number_in(status, "modificationTime");
-    *name = json_object_get_string(suffix);
-    if (type == NULL || length < 0 || !json_object_is_type(suffix, json_type_string) ||
-        strlen(*name) != (size_t)json_object_get_string_len(suffix)) {
+    *name = hr_json_string_in(status, "pathSuffix");
+    if (type == NULL || length < 0 || *name == NULL) {
         return fail_listing();
     }
     /* A file lists as itself. */

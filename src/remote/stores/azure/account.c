@@ -7,7 +7,7 @@
 #include "base/arith.h"
 #include "base/error.h"
 #include "base/location.h"
-#include "remote/stores/bearer.h"
+#include "remote/http/url.h"
 
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-"
 
@@ -229,7 +229,7 @@ static int choose_endpoint(const struct source sources[SOURCE_COUNT], struct spa
     struct hr_text text = {0};
     int rc = write_endpoint(sources, host, account->name, &text);
     rc = rc != 0 ? rc : hr_text_check(&text);
-    rc = rc != 0 ? rc : hr_bearer_check_endpoint(text.data, "Azure's endpoint");
+    rc = rc != 0 ? rc : hr_url_check_endpoint(text.data, "Azure's endpoint");
     if (rc == 0) {
         struct span endpoint = trim(text.data, text.length - hr_ends_with(text.data, "/"));
         rc = copy(account->endpoint, sizeof account->endpoint, endpoint, "endpoint");

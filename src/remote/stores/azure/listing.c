@@ -2,9 +2,8 @@
 
 #include <string.h>
 
-#include "base/clock.h"
 #include "base/error.h"
-#include "remote/http/curl.h"
+#include "remote/http/date.h"
 #include "remote/http/url.h"
 #include "remote/http/xml.h"
 #include "remote/stores/bearer.h"
@@ -72,8 +71,7 @@ static int visit_blob(struct page *page, struct hr_xml blob)
     struct hr_xml date;
     if (rc == 0 && !entry.is_folder && hr_xml_find(properties, "Last-Modified", &date)) {
         rc = hr_xml_decode(date, &page->text);
-        time_t seconds = rc == 0 ? hr_curl.getdate(page->text.data, NULL) : 0;
-        entry.modified = seconds > 0 ? (uint64_t)seconds * HR_SECOND : 0;
+        entry.modified = rc == 0 ? hr_parse_http_date(page->text.data) : 0;
     }
     return rc != 0 ? rc : visit(page, blob, entry);
 }

@@ -1,64 +1,22 @@
 #include "remote/stores/hub/environment.h"
 
-#include <pwd.h>
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
-#include <unistd.h>
 
 #include "base/arith.h"
 #include "remote/http/url.h"
+#include "remote/stores/expand.h"
 
 #define USUAL_ENDPOINT "https://huggingface.co"
 #define USUAL_PATIENCE 10
 #define MAX_TOKEN (16 * HR_KIB)
 #define SPACES " \t\r\n"
-#define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
 
 static bool is_true(const char *value)
 {
     return value != NULL && (strcmp(value, "1") == 0 || strcasecmp(value, "on") == 0 ||
                              strcasecmp(value, "yes") == 0 || strcasecmp(value, "true") == 0);
-}
-
-static void add_home(struct hr_text *path)
-{
-    const char *home = HR_FIRST_VARIABLE("HOME");
-    struct passwd entry;
-    struct passwd *user = NULL;
-    char strings[4096];
-    if (home == NULL) {
-        getpwuid_r(getuid(), &entry, strings, sizeof strings, &user);
-        home = user != NULL ? user->pw_dir : "~";
-    }
-    hr_text_add(path, home);
-}
-
-/* Adds the value of the $NAME or ${NAME} at `at`, and gives its length. 0 if there is none. */
-static size_t add_variable(struct hr_text *path, const char *at)
-{
-    size_t braces = at[1] == '{';
-    const char *start = at + 1 + braces;
-    size_t length = strspn(start, NAME_CHARACTERS);
-    char name[128];
-    snprintf(name, sizeof name, "%.*s", (int)length, start);
-    const char *value = braces == 0 || start[length] == '}' ? getenv(name) : NULL;
-    hr_text_add(path, value != NULL ? value : "");
-    return value != NULL ? 1 + length + (2 * braces) : 0;
-}
-
-/* The client expands ~ and variables itself, so settings that no shell has seen rely on it. */
-static void add_expanded(struct hr_text *path, const char *at)
-{
-    if (at[0] == '~' && strchr("/", at[1]) != NULL) {
-        add_home(path);
-        at++;
-    }
-    while (*at != '\0') {
-        size_t length = *at == '$' ? add_variable(path, at) : 0;
-        hr_text_append(path, at, length == 0);
-        at += hr_max(length, 1);
-    }
 }
 
 /* The path that is `given`, or else `name` in the client's home. Empty if it is too long. */
@@ -67,16 +25,13 @@ static int find_path(const char *given, const char *name, char found[PATH_MAX])
     const char *home = HR_FIRST_VARIABLE("HF_HOME");
     const char *caches = HR_FIRST_VARIABLE("XDG_CACHE_HOME");
     struct hr_text path = {0};
-    if (given != NULL) {
-        add_expanded(&path, given);
-    } else if (home != NULL) {
-        add_expanded(&path, home);
-        hr_text_format(&path, "/%s", name);
-    } else {
-        add_expanded(&path, caches != NULL ? caches : "~/.cache");
-        hr_text_format(&path, "/huggingface/%s", name);
+    const char *base = home != NULL ? home : caches;
+    base = base != NULL ? base : "~/.cache";
+    int rc = hr_expand_path(given != NULL ? given : base, &path);
+    if (rc == 0 && given == NULL) {
+        hr_text_format(&path, "%s/%s", home != NULL ? "" : "/huggingface", name);
+        rc = hr_text_check(&path);
     }
-    int rc = hr_text_check(&path);
     snprintf(found, PATH_MAX, "%s", rc == 0 && path.length < PATH_MAX ? path.data : "");
     free(path.data);
     return rc;

@@ -1,8 +1,8 @@
 /* Lists a folder of a commit, through the hub's tree API or from its client's cache. */
-#include <json-c/json.h>
 #include <string.h>
 
 #include "remote/http/client.h"
+#include "remote/http/json.h"
 #include "remote/http/url.h"
 #include "remote/stores/hub/snapshot.h"
 
@@ -13,16 +13,10 @@ static int fail_malformed(void)
     return hr_fail(HR_ERROR_SYSTEM, EPROTO, "the reply is not a listing of the hub");
 }
 
-static const char *text_in(json_object *entry, const char *name)
-{
-    json_object *value = json_object_object_get(entry, name);
-    return json_object_is_type(value, json_type_string) ? json_object_get_string(value) : NULL;
-}
-
 static int visit_entry(json_object *item, const char *folder, const struct hr_folder_query *query)
 {
-    const char *type = text_in(item, "type");
-    const char *path = text_in(item, "path");
+    const char *type = hr_json_string_in(item, "type");
+    const char *path = hr_json_string_in(item, "path");
     if (type == NULL || path == NULL) {
         return fail_malformed();
     }

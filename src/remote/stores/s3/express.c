@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/location.h"
 #include "base/thread.h"
+#include "remote/http/date.h"
 #include "remote/http/xml.h"
 #include "remote/stores/s3/address.h"
 #include "remote/stores/s3/headers.h"
@@ -75,12 +76,11 @@ static int64_t expiry_of(struct hr_xml reply, int64_t clock_offset)
 {
     int64_t latest = time(NULL) + SESSION_SECONDS;
     struct hr_xml element;
-    struct tm parts = {0};
-    if (!hr_xml_find(reply, "Expiration", &element) ||
-        strptime(element.start, "%Y-%m-%dT%H:%M:%S", &parts) == NULL) {
+    uint64_t date;
+    if (!hr_xml_find(reply, "Expiration", &element) || !hr_parse_iso_date(element.start, &date)) {
         return latest;
     }
-    int64_t stated = timegm(&parts) - clock_offset;
+    int64_t stated = (int64_t)(date / HR_SECOND) - clock_offset;
     return stated > 0 && stated < latest ? stated : latest;
 }
 

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/arith.h"
-#include "base/clock.h"
+#include "remote/http/date.h"
 #include "remote/http/url.h"
 #include "remote/http/xml.h"
 #include "remote/stores/paging.h"
@@ -39,14 +39,7 @@ static int read_key(const struct page *page, struct hr_xml within, const char *n
 static bool read_time(struct hr_xml within, const char *name, uint64_t *time)
 {
     struct hr_xml element;
-    struct tm parts = {0};
-    if (!hr_xml_find(within, name, &element) ||
-        strptime(element.start, "%Y-%m-%dT%H:%M:%S", &parts) == NULL) {
-        return false;
-    }
-    time_t seconds = timegm(&parts);
-    *time = seconds > 0 ? (uint64_t)seconds * HR_SECOND : 0;
-    return true;
+    return hr_xml_find(within, name, &element) && hr_parse_iso_date(element.start, time);
 }
 
 static int read_object(const struct page *page, struct hr_xml item, struct hr_bucket_entry *entry)

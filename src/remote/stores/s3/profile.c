@@ -1,7 +1,6 @@
 #include "remote/stores/s3/profile.h"
 
 #include <fcntl.h>
-#include <pwd.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -9,45 +8,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "remote/http/access.h"
-
-#define WORD_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
-
-/* Replaces $NAME and ${NAME}, where that variable is set. */
-static void expand_variables(struct hr_text *path, const char *text)
-{
-    while (*text != '\0') {
-        bool has_braces = text[0] == '$' && text[1] == '{' && strchr(text, '}') != NULL;
-        const char *start = text + 1 + has_braces;
-        size_t length = has_braces ? strcspn(start, "}") : strspn(start, WORD_CHARACTERS);
-        char *name = *text == '$' ? strndup(start, length) : NULL;
-        const char *value = name != NULL ? getenv(name) : NULL;
-        path->has_failed |= *text == '$' && name == NULL;
-        hr_text_append(path, value != NULL ? value : text, value != NULL ? strlen(value) : 1);
-        text = value != NULL ? start + length + has_braces : text + 1;
-        free(name);
-    }
-}
-
-/* Replaces a leading ~ or ~USER. */
-static void expand_home(struct hr_text *path, char *text)
-{
-    char *rest = strchrnul(text, '/');
-    const char *home = *text == '~' && rest == text + 1 ? getenv("HOME") : NULL;
-    struct passwd entry;
-    struct passwd *user = NULL;
-    char strings[4096];
-    if (*text == '~' && rest > text + 1) {
-        char separator = *rest;
-        *rest = '\0';
-        getpwnam_r(text + 1, &entry, strings, sizeof strings, &user);
-        *rest = separator;
-    } else if (*text == '~' && home == NULL) {
-        getpwuid_r(getuid(), &entry, strings, sizeof strings, &user);
-    }
-    home = user != NULL ? user->pw_dir : home;
-    hr_text_add(path, home != NULL ? home : "");
-    hr_text_add(path, home != NULL ? rest : text);
-}
+#include "remote/stores/expand.h"
 
 static int read_text(const char *path, struct hr_text *text)
 {
@@ -63,27 +24,13 @@ static int read_text(const char *path, struct hr_text *text)
     return strlen(text->data) < text->length ? hr_fail_argument("it is not text") : 0;
 }
 
-static int expand(const char *given, struct hr_text *path)
-{
-    struct hr_text expanded = {0};
-    hr_text_add(&expanded, "");
-    expand_variables(&expanded, given);
-    int rc = hr_text_check(&expanded);
-    if (rc == 0) {
-        expand_home(path, expanded.data);
-        rc = hr_text_check(path);
-    }
-    free(expanded.data);
-    return rc;
-}
-
 static int read_file(const char *variable, const char *usual, struct hr_ini *ini,
                      struct hr_text *both)
 {
     const char *given = HR_FIRST_VARIABLE(variable);
     struct hr_text path = {0};
     struct hr_text text = {0};
-    int rc = expand(given != NULL ? given : usual, &path);
+    int rc = hr_expand_path(given != NULL ? given : usual, &path);
     if (rc == 0 && (read_text(path.data, &text) < 0 ||
                     (text.length > 0 && hr_ini_parse(ini, text.data) < 0))) {
         rc = hr_fail_within("AWS's file", path.data);
@@ -98,8 +45,8 @@ bool hr_profile_has_file(const char *given)
 {
     struct hr_text path = {0};
     struct stat status;
-    bool is_file =
-        expand(given, &path) == 0 && stat(path.data, &status) == 0 && S_ISREG(status.st_mode);
+    bool is_file = hr_expand_path(given, &path) == 0 && stat(path.data, &status) == 0 &&
+                   S_ISREG(status.st_mode);
     free(path.data);
     return is_file;
 }

@@ -43,16 +43,6 @@ static int check_url(const char *text, bool is_folder)
                : hr_fail_argument("the URL names a bucket, but no key");
 }
 
-static int check_endpoint(const char *endpoint)
-{
-    struct hr_location url = hr_locate(endpoint);
-    return hr_url_is_http(&url) && url.host == url.authority && url.path > url.host &&
-                   *url.path_end == '\0'
-               ? 0
-               : hr_fail_argument(
-                     "the S3 endpoint must be an http or https URL with no user or query");
-}
-
 /* As in release 0.1.0, so that its cached copies are still found. */
 static int set_cache_name(struct hr_object *object, const char *endpoint)
 {
@@ -67,7 +57,7 @@ static int open_object(struct hr_object *object)
     int rc = check_url(object->url, object->is_folder);
     rc = rc < 0 ? rc : hr_aws_complete(access, &variant);
     const char *endpoint = access->options[HR_ACCESS_ENDPOINT];
-    rc = rc == 0 && endpoint != NULL ? check_endpoint(endpoint) : rc;
+    rc = rc == 0 && endpoint != NULL ? hr_url_check_endpoint(endpoint, "the S3 endpoint") : rc;
     rc = rc < 0 ? rc : hr_s3_place_object(object, variant);
     rc = rc < 0 ? rc : hr_s3_complete_headers(access);
     rc = rc < 0 ? rc : set_cache_name(object, endpoint);
