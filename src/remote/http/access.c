@@ -50,15 +50,41 @@ const char *hr_access_find_header(const hr_remote *remote, const char *prefix)
     return NULL;
 }
 
+bool hr_is_customer_key(const char *line)
+{
+    return hr_starts_with(line, "x-amz-server-side-encryption-customer-key:") ||
+           hr_starts_with(line, "x-goog-encryption-key:") ||
+           hr_starts_with(line, "x-ms-encryption-key:");
+}
+
 const char *hr_access_customer_key(const hr_remote *remote)
 {
-    static const char *const names[] = {"x-amz-server-side-encryption-customer-key:",
-                                        "x-goog-encryption-key:", "x-ms-encryption-key:"};
-    const char *key = NULL;
-    for (size_t i = 0; key == NULL && i < HR_COUNT_OF(names); i++) {
-        key = hr_access_find_header(remote, names[i]);
+    for (size_t i = 0; i < remote->headers.count; i++) {
+        if (hr_is_customer_key(hr_access_header(remote, i))) {
+            return hr_access_header(remote, i);
+        }
     }
-    return key;
+    return NULL;
+}
+
+void hr_access_drop_foreign_headers(hr_remote *remote, const char *own)
+{
+    static const char *const families[] = {"x-amz-", "x-goog-", "x-ms-"};
+    char **lines = (char **)remote->headers.items;
+    size_t kept = 0;
+    for (size_t i = 0; i < remote->headers.count; i++) {
+        bool is_foreign = false;
+        for (size_t k = 0; k < HR_COUNT_OF(families); k++) {
+            is_foreign |=
+                hr_starts_with(lines[i], families[k]) && !hr_has_word(own, " ", families[k]);
+        }
+        if (is_foreign) {
+            free(lines[i]);
+        } else {
+            lines[kept++] = lines[i];
+        }
+    }
+    remote->headers.count = kept;
 }
 
 void hr_access_add_headers(const hr_remote *remote, struct hr_text *lines)

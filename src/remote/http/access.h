@@ -56,8 +56,17 @@ static inline const char *hr_access_header(const hr_remote *remote, size_t index
 /* The rest of the caller's first header that starts with `prefix`, such as "range:", or NULL. */
 const char *hr_access_find_header(const hr_remote *remote, const char *prefix);
 
-/* The key in the caller's headers with which a server is to encrypt objects, or NULL. */
+/* Whether a header's line holds the key with which a server is to encrypt objects. */
+bool hr_is_customer_key(const char *line);
+
+/* The first such line of the caller's, or NULL. */
 const char *hr_access_customer_key(const hr_remote *remote);
+
+/*
+ * Removes the headers that start with x-amz-, x-goog- or x-ms-, which may hold another service's
+ * keys. `own` has the prefixes to keep, with spaces between them.
+ */
+void hr_access_drop_foreign_headers(hr_remote *remote, const char *own);
 
 /* Adds the caller's headers, each with a newline. */
 void hr_access_add_headers(const hr_remote *remote, struct hr_text *lines);

@@ -112,9 +112,12 @@ static int add_signature(struct hr_exchange *exchange, struct hr_text *headers)
 
 static bool exposes_customer_key(const struct hr_exchange *exchange, const struct hr_text *headers)
 {
-    const char *key = hr_access_customer_key(exchange->object->access);
-    return key != NULL && headers->length > 0 && strstr(headers->data, key) != NULL &&
-           !hr_url_is_private(exchange->attempt.url.data);
+    for (size_t at = 0; at < headers->length; at += strcspn(headers->data + at, "\n") + 1) {
+        if (hr_is_customer_key(headers->data + at)) {
+            return !hr_url_is_private(exchange->attempt.url.data);
+        }
+    }
+    return false;
 }
 
 /* Chooses the URL, and adds those headers that only the object's own server may see. */

@@ -2,25 +2,21 @@
 
 #include <string.h>
 
-#include "base/arith.h"
 #include "remote/http/url.h"
 #include "remote/stores/stores.h"
-
-/* Those of S3 and of each service. They may hold keys, such as a customer's for encryption. */
-static const char *const header_families[] = {
-    [HR_SERVICE_GOOGLE] = "x-goog-", [HR_SERVICE_AZURE] = "x-ms-", [HR_SERVICE_COUNT] = "x-amz-"};
 
 bool hr_bearer_take_callers(struct hr_object *object)
 {
     struct hr_bearer *bearer = object->state;
     const hr_remote *access = object->access;
-    if (hr_access_find_header(access, "authorization:") != NULL) {
-        bearer->source = HR_BEARER_GIVEN;
-    } else if (access->options[HR_ACCESS_ANONYMOUS] != NULL) {
-        bearer->source = HR_BEARER_UNSIGNED;
-    } else if (access->token_keyrings[bearer->service] != NULL) {
+    bool is_anonymous = access->options[HR_ACCESS_ANONYMOUS] != NULL;
+    if (!is_anonymous && access->token_keyrings[bearer->service] != NULL) {
         bearer->source = HR_BEARER_CALLBACK;
         object->keyring = hr_keyring_retain(access->token_keyrings[bearer->service]);
+    } else if (hr_access_find_header(access, "authorization:") != NULL) {
+        bearer->source = HR_BEARER_GIVEN;
+    } else if (is_anonymous) {
+        bearer->source = HR_BEARER_UNSIGNED;
     } else {
         return false;
     }
@@ -47,17 +43,15 @@ int hr_bearer_take_providers(struct hr_object *object, const char *endpoint, con
                : rc;
 }
 
-void hr_bearer_add_headers(const struct hr_object *object, struct hr_text *headers)
+void hr_bearer_add_headers(const struct hr_object *object, const char *method,
+                           const char *parameters, struct hr_text *headers)
 {
+    (void)method;
+    (void)parameters;
     const struct hr_bearer *bearer = object->state;
     for (size_t i = 0; i < object->access->headers.count; i++) {
         const char *line = hr_access_header(object->access, i);
-        bool is_foreign = false;
-        for (size_t family = 0; family < HR_COUNT_OF(header_families); family++) {
-            is_foreign |=
-                family != bearer->service && hr_starts_with(line, header_families[family]);
-        }
-        if (!is_foreign) {
+        if (bearer->source != HR_BEARER_CALLBACK || !hr_starts_with(line, "authorization:")) {
             hr_text_format(headers, "%s\n", line);
         }
     }

@@ -26,8 +26,9 @@ bool hr_bearer_take_callers(struct hr_object *object);
 int hr_bearer_take_providers(struct hr_object *object, const char *endpoint, const char *account,
                              const struct hr_key_setup *setup);
 
-/* Adds the caller's headers, apart from those of other services. */
-void hr_bearer_add_headers(const struct hr_object *object, struct hr_text *headers);
+/* The store's `add_headers`. Beside a callback, an Authorization header is another server's. */
+void hr_bearer_add_headers(const struct hr_object *object, const char *method,
+                           const char *parameters, struct hr_text *headers);
 
 /* The store's `sign`. */
 int hr_bearer_sign(const struct hr_object *object, const char *method, const char *url,

@@ -103,6 +103,7 @@ static int choose_credentials(struct hr_object *object)
 
 static int open_object(struct hr_object *object)
 {
+    hr_access_drop_foreign_headers(object->access, "x-goog-");
     struct hr_text endpoint = {0};
     int rc = check_url(object);
     rc = rc != 0 ? rc : choose_endpoint(object->access, &endpoint);
@@ -134,14 +135,6 @@ static void address(const struct hr_object *object, const char *parameters, stru
         hr_text_add(url, "&userProject=");
         hr_url_add(url, payer, HR_ESCAPE_VALUE);
     }
-}
-
-static void add_headers(const struct hr_object *object, const char *method, const char *parameters,
-                        struct hr_text *headers)
-{
-    (void)method;
-    (void)parameters;
-    hr_bearer_add_headers(object, headers);
 }
 
 static int sign(const struct hr_object *object, const char *method, const char *url,
@@ -242,7 +235,7 @@ static int list_page(struct hr_object *folder, const struct hr_folder_query *que
 
 const struct hr_remote_store hr_gcs_store = {.open = open_object,
                                              .address = address,
-                                             .add_headers = add_headers,
+                                             .add_headers = hr_bearer_add_headers,
                                              .sign = sign,
                                              .review = review,
                                              .probe = hr_bearer_probe,

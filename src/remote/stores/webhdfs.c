@@ -42,6 +42,12 @@ static bool has_port(const struct hr_location *url)
     return *at == ':';
 }
 
+static int open_object(struct hr_object *object)
+{
+    hr_access_drop_foreign_headers(object->access, "");
+    return 0;
+}
+
 static void address(const struct hr_object *object, const char *parameters, struct hr_text *url)
 {
     struct hr_location given = hr_locate(object->url);
@@ -199,7 +205,8 @@ static int list_page(struct hr_object *folder, const struct hr_folder_query *que
     return rc;
 }
 
-const struct hr_remote_store hr_webhdfs_store = {.address = address,
+const struct hr_remote_store hr_webhdfs_store = {.open = open_object,
+                                                 .address = address,
                                                  .range_query = range_query,
                                                  .probe = probe,
                                                  .confirm = confirm,

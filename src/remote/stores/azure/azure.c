@@ -80,6 +80,10 @@ static int choose_credentials(struct hr_object *object, bool has_own_sas)
 {
     struct azure_state *state = object->state;
     struct hr_azure_account *account = &state->account;
+    if (account->are_keys_given && object->access->options[HR_ACCESS_ANONYMOUS] == NULL) {
+        /* Beside Azure's own options, it is for another server. */
+        hr_remote_set_header(object->access, "authorization", NULL);
+    }
     if (has_own_sas || hr_bearer_take_callers(object)) {
         account->key[0] = account->sas[0] = '\0';
         return 0;
@@ -99,6 +103,7 @@ static int open_object(struct hr_object *object)
         return hr_fail_no_memory();
     }
     state->bearer.service = HR_SERVICE_AZURE;
+    hr_access_drop_foreign_headers(object->access, "x-ms-");
     struct hr_location url = hr_locate(object->url);
     struct parts parts = split(&url);
     if (hr_url_is_http(&url) && !object->is_folder) {
@@ -148,9 +153,7 @@ static void address(const struct hr_object *object, const char *parameters, stru
 static void add_headers(const struct hr_object *object, const char *method, const char *parameters,
                         struct hr_text *headers)
 {
-    (void)method;
-    (void)parameters;
-    hr_bearer_add_headers(object, headers);
+    hr_bearer_add_headers(object, method, parameters, headers);
     if (hr_access_find_header(object->access, "x-ms-version:") == NULL) {
         hr_text_add(headers, "x-ms-version:" API_VERSION "\n");
     }

@@ -24,6 +24,16 @@ static int consult_cache(struct hr_object *object)
     return !hub->is_listed && can_ask ? 0 : hr_snapshot_find_copy(object, size);
 }
 
+/* Beside the option `token`, an Authorization header is for another server. */
+static void drop_others_headers(hr_remote *access)
+{
+    const char *token = access->options[HR_ACCESS_TOKEN];
+    hr_access_drop_foreign_headers(access, "");
+    if (token != NULL && *token != '\0') {
+        hr_remote_set_header(access, "authorization", NULL);
+    }
+}
+
 static int open_object(struct hr_object *object)
 {
     struct hr_hub *hub = object->state = calloc(1, sizeof *hub);
@@ -31,6 +41,7 @@ static int open_object(struct hr_object *object)
         return hr_fail_no_memory();
     }
     hub->size = HR_UNKNOWN;
+    drop_others_headers(object->access);
     int rc = hr_hub_parse(object->url, &hub->name);
     rc = rc != 0 ? rc : hr_hub_read_environment(object->access, &hub->environment);
     if (rc != 0) {
@@ -70,22 +81,16 @@ static void address(const struct hr_object *object, const char *parameters, stru
     hr_url_add(url, name->path, HR_ESCAPE_PATH);
 }
 
-/* The caller's headers for other stores may hold keys. Its Authorization replaces the token. */
+/* The caller's Authorization replaces the environment's token. */
 static void add_headers(const struct hr_object *object, const char *method, const char *parameters,
                         struct hr_text *headers)
 {
     (void)method;
     (void)parameters;
     const char *token = object->access->options[HR_ACCESS_TOKEN];
-    for (size_t i = 0; i < object->access->headers.count; i++) {
-        const char *line = hr_access_header(object->access, i);
-        token = hr_starts_with(line, "authorization:") ? NULL : token;
-        if (!hr_starts_with(line, "x-amz-") && !hr_starts_with(line, "x-goog-") &&
-            !hr_starts_with(line, "x-ms-")) {
-            hr_text_format(headers, "%s\n", line);
-        }
-    }
-    if (token != NULL && *token != '\0') {
+    hr_access_add_headers(object->access, headers);
+    if (token != NULL && *token != '\0' &&
+        hr_access_find_header(object->access, "authorization:") == NULL) {
         hr_text_format(headers, "authorization:Bearer %s\n", token);
     }
 }

@@ -50,6 +50,26 @@ static int set_cache_name(struct hr_object *object, const char *endpoint)
     return hr_text_check(&object->cache_name);
 }
 
+static bool has_chosen_keys(const hr_remote *access)
+{
+    return access->keyring != NULL || access->options[HR_ACCESS_KEY_ID] != NULL ||
+           access->options[HR_ACCESS_SECRET_KEY] != NULL ||
+           access->options[HR_ACCESS_PROFILE] != NULL;
+}
+
+/* Google's servers speak S3's protocol too. */
+static void drop_others_headers(hr_remote *access)
+{
+    const char *endpoint = access->options[HR_ACCESS_ENDPOINT];
+    bool is_googles = endpoint != NULL && (hr_ends_with(endpoint, ".googleapis.com") ||
+                                           hr_ends_with(endpoint, ".googleapis.com/"));
+    hr_access_drop_foreign_headers(access, is_googles ? "x-amz- x-goog-" : "x-amz-");
+    /* Beside S3's own options, it is for another server. */
+    if (has_chosen_keys(access) && access->options[HR_ACCESS_ANONYMOUS] == NULL) {
+        hr_remote_set_header(access, "authorization", NULL);
+    }
+}
+
 static int open_object(struct hr_object *object)
 {
     hr_remote *access = object->access;
@@ -58,6 +78,7 @@ static int open_object(struct hr_object *object)
     rc = rc < 0 ? rc : hr_aws_complete(access, &variant);
     const char *endpoint = access->options[HR_ACCESS_ENDPOINT];
     rc = rc == 0 && endpoint != NULL ? hr_url_check_endpoint(endpoint, "the S3 endpoint") : rc;
+    drop_others_headers(access);
     rc = rc < 0 ? rc : hr_s3_place_object(object, variant);
     rc = rc < 0 ? rc : hr_s3_complete_headers(access);
     rc = rc < 0 ? rc : set_cache_name(object, endpoint);
@@ -108,13 +129,6 @@ int hr_s3_sign(const struct hr_object *object, const char *method, const char *u
                                  .is_express = is_express,
                                  .is_in_session = is_express && object->store->trade_keys != NULL};
     return hr_sign(&request, headers);
-}
-
-static bool has_chosen_keys(const hr_remote *access)
-{
-    return access->keyring != NULL || access->options[HR_ACCESS_KEY_ID] != NULL ||
-           access->options[HR_ACCESS_SECRET_KEY] != NULL ||
-           access->options[HR_ACCESS_PROFILE] != NULL;
 }
 
 /* If the environment's keys were refused, drops them for a second try: the bucket may be public. */
