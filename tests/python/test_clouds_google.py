@@ -163,6 +163,15 @@ def test_an_emulator_gets_no_default_credentials(clouds, configure, monkeypatch,
     assert clouds.authorizations() == {None}
 
 
+def test_an_emulator_that_refuses_gets_them(clouds, google, configure, monkeypatch, blob):
+    monkeypatch.setenv("STORAGE_EMULATOR_HOST", clouds.address)
+    with pytest.raises(PermissionError, match="401"):
+        read(URL)
+    configure(USER)
+    assert read(URL) == blob
+    assert "data.bin" in [entry.name for entry in headrace.list_files("gs://box")]
+
+
 def test_another_endpoint_gets_them(clouds, google, configure, blob):
     configure(USER | {"quota_project_id": "q"})
     assert read(URL, gcs_endpoint="https://private.googleapis.com") == blob

@@ -24,7 +24,8 @@ class _Fetcher(InstanceMetadataFetcher):  # type: ignore[misc]
 
     def _fetch_metadata_token(self) -> Any:
         token = super()._fetch_metadata_token()
-        self.has_token = token is not None
+        # A service that gives a token is EC2's, so its silence does not show that there is no role.
+        self.has_token = self.may_have_role = token is not None
         return token
 
     def _needs_retry_for_role_name(self, response: Any) -> Any:

@@ -4,6 +4,7 @@
 
 #include "remote/http/url.h"
 #include "remote/stores/stores.h"
+#include "remote/stores/unsigned.h"
 
 bool hr_bearer_take_callers(struct hr_object *object)
 {
@@ -80,32 +81,12 @@ static bool open_again(struct hr_object *object, int *rc)
     return *rc == 0;
 }
 
-/* If the provider has given no token, this adds the reason to the server's refusal. */
-static bool has_provided_token(const struct hr_object *object, const struct hr_saved_error *refusal)
-{
-    hr_credentials keys = {0};
-    if (object->keyring != NULL) {
-        (void)hr_keyring_get(object->keyring, &(struct hr_key_claim){0}, &keys);
-    }
-    bool has_token = keys.session_token[0] != '\0';
-    const char *reason = object->keyring == NULL   ? "they need https and a key provider"
-                         : keys.failure[0] == '\0' ? "none were found"
-                                                   : keys.failure;
-    if (!has_token) {
-        hr_error_set(refusal->kind, EACCES, "%.340s (no credentials were sent: %s)", refusal->cause,
-                     reason);
-    }
-    explicit_bzero(&keys, sizeof keys);
-    return has_token;
-}
-
 /* True if the request that gave `rc` is to be made again. `refusal` is zero at first. */
 static bool retries(struct hr_object *object, int *rc, struct hr_saved_error *refusal)
 {
     const struct hr_bearer *bearer = object->state;
     if (refusal->code < 0) {
-        bool stands = *rc == 0 || *rc == -ECANCELED || *rc == -ECHILD || *rc == -EISDIR;
-        *rc = stands ? *rc : hr_error_restore(refusal);
+        *rc = hr_conclude_unsigned(*rc, refusal);
         return false;
     }
     if (*rc == -ENOKEY && bearer->source == HR_BEARER_CALLBACK) {
@@ -114,15 +95,17 @@ static bool retries(struct hr_object *object, int *rc, struct hr_saved_error *re
         object->access->token_keyrings[bearer->service] = NULL;
         return open_again(object, rc);
     }
+    if (*rc == -EACCES && bearer->source == HR_BEARER_WITHHELD) {
+        return open_again(object, rc);
+    }
+    if (*rc == -EACCES && bearer->source == HR_BEARER_PROVIDER && object->keyring == NULL) {
+        hr_note_no_keys("they need https and a key provider");
+        return false;
+    }
     bool is_ambient = bearer->source == HR_BEARER_FOUND || bearer->source == HR_BEARER_PROVIDER;
-    if (*rc != -EACCES || !is_ambient || hr_keyring_is_at_fault()) {
+    if (!is_ambient || !hr_were_keys_refused(object->keyring, *rc, refusal)) {
         return false;
     }
-    hr_error_save(refusal);
-    if (bearer->source == HR_BEARER_PROVIDER && !has_provided_token(object, refusal)) {
-        return false;
-    }
-    /* Both services refuse a stranger's token even for what is public. */
     *rc = hr_remote_set(object->access, "anonymous", "true");
     return *rc == 0 && open_again(object, rc);
 }

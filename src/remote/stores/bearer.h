@@ -10,6 +10,7 @@ enum hr_bearer_source {
     HR_BEARER_CALLBACK, /* it is the object's keyring */
     HR_BEARER_GIVEN,    /* another kind of credential from the caller, which the store sends */
     HR_BEARER_FOUND,    /* the same from the environment */
+    HR_BEARER_WITHHELD, /* none until a refusal, after which `open` chooses again */
     HR_BEARER_PROVIDER  /* it is the object's keyring, unless the process has no provider */
 };
 

@@ -84,15 +84,31 @@ static const char *read_credentials(struct hr_text *text)
     return exists ? "gcloud's application_default_credentials.json" : NULL;
 }
 
+/*
+ * Like Google's client, it gives an emulator no default credentials. One that then refuses is no
+ * mere emulator, and gets those that the variable names: as an option, its address is like any
+ * other.
+ */
+static int withhold_credentials(hr_remote *access, struct gcs_state *state)
+{
+    if (HR_FIRST_VARIABLE("GOOGLE_APPLICATION_CREDENTIALS") == NULL) {
+        return 0;
+    }
+    state->bearer.source = HR_BEARER_WITHHELD;
+    return hr_remote_set(access, "gcs_endpoint", state->endpoint);
+}
+
 static int choose_credentials(struct hr_object *object)
 {
     static const char *const variables[] = {"GOOGLE_",      "GCE_",  "CLOUDSDK_",
                                             "NO_GCE_CHECK", "HOME=", NULL};
-    /* Like Google's client, it gives an emulator only the credentials that the caller does. */
-    if (hr_bearer_take_callers(object) || emulator_of(object->access) != NULL) {
+    if (hr_bearer_take_callers(object)) {
         return 0;
     }
-    const struct gcs_state *state = object->state;
+    struct gcs_state *state = object->state;
+    if (emulator_of(object->access) != NULL) {
+        return withhold_credentials(object->access, state);
+    }
     struct hr_text file = {0};
     struct hr_key_setup setup = {.variables = variables, .role = read_credentials(&file)};
     setup.files = file.data;

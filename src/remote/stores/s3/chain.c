@@ -64,7 +64,8 @@ static bool find_in_profile(struct finding *found, bool heeds_variables)
            find_in_section(found, &profile->config, profile->in_config) ||
            find_variable(found, "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI") ||
            find_variable(found, "AWS_CONTAINER_CREDENTIALS_FULL_URI") ||
-           find_setting(found, "sso_session") || find_setting(found, "sso_start_url");
+           find_setting(found, "sso_session") || find_setting(found, "sso_start_url") ||
+           (heeds_variables && find_variable(found, "AWS_ROLE_ARN"));
 }
 
 /* Clear the profile in any case. */

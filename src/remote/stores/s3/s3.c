@@ -12,6 +12,7 @@
 #include "remote/stores/s3/listing.h"
 #include "remote/stores/s3/signature.h"
 #include "remote/stores/stores.h"
+#include "remote/stores/unsigned.h"
 
 #define BUCKET_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_."
 
@@ -134,19 +135,13 @@ int hr_s3_sign(const struct hr_object *object, const char *method, const char *u
 /* If the environment's keys were refused, drops them for a second try: the bucket may be public. */
 static bool turn_unsigned(struct hr_object *object, int rc, struct hr_saved_error *refusal)
 {
-    if (rc != -EACCES || object->keyring == NULL || has_chosen_keys(object->access) ||
-        hr_keyring_is_at_fault() || hr_s3_is_express(object)) {
+    if (object->keyring == NULL || !hr_were_keys_refused(object->keyring, rc, refusal) ||
+        has_chosen_keys(object->access) || hr_s3_is_express(object)) {
         return false;
     }
-    hr_error_save(refusal);
     hr_keyring_release(object->keyring);
     object->keyring = NULL;
     return true;
-}
-
-static int conclude_unsigned(int rc, const struct hr_saved_error *refusal)
-{
-    return rc == 0 || rc == -ECANCELED || rc == -ECHILD ? rc : hr_error_restore(refusal);
 }
 
 static int probe(struct hr_object *object, const struct hr_settings *settings,
@@ -155,7 +150,7 @@ static int probe(struct hr_object *object, const struct hr_settings *settings,
     struct hr_saved_error refusal;
     int rc = hr_http_store.probe(object, settings, cancel);
     return turn_unsigned(object, rc, &refusal)
-               ? conclude_unsigned(hr_http_store.probe(object, settings, cancel), &refusal)
+               ? hr_conclude_unsigned(hr_http_store.probe(object, settings, cancel), &refusal)
                : rc;
 }
 
@@ -169,7 +164,7 @@ static int list_page(struct hr_object *folder, const struct hr_folder_query *que
         return rc;
     }
     next->length = 0;
-    return conclude_unsigned(hr_s3_list_page(folder, query, next), &refusal);
+    return hr_conclude_unsigned(hr_s3_list_page(folder, query, next), &refusal);
 }
 
 const struct hr_remote_store hr_s3_store = {.open = open_object,
