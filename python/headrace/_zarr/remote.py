@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import contextvars
 import functools
+import errno
 import logging
 import os
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
@@ -90,7 +91,7 @@ async def write_if_missing(folder: RemoteFolder, key: str, value: Buffer) -> Non
     try:
         await values.write(folder, key, value, NO_REPLACE)
     except OSError as error:
-        if "answered 501" not in str(error.strerror):
+        if error.errno != errno.ENOSYS:
             raise
         logging.getLogger("headrace.zarr").warning(
             "The server has no conditional writes, so %r is written without one.", key

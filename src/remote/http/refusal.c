@@ -201,6 +201,7 @@ int hr_reply_fail(const struct hr_reply *reply)
     int errnum = reply->status < 400 && reason.code.length == 0 ? EPROTO : EIO;
     clear(&reason);
     errnum = reply->status == 404 || reply->status == 410 ? ENOENT : errnum;
+    errnum = reply->status == 501 ? ENOSYS : errnum;
     errnum = hr_reply_refuses_keys(reply) ? EACCES : errnum;
     return hr_fail(HR_ERROR_SYSTEM, errnum, "the server answered %u%s%s%s", reply->status,
                    phrase_of(reply->status),

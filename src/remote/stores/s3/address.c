@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/thread.h"
+#include "remote/http/exchange.h"
 #include "remote/http/url.h"
 #include "remote/http/xml.h"
 #include "remote/stores/s3/s3.h"
@@ -237,6 +238,48 @@ static bool names_region(const struct hr_reply *refusal, char *region, size_t ca
     return is_region(region);
 }
 
+/* `phrase` is in small letters. The text may spell it with capitals, spaces, - and _. */
+static bool has_phrase(const char *text, const char *phrase)
+{
+    for (; *text != '\0'; text++) {
+        const char *wanted = phrase;
+        for (const char *at = text; *wanted != '\0' && (*at | 0x20) == *wanted; wanted++) {
+            at += 1 + strspn(at + 1, " -_");
+        }
+        if (*wanted == '\0') {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Whether the text starts with BUCKET.ENDPOINT, after any scheme. */
+static bool is_buckets_host(const struct hr_object *object, const char *text)
+{
+    const char *endpoint = object->access->options[HR_ACCESS_ENDPOINT];
+    if (endpoint == NULL) {
+        return false;
+    }
+    struct hr_location bucket = hr_locate(object->url);
+    struct hr_location given = hr_locate(text);
+    const char *server = hr_locate(endpoint).host;
+    const char *host = hr_url_is_http(&given) ? given.host : text;
+    char wanted[512];
+    snprintf(wanted, sizeof wanted, "%.*s.%.*s", (int)(bucket.path - bucket.host), bucket.host,
+             (int)strcspn(server, ":/"), server);
+    return hr_starts_with(host, wanted) && strchr(":/<", host[strlen(wanted)]) != NULL;
+}
+
+static bool points_to_host(const struct hr_object *object, const struct hr_reply *refusal)
+{
+    char location[512];
+    struct hr_xml element;
+    return (hr_reply_header(refusal, "location", location, sizeof location) &&
+            is_buckets_host(object, location)) ||
+           (hr_xml_find(hr_xml_of(refusal->text.data), "Endpoint", &element) &&
+            is_buckets_host(object, element.start));
+}
+
 static bool refuses_path_style(const struct hr_object *object, const struct hr_reply *refusal)
 {
     /* Those of Alibaba OSS, Tencent COS, Volcengine TOS, Huawei OBS and CoreWeave. */
@@ -245,16 +288,39 @@ static bool refuses_path_style(const struct hr_object *object, const struct hr_r
                                    "PathStyleRequestNotAllowed")) {
         return true;
     }
-    static const char *const phrases[] = {"virtual host", "virtual-host", "path style",
-                                          "path-style"};
-    const char *body = refusal->status / 100 == 4 ? refusal->text.data : NULL;
+    static const char *const phrases[] = {"virtualhost", "pathstyle", "inthehostname"};
+    bool is_lasting = refusal->status / 100 == 4 || refusal->status == 501;
+    const char *body = is_lasting ? refusal->text.data : NULL;
     for (size_t i = 0; body != NULL && i < HR_COUNT_OF(phrases); i++) {
         /* Any refusal may echo the key. */
-        if (strcasestr(body, phrases[i]) != NULL && strcasestr(object->url, phrases[i]) == NULL) {
+        if (has_phrase(body, phrases[i]) && !has_phrase(object->url, phrases[i])) {
             return true;
         }
     }
-    return false;
+    return points_to_host(object, refusal);
+}
+
+static bool may_move_bucket(const struct hr_object *object)
+{
+    return strcmp(style_of(object), "auto") == 0 && fits_in_host(object);
+}
+
+void hr_s3_suggest_style(const struct hr_exchange *exchange)
+{
+    const struct hr_reply *reply = &exchange->reply;
+    bool has_known_cause =
+        reply->status == 404 || reply->status == 412 ||
+        hr_reply_has_code(reply, "AccessDenied AuthorizationHeaderMalformed ExpiredToken "
+                                 "InvalidAccessKeyId InvalidArgument InvalidObjectState "
+                                 "InvalidToken RequestTimeTooSkewed SignatureDoesNotMatch");
+    if (exchange->method == NULL && !has_known_cause && may_move_bucket(exchange->object) &&
+        !hr_s3_place_of(exchange->object).is_in_host) {
+        struct hr_saved_error refusal;
+        hr_error_save(&refusal);
+        hr_error_set(refusal.kind, -refusal.code,
+                     "%s; if it needs the bucket in the host name, set addressing_style to virtual",
+                     refusal.cause);
+    }
 }
 
 /* 0 unless the refusal is for the request's time. */
@@ -272,10 +338,9 @@ bool hr_s3_relocate(struct hr_object *object, const struct hr_reply *refusal, un
 {
     char region[HR_S3_REGION_SIZE + 1] = "";
     time_t now = servers_time(refusal);
-    bool may_move_bucket = strcmp(style_of(object), "auto") == 0 && fits_in_host(object);
+    bool moves_bucket = may_move_bucket(object) && refuses_path_style(object, refusal);
     unsigned lessons = (names_region(refusal, region, sizeof region) ? REGION : 0) |
-                       (may_move_bucket && refuses_path_style(object, refusal) ? HOST_STYLE : 0) |
-                       (now != 0 ? CLOCK : 0);
+                       (moves_bucket ? HOST_STYLE : 0) | (now != 0 ? CLOCK : 0);
     lessons &= ~*tried;
     if (lessons == 0) {
         return false;

@@ -173,5 +173,6 @@ const struct hr_remote_store hr_s3_store = {.open = open_object,
                                             .trade_keys = trade_keys,
                                             .sign = hr_s3_sign,
                                             .relocate = hr_s3_relocate,
+                                            .explain = hr_s3_suggest_style,
                                             .probe = probe,
                                             .list_page = list_page};
