@@ -78,6 +78,7 @@ static int read_token_file(hr_remote *access)
 static int find_token(hr_remote *access)
 {
     if (access->options[HR_ACCESS_TOKEN] != NULL || access->options[HR_ACCESS_ANONYMOUS] != NULL ||
+        hr_access_find_header(access, "authorization:") != NULL ||
         is_true(getenv("HF_HUB_DISABLE_IMPLICIT_TOKEN"))) {
         return 0;
     }

@@ -1,7 +1,6 @@
 /* The Hugging Face hub. An object stays with one commit, so its bytes never change. */
 #include "remote/stores/hub/hub.h"
 
-#include <json-c/json.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -81,7 +80,6 @@ static void address(const struct hr_object *object, const char *parameters, stru
     hr_url_add(url, name->path, HR_ESCAPE_PATH);
 }
 
-/* The caller's Authorization replaces the environment's token. */
 static void add_headers(const struct hr_object *object, const char *method, const char *parameters,
                         struct hr_text *headers)
 {
@@ -89,8 +87,7 @@ static void add_headers(const struct hr_object *object, const char *method, cons
     (void)parameters;
     const char *token = object->access->options[HR_ACCESS_TOKEN];
     hr_access_add_headers(object->access, headers);
-    if (token != NULL && *token != '\0' &&
-        hr_access_find_header(object->access, "authorization:") == NULL) {
+    if (token != NULL && *token != '\0') {
         hr_text_format(headers, "authorization:Bearer %s\n", token);
     }
 }
@@ -117,54 +114,6 @@ bool hr_hub_gives_way(const struct hr_hub *hub, int rc)
                hub->name.repository, hr_last_error()->cause);
     }
     return is_inconclusive(rc);
-}
-
-static int ask_for_commit(struct hr_object *object, const struct hr_settings *settings,
-                          const struct hr_cancel_check *cancel)
-{
-    struct hr_hub *hub = hr_hub_of(object);
-    struct hr_text request = {0};
-    hr_text_add(&request, "revision/");
-    hr_url_add(&request, hub->name.revision, HR_ESCAPE_VALUE);
-    hr_url_add_query(&request, "expand=sha");
-    struct hr_exchange exchange = {
-        .object = object, .settings = settings, .parameters = request.data};
-    int rc = hr_text_check(&request);
-    rc = rc != 0 ? rc : hr_exchange_run(&exchange, cancel);
-    const char *text = exchange.reply.text.data;
-    json_object *root = rc == 0 && text != NULL ? json_tokener_parse(text) : NULL;
-    const char *commit = json_object_get_string(json_object_object_get(root, "sha"));
-    if (commit != NULL && hr_hub_is_hash(commit)) {
-        memcpy(hub->commit, commit, strlen(commit) + 1);
-    } else if (rc == 0) {
-        rc = hr_hub_fail_no_commit();
-    }
-    json_object_put(root);
-    hr_reply_clear(&exchange.reply);
-    free(request.data);
-    return rc;
-}
-
-int hr_hub_find_commit(struct hr_object *object, const struct hr_settings *settings,
-                       const struct hr_cancel_check *cancel)
-{
-    struct hr_hub *hub = hr_hub_of(object);
-    if (hub->commit[0] != '\0') {
-        return 0;
-    }
-    char cached[HR_HUB_HASH_MAX];
-    bool is_cached = hr_snapshot_commit(hub, cached) &&
-                     (hr_snapshot_has_file(hub, cached) || hr_snapshot_can_list(hub, cached));
-    struct hr_settings impatient = hr_hub_impatient(hub, settings);
-    int rc = ask_for_commit(object, is_cached ? &impatient : settings, cancel);
-    if (rc == 0) {
-        hr_hub_note_commit(hub, true);
-    } else if (is_cached && hr_hub_gives_way(hub, rc)) {
-        memcpy(hub->commit, cached, strlen(cached) + 1);
-        hr_hub_note_commit(hub, false);
-        rc = 0;
-    }
-    return rc;
 }
 
 static int pin(struct hr_object *object, const struct hr_settings *settings,

@@ -62,7 +62,7 @@ void hr_hub_explain(const struct hr_exchange *exchange);
 int hr_hub_list_page(struct hr_object *folder, const struct hr_folder_query *query,
                      struct hr_text *next);
 
-/* Finds the commit, with one request at most. */
+/* Finds the commit, with one request at most if the server has the hub's API. */
 int hr_hub_find_commit(struct hr_object *object, const struct hr_settings *settings,
                        const struct hr_cancel_check *cancel);
 
