@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import functools
 import pickle
@@ -30,6 +31,8 @@ _PUBLIC_HEADER = re.compile(r"user-agent|x-amz-(?!.*(customer-key|token)).*", re
 _KEYS = {"access_key_id", "secret_access_key", "session_token", "account_key", "sas_token", "token"}
 
 _by_token: weakref.WeakValueDictionary[str, Access] = weakref.WeakValueDictionary()
+# A cluster of this process's threads loads a pickle later, when its tasks' owner may be gone.
+_submitted: collections.deque[Access] = collections.deque(maxlen=256)
 
 
 def _without_secrets(block: Block) -> Block:
@@ -109,6 +112,25 @@ class Access:
         _by_token[self._token] = self
         lacks_only_keys = url == self.url and all(map(_has_only_keys_for_secrets, blocks))
         return _load_public, (self._token, url, public if lacks_only_keys or not url else None)
+
+
+class TaskAccess(Access):
+    """For tasks. In another process they take all options from its environment, unless `travels`.
+
+    Even a public option may be wrong there, such as a profile, a path or a tunnel's endpoint.
+    """
+
+    def __init__(self, *, travels: bool) -> None:
+        super().__init__()
+        self._pickles_secrets = travels
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._pickles_secrets or not self._blocks:
+            return super().__reduce__()
+        if self._token not in _by_token:
+            _by_token[self._token] = self
+            _submitted.append(self)
+        return _load_public, (self._token, "", [])
 
 
 def _load_whole(url: str, blocks: list[Block]) -> Access:

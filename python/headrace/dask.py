@@ -14,7 +14,7 @@ from typing import Any, Literal, TypedDict, Unpack
 from dask import delayed
 
 from headrace import _native
-from headrace._carried import CarriedOptions
+from headrace._access import TaskAccess
 from headrace._columnar import Partitioning, TimestampUnit, to_options
 from headrace._csv import open_scan, read_table
 from headrace._csv_options import CsvOptions, Part
@@ -71,21 +71,21 @@ class _Reading:
     """What all tasks share."""
 
     def __init__(
-        self, readings: dict[str, str], warned: list[str], device: object, paths: list[str]
+        self, readings: dict[str, str], warned: list[str], device: object, access: TaskAccess
     ) -> None:
-        self.remote = CarriedOptions(paths)
+        self.access = access
         self.readings = readings
         self.warned = "\n".join(warned)
         self.device = device
 
     def probe(self, file: _File, start: int, end: int) -> _Probe:
         options: CsvOptions = file.options | {"columns": [], "dtypes": None}
-        with self.remote.applied():
+        with self.access.use():
             return _native.probe_csv(open_scan(file.path, self.device, options)[0], start, end)
 
     def read(self, function: Callable[[Table], Any], file: _File, cuts: list[int], i: int) -> Any:
         part = Part(cuts[i], cuts[i + 1], self.readings, file.has_column)
-        with self.remote.applied():
+        with self.access.use():
             table = read_table(file.path, self.device, file.options, part)
         warn_of(sentence for sentence in table.warnings if sentence not in self.warned)
         return function(table)
@@ -96,6 +96,7 @@ def _partitions(
     paths: Paths,
     device: object,
     blocksize: int | str,
+    pickle_secrets: bool,
     options: CsvOptions,
 ) -> tuple[list[Any], Table]:
     """Also gives their schema."""
@@ -108,7 +109,7 @@ def _partitions(
     files, readings = _native.describe_csv(scan)
     names = [_for_workers(name) for name, *_ in files]
     by_column = dict(zip(schema.column_names, readings, strict=True))
-    reading = _Reading(by_column, schema.warnings, device, names)
+    reading = _Reading(by_column, schema.warnings, device, TaskAccess(travels=pickle_secrets))
     partitions = []
     for name, (_, size, has_column, has_header) in zip(names, files, strict=True):
         file = _File(name, has_column, has_header, options)
@@ -124,14 +125,19 @@ def map_csv(
     paths: Paths,
     device: object = None,
     blocksize: int | str = "256MiB",
+    *,
+    pickle_secrets: bool = False,
     **options: Unpack[CsvOptions],
 ) -> list[Any]:
     """Return a Delayed for each partition: the result of `function` on its headrace.Table.
 
     `paths` is a path, a URL, a pattern, a folder or a list. The table is on the worker's `device`,
     and only what `function` returns leaves the worker. Columns and types are those of scan_csv.
+
+    Workers in other processes get the options of `headrace.remote`, keys included, only with
+    `pickle_secrets`. Otherwise they use their own environment.
     """
-    partitions, schema = _partitions(function, paths, device, blocksize, options)
+    partitions, schema = _partitions(function, paths, device, blocksize, pickle_secrets, options)
     warn_of(schema.warnings)
     return partitions
 
@@ -147,12 +153,14 @@ def read_csv(
     paths: Paths,
     device: object = None,
     blocksize: int | str = "256MiB",
+    *,
+    pickle_secrets: bool = False,
     **options: Unpack[CsvOptions],
 ) -> Any:
     """Return a Dask DataFrame of pandas partitions with Arrow's types. Otherwise as map_csv."""
     import dask.dataframe
 
-    partitions, schema = _partitions(_to_frame, paths, device, blocksize, options)
+    partitions, schema = _partitions(_to_frame, paths, device, blocksize, pickle_secrets, options)
     warn_of(schema.warnings)
     return dask.dataframe.from_delayed(partitions, meta=_to_frame(schema))
 
@@ -177,13 +185,15 @@ class _Parts:
 class _Dataset:
     """What all tasks share. With its layout, each reads only the footers of its own files."""
 
-    def __init__(self, starter: str, device: object, options: tuple[object, ...]) -> None:
+    def __init__(
+        self, starter: str, device: object, options: tuple[object, ...], access: TaskAccess
+    ) -> None:
         self.starter = starter
         self.device = device
         self.options = options
         self.layout = b""
         self.columns: list[str] = []
-        self.remote = CarriedOptions()
+        self.access = access
         self.token = uuid.uuid4().hex
 
     def __dask_tokenize__(self) -> str:
@@ -197,13 +207,12 @@ class _Dataset:
         warn_of(schema.warnings)
         self.layout, self.columns = _native.scan_layout(scan), schema.column_names
         partitions = [_Parts(found) for found in iter(lambda: _native.next_parts(scan), [])]
-        self.remote = CarriedOptions(path for parts in partitions for path in parts.paths)
         return partitions, schema
 
     def read(self, parts: _Parts, columns: Iterable[str]) -> Table:
         options = tuple(columns), *self.options[1:], parts.fields, self.layout
         start = getattr(_native, self.starter)
-        with self.remote.applied():
+        with self.access.use():
             handle, report = start(to_request(parts.paths, self.device), options, False)
         return Table(handle, Report(*report))
 
@@ -220,6 +229,7 @@ def _plan(
     paths: Paths,
     device: object,
     blocksize: int | str,
+    pickle_secrets: bool,
     *,
     columns: Iterable[str] | None = None,
     filters: Filters | None = None,
@@ -229,7 +239,7 @@ def _plan(
     source = _to_source(paths)
     size = parse_size(blocksize, "block size", least=1)
     options = to_options(source, columns, filters, timestamp_unit, partitioning, size)
-    dataset = _Dataset(f"start_{kind}", device, options)
+    dataset = _Dataset(f"start_{kind}", device, options, TaskAccess(travels=pickle_secrets))
     return dataset, *dataset.plan(source)
 
 
@@ -253,6 +263,8 @@ def map_parquet(
     paths: Paths,
     device: object = None,
     blocksize: int | str = "256MiB",
+    *,
+    pickle_secrets: bool = False,
     **options: Unpack[ColumnarOptions],
 ) -> list[Any]:
     """As map_csv, with the columns and types of scan_parquet.
@@ -260,7 +272,7 @@ def map_parquet(
     A partition is a run of whole row groups, of about `blocksize` once decoded. Row groups that
     the filters rule out are in none.
     """
-    return _map(function, _plan("parquet", paths, device, blocksize, **options))
+    return _map(function, _plan("parquet", paths, device, blocksize, pickle_secrets, **options))
 
 
 def map_orc(
@@ -268,27 +280,33 @@ def map_orc(
     paths: Paths,
     device: object = None,
     blocksize: int | str = "256MiB",
+    *,
+    pickle_secrets: bool = False,
     **options: Unpack[ColumnarOptions],
 ) -> list[Any]:
     """As map_parquet, for ORC's stripes."""
-    return _map(function, _plan("orc", paths, device, blocksize, **options))
+    return _map(function, _plan("orc", paths, device, blocksize, pickle_secrets, **options))
 
 
 def read_parquet(
     paths: Paths,
     device: object = None,
     blocksize: int | str = "256MiB",
+    *,
+    pickle_secrets: bool = False,
     **options: Unpack[ColumnarOptions],
 ) -> Any:
     """As read_csv, with the partitions of map_parquet. A query reads only the columns it uses."""
-    return _to_dask_frame(_plan("parquet", paths, device, blocksize, **options))
+    return _to_dask_frame(_plan("parquet", paths, device, blocksize, pickle_secrets, **options))
 
 
 def read_orc(
     paths: Paths,
     device: object = None,
     blocksize: int | str = "256MiB",
+    *,
+    pickle_secrets: bool = False,
     **options: Unpack[ColumnarOptions],
 ) -> Any:
     """As read_parquet, for ORC's stripes."""
-    return _to_dask_frame(_plan("orc", paths, device, blocksize, **options))
+    return _to_dask_frame(_plan("orc", paths, device, blocksize, pickle_secrets, **options))

@@ -1,6 +1,7 @@
 """Folders and patterns mean for URLs what they do for paths."""
 
 import json
+import os
 import pickle
 import random
 import threading
@@ -244,29 +245,48 @@ def test_keys_that_may_not_list_are_told_of_the_usual_names(lake, tmp_path):
 # Dask
 
 
-def test_options_reach_the_workers_of_a_cluster(s3, keys, tmp_path):
+def test_options_reach_the_workers_of_a_cluster_only_if_asked(s3, keys, tmp_path):
     for k in (1, 2):
         table = PARQUET.write(tmp_path / "a", {"n": [k * 10]}).read_bytes()
         s3.client.put_object(Bucket="bucket", Key=f"dask/k={k}/[a].parquet", Body=table)
         s3.client.put_object(Bucket="bucket", Key=f"dask-csv/{k}.csv", Body=b"n\n1\n2\n")
     session = boto3.Session(*keys.values(), region_name=s3.region)
     with headrace.remote(credentials=session):
-        tables = headrace.dask.read_parquet("s3://bucket/dask", "cpu")
+        tables = headrace.dask.read_parquet("s3://bucket/dask", "cpu", pickle_secrets=True)
     with headrace.remote(**keys), headrace.remote(region=s3.region):
-        texts = headrace.dask.read_csv("s3://bucket/dask-csv/*.csv", "cpu", blocksize=4)
+        texts = headrace.dask.read_csv(
+            "s3://bucket/dask-csv/*.csv", "cpu", blocksize=4, pickle_secrets=True
+        )
+        own = headrace.dask.read_csv("s3://bucket/dask-csv/1.csv", "cpu")
+    (tmp_path / "credentials").write_text(
+        "[laptop]\n" + "".join(f"aws_{name} = {key}\n" for name, key in keys.items())
+    )
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "credentials"))
+        with headrace.remote(profile="laptop", region=s3.region):
+            local = headrace.dask.read_csv("s3://bucket/dask-csv/1.csv", "cpu")
+    region = s3.region
     options = {"n_workers": 1, "threads_per_worker": 1, "dashboard_address": None}
-    with LocalCluster(host="127.0.0.1", **options) as cluster, Client(cluster):
+    with LocalCluster(host="127.0.0.1", **options) as cluster, Client(cluster) as client:
         assert tables.compute().to_numpy().tolist() == [[10, 1], [20, 2]]
         assert texts.compute()["n"].tolist() == [1, 2, 1, 2]
+        with pytest.raises(PermissionError, match="no credentials were sent"):
+            own.compute()
+        variables = {f"AWS_{name.upper()}": key for name, key in keys.items()}
+        client.run(lambda: os.environ.update(variables, AWS_REGION=region))
+        assert local.compute()["n"].tolist() == [1, 2]
 
 
-def test_secrets_are_pickled_only_for_urls(lake, tmp_path):
+def test_tasks_pickle_no_secret_and_keep_their_options_in_this_process(lake, tmp_path):
     path = PARQUET.write(tmp_path / "tree/t/a", {"n": [1]})
     publish(lake, tmp_path / "tree")
     lock = threading.Lock()
     with headrace.remote(headers={"X-Key": "hunter2"}, credentials=lambda: lock and None):
         assert b"hunter2" not in pickle.dumps(headrace.dask.map_parquet(len, path, "cpu"))
         frame = headrace.dask.read_parquet("s3://lake/t", "cpu")
+    pickled = pickle.dumps(frame)
+    assert b"hunter2" not in pickled
+    del frame
     lake.log.clear()
-    assert dask.compute(frame, scheduler="threads")[0]["n"].tolist() == [1]
+    assert dask.compute(pickle.loads(pickled), scheduler="threads")[0]["n"].tolist() == [1]
     assert {request.headers.get("x-key") for request in lake.log} == {"hunter2"}
