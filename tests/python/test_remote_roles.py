@@ -2,6 +2,7 @@
 
 import logging
 import random
+import time
 
 import botocore.credentials
 import botocore.loaders
@@ -196,9 +197,20 @@ def busy_instance(machine):
     return "metadata service gives no keys"
 
 
+def silent_instance(machine):
+    machine.be_an_instance()
+    machine.identity.fault = when(lambda request: request.path.endswith(ROLES), stall)
+    return "metadata service gives no keys"
+
+
+def stall(_request, _reply):
+    time.sleep(1.2)  # botocore waits for a second
+
+
 @pytest.mark.parametrize(
     "set_up",
     [
+        silent_instance,
         refusing_sts,
         absent_token,
         garbled_reply,

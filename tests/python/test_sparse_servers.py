@@ -216,6 +216,21 @@ def test_a_refusal_says_that_no_keys_were_found(serve, call):
         call("s3://bucket/key", endpoint=server.url)
 
 
+@pytest.mark.parametrize(("status", "code"), [(403, "AccessDenied"), (400, "ExpiredToken")])
+@pytest.mark.parametrize("call", [read, headrace.list_files])
+def test_the_refusal_of_a_role_is_what_the_user_sees(serve, monkeypatch, call, status, code):
+    def is_signed(request):
+        return "authorization" in request.headers
+
+    keys = {"AccessKeyId": "id", "SecretAccessKey": "secret", "Token": "token"}
+    body = json.dumps(keys | {"Expiration": "2099-01-01T00:00:00Z"}).encode()
+    monkeypatch.setenv("AWS_CONTAINER_CREDENTIALS_FULL_URI", serve(lambda _: (200, {}, body)).url)
+    server = serve(lambda request: s3_error(status, code, "Not you." * is_signed(request)))
+    with pytest.raises(PermissionError, match=f"{code}: Not you"):
+        call("s3://bucket/key", endpoint=server.url)
+    assert all(map(is_signed, server.log)) == (code == "ExpiredToken")
+
+
 def test_a_role_without_its_token_sends_nothing(serve, monkeypatch):
     server = serve(lambda request: content(request, b"public"))
     monkeypatch.setenv("AWS_ROLE_ARN", "arn:aws:iam::123456789012:role/reader")

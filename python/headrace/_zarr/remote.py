@@ -3,8 +3,8 @@
 import asyncio
 import contextlib
 import contextvars
-import functools
 import errno
+import functools
 import logging
 import os
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence

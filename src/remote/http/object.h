@@ -42,6 +42,9 @@ struct hr_object {
     /* Set once a reply has come from what may be another resource, and so must not be cached. */
     atomic_bool has_moved;
 
+    /* Set once a server has refused a role's keys as expired, even after a renewal. */
+    atomic_bool has_expired_role;
+
     char *shortcut; /* behind a lock; see hr_object_shortcut */
 };
 

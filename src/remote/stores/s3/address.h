@@ -28,7 +28,7 @@ bool hr_s3_suggest_region(const struct hr_object *object, const char *region);
 void hr_s3_address(const struct hr_object *object, const char *parameters, struct hr_text *url);
 bool hr_s3_relocate(struct hr_object *object, const struct hr_reply *refusal, unsigned *tried);
 
-/* The store's `explain`, for a refusal that may be of the path but does not say so. */
+/* Adds to the thread's error, if the refusal may be of the path but does not say so. */
 void hr_s3_suggest_style(const struct hr_exchange *exchange);
 
 #endif

@@ -132,11 +132,33 @@ int hr_s3_sign(const struct hr_object *object, const char *method, const char *u
     return hr_sign(&request, headers);
 }
 
+/* Only a role's keys come with their expiry. */
+static bool has_role(const struct hr_object *object)
+{
+    struct hr_saved_error error;
+    hr_error_save(&error);
+    hr_credentials keys = {0};
+    bool has_expiry = object->keyring != NULL &&
+                      hr_keyring_get(object->keyring, &(struct hr_key_claim){0}, &keys) == 0 &&
+                      keys.expires_at != 0;
+    explicit_bzero(&keys, sizeof keys);
+    hr_error_restore(&error);
+    return has_expiry;
+}
+
+static void explain(const struct hr_exchange *exchange)
+{
+    if (hr_reply_has_code(&exchange->reply, "ExpiredToken") && has_role(exchange->object)) {
+        exchange->object->has_expired_role = true;
+    }
+    hr_s3_suggest_style(exchange);
+}
+
 /* If the environment's keys were refused, drops them for a second try: the bucket may be public. */
 static bool turn_unsigned(struct hr_object *object, int rc, struct hr_saved_error *refusal)
 {
     if (object->keyring == NULL || !hr_were_keys_refused(object->keyring, rc, refusal) ||
-        has_chosen_keys(object->access) || hr_s3_is_express(object)) {
+        has_chosen_keys(object->access) || object->has_expired_role || hr_s3_is_express(object)) {
         return false;
     }
     hr_keyring_release(object->keyring);
@@ -173,6 +195,6 @@ const struct hr_remote_store hr_s3_store = {.open = open_object,
                                             .trade_keys = trade_keys,
                                             .sign = hr_s3_sign,
                                             .relocate = hr_s3_relocate,
-                                            .explain = hr_s3_suggest_style,
+                                            .explain = explain,
                                             .probe = probe,
                                             .list_page = list_page};
