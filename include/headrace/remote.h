@@ -104,7 +104,8 @@ typedef struct hr_key_request {
  * and configuration share its answer, and other requests may be in progress on other threads. Keys
  * without `expires_at` are kept until they are refused. It returns true with no keys if it finds
  * nothing configured; that is an error where Headrace has itself seen a role, and `failure` may
- * then say why. Thread-safe; cannot fail.
+ * then say why. With AWS_EC2_METADATA_DISABLED=true it is asked for S3's keys only if a variable or
+ * a file configures a source. Thread-safe; cannot fail.
  */
 HR_API void hr_set_key_provider(bool (*fetch)(void *user_data, const hr_key_request *request,
                                               hr_credentials *credentials),

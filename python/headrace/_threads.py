@@ -4,6 +4,7 @@ import contextlib
 import contextvars
 import threading
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from typing import Any, TypeVar
 
 _Item = TypeVar("_Item")
@@ -11,6 +12,28 @@ _Result = TypeVar("_Result")
 
 # How many calls may wait for a server at once, each on a thread.
 WAITING_THREADS = 64
+
+
+def start_call(function: Callable[..., _Result], *arguments: Any) -> Future[_Result]:
+    """On a thread of its own, since Python would wait for an executor's at exit."""
+    future: Future[_Result] = Future()
+    future.set_running_or_notify_cancel()
+
+    def work() -> None:
+        try:
+            future.set_result(function(*arguments))
+        except BaseException as failure:
+            future.set_exception(failure)
+
+    _start(work)
+    return future
+
+
+def _start(work: Callable[[], None]) -> threading.Thread:
+    run = contextvars.copy_context().run
+    thread = threading.Thread(target=run, args=[work], name="headrace-wait", daemon=True)
+    thread.start()
+    return thread
 
 
 def map_at_once(function: Callable[[_Item], _Result], items: Sequence[_Item]) -> list[_Result]:
@@ -36,10 +59,7 @@ def map_at_once(function: Callable[[_Item], _Result], items: Sequence[_Item]) ->
     # Without them the calling thread does it all.
     with contextlib.suppress(RuntimeError):
         for _ in range(min(len(items), WAITING_THREADS) - 1):
-            run = contextvars.copy_context().run
-            helper = threading.Thread(target=run, args=[work], name="headrace-wait", daemon=True)
-            helper.start()
-            helpers.append(helper)
+            helpers.append(_start(work))
     work()
     # Ctrl-C does not wait for a silent server.
     if all(isinstance(failure, Exception) for failure in failures):

@@ -1,8 +1,10 @@
 #include "base/location.h"
 
+#include <limits.h>
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
+#include <unistd.h>
 
 #include "base/arith.h"
 #include "base/text.h"
@@ -107,6 +109,18 @@ const char *hr_next_parameter(const struct hr_location *url, const char *at)
 bool hr_is_url(const char *path)
 {
     return path != NULL && scheme_of(path) != HR_SCHEME_NONE;
+}
+
+bool hr_is_mistaken_url(const char *path)
+{
+    char first[NAME_MAX + 1];
+    size_t length = strcspn(path, "/");
+    if (hr_is_url(path) || length < 3 || length > NAME_MAX ||
+        strncmp(path + length - 1, ":/", 2) != 0) {
+        return false;
+    }
+    snprintf(first, length + 1, "%s", path);
+    return access(first, F_OK) < 0;
 }
 
 static bool is_known_scheme(const char *start, const char *colon)

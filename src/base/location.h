@@ -38,6 +38,9 @@ struct hr_location hr_locate(const char *text);
 /* The start of the query parameter after `at`, or of the first for NULL. NULL after the last. */
 const char *hr_next_parameter(const struct hr_location *url, const char *at);
 
+/* Whether a path is such as ftp://host, or s3:/bucket from pathlib, and no folder has that name. */
+bool hr_is_mistaken_url(const char *path);
+
 /* Does hr_redact, in place, to each name in the message that stands in single quotes. */
 void hr_redact_quoted(char *message);
 

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/hash.h"
+#include "base/location.h"
 #include "formats/tensors/format.h"
 #include "headrace/remote.h"
 
@@ -47,23 +48,10 @@ static bool names_folder(const char *path)
                            : stat(path, &status) == 0 && S_ISDIR(status.st_mode);
 }
 
-/* Such as ftp://host, or s3:/bucket from pathlib. Its data would end up on the local disk. */
-static bool is_mistaken_url(const char *path)
-{
-    char first[NAME_MAX + 1];
-    size_t length = strcspn(path, "/");
-    if (hr_is_url(path) || length < 3 || length > NAME_MAX ||
-        strncmp(path + length - 1, ":/", 2) != 0) {
-        return false;
-    }
-    snprintf(first, length + 1, "%s", path);
-    return access(first, F_OK) < 0;
-}
-
 int hr_target_find(struct hr_target *target, const char *path, const hr_contents *contents,
                    bool is_folder)
 {
-    if (is_mistaken_url(path)) {
+    if (hr_is_mistaken_url(path)) {
         return hr_fail_argument("it looks like a URL, of which only s3:// can be written; pathlib "
                                 "spoils one, so give it as a string");
     }

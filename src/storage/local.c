@@ -14,6 +14,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/hash.h"
+#include "base/location.h"
 #include "base/pages.h"
 
 /* The smallest staging slot must hold an aligned block. */
@@ -144,6 +145,11 @@ int hr_local_open(struct hr_local *file, const char *path, const char *mode)
     if (fd == -EWOULDBLOCK) {
         /* Another process has a lease on the file, which a plain open waits out. */
         fd = open_path(path, flags);
+    }
+    if (fd == -ENOENT && hr_is_mistaken_url(path)) {
+        return hr_fail(
+            HR_ERROR_SYSTEM, ENOENT,
+            "it looks like a URL, but its scheme is unknown or it has lost a slash, as in pathlib");
     }
     if (fd < 0) {
         return hr_fail_errno(-fd);

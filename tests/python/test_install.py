@@ -69,7 +69,7 @@ def test_the_demo_runs_in_a_clean_clone_and_a_git_url_installs(repository, clone
     assert "verified" in shell(command, clone, **NO_DOUBLE, **QUICK_PIP)
     use(clone / ".venv", path)
     installed = run(clone / ".venv/bin/pip", "list", "--format=freeze")
-    for_keys = {"botocore", "jmespath", "python-dateutil", "six", "urllib3"}
+    for_keys = {"botocore", "jmespath", "python-dateutil", "six", "tzdata", "urllib3"}
     others = set(re.findall(r"(.+)==", installed)) - for_keys
     assert others <= {"headrace", "pip", "setuptools", "tqdm"}
     shell("make clean", clone)

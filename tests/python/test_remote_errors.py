@@ -10,6 +10,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import headrace
+from headrace import safetensors
 from servers.faults import refuse
 
 KEYS = {
@@ -145,3 +146,16 @@ def test_echoed_keys_queries_and_passwords_are_hidden(server):
     server.fault = fault
     cause = cause_of(f"http://me:p%40ssword@{server.address}/a?sig=a%2Bb%2Fc%3D&ticket")
     assert cause.endswith("Refused: Basic *** *** /a *** ***")
+
+
+@pytest.mark.parametrize("path", ["s3:/bucket/key", "s3a://bucket/key"])
+def test_a_spoilt_url_is_named_as_one(path):
+    with pytest.raises(FileNotFoundError, match="looks like a URL"):
+        headrace.open(path)
+
+
+def test_a_lack_of_keys_is_not_called_a_lack_of_files(server, monkeypatch):
+    monkeypatch.setenv("AWS_PROFILE", "typo")
+    with pytest.raises(PermissionError, match="typo") as raised:
+        safetensors.load_file("s3://bucket/model/", "cpu")
+    assert "no model.safetensors" not in str(raised.value)

@@ -189,6 +189,7 @@ def test_an_extra_brings_each_package_that_a_module_imports(target):
     required = [each for each in installed.requires if "extra ==" not in each]
     assert required == ["botocore>=1.34", "tqdm>=4.60"]
     offered = {re.match(r"[\w-]+", requirement)[0] for requirement in installed.requires}
+    offered |= {name.partition("-")[0] for name in offered & {"azure-identity", "google-auth"}}
     for_run = {source.stem for source in target.glob("headrace/_run/*.py")}
     # Zarr brings numcodecs.
     assert imported - sys.stdlib_module_names - offered - for_run == {"headrace", "numcodecs"}

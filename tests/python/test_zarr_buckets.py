@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import pickle
+import signal
 import subprocess
 import sys
 
@@ -16,7 +17,7 @@ from zarr.testing.store import StoreTests
 import headrace
 from driver import environment
 from headrace.zarr import Store
-from servers.faults import Crowd, first, refuse, when
+from servers.faults import Crowd, Gate, first, refuse, when
 from servers.store import s3_error
 from test_zarr import RANGES, buffer_of, contents
 from test_zarr_arrays import FORMS, group_size, host, make  # noqa: F401
@@ -252,3 +253,16 @@ def test_a_pickle_has_secrets_only_if_asked(bucket, monkeypatch):
     signers = [r.headers["authorization"].split("=")[1].split("/")[0] for r in bucket.log]
     assert signers == ["given", "own", "given"]
     assert all(request.headers.items() >= encryption.items() for request in bucket.log)
+
+
+@pytest.mark.parametrize("stalled", ["zarr.json", "/c/"])
+def test_ctrl_c_ends_a_program_that_waits_for_a_silent_server(bucket, stalled):
+    zarr.create_array(Store(URL), data=np.arange(100), chunks=(10,))
+    bucket.fault = when(lambda request: stalled in request.path, gate := Gate())
+    script = f"import zarr, headrace.zarr as h; zarr.open_array(h.Store({URL!r}), mode='r')[:]"
+    with subprocess.Popen([sys.executable, "-c", script], stderr=subprocess.PIPE) as program:
+        assert gate.reached.wait(60)
+        program.send_signal(signal.SIGINT)
+        assert b"KeyboardInterrupt" in program.communicate(timeout=10)[1]
+    gate.opened.set()
+    assert program.returncode == -signal.SIGINT

@@ -11,6 +11,7 @@ try:
     import botocore.session
     from botocore.config import Config
     from botocore.credentials import create_credential_resolver
+    from botocore.exceptions import SSOTokenLoadError
     from botocore.parsers import ResponseParserError
     from botocore.utils import JSONFileCache
 
@@ -98,6 +99,8 @@ def fetch(name: str | None, region: str | None = None) -> Keys | None:
         return _fetch(name, region)
     except ResponseParserError:
         cause = "the reply cannot be parsed"  # botocore's message quotes it, keys and all
+    except SSOTokenLoadError as error:
+        cause = f"{error}; run `aws sso login`"
     except KeyError as error:
         cause = f"the reply lacks {error}"
     except Exception as error:

@@ -2,10 +2,9 @@
 
 import asyncio
 import contextlib
-import contextvars
 import re
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent import futures
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,8 @@ import numpy as np
 import headrace
 from headrace._errors import Declined, FormatError
 from headrace._folders import Folder
+from headrace._threads import start_call
+from headrace._zarr import remote
 from headrace._zarr.boxes import cut_boxes
 from headrace._zarr.fetch import Fetcher, Stored
 from headrace._zarr.group import Group, Integers, Pick
@@ -39,12 +40,12 @@ class Reading:
         self._out = out
         self._fetcher = Fetcher(folder, keys, layout)
         self._is_cancelled = False
+        self._is_remote = folder.is_remote
 
     async def run(self, picks: Sequence[Pick], drop_axes: tuple[int, ...]) -> set[int]:
         """Fill the output, for every stream to see. Returns the numbers of the missing keys."""
-        work = asyncio.get_running_loop().run_in_executor(
-            None, contextvars.copy_context().run, self._run, picks, drop_axes
-        )
+        call = remote.in_thread if self._is_remote else asyncio.to_thread
+        work = asyncio.ensure_future(call(self._run, picks, drop_axes))
         try:
             await asyncio.shield(work)
         except asyncio.CancelledError:
@@ -61,21 +62,22 @@ class Reading:
             groups = self._cut(picks, drop_axes)
             places = [group.output_offsets() if self._layout.codec else None for group in groups]
             buffers, decoded = self._allocate(groups, places)
-            # Its end waits for the last fetch, so the buffers outlive that.
-            with ThreadPoolExecutor(1, "headrace-zarr") as helper:
-                stored = self._fetcher.fetch(groups[0], buffers[0])
-                for number, group in enumerate(groups, 1):
-                    ahead = None
-                    if number < len(groups) and not self._is_cancelled:
-                        run = contextvars.copy_context().run
-                        ahead = helper.submit(run, self._fetch, groups[number], buffers[number % 2])
+            stored = self._fetcher.fetch(groups[0], buffers[0])
+            for number, group in enumerate(groups, 1):
+                ahead = None
+                if number < len(groups) and not self._is_cancelled:
+                    ahead = start_call(self._fetch, groups[number], buffers[number % 2])
+                try:
                     try:
                         self._deliver(group, stored, places[number - 1], decoded)
                     finally:
                         self.memory.wait()
-                    if ahead is None:
-                        break
-                    stored = ahead.result()
+                finally:
+                    # The buffers must outlive the fetch.
+                    futures.wait([ahead] if ahead else [])
+                if ahead is None:
+                    break
+                stored = ahead.result()
 
     def _cut(self, picks: Sequence[Pick], drop_axes: tuple[int, ...]) -> list[Group]:
         layout, out, size = self._layout, self._out, self._layout.chunk_size

@@ -2,13 +2,9 @@
 
 import asyncio
 import contextlib
-import contextvars
 import errno
-import functools
 import logging
-import os
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from zarr.abc.store import ByteRequest
@@ -16,7 +12,7 @@ from zarr.core.buffer import Buffer, BufferPrototype
 
 from headrace._folders import Folder, RemoteFolder, is_outdated
 from headrace._tensors.saving import NO_REPLACE
-from headrace._threads import WAITING_THREADS
+from headrace._threads import start_call
 from headrace._zarr import values
 
 _Result = TypeVar("_Result")
@@ -25,18 +21,9 @@ _Result = TypeVar("_Result")
 _MAX_ATTEMPTS = 16
 
 
-@functools.cache
-def _executor() -> ThreadPoolExecutor:
-    """The loop's own has too few threads to hide a server's latency."""
-    return ThreadPoolExecutor(WAITING_THREADS, "headrace-zarr")
-
-
-os.register_at_fork(after_in_child=_executor.cache_clear)
-
-
 async def in_thread(function: Callable[..., _Result], *arguments: Any) -> _Result:
-    run = contextvars.copy_context().run
-    return await asyncio.get_running_loop().run_in_executor(_executor(), run, function, *arguments)
+    """The loop's own threads are too few to hide a server's latency, and an exit waits for them."""
+    return await asyncio.wrap_future(start_call(function, *arguments))
 
 
 def attempts(folder: Folder) -> Iterator[contextlib.AbstractContextManager[None]]:

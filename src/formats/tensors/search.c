@@ -132,7 +132,8 @@ static void open_child(struct hr_candidate *candidate, struct search *search, co
     open_text(candidate, search, child_url(search, name), !hr_locate(search->url).is_bucket);
     if (candidate->checkpoint == NULL) {
         hr_error_restore(&candidate->error);
-        bool lacks_usual = is_missing(candidate) && strcmp(name, HR_USUAL_INDEX) == 0;
+        bool lacks_usual = candidate->error.code == -ENOENT && is_missing(candidate) &&
+                           strcmp(name, HR_USUAL_INDEX) == 0;
         hr_fail_within(lacks_usual ? "no " HR_USUAL_FILE ", and no" : "file", name);
         hr_error_save(&candidate->error);
     }
