@@ -10,6 +10,7 @@ import pytest
 
 import headrace
 from hub_models import FILE, MODEL, load, read, read_with_report, sharded
+from servers import Faulty
 from servers.faults import after, change, each, first, refuse, when
 
 pytestmark = pytest.mark.usefixtures("hub")
@@ -188,3 +189,22 @@ def test_a_limit_without_end_is_an_error(hub, seconds, requests):
     with pytest.raises(OSError, match="rate limit"):
         read(FILE, token="spent")
     assert len(hub.front.log) == requests
+
+
+def test_a_compressed_file_does_not_stall_over_tls(hub, certificates, monkeypatch):
+    """Its last records hold far more of the file than of the wire."""
+    text = b"".join(b"%90d\n" % number for number in range(20_000))
+    hub.commit("org/model", {"a.txt": text})
+    packed = gzip.compress(text, 1)
+
+    def answer(request, reply):
+        if reply.status in (200, 206):
+            reply.status, reply.body = 200, packed
+            reply.headers.pop("Content-Range", None)
+            reply.headers |= {"Content-Encoding": "gzip", "Content-Length": str(len(packed))}
+
+    headrace.configure(remote_timeout=2, remote_retries=0)
+    with Faulty(certificates=certificates) as front:
+        front.store.answer, front.fault = hub.answer, answer
+        monkeypatch.setenv("HF_ENDPOINT", front.url)
+        assert read(f"{MODEL}/a.txt", ca_file=certificates / "ca.pem") == text

@@ -19,8 +19,9 @@ void hr_tls_prepare_read_ahead(void *context)
 void hr_tls_steer_read_ahead(struct hr_exchange *exchange)
 {
     struct hr_attempt *attempt = &exchange->attempt;
-    bool is_wanted = hr_openssl != NULL && !hr_openssl->reads_ahead &&
-                     exchange->reply.length != HR_UNKNOWN &&
+    /* The hub's compressed replies count as chunked, and have the length of what they decode to. */
+    bool has_wire_length = exchange->reply.length != HR_UNKNOWN && !exchange->reply.is_chunked;
+    bool is_wanted = hr_openssl != NULL && !hr_openssl->reads_ahead && has_wire_length &&
                      attempt->body_end - attempt->position > 2 * BUFFER_SIZE;
     if (is_wanted == attempt->reads_ahead) {
         return;
