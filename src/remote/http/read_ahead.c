@@ -1,13 +1,31 @@
 #include "remote/http/read_ahead.h"
 
+#include <pthread.h>
+
 #include "remote/http/openssl.h"
 
 /* Four records. OpenSSL 3.0 moves the rest of its buffer after each, so more would be slower. */
 #define BUFFER_SIZE (66 * HR_KIB)
 
+static bool is_steered;
+
+/* Release 8.6 fills its whole buffer before it passes a byte on, which is too late to stop. */
+static void choose(void)
+{
+    is_steered = hr_openssl != NULL && !hr_openssl->reads_ahead &&
+                 hr_curl.version_info(CURLVERSION_NOW)->version_num >> 8 != 0x0806;
+}
+
+static bool steers(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, choose);
+    return is_steered;
+}
+
 void hr_tls_prepare_read_ahead(void *context)
 {
-    if (!hr_openssl->reads_ahead) {
+    if (steers()) {
         hr_openssl->SSL_CTX_set_default_read_buffer_len(context, BUFFER_SIZE);
     }
 }
@@ -21,8 +39,8 @@ void hr_tls_steer_read_ahead(struct hr_exchange *exchange)
     struct hr_attempt *attempt = &exchange->attempt;
     /* The hub's compressed replies count as chunked, and have the length of what they decode to. */
     bool has_wire_length = exchange->reply.length != HR_UNKNOWN && !exchange->reply.is_chunked;
-    bool is_wanted = hr_openssl != NULL && !hr_openssl->reads_ahead && has_wire_length &&
-                     attempt->body_end - attempt->position > 2 * BUFFER_SIZE;
+    bool is_wanted =
+        steers() && has_wire_length && attempt->body_end - attempt->position > 2 * BUFFER_SIZE;
     if (is_wanted == attempt->reads_ahead) {
         return;
     }
