@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/thread.h"
+#include "headrace/remote.h"
 #include "remote/http/curl.h"
 
 /* A chunk stuck on a dead server must not keep the process alive. */
@@ -51,7 +52,8 @@ static void stop_at_exit(void)
 void hr_exit_guard_add(struct hr_exit_guard *entry, _Atomic enum hr_outcome *outcome,
                        bool uses_cuda)
 {
-    entry->outcome = outcome;
+    *entry = (struct hr_exit_guard){
+        .outcome = outcome, .is_listed = true, .fork_generation = hr_fork_generation()};
     /* Handlers run last to first, so one registered after a library's start runs before its end. */
     bool *has_handler = &guards.has_exit_handler[uses_cuda][hr_curl_is_loaded()];
     pthread_mutex_lock(&guards.lock);
@@ -62,8 +64,22 @@ void hr_exit_guard_add(struct hr_exit_guard *entry, _Atomic enum hr_outcome *out
     pthread_mutex_unlock(&guards.lock);
 }
 
+void hr_exit_guard_add_for_url(struct hr_exit_guard *entry, _Atomic enum hr_outcome *outcome,
+                               const char *path)
+{
+    entry->is_listed = false;
+    /* OpenSSL must register its handler first. The call will meet a failure again, and report it.
+     */
+    if (hr_is_url(path) && hr_curl_load() == 0) {
+        hr_exit_guard_add(entry, outcome, false);
+    }
+}
+
 void hr_exit_guard_remove(struct hr_exit_guard *entry)
 {
+    if (!entry->is_listed || entry->fork_generation != hr_fork_generation()) {
+        return;
+    }
     pthread_mutex_lock(&guards.lock);
     hr_list_remove(&entry->link);
     pthread_mutex_unlock(&guards.lock);

@@ -12,6 +12,7 @@ struct place {
     struct hr_call call; /* a bucket's requests need one */
     struct hr_target target;
     struct hr_store *store;
+    struct hr_exit_guard guard;
 };
 
 struct public_lease {
@@ -20,15 +21,22 @@ struct public_lease {
     pthread_mutex_t lock; /* for checks, since one thread at a time may ask a bucket */
 };
 
-/* The caller closes the store, also after a failure. `flags` are hr_contents'. */
+/* The caller closes it, also after a failure. `flags` are hr_contents'. */
 static int open_place(struct place *place, const char *path, uint64_t flags,
                       const hr_options *options)
 {
     int rc = hr_call_begin(&place->call, HR_WRITE, options);
+    hr_exit_guard_add_for_url(&place->guard, &place->call.outcome, path);
     rc = rc < 0
              ? rc
              : hr_target_find(&place->target, path, &(hr_contents){.format = HR_FORMAT_RAW}, false);
     return rc != 0 ? rc : hr_store_open(&place->target, flags, &place->call, &place->store);
+}
+
+static void close_place(struct place *place)
+{
+    hr_store_close(place->store);
+    hr_exit_guard_remove(&place->guard);
 }
 
 static bool needs_no_file(const struct place *place, uint64_t flags)
@@ -77,6 +85,7 @@ int hr_lease_take_with(const char *path, uint64_t flags, const hr_options *optio
     bool is_for_reading = (flags & HR_LEASE_FOR_READING) != 0;
     int rc = open_place(place, path, is_for_reading ? HR_NO_SYNC : HR_MAKE_FOLDERS, options);
     rc = rc != 0 ? rc : take(&taken->lease, place, flags);
+    hr_exit_guard_remove(&place->guard);
     /* The lease outlives what the options point to. Its store has copied what it needs. */
     place->call.options = (hr_options)HR_OPTIONS_INIT;
     if (rc < 0) {
@@ -112,9 +121,11 @@ void hr_lease_release(hr_lease *lease)
     struct public_lease *taken = HR_CONTAINER_OF(lease, struct public_lease, lease);
     struct hr_saved_error error;
     hr_error_save(&error);
+    struct place *place = &taken->place;
+    hr_exit_guard_add_for_url(&place->guard, &place->call.outcome, place->target.folder_path);
     hr_lease_end(lease, true);
     hr_error_restore(&error);
-    hr_store_close(taken->place.store);
+    close_place(place);
     free(taken);
 }
 
@@ -145,7 +156,7 @@ int hr_lease_count_with(const char *path, const hr_options *options, size_t *cou
     struct place place = {0};
     int rc = open_place(&place, path, HR_NO_SYNC, options);
     rc = rc != 0 ? rc : count_in(&place, count);
-    hr_store_close(place.store);
+    close_place(&place);
     return hr_call_end(&place.call, rc, NULL) < 0 ? hr_fail_during("count the leases on", path) : 0;
 }
 
@@ -183,7 +194,7 @@ int hr_lease_abort_uploads(const char *path, const char *pattern, const hr_optio
     struct place place = {0};
     int rc = open_place(&place, path, 0, options);
     rc = rc != 0 ? rc : abort_uploads(&place, pattern);
-    hr_store_close(place.store);
+    close_place(&place);
     return hr_call_end(&place.call, rc, NULL) < 0 ? hr_fail_during("abort the uploads beside", path)
                                                   : 0;
 }

@@ -141,6 +141,8 @@ int hr_save(const char *path, const hr_contents *contents, const hr_options *opt
     struct hr_call call;
     hr_contents copy;
     int rc = hr_call_begin(&call, HR_WRITE, options);
+    struct hr_exit_guard guard;
+    hr_exit_guard_add_for_url(&guard, &call.outcome, path);
     rc = rc < 0 ? rc : hr_report_check(report);
     rc = rc < 0 ? rc : hr_contents_copy(contents, &copy);
     rc = rc != 0 ? rc : accept_save(&call, path, &copy, &save->job);
@@ -149,6 +151,7 @@ int hr_save(const char *path, const hr_contents *contents, const hr_options *opt
     } else {
         close_save(save);
     }
+    hr_exit_guard_remove(&guard);
     free_save(save);
     return hr_call_end(&call, rc, report) < 0 ? hr_fail_during("write", path) : 0;
 }
@@ -213,12 +216,15 @@ int hr_submit_save(const char *path, const hr_contents *contents, const hr_optio
     struct hr_call call;
     hr_contents copy;
     int rc = hr_call_begin(&call, HR_WRITE, options);
+    struct hr_exit_guard guard;
+    hr_exit_guard_add_for_url(&guard, &call.outcome, path);
     rc = rc < 0 ? rc : hr_contents_copy(contents, &copy);
     rc = rc != 0 ? rc : accept_save(&call, path, &copy, &save->job);
     if (rc == 0) {
         rc = hr_turn_is_nested(&save->job.turn) ? run_nested(&call, save, request)
                                                 : hand_over(&call, save, copy.flags, request);
     }
+    hr_exit_guard_remove(&guard);
     if (rc == 0) {
         return 0;
     }

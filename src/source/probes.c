@@ -203,18 +203,18 @@ static int run_round(struct round *round)
 int hr_probes_run(struct hr_call *call, const hr_remote *remote, struct hr_probe *probes,
                   size_t count)
 {
+    if (count == 0) {
+        return hr_call_check(call);
+    }
     for (size_t i = 0; i < count; i++) {
         probes[i].error = (struct hr_saved_error){-ECANCELED, HR_ERROR_SYSTEM, "it was cancelled"};
     }
     struct round round = {.call = call, .remote = remote, .probes = probes, .count = count};
     struct hr_exit_guard guard;
-    hr_exit_guard_add(&guard, &call->outcome, false);
-    int rc = count > 0 ? run_round(&round) : 0;
-    if (rc == -ECHILD) {
-        return rc;
-    }
+    hr_exit_guard_add_for_url(&guard, &call->outcome, probes->url);
+    int rc = run_round(&round);
     hr_exit_guard_remove(&guard);
-    return hr_call_check(call);
+    return rc == -ECHILD ? rc : hr_call_check(call);
 }
 
 void hr_probes_clear(struct hr_probe *probes, size_t count)

@@ -33,11 +33,9 @@ int hr_url_pin_in(struct hr_call *call, struct hr_array *pins, const char *url, 
     }
     struct hr_cancel_check cancel = hr_call_cancel_check(call);
     struct hr_exit_guard guard;
-    hr_exit_guard_add(&guard, &call->outcome, false);
+    hr_exit_guard_add_for_url(&guard, &call->outcome, url);
     int rc = hr_url_pin(url, call->options.remote, &call->settings, &cancel, pinned);
-    if (rc != -ECHILD) {
-        hr_exit_guard_remove(&guard);
-    }
+    hr_exit_guard_remove(&guard);
     return rc == 0 && pins != NULL && strcmp(url, *pinned) != 0 ? remember(pins, url, *pinned) : rc;
 }
 

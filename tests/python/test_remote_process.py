@@ -10,6 +10,7 @@ import pytest
 import headrace
 from driver import run_script
 from headrace import npy, safetensors
+from servers import Faulty
 from servers.faults import Stopwatch, after, change, each, first, refuse, silence, when
 
 pytestmark = pytest.mark.usefixtures("isolated")
@@ -279,3 +280,50 @@ def test_exit_reports_a_failed_upload_that_nobody_checked(server):
     server.fault = refuse(403)
     script = "import headrace; kept = headrace.open('s3://bucket/a', 'w').submit_write(b'x', 0)"
     assert run_script(script).stderr.count("403") == 1
+
+
+@pytest.fixture
+def tls_server(isolated, certificates, monkeypatch):
+    with Faulty(certificates=certificates) as server:
+        server.store.page_size = 1000
+        monkeypatch.setenv("AWS_ENDPOINT_URL", server.url)
+        monkeypatch.setenv("AWS_CA_BUNDLE", str(certificates / "ca.pem"))
+        monkeypatch.setenv("AWS_ACCESS_KEY_ID", "id")
+        monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "secret")
+        yield server
+
+
+def exit_during(call, server, folder, condition, fault, before=""):
+    """Exits while a daemon thread is in the call, once a request has met the condition."""
+    script = f"""
+        import os, sys, threading, time, headrace
+        {before}
+        threading.Thread(target=lambda: {call}, daemon=True).start()
+        while not os.path.exists(sys.argv[1]):
+            time.sleep(0.01)
+    """
+    server.fault = each(
+        when(condition, each(lambda *_: (folder / "go").touch(), fault)),
+        when(lambda request: request.method == "DELETE", change(delay=0.02)),
+    )
+    assert run_script(script, folder / "go").stderr == ""
+
+
+def test_exit_stops_the_first_open_before_tls_is_torn_down(tls_server, tmp_path):
+    # A handler that runs between OpenSSL's and the one from a local read.
+    before = (
+        "headrace.open(sys.executable).read_into(bytearray(1)); import ctypes; "
+        "libc = ctypes.CDLL(None); libc.__cxa_atexit(libc.usleep, ctypes.c_void_p(300_000), None)"
+    )
+    call = "headrace.open('s3://bucket/a')"
+    exit_during(call, tls_server, tmp_path, bool, refuse(500, Connection="close"), before)
+
+
+def test_exit_lets_a_save_take_its_shards_back(tls_server, tmp_path):
+    def is_last_shard(request):
+        return request.method == "PUT" and "00002-of" in request.path
+
+    before = "import numpy; tensors = {name: numpy.zeros(1000, 'u1') for name in 'ab'}"
+    call = "headrace.safetensors.save_file(tensors, 's3://bucket/run/', max_shard_size=1000)"
+    exit_during(call, tls_server, tmp_path, is_last_shard, silence, before)
+    assert list(tls_server.objects) == []
