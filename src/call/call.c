@@ -193,12 +193,23 @@ static void report_progress(struct hr_call *call, uint64_t now)
     }
 }
 
+/* For good, since a step whose failure does not matter may be the one that sees the fork. */
+static void strand(struct hr_call *call)
+{
+    for (; call != NULL; call = call->drives_parent ? call->parent : NULL) {
+        call->is_stranded = true;
+    }
+}
+
 int hr_call_check(struct hr_call *call)
 {
     uint64_t now = hr_now();
     unsigned generation = hr_fork_generation();
     report_progress(call, now);
     if (generation != hr_fork_generation()) {
+        strand(call);
+    }
+    if (call->is_stranded) {
         return hr_fail_stranded();
     }
     if (now >= call->next_progress) {
@@ -230,7 +241,13 @@ int hr_call_commit(struct hr_call *call)
 
 bool hr_call_may_tidy(struct hr_call *call)
 {
-    return call->outcome == HR_OUTCOME_SUCCEEDED ? caller_goes_on(call) : hr_call_check(call) == 0;
+    if (call->outcome != HR_OUTCOME_SUCCEEDED) {
+        return hr_call_check(call) == 0;
+    }
+    unsigned generation = hr_fork_generation();
+    call->stops_tidying =
+        call->stops_tidying || !caller_goes_on(call) || generation != hr_fork_generation();
+    return !call->stops_tidying;
 }
 
 bool hr_call_fail(struct hr_call *call)

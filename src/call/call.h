@@ -37,6 +37,8 @@ struct hr_call {
     /* The call's own. */
     struct hr_call *parent;
     bool drives_parent;
+    bool is_stranded;   /* this is a child that on_progress has forked */
+    bool stops_tidying; /* on_progress has asked for that, which a signal does only once */
     struct hr_saved_error error;
     _Atomic uint64_t progress; /* includes work that is not in the tally yet */
     uint64_t next_progress;

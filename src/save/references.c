@@ -217,6 +217,10 @@ int hr_drop_referenced(const struct hr_save_job *job, const char *ignored, struc
     struct search search = {.files = files, .way_down = ""};
     if (store->folder == NULL) {
         search_above_bucket(&search, job);
+        /* A search that was interrupted may have missed an index. */
+        if (!hr_call_may_tidy(store->call)) {
+            return hr_fail_cancelled();
+        }
     } else if (realpath(store->folder->path, search.real_folder) != NULL) {
         search_above_disk(&search, store->folder);
     }

@@ -327,3 +327,36 @@ def test_exit_lets_a_save_take_its_shards_back(tls_server, tmp_path):
     call = "headrace.safetensors.save_file(tensors, 's3://bucket/run/', max_shard_size=1000)"
     exit_during(call, tls_server, tmp_path, is_last_shard, silence, before)
     assert list(tls_server.objects) == []
+
+
+def test_ctrl_c_at_the_index_above_spares_the_shards_that_it_may_name(server, ctrl_c):
+    server.store.page_size = 1000
+    tensors = {name: np.zeros(1000, np.uint8) for name in "ab"}
+    safetensors.save_file(tensors, "s3://bucket/run/", max_shard_size=1000)
+    old = set(server.objects)
+    server.fault = when(lambda request: request.query.get("prefix", "").startswith("model"), ctrl_c)
+    with pytest.raises(KeyboardInterrupt):
+        safetensors.save_file(tensors, "s3://bucket/run/", max_shard_size=1000)
+    assert old < set(server.objects)
+
+
+def test_a_child_that_is_forked_in_a_save_does_not_go_on_with_it(server):
+    script = """
+        import errno, os, numpy, headrace
+        parent, children = os.getpid(), []
+        def fork(*_):
+            if not children:
+                children.append(os.fork())
+        try:
+            tensors = {name: numpy.zeros(1000, "u1") for name in "ab"}
+            folder = "s3://bucket/run/"
+            headrace.safetensors.save_file(tensors, folder, max_shard_size=1000, progress=fork)
+        except OSError as error:
+            os._exit(error.errno != errno.ECHILD or os.getpid() == parent)
+        assert os.wait()[1] == 0
+    """
+    server.store.page_size = 1000
+    server.fault = first(1, change(delay=0.4))
+    run_script(script)
+    written = [request.path for request in server.log if request.method == "PUT"]
+    assert len(written) == len(set(written)) == 4

@@ -4,6 +4,7 @@
 #include "base/latch.h"
 #include "base/pool.h"
 #include "base/portable.h"
+#include "base/thread.h"
 #include "observe/counters.h"
 #include "routes/upload/sender.h"
 
@@ -196,7 +197,11 @@ static int check_cancel(void *argument)
 static int begin_last_step(struct run *run)
 {
     const struct hr_upload *upload = run->uploads;
+    unsigned generation = hr_fork_generation();
     int rc = upload->may_commit != NULL ? upload->may_commit(upload->argument) : 0;
+    if (generation != hr_fork_generation()) {
+        return hr_fail_stranded();
+    }
     run->asks_caller_at = hr_now() + LAST_STEP_PATIENCE;
     rc = rc < 0 ? rc : hr_call_commit(run->call);
     if (rc == 0) {
