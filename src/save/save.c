@@ -57,7 +57,10 @@ static int open_store(struct hr_call *call, struct hr_save_job *job, uint64_t fl
 {
     hr_store_close(job->store);
     flags |= job->target.is_sharded ? HR_MAKE_FOLDERS : 0;
-    return hr_store_open(&job->target, flags, call, &job->store);
+    struct hr_store *store;
+    int rc = hr_store_open(&job->target, flags, call, &store);
+    job->store = store;
+    return rc;
 }
 
 static void join_queue(struct hr_save_job *job)
