@@ -100,7 +100,8 @@ static int survey(struct hr_transfer *transfer, struct hr_source *source)
     }
     struct hr_loop loop = {measure, transfer, extents->files->count, FILES_PER_TURN};
     hr_parallel_for(&loop, &source->file->jobs, transfer->threads);
-    if (source->facts.has_urls && (rc = hr_url_list_measure(transfer)) < 0) {
+    rc = source->facts.has_urls ? hr_url_list_measure(transfer) : 0;
+    if (rc < 0) {
         return rc;
     }
     rc = hr_transfer_is_running(transfer) ? lay_out(transfer) : -ECANCELED;

@@ -136,7 +136,8 @@ static int work(struct round *round, bool drives_call)
     while ((rc = begin_some(&prober)) == 0 && prober.pending.count > 0 &&
            (rc = hr_check_cancel(&prober.cancel)) == 0) {
         hr_client_run(prober.client, hr_now() + TURN);
-        if ((rc = finish_those_answered(&prober)) < 0) {
+        rc = finish_those_answered(&prober);
+        if (rc < 0) {
             break;
         }
     }

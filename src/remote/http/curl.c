@@ -73,7 +73,7 @@ static void find_openssl(void)
     if (has_all) {
         found.ca_file = about->cainfo;
         found.ca_folder = about->capath;
-        found.reads_ahead = about->version_num >= 0x080F00;
+        found.passes_each_record = about->version_num < 0x080600;
         hr_openssl = &found;
     }
 #endif

@@ -74,15 +74,19 @@ static void retry(struct hr_exchange *exchange)
     start_again(exchange, pause);
 }
 
+/* What CURLE_PEER_FAILED_VERIFICATION was before libcurl 7.62. */
+#define OLD_PEER_FAILED_VERIFICATION 51
+
 static int errno_of(CURLcode result)
 {
-    switch (result) {
+    switch ((int)result) {
     case CURLE_OPERATION_TIMEDOUT:
         return ETIMEDOUT;
     case CURLE_COULDNT_RESOLVE_HOST:
     case CURLE_COULDNT_RESOLVE_PROXY:
         return EHOSTUNREACH;
     case CURLE_PEER_FAILED_VERIFICATION:
+    case OLD_PEER_FAILED_VERIFICATION:
     case CURLE_SSL_CACERT_BADFILE:
         return EKEYREJECTED;
     case CURLE_WEIRD_SERVER_REPLY:

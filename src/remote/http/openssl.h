@@ -43,7 +43,7 @@ struct hr_openssl {
     /* What libcurl trusts by default. The folder may be NULL. */
     const char *ca_file;
     const char *ca_folder;
-    bool reads_ahead; /* libcurl has it do so */
+    bool passes_each_record; /* libcurl calls back before it asks for the next TLS record */
 };
 
 /* After hr_curl_load. NULL if libcurl has another TLS library, or does not tell its defaults. */

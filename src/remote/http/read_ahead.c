@@ -1,26 +1,13 @@
 #include "remote/http/read_ahead.h"
 
-#include <pthread.h>
-
 #include "remote/http/openssl.h"
 
 /* Four records. OpenSSL 3.0 moves the rest of its buffer after each, so more would be slower. */
 #define BUFFER_SIZE (66 * HR_KIB)
 
-static bool is_steered;
-
-/* Release 8.6 fills its whole buffer before it passes a byte on, which is too late to stop. */
-static void choose(void)
-{
-    is_steered = hr_openssl != NULL && !hr_openssl->reads_ahead &&
-                 hr_curl.version_info(CURLVERSION_NOW)->version_num >> 8 != 0x0806;
-}
-
 static bool steers(void)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, choose);
-    return is_steered;
+    return hr_openssl != NULL && hr_openssl->passes_each_record;
 }
 
 void hr_tls_prepare_read_ahead(void *context)

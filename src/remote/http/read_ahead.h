@@ -1,6 +1,7 @@
 /*
  * Has OpenSSL take several TLS records from a socket at a time, in place of two system calls for
- * each. libcurl does that itself only from release 8.15 on.
+ * each. It serves libcurl before 8.6: later ones may call back too late to stop it, and from 8.15
+ * on they read ahead themselves.
  */
 #ifndef HR_REMOTE_HTTP_READ_AHEAD_H
 #define HR_REMOTE_HTTP_READ_AHEAD_H

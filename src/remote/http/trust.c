@@ -215,7 +215,11 @@ static void unlock_shared(CURL *handle, curl_lock_data data, void *unused)
 /* With the lock. A resumed session needs no certificate, and no signature by the server. */
 static CURLSH *shared_sessions(void)
 {
-    if (trust.sessions == NULL && (trust.sessions = hr_curl.share_init()) != NULL) {
+    if (trust.sessions != NULL) {
+        return trust.sessions;
+    }
+    trust.sessions = hr_curl.share_init();
+    if (trust.sessions != NULL) {
         for (size_t i = 0; i < HR_COUNT_OF(trust.sharing_locks); i++) {
             pthread_mutex_init(&trust.sharing_locks[i], NULL);
         }

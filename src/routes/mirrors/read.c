@@ -29,7 +29,8 @@ static enum hr_residency residency_in_cache(void *cache, uint64_t offset, uint64
 static bool may_share_plan(const struct hr_mirrors *mirrors)
 {
     const struct hr_object *object = mirrors->items[0].object;
-    return !mirrors->are_replicas && !object->ignores_ranges && !hr_object_needs_confirming(object);
+    return object != NULL && !mirrors->are_replicas && !object->ignores_ranges &&
+           !hr_object_needs_confirming(object);
 }
 
 static int survey(struct hr_transfer *transfer, struct hr_source *source)

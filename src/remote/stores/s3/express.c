@@ -32,7 +32,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 HR_HOLD_ACROSS_FORK(lock)
 
 /* A ring of the latest, with a reference to each one's keyring. */
-static struct session *sessions[64];
+static struct session *sessions[4096];
 static size_t session_count;
 
 /* No call waits for a renewal, so exit() must: it tears TLS down. */
