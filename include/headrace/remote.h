@@ -8,7 +8,8 @@
  * Errors from a server, after any retries: -ENOENT, -EACCES, -ETIMEDOUT, -ECONNREFUSED,
  * -EHOSTUNREACH for a name that does not resolve, -EKEYREJECTED for an untrusted certificate,
  * -EPROTO for a reply that is not what was asked for, -ELIBACC without libcurl, the system's own
- * code if it has no connection to give (such as -EMFILE or -ENETUNREACH), and otherwise -EIO.
+ * code if it has no connection to give (such as -EMFILE or -ENETUNREACH), -ENOSYS for what the
+ * server does not implement, and otherwise -EIO.
  */
 #ifndef HEADRACE_REMOTE_H
 #define HEADRACE_REMOTE_H

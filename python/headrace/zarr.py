@@ -300,6 +300,11 @@ class Store(LocalStore):
         # A bucket has no folders to make or to miss.
         await (super()._open(**options) if self._remote is None else BaseStore._open(self))
 
+    async def _ensure_open(self) -> None:
+        # Newer versions of Zarr go straight to the local folder here.
+        self._is_open |= self._remote is not None
+        await super()._ensure_open()
+
     def _ensure_open_sync(self) -> None:
         # Older versions of Zarr lack it.
         if not self._is_open and self._remote is None:

@@ -194,7 +194,7 @@ def test_nginx_may_limit_the_connections(nginx, blob):
         (401, errno.EACCES),
         (403, errno.EACCES),
         (400, errno.EIO),
-        (501, errno.EIO),
+        (501, errno.ENOSYS),
         (204, errno.EPROTO),
         (304, errno.EPROTO),
     ],

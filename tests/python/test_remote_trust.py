@@ -108,5 +108,5 @@ def test_new_connections_do_not_parse_the_bundle(tmp_path):
         headrace.read_files([f"{server.url}/a"] * 64, bytearray(64))
         spent = time.process_time() - started
     assert len({request.connection for request in server.log}) == 64
-    # The server's threads count too.
-    assert spent < 0.3 + 16 * one_parse
+    # The handshakes count too, on both sides. Parsing for each would add 64 times `one_parse`.
+    assert spent < 1.5 + 16 * one_parse
