@@ -14,7 +14,6 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 import headrace
 from servers import HOST, Faulty
-from servers.faults import Crowd
 
 pytestmark = pytest.mark.usefixtures("isolated")
 
@@ -103,7 +102,7 @@ def test_new_connections_do_not_parse_the_bundle(tmp_path):
     ssl.create_default_context(cafile=bundle)
     one_parse = time.process_time() - started
     with serve(tmp_path, Party("leaf", root, HOST)) as server, headrace.remote(ca_file=bundle):
-        server.fault = Crowd(2, enough=64)
+        server.fault = lambda request, reply: reply.headers.update(Connection="close")
         started = time.process_time()
         headrace.read_files([f"{server.url}/a"] * 64, bytearray(64))
         spent = time.process_time() - started

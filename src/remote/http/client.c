@@ -110,12 +110,10 @@ static struct hr_client *take_idle(const char *server)
 static struct hr_client *new_client(void)
 {
     struct hr_client *client = calloc(1, sizeof *client);
-    CURLM *multi = client != NULL ? hr_curl.multi_init() : NULL;
-    if (multi == NULL) {
+    if (client == NULL || !hr_sockets_open(&client->sockets)) {
         free(client);
         return NULL;
     }
-    client->multi = multi;
     hr_list_init(&client->exchanges);
     return client;
 }
@@ -177,7 +175,7 @@ void hr_client_return(struct hr_client *client)
     pthread_mutex_unlock(&clients.lock);
     while ((client = take_surplus(limit)) != NULL) {
         sigset_t before = block_sigpipe();
-        hr_curl.multi_cleanup(client->multi);
+        hr_sockets_close(&client->sockets);
         drop_sigpipe(&before);
         free(client);
     }
@@ -214,7 +212,7 @@ void hr_client_add(struct hr_client *client, struct hr_exchange *exchange)
     if (++client->count > client->peak) {
         /* By default libcurl would close connections as the last requests of a read end. */
         client->peak = client->count;
-        hr_curl.multi_setopt(client->multi, CURLMOPT_MAXCONNECTS, (long)client->peak + 2);
+        hr_curl.multi_setopt(client->sockets.multi, CURLMOPT_MAXCONNECTS, (long)client->peak + 2);
     }
 }
 
@@ -232,7 +230,7 @@ void hr_client_abandon(struct hr_client *client, struct hr_exchange *exchange)
     if (exchange->state == HR_EXCHANGE_SENT) {
         exchange->may_have_arrived |= exchange->attempt.given == exchange->body_size;
         sigset_t before = block_sigpipe();
-        hr_curl.multi_remove_handle(client->multi, exchange->attempt.handle);
+        hr_curl.multi_remove_handle(client->sockets.multi, exchange->attempt.handle);
         hr_attempt_end(exchange);
         drop_sigpipe(&before);
     }
@@ -258,8 +256,8 @@ static void send_attempt(struct hr_client *client, struct hr_exchange *exchange,
     if (rc == HR_KEYS_PENDING) {
         rc = hr_fail(HR_ERROR_SYSTEM, ETIMEDOUT,
                      "the callback for credentials took longer than the setting remote_timeout");
-    } else if (rc == 0 &&
-               hr_curl.multi_add_handle(client->multi, exchange->attempt.handle) != CURLM_OK) {
+    } else if (rc == 0 && hr_curl.multi_add_handle(client->sockets.multi,
+                                                   exchange->attempt.handle) != CURLM_OK) {
         hr_attempt_end(exchange);
         rc = hr_fail_no_memory();
     }
@@ -269,6 +267,7 @@ static void send_attempt(struct hr_client *client, struct hr_exchange *exchange,
         return;
     }
     client->is_plain = hr_locate(exchange->attempt.url.data).scheme == HR_SCHEME_HTTP;
+    exchange->attempt.arrivals = client->is_plain ? NULL : &client->sockets.arrivals;
     exchange->state = HR_EXCHANGE_SENT;
     exchange->heard_at = now;
     exchange->requests++;
@@ -291,7 +290,7 @@ static uint64_t send_those_due(struct hr_client *client, uint64_t now)
 
 static void settle(struct hr_client *client, struct hr_exchange *exchange, CURLcode result)
 {
-    hr_curl.multi_remove_handle(client->multi, exchange->attempt.handle);
+    hr_curl.multi_remove_handle(client->sockets.multi, exchange->attempt.handle);
     hr_exchange_settle(exchange, result);
     exchange->heard_at = hr_max(hr_now(), exchange->resume_at);
     leave_if_over(client, exchange);
@@ -305,15 +304,14 @@ void hr_client_run(struct hr_client *client, uint64_t deadline)
         bool has_room = client->is_plain || client->count < client->allowance;
         wake = hr_min(wake, start + (has_room ? 0 : SLEEP_FOR_A_CONNECTION));
     }
-    int count = 0;
-    hr_curl.multi_poll(client->multi, NULL, 0,
-                       (int)hr_divide_up(wake - hr_min(wake, start), HR_MILLISECOND), &count);
+    hr_sockets_wait(&client->sockets, wake - hr_min(wake, start));
     uint64_t now = hr_now();
     client->slept += now - start;
     sigset_t before = block_sigpipe();
-    hr_curl.multi_perform(client->multi, &count);
+    hr_sockets_serve(&client->sockets);
+    int count = 0;
     for (const CURLMsg *message;
-         (message = hr_curl.multi_info_read(client->multi, &count)) != NULL;) {
+         (message = hr_curl.multi_info_read(client->sockets.multi, &count)) != NULL;) {
         void *exchange = NULL;
         hr_curl.easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, &exchange);
         settle(client, exchange, message->data.result);

@@ -7,13 +7,14 @@
 
 #include "base/cancel_check.h"
 #include "remote/http/exchange.h"
+#include "remote/http/sockets.h"
 
 struct hr_client {
     uint64_t slept; /* nanoseconds spent waiting for servers; the caller may reset it */
     unsigned count; /* of exchanges that are not over */
 
     /* Private to client.c. */
-    CURLM *multi;
+    struct hr_sockets sockets;
     struct hr_list exchanges;
     struct hr_list link;
     unsigned peak;

@@ -47,15 +47,6 @@ static int open_either(const char *const names[2], const char *advice, void **li
     return rc != 0 ? rc : hr_fail(HR_ERROR_SYSTEM, ELIBACC, "%s", trouble);
 }
 
-/* For libcurl before 7.66, as on RHEL 8. An entry that poll ignores is enough to make it wait. */
-static CURLMcode poll_by_waiting(CURLM *multi, struct curl_waitfd *others, unsigned other_count,
-                                 int milliseconds, int *ready)
-{
-    struct curl_waitfd ignored = {.fd = CURL_SOCKET_BAD};
-    return hr_curl.multi_wait(multi, other_count > 0 ? others : &ignored,
-                              other_count > 0 ? other_count : 1, milliseconds, ready);
-}
-
 static void find_openssl(void)
 {
 #if LIBCURL_VERSION_NUM >= 0x074600
@@ -92,9 +83,6 @@ static int load_curl(void)
 #undef FIND
     if (!has_all) {
         return hr_fail(HR_ERROR_SYSTEM, ELIBACC, "libcurl is older than 7.61");
-    }
-    if (!hr_find_function(curl_library, "curl_multi_poll", (void *)&hr_curl.multi_poll)) {
-        hr_curl.multi_poll = poll_by_waiting;
     }
     if (hr_curl.global_init(CURL_GLOBAL_DEFAULT) == CURLE_OK) {
         find_openssl();

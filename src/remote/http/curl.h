@@ -23,11 +23,11 @@
     X(multi_cleanup)                                                                               \
     X(multi_info_read)                                                                             \
     X(multi_init)                                                                                  \
-    X(multi_perform)                                                                               \
+    X(multi_socket_action)                                                                         \
     X(multi_remove_handle)                                                                         \
     X(multi_setopt)                                                                                \
     X(multi_strerror)                                                                              \
-    X(multi_wait)                                                                                  \
+    X(multi_timeout)                                                                               \
     X(share_init)                                                                                  \
     X(share_setopt)                                                                                \
     X(slist_append)                                                                                \
@@ -40,8 +40,6 @@ struct hr_curl {
 #define HR_DECLARE(name) __typeof__(curl_##name) *(name);
     HR_CURL_FUNCTIONS(HR_DECLARE)
 #undef HR_DECLARE
-    /* Like multi_wait, but it also waits when there is no socket. */
-    __typeof__(curl_multi_wait) *multi_poll;
     /* OpenSSL's, after hr_curl_load_sha256. */
     unsigned char *(*sha256)(const void *bytes, size_t count, unsigned char *digest);
     const void *(*evp_sha256)(void);

@@ -95,6 +95,7 @@ struct hr_exchange {
         bool is_repeated; /* the store's review wants another attempt */
         bool has_enough;  /* the rest of the reply is not needed */
         bool reads_ahead;
+        uint64_t *arrivals; /* that of its hr_sockets, or NULL without TLS */
         int socket_error;
         unsigned spins; /* libcurl's reports of traffic, in this run of the client */
         size_t header_size;

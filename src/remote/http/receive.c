@@ -170,7 +170,10 @@ static bool stream_body(struct hr_exchange *exchange, const char *bytes, size_t 
     }
     note_progress(exchange, count, wanted);
     attempt->position += count;
-    hr_tls_steer_read_ahead(exchange);
+    if (attempt->arrivals != NULL) {
+        ++*attempt->arrivals;
+        hr_tls_steer_read_ahead(exchange);
+    }
     attempt->has_enough =
         exchange->offset == exchange->end && attempt->position < attempt->body_end;
     return !attempt->has_enough;

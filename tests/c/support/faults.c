@@ -262,13 +262,9 @@ static int submit_to_ring(struct io_uring *ring)
     return submitted;
 }
 
-/* The library looks liburing's functions up by name. HEADRACE_TEST_HIDE names one to be absent. */
+/* The library looks liburing's functions up by name. */
 void *__wrap_dlsym(void *library, const char *name)
 {
-    const char *hidden = getenv("HEADRACE_TEST_HIDE");
-    if (hidden != NULL && strcmp(name, hidden) == 0) {
-        return NULL;
-    }
     if (strcmp(name, "io_uring_queue_init") == 0) {
         return (void *)init_ring;
     }
