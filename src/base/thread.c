@@ -1,10 +1,13 @@
 #include "base/thread.h"
 
 #include <signal.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/error.h"
+
+#define CROWDED_FOR (20 * HR_MILLISECOND)
 
 static unsigned fork_generation;
 
@@ -47,6 +50,18 @@ int hr_thread_start(const char *name, void *(*run)(void *), void *argument)
     pthread_setname_np(thread, name);
     pthread_detach(thread);
     return 0;
+}
+
+bool hr_thread_is_crowded(void)
+{
+    static _Thread_local long preemptions;
+    static _Thread_local uint64_t crowded_until;
+    struct rusage usage;
+    if (getrusage(RUSAGE_THREAD, &usage) == 0 && usage.ru_nivcsw != preemptions) {
+        preemptions = usage.ru_nivcsw;
+        crowded_until = hr_now() + CROWDED_FOR;
+    }
+    return hr_now() < crowded_until;
 }
 
 bool hr_cond_wait_until(pthread_cond_t *condition, pthread_mutex_t *lock, uint64_t deadline)

@@ -16,6 +16,9 @@ bool hr_process_cpus(cpu_set_t *cpus);
  */
 int hr_thread_start(const char *name, void *(*run)(void *), void *argument);
 
+/* Whether the calling thread has lately lost its core to another. Ask often, or it errs to yes. */
+bool hr_thread_is_crowded(void);
+
 /* Waits on a condition variable until the monotonic `deadline`. False if that has passed. */
 bool hr_cond_wait_until(pthread_cond_t *condition, pthread_mutex_t *lock, uint64_t deadline);
 

@@ -6,6 +6,7 @@ import pickle
 import signal
 import subprocess
 import sys
+import time
 
 import numpy as np
 import pytest
@@ -262,6 +263,8 @@ def test_ctrl_c_ends_a_program_that_waits_for_a_silent_server(bucket, stalled):
     script = f"import zarr, headrace.zarr as h; zarr.open_array(h.Store({URL!r}), mode='r')[:]"
     with subprocess.Popen([sys.executable, "-c", script], stderr=subprocess.PIPE) as program:
         assert gate.reached.wait(60)
+        # Python misses a signal that comes just before its main thread falls asleep.
+        time.sleep(0.5)
         program.send_signal(signal.SIGINT)
         assert b"KeyboardInterrupt" in program.communicate(timeout=10)[1]
     gate.opened.set()

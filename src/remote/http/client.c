@@ -28,6 +28,9 @@
 /* A thread that sleeps for less than this part of its working time earns none. */
 #define WORK_FOR_A_SLEEP 4
 
+/* Nor does one that waits for a core earn more than this: further bytes would only queue up. */
+#define CROWDED_ALLOWANCE 7
+
 #define KEY_POLL_INTERVAL HR_MILLISECOND
 #define CANCEL_POLL_INTERVAL (20 * HR_MILLISECOND)
 
@@ -198,6 +201,9 @@ bool hr_client_needs_handshake(const struct hr_client *client)
 static void earn_connections(struct hr_client *client, uint64_t slept, uint64_t worked)
 {
     uint64_t spare = client->wants_more ? client->spare_time + slept : 0;
+    if (spare > 0 && client->allowance >= CROWDED_ALLOWANCE && hr_thread_is_crowded()) {
+        spare = 0;
+    }
     spare -= hr_min(spare, worked / WORK_FOR_A_SLEEP);
     client->allowance += (unsigned)hr_min(spare / SLEEP_FOR_A_CONNECTION, client->allowance);
     client->spare_time = spare % SLEEP_FOR_A_CONNECTION;
