@@ -137,7 +137,8 @@ HR_API int hr_checkpoint_open_outline(const char *path, const hr_options *option
  * Makes a checkpoint of the shard that has the outline's tensor with that index, or of
  * HR_ALL_SHARDS. Do it at once: until then, nothing notices a shard that is overwritten in place.
  * The caller closes both, in any order. Thread-safe.
- * Errors: those of hr_checkpoint_open_with, and -EINVAL for a bad index or no outline.
+ * Errors: those of hr_checkpoint_open_with, -EINVAL for a bad index or no outline, and -ESTALE for
+ * a shard that has changed since it was first opened from this outline.
  */
 HR_API int hr_checkpoint_open_shards(hr_checkpoint *outline, size_t tensor,
                                      const hr_options *options, hr_checkpoint **checkpoint);

@@ -46,25 +46,28 @@ def map_at_once(function: Callable[[_Item], _Result], items: Sequence[_Item]) ->
     failures: list[BaseException] = []
     unclaimed = iter(range(len(items)))
 
-    def work() -> None:
+    def work(kept: type[BaseException] = BaseException) -> None:
         for index in unclaimed:
             if failures:
                 return
             try:
                 results[index] = function(items[index])
-            except BaseException as failure:
+            except kept as failure:
                 failures.append(failure)
 
     helpers = []
-    # Without them the calling thread does it all.
-    with contextlib.suppress(RuntimeError):
-        for _ in range(min(len(items), WAITING_THREADS) - 1):
-            helpers.append(_start(work))
-    work()
-    # Ctrl-C does not wait for a silent server.
-    if all(isinstance(failure, Exception) for failure in failures):
-        for helper in helpers:
-            helper.join()
+    try:
+        # Without them the calling thread does it all.
+        with contextlib.suppress(RuntimeError):
+            for _ in range(min(len(items), WAITING_THREADS) - 1):
+                helpers.append(_start(work))
+        work(Exception)
+    except BaseException:
+        # Ctrl-C stops the helpers, but does not wait for a silent server.
+        failures.append(KeyboardInterrupt())
+        raise
+    for helper in helpers:
+        helper.join()
     if failures:
         raise failures.pop(0)
     return results

@@ -5,6 +5,7 @@ import json
 import re
 import subprocess
 import sys
+import threading
 import time
 
 import numpy as np
@@ -12,8 +13,11 @@ import pytest
 from safetensors.numpy import save
 
 import headrace
+from driver import run_script
 from headrace import safetensors
-from servers.faults import Crowd, Gate, first, refuse, replace, silence, when
+from headrace._tensors.checkpoint import Checkpoint
+from headrace._threads import map_at_once
+from servers.faults import Crowd, Gate, change, first, refuse, replace, silence, when
 
 pytestmark = pytest.mark.usefixtures("isolated")
 
@@ -210,3 +214,94 @@ def test_a_fork_or_an_exit_does_not_wait_for_shards_that_are_being_opened(server
         [sys.executable, "-c", script], capture_output=True, text=True, timeout=20
     )
     assert (done.returncode, done.stdout) == (0, f"{len(tensors)}\n"), done.stderr
+
+
+@pytest.mark.parametrize("is_whole", [False, True])
+def test_a_shard_that_has_given_a_tensor_is_not_opened_in_another_version(server, is_whole):
+    url, tensors = publish(server, 70, size=100)
+    early, sibling, other, *_ = tensors
+    outline = Checkpoint(url, may_outline=True)
+    outline.open_shards(outline.index_of(early))
+    outline.open_shards(outline.index_of(sibling))
+    server.objects.store("/m/000.safetensors", save({n: ~tensors[n] for n in (early, sibling)}))
+    with pytest.raises(OSError, match=r"000\.safetensors") as raised:
+        outline.open_shards(-1 if is_whole else outline.index_of(sibling))
+    assert raised.value.errno == errno.ESTALE
+    assert other in outline.open_shards(outline.index_of(other)).names
+
+
+def test_safe_open_does_not_mix_versions_of_a_shard_while_it_opens_the_others(server):
+    url, tensors = publish(server, 70, size=100)
+    early, sibling, other, *_ = tensors
+    server.fault = when(lambda request: "069" in request.path, gate := Gate())
+    with safetensors.safe_open(url, "numpy") as file:
+        file.get_tensor(early)
+        file.get_tensor(other)
+        server.objects.store("/m/000.safetensors", save({n: ~tensors[n] for n in (early, sibling)}))
+        with pytest.raises(OSError, match=r"000\.safetensors") as raised:
+            file.get_tensor(sibling)
+        gate.opened.set()
+    assert raised.value.errno == errno.ESTALE
+
+
+def test_shards_are_opened_where_no_thread_can_start(server, monkeypatch):
+    """As in a handler of atexit, from Python 3.12 on."""
+    url, tensors = publish(server, 70, size=100)
+    start = threading.Thread.start
+
+    def refuse_ours(thread):
+        if threading.current_thread() is threading.main_thread():
+            raise RuntimeError("can't create new thread at interpreter shutdown")
+        start(thread)
+
+    monkeypatch.setattr(threading.Thread, "start", refuse_ours)
+    assert [name for name, _ in safetensors.iter_tensors(url, "cpu", "numpy")] == list(tensors)
+
+
+def test_kept_connections_work_after_the_limit_on_descriptors_is_lowered(server):
+    url, _ = publish(server, 48)
+    crowd, late = Crowd(2, enough=48), change(delay=0.05)
+    server.fault = lambda request, reply: (crowd if is_open(request) else late)(request, reply)
+    script = """
+        import resource, sys, headrace
+        from headrace import safetensors
+        headrace.configure(threads=1, remote_connections=48, remote_timeout=2, remote_retries=0)
+        file = safetensors.safe_open(sys.argv[1], "numpy")
+        resource.setrlimit(resource.RLIMIT_NOFILE, (32, 32))
+        print(headrace.open(sys.argv[1]).size)
+    """
+    assert run_script(script, url).stdout == f"{len(server.objects[INDEX])}\n"
+    assert crowd.peak == 48
+
+
+def test_ctrl_c_outranks_the_failure_of_another_call():
+    has_failed = threading.Event()
+    has_begun = threading.Barrier(2)
+
+    def call(_):
+        has_begun.wait(5)
+        if threading.current_thread() is not threading.main_thread():
+            has_failed.set()
+            raise OSError("refused")
+        has_failed.wait(5)
+        time.sleep(0.05)
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        map_at_once(call, range(2))
+
+
+def test_no_call_starts_after_a_ctrl_c_among_the_threads_starts(monkeypatch):
+    start, helpers, calls, gate = threading.Thread.start, [], [], threading.Event()
+
+    def start_and_interrupt(thread):
+        start(thread)
+        helpers.append(thread)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(threading.Thread, "start", start_and_interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        map_at_once(lambda item: gate.wait(5) and calls.append(item), range(10))
+    gate.set()
+    helpers[0].join()
+    assert calls in ([], [0])

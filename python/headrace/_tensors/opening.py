@@ -17,7 +17,10 @@ class Opening:
         self._whole: Checkpoint | Exception | None = None
         if outline.is_outline:
             self._thread = threading.Thread(target=self._open_all, daemon=True)
-            self._thread.start()
+            try:
+                self._thread.start()
+            except RuntimeError:  # as when Python has begun to exit
+                self._whole = outline.open_shards()
         else:
             self._whole = outline
 

@@ -2,8 +2,11 @@
 
 #include <string.h>
 
+#include "base/hash.h"
 #include "formats/tensors/format.h"
+#include "remote/http/object.h"
 #include "remote/http/url.h"
+#include "source/mirrors.h"
 
 #define SHARDS_AT_ONCE 2048
 
@@ -14,6 +17,7 @@
 /* Its tensors are in the order of the index's placements. */
 struct hr_outline {
     struct hr_index index;
+    _Atomic uint64_t *versions; /* of each shard, at its first placement; 0 until it is opened */
     char url[];
 };
 
@@ -78,6 +82,21 @@ static int add_names(hr_checkpoint *checkpoint, const char *path, const struct h
     return rc;
 }
 
+/* An outline's shard may be opened several times, and its tensors must all be of one version. */
+static int check_version(const struct hr_outline *outline, const struct hr_placement *listed,
+                         const hr_file *file)
+{
+    const struct hr_object *object = file->mirrors->items[0].object;
+    const char *validator = object->etag[0] != '\0' ? object->etag : object->modified;
+    uint64_t version = hr_hash_number(hr_hash_text(HR_HASH_START, validator), object->size) | 1;
+    size_t at = (size_t)(listed - (const struct hr_placement *)outline->index.placements.items);
+    uint64_t first = 0;
+    return atomic_compare_exchange_strong(&outline->versions[at], &first, version) ||
+                   first == version
+               ? 0
+               : hr_fail(HR_ERROR_SYSTEM, ESTALE, "it has been overwritten since it was opened");
+}
+
 /* A missing shard is no error yet, since a caller may not need its tensors. */
 static int read_shard(struct opener *opener, struct hr_probe *shard,
                       const struct hr_placement *listed, size_t count)
@@ -95,6 +114,10 @@ static int read_shard(struct opener *opener, struct hr_probe *shard,
         return opener->survey->are_all_missing
                    ? hr_fail_errno(ENOENT)
                    : add_names(checkpoint, shard->url, listed, count, HR_FILE_MISSING);
+    }
+    /* A file in the hub's cache has no mirrors, and belongs to a commit. */
+    if (rc == 0 && checkpoint->base != NULL && file->mirrors != NULL) {
+        rc = check_version(checkpoint->base->outline, listed, file);
     }
     if (rc != 0) {
         return rc;
@@ -219,6 +242,8 @@ int hr_shards_outline(hr_checkpoint *checkpoint, struct hr_index *index, const c
     *index = (struct hr_index){0};
     rc = hr_array_keep(&checkpoint->blocks, outline->index.text);
     rc = hr_array_keep(&checkpoint->blocks, outline->index.placements.items) < 0 ? -ENOMEM : rc;
+    outline->versions = calloc(outline->index.placements.count, sizeof *outline->versions);
+    rc = hr_array_keep(&checkpoint->blocks, (void *)outline->versions) < 0 ? -ENOMEM : rc;
     return rc != 0 ? rc : add_all_names(checkpoint, outline);
 }
 

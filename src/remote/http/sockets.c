@@ -65,8 +65,19 @@ static long time_to_timer(const struct hr_sockets *sockets)
     return milliseconds;
 }
 
+/* poll() refuses more entries than RLIMIT_NOFILE, which a program may lower at any time. */
+static void drop_unused(struct hr_sockets *sockets)
+{
+    for (size_t i = sockets->watched.count; i-- > 0;) {
+        if (watched_at(sockets, i)->fd < 0) {
+            *watched_at(sockets, i) = *watched_at(sockets, --sockets->watched.count);
+        }
+    }
+}
+
 void hr_sockets_wait(struct hr_sockets *sockets, uint64_t longest)
 {
+    drop_unused(sockets);
     long timer = time_to_timer(sockets);
     uint64_t milliseconds =
         hr_min(hr_divide_up(longest, HR_MILLISECOND), timer >= 0 ? (uint64_t)timer : INT32_MAX);
