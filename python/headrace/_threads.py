@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import signal
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
@@ -25,13 +26,21 @@ def start_call(function: Callable[..., _Result], *arguments: Any) -> Future[_Res
         except BaseException as failure:
             future.set_exception(failure)
 
-    _start(work)
+    start_thread(work)
     return future
 
 
-def _start(work: Callable[[], None]) -> threading.Thread:
-    run = contextvars.copy_context().run
-    thread = threading.Thread(target=run, args=[work], name="headrace-wait", daemon=True)
+def start_thread(work: Callable[[], None]) -> threading.Thread:
+    """A daemon, in the caller's context."""
+    context = contextvars.copy_context()
+
+    def run() -> None:
+        # A remote call changes its signal mask often, and may thereby take a Ctrl-C that was meant
+        # for the main thread. That would then sleep on.
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        context.run(work)
+
+    thread = threading.Thread(target=run, name="headrace-wait", daemon=True)
     thread.start()
     return thread
 
@@ -60,7 +69,7 @@ def map_at_once(function: Callable[[_Item], _Result], items: Sequence[_Item]) ->
         # Without them the calling thread does it all.
         with contextlib.suppress(RuntimeError):
             for _ in range(min(len(items), WAITING_THREADS) - 1):
-                helpers.append(_start(work))
+                helpers.append(start_thread(work))
         work(Exception)
     except BaseException:
         # Ctrl-C stops the helpers, but does not wait for a silent server.

@@ -3,6 +3,7 @@
 import errno
 import json
 import re
+import signal
 import subprocess
 import sys
 import threading
@@ -16,7 +17,7 @@ import headrace
 from driver import run_script
 from headrace import safetensors
 from headrace._tensors.checkpoint import Checkpoint
-from headrace._threads import map_at_once
+from headrace._threads import map_at_once, start_call
 from servers.faults import Crowd, Gate, change, first, refuse, replace, silence, when
 
 pytestmark = pytest.mark.usefixtures("isolated")
@@ -305,3 +306,8 @@ def test_no_call_starts_after_a_ctrl_c_among_the_threads_starts(monkeypatch):
     gate.set()
     helpers[0].join()
     assert calls in ([], [0])
+
+
+def test_a_waiting_thread_leaves_ctrl_c_to_the_main_thread():
+    assert signal.SIGINT in start_call(signal.pthread_sigmask, signal.SIG_BLOCK, []).result()
+    assert signal.SIGINT not in signal.pthread_sigmask(signal.SIG_BLOCK, [])

@@ -1,8 +1,7 @@
 """Gives the first tensors of a remote checkpoint while its other shards are being opened."""
 
-import threading
-
 from headrace._tensors.checkpoint import Checkpoint
+from headrace._threads import start_thread
 
 
 class Opening:
@@ -16,9 +15,8 @@ class Opening:
         """It has all the names."""
         self._whole: Checkpoint | Exception | None = None
         if outline.is_outline:
-            self._thread = threading.Thread(target=self._open_all, daemon=True)
             try:
-                self._thread.start()
+                self._thread = start_thread(self._open_all)
             except RuntimeError:  # as when Python has begun to exit
                 self._whole = outline.open_shards()
         else:
