@@ -100,6 +100,13 @@ struct hr_location hr_locate(const char *text)
     return location;
 }
 
+bool hr_path_ends_with(const struct hr_location *url, const char *suffix)
+{
+    size_t length = strlen(suffix);
+    return (size_t)(url->path_end - url->path) >= length &&
+           memcmp(url->path_end - length, suffix, length) == 0;
+}
+
 const char *hr_next_parameter(const struct hr_location *url, const char *at)
 {
     const char *separator = at != NULL ? at + strcspn(at, "&#") : url->path_end;

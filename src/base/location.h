@@ -35,6 +35,8 @@ struct hr_location {
 /* With HR_SCHEME_NONE, all of the text is the path. */
 struct hr_location hr_locate(const char *text);
 
+bool hr_path_ends_with(const struct hr_location *url, const char *suffix);
+
 /* The start of the query parameter after `at`, or of the first for NULL. NULL after the last. */
 const char *hr_next_parameter(const struct hr_location *url, const char *at);
 

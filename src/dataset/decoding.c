@@ -265,12 +265,9 @@ int hr_decode_portions(struct hr_dataset *dataset, const struct hr_array *portio
         .dataset = dataset, .call = call, .portions = portions->items, .count = portions->count};
     sift_short_runs(&decoding);
     measure(&decoding);
-    unsigned generation = hr_fork_generation();
     struct hr_exit_guard guard;
     hr_exit_guard_add(&guard, &call->outcome, dataset->device >= 0);
     int rc = decode_within_room(&decoding, most_items, table);
-    if (generation == hr_fork_generation()) {
-        hr_exit_guard_remove(&guard);
-    }
+    hr_exit_guard_remove(&guard);
     return rc;
 }

@@ -38,9 +38,7 @@ static int list_remote(struct hr_call *call, const char *url, const struct hr_fo
     struct hr_exit_guard guard;
     hr_exit_guard_add(&guard, &call->outcome, false);
     rc = hr_object_list(folder, query);
-    if (rc != -ECHILD) {
-        hr_exit_guard_remove(&guard);
-    }
+    hr_exit_guard_remove(&guard);
     hr_object_free(folder);
     return rc;
 }

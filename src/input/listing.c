@@ -128,9 +128,7 @@ static int remove_object(struct hr_call *call, const char *url)
     struct hr_exit_guard guard;
     hr_exit_guard_add(&guard, &call->outcome, false);
     rc = hr_exchange_run(&exchange, &cancel);
-    if (rc != -ECHILD) {
-        hr_exit_guard_remove(&guard);
-    }
+    hr_exit_guard_remove(&guard);
     rc = rc == -ENOENT && exchange.reply.status != 0 ? 0 : rc;
     hr_reply_clear(&exchange.reply);
     hr_object_free(exchange.object);

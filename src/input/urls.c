@@ -67,7 +67,7 @@ static int expand_url(struct hr_paths *paths, const char *url, struct hr_call *c
 {
     struct hr_location location = hr_locate(url);
     bool is_pattern = hr_url_is_pattern(&location);
-    bool is_folder = location.path == location.path_end || location.path_end[-1] == '/';
+    bool is_folder = location.path == location.path_end || hr_path_ends_with(&location, "/");
     if (!hr_url_can_be_listed(url)) {
         if (is_pattern || is_folder) {
             return add_unlistable(paths, url, call, file);

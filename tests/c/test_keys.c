@@ -65,7 +65,8 @@ static struct hr_keyring *keyring_of(const char *name)
 {
     hr_key_request request = {.size = sizeof request, .service = "s3", .name = name};
     struct hr_keyring *keyring;
-    assert_ok(hr_provider_keyring(&request, (const char *const[]){"AWS_", NULL}, &keyring));
+    struct hr_key_setup setup = {.variables = (const char *const[]){"AWS_", NULL}};
+    assert_ok(hr_provider_keyring(&request, &setup, &keyring));
     return keyring;
 }
 

@@ -211,6 +211,15 @@ def server(isolated, monkeypatch, blob):
 
 
 @pytest.fixture
+def bucket(server):
+    """An empty `server`, whose refusals are not retried."""
+    server.store.page_size = 100
+    server.objects.clear()
+    headrace.configure(remote_retries=0)
+    return server
+
+
+@pytest.fixture
 def url(server):
     return f"{server.url}/data.bin"
 

@@ -27,14 +27,6 @@ URL, PATH = "s3://bucket/a &+%b", "/bucket/a &+%b"
 KEYS = {"access_key_id": "dummy-id", "secret_access_key": "dummy-secret"}
 
 
-@pytest.fixture
-def bucket(server):
-    server.store.page_size = 100
-    server.objects.clear()
-    headrace.configure(remote_retries=0)
-    return server
-
-
 def upload(folder, server, path=PATH):
     for file in folder.iterdir():
         server.objects[f"{path}/{file.name}"] = file.read_bytes()

@@ -37,14 +37,6 @@ def real_url(s3, monkeypatch):
     return f"s3://bucket/zarr &+%{next(_numbers)}"
 
 
-@pytest.fixture
-def bucket(server):
-    server.store.page_size = 100
-    server.objects.clear()
-    headrace.configure(remote_retries=0)
-    return server
-
-
 def upload(folder, server, path=PATH):
     for file in folder.rglob("*"):
         if file.is_file():

@@ -65,9 +65,8 @@ static int keep_file(hr_checkpoint *checkpoint, hr_file *file)
 
 uint64_t hr_checkpoint_head_size(const char *url)
 {
-    const char *suffix = strstr(url, HR_INDEX_SUFFIX);
-    bool is_index = suffix != NULL && suffix + strlen(HR_INDEX_SUFFIX) == hr_locate(url).path_end;
-    return is_index ? USUAL_INDEX_SIZE : 0;
+    struct hr_location location = hr_locate(url);
+    return hr_path_ends_with(&location, HR_INDEX_SUFFIX) ? USUAL_INDEX_SIZE : 0;
 }
 
 int hr_checkpoint_add_file(hr_checkpoint *checkpoint, const char *path, hr_file **file)

@@ -12,13 +12,6 @@
 #include "source/probes.h"
 #include "source/url_pins.h"
 
-static bool path_ends_with(const struct hr_location *url, const char *suffix)
-{
-    size_t length = strlen(suffix);
-    return (size_t)(url->path_end - url->path) >= length &&
-           memcmp(url->path_end - length, suffix, length) == 0;
-}
-
 /* A URL that may stand for a file or for a folder. */
 struct search {
     struct hr_call *call;
@@ -46,7 +39,7 @@ static struct hr_text own_url(const struct search *search)
     struct hr_location location = hr_locate(search->url);
     struct hr_text url = {0};
     hr_text_append(&url, search->url,
-                   (size_t)(location.path_end - search->url) - path_ends_with(&location, "/"));
+                   (size_t)(location.path_end - search->url) - hr_path_ends_with(&location, "/"));
     hr_text_add(&url, location.path_end);
     return url;
 }
@@ -212,7 +205,7 @@ static int open_file_or_folder(struct search *search, hr_checkpoint **opened)
     struct hr_location location = hr_locate(search->url);
     bool is_commit = location.scheme == HR_SCHEME_HF;
     bool may_be_both = location.is_bucket && !is_commit;
-    bool has_slash = path_ends_with(&location, "/");
+    bool has_slash = hr_path_ends_with(&location, "/");
     bool may_be_file = location.path_end - location.path > 1 && (may_be_both || !has_slash);
     bool is_file_first = may_be_file && !has_slash && !is_commit;
     struct hr_candidate candidates[3];
@@ -247,11 +240,11 @@ int hr_checkpoint_search(struct hr_call *call, const char *url,
 {
     struct hr_location location = hr_locate(url);
     /* The second is the manifest of a distributed checkpoint, which each of its ranks opens. */
-    bool is_one_file = !format->has_index || path_ends_with(&location, HR_SAFETENSORS_SUFFIX) ||
-                       path_ends_with(&location, "/manifest.headrace");
+    bool is_one_file = !format->has_index || hr_path_ends_with(&location, HR_SAFETENSORS_SUFFIX) ||
+                       hr_path_ends_with(&location, "/manifest.headrace");
     char *pinned = NULL;
     int rc = is_one_file ? 0 : hr_url_pin_in(call, NULL, url, &pinned);
-    if (rc == 0 && !is_one_file && !path_ends_with(&location, ".json")) {
+    if (rc == 0 && !is_one_file && !hr_path_ends_with(&location, ".json")) {
         struct search search = {
             .call = call, .url = pinned, .format = format, .wants_outline = may_outline};
         rc = open_file_or_folder(&search, opened);

@@ -183,8 +183,8 @@ static struct entry find_or_make(struct question *question)
     return (struct entry){keyring, question};
 }
 
-int hr_provider_keyring_for(const hr_key_request *request, const struct hr_key_setup *setup,
-                            struct hr_keyring **keyring)
+int hr_provider_keyring(const hr_key_request *request, const struct hr_key_setup *setup,
+                        struct hr_keyring **keyring)
 {
     pthread_mutex_lock(&lock);
     bool has_provider = provider.fetch != NULL;
@@ -199,13 +199,6 @@ int hr_provider_keyring_for(const hr_key_request *request, const struct hr_key_s
     *keyring = hr_keyring_retain(entry.keyring);
     pthread_mutex_unlock(&lock);
     return has_provider && *keyring == NULL ? hr_fail_no_memory() : 0;
-}
-
-int hr_provider_keyring(const hr_key_request *request, const char *const *variables,
-                        struct hr_keyring **keyring)
-{
-    return hr_provider_keyring_for(request, &(struct hr_key_setup){.variables = variables},
-                                   keyring);
 }
 
 void hr_set_key_provider(bool (*fetch)(void *, const hr_key_request *, hr_credentials *),

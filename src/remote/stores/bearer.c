@@ -34,7 +34,7 @@ int hr_bearer_take_providers(struct hr_object *object, const char *endpoint, con
     }
     hr_key_request request = {
         .size = sizeof request, .service = hr_service_name(bearer->service), .name = account};
-    int rc = hr_provider_keyring_for(&request, setup, &object->keyring);
+    int rc = hr_provider_keyring(&request, setup, &object->keyring);
     return rc == 0 && object->keyring == NULL && setup->role != NULL
                ? hr_fail(
                      HR_ERROR_SYSTEM, EACCES,

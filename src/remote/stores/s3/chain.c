@@ -140,7 +140,7 @@ static int ask_provider(const hr_remote *access, const char *region, const struc
     struct hr_key_setup setup = {.variables = variables,
                                  .files = found->profile.text.data,
                                  .role = found->role[0] != '\0' ? found->role : NULL};
-    return hr_provider_keyring_for(&request, &setup, keyring);
+    return hr_provider_keyring(&request, &setup, keyring);
 }
 
 int hr_aws_keyring(hr_remote *access, const char *region, struct hr_keyring **keyring)
